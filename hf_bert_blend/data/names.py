@@ -1,0 +1,60 @@
+"""The column names that people use, best first."""
+
+import re
+import unicodedata
+
+TEXT_NAMES = (
+    "text 文本",
+    "texts sentence content body message review comment comments tweet utterance query question document description "
+    "ticket feedback complaint input title subject summary headline abstract phrase post email sms "
+    "内容 正文 评论 评价 句子 问题 描述 标题 留言 反馈 摘要 工单",
+)
+LABEL_NAMES = (
+    "label labels 标签",
+    "category categories class classes intent sentiment topic topics target tag tags emotion emotions polarity y "
+    "类别 分类 类目 意图 情感 情绪 主题",
+    "type queue team department score rating stars similarity 类型 部门 评分 星级",
+)
+PAIR_NAMES = (
+    ("text", "text pair"),
+    ("sentence1", "sentence2"),
+    ("sentence 1", "sentence 2"),
+    ("sentence a", "sentence b"),
+    ("text1", "text2"),
+    ("text 1", "text 2"),
+    ("text a", "text b"),
+    ("question1", "question2"),
+    ("premise", "hypothesis"),
+    ("句子1", "句子2"),
+    ("文本1", "文本2"),
+)
+_ID = re.compile(r"(^|\s)(id|idx|index|no|number|key|url|date|time)$|^unnamed|编号$|序号$|日期$|时间$|号$")
+
+
+def plain(name: str) -> str:
+    """A name without its case, spacing and punctuation."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
+    return " ".join(re.findall(r"[^\W_]+", words.casefold()))
+
+
+def is_id(name: str) -> bool:
+    return bool(_ID.search(plain(name)))
+
+
+def rank(name: str, tiers: tuple[str, ...]) -> int | None:
+    """How surely a name means a text or a label: 0 is surest. "Ticket text" counts, after the exact names."""
+    name = plain(name)
+    for index, tier in enumerate(tiers):
+        if name in tier.split():
+            return index
+    if len(name) <= 30 and len(name.split()) <= 3:
+        for index, tier in enumerate(tiers):
+            if any(name.endswith(f" {word}" if word.isascii() else word) for word in tier.split()):
+                return len(tiers) + index
+    return None
+
+
+def is_known(name: str) -> bool:
+    """Whether a cell is, word for word, a usual column name."""
+    exact = {word for tier in TEXT_NAMES + LABEL_NAMES for word in tier.split()}
+    return plain(name) in exact or any(plain(name) in pair for pair in PAIR_NAMES)

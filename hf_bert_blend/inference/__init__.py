@@ -1,0 +1,1 @@
+"""Prediction, explanations and the ONNX export."""

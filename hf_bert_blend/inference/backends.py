@@ -1,0 +1,117 @@
+"""Token ids to logits, by torch or by ONNX Runtime. Neither library is imported until its backend is made."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..errors import BertBlendError
+
+Batch = dict[str, np.ndarray]
+
+
+class Backend(Protocol):
+    batch_tokens: int
+
+    def run(self, batches: Sequence[Callable[[], Batch]], output: str) -> list[np.ndarray]:
+        """`output` is `logits` or, for `blend`, `layer_shares`. Each batch is built only when its turn comes."""
+
+
+def _is_worth_streams(batches: Sequence[Any], cores: int) -> bool:
+    """A batch for each core beats all cores on each batch, once there are batches enough to go round."""
+    return 1 < cores <= len(batches) // 2
+
+
+class TorchBackend:
+    def __init__(self, model: Any) -> None:
+        self.model = model.eval()
+        self.batch_tokens = 768 if model.device.type == "cpu" else 32_768
+
+    @classmethod
+    def load(cls, folder: Path, device: str | None) -> "TorchBackend":
+        import torch
+
+        from ..model import BertBlendForSequenceClassification
+        from .quiet import quiet_libraries
+
+        try:
+            with quiet_libraries():
+                model = BertBlendForSequenceClassification.from_pretrained(folder, dtype=torch.float32)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise BertBlendError(f"Cannot load {folder}: {error}") from None
+        return cls(model.to(device or torch.accelerator.current_accelerator(check_available=True) or "cpu"))
+
+    def _run_one(self, batch: Batch, output: str) -> np.ndarray:
+        import torch
+
+        model, device = self.model, self.model.device
+        inputs = {name: torch.from_numpy(values).to(device) for name, values in batch.items()}
+        with torch.inference_mode():
+            half = torch.bfloat16 if device.type == "cuda" and torch.cuda.is_bf16_supported(False) else torch.float16
+            with torch.autocast("cuda", half) if device.type == "cuda" else torch.no_grad():
+                reading = model.model.read(**inputs)
+            reading = reading._replace(layers=reading.layers.to(model.dtype), tokens=reading.tokens.to(model.dtype))
+            features = model.model.head(reading)
+            result = model.classify(features) if output == "logits" else model.layer_shares(features)
+        return result.float().cpu().numpy()
+
+    def run(self, batches: Sequence[Callable[[], Batch]], output: str) -> list[np.ndarray]:
+        import torch
+
+        cores = torch.get_num_threads()
+        if self.model.device.type != "cpu" or not _is_worth_streams(batches, cores):
+            return [self._run_one(batch(), output) for batch in batches]
+        try:
+            with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+                return list(pool.map(lambda batch: self._run_one(batch(), output), batches))
+        finally:
+            torch.set_num_threads(cores)
+
+
+def _cores() -> int:
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return int(limit) if limit.isdigit() and int(limit) else available
+
+
+class OnnxBackend:
+    batch_tokens = 384
+
+    def __init__(self, path: Path) -> None:
+        try:
+            import onnxruntime
+        except ImportError:
+            raise BertBlendError("An export needs ONNX Runtime: install this package with its `onnx` extra.") from None
+
+        @cache
+        def session(threads: int) -> Any:
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads = threads
+            options.log_severity_level = 3
+            # A plan for each batch shape would only pile up.
+            options.enable_mem_pattern = False
+            try:
+                return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+            except Exception as error:  # ONNX Runtime's errors share no base class
+                raise BertBlendError(f"{path} is cut short or damaged ({error}). Export it again.") from None
+
+        self._session = session
+
+    def run(self, batches: Sequence[Callable[[], Batch]], output: str) -> list[np.ndarray]:
+        cores = _cores()
+        streams = cores if _is_worth_streams(batches, cores) else 1
+        session = self._session(cores // streams)
+        names = [spec.name for spec in session.get_inputs()]
+
+        def run_one(make: Callable[[], Batch]) -> np.ndarray:
+            batch = make()
+            return session.run([output], {name: batch[name] for name in names})[0]
+
+        if streams == 1:
+            return [run_one(batch) for batch in batches]
+        with ThreadPoolExecutor(streams) as pool:
+            return list(pool.map(run_one, batches))

@@ -1,0 +1,101 @@
+"""The four heads. Each turns a `Reading` of the encoder into features for one linear layer."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class Reading(NamedTuple):
+    """All that any head takes from the encoder."""
+
+    layers: Tensor  # [batch, layers, 2, hidden]: each layer's CLS vector, and its mean over real tokens
+    tokens: Tensor  # [batch, tokens, hidden]: the last layer
+    mask: Tensor  # [batch, tokens]: true for real tokens
+
+
+class Head(nn.Module):
+    width: int
+    reads_only_cls = False
+
+
+class PoolerHead(Head):
+    reads_only_cls = True
+
+    def __init__(self, config: Any) -> None:
+        super().__init__()
+        self.width = config.hidden_size
+        self.dense = nn.Linear(self.width, self.width)
+
+    def forward(self, reading: Reading) -> Tensor:
+        return self.dense(reading.layers[:, -1, 0]).tanh()
+
+
+class _CnnHead(Head):
+    def __init__(self, config: Any) -> None:
+        super().__init__()
+        self.width = config.num_filters * len(config.filter_sizes)
+        self.filters = nn.ModuleList(
+            nn.Conv1d(config.hidden_size, config.num_filters, size) for size in config.filter_sizes
+        )
+
+
+class BlendCnnHead(_CnnHead):
+    """The article's head: filters over the CLS vectors of neighbouring layers."""
+
+    reads_only_cls = True
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        # A filter taller than the encoder still gets one position.
+        self.padding = [max(size - config.num_hidden_layers, 0) for size in config.filter_sizes]
+
+    def forward(self, reading: Reading) -> Tensor:
+        cls = reading.layers[:, :, 0].transpose(1, 2)  # [batch, hidden, layers]
+        maps = [conv(F.pad(cls, (0, pad))) for conv, pad in zip(self.filters, self.padding, strict=True)]
+        return torch.cat([feature_map.relu().amax(-1) for feature_map in maps], dim=-1)
+
+
+class TextCnnHead(_CnnHead):
+    """Kim (2014): filters over neighbouring tokens. A window starts at each real token, and sees zeros past the end."""
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self.padding = [size - 1 for size in config.filter_sizes]
+
+    def forward(self, reading: Reading) -> Tensor:
+        mask = reading.mask[:, None].to(reading.tokens.dtype)
+        tokens = reading.tokens.transpose(1, 2) * mask  # [batch, hidden, tokens]
+        maps = [conv(F.pad(tokens, (0, pad))) for conv, pad in zip(self.filters, self.padding, strict=True)]
+        return torch.cat([(feature_map.relu() * mask).amax(-1) for feature_map in maps], dim=-1)
+
+
+class BlendHead(Head):
+    """Every layer's CLS vector and token mean, centred and weighted. The warm start fits `centre` and `gain`."""
+
+    centre: Tensor
+    gain: Tensor
+
+    def __init__(self, config: Any) -> None:
+        super().__init__()
+        shape = (config.num_hidden_layers, 2, config.hidden_size)
+        self.width = shape[0] * shape[1] * shape[2]
+        self.register_buffer("centre", torch.empty(shape))
+        self.register_buffer("gain", torch.empty(shape))
+
+    @staticmethod
+    def normalised(layers: Tensor) -> Tensor:
+        # ModernBERT's inner layers are far larger than its last.
+        return F.layer_norm(layers, (int(layers.shape[-1]),))
+
+    def forward(self, reading: Reading) -> Tensor:
+        return ((self.normalised(reading.layers) - self.centre) * self.gain).flatten(1)
+
+
+HEAD_CLASSES: dict[str, Any] = {
+    "blend": BlendHead,
+    "pooler": PoolerHead,
+    "blend_cnn": BlendCnnHead,
+    "text_cnn": TextCnnHead,
+}

@@ -1,0 +1,35 @@
+"""The cut of an overlong input. It is written in tensor operations so that an export carries it too."""
+
+import torch
+from torch import Tensor
+
+
+def keep_start_and_end(inputs: dict[str, Tensor], limit: int, separator_id: int | None) -> dict[str, Tensor]:
+    """Drop the middle of each row that has over `limit` real tokens. The two texts of a pair share the room."""
+    real = inputs["attention_mask"] != 0
+    position = real.long().cumsum(1) - 1
+    second = torch.zeros_like(real)
+    if separator_id is not None and "input_ids" in inputs:
+        separators = (inputs["input_ids"] == separator_id).long()
+        second = real & (separators.cumsum(1) - separators > 0)
+
+    second_length = second.long().sum(1, keepdim=True)
+    first_length = real.long().sum(1, keepdim=True) - second_length
+    first_room = torch.minimum(first_length, (limit - second_length).clamp(min=limit // 2))
+
+    room = torch.where(second, limit - first_room, first_room)
+    length = torch.where(second, second_length, first_length)
+    position = torch.where(second, position - first_length, position)
+    keep = real & ((position < room // 2) | (position >= length - (room - room // 2)))
+
+    column = torch.ones_like(position).cumsum(1)
+    order = torch.where(keep, column, column + real.shape[1]).argsort(1)[:, :limit]
+    cut = {"attention_mask": keep.long().gather(1, order)}
+    for name, values in inputs.items():
+        if name == "position_ids":
+            cut[name] = values[:, :limit]
+        elif name == "inputs_embeds":
+            cut[name] = values.gather(1, order[:, :, None].expand(-1, -1, values.shape[-1]))
+        elif name != "attention_mask":
+            cut[name] = values.gather(1, order)
+    return cut

@@ -1,0 +1,1 @@
+"""Results to a model card, a page and terminal text."""

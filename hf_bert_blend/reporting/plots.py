@@ -1,0 +1,79 @@
+"""Plots as SVG whose text stays text. None of them draws a word of the user's."""
+
+import io
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .results import metric_name
+
+_BLUE, _ORANGE, _GREY = "#1f5fa8", "#c2570c", "#8a8f98"
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "bert-blend",
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+
+
+def _svg(draw: Callable[[Any], Any], **axes_settings: Any) -> str:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(4.6, 3), layout="constrained")
+        axes = figure.subplots()
+        draw(axes)
+        axes.set(**axes_settings)
+        output = io.StringIO()
+        figure.savefig(output, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    return output.getvalue()[output.getvalue().index("<svg") :]
+
+
+def loss_plot(curves: dict[str, Sequence[Sequence[float]]]) -> str:
+    def draw(axes: Any) -> None:
+        for (name, points), colour in zip(curves.items(), (_BLUE, _ORANGE), strict=True):
+            if points:
+                axes.plot(*zip(*points, strict=True), color=colour, label=name, marker="." if len(points) < 20 else "")
+        axes.legend()
+        axes.set_ylim(bottom=0)
+
+    return _svg(draw, xlabel="Step", ylabel="Loss")
+
+
+def reliability_plot(bins: list[dict[str, float]]) -> str:
+    def draw(axes: Any) -> None:
+        most = max(part["rows"] for part in bins)
+        axes.plot([0, 1], [0, 1], color=_GREY, linestyle="--", linewidth=1)
+        sizes = [12 + 200 * part["rows"] / most for part in bins]
+        axes.scatter(*([part[key] for part in bins] for key in ("confidence", "accuracy")), sizes, _BLUE, clip_on=False)
+
+    return _svg(draw, xlabel="Confidence", ylabel="Share right", xlim=(0, 1), ylim=(0, 1))
+
+
+def layers_plot(shares: list[float]) -> str:
+    layers = range(1, len(shares) + 1)
+    percents = [100 * share for share in shares]
+    return _svg(lambda axes: axes.bar(layers, percents, color=_BLUE), xlabel="Layer", ylabel="Share, %", xticks=layers)
+
+
+def scatter_plot(points: list[list[float]]) -> str:
+    def draw(axes: Any) -> None:
+        axes.scatter(*zip(*points, strict=True), s=8, color=_BLUE, alpha=0.4, linewidths=0)
+        axes.axline((points[0][0], points[0][0]), slope=1, color=_GREY, linestyle="--", linewidth=1)
+
+    return _svg(draw, xlabel="True value", ylabel="Predicted value")
+
+
+def comparison_plot(results: dict[str, Any]) -> str:
+    def draw(axes: Any) -> None:
+        for place, row in enumerate(results["heads"].values()):
+            axes.scatter(row["scores"], [place] * len(row["scores"]), color=_GREY, s=16, label="a seed" * (not place))
+            axes.errorbar(
+                row["mean"], place, xerr=row["spread"], fmt="D", color=_BLUE, label="mean, spread" * (not place)
+            )
+        axes.set_yticks(range(len(results["heads"])), list(results["heads"]))
+        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+
+    return _svg(draw, xlabel=metric_name(results["metric"]), ylim=(len(results["heads"]) - 0.5, -0.5))

@@ -1,0 +1,33 @@
+import re
+from typing import Any
+
+from .results import metric_name
+from .verdict import percent, target_percent
+
+
+def _markdown_text(value: Any) -> str:
+    """Entities, unlike backslashes, stay inert in every Markdown context, table cells included."""
+    special = r"[\x00-\x1f\\`*\[\]<>|&~$!#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\."
+    return re.sub(special, lambda match: " " if match[0] < " " else f"&#{ord(match[0])};", str(value))
+
+
+def render(template: str, **context: Any) -> str:
+    from jinja2 import Environment, PackageLoader
+
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=template.endswith(".html"),
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {
+        "percent": percent,
+        "target": target_percent,
+        "metric": metric_name,
+        "text": _markdown_text,
+        "count": "{:,}".format,
+        "score": lambda value: f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}",
+        "setting": lambda value: f"{value:.3g}" if isinstance(value, float) else value,
+    }
+    return environment.get_template(template).render(**context)

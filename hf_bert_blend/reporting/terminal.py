@@ -1,0 +1,144 @@
+"""Words for the terminal. The user's text is never read as markup, and never sent as a control code."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ..data.rows import LabelledRows, shown
+from .results import metric_name
+from .verdict import verdict
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_LISTED_ROWS = 8
+
+
+def printable(text: Any) -> str:
+    return _CONTROL.sub(lambda match: " " if match[0] in "\t\n\r" else ascii(match[0])[1:-1], str(text))
+
+
+def note(*lines: str) -> None:
+    for line in lines:
+        print(printable(line), file=sys.stderr, flush=True)
+
+
+def show(*lines: str) -> None:
+    for line in lines:
+        print(printable(line))
+
+
+def _print_rich(renderable: Any, **options: Any) -> None:
+    from rich.console import Console
+
+    # Piped output has no width to fit, and a label must not be cut.
+    Console(width=None if sys.stdout.isatty() else 200).print(renderable, **options)
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for name in header:
+        table.add_column(name, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    _print_rich(table)
+
+
+def describe_rows(read: LabelledRows, used: LabelledRows) -> list[str]:
+    labels = "" if read.task == "regression" else f", {len(read.label_names):,} labels"
+    lines = [f"Read {len(read):,} labelled rows from {read.source}: {read.task.replace('_', '-')}{labels}."]
+    lines += [f"  {line}" for line in read.notes]
+    for cause, numbers in used.left_out_rows().items():
+        if numbers:
+            more = ", ..." if len(numbers) > _LISTED_ROWS else ""
+            lines.append(
+                f"  Left out, {cause}: {len(numbers):,} (row {', '.join(map(str, numbers[:_LISTED_ROWS]))}{more})."
+            )
+    return lines
+
+
+def describe_split(sizes: dict[str, int]) -> str:
+    jobs = {"train": "train", "tuning": "calibrate", "certifying": "certify routing", "test": "test"}
+    return "Rows: " + ", ".join(f"{sizes[name]:,} to {job}" for name, job in jobs.items()) + "."
+
+
+def show_inspection(summary: dict[str, Any], description: list[str], most: int = 20) -> None:
+    show(*description, f"  Used: {summary['used']:,}.")
+    show(*(f"  Its {name} split: {count:,} rows." for name, count in summary["splits"].items()))
+    counts = sorted(summary["labels"].items(), key=lambda item: -item[1])
+    if counts:
+        rest = [(f"and {len(counts) - most:,} more (--json lists them)", "")] if len(counts) > most else []
+        show_table(["Label", "Rows"], [(label, f"{count:,}") for label, count in counts[:most]] + rest)
+    show_table(list(summary["examples"][0]), [[shown(str(v), 70) for v in row.values()] for row in summary["examples"]])
+
+
+def show_results(results: dict[str, Any]) -> None:
+    if results["metrics"]:
+        systems = {"This model": results}
+        systems |= {
+            {"commonest": "Commonest answer", "keywords": "Keyword model"}[k]: v
+            for k, v in results["yardsticks"].items()
+        }
+        rows = [
+            [metric_name(name)]
+            + ["{:.3f} ({:.3f} to {:.3f})".format(s["metrics"][name], *s["intervals"][name]) for s in systems.values()]
+            for name in results["metrics"]
+        ]
+        show_table(["Score (95% interval)", *systems], rows)
+    show(*verdict(results), *(f"Caution: {caution}" for caution in results["cautions"]))
+
+
+def show_comparison(results: dict[str, Any]) -> None:
+    show_table(
+        ["Head", f"Mean {metric_name(results['metric'])}", "Spread", "Each seed"],
+        [
+            [head, f"{row['mean']:.3f}", "–" if row["spread"] is None else f"{row['spread']:.3f}"]
+            + [" ".join(f"{score:.3f}" for score in row["scores"])]
+            for head, row in results["heads"].items()
+        ],
+    )
+    show_table(
+        ["Pair", "Difference", "95% interval", "Verdict"],
+        [
+            [f"{row['first']} - {row['second']}", f"{row['difference']:+.3f}"]
+            + ["{:+.3f} to {:+.3f}".format(*row["interval"]) if row["interval"] else "–", row["verdict"]]
+            for row in results["differences"]
+        ],
+    )
+    show(*(f"Caution: {caution}" for caution in results["cautions"]))
+
+
+def show_prediction(text: Any, found: dict[str, Any]) -> None:
+    """One line, its cells apart by tabs; then any further labels and reasons, indented."""
+    if found["label"] is None:
+        print("(blank)\t\treview")
+        return
+    label = (" | ".join(found["labels"]) or "(none)") if "labels" in found else found["label"]
+    cells = [label, f"{found.get('confidence', found['score']):.4f}", found["decision"], shown(text, 80)]
+    print("\t".join(map(printable, cells)))
+    show(*(f"  {top['score']:.4f}  {top['label']}" for top in found.get("top", [])))
+    if "words" in found:
+        _show_reasons(text, found["words"])
+    if "layers" in found:
+        show("  Layers: " + ", ".join(f"{layer}: {share:.0%}" for layer, share in enumerate(found["layers"], 1)))
+
+
+def _show_reasons(text: Any, words: list[dict[str, Any]]) -> None:
+    from rich.text import Text
+
+    strongest = max((abs(word["weight"]) for word in words), default=0) or 1
+    for part, whole in enumerate([text] if isinstance(text, str) else text):
+        whole, line, done = whole.strip(), Text("  "), 0
+        for word in sorted((word for word in words if word["part"] == part), key=lambda word: word["start"]):
+            strength = word["weight"] / strongest
+            style = (
+                "bold black on green" if strength > 0.5 else "green" if strength > 0.15 else "red" * (strength < -0.15)
+            )
+            line.append(printable(shown(whole[done : word["start"]], 20)))
+            line.append(printable(word["word"]), style=style)
+            done = word["end"]
+        _print_rich(line, soft_wrap=True)
+    show("  For: " + ", ".join(f"{word['word']} ({word['weight']:+.2f})" for word in words[:5] if word["weight"] > 0))

@@ -1,0 +1,1 @@
+"""Metrics, intervals, calibration and routing: arrays in, numbers out."""

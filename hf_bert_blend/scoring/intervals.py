@@ -1,0 +1,80 @@
+"""How far a score, or a difference between two, could be from the truth."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from .tasks import Task
+
+RESAMPLES = 500
+
+
+def _resamples(rows: int, count: int) -> Iterator[np.ndarray]:
+    generator = np.random.default_rng(0)
+    return (generator.integers(rows, size=rows) for _ in range(count))
+
+
+def share_interval(hits: int, rows: int) -> list[float]:
+    interval = stats.binomtest(hits, rows).proportion_ci(method="wilson")
+    return [float(interval.low), float(interval.high)]
+
+
+def metric_intervals(task: Task, predicted: np.ndarray, targets: np.ndarray) -> dict[str, list[float]]:
+    """95% intervals: Wilson's for accuracy, the bootstrap over rows for the others."""
+    draws = [task.metrics(predicted[rows], targets[rows]) for rows in _resamples(len(targets), RESAMPLES)]
+    intervals = {}
+    for name, value in task.metrics(predicted, targets).items():
+        values = np.array([draw[name] for draw in draws])
+        # Resampling loses rare labels, which drags macro-F1 down: keep the spread, and centre it on the estimate.
+        low, high = np.quantile(values, [0.025, 0.975]) - np.median(values) + value
+        intervals[name] = [float(max(low, 0) if value >= 0 and "f1" in name else low), float(high)]
+        if name not in ("mae", "rmse"):
+            intervals[name][1] = min(intervals[name][1], 1.0)
+    if "accuracy" in intervals:
+        hits = int(task.correct(predicted, targets).sum())
+        intervals["accuracy"] = share_interval(hits, len(targets))
+        if hits == len(targets):
+            # With no mistake to resample, the bootstrap would claim certainty.
+            intervals = dict.fromkeys(intervals, intervals["accuracy"])
+    return intervals
+
+
+class Difference(NamedTuple):
+    mean: float
+    low: float
+    high: float
+
+    @property
+    def is_shown(self) -> bool:
+        return self.low > 0 or self.high < 0
+
+
+def paired_difference(
+    score: Callable[[np.ndarray, np.ndarray], float],
+    first: Sequence[np.ndarray],
+    second: Sequence[np.ndarray],
+    targets: np.ndarray,
+    level: float = 0.95,
+    resamples: int = RESAMPLES,
+) -> Difference:
+    """First minus second, each given as the predictions of two or more seeds on the same rows.
+
+    The variance has three parts: each system's seeds, and the choice of rows, which is resampled for both at once.
+    """
+
+    def scores(rows: np.ndarray) -> list[np.ndarray]:
+        return [np.array([score(run[rows], targets[rows]) for run in runs]) for runs in (first, second)]
+
+    whole = scores(np.arange(len(targets)))
+    mean = float(whole[0].mean() - whole[1].mean())
+    by_rows = np.var([a.mean() - b.mean() for a, b in map(scores, _resamples(len(targets), resamples))], ddof=1)
+    parts = np.array([*(values.var(ddof=1) / len(values) for values in whole), by_rows])
+    if not parts.any():
+        return Difference(mean, mean, mean)
+    # Few seeds give a poor estimate of their own spread. Weighting each part's t quantile (Banerjee's interval)
+    # stays safe there, where Welch's degrees of freedom do not.
+    freedom = [len(first) - 1, len(second) - 1, len(targets) - 1]
+    margin = float(np.sqrt(parts @ stats.t.ppf((1 + level) / 2, freedom) ** 2))
+    return Difference(mean, mean - margin, mean + margin)

@@ -1,0 +1,61 @@
+"""The confidence from which a prediction can go without review."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..errors import BertBlendError
+
+RISK = 0.05  # the chance that a certified threshold misses its target
+DEFAULT_TARGET = 0.95
+_MAX_STARTS = 3
+
+
+def check_target(target: float) -> None:
+    if not 0 < target < 1:
+        raise BertBlendError(f"--target-precision must be between 0 and 1, such as 0.95, not {target}.")
+
+
+def rows_needed(target: float, risk: float = RISK) -> int:
+    """The fewest rows that can certify the target, if all of them are right."""
+    return math.ceil(math.log(risk) / math.log(target))
+
+
+def certify(confidence: Any, correct: Any, target: float) -> float | None:
+    """The lowest threshold shown to give the target precision, or None.
+
+    Thresholds are tested from the strictest down with an exact binomial test, and a run of tests ends at its first
+    failure, so the whole run spends the risk once. One early mistake would end a single run, so the risk is split
+    over up to three starting points, and a run that reaches the next start hands its share on (Wiens' fallback).
+    """
+    from scipy.stats import binom
+
+    order = np.argsort(-np.asarray(confidence), kind="stable")
+    scores, wrong = np.asarray(confidence)[order], np.cumsum(~np.asarray(correct, dtype=bool)[order])
+    count = min(max(len(scores) // (2 * rows_needed(target)), 1), _MAX_STARTS)
+    first = rows_needed(target, RISK / count)
+    starts = np.linspace(first, max(first, 0.6 * len(scores)), count).astype(int).tolist()
+    chances = binom.cdf(wrong, np.arange(1, len(scores) + 1), 1 - target)
+
+    threshold, risk = None, 0.0
+    for size in range(first, len(scores) + 1):
+        risk += starts.count(size) * RISK / count
+        if size < len(scores) and scores[size] == scores[size - 1]:
+            continue  # a threshold cannot part equal scores
+        if risk and chances[size - 1] <= risk:
+            threshold = float(scores[size - 1])
+        else:
+            risk = 0.0
+    return threshold
+
+
+def routing_for(evidence: dict[str, list[Any]], target: float) -> dict[str, Any]:
+    """What a model's config holds. `evidence` has the `confidence` and `correct` of each certifying row."""
+    check_target(target)
+    return {
+        "target_precision": target,
+        "threshold": certify(evidence["confidence"], evidence["correct"], target),
+        "certifying_rows": len(evidence["correct"]),
+        "rows_needed": rows_needed(target),
+    }

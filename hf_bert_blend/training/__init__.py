@@ -1,0 +1,1 @@
+"""The Trainer subclass, its arguments and the warm start."""

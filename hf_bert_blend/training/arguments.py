@@ -1,0 +1,47 @@
+import os
+from dataclasses import dataclass, field
+
+import torch
+from transformers import TrainingArguments
+
+from . import recipe
+
+
+@dataclass
+class BertBlendTrainingArguments(TrainingArguments):
+    """`TrainingArguments` with our recipe as its defaults. What is left as None is derived when training starts."""
+
+    learning_rate: float | None = field(default=None, metadata={"help": "The encoder's rate. From its width if unset."})
+    num_train_epochs: float | None = field(
+        default=None, metadata={"help": "From the number of rows if unset. 0 gives the warm start alone."}
+    )
+    per_device_train_batch_size: int = field(default=16, metadata={"help": "Rows in a batch, on each device."})
+    per_device_eval_batch_size: int = field(default=32, metadata={"help": "Rows in an evaluation batch."})
+    warmup_steps: float = field(default=0.1, metadata={"help": "Steps of warm-up or, below 1, their share."})
+    weight_decay: float = field(default=0.01, metadata={"help": "AdamW's weight decay."})
+    train_sampling_strategy: str = field(default="group_by_length", metadata={"help": "How batches are drawn."})
+    bf16: bool | None = field(default=None, metadata={"help": "Mixed precision. If unset, on where it is faster."})
+    ddp_find_unused_parameters: bool | None = field(default=False, metadata={"help": "No head leaves any unused."})
+
+    head_learning_rate: float | None = field(
+        default=None, metadata={"help": "The head's rate. If unset, the encoder's after a warm start, else 1e-3."}
+    )
+    warm_start: bool | None = field(
+        default=None, metadata={"help": "Fit the blend head on the frozen encoder first. If unset, when it is new."}
+    )
+    last_layer_only: bool = field(
+        default=False, metadata={"help": "Let the warm start use only the last layer's mean."}
+    )
+    class_weights: str | None = field(default=None, metadata={"help": "`balanced` makes every label count alike."})
+
+    def __post_init__(self) -> None:
+        if self.class_weights not in (None, "balanced"):
+            raise ValueError(f"class_weights must be 'balanced' or None, not {self.class_weights!r}.")
+        # Without this, a launcher on a machine with no GPU starts independent runs, silently.
+        self.use_cpu: bool = self.use_cpu or not torch.accelerator.is_available()
+        self.fp16: bool
+        if self.bf16 is None:
+            launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+            chosen = "fp16" if self.fp16 else launched if launched != "no" else recipe.precision(self.use_cpu)
+            self.bf16, self.fp16 = chosen == "bf16", chosen == "fp16"
+        super().__post_init__()

@@ -1,0 +1,183 @@
+"""Our default against tuned stock fine-tuning, TF-IDF, SetFit and the other heads.
+
+    python scripts/benchmark_accuracy.py DATA_FOLDER [--systems stock,blend] [--sets trec] [--runs 3]
+
+DATA_FOLDER has a folder for each set, with train.csv and test.csv. Each result is appended to --results as it
+arrives, so the script resumes, and several copies can share the work. `--runs 0` only prints the table.
+"""
+
+import argparse
+import csv
+import json
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from stock import fine_tune
+
+from hf_bert_blend import train
+from hf_bert_blend.scoring.keywords import keyword_predictions
+from hf_bert_blend.scoring.tasks import task_of
+
+ENGLISH, CHINESE = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-chinese"
+TASK = task_of("single_label")
+Rows = list[dict[str, str]]
+
+
+class Set(NamedTuple):
+    encoder: str
+    block: int
+    stock_grid: list[tuple[float, int]]  # learning rate and epochs
+
+
+SETS = {
+    "trec": Set(ENGLISH, 1000, [(1e-4, 10), (2e-4, 10), (2e-4, 5)]),
+    "banking77": Set(ENGLISH, 1000, [(2e-4, 20), (4e-4, 20)]),
+    "tweeteval_emotion": Set(ENGLISH, 1000, [(1e-4, 4), (1e-4, 8), (2e-4, 4)]),
+    "sst2": Set(ENGLISH, 1000, [(1e-4, 3), (5e-5, 6), (2e-4, 3)]),
+    "thucnews": Set(CHINESE, 500, [(5e-5, 4), (1e-4, 4)]),
+    "waimai": Set(CHINESE, 500, [(5e-5, 3), (2e-5, 3)]),
+}
+OURS: dict[str, dict[str, Any]] = {
+    "blend": {},
+    "warm start alone": {"epochs": 0},
+    "last layer": {"training_arguments": {"last_layer_only": True}},
+    "pooler": {"head": "pooler"},
+    "blend_cnn": {"head": "blend_cnn"},
+    "text_cnn": {"head": "text_cnn"},
+}
+SYSTEMS = ["stock", *OURS, "tfidf", "setfit"]
+REPEATED = ("stock", "blend", "tfidf")
+
+
+def read(path: Path) -> Rows:
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def as_ids(rows: Rows, test: Rows) -> tuple[list[str], np.ndarray, np.ndarray]:
+    known = sorted({row["label"] for row in rows})
+    names = known + sorted({row["label"] for row in test} - set(known))
+    return known, *(np.array([names.index(row["label"]) for row in part]) for part in (rows, test))
+
+
+def texts(rows: Rows) -> list[str]:
+    return [row["text"] for row in rows]
+
+
+def stock(encoder: str, rows: Rows, test: Rows, seed: int, rate: float, epochs: int) -> dict[str, float]:
+    names, labels, truth = as_ids(rows, test)
+    columns = {"text": texts(rows), "labels": labels.tolist()}
+    settings = {"learning_rate": rate, "num_train_epochs": epochs, "seed": seed}
+    logits, _ = fine_tune(encoder, columns, {"text": texts(test)}, len(names), **settings)
+    return TASK.metrics(logits.argmax(1), truth)
+
+
+def setfit(encoder: str, rows: Rows, test: Rows, seed: int) -> dict[str, float]:
+    """5 iterations (10 pairs a row) for one epoch, at SetFit's own rate, batch and logistic head."""
+    from datasets import Dataset
+    from setfit import SetFitModel, Trainer, TrainingArguments
+
+    _, labels, truth = as_ids(rows, test)
+    model = SetFitModel.from_pretrained(encoder)
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = TrainingArguments(output_dir=folder, num_iterations=5, seed=seed, save_strategy="no")
+        Trainer(model, arguments, Dataset.from_dict({"text": texts(rows), "label": labels.tolist()})).train()
+    return TASK.metrics(np.asarray(model.predict(texts(test))), truth)
+
+
+class Results:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+
+    def find(self, **key: Any) -> list[dict[str, Any]]:
+        records = map(json.loads, self.path.read_text().splitlines())
+        return [record for record in records if key.items() <= record.items()]
+
+    def get(self, key: dict[str, Any], job: Any, *arguments: Any) -> dict[str, Any]:
+        if not self.find(**key):
+            start = time.perf_counter()
+            record = {**key, **job(*arguments), "seconds": round(time.perf_counter() - start)}
+            with self.path.open("a") as file:
+                print(json.dumps(record), file=file)
+        return self.find(**key)[0]
+
+
+def tuned(name: str, rows: Rows, results: Results) -> tuple[float, int]:
+    """The baseline's best settings, trained on the first block and scored on training rows that no run tests on."""
+    encoder, block, grid = SETS[name]
+    development = rows[3 * block : 5 * block] if len(rows) >= 5 * block else rows[block : 3 * block]
+
+    def score(point: tuple[float, int]) -> float:
+        key = {"system": "stock tuning", "set": name, "rate": point[0], "epochs": point[1]}
+        return results.get(key, stock, encoder, rows[:block], development, 0, *point)["macro_f1"]
+
+    return max(grid, key=score)
+
+
+def measure(system: str, encoder: str, rows: Rows, test: Rows, seed: int) -> dict[str, float]:
+    if system == "setfit":
+        return setfit(encoder, rows, test, seed)
+    if system == "tfidf":
+        _, labels, truth = as_ids(rows, test)
+        return TASK.metrics(keyword_predictions(TASK, texts(rows), labels, texts(test)), truth)
+    with tempfile.TemporaryDirectory() as folder:
+        return train(rows, folder, test=test, encoder=encoder, seed=seed, verbose=False, **OURS[system])["metrics"]
+
+
+def table(results: Results) -> str:
+    def mean(system: str, name: str, field: str = "macro_f1", **key: Any) -> float | None:
+        found = [record[field] for record in results.find(system=system, set=name, **key)]
+        return statistics.mean(found) if found else None
+
+    def line(title: str, values: list[float | None], form: str = "{:.1f}") -> str:
+        values = [*values, None if None in values else statistics.mean(values)]
+        return f"| {title} | " + " | ".join("–" if value is None else form.format(value) for value in values) + " |"
+
+    def scores(system: str, **key: Any) -> list[float | None]:
+        return [None if (value := mean(system, name, **key)) is None else 100 * value for name in SETS]
+
+    gains = [a - b if a and b else None for a, b in zip(scores("blend"), scores("stock"), strict=True)]
+    lines = ["| Macro-F1 | " + " | ".join(SETS) + " | Mean |", "|---" * (len(SETS) + 2) + "|"]
+    lines += [line(f"{system}, all runs", scores(system)) for system in REPEATED]
+    lines += [line("**blend minus stock**", gains, "{:+.1f}")]
+    lines += [line(f"{system}, first run", scores(system, run=0)) for system in SYSTEMS if system != "tfidf"]
+    lines += [line(f"seconds, {s}", [mean(s, name, "seconds") for name in SETS], "{:.0f}") for s in ("stock", "blend")]
+    lines += [
+        line(f"runs, {s}", [len(results.find(system=s, set=n)) for n in SETS], "{:.0f}") for s in ("stock", "blend")
+    ]
+    if known := [gain for gain in gains if gain is not None]:
+        lines += ["", f"Median gain: {statistics.median(known):+.1f}."]
+    return "\n".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--results", type=Path, default=Path("runs/accuracy.jsonl"))
+    parser.add_argument("--systems", default=",".join(SYSTEMS))
+    parser.add_argument("--sets", default=",".join(SETS))
+    parser.add_argument("--runs", type=int, default=3)
+    options = parser.parse_args()
+    results = Results(options.results)
+    for run in range(options.runs):
+        for name in options.sets.split(","):
+            encoder, block, _ = SETS[name]
+            everything, test = read(options.data / name / "train.csv"), read(options.data / name / "test.csv")[:1000]
+            rows = everything[run * block : (run + 1) * block]
+            for system in options.systems.split(","):
+                key = {"system": system, "set": name, "run": run}
+                if system == "stock":
+                    results.get(key, stock, encoder, rows, test, run, *tuned(name, everything, results))
+                elif (system in REPEATED or run == 0) and (system != "setfit" or encoder == ENGLISH):
+                    results.get(key, measure, system, encoder, rows, test, run)
+    print(table(results))
+
+
+if __name__ == "__main__":
+    main()
