@@ -52,7 +52,7 @@ def verdict(results: dict[str, Any]) -> list[str]:
         keywords = f", and a keyword model by {others['keywords']}" if "keywords" in others else ""
         return [
             f"On {rows:,} test rows the model is off by {spelt(metrics[name])} on average (likely {low} to {high}).",
-            f"Its order agrees with the true order with a rank correlation of {metrics['spearman']:.2f}, where 1 is best.",
+            f"The rank correlation of its answers with the true values is {metrics['spearman']:.2f}, where 1 is best.",
             f"Always answering the average is off by {others['commonest']}{keywords}.",
         ]
     what = "gets every label right on" if results["task"] == "multi_label" else "is right on"

@@ -41,7 +41,7 @@ def finish_replacing(folder: Path) -> None:
 @contextmanager
 def replacing(folder: Path) -> Iterator[Path]:
     """An empty folder to write into. Its contents become `folder`'s model if the block ends well."""
-    staging = folder / _WRITING
+    staging, is_new = folder / _WRITING, not folder.exists()
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir(parents=True)
     try:
@@ -52,6 +52,8 @@ def replacing(folder: Path) -> Iterator[Path]:
         staging.replace(folder / _WHOLE)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+        if not any(folder.iterdir()) and is_new:
+            folder.rmdir()
     finish_replacing(folder)
 
 

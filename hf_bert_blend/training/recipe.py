@@ -8,6 +8,7 @@ STARTING_CONFIDENCE = 0.3
 # The share of the labels' base rates that is kept out of the model's logits. It favours rare labels, and so macro-F1.
 PRIOR_CORRECTION = 0.5
 COLD_HEAD_RATE = 1e-3
+_SMALL_DATA_ROWS = 4000
 
 
 def learning_rate(hidden_size: int) -> float:
@@ -16,7 +17,7 @@ def learning_rate(hidden_size: int) -> float:
 
 
 def batch_size(rows: int) -> int:
-    return 16 if rows < 4000 else 32
+    return 16 if rows < _SMALL_DATA_ROWS else 32
 
 
 def epochs(rows: int, labels: int, is_warm: bool) -> int:
@@ -25,6 +26,11 @@ def epochs(rows: int, labels: int, is_warm: bool) -> int:
         return 4 if rows <= 20_000 else 3 if rows <= 50_000 else 2
     steps = 250 + 12 * labels
     return min(max(math.ceil(steps * batch_size(rows) / rows), epochs(rows, labels, True)), 30)
+
+
+def pull_back(rows: int) -> float:
+    """A few rows are soon learnt by heart, and a step back towards the pretrained encoder undoes some of that."""
+    return 0.25 if rows < _SMALL_DATA_ROWS else 0.0
 
 
 def precision(use_cpu: bool) -> str | None:

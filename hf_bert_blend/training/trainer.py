@@ -15,6 +15,7 @@ from . import recipe
 from .arguments import BertBlendTrainingArguments
 from .checkpoints import last_whole_checkpoint
 from .probe import log_prior
+from .pull_back import PullBack
 from .sharing import SharingTrainer
 from .survey import SimilarLengthSampler, Survey, is_stream
 from .vocabulary import only_used_rows
@@ -31,6 +32,7 @@ class BertBlendTrainer(SharingTrainer):
     model: Any
     model_wrapped: Any
     optimizer: Any
+    _prepared: bool
 
     def __init__(self, model: Any = None, args: Any = None, *more: Any, **kwargs: Any) -> None:
         args = copy.copy(args) if args is not None else BertBlendTrainingArguments()
@@ -76,41 +78,51 @@ class BertBlendTrainer(SharingTrainer):
         if resume_from_checkpoint is True:
             resume_from_checkpoint = last_whole_checkpoint(Path(self.args.output_dir))
         checkpoint = str(resume_from_checkpoint) if resume_from_checkpoint else None
-        return super().train(checkpoint, *args, **kwargs)
+        with ExitStack() as self._cleanup:
+            self._prepared = False
+            return super().train(checkpoint, *args, **kwargs)
 
-    def _inner_training_loop(self, *args: Any, resume_from_checkpoint: str | None = None, **kwargs: Any) -> Any:
-        """The recipe goes here, not in `train`, because `model_init` and a checkpoint have been applied by now."""
-        survey = self._prepare_recipe(resume_from_checkpoint is not None)
+    def _load_from_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        # The recipe is derived from the model as the run first found it, so that a resumed run derives the same.
+        if self.is_in_train:
+            self._prepare_recipe(resuming=True)
+        super()._load_from_checkpoint(*args, **kwargs)
+
+    def _inner_training_loop(self, *args: Any, **kwargs: Any) -> Any:
+        """The recipe starts here, not in `train`, because `model_init` has been applied by now."""
+        self._prepare_recipe(resuming=bool(kwargs.get("resume_from_checkpoint")))
         if self.args.num_train_epochs == 0 and self.args.max_steps <= 0:
             if self.model.classifier.is_untrained:
                 raise BertBlendError("With 0 epochs this head would stay random. Only `blend` has a warm start.")
             self.is_in_train = False
             return TrainOutput(0, 0.0, {})
-
-        sharded = self.is_deepspeed_enabled or self.is_fsdp_enabled
         with ExitStack() as stack:
-            if (
-                self._owns_optimizer
-                and not sharded
-                and not is_stream(self.train_dataset)
-                and not self.args.neftune_noise_alpha
-            ):
+            if self._survey is not None and self._can_skip_vocabulary:
                 # An earlier call's optimizer and wrapper hold an earlier stand-in's rows.
                 self.optimizer, self.model_wrapped = None, self.model
-                stack.enter_context(only_used_rows(self.model, survey.used_tokens))
-            return super()._inner_training_loop(*args, resume_from_checkpoint=resume_from_checkpoint, **kwargs)
+                stack.enter_context(only_used_rows(self.model, self._survey.used_tokens))
+            return super()._inner_training_loop(*args, **kwargs)
 
-    def _prepare_recipe(self, resuming: bool) -> Survey:
-        args, config = self.args, self.model.config
+    @property
+    def _is_sharded(self) -> bool:
+        return self.is_deepspeed_enabled or self.is_fsdp_enabled
+
+    @property
+    def _can_skip_vocabulary(self) -> bool:
+        hooks_embeddings = self.args.neftune_noise_alpha is not None
+        return self._owns_optimizer and not (self._is_sharded or hooks_embeddings or is_stream(self.train_dataset))
+
+    def _prepare_recipe(self, resuming: bool) -> None:
+        if self._prepared:
+            return
+        args, config, self._prepared = self.args, self.model.config, True
         if self.train_dataset is None:
             raise BertBlendError("Training needs a train_dataset.")
-        if is_stream(self.train_dataset) and args.max_steps <= 0 and args.num_train_epochs:
-            raise BertBlendError("A stream has no length, so set max_steps.")
         collate = self._get_collator_with_removed_columns(self.data_collator)
         survey = self._survey = Survey.of(self.train_dataset, collate, config)
         config.problem_type = survey.problem_type
-        is_new = self.model.classifier.is_untrained
-        if survey.problem_type == REGRESSION and (is_new or resuming and config.target_scale == 1):
+        rows, is_new = len(survey.rows), self.model.classifier.is_untrained
+        if survey.problem_type == REGRESSION and is_new:
             config.target_mean, config.target_scale = survey.target_mean_and_scale()
         if self._option("class_weights"):
             config.class_weights = survey.balanced_weights()
@@ -120,10 +132,15 @@ class BertBlendTrainer(SharingTrainer):
         if self._derives_rate:
             args.learning_rate = recipe.learning_rate(config.hidden_size)
         if self._derives_epochs:
-            args.num_train_epochs = recipe.epochs(len(survey.rows), config.num_labels, self._is_warm)
+            args.num_train_epochs = recipe.epochs(rows, config.num_labels, self._is_warm)
+        share = self._option("pull_back")
+        if share is None and is_new and self._is_warm and self._derives_epochs and args.max_steps <= 0:
+            share = recipe.pull_back(rows)
+        if share and not self._is_sharded:
+            self.add_callback(PullBack(self.model.base_model.encoder, share))
+            self._cleanup.callback(self.remove_callback, PullBack)
         if self._is_warm and not resuming and (is_new or self._option("warm_start")):
             self._warm_start(survey)
-        return survey
 
     @property
     def _is_warm(self) -> bool:

@@ -22,9 +22,10 @@ DEFAULT_ENCODERS = {
     "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
 }
 LANGUAGE_NAMES = {"en": "English", "zh": "Chinese", "multilingual": "neither all English nor all Chinese"}
-_ENGLISH = set(["the", "of", "and", "to", "is", "it", "my", "you", "that", "for", "with", "this", "have", "not", "was", "what", "how", "can", "are", "i"])
-_OTHER_LATIN = set(
-    ["el", "la", "los", "las", "que", "de", "y", "en", "por", "una", "mi", "con", "para", "le", "les", "des", "est", "et", "une", "je", "pas", "der", "und", "ich", "ist", "nicht", "das", "ein", "mein", "il", "che", "di", "non", "sono", "um", "não", "meu", "het", "een", "ik", "niet", "yang", "dan", "tidak", "saya", "och", "att", "jag", "nie", "się", "bir", "ve"]
+_ENGLISH = re.compile("the|of|and|to|is|it|my|you|that|for|with|this|have|not|was|what|how|can|are|i")
+_OTHER_LATIN = re.compile(
+    "el|la|los|las|que|de|y|en|por|una|mi|con|para|le|les|des|est|et|une|je|pas|der|und|ich|ist|nicht|das|ein|mein|il|"
+    "che|di|non|sono|um|meu|het|een|ik|niet|yang|dan|tidak|saya|och|att|jag|nie|bir"
 )
 _SAMPLE, _MIN_LENGTH, _MAX_LENGTH = 2000, 64, 512
 
@@ -33,10 +34,10 @@ def language_of(texts: Sequence[Text]) -> str:
     joined = " ".join(shown(text, 500) for text in texts).lower()
     han = len(re.findall(r"[\u3400-\u9fff]", joined))
     words = re.findall(r"[^\W\d_\u3400-\u9fff]+", joined)
-    foreign = sum(not word.isascii() or word in _OTHER_LATIN for word in words)
+    foreign = sum(not word.isascii() or bool(_OTHER_LATIN.fullmatch(word)) for word in words)
     if han > len(words) and foreign < 0.05 * han:
         return "zh"
-    english = sum(word in _ENGLISH for word in words)
+    english = sum(bool(_ENGLISH.fullmatch(word)) for word in words)
     return "en" if han + foreign <= max(0.02 * len(words), 0.25 * english) else "multilingual"
 
 

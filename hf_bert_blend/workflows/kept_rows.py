@@ -11,23 +11,23 @@ from ..data.rows import LabelledRows
 from ..storage.folder import REPORT
 
 KEYWORD_ROWS = 20_000
-_FOLDER = f"{REPORT}/rows"
+KEPT_FOLDER = f"{REPORT}/rows"
 
 
 def keep_rows(folder: Path, seen: np.ndarray, **parts: LabelledRows) -> None:
-    (folder / _FOLDER).mkdir(parents=True, exist_ok=True)
-    np.save(folder / _FOLDER / "seen.npy", seen, allow_pickle=False)
+    (folder / KEPT_FOLDER).mkdir(parents=True, exist_ok=True)
+    np.save(folder / KEPT_FOLDER / "seen.npy", seen, allow_pickle=False)
     for name, rows in parts.items():
-        with (folder / _FOLDER / f"{name}.jsonl").open("w", encoding="utf-8") as file:
+        with (folder / KEPT_FOLDER / f"{name}.jsonl").open("w", encoding="utf-8") as file:
             file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
 
 
 def kept_rows(folder: Path | None, name: str, task: str) -> LabelledRows | None:
-    path = folder / _FOLDER / f"{name}.jsonl" if folder else None
+    path = folder / KEPT_FOLDER / f"{name}.jsonl" if folder else None
     return read_dataset(path, task=task, encoding="utf-8") if path and path.exists() and path.stat().st_size else None
 
 
 def seen_keys(folder: Any) -> np.ndarray:
     """The `text_key` of every row that the model in `folder` was trained or tuned on, if it is known."""
-    path = Path(folder or "") / _FOLDER / "seen.npy"
+    path = Path(folder or "") / KEPT_FOLDER / "seen.npy"
     return np.load(path) if folder and path.exists() else np.array([], dtype=np.int64)

@@ -1,0 +1,79 @@
+import io
+import os
+import sys
+import tempfile
+from typing import NamedTuple
+
+import pytest
+from hypothesis import settings
+
+# Tiny models run fastest on one thread, and remote code must not land in the user's cache.
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["HF_MODULES_CACHE"] = tempfile.mkdtemp()
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+from transformers import AutoTokenizer  # noqa: E402
+
+from hf_bert_blend import cli, train  # noqa: E402
+
+from . import tiny  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    return tiny.save_encoder(tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture(scope="session")
+def steady_encoder(tmp_path_factory):
+    """Without dropout, so that two runs can be compared."""
+    return tiny.save_encoder(tmp_path_factory.mktemp("steady"), hidden_dropout_prob=0, attention_probs_dropout_prob=0)
+
+
+@pytest.fixture(scope="session")
+def tokenizer(encoder):
+    return AutoTokenizer.from_pretrained(encoder)
+
+
+def _trained(factory, encoder, rows, **options):
+    folder = factory.mktemp("models") / "router"
+    train(rows, folder, encoder=encoder, epochs=1, verbose=False, **options)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def router(tmp_path_factory, encoder):
+    rows = tiny.tickets(900, noise=0.02)
+    return _trained(tmp_path_factory, encoder, rows[:300], validation=rows[300:750], test=rows[750:])
+
+
+@pytest.fixture(scope="session")
+def tagger(tmp_path_factory, encoder):
+    return _trained(tmp_path_factory, encoder, tiny.tagged_tickets(400))
+
+
+@pytest.fixture(scope="session")
+def pricer(tmp_path_factory, encoder):
+    return _trained(tmp_path_factory, encoder, tiny.priced_pairs(200))
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Run `bert-blend` in this process."""
+
+    def run(*arguments, stdin=b""):
+        monkeypatch.setattr(sys, "argv", ["bert-blend", *map(str, arguments)])
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return Outcome(stop.value.code, *capsys.readouterr())
+
+    return run

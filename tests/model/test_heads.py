@@ -1,0 +1,102 @@
+import pytest
+import torch
+from transformers import AutoModel, BertConfig
+
+from hf_bert_blend import BertBlendConfig, BertBlendForSequenceClassification
+
+from ..tiny import ENCODERS, HEADS, new_model, save_encoder
+
+TEXTS = ["refund", "why is my parcel still late today please help"]
+
+
+@pytest.fixture(scope="module", params=ENCODERS)
+def any_encoder(request, tmp_path_factory):
+    return save_encoder(tmp_path_factory.mktemp(request.param), request.param)
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_every_head_on_every_encoder(any_encoder, head, tokenizer, tmp_path):
+    model, batch = new_model(any_encoder, head), tokenizer(TEXTS, padding=True, return_tensors="pt")
+    with torch.no_grad():
+        logits = model(**batch).logits
+        alone = model(**tokenizer(TEXTS[0], return_tensors="pt")).logits
+    assert logits.shape == (2, 3)
+    torch.testing.assert_close(alone[0], logits[0], atol=1e-4, rtol=0)  # M4
+    torch.testing.assert_close(model(**batch, output_hidden_states=True).logits, logits, atol=1e-5, rtol=0)
+    assert model(**tokenizer("late " * 1200, return_tensors="pt")).logits.isfinite().all()  # M7
+
+    model.save_pretrained(tmp_path)
+    reloaded = BertBlendForSequenceClassification.from_pretrained(tmp_path)
+    torch.testing.assert_close(reloaded(**batch).logits, logits, atol=1e-5, rtol=0)  # M1
+
+    model.train()(**batch, labels=torch.tensor([0, 2])).loss.backward()
+    assert [name for name, weight in model.named_parameters() if weight.grad is None] == []  # T6
+
+
+def test_the_encoder_keeps_its_pretrained_weights(any_encoder, tokenizer):
+    ids = tokenizer(TEXTS[1], return_tensors="pt").input_ids
+    expected = AutoModel.from_pretrained(any_encoder)(ids).last_hidden_state
+    torch.testing.assert_close(new_model(any_encoder).model(ids).last_hidden_state, expected)
+
+
+def test_fewer_layers_are_the_lowest_ones(any_encoder, tokenizer):
+    ids, full = tokenizer(TEXTS[1], return_tensors="pt").input_ids, new_model(any_encoder)
+    for short in (new_model(any_encoder, max_layers=2), full.with_lowest_layers(2)):
+        states = short(ids, output_hidden_states=True).hidden_states
+        assert len(states) == 3
+        torch.testing.assert_close(states[1], full(ids, output_hidden_states=True).hidden_states[1])
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_m2_a_new_head_is_initialised(encoder, head):
+    for name, value in new_model(encoder, head).state_dict().items():
+        assert value.isfinite().all() and value.abs().max() < 10, name
+        assert value.any() or name.endswith(("bias", "centre")), name
+
+
+def test_blend_cnn_is_the_articles_formula(encoder, tokenizer):
+    model, batch = new_model(encoder, "blend_cnn", filter_sizes=[2, 3, 1, 2]), tokenizer(TEXTS[1], return_tensors="pt")
+    cls = [states[0, 0] for states in AutoModel.from_pretrained(encoder)(**batch, output_hidden_states=True).hidden_states[1:]]
+    features = []
+    for conv, size in zip(model.model.head.filters, [2, 3, 1, 2], strict=True):
+        for weight, bias in zip(conv.weight, conv.bias, strict=True):
+            windows = [sum(weight[:, k] @ cls[start + k] for k in range(size)) + bias for start in range(4 - size)]
+            features.append(max(torch.relu(window) for window in windows))
+    expected = model.classifier.weight @ torch.stack(features) + 1
+    torch.testing.assert_close(model(**batch).logits[0], expected)
+
+
+def test_blend_cnn_has_the_articles_size():
+    with torch.device("meta"):
+        model = BertBlendForSequenceClassification(BertBlendConfig(text_config=BertConfig(), head="blend_cnn"))
+    assert sum(weight.numel() for name, weight in model.named_parameters() if "encoder" not in name) == 13_853
+
+
+def test_pooler_is_the_encoders_own(encoder, tokenizer):
+    model, batch = new_model(encoder, "pooler"), tokenizer(TEXTS, padding=True, return_tensors="pt")
+    expected = model.classifier(AutoModel.from_pretrained(encoder)(**batch).pooler_output)
+    torch.testing.assert_close(model(**batch).logits, expected)
+    assert model.dropout.p == 0.5
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_one_layer_and_an_empty_text(head, tokenizer, tmp_path):
+    model = new_model(save_encoder(tmp_path, layers=1), head)
+    assert model(**tokenizer("", return_tensors="pt")).logits.isfinite().all()
+
+
+def test_layer_shares_add_up_to_the_logits(encoder, tokenizer):
+    model = new_model(encoder)
+    features = model.model(**tokenizer(TEXTS, padding=True, return_tensors="pt")).pooler_output
+    torch.testing.assert_close(model.layer_shares(features).sum(1) + model.classifier.bias, model.classify(features))
+
+
+@pytest.mark.parametrize("head", ["blend", "pooler"])
+def test_the_unpadded_pass_has_the_encoders_gradients(steady_encoder, head, tokenizer):
+    batch = {**tokenizer(TEXTS, padding=True, return_tensors="pt"), "labels": torch.tensor([0, 1])}
+    gradients = []
+    for stock_pass in (False, True):
+        model = new_model(steady_encoder, head, classifier_dropout=0.0).train()
+        model(**batch, output_hidden_states=stock_pass).loss.backward()
+        gradients.append({name: weight.grad for name, weight in model.named_parameters()})
+    torch.testing.assert_close(*gradients)

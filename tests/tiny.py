@@ -1,0 +1,102 @@
+"""Tiny random encoders, and rows that even they can learn."""
+
+import csv
+import random
+import string
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+from transformers import AutoConfig, AutoModel, BertTokenizer
+
+from hf_bert_blend import BertBlendForSequenceClassification
+
+ROOT = Path(__file__).parents[1]
+HEADS = ["blend", "pooler", "blend_cnn", "text_cnn"]
+TOPICS = {
+    "billing": ["invoice", "refund", "charge", "price"],
+    "delivery": ["parcel", "courier", "late", "address"],
+    "login": ["password", "locked", "account", "reset"],
+}
+FILLER = "please help with my the today again still now thanks hello why is it".split()
+WORDS = [word for words in TOPICS.values() for word in words] + FILLER
+CHARACTERS = string.ascii_lowercase + string.digits
+VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *CHARACTERS, *".,?!好坏", *("##" + c for c in CHARACTERS)]
+_SHAPE = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 48}
+ENCODERS = {
+    "bert": _SHAPE,
+    "roberta": _SHAPE,
+    "xlm-roberta": _SHAPE,
+    "mpnet": _SHAPE,
+    "deberta-v2": {**_SHAPE, "relative_attention": True, "pos_att_type": ["p2c", "c2p"], "position_buckets": 16},
+    "electra": {**_SHAPE, "embedding_size": 16},
+    "albert": {**_SHAPE, "embedding_size": 16},
+    "modernbert": {**_SHAPE, "bos_token_id": 2, "cls_token_id": 2, "eos_token_id": 3, "sep_token_id": 3},
+    "distilbert": {"dim": 32, "n_heads": 2, "hidden_dim": 48},
+}
+
+
+def save_encoder(folder, kind="bert", layers=3, **fields):
+    torch.manual_seed(0)
+    depth = {"n_layers" if kind == "distilbert" else "num_hidden_layers": layers}
+    sizes = {"vocab_size": len(VOCABULARY), "max_position_embeddings": 66, "pad_token_id": 0}
+    AutoModel.from_config(AutoConfig.for_model(kind, **sizes | ENCODERS[kind] | depth | fields)).save_pretrained(folder)
+    tokenizer = BertTokenizer(vocab={token: index for index, token in enumerate(VOCABULARY)})
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def new_model(encoder, head="blend", **fields):
+    torch.manual_seed(0)
+    labels = {} if "num_labels" in fields else {"id2label": dict(enumerate(TOPICS))}
+    return BertBlendForSequenceClassification.from_encoder_pretrained(encoder, head=head, **labels | fields)
+
+
+def sentence(generator, *topics):
+    words = generator.choices(FILLER, k=generator.randint(2, 6))
+    words += [word for topic in topics for word in generator.choices(TOPICS[topic], k=2)]
+    generator.shuffle(words)
+    return " ".join(words)
+
+
+def tickets(count, seed=0, noise=0.0):
+    generator, rows = random.Random(seed), {}
+    while len(rows) < count:
+        topic = list(TOPICS)[len(rows) % 3]
+        rows[sentence(generator, topic)] = generator.choice(list(TOPICS)) if generator.random() < noise else topic
+    return [{"text": text, "label": label} for text, label in rows.items()]
+
+
+def tagged_tickets(count):
+    generator = random.Random(0)
+    chosen = [generator.sample(list(TOPICS), generator.randint(1, 2)) for _ in range(count)]
+    return [{"text": sentence(generator, *topics), "labels": topics} for topics in chosen]
+
+
+def priced_pairs(count):
+    prices = {"billing": 10_000.5, "delivery": 20_000.5, "login": 30_000.5}
+    return [{"text": "hello", "text_pair": row["text"], "label": prices[row["label"]]} for row in tickets(count)]
+
+
+def tokenised(tokenizer, rows):
+    return [{**tokenizer(row["text"]), "labels": list(TOPICS).index(row["label"])} for row in rows]
+
+
+def write_csv(path, rows):
+    with Path(path).open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def python(*arguments, **options):
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout
+
+
+def without_package(code, **options):
+    """Run code where the package cannot be imported, as on a machine with only transformers."""
+    return python("-c", f"import sys; sys.modules['hf_bert_blend'] = None\n{code}", **options)
