@@ -1,7 +1,9 @@
 """Tiny random encoders, and rows that even they can learn."""
 
 import csv
+import os
 import random
+import socket
 import string
 import subprocess
 import sys
@@ -19,10 +21,20 @@ TOPICS = {
     "delivery": ["parcel", "courier", "late", "address"],
     "login": ["password", "locked", "account", "reset"],
 }
-FILLER = "please help with my the today again still now thanks hello why is it".split()
+FILLER = ["please", "help", "with", "my", "the", "today", "again", "still", "now", "thanks", "hello", "why", "is", "it"]
 WORDS = [word for words in TOPICS.values() for word in words] + FILLER
 CHARACTERS = string.ascii_lowercase + string.digits
-VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *CHARACTERS, *".,?!好坏", *("##" + c for c in CHARACTERS)]
+VOCABULARY = [
+    "[PAD]",
+    "[UNK]",
+    "[CLS]",
+    "[SEP]",
+    "[MASK]",
+    *WORDS,
+    *CHARACTERS,
+    *".,?!好坏",
+    *("##" + c for c in CHARACTERS),
+]
 _SHAPE = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 48}
 ENCODERS = {
     "bert": _SHAPE,
@@ -100,3 +112,17 @@ def python(*arguments, **options):
 def without_package(code, **options):
     """Run code where the package cannot be imported, as on a machine with only transformers."""
     return python("-c", f"import sys; sys.modules['hf_bert_blend'] = None\n{code}", **options)
+
+
+def two_processes(*arguments, launcher="torchrun"):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launch = {
+        "torchrun": f"torch.distributed.run --nproc_per_node 2 --master_addr 127.0.0.1 --master_port {port}",
+        "accelerate": f"accelerate.commands.launch --config_file {ROOT / 'scripts' / 'multi_gpu.yaml'} "
+        f"--num_processes 2 --mixed_precision no --main_process_ip 127.0.0.1 --main_process_port {port}",
+    }[launcher]
+    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": loopback, "CUDA_VISIBLE_DEVICES": ""}
+    return python("-m", *launch.split(), *arguments, env=environment, cwd=ROOT, timeout=600)

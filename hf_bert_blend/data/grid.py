@@ -21,6 +21,11 @@ def _column(rows: list[Record], index: int) -> list[str]:
     return [text for row in rows if index < len(row.cells) and (text := cell_text(row.cells[index]))]
 
 
+def _below(rows: list[Record], index: int) -> list[Record]:
+    """Joined files repeat their header, which is not evidence against it."""
+    return [row for row in rows[index + 1 : index + 500] if row.cells != rows[index].cells]
+
+
 def _names_in(row: Record, below: list[Record], asked: set[str]) -> int:
     """How many of a row's cells are column names. `question` is none if it is also a label further down."""
     return sum(
@@ -59,15 +64,15 @@ def find_start(rows: list[Record], options: ReadOptions) -> tuple[int, bool]:
     given = [*options.texts, *options.labels, options.text_pair]
     asked = {plain(name) for name in given if isinstance(name, str) and not name.isdigit()} - {""}
     for index in wide:
-        row, below = rows[index], rows[index + 1 : index + 200]
+        row, below = rows[index], _below(rows, index)
         # Below the first row, only a row that is mostly names can be a header.
         if _names_in(row, below, asked) >= (1 if index == start and len(wide) == 1 else min(2, usual)):
             return index, True
     # A title can fill two cells ("Exported", a date), but then an empty row sets it off.
     gaps = [index for index in wide[1:6] if index - 1 not in used and index + 1 in used]
-    if gaps and _looks_like_header(rows[gaps[0]], rows[gaps[0] + 1 :]):
+    if gaps and _looks_like_header(rows[gaps[0]], _below(rows, gaps[0])):
         start = gaps[0]
-    row, below = rows[start], rows[start + 1 :]
+    row, below = rows[start], _below(rows, start)
     named = _names_in(row, below, asked) and all(len(cell_text(cell).split()) <= 3 for cell in row.cells)
     recurs = any(cell_text(cell) in _column(below, index) for index, cell in enumerate(row.cells))
     return start, bool(options.header or (named and not recurs) or _looks_like_header(row, below))

@@ -40,7 +40,9 @@ def characters(text: Text | None) -> int:
 class Predictor:
     """Predictions from a trained folder, an export or a Hub id."""
 
-    def __init__(self, backend: Backend, encoder: TextEncoder, config: dict[str, Any], folder: Path | None = None) -> None:
+    def __init__(
+        self, backend: Backend, encoder: TextEncoder, config: dict[str, Any], folder: Path | None = None
+    ) -> None:
         self.backend, self.encoder, self.config, self.folder = backend, encoder, config, folder
         self.task = task_of(config.get("problem_type"))
         names = {int(index): str(name) for index, name in (config.get("id2label") or {}).items()}

@@ -5,7 +5,7 @@ from transformers import AutoConfig, PreTrainedConfig
 FORMAT_VERSION = 1
 HEADS = ("blend", "pooler", "blend_cnn", "text_cnn")
 _FILTERS = {"blend_cnn": ((2, 2, 2), 3), "text_cnn": ((2, 3, 4), 100)}
-_DROPOUT = {"blend": 0.0, "pooler": 0.5, "blend_cnn": 0.0, "text_cnn": 0.5}
+_DROPOUT = {"pooler": 0.5, "blend_cnn": 0.0, "text_cnn": 0.5}
 # These number their positions from just after the padding index, which leaves two unused.
 _OFFSET_POSITIONS = ("roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet", "data2vec-text", "longformer")
 
@@ -79,11 +79,16 @@ class BertBlendConfig(PreTrainedConfig):
             if not self.filter_sizes or min(*self.filter_sizes, self.num_filters) < 1:
                 raise ValueError("filter_sizes needs at least one size; each size and num_filters must be 1 or more.")
         if self.classifier_dropout is None:
-            self.classifier_dropout = _DROPOUT[self.head]
+            self.classifier_dropout = _DROPOUT.get(self.head, self._blend_dropout())
         limit = getattr(self.text_config, "max_position_embeddings", 512)
         limit -= 2 * (self.text_config.model_type in _OFFSET_POSITIONS)
         self.max_seq_length = min(self.max_seq_length or limit, limit)
         self.label2id = {label: index for index, label in self.id2label.items()}
+
+    def _blend_dropout(self) -> float:
+        """Its features repeat each other from layer to layer, so they bear more dropout than the encoder's do."""
+        own = getattr(self.text_config, "hidden_dropout_prob", getattr(self.text_config, "dropout", 0))
+        return 0.3 if own and self.num_labels > 1 else 0.0
 
     def clear_calibration(self) -> None:
         self.temperature, self.label_thresholds, self.routing = 1.0, None, None

@@ -1,6 +1,8 @@
 """Starting, loading and sharing weights, for both model classes."""
 
 import copy
+import json
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ from torch import nn
 from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedModel
 from transformers import initialization as init
 from transformers.utils import logging
+from transformers.utils.hub import hf_api
 
 from .configuration_bert_blend import BertBlendConfig
 from .encoders import load_encoder, shorten, take_pooler
@@ -16,6 +19,18 @@ from .heads import BlendHead
 
 logger = logging.get_logger(__name__)
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
+_CARD = """---
+{header}
+---
+
+A text classifier with the `{head}` head of hf-bert-blend. Its labels are in `config.json`.
+
+```python
+from transformers import pipeline
+
+print(pipeline("text-classification", model="{repo_id}", trust_remote_code=True)("Your text here"))
+```
+"""
 
 
 class OutputLayer(nn.Linear):
@@ -45,7 +60,7 @@ class BertBlendPreTrainedModel(PreTrainedModel):
     _supports_sdpa = _supports_flash_attn = _supports_flex_attn = True
     # Otherwise Trainer leaves the scaling of accumulated batches to the model.
     accepts_loss_kwargs = False
-    _tokenizer_source: str | None = None
+    _source: str | None = None
 
     @torch.no_grad()
     def _init_weights(self, module: nn.Module) -> None:
@@ -93,7 +108,7 @@ class BertBlendPreTrainedModel(PreTrainedModel):
             limit = min(tokenizer.model_max_length, 2**31)
             kwargs["max_seq_length"] = min(kwargs.get("max_seq_length") or limit, limit)
         model = cls._around(pretrained, pooler, max_layers, **kwargs)
-        model._tokenizer_source = name
+        model._source = name
         return model
 
     @classmethod
@@ -115,7 +130,7 @@ class BertBlendPreTrainedModel(PreTrainedModel):
         base = self.base_model
         model = self._around(base.encoder, getattr(base.head, "dense", None), depth, **fields)
         model.config.clear_calibration()
-        model._tokenizer_source = self._tokenizer_source
+        model._source = self._source
         return model
 
     @classmethod
@@ -137,26 +152,39 @@ class BertBlendPreTrainedModel(PreTrainedModel):
                 f"model.safetensors in {source} lacks {', '.join(sorted(missing)[:3])}. Copy it again or, to put "
                 "another head on this encoder, use from_encoder_pretrained."
             )
-        model._tokenizer_source = str(source)
+        model._source = str(source)
         return (model, info) if wants_info else model
 
     def save_pretrained(self, *args: Any, **kwargs: Any) -> None:
         # Trainer resumes from raw keys, so saving must not rename them.
         super().save_pretrained(*args, **{"save_original_format": False, **kwargs})
 
-    def push_to_hub(self, repo_id: str, *, tokenizer: Any = None, **kwargs: Any) -> Any:
-        """As in transformers, with the tokenizer too: by default the one that the weights came with."""
-        if tokenizer is None and self._tokenizer_source:
-            tokenizer = _tokenizer_of(self._tokenizer_source, token=kwargs.get("token"))
+    def push_to_hub(
+        self,
+        repo_id: str,
+        *,
+        tokenizer: Any = None,
+        private: bool | None = None,
+        token: Any = None,
+        max_shard_size: int | str = "50GB",
+        tags: list[str] | None = None,
+        **commit: Any,
+    ) -> Any:
+        """As in transformers, with a short card and the tokenizer: by default, the one that the weights came with."""
+        if tokenizer is None and self._source:
+            tokenizer = _tokenizer_of(self._source, token=token)
         if tokenizer is None:
             logger.warning("No tokenizer came with this model. Push one too, or `pipeline` cannot load the repo.")
-        self._pushed_tokenizer = tokenizer
-        try:
-            return super().push_to_hub(repo_id, **kwargs)
-        finally:
-            del self._pushed_tokenizer
-
-    def _upload_modified_files(self, working_dir: Any, *args: Any, **kwargs: Any) -> Any:
-        if getattr(self, "_pushed_tokenizer", None) is not None:
-            self._pushed_tokenizer.save_pretrained(working_dir)
-        return super()._upload_modified_files(working_dir, *args, **kwargs)
+        api = hf_api()
+        repo_id = api.create_repo(repo_id, private=private, token=token, exist_ok=True).repo_id
+        with tempfile.TemporaryDirectory() as folder:
+            self.save_pretrained(folder, max_shard_size=max_shard_size)
+            if tokenizer is not None:
+                tokenizer.save_pretrained(folder)
+            if not api.file_exists(repo_id, "README.md", token=token):
+                metadata = {"pipeline_tag": "text-classification", "tags": ["bert-blend", *(tags or [])]}
+                metadata |= {"base_model": self.config.encoder_name} if self.config.encoder_name else {}
+                header = "\n".join(f"{key}: {json.dumps(value)}" for key, value in metadata.items())
+                card = _CARD.format(header=header, head=self.config.head, repo_id=repo_id)
+                Path(folder, "README.md").write_text(card, encoding="utf-8")
+            return self._upload_modified_files(folder, repo_id, files_timestamps={}, token=token, **commit)

@@ -32,13 +32,6 @@ class BertBlendTrainingArguments(TrainingArguments):
     last_layer_only: bool = field(
         default=False, metadata={"help": "Let the warm start use only the last layer's mean."}
     )
-    pull_back: float | None = field(
-        default=None,
-        metadata={
-            "help": "The share of the way that the last step moves the encoder back to where it began. If unset, 0.25 "
-            "for a new blend head on under 4,000 rows with derived epochs, else 0."
-        },
-    )
     class_weights: str | None = field(default=None, metadata={"help": "`balanced` makes every label count alike."})
 
     def __post_init__(self) -> None:

@@ -13,7 +13,7 @@ _SMALL_DATA_ROWS = 4000
 
 def learning_rate(hidden_size: int) -> float:
     """Narrow encoders take larger steps: 1.2e-4 at width 384, 4.5e-5 at 768."""
-    return min(1.2e-4 * (384 / hidden_size) ** 1.4, 1e-3)
+    return min(1.2e-4 * (384 / hidden_size) ** 1.4, 5e-4)
 
 
 def batch_size(rows: int) -> int:
@@ -26,11 +26,6 @@ def epochs(rows: int, labels: int, is_warm: bool) -> int:
         return 4 if rows <= 20_000 else 3 if rows <= 50_000 else 2
     steps = 250 + 12 * labels
     return min(max(math.ceil(steps * batch_size(rows) / rows), epochs(rows, labels, True)), 30)
-
-
-def pull_back(rows: int) -> float:
-    """A few rows are soon learnt by heart, and a step back towards the pretrained encoder undoes some of that."""
-    return 0.25 if rows < _SMALL_DATA_ROWS else 0.0
 
 
 def precision(use_cpu: bool) -> str | None:

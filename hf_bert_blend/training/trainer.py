@@ -15,7 +15,6 @@ from . import recipe
 from .arguments import BertBlendTrainingArguments
 from .checkpoints import last_whole_checkpoint
 from .probe import log_prior
-from .pull_back import PullBack
 from .sharing import SharingTrainer
 from .survey import SimilarLengthSampler, Survey, is_stream
 from .vocabulary import only_used_rows
@@ -32,7 +31,6 @@ class BertBlendTrainer(SharingTrainer):
     model: Any
     model_wrapped: Any
     optimizer: Any
-    _prepared: bool
 
     def __init__(self, model: Any = None, args: Any = None, *more: Any, **kwargs: Any) -> None:
         args = copy.copy(args) if args is not None else BertBlendTrainingArguments()
@@ -78,18 +76,10 @@ class BertBlendTrainer(SharingTrainer):
         if resume_from_checkpoint is True:
             resume_from_checkpoint = last_whole_checkpoint(Path(self.args.output_dir))
         checkpoint = str(resume_from_checkpoint) if resume_from_checkpoint else None
-        with ExitStack() as self._cleanup:
-            self._prepared = False
-            return super().train(checkpoint, *args, **kwargs)
-
-    def _load_from_checkpoint(self, *args: Any, **kwargs: Any) -> None:
-        # The recipe is derived from the model as the run first found it, so that a resumed run derives the same.
-        if self.is_in_train:
-            self._prepare_recipe(resuming=True)
-        super()._load_from_checkpoint(*args, **kwargs)
+        return super().train(checkpoint, *args, **kwargs)
 
     def _inner_training_loop(self, *args: Any, **kwargs: Any) -> Any:
-        """The recipe starts here, not in `train`, because `model_init` has been applied by now."""
+        """The recipe starts here, not in `train`, because `model_init` and a checkpoint have been applied by now."""
         self._prepare_recipe(resuming=bool(kwargs.get("resume_from_checkpoint")))
         if self.args.num_train_epochs == 0 and self.args.max_steps <= 0:
             if self.model.classifier.is_untrained:
@@ -104,25 +94,20 @@ class BertBlendTrainer(SharingTrainer):
             return super()._inner_training_loop(*args, **kwargs)
 
     @property
-    def _is_sharded(self) -> bool:
-        return self.is_deepspeed_enabled or self.is_fsdp_enabled
-
-    @property
     def _can_skip_vocabulary(self) -> bool:
-        hooks_embeddings = self.args.neftune_noise_alpha is not None
-        return self._owns_optimizer and not (self._is_sharded or hooks_embeddings or is_stream(self.train_dataset))
+        needs_table = self.is_deepspeed_enabled or self.is_fsdp_enabled or self.args.neftune_noise_alpha is not None
+        return self._owns_optimizer and not needs_table and not is_stream(self.train_dataset)
 
     def _prepare_recipe(self, resuming: bool) -> None:
-        if self._prepared:
-            return
-        args, config, self._prepared = self.args, self.model.config, True
+        args, config = self.args, self.model.config
         if self.train_dataset is None:
             raise BertBlendError("Training needs a train_dataset.")
         collate = self._get_collator_with_removed_columns(self.data_collator)
         survey = self._survey = Survey.of(self.train_dataset, collate, config)
         config.problem_type = survey.problem_type
         rows, is_new = len(survey.rows), self.model.classifier.is_untrained
-        if survey.problem_type == REGRESSION and is_new:
+        # A checkpoint's weights are loaded without its config, so a resumed run derives these again.
+        if survey.problem_type == REGRESSION and (is_new or (resuming and config.target_scale == 1)):
             config.target_mean, config.target_scale = survey.target_mean_and_scale()
         if self._option("class_weights"):
             config.class_weights = survey.balanced_weights()
@@ -133,12 +118,6 @@ class BertBlendTrainer(SharingTrainer):
             args.learning_rate = recipe.learning_rate(config.hidden_size)
         if self._derives_epochs:
             args.num_train_epochs = recipe.epochs(rows, config.num_labels, self._is_warm)
-        share = self._option("pull_back")
-        if share is None and is_new and self._is_warm and self._derives_epochs and args.max_steps <= 0:
-            share = recipe.pull_back(rows)
-        if share and not self._is_sharded:
-            self.add_callback(PullBack(self.model.base_model.encoder, share))
-            self._cleanup.callback(self.remove_callback, PullBack)
         if self._is_warm and not resuming and (is_new or self._option("warm_start")):
             self._warm_start(survey)
 

@@ -114,7 +114,9 @@ def export(
             return Predictor.from_pretrained(staging)
 
         encoder.tokenizer.save(str(staging / TOKENIZER))
-        check = {"difference": _check_parity(original, written(), parts[0].sample(_PARITY_ROWS).texts() if parts else [])}
+        check = {
+            "difference": _check_parity(original, written(), parts[0].sample(_PARITY_ROWS).texts() if parts else [])
+        }
         if int8:
             quantise(graph)
             exported = written()

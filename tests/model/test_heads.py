@@ -56,7 +56,10 @@ def test_m2_a_new_head_is_initialised(encoder, head):
 
 def test_blend_cnn_is_the_articles_formula(encoder, tokenizer):
     model, batch = new_model(encoder, "blend_cnn", filter_sizes=[2, 3, 1, 2]), tokenizer(TEXTS[1], return_tensors="pt")
-    cls = [states[0, 0] for states in AutoModel.from_pretrained(encoder)(**batch, output_hidden_states=True).hidden_states[1:]]
+    cls = [
+        states[0, 0]
+        for states in AutoModel.from_pretrained(encoder)(**batch, output_hidden_states=True).hidden_states[1:]
+    ]
     features = []
     for conv, size in zip(model.model.head.filters, [2, 3, 1, 2], strict=True):
         for weight, bias in zip(conv.weight, conv.bias, strict=True):

@@ -1,0 +1,58 @@
+import re
+
+import numpy as np
+import pytest
+
+from hf_bert_blend import BertBlendError, Predictor, evaluate, export
+from hf_bert_blend.inference import quantise
+
+from ..tiny import ENCODERS, HEADS, new_model, python, save_encoder, tickets
+
+TEXTS = ["refund", "why is my parcel late", "please help " * 300 + "password locked"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "head"), [*(("bert", head) for head in HEADS), *((k, "blend") for k in list(ENCODERS)[1:])]
+)
+def test_every_head_and_encoder(kind, head, tokenizer, tmp_path):
+    new_model(save_encoder(tmp_path / "e", kind, layers=2), head).save_pretrained(tmp_path / "m")
+    tokenizer.save_pretrained(tmp_path / "m")
+    export(tmp_path / "m", tmp_path / "x")
+    original, exported = (Predictor.from_pretrained(tmp_path / name).logits(TEXTS) for name in "mx")
+    np.testing.assert_allclose(exported, original, atol=1e-4)
+
+
+@pytest.mark.parametrize("model", ["router", "tagger", "pricer"])
+def test_every_task_keeps_its_labels_calibration_and_thresholds(model, request, tmp_path):
+    folder = request.getfixturevalue(model)
+    export(folder, tmp_path / "x")
+    inputs = [("hello", text) for text in TEXTS] if model == "pricer" else TEXTS
+    for original, exported in zip(
+        *(Predictor.from_pretrained(f)(inputs) for f in (folder, tmp_path / "x")), strict=True
+    ):
+        for name, value in original.items():
+            assert exported[name] == (pytest.approx(value, rel=1e-4) if isinstance(value, float) else value)
+
+
+def test_int8_is_calibrated_again_and_needs_no_torch(router, tmp_path):
+    results = export(router, tmp_path / "x", int8=True)
+    original, exported = Predictor.from_pretrained(router), Predictor.from_pretrained(tmp_path / "x")
+    assert results["export"]["rows"] == 450
+    assert exported.routing["threshold"] != original.routing["threshold"]
+    assert exported.config["temperature"] != original.config["temperature"]
+    np.testing.assert_allclose(exported.logits(TEXTS)[:1], exported.logits(TEXTS[:1]), atol=1e-4)  # T7
+    assert evaluate(tmp_path / "x", tickets(60, seed=7))["metrics"]["accuracy"] > 0.9
+
+    block = "import sys; sys.modules.update(torch=None, transformers=None)\n"
+    run = "from hf_bert_blend.cli import main; main()"
+    assert python("-c", block + run, "predict", tmp_path / "x", "refund", "--explain").startswith("billing")
+    snippet = re.search(r"```python\n(.*?)```", (tmp_path / "x" / "README.md").read_text(), re.DOTALL)[1]
+    assert python("-c", block + snippet.replace("Your text here", "refund"), cwd=tmp_path).startswith("billing")
+
+
+def test_t7_int8_that_loses_accuracy_is_refused(router, tmp_path, monkeypatch):
+    original = quantise.numpy_helper.to_array
+    monkeypatch.setattr(quantise.numpy_helper, "to_array", lambda tensor: original(tensor) * 50)
+    with pytest.raises(BertBlendError, match="over a point"):
+        export(router, tmp_path / "x", int8=True, data=tickets(90, seed=7))
+    assert not (tmp_path / "x").exists()

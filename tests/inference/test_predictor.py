@@ -1,0 +1,72 @@
+import json
+import shutil
+
+import pytest
+import torch
+from transformers import pipeline
+
+from hf_bert_blend import BertBlendError, Predictor
+
+from ..tiny import tickets
+
+TEXTS = ["refund", "why is my parcel late", "please help " * 3000 + "password locked"]
+
+
+@pytest.mark.parametrize("model", ["router", "tagger", "pricer"])
+def test_the_command_the_predictor_and_the_pipeline_agree(model, request, command):
+    folder = request.getfixturevalue(model)
+    inputs = [{"text": "hello " * 99, "text_pair": text} for text in TEXTS] if model == "pricer" else TEXTS
+    words = [text for item in inputs for text in (item.values() if model == "pricer" else [item])]
+    expected = pipeline("text-classification", str(folder))(inputs)
+    printed = [json.loads(line) for line in command("predict", folder, *words, "--json").out.splitlines()]
+    for found in (Predictor.from_pretrained(folder)(inputs), printed):
+        assert [row["label"] for row in found] == [row["label"] for row in expected]
+        assert [row["score"] for row in found] == pytest.approx([row["score"] for row in expected], rel=1e-4)
+
+
+def test_many_texts_come_back_in_order_from_several_streams(router):
+    predictor, texts = Predictor.from_pretrained(router), [row["text"] for row in tickets(600, seed=3)]
+    torch.set_num_threads(2)
+    together = predictor(texts)
+    assert torch.get_num_threads() == 2
+    torch.set_num_threads(1)
+    assert [row["score"] for row in together[::50]] == pytest.approx(
+        [predictor(t)[0]["score"] for t in texts[::50]], abs=1e-4
+    )
+
+
+def test_d3_a_blank_keeps_its_row_and_null_is_a_word(router):
+    found = Predictor.from_pretrained(router)([" ", None, float("nan"), "null"])
+    assert found[:3] == [{"label": None, "score": None, "decision": "review"}] * 3 and found[3]["label"]
+    assert Predictor.from_pretrained(router)([]) == []
+
+
+def test_the_target_changes_without_training(router):
+    texts = [row["text"] for row in tickets(60, seed=5)]
+    for target, routes in ((None, True), (0.9, True), (0.999, False)):
+        decisions = [row["decision"] for row in Predictor.from_pretrained(router, target_precision=target)(texts)]
+        assert ("auto" in decisions) == routes
+
+
+def test_reasons(router, command):
+    (found,) = Predictor.from_pretrained(router)("please help with my invoice today 好", explain=True, top_k=2)
+    assert found["words"][0]["word"] == "invoice" and "好" in [word["word"] for word in found["words"]]
+    assert len(found["layers"]) == 3 and sum(map(abs, found["layers"])) == pytest.approx(1)
+    assert found["top"][0]["label"] == "billing" and len(found["top"]) == 2
+    assert "For: invoice" in command("predict", router, "help with my invoice", "--explain").out
+
+
+@pytest.mark.parametrize("damage", ["missing", "cut"])
+@pytest.mark.parametrize("name", ["model.safetensors", "tokenizer.json", "config.json"])
+def test_t5_a_damaged_folder_is_refused_naming_the_file(router, tmp_path, name, damage):
+    path = shutil.copytree(router, tmp_path / "m") / name
+    path.unlink() if damage == "missing" else path.write_bytes(path.read_bytes()[:-200])
+    with pytest.raises(BertBlendError, match=name):
+        Predictor.from_pretrained(tmp_path / "m")
+
+
+def test_inputs_that_the_model_cannot_take(router, pricer):
+    with pytest.raises(BertBlendError, match="pair"):
+        Predictor.from_pretrained(pricer)(["only one"])
+    with pytest.raises(BertBlendError, match="1,000,000"):
+        Predictor.from_pretrained(router)("x" * 1_000_001)

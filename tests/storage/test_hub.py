@@ -1,0 +1,96 @@
+import ast
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from hf_bert_blend import Predictor
+
+from ..tiny import ROOT, python, tickets, without_package
+from .stand_in_hub import StandInHub
+
+PUSHES = """
+import sys
+from transformers import AutoTokenizer
+from hf_bert_blend import BertBlendTrainer, BertBlendTrainingArguments, Predictor, push, read_dataset
+from tests.tiny import new_model, tickets, tokenised, write_csv
+
+encoder, router, folder = sys.argv[1:]
+push(router, "me/command")
+assert Predictor.from_pretrained("me/command")(["refund"]) == Predictor.from_pretrained(router)(["refund"])
+new_model(encoder).push_to_hub("me/model")
+
+tokenizer = AutoTokenizer.from_pretrained(encoder)
+write_csv(f"{folder}/my_rows.csv", tickets(3))
+arguments = BertBlendTrainingArguments(
+    folder, max_steps=4, save_steps=2, push_to_hub=True, hub_model_id="me/trainer", hub_strategy="checkpoint"
+)
+rows = tokenised(tokenizer, tickets(30))
+trainer = BertBlendTrainer(new_model(encoder), arguments, None, rows, rows, processing_class=tokenizer)
+trainer.train()
+trainer.evaluate()
+trainer.push_to_hub()
+"""
+
+
+@pytest.fixture(scope="module")
+def hub():
+    with StandInHub() as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def environment(hub, tmp_path):
+    settings = {"HF_ENDPOINT": hub.url, "HF_TOKEN": "hf_dummy", "HF_HOME": str(tmp_path / "home")}
+    return {**os.environ, **settings, "HF_HUB_DISABLE_XET": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
+
+def test_each_way_to_push_leaves_a_repo_that_loads_by_id(hub, environment, encoder, router, tmp_path):
+    python("-c", PUSHES, encoder, router, tmp_path, env=environment, cwd=ROOT)
+    assert hub.private["me/command"] and hub.private["me/trainer"]
+    during_training = next(files for repo, files in hub.commits if repo == "me/trainer")
+    assert {"modeling_bert_blend.py", "tokenizer.json", "model.safetensors", "README.md"} <= set(during_training)
+    secrets = [str(tmp_path.parent), *(row["text"] for row in tickets(900, noise=0.02) if len(row["text"]) > 30)]
+    for repo, files in hub.commits:
+        assert not any("/" in name or name.endswith((".csv", ".bin", ".pt")) for name in files)
+        assert not any(secret.encode() in content for content in files.values() for secret in secrets)
+        assert b"More Information Needed".lower() not in files["README.md"].lower(), repo
+    assert b"model-index" in hub.repos["me/trainer"]["README.md"]
+
+    cards = [hub.repos[f"me/{name}"]["README.md"].decode() for name in ("command", "trainer", "model")]
+    snippets = [re.search(r"```python\n(.*?)```", card, re.DOTALL)[1] for card in cards]
+    printed = without_package("\n".join(snippets), env=environment, cwd=tmp_path / "home").splitlines()
+    expected = Predictor.from_pretrained(router)("Your text here")[0]
+    assert len(printed) == 3 and ast.literal_eval(printed[0])[0]["score"] == pytest.approx(expected["score"], abs=1e-4)
+
+
+def test_a_dataset_by_id(hub, environment):
+    lines = [json.dumps(row) for row in tickets(9)]
+    hub.repos["me/rows"] = {"train.jsonl": "\n".join(lines[:6]).encode(), "test.jsonl": "\n".join(lines[6:]).encode()}
+    # `datasets` reports each load of a packaged builder to a fixed host, which a test must not reach.
+    environment["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
+    found = json.loads(python("-m", "hf_bert_blend", "inspect", "me/rows", "--json", env=environment))
+    assert (found["rows"], found["splits"]) == (6, {"test": 3})
+
+
+@pytest.mark.parametrize(
+    ("repo", "token", "message"),
+    [
+        ("me/a", "", "hf auth login"),
+        ("denied/a", "hf_x", "write access"),
+        ("dropped/a", "hf_x", "connection"),
+        ("me/open", "hf_x", "--public"),
+    ],
+)
+def test_a_failed_push_says_why(hub, environment, router, repo, token, message):
+    hub.repos["me/open"], hub.private["me/open"] = {}, False
+    arguments = [sys.executable, "-m", "hf_bert_blend", "push", router, repo]
+    done = subprocess.run(arguments, env=environment | {"HF_TOKEN": token}, capture_output=True, text=True)
+    assert done.returncode == 2 and message in done.stderr and "Traceback" not in done.stderr
+    assert not hub.repos.get(repo)

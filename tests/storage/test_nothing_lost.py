@@ -1,0 +1,153 @@
+import contextlib
+import errno
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from transformers import AutoConfig
+
+from hf_bert_blend import BertBlendError, BertBlendForSequenceClassification, BertBlendTrainer, Predictor, train
+from hf_bert_blend.model import configuration_bert_blend
+from hf_bert_blend.storage import folder as folder_format
+from hf_bert_blend.storage.replacing import replacing
+
+from ..tiny import HEADS, tickets, write_csv
+
+ROWS = tickets(260, noise=0.1)
+SAVED_MODELS = Path(__file__).parent / "saved_models"
+
+
+@pytest.fixture(scope="module")
+def settings(encoder):
+    return {"data": ROWS[:160], "validation": ROWS[160:], "encoder": encoder, "epochs": 6}
+
+
+@pytest.fixture(scope="module")
+def unbroken(settings, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    train(output_dir=folder, **settings)
+    return folder
+
+
+def assert_same_model(first, second):
+    torch.testing.assert_close(*(load_file(f / "model.safetensors") for f in (first, second)), atol=0, rtol=0)
+    assert Predictor.from_pretrained(first)(["late"]) == Predictor.from_pretrained(second)(["late"])
+
+
+def press_ctrl_c_at(step, monkeypatch):
+    original = BertBlendTrainer.training_step
+
+    def training_step(self, *arguments, **options):
+        if self.state.global_step == step:
+            monkeypatch.undo()
+            signal.raise_signal(signal.SIGINT)
+        return original(self, *arguments, **options)
+
+    monkeypatch.setattr(BertBlendTrainer, "training_step", training_step)
+
+
+def test_t3_a_killed_run_resumes_to_the_same_model(settings, unbroken, tmp_path):
+    files = write_csv(tmp_path / "a.csv", settings["data"]), write_csv(tmp_path / "b.csv", settings["validation"])
+    options = ["--validation", files[1], "--encoder", settings["encoder"], "--epochs", "6", "-o", tmp_path / "m"]
+    process = subprocess.Popen([sys.executable, "-m", "hf_bert_blend", "train", files[0], *options])
+    while process.poll() is None and not (tmp_path / "m/checkpoints/checkpoint-18").exists():
+        time.sleep(0.002)
+    process.kill()
+    assert process.wait() == -signal.SIGKILL
+    with pytest.raises(BertBlendError, match="unfinished run.*--resume"):
+        train(output_dir=tmp_path / "m", **settings)
+    for change, named in (({"seed": 1}, "seed"), ({"data": ROWS[1:160]}, "train data")):
+        with pytest.raises(BertBlendError, match=named):
+            train(output_dir=tmp_path / "m", resume=True, **settings | change)
+    results = train(output_dir=tmp_path / "m", resume=True, **settings)
+    assert_same_model(tmp_path / "m", unbroken)
+    assert train(output_dir=tmp_path / "m", resume=True, **settings) == results
+
+
+@pytest.mark.parametrize("checkpoints_survive", [True, False])
+def test_ctrl_c_keeps_a_model_and_the_run(settings, unbroken, tmp_path, monkeypatch, checkpoints_survive):
+    press_ctrl_c_at(21, monkeypatch)
+    with pytest.raises(KeyboardInterrupt):
+        train(output_dir=tmp_path, **settings)
+    assert Predictor.from_pretrained(tmp_path)("refund the invoice")[0]["label"] == "billing"
+    kept = sorted((tmp_path / "checkpoints").glob("checkpoint-*"), key=lambda path: path.stat().st_mtime)
+    best = json.loads((kept[-1] / "trainer_state.json").read_text())["best_model_checkpoint"]
+    torch.testing.assert_close(*(load_file(Path(f) / "model.safetensors") for f in (best, tmp_path)), atol=0, rtol=0)
+    for checkpoint in [] if checkpoints_survive else kept:
+        (checkpoint / "optimizer.pt").write_bytes(b"PK")
+    train(output_dir=tmp_path, resume=True, **settings)
+    assert_same_model(tmp_path, unbroken)
+
+
+def test_ctrl_c_never_replaces_a_finished_model(settings, router, tmp_path, monkeypatch):
+    folder = shutil.copytree(router, tmp_path / "m")
+    press_ctrl_c_at(3, monkeypatch)
+    with pytest.raises(KeyboardInterrupt):
+        train(output_dir=folder, overwrite=True, **settings)
+    assert_same_model(folder, router)
+    assert Predictor.from_pretrained(folder / "checkpoints" / "best").labels == ["billing", "delivery", "login"]
+
+
+def test_a_full_disk_leaves_the_earlier_model(settings, router, tmp_path, monkeypatch):
+    def fail(_, folder, **options):
+        (Path(folder) / "model.safetensors").write_bytes(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    folder = shutil.copytree(router, tmp_path / "m")
+    monkeypatch.setattr(BertBlendForSequenceClassification, "save_pretrained", fail)
+    for epochs in (0, 1):
+        with pytest.raises(BertBlendError, match="disk full"):
+            train(output_dir=folder, overwrite=True, **settings | {"epochs": epochs})
+        assert_same_model(folder, router)
+
+
+def test_t4_a_crash_at_any_rename_leaves_the_old_model_or_the_new(router, tagger, tmp_path, monkeypatch):
+    rename, outcomes = Path.replace, []
+    for crash_at in range(0, 40, 3):
+        folder, calls = shutil.copytree(router, tmp_path / str(crash_at)), iter(range(crash_at, -1, -1))
+        (folder / "my notes.txt").write_text("mine")
+        monkeypatch.setattr(Path, "replace", lambda a, b, left=calls: rename(a, b) if next(left) else sys.exit())
+        with contextlib.suppress(SystemExit), replacing(folder) as staging:
+            shutil.copytree(tagger, staging, dirs_exist_ok=True)
+        monkeypatch.undo()
+        outcomes.append(router if Predictor.from_pretrained(folder).task.name == "single_label" else tagger)
+        assert_same_model(folder, outcomes[-1])
+        assert (folder / "my notes.txt").exists()
+    assert set(outcomes) == {router, tagger}
+
+
+def test_only_our_own_folder_is_replaced_and_only_when_asked(settings, router, tmp_path):
+    (tmp_path / "thesis.docx").write_text("mine")
+    with pytest.raises(BertBlendError, match="did not write"):
+        train(output_dir=tmp_path, overwrite=True, **settings)
+    with pytest.raises(BertBlendError, match="Cannot write"):
+        train(output_dir=tmp_path / "thesis.docx" / "m", **settings)
+    for options in ({}, {"resume": True}):
+        with pytest.raises(BertBlendError, match="--overwrite"):
+            train(output_dir=router, **settings, **options)
+
+
+def test_a_newer_format_is_refused(router, tmp_path):
+    assert folder_format.FORMAT_VERSION == configuration_bert_blend.FORMAT_VERSION
+    config = shutil.copytree(router, tmp_path / "m") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"format_version": 99}))
+    for load in (Predictor.from_pretrained, AutoConfig.from_pretrained):
+        with pytest.raises(ValueError, match="format version 99"):
+            load(tmp_path / "m")
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_models_saved_in_format_1_still_open(head):
+    """These folders are never regenerated. A new format adds its own beside them."""
+    expected = json.loads((SAVED_MODELS / "format-1" / "expected.json").read_text())
+    predictor = Predictor.from_pretrained(SAVED_MODELS / "format-1" / head)
+    logits = torch.tensor(predictor.logits(expected["texts"]))
+    torch.testing.assert_close(logits, torch.tensor(expected[head]["logits"]), atol=1e-4, rtol=1e-4)
+    assert [[row["label"], row["decision"]] for row in predictor(expected["texts"])] == expected[head]["answers"]

@@ -1,0 +1,30 @@
+import json
+
+import pytest
+import torch
+
+from hf_bert_blend import evaluate
+
+from ..tiny import HEADS, ROOT, new_model, python, tickets, two_processes, write_csv
+
+
+def test_t6_one_step_of_two_processes_equals_one_of_one(steady_encoder, tmp_path):
+    python("-m", "tests.training.two_processes", steady_encoder, tmp_path, 1, cwd=ROOT)
+    two_processes("-m", "tests.training.two_processes", steady_encoder, tmp_path, 2)
+    alone, first, second = (torch.load(tmp_path / f"{name}.pt") for name in ("1-0", "2-0", "2-1"))
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+    torch.testing.assert_close(first, alone, atol=1e-5, rtol=1e-4)
+    key = "model.encoder.encoder.layer.0.output.dense.weight"
+    assert all(not torch.equal(alone[head][key], new_model(steady_encoder).state_dict()[key]) for head in HEADS)
+
+
+def test_the_command_runs_unchanged_under_a_launcher(encoder, tmp_path):
+    rows = tickets(400, noise=0.1)
+    files = [write_csv(tmp_path / f"{n}.csv", part) for n, part in enumerate((rows[:150], rows[150:299], rows[299:]))]
+    options = ["--validation", files[1], "--test", files[2], "--encoder", encoder, "--epochs", 1, "--max-layers", 2]
+    arguments = ["-m", "hf_bert_blend", "train", files[0], "-o", tmp_path / "m", *options, "--json"]
+    results = json.loads(two_processes(*arguments, launcher="accelerate"))
+    assert (results["processes"], results["layers"]) == (2, 2)
+    assert sum(label["rows"] for label in results["per_label"]) == 101
+    assert evaluate(tmp_path / "m", files[2])["metrics"] == pytest.approx(results["metrics"])
+    assert not (tmp_path / "m" / "checkpoints").exists()

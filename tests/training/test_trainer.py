@@ -1,0 +1,136 @@
+import pytest
+import torch
+from datasets import Dataset, load_from_disk
+from transformers import AutoModelForSequenceClassification, Trainer, TrainerCallback, TrainingArguments
+
+from hf_bert_blend import BertBlendError, BertBlendTrainer, BertBlendTrainingArguments
+from hf_bert_blend.training import warm_start as warm_start_module
+
+from ..tiny import HEADS, VOCABULARY, new_model, tickets, tokenised
+
+
+@pytest.fixture
+def trainer_for(tokenizer, tmp_path):
+    def make(model, rows=None, kind=BertBlendTrainer, arguments=BertBlendTrainingArguments, **settings):
+        defaults = {"output_dir": str(tmp_path), "save_strategy": "no", "bf16": False, "use_cpu": True}
+        rows = tokenised(tokenizer, tickets(48)) if rows is None else rows
+        return kind(model, arguments(**defaults | settings), train_dataset=rows, processing_class=tokenizer)
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def unseen(tokenizer):
+    return tokenised(tokenizer, tickets(60, seed=9))
+
+
+def test_the_warm_start_alone_is_a_good_model_and_leaves_the_encoder(encoder, trainer_for, unseen):
+    trainer = trainer_for(new_model(encoder), num_train_epochs=0)
+    trainer.train()
+    assert trainer.evaluate(unseen)["eval_accuracy"] > 0.8
+    torch.testing.assert_close(trainer.model.model.encoder.state_dict(), new_model(encoder).model.encoder.state_dict())
+    assert sum(trainer.warm_start_summary["layer_weights"]) == pytest.approx(1)
+
+
+def test_last_layer_only(encoder, trainer_for):
+    trainer = trainer_for(new_model(encoder), num_train_epochs=0, last_layer_only=True)
+    trainer.train()
+    assert trainer.model.model.head.gain.flatten(0, 1).any(1).tolist() == [False] * 5 + [True]
+
+
+def test_a_trained_head_is_not_started_again(router, trainer_for):
+    trainer = trainer_for(AutoModelForSequenceClassification.from_pretrained(router), max_steps=1)
+    trainer.train()
+    trainer.train()
+    assert trainer.warm_start_summary is None and trainer.state.global_step == 1
+
+
+@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("kind", [Trainer, BertBlendTrainer])
+def test_m3_both_trainers_teach_every_head(encoder, trainer_for, unseen, head, kind):
+    trainer = trainer_for(
+        new_model(encoder, head), None, kind, TrainingArguments, learning_rate=4e-3, num_train_epochs=12
+    )
+    trainer.train()
+    output = trainer.predict(unseen)
+    assert output.predictions.shape == (60, 3)
+    assert (output.predictions.argmax(1) == [row["labels"] for row in unseen]).mean() > 0.6
+
+
+@pytest.mark.parametrize("kind", [Trainer, BertBlendTrainer])
+@pytest.mark.parametrize("weights", [None, [1.0, 5.0, 0.2]])
+def test_m5_accumulated_batches_equal_one_large_batch(steady_encoder, tokenizer, trainer_for, kind, weights):
+    settings = {"max_steps": 1, "optim": "sgd", "learning_rate": 0.1, "max_grad_norm": 0}
+    rows, states = tokenised(tokenizer, tickets(32)), []
+    for size in (8, 32):
+        model, batches = new_model(steady_encoder, class_weights=weights), {"per_device_train_batch_size": size}
+        trainer_for(
+            model, rows, kind, TrainingArguments, **settings, **batches, gradient_accumulation_steps=32 // size
+        ).train()
+        states.append(model.state_dict())
+    torch.testing.assert_close(*states)
+    key = "model.encoder.encoder.layer.0.output.dense.weight"
+    assert not torch.equal(states[0][key], new_model(steady_encoder).state_dict()[key])
+
+
+def test_only_the_vocabulary_in_use_is_optimised_and_the_model_stays_whole(encoder, trainer_for, tmp_path):
+    model = new_model(encoder)
+    before = model.get_input_embeddings().weight.detach().clone()
+    trainer = trainer_for(model, max_steps=3, save_strategy="steps")
+    trainer.train()
+    table = model.get_input_embeddings()
+    changed = (table.weight != before).any(1)
+    assert type(table) is torch.nn.Embedding and changed[VOCABULARY.index("refund")] and not changed[-40:].any()
+    assert all(len(weight) != len(VOCABULARY) for weight in trainer.optimizer.state)
+    torch.testing.assert_close(type(model).from_pretrained(tmp_path / "checkpoint-3").state_dict(), model.state_dict())
+
+
+def test_t3_a_partial_checkpoint_is_passed_over(encoder, trainer_for, tmp_path):
+    settings = {"save_strategy": "steps", "save_steps": 4}
+    unbroken = trainer_for(new_model(encoder), **settings)
+    unbroken.train()
+    (tmp_path / "checkpoint-12" / "trainer_state.json").unlink()
+    weights = tmp_path / "checkpoint-8" / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-9])
+
+    steps, resumed = [], trainer_for(new_model(encoder), **settings)
+    record = type(
+        "Record", (TrainerCallback,), {"on_step_end": lambda _, a, state, *c, **k: steps.append(state.global_step)}
+    )
+    resumed.add_callback(record)
+    resumed.train(resume_from_checkpoint=True)
+    assert steps == list(range(5, 13))
+    torch.testing.assert_close(resumed.model.state_dict(), unbroken.model.state_dict(), atol=0, rtol=0)
+
+
+def test_t1_nan_stops_training(encoder, trainer_for):
+    with pytest.raises(BertBlendError, match="NaN.*learning rate"):
+        trainer_for(new_model(encoder), learning_rate=1e30).train()
+
+
+def test_balanced_class_weights(encoder, tokenizer, trainer_for):
+    rows = [row for index, row in enumerate(tickets(48)) if row["label"] == "billing" or index < 12]
+    trainer = trainer_for(new_model(encoder), tokenised(tokenizer, rows), class_weights="balanced", max_steps=1)
+    trainer.train()
+    assert trainer.model.config.class_weights == pytest.approx([0.5, 2, 2])
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_arrow_on_disk_and_streams_train_with_a_bounded_warm_start(
+    encoder, tokenizer, trainer_for, unseen, tmp_path, monkeypatch, streaming
+):
+    monkeypatch.setattr(warm_start_module, "_MAX_ROWS", 100)
+    Dataset.from_list([{**row, "note": "unused"} for row in tokenised(tokenizer, tickets(400))]).save_to_disk(
+        tmp_path / "d"
+    )
+    rows = load_from_disk(str(tmp_path / "d"))
+    trainer = trainer_for(new_model(encoder), rows.to_iterable_dataset() if streaming else rows, max_steps=5)
+    trainer.train()
+    assert 90 <= trainer.warm_start_summary["rows"] <= 100
+    assert trainer.evaluate(unseen)["eval_accuracy"] > 0.8
+
+
+def test_predictions_keep_their_order(encoder, trainer_for, unseen):
+    model = new_model(encoder)
+    logits = trainer_for(model).predict(unseen).predictions
+    torch.testing.assert_close(torch.tensor(logits[7]), model(torch.tensor([unseen[7]["input_ids"]])).logits[0])

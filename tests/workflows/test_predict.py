@@ -1,0 +1,113 @@
+import csv
+import datetime
+import json
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from hf_bert_blend import BertBlendError, predict_file, read_dataset, train
+from hf_bert_blend.data.writing import as_text
+from hf_bert_blend.inference import predictor
+
+from ..tiny import tickets
+
+GRID = [
+    ["Export of March"],
+    ["id", "text", "score", "big"],
+    ["000001", "refund my invoice", "NA", "12345678901234567"],
+    ["000002", "", "", "-5"],
+    ["000003", 'my "parcel";\nlate courier', " 1.50 ", "好"],
+]
+
+
+def cells(path, delimiter=","):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.reader(file, delimiter=delimiter))
+
+
+def test_d12_a_csv_comes_back_whole(router, tmp_path):
+    with (tmp_path / "in.csv").open("w", encoding="utf-16", newline="") as file:
+        csv.writer(file, delimiter=";").writerows(GRID)
+    assert predict_file(router, tmp_path / "in.csv", tmp_path / "out.csv")["blank"] == 1
+    written = cells(tmp_path / "out.csv", ";")
+    assert [row[:4] for row in written] == GRID
+    assert written[1][4:] == ["predicted_label_2", "score_2", "decision_2"]
+    assert [row[4] for row in written[2:]] == ["billing", "", "delivery"]
+    assert (tmp_path / "out.csv").read_bytes().startswith(b"\xef\xbb\xbf")
+
+
+def test_d12_a_workbook_keeps_its_types_formulas_and_other_sheets(router, tmp_path):
+    book, day = openpyxl.Workbook(), datetime.datetime(2024, 3, 1)
+    for row in (
+        ["id", "text", "when", "sum"],
+        ["000001", "=refund invoice", day, "=1+1"],
+        [7, "late parcel", 1.5, True],
+    ):
+        book.active.append(row)
+    book.active["B2"].data_type = "s"
+    book.create_sheet("Notes")["A1"] = "keep me"
+    book.save(tmp_path / "in.xlsx")
+    predict_file(router, tmp_path / "in.xlsx", tmp_path / "out.xlsx")
+    before, after = (openpyxl.load_workbook(tmp_path / name) for name in ("in.xlsx", "out.xlsx"))
+    for row in before.active.iter_rows():
+        for cell in row:
+            assert (after.active[cell.coordinate].value, after.active[cell.coordinate].data_type) == (
+                cell.value,
+                cell.data_type,
+            )
+    assert [cell.value for cell in after.active["E"]] == ["predicted_label", "billing", "delivery"]
+    assert after["Notes"]["A1"].value == "keep me" and after.active["F2"].data_type == "n"
+
+
+def test_json_lines_and_parquet_keep_their_values_across_chunks(router, tmp_path, monkeypatch):
+    monkeypatch.setattr(predictor, "CHUNK_ROWS", 700)
+    rows = [{"id": 2**60 + n, "text": row["text"], "more": {"tags": [n]}} for n, row in enumerate(tickets(2100))]
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "in.parquet")
+    for kind in ("jsonl", "parquet"):
+        predict_file(router, tmp_path / f"in.{kind}", tmp_path / f"out.{kind}")
+    from_json = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
+    assert from_json == pq.read_table(tmp_path / "out.parquet").to_pylist()
+    assert [{key: row[key] for key in rows[0]} for row in from_json] == rows
+    assert sum(a["predicted_label"] == b["label"] for a, b in zip(from_json, tickets(2100), strict=True)) > 2000
+
+
+@pytest.mark.parametrize("kind", ["csv", "xlsx", "parquet", "json"])
+def test_any_source_to_any_format(tagger, tmp_path, kind):
+    predict_file(tagger, [{"text": "invoice refund", "n": 1}], tmp_path / f"out.{kind}", top_k=2, explain=True)
+    assert read_dataset(tmp_path / f"out.{kind}", label="predicted_label", task="multi_label").labels == [("billing",)]
+
+
+def test_no_text_becomes_a_formula(router, tmp_path):
+    for safe in ("-5", "+44 20 7946", "@user hello", "-1.5e3", "a=b", "-"):
+        assert as_text(safe) == safe
+    texts = ["=1+1", "+SUM(A1)", "-2+3", "@SUM(A1)"]
+    predict_file(router, texts, tmp_path / "out.csv")
+    predict_file(router, texts, tmp_path / "out.xlsx")
+    assert [row[0] for row in cells(tmp_path / "out.csv")[1:]] == [f"'{text}" for text in texts]
+    column = openpyxl.load_workbook(tmp_path / "out.xlsx").active["A"][1:]
+    assert [(cell.value, cell.data_type) for cell in column] == [(text, "s") for text in texts]
+
+
+def test_the_input_is_never_overwritten_and_a_failure_writes_nothing(router, tmp_path):
+    source = tmp_path / "in.csv"
+    source.write_text("id,text\n" + "1,late parcel\n" * 3000 + "2,one, too many\n")
+    with pytest.raises(BertBlendError, match="never overwritten"):
+        predict_file(router, source, tmp_path / "." / "in.csv")
+    with pytest.raises(BertBlendError, match="line 3002"):
+        predict_file(router, source, tmp_path / "out.csv")
+    assert list(tmp_path.iterdir()) == [source]
+
+
+def test_the_training_columns_are_remembered(encoder, tmp_path):
+    rows = [{"text": "hello", "a": "help", "b": row["text"], "team": row["label"]} for row in tickets(60)]
+    train(rows, tmp_path / "m", encoder=encoder, epochs=0, text=["a", "b"], label="team")
+    predict_file(tmp_path / "m", [{"b": "password reset", "text": "invoice refund", "a": "help"}], tmp_path / "out.csv")
+    assert cells(tmp_path / "out.csv")[1][3] == "login"
+
+
+def test_standard_input_gives_a_line_for_each_line(router, command):
+    printed = command("predict", router, "--json", stdin=b"hello, refund invoice\r\n\r\nhello, late parcel\r\n").out
+    assert [json.loads(line)["label"] for line in printed.splitlines()] == ["billing", None, "delivery"]
