@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import io
 import json
 import os
 import shlex
@@ -75,7 +76,8 @@ def _is_main_process() -> bool:
 
 
 def _print_json(content: dict[str, Any]) -> None:
-    print(json.dumps({name: value for name, value in content.items() if name != "routing_evidence"}))
+    content = {name: value for name, value in content.items() if name != "routing_evidence"}
+    print(json.dumps(content, ensure_ascii=not sys.stdout.encoding.lower().startswith("utf")))
 
 
 def _print_version(wanted: bool) -> None:
@@ -226,6 +228,7 @@ def compare(
 def inspect_data(data: Data, as_json: Json = False, **reading: Any) -> None:
     """Show what would be read from the data, without training."""
     from .workflows.inspect import inspect
+import io
 
     summary, description = inspect(data, **reading)
     if as_json:
@@ -269,6 +272,8 @@ def push(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack the user's script
     try:
         app(prog_name="bert-blend")
     except (BertBlendError, PermissionError) as error:

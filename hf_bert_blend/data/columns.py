@@ -10,9 +10,10 @@ from typing import Any
 from ..errors import BertBlendError
 from .names import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, is_id, plain, rank
 from .options import MAX_CHARACTERS, Column, ReadOptions
-from .table import Record, Table, as_number, cell_text
+from .table import Record, Table, cell_text
 
 FLAGS = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}
+_LETTER = re.compile(r"[^\W\d_]")
 _WORDS = re.compile(r"[^\W\d_]{2,}[^\w]*\s|[^\x00-\u024f]{2}")
 
 
@@ -42,7 +43,7 @@ class TextColumns:
 
     @staticmethod
     def _cell(record: Record, index: int) -> str:
-        return clean_text(cell_text(record.cells[index]))
+        return clean_text(cell_text(record.cells[index])).replace("\xa0", " ")
 
     def remembered(self) -> dict[str, Any]:
         pair = None if self.pair is None else reference(self.table, self.pair)
@@ -120,9 +121,12 @@ def _is_prose(table: Table, index: int) -> bool:
 
 
 def _guess_text(table: Table, free: list[int]) -> int:
+    for index in free:
+        if rank(table.columns[index], TEXT_NAMES) == 0 and not table.values(index):
+            raise BertBlendError(f"{table.name}: the column {table.columns[index]!r} is empty. Choose one with --text.")
     free = [index for index in free if table.values(index)]
     prose = sorted((index for index in free if _is_prose(table, index)), key=lambda index: -_length(table, index))
-    worded = [index for index in free if any(as_number(value) is None for value in table.values(index))]
+    worded = [index for index in free if any(map(_LETTER.search, table.values(index)))]
     exact = [index for index in worded if rank(table.columns[index], TEXT_NAMES) == 0]
     named = exact or [index for index in prose if rank(table.columns[index], TEXT_NAMES) is not None]
     if len(named) == 1 and (exact or _length(table, named[0]) * 2 >= _length(table, prose[0])):
@@ -136,7 +140,7 @@ def _guess_text(table: Table, free: list[int]) -> int:
     others = _best_named(table, worded, TEXT_NAMES) or others
     if not prose and len(others) == 1:
         return others[0]
-    raise _doubt(table, "text", prose or worded)
+    raise _doubt(table, "text", prose or others)
 
 
 def find_text(table: Table, options: ReadOptions, pairs: bool = True) -> TextColumns:

@@ -2,12 +2,13 @@
 
 import ast
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..errors import BertBlendError
-from .columns import FLAGS
+from .columns import FLAGS, clean_text
 from .options import MAX_LABELS, MULTI_LABEL, REGRESSION, SINGLE_LABEL, ReadOptions
 from .table import Record, Table, as_number, cell_text
 
@@ -33,7 +34,9 @@ def raw_label(table: Table, columns: list[int], record: Record) -> RawLabel:
 def _named(cell: Any, names: list[str] | None) -> str:
     if names and isinstance(cell, int):
         return names[cell] if cell >= 0 else ""  # -1 marks a hidden label
-    return cell if isinstance(cell, str) and cell.strip() else cell_text(cell)
+    name = cell if isinstance(cell, str) and cell.strip() else cell_text(cell)
+    # Spellings that look the same on screen are one label.
+    return name if name.isascii() else unicodedata.normalize("NFC", clean_text(name)).replace("\xa0", " ")
 
 
 def _written_list(cell: str) -> Any:
@@ -133,11 +136,11 @@ def check_count(table: Table, count: int) -> None:
 def spelling_notes(spellings: Iterable[str]) -> list[str]:
     groups = defaultdict(list)
     for spelling in spellings:
-        groups["".join(spelling.casefold().split())].append(spelling)
+        groups["".join(unicodedata.normalize("NFKC", spelling).casefold().split()).rstrip(".。")].append(spelling)
     notes = []
     for group in groups.values():
         if len(group) > 1:
             merged = len({spelling.strip() for spelling in group}) == 1
             outcome = "They are read as one." if merged else "They stay apart: if they mean the same, mend the file."
-            notes.append(f"Labels {', '.join(map(repr, group))} differ only by case or spaces. {outcome}")
+            notes.append(f"Labels {', '.join(map(repr, group))} differ only by case, spaces or a stop. {outcome}")
     return notes

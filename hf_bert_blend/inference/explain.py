@@ -43,7 +43,7 @@ def word_weights(
         {"word": parts[part][start:end], "weight": float(evidence[0] - left), "part": part, "start": start, "end": end}
         for (part, start, end), left in zip(places, evidence[1:], strict=True)
     ]
-    return sorted(words, key=lambda word: -word["weight"])  # type: ignore[operator]
+    return sorted(words, key=lambda word: -word["weight"])
 
 
 def layer_contributions(shares: np.ndarray, labels: np.ndarray, competing: bool) -> np.ndarray:

@@ -1,11 +1,11 @@
 """The parts of `results.json` that follow from a config and a training log. Nothing here is a row or a path."""
 
-from importlib.metadata import version
+from importlib.metadata import distributions
 from typing import Any
 
-from .. import __version__
 from ..scoring.tasks import task_of
 
+_PACKAGES = ("hf-bert-blend", "transformers", "torch")
 _METRIC_NAMES = {
     "accuracy": "Accuracy",
     "macro_f1": "Macro-F1",
@@ -33,7 +33,7 @@ def model_facts(config: dict[str, Any]) -> dict[str, Any]:
         ),
         "max_length": config["max_seq_length"],
         "pairs": (config.get("columns") or {}).get("text_pair") is not None,
-        "versions": {"hf-bert-blend": __version__, **{name: version(name) for name in ("transformers", "torch")}},
+        "versions": {found.name: found.version for name in _PACKAGES for found in distributions(name=name)},
     }
 
 
@@ -49,7 +49,7 @@ def trainer_results(
     config: dict[str, Any], history: list[dict[str, Any]], settings: dict[str, Any], metadata: dict[str, Any]
 ) -> dict[str, Any]:
     """For a card written from a Trainer, which knows less about the data than `train` does."""
-    last = next((entry for entry in reversed(history) if "eval_loss" in entry), {})
+    last: dict[str, Any] = next((entry for entry in reversed(history) if "eval_loss" in entry), {})
     dataset = metadata.get("dataset")
     return {
         **model_facts(config),

@@ -112,7 +112,7 @@ class MultiLabel(Task):
         return np.arange(targets.shape[1]) == targets.sum(0).argmax()
 
     def spelt(self, target: Any, names: Sequence[str]) -> str:
-        return " | ".join(names[index] for index in np.flatnonzero(target)) or "(none)"
+        return " | ".join(names[index] for index in np.flatnonzero(target).tolist()) or "(none)"
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:

@@ -60,7 +60,7 @@ def summarise(task: Task, runs: dict[str, list[np.ndarray]], targets: np.ndarray
     def score(predicted: np.ndarray, truth: np.ndarray) -> float:
         return task.metrics(predicted, truth)[task.headline]
 
-    heads = {}
+    heads: dict[str, Any] = {}
     for head, predictions in runs.items():
         scores = [score(predicted, targets) for predicted in predictions]
         spread = float(np.std(scores, ddof=1)) if len(scores) > 1 else None

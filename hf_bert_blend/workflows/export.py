@@ -54,8 +54,8 @@ def _check_loss(original: Predictor, exported: Predictor, parts: list[LabelledRo
     )
     if before - after > MAX_LOSS:
         raise BertBlendError(
-            f"int8 lowers {metric_name(task.headline)} from {before:.3f} to {after:.3f} on {len(texts):,} rows, which is "
-            "over a point, so it was not saved. Export without --int8."
+            f"int8 lowers {metric_name(task.headline)} from {before:.3f} to {after:.3f} on {len(texts):,} rows, "
+            "which is over a point, so it was not saved. Export without --int8."
         )
     return {"metric": task.headline, "rows": len(texts), "original": before, "exported": after}
 

@@ -69,7 +69,7 @@ class Run:
 
     def release(self) -> None:
         """A run that fails before its first checkpoint leaves nothing to resume, and so leaves nothing behind."""
-        if self._lock.is_locked and not any(filter(Path.is_dir, self.checkpoints.iterdir())):
+        if self._lock.is_locked and not any(path.is_dir() for path in self.checkpoints.iterdir()):
             self.finish()
             if not any(self.folder.iterdir()):
                 self.folder.rmdir()

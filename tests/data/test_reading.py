@@ -227,9 +227,9 @@ def test_doubt_names_the_candidates_and_several_texts_are_joined(read):
 
 
 def test_labels_that_differ_by_case_or_spaces_are_pointed_out(read):
-    rows = read(with_labels(["Billing", "billing", "login", "login "]))
-    assert rows.label_names == ["Billing", "billing", "login"]
-    assert sum("case or spaces" in note for note in rows.notes) == 2
+    rows = read(with_labels(["Billing", "billing", "login", "login ", "login.", "café", "cafe\u0301"]))
+    assert rows.label_names == ["Billing", "billing", "café", "login", "login."]
+    assert sum("differ only by case" in note for note in rows.notes) == 2
 
 
 @pytest.mark.parametrize(
@@ -241,6 +241,8 @@ def test_labels_that_differ_by_case_or_spaces_are_pointed_out(read):
         ("a.jsonl", '{"text": "a", "label": "b"}\n{"text": "c", "label": "d"}\n{"text": \n', "line 3"),
         ("a.xlsx", "text,label", "not an xlsx"),
         ("a.parquet", "text,label", "not a Parquet"),
+        ("a.csv", "text,day,label\n,2024-01-02,a\n,2024-01-03,b\n", "'text' is empty"),
+        ("a.csv", "day,label\n2024-01-02,a\n2024-01-03,b\n", "no text column"),
         ("a.xls", "old", "save it as"),
     ],
 )
