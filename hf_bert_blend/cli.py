@@ -228,7 +228,6 @@ def compare(
 def inspect_data(data: Data, as_json: Json = False, **reading: Any) -> None:
     """Show what would be read from the data, without training."""
     from .workflows.inspect import inspect
-import io
 
     summary, description = inspect(data, **reading)
     if as_json:

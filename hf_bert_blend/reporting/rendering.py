@@ -2,7 +2,7 @@ import re
 from typing import Any
 
 from .results import metric_name
-from .verdict import percent, target_percent
+from .verdict import per_thousand, percent, target_percent
 
 
 def _markdown_text(value: Any) -> str:
@@ -23,6 +23,7 @@ def render(template: str, **context: Any) -> str:
     )
     environment.filters |= {
         "percent": percent,
+        "per_thousand": per_thousand,
         "target": target_percent,
         "metric": metric_name,
         "text": _markdown_text,

@@ -11,8 +11,9 @@ def target_percent(target: float) -> str:
     return f"{target * 100:g}%"
 
 
-def _per_thousand(count: int, rows: int) -> str:
-    return f"{round(1000 * count / rows):,}"
+def per_thousand(count: int, rows: int) -> str:
+    """Rounded, but never down to none."""
+    return f"{max(round(1000 * count / rows), min(count, 1)):,}"
 
 
 def routing_sentence(results: dict[str, Any]) -> str:
@@ -31,8 +32,8 @@ def routing_sentence(results: dict[str, Any]) -> str:
         return f"Answers with a confidence of {routing['threshold']:.3f} or more are routed, for {target} precision."
     rows = results["rows"]["test"]
     return (
-        f"Of 1,000 tickets, {_per_thousand(routing['routed'], rows)} are routed without a person, about "
-        f"{_per_thousand(routing['wrong'], rows)} of them wrongly; the rest go to review."
+        f"Of 1,000 tickets, {per_thousand(routing['routed'], rows)} are routed without a person, about "
+        f"{per_thousand(routing['wrong'], rows)} of them wrongly; the rest go to review."
     )
 
 
