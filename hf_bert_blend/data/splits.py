@@ -47,6 +47,11 @@ def hold_out(rows: LabelledRows, count: int, seed: int) -> tuple[LabelledRows, L
     return rows.select(np.setdiff1d(np.arange(len(rows)), taken)), rows.select(sorted(taken))
 
 
+def rows_for_validation(labels: int) -> int:
+    """With fewer rows than this beside the test rows, all of them train."""
+    return max(VALIDATION_FROM_ROWS, VALIDATION_FROM_ROWS_A_LABEL * labels)
+
+
 def split_validation(rows: LabelledRows, seed: int = 0) -> tuple[LabelledRows, LabelledRows]:
     """Rows to tune on and rows to certify with. Repeats go, since the routing bound counts each row as new evidence."""
     unique = np.sort(np.unique(rows.keys, return_index=True)[1])
@@ -108,7 +113,7 @@ def split_rows(
             test = apart_from(test, validation.keys)
     if validation is None:
         count = int(np.clip(len(rows) * VALIDATION_SHARE, MIN_VALIDATION, MAX_VALIDATION))
-        if len(rows) < max(VALIDATION_FROM_ROWS, VALIDATION_FROM_ROWS_A_LABEL * labels):
+        if len(rows) < rows_for_validation(labels):
             # Label thresholds and a depth cannot be chosen without some rows, so those runs spare a few anyway.
             wanted = needs_tuning or (rows.task == MULTI_LABEL and len(rows) >= 300)
             count = min(MIN_VALIDATION, len(rows) // 6) if wanted else 0

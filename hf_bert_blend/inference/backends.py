@@ -95,7 +95,9 @@ class OnnxBackend:
             # A plan for each batch shape would only pile up.
             options.enable_mem_pattern = False
             try:
-                return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+                # On a CPU these two fused operators are slower than their parts.
+                slow = ["SkipLayerNormFusion", "BiasGeluFusion"]
+                return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"], disabled_optimizers=slow)
             except Exception as error:  # ONNX Runtime's errors share no base class
                 raise BertBlendError(f"{path} is cut short or damaged ({error}). Export it again.") from None
 

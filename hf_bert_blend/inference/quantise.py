@@ -1,56 +1,115 @@
-"""int8 matrix products whose input is scaled token by token.
+"""int8 matrix products in which a text's answer does not depend on its batch neighbours.
 
-ONNX Runtime's own dynamic quantisation takes one scale for a whole batch, so a text's answer depends on its
-neighbours. A scale for each token removes that and is more exact, for about a sixth more time in each product.
+ONNX Runtime's dynamic quantisation takes one scale for a whole batch. Here each input has a fixed scale, measured on
+real texts or, where a few tokens dwarf the rest, a scale for each token, which costs a quarter more time.
 """
 
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import helper, numpy_helper
+import onnxruntime
+from onnx import TensorProto, helper, numpy_helper
 
 # Seven bits, since CPUs without VNNI add pairs of products in 16 bits and would saturate on eight.
 _WEIGHT_LEVELS = 63
-_CONSTANTS = {"int8/step": np.float32(1 / 127), "int8/zero": np.uint8(128), "int8/tiny": np.float32(1e-12)}
+# Under a fixed scale, the ordinary token must keep this many of the 255 levels.
+_FEWEST_LEVELS = 32
 
 
-def _quantised_input(name: str) -> list[Any]:
-    return [
-        helper.make_node("Abs", [name], [f"{name}/size"]),
-        helper.make_node("ReduceMax", [f"{name}/size"], [f"{name}/largest"], axes=[-1]),
-        helper.make_node("Max", [f"{name}/largest", "int8/tiny"], [f"{name}/scale"]),
-        helper.make_node("Div", [name, f"{name}/scale"], [f"{name}/unit"]),
-        helper.make_node("QuantizeLinear", [f"{name}/unit", "int8/step", "int8/zero"], [f"{name}/int8"]),
-    ]
+class _Range(NamedTuple):
+    low: np.ndarray  # of each channel
+    high: np.ndarray
+    ordinary: np.ndarray  # [tokens, channels]: a few real tokens
 
 
-def quantise(model: Any) -> None:
+def _measure(model: Any, names: list[str], batches: Iterable[dict[str, np.ndarray]]) -> dict[str, _Range]:
+    model.graph.output.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names)
+    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    del model.graph.output[-len(names) :]
+    seen = defaultdict(list)
+    for batch in batches:
+        outputs = session.run(names, {spec.name: batch[spec.name] for spec in session.get_inputs()})
+        for name, values in zip(names, outputs, strict=True):
+            values = values.reshape(-1, values.shape[-1])
+            seen[name].append((values.min(0), values.max(0), values[:: max(len(values) // 7, 1)].copy()))
+    found = {name: list(zip(*parts, strict=True)) for name, parts in seen.items()}
+    return {name: _Range(np.min(f[0], 0), np.max(f[1], 0), np.concatenate(f[2])) for name, f in found.items()}
+
+
+class _Rewriter:
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: dict[str, Any] = {}
+
+    def add(self, kind: str, output: str, *inputs: Any, **attributes: Any) -> str:
+        """An input is a name, or the value of a new constant."""
+        names = [value if isinstance(value, str) else f"{output}/{index}" for index, value in enumerate(inputs)]
+        self.constants |= {n: value for n, value in zip(names, inputs, strict=True) if not isinstance(value, str)}
+        self.nodes.append(helper.make_node(kind, names, [output], **attributes))
+        return output
+
+    def products(self, source: str, seen: _Range, products: list[tuple[str, np.ndarray, np.ndarray]]) -> None:
+        """Each `output = source @ weight + bias`, from one quantised copy of the source."""
+        # A loud channel hands half of its range to the weights (SmoothQuant, Xiao et al. 2023).
+        reach = np.max([np.abs(weight).max(1) for _, weight, _ in products], 0)
+        loudness = np.maximum(seen.high, -seen.low)
+        damping = np.sqrt((loudness + 0.05 * loudness.mean() + 1e-9) / (reach + 0.05 * reach.mean() + 1e-9))
+        values = self.add("Mul", f"{source}/even", source, 1 / damping)
+        low, high = min((seen.low / damping).min(), 0), max((seen.high / damping).max(), 1e-9)
+        step, zero, scale = np.float32((high - low) / 255), np.uint8(round(-low * 255 / (high - low))), None
+        if np.median(np.ptp(seen.ordinary / damping, axis=1)) < _FEWEST_LEVELS * step:
+            largest = self.add("ReduceMax", f"{source}/largest", self.add("Abs", f"{source}/size", values), axes=[-1])
+            scale = self.add("Max", f"{source}/scale", largest, np.float32(1e-12))
+            values, step, zero = self.add("Div", f"{source}/unit", values, scale), np.float32(1 / 127), np.uint8(128)
+        integers = self.add("QuantizeLinear", f"{source}/int8", values, step, zero)
+        for output, weight, bias in products:
+            weight = weight * damping[:, None]
+            steps = np.maximum(np.abs(weight).max(0), 1e-12) / _WEIGHT_LEVELS
+            operands = [integers, np.round(weight / steps).astype(np.int8), step, steps, zero]
+            if scale is None:
+                self.add("MatMulIntegerToFloat", output, *operands, "", bias, domain="com.microsoft")
+            else:
+                unit = self.add("MatMulIntegerToFloat", f"{output}/unit", *operands, domain="com.microsoft")
+                self.add("Add", output, self.add("Mul", f"{output}/scaled", unit, scale), bias)
+
+
+def quantise(model: Any, batches: Iterable[dict[str, np.ndarray]]) -> None:
     """Rewrite the encoder's weight products in place. The head stays in fp32."""
     graph = model.graph
-    weights = {tensor.name: tensor for tensor in graph.initializer if len(tensor.dims) == 2}
-    added: dict[str, Any] = dict(_CONSTANTS)
-    nodes, inputs_done = [], set()
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    readers = defaultdict(list)
     for node in graph.node:
-        if node.op_type != "MatMul" or node.input[1] not in weights:
-            nodes.append(node)
-            continue
-        (source, weight), output = node.input, node.output[0]
-        if f"{weight}/int8" not in added:
-            values = numpy_helper.to_array(weights[weight])
-            steps = np.maximum(np.abs(values).max(0), 1e-12) / _WEIGHT_LEVELS
-            added |= {f"{weight}/int8": np.round(values / steps).astype(np.int8), f"{weight}/steps": steps}
-        if source not in inputs_done:
-            inputs_done.add(source)
-            nodes += _quantised_input(source)
-        operands = [f"{source}/int8", f"{weight}/int8", "int8/step", f"{weight}/steps", "int8/zero"]
-        nodes.append(helper.make_node("MatMulIntegerToFloat", operands, [f"{output}/unit"], domain="com.microsoft"))
-        nodes.append(helper.make_node("Mul", [f"{output}/unit", f"{source}/scale"], [output]))
+        # The tracer stores equal tensors once, and refers to them through Identity.
+        if node.op_type == "Identity" and node.input[0] in stored:
+            stored[node.output[0]] = stored[node.input[0]]
+        for name in node.input:
+            readers[name].append(node)
+
+    products, replaced = defaultdict(list), set()
+    for node in graph.node:
+        if node.op_type == "MatMul" and node.input[1] in stored and len(stored[node.input[1]].dims) == 2:
+            output, weight = node.output[0], numpy_helper.to_array(stored[node.input[1]])
+            bias, after = np.zeros(weight.shape[1], np.float32), readers[output]
+            replaced.add(output)
+            if len(after) == 1 and after[0].op_type == "Add" and after[0].input[0] in stored:
+                output, bias = after[0].output[0], bias + numpy_helper.to_array(stored[after[0].input[0]])
+                replaced.add(output)
+            products[node.input[0]].append((output, weight, bias))
+
+    ranges, rewriter = _measure(model, list(products), batches), _Rewriter()
+    for node in graph.node:
+        if node.output[0] not in replaced:
+            rewriter.nodes.append(node)
+        elif node.input[0] in products:
+            rewriter.products(node.input[0], ranges[node.input[0]], products.pop(node.input[0]))
 
     del graph.node[:]
-    graph.node.extend(nodes)
-    used = {name for node in nodes for name in node.input}
+    graph.node.extend(rewriter.nodes)
+    used = {name for node in rewriter.nodes for name in node.input}
     for index in reversed(range(len(graph.initializer))):
         if graph.initializer[index].name not in used:
             del graph.initializer[index]
-    graph.initializer.extend(numpy_helper.from_array(np.asarray(values), name) for name, values in added.items())
+    graph.initializer.extend(numpy_helper.from_array(np.asarray(v), name) for name, v in rewriter.constants.items())
     model.opset_import.append(helper.make_opsetid("com.microsoft", 1))

@@ -19,7 +19,7 @@ from .evaluate import rows_for
 from .kept_rows import KEPT_FOLDER, kept_rows, seen_keys
 
 MAX_LOSS = 0.01
-_MAX_DIFFERENCE, _MAX_ROWS, _PARITY_ROWS = 1e-3, 5000, 64
+_MAX_DIFFERENCE, _MAX_ROWS, _PARITY_ROWS, _RANGE_ROWS = 1e-3, 5000, 64, 200
 
 
 def _check_parity(original: Predictor, exported: Predictor, texts: list[Text]) -> float:
@@ -60,11 +60,21 @@ def _check_loss(original: Predictor, exported: Predictor, parts: list[LabelledRo
     return {"metric": task.headline, "rows": len(texts), "original": before, "exported": after}
 
 
-def _recalibrate(original: Predictor, exported: Predictor, parts: list[LabelledRows], is_new_data: bool) -> Any:
+def _tuning_and_certifying(
+    original: Predictor, parts: list[LabelledRows], is_new_data: bool
+) -> tuple[LabelledRows, LabelledRows]:
     if is_new_data:
-        tuning, certifying = split_validation(apart_from(parts[0], seen_keys(original.folder)))
-    else:
-        tuning, certifying = parts[0], parts[1] if len(parts) > 1 else parts[0].select([])
+        return split_validation(apart_from(parts[0], seen_keys(original.folder)))
+    return parts[0], parts[1] if len(parts) > 1 else parts[0].select([])
+
+
+def _range_batches(original: Predictor, rows: LabelledRows) -> list[Any]:
+    """Texts to measure the int8 scales on. The training sample has the widest range, where the folder keeps one."""
+    rows = kept_rows(original.folder, "train", original.task.name) or rows
+    return [make() for make in original.encoder.batches(rows.sample(_RANGE_ROWS).texts(), 256)[0]]
+
+
+def _recalibrate(original: Predictor, exported: Predictor, tuning: LabelledRows, certifying: LabelledRows) -> Any:
     target = (original.routing or {}).get("target_precision", DEFAULT_TARGET)
     return calibrate(exported.logits, original.labels, known_only(tuning, original.labels), certifying, target)
 
@@ -118,10 +128,11 @@ def export(
             "difference": _check_parity(original, written(), parts[0].sample(_PARITY_ROWS).texts() if parts else [])
         }
         if int8:
-            quantise(graph)
+            tuning, certifying = _tuning_and_certifying(original, parts, data is not None)
+            quantise(graph, _range_batches(original, tuning or parts[0]))
             exported = written()
             check |= _check_loss(original, exported, parts)
-            fields, evidence = _recalibrate(original, exported, parts, data is not None)
+            fields, evidence = _recalibrate(original, exported, tuning, certifying)
             divide_logits(graph, fields["temperature"])
             config |= fields | {"temperature": fields["temperature"] * config.get("temperature", 1)}
             if fields["temperature"] == 1:  # too few rows to fit again

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..data.rows import LabelledRows
-from ..data.splits import Splits
+from ..data.splits import Splits, rows_for_validation
 from ..errors import BertBlendError
 from ..inference.predictor import Predictor
 from ..inference.quiet import quiet_libraries
@@ -203,7 +203,9 @@ def _measure(
     results |= {"routing": fields["routing"], "routing_evidence": evidence}
     if predictor.task.routes and fields["temperature"] == 1:
         results["cautions"].append(
-            "Too few rows to spare any for calibration: a score ranks answers, but is not the chance of being right."
+            "Too few rows to spare any for calibration: a score ranks answers, but is not the chance of being right. "
+            f"Calibration and routing need {rows_for_validation(len(names)):,} rows beside the test rows, or a "
+            "--validation file."
         )
 
     scored = splits.test if len(splits.test) else splits.train.sample(200)
