@@ -169,11 +169,13 @@ def _guess_labels(table: Table, free: list[int]) -> list[int]:
         return named
     if len(typed) == 1:
         return typed
-    free = [index for index in free if table.values(index)]
+    free, named_but_empty = [index for index in free if table.values(index)], named
     flags = [index for index in free if all(value.lower() in FLAGS for value in table.values(index))]
     named = _best_named(table, [index for index in free if len(flags) < 2 or index not in flags], LABEL_NAMES)
     if len(named) == 1:
         return named
+    if not named and len(flags) < 2 and len(named_but_empty) == 1:
+        return named_but_empty  # only its first rows were looked at
     free = [index for index in free if not is_id(table.columns[index])] or free
     repeating = [index for index in free if 2 <= len(set(table.values(index))) <= len(table.values(index)) / 2]
     if not named and len(flags) >= 2 and set(repeating) <= set(flags):

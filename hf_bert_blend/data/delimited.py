@@ -51,15 +51,20 @@ class _Rows:
         first = islice(lines_of(path, encoding), SAMPLE_ROWS)
         plain = [self._split(line) for line in first if '"' not in line and delimiter in line]
         self.width = max(Counter(map(len, plain)).items(), key=lambda item: item[1], default=(0, 0))[0]
-        seen = Counter((i, cell) for cells in plain if len(cells) == self.width for i, cell in enumerate(cells))
-        self.recurring = {key for key, count in seen.items() if key[1].strip() and (count > 1 or len(plain) < 20)}
+        whole = [cells for cells in plain if len(cells) == self.width]
+        columns = [Counter(filter(str.strip, column)) for column in zip(*whole, strict=True)]
+        # The columns that are filled from a short list, such as the label.
+        self.categories = {
+            index: seen for index, seen in enumerate(columns) if seen.total() >= max(2 * len(seen), 0.9 * len(whole))
+        }
 
     def _split(self, line: str) -> list[str]:
         return line.rstrip("\r\n").split(self.delimiter)
 
     def _is_whole_row(self, line: str) -> bool:
         cells = self._split(line)
-        return len(cells) == self.width and any(key in self.recurring for key in enumerate(cells))
+        fits = len(cells) == self.width and bool(self.categories)
+        return fits and all(cells[index] in seen for index, seen in self.categories.items())
 
     def __call__(self) -> Iterator[Record]:
         csv.field_size_limit(max(csv.field_size_limit(), 10 * MAX_CHARACTERS))
@@ -91,7 +96,7 @@ class _Rows:
         except csv.Error:
             return None
         # Two stray quotes can pair up and swallow the rows between them.
-        swallowed = len(taken) > 1 and self._is_whole_row(taken[0]) and self._is_whole_row(taken[-1])
+        swallowed = len(taken) > 1 and sum(map(self._is_whole_row, taken)) > 1
         return None if swallowed else cells
 
     def _literal(self, line: str, line_number: int) -> list[str]:
@@ -112,5 +117,5 @@ class _Rows:
 def delimited_table(path: Path, encoding: str, delimiter: str, options: ReadOptions) -> Table:
     rows = _Rows(path, encoding, delimiter)
     table = grid_table(str(path), "delimited", rows, options, path=path, delimiter=delimiter)
-    table.notes.insert(0, f"Encoding {encoding}, separator {delimiter!r}.")
+    table.notes.insert(0, f"Encoding {encoding}, separator {delimiter!r} (--encoding and --delimiter choose others).")
     return table

@@ -6,7 +6,7 @@ from statistics import median
 from typing import Any
 
 from ..errors import BertBlendError
-from .names import is_known, plain
+from .names import TEXT_NAMES, is_known, plain, rank
 from .options import ReadOptions
 from .table import SAMPLE_ROWS, Record, Table, as_number, cell_text, filled
 
@@ -48,9 +48,14 @@ def _looks_like_header(row: Record, below: list[Record]) -> bool:
             return False
         numeric = all(as_number(value) is not None for value in values)
         repeats = len(set(values)) * 3 <= len(values)
-        much_shorter = len(cells) > 1 and len(cell) * 2 < median(map(len, values))
+        could_be_name = len(cells) > 1 or rank(cell, TEXT_NAMES) is not None
+        much_shorter = could_be_name and len(cell) * 2 < median(map(len, values))
         differs = differs or numeric or repeats or much_shorter
     return differs and all(len(cell.split()) <= 5 for cell in cells)
+
+
+def _recurs(row: Record, below: list[Record]) -> bool:
+    return any(cell_text(cell) in _column(below, index) for index, cell in enumerate(row.cells))
 
 
 def find_start(rows: list[Record], options: ReadOptions) -> tuple[int, bool]:
@@ -61,21 +66,24 @@ def find_start(rows: list[Record], options: ReadOptions) -> tuple[int, bool]:
     start = (wide or used)[0]
     if options.header is False:
         return start, False
-    given = [*options.texts, *options.labels, options.text_pair]
-    asked = {plain(name) for name in given if isinstance(name, str) and not name.isdigit()} - {""}
+    asked = options.expected_names
     for index in wide:
         row, below = rows[index], _below(rows, index)
+        if usual == 1 and index != start and index - 1 in used and rank(cell_text(row.cells[0]), TEXT_NAMES) != 0:
+            continue  # among single texts, one may well read "Feedback"
         # Below the first row, only a row that is mostly names can be a header.
         if _names_in(row, below, asked) >= (1 if index == start and len(wide) == 1 else min(2, usual)):
             return index, True
+        if usual > 1 and _recurs(row, below):
+            break  # the data has begun
     # A title can fill two cells ("Exported", a date), but then an empty row sets it off.
     gaps = [index for index in wide[1:6] if index - 1 not in used and index + 1 in used]
     if gaps and _looks_like_header(rows[gaps[0]], _below(rows, gaps[0])):
         start = gaps[0]
     row, below = rows[start], _below(rows, start)
     named = _names_in(row, below, asked) and all(len(cell_text(cell).split()) <= 3 for cell in row.cells)
-    recurs = any(cell_text(cell) in _column(below, index) for index, cell in enumerate(row.cells))
-    return start, bool(options.header or (named and not recurs) or _looks_like_header(row, below))
+    named = named or any(plain(cell_text(cell)) in asked for cell in row.cells)
+    return start, bool(options.header or (named and not _recurs(row, below)) or _looks_like_header(row, below))
 
 
 def grid_table(name: str, kind: str, rows: Callable[[], Iterator[Record]], options: ReadOptions, **more: Any) -> Table:
@@ -92,10 +100,17 @@ def grid_table(name: str, kind: str, rows: Callable[[], Iterator[Record]], optio
     names += [""] * (width - len(names))
     # Excel pads every line to the widest one, so a text that spilled over ends up under an empty name.
     checked = used_width(names) if header and _rarely_used(first[start + 1 :], used_width(names)) else width
+    last_values = set(_column([row for row in first[start:] if not filled(row.cells[checked:])], checked - 1))
+
+    def has_spilled(cells: list[Any]) -> bool:
+        """Where the last named column holds one of its usual values, what follows it is only a note."""
+        if len(cells) <= checked or not filled(cells[checked:]):
+            return False
+        return bool(filled(cells[width:])) or cell_text(cells[checked - 1]) not in last_values
 
     def records() -> Iterator[Record]:
         for row in islice(rows(), start + has_header, None):
-            if kind == "delimited" and len(row.cells) > checked and filled(row.cells[checked:]):
+            if kind == "delimited" and has_spilled(row.cells):
                 raise BertBlendError(
                     f"{name}, line {row.original or row.number}: {used_width(row.cells)} cells where the other rows "
                     f"have {checked}. A text probably contains {more['delimiter']!r}: put it in double quotes."

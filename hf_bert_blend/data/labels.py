@@ -15,6 +15,7 @@ from .table import Record, Table, as_number, cell_text
 Label = str | float | tuple[str, ...]
 RawLabel = str | tuple[str, ...] | None
 _SEPARATORS = "|;,；，、"
+_LIST_FLAGS = {"0", "1", "true", "false"}
 DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 
 
@@ -24,7 +25,7 @@ def raw_label(table: Table, columns: list[int], record: Record) -> RawLabel:
         return _flagged(table, columns, record)
     cell = record.cells[columns[0]]
     names = table.class_names.get(table.columns[columns[0]])
-    if isinstance(cell, str) and cell.startswith("[") and cell.endswith("]"):
+    if isinstance(cell, str) and (cell[:1] + cell[-1:] == "[]" or cell[:2] + cell[-1:] == "(')"):
         cell = _written_list(cell)
     if isinstance(cell, list | tuple | set):
         return tuple(label for item in cell if (label := _named(item, names)))
@@ -42,7 +43,7 @@ def _named(cell: Any, names: list[str] | None) -> str:
 def _written_list(cell: str) -> Any:
     """pandas writes a list into a CSV cell as Python does, and an array without the commas."""
     try:
-        return ast.literal_eval(re.sub(r"(?<=['\d])\s+(?=['\d])", ", ", cell) if "," not in cell else cell)
+        return ast.literal_eval(re.sub(r"(?<=['\d.])\s+(?=['\d])", ", ", cell) if "," not in cell else cell)
     except (ValueError, SyntaxError, TypeError):
         return cell
 
@@ -56,6 +57,20 @@ def _flagged(table: Table, columns: list[int], record: Record) -> RawLabel:
                 "hold 0 or 1."
             )
     return tuple(name for name, cell in cells.items() if FLAGS.get(cell)) if any(cells.values()) else None
+
+
+def flag_positions(labels: list[Any], known: Sequence[str]) -> list[str]:
+    """Where every cell is a list such as [1, 0, 1], a name for each position. Otherwise none."""
+    if not all(isinstance(label, tuple) and {item.lower() for item in label} <= _LIST_FLAGS for label in labels):
+        return []
+    width, *others = {len(label) for label in labels} or {0}
+    if others or width < 2:
+        return []
+    return list(known) if len(known) == width else [str(position) for position in range(width)]
+
+
+def flagged_names(flags: tuple[str, ...], positions: list[str]) -> tuple[str, ...]:
+    return tuple(name for name, flag in zip(positions, flags, strict=True) if FLAGS[flag.lower()])
 
 
 def _guess_separator(values: Counter[str]) -> str | None:

@@ -1,7 +1,9 @@
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from ..errors import BertBlendError
+from .names import plain
 
 SINGLE_LABEL, MULTI_LABEL, REGRESSION = "single_label", "multi_label", "regression"
 MAX_CHARACTERS = 1_000_000
@@ -25,6 +27,8 @@ class ReadOptions:
     delimiter: str | None = None
     encoding: str | None = None
     header: bool | None = None
+    remembered: dict[str, Any] = field(default_factory=dict)  # the columns used in training
+    inherited: bool = False  # these were given for the training file, and yield to what this one has
 
     def __post_init__(self) -> None:
         if self.task is not None:
@@ -46,6 +50,13 @@ class ReadOptions:
     @property
     def labels(self) -> list[Column]:
         return _as_list(self.label)
+
+    @property
+    def expected_names(self) -> set[str]:
+        """Column names that were asked for or used in training. A row that has one is likely the header."""
+        earlier = [name for role in ("text", "text_pair", "label") for name in _as_list(self.remembered.get(role))]
+        given = [*self.texts, *self.labels, self.text_pair, *earlier]
+        return {plain(name) for name in given if isinstance(name, str) and not name.isdigit()} - {""}
 
 
 def _as_list(columns: Column | Sequence[Column] | None) -> list[Column]:

@@ -9,7 +9,18 @@ import numpy as np
 
 from ..errors import BertBlendError
 from .columns import find_labels, find_text, locate, reference
-from .labels import Label, RawLabel, check_count, decide_task, label_order, parse_label, raw_label, spelling_notes
+from .labels import (
+    Label,
+    RawLabel,
+    check_count,
+    decide_task,
+    flag_positions,
+    flagged_names,
+    label_order,
+    parse_label,
+    raw_label,
+    spelling_notes,
+)
 from .options import MULTI_LABEL, REGRESSION, ReadOptions
 from .rows import LabelledRows, LeftOut, TextStore, shown, text_key
 from .sources import open_source
@@ -46,7 +57,7 @@ def read_like(
     """Read rows that go with a model or with its training rows: same task and, where they exist, same columns."""
     if isinstance(source, LabelledRows):
         return source
-    tables = open_source(source, options)
+    tables = open_source(source, replace(options, remembered=columns or {}))
     table = tables.get(split) or tables.get("validation") or tables.get("train") or tables["test"]
     return _labelled_like(table, options, columns or {}, task, names)
 
@@ -60,13 +71,13 @@ def with_remembered(table: Table, options: ReadOptions, columns: dict[str, Any])
         return bool(names) and all(same_layout if isinstance(n, int) else locate(table, n) is not None for n in names)
 
     text, pair, label = columns.get("text") or [], columns.get("text_pair"), columns.get("label") or []
-    if not options.texts and has(text):
+    if (options.inherited or not options.texts) and has(text):
         options = replace(options, text=text)
     elif not options.texts and len(text) > 1 and any(has([name]) for name in text):
         raise BertBlendError(f"The model joins the columns {text}, and {table.name} lacks some. Choose with --text.")
-    if options.text_pair is None and pair is not None and has([pair]):
+    if (options.inherited or options.text_pair is None) and pair is not None and has([pair]):
         options = replace(options, text_pair=pair)
-    return replace(options, label=label) if not options.labels and has(label) else options
+    return replace(options, label=label) if (options.inherited or not options.labels) and has(label) else options
 
 
 def _label_columns(table: Table, columns: dict[str, Any]) -> list[int]:
@@ -119,6 +130,7 @@ def _labelled(
     if not raw and not allow_none:
         raise BertBlendError(f"{table.name} has no row with both a text and a label. Check --text and --label.")
 
+    positions = flag_positions(list(first_seen), known) if len(columns) == 1 else []
     task, separator = decide_task(table, raw, options)
     # pandas writes 1 as 1.0 in a column that has a blank, so two files of one data set can disagree.
     respelt = {f"{name}.0": name for name in known} | {name[:-2]: name for name in known if name.endswith(".0")}
@@ -126,12 +138,12 @@ def _labelled(
     parsed: dict[Any, Label] = {}
     for label, number in first_seen.values():
         try:
-            value = parse_label(label, task, separator)
+            value = parse_label(flagged_names(label, positions) if positions else label, task, separator)
         except ValueError as error:
             raise BertBlendError(f"{table.name}, row {number}: {error}.") from None
         parsed[label] = respelt.get(value, value) if isinstance(value, str) else value
 
-    names = _label_names(table, columns, task, list(parsed.values()))
+    names = positions or _label_names(table, columns, task, list(parsed.values()))
     if task != REGRESSION:
         table.notes += spelling_notes(names if task == MULTI_LABEL else (s for s in parsed if isinstance(s, str)))
     remembered = {"label": [reference(table, index) for index in columns], "label_sep": separator}

@@ -12,7 +12,7 @@ from ..errors import BertBlendError
 from . import lines
 from .decoding import encoding_of, lines_of
 from .delimited import delimited_table, detect_delimiter
-from .names import is_known
+from .names import is_known, plain
 from .options import ReadOptions
 from .structured import dataset_table, frame_table, json_table, objects_table, parquet_table
 from .table import Table
@@ -75,10 +75,12 @@ def open_file(path: Path, options: ReadOptions, labelled: bool) -> Table:
     named = next((mark for mark in ",\t;|" if sum(is_known(cell) for cell in used[0].split(mark)) >= 2), None)
     delimiter = named or delimiter
     if not labelled and not named:
+        expected = options.expected_names
         # Sentences have commas of their own, so here a comma alone does not make a table.
-        if is_known(used[0]) and is_table:
+        if plain(used[0]) in expected - {"text"} or (is_table and is_known(used[0])):
             return delimited_table(path, encoding, _NO_DELIMITER, options)
-        has_header = delimiter and (options.header or any(is_known(cell) for cell in used[0].split(delimiter)))
+        names = used[0].split(delimiter) if delimiter else []
+        has_header = names and (options.header or any(is_known(name) or plain(name) in expected for name in names))
         if not (is_table or has_header or delimiter == "\t"):
             return lines.plain_table(path, encoding)
     if delimiter:

@@ -93,10 +93,14 @@ def _class_names(features: dict[str, Any]) -> dict[str, list[str]]:
 
 
 def parquet_batches(path: Path) -> Iterator[Any]:
+    import pyarrow as pa
     import pyarrow.parquet as pq
 
-    with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-        yield from file.iter_batches(SAMPLE_ROWS, use_threads=False)
+    try:
+        with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
+            yield from file.iter_batches(SAMPLE_ROWS, use_threads=False)
+    except (pa.ArrowException, OSError) as error:
+        raise BertBlendError(f"{path} is damaged ({error}). Copy it again.") from None
 
 
 def parquet_table(path: Path) -> Table:

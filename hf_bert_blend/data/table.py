@@ -29,7 +29,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     path: Path | None = None
     delimiter: str = ","
-    sheet: str | None = None
+    sheet: str = ""  # its place in the workbook's archive
     class_names: dict[str, list[str]] = field(default_factory=dict)
 
     @cached_property

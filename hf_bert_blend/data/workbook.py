@@ -11,7 +11,7 @@ from .options import MAX_WORKBOOK_BYTES, ReadOptions
 from .table import Record, Table, cell_text, filled
 
 
-def load_workbook(path: Path, **options: Any) -> Any:
+def _load_workbook(path: Path) -> Any:
     import openpyxl
 
     try:
@@ -25,22 +25,23 @@ def load_workbook(path: Path, **options: Any) -> Any:
         with warnings.catch_warnings():
             # openpyxl warns of each Excel feature that it does not model.
             warnings.simplefilter("ignore", UserWarning)
-            return openpyxl.load_workbook(path, **options)
+            return openpyxl.load_workbook(path, read_only=True, data_only=True)
     except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
         raise BertBlendError(
             f"{path} is damaged, has a password or is not an xlsx workbook ({error}). Save it again as .xlsx or CSV."
         ) from None
 
 
-def _choose_sheet(path: Path, book: Any, wanted: str | int | None) -> Any:
-    sheets = book.worksheets
+def _choose_sheet(path: Path, book: Any, options: ReadOptions) -> Any:
+    sheets, wanted = book.worksheets, options.sheet
     names = ", ".join(repr(sheet.title) for sheet in sheets)
     if wanted is not None:
         by_name = [sheet for sheet in sheets if sheet.title.strip().casefold() == str(wanted).strip().casefold()]
         by_position = [sheet for position, sheet in enumerate(sheets, 1) if str(position) == str(wanted)]
-        if not by_name + by_position:
+        if by_name + by_position:
+            return (by_name + by_position)[0]
+        if not options.inherited:
             raise BertBlendError(f"{path} has no sheet {wanted!r}. Its sheets are {names}.")
-        return (by_name + by_position)[0]
 
     tops = {
         sheet: [list(row) for row in sheet.iter_rows(max_row=40, values_only=True) if filled(list(row))]
@@ -63,11 +64,11 @@ def _choose_sheet(path: Path, book: Any, wanted: str | int | None) -> Any:
 def workbook_table(path: Path, options: ReadOptions) -> Table:
     from openpyxl.utils.escape import unescape
 
-    book = load_workbook(path, read_only=True, data_only=True)
+    book = _load_workbook(path)
     try:
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # some programs record a wrong size
-        sheet = _choose_sheet(path, book, options.sheet)
+        sheet = _choose_sheet(path, book, options)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)
             rows = [
@@ -82,6 +83,6 @@ def workbook_table(path: Path, options: ReadOptions) -> Table:
     def records() -> Iterator[Record]:
         return iter(rows)
 
-    table = grid_table(str(path), "workbook", records, options, path=path, sheet=sheet.title)
+    table = grid_table(str(path), "workbook", records, options, path=path, sheet=sheet._worksheet_path)
     table.notes.insert(0, f"Sheet {sheet.title!r}.")
     return table

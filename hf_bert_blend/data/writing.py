@@ -4,7 +4,6 @@ import csv
 import json
 import re
 from collections.abc import Iterable, Iterator
-from copy import copy
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -12,13 +11,14 @@ from typing import Any, TextIO
 from ..errors import BertBlendError
 from .grid import used_width
 from .labels import DECIMAL_COMMA
+from .sheet_columns import add_columns, escaped
 from .structured import parquet_batches
 from .table import SAMPLE_ROWS, Record, Table, cell_text, is_missing
-from .workbook import load_workbook
 
 Rows = Iterable[tuple[Record, list[Any]]]
 # What a spreadsheet would compute. Negative numbers, phone numbers and @mentions are left as they are.
 _FORMULA = re.compile(r"\s*(=.|[+-](?![\d\s.,()%-]*$|[\d.]+[eE][+-]?\d+$)|@[\w.]+\()", re.DOTALL)
+_SIMPLE_TYPES = ("int64", "float64", "bool")
 _EXCEL_ROWS, _EXCEL_CHARACTERS = 1_048_576, 32_767
 
 
@@ -55,8 +55,14 @@ def _grid(table: Table, added: dict[str, type], rows: Rows) -> Iterator[list[Any
         yield [*record.cells[:width], *values, *record.cells[width : used_width(record.cells)]]
 
 
-def write_csv(file: TextIO, rows: Iterable[list[Any]], delimiter: str = ",") -> None:
-    csv.writer(file, delimiter=delimiter).writerows([as_text(cell) for cell in row] for row in rows)
+def write_csv(file: TextIO, rows: Iterable[list[Any]], delimiter: str = ",") -> int:
+    """Returns the number of cells that were given an apostrophe."""
+    writer, marked = csv.writer(file, delimiter=delimiter), 0
+    for row in rows:
+        cells = [as_text(cell) for cell in row]
+        marked += sum(isinstance(old, str) and new != old for old, new in zip(row, cells, strict=True))
+        writer.writerow(cells)
+    return marked
 
 
 def _delimited(path: Path, table: Table, added: dict[str, type], rows: Rows) -> None:
@@ -69,7 +75,11 @@ def _delimited(path: Path, table: Table, added: dict[str, type], rows: Rows) -> 
         )
     # Without the byte-order mark, Excel reads UTF-8 in the machine's old code page.
     with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
-        write_csv(file, _grid(table, added, rows), delimiter)
+        if marked := write_csv(file, _grid(table, added, rows), delimiter):
+            table.notes.append(
+                f"{marked:,} cell(s) that a spreadsheet would run as a formula now start with an apostrophe. "
+                "An .xlsx or .jsonl output needs none."
+            )
 
 
 def _json(path: Path, table: Table, added: dict[str, type], rows: Rows) -> None:
@@ -107,17 +117,24 @@ def _parquet(path: Path, table: Table, added: dict[str, type], rows: Rows) -> No
             writer.write_batch(pa.record_batch(columns, schema=schema))
 
 
+def _types_for(cell: Any) -> set[str]:
+    """The Arrow types that hold a cell exactly."""
+    if type(cell) is int:
+        return {kind for kind, bits in (("int64", 63), ("float64", 53)) if abs(cell) < 2**bits}
+    return {"bool"} if type(cell) is bool else {"float64"} if isinstance(cell, float) else set()
+
+
 def _parquet_schema(table: Table) -> Any:
-    """A column keeps its type if all of its cells have the same simple one, and is text otherwise."""
+    """A column gets a simple type if one holds all of its cells, and is text otherwise."""
     import pyarrow as pa
 
-    seen: list[set[type]] = [set() for _ in table.columns]
+    seen = [set(_SIMPLE_TYPES) for _ in table.columns]
     for record in table.records():
-        for kinds, cell in zip(seen, record.cells, strict=False):
+        for fits, cell in zip(seen, record.cells, strict=False):
             if cell is not None:
-                kinds.add(str if isinstance(cell, int) and abs(cell) >= 2**63 else type(cell))
-    simple = {frozenset([int]): pa.int64(), frozenset([float]): pa.float64(), frozenset([bool]): pa.bool_()}
-    return pa.schema(zip(_unique_columns(table), [simple.get(frozenset(k), pa.string()) for k in seen], strict=True))
+                fits &= _types_for(cell)
+    kinds = [next((kind for kind in _SIMPLE_TYPES if kind in fits), "string") for fits in seen]
+    return pa.schema(zip(_unique_columns(table), kinds, strict=True))
 
 
 def _column(chunk: list[tuple[Record, list[Any]]], index: int, field: Any) -> list[Any]:
@@ -127,9 +144,7 @@ def _column(chunk: list[tuple[Record, list[Any]]], index: int, field: Any) -> li
     return [cell if cell is None or isinstance(cell, str) else as_text(cell) for cell in cells]
 
 
-def _put(sheet: Any, row: int, column: int, value: Any) -> Any:
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
-
+def _put(sheet: Any, row: int, column: int, value: Any) -> None:
     inexact = isinstance(value, int) and abs(value) >= 10**15  # Excel keeps 15 digits
     if inexact or isinstance(value, list | dict | bytes) or getattr(value, "tzinfo", None):
         value = as_text(value) if isinstance(value, list | dict) else cell_text(value)
@@ -140,32 +155,26 @@ def _put(sheet: Any, row: int, column: int, value: Any) -> Any:
         )
     cell = sheet.cell(row, column)
     if isinstance(value, str):
-        cell.value = ILLEGAL_CHARACTERS_RE.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
+        cell.value = escaped(value)
         cell.data_type = "s"
     elif not is_missing(value):
         cell.value = value
-    return cell
 
 
 def _workbook(path: Path, table: Table, added: dict[str, type], rows: Rows) -> None:
     import openpyxl
 
-    if table.kind != "workbook" or table.path is None:
-        book = openpyxl.Workbook()
-        for number, cells in enumerate(_grid(table, added, rows), 1):
-            for column, value in enumerate(cells, 1):
-                _put(book.active, number, column, value)
-    else:
-        book = load_workbook(table.path, rich_text=True, keep_vba=path.suffix.lower() == ".xlsm")
-        sheet = book[table.sheet]
-        used = (cell.column for row in sheet.iter_rows() for cell in row if cell.value is not None)
-        last = max([*used, *(merged.max_col for merged in sheet.merged_cells.ranges)])
-        for column, name in enumerate(added if table.header else [], last + 1):
-            cell = _put(sheet, table.header.number, column, name)  # type: ignore[union-attr]
-            cell._style = copy(sheet.cell(cell.row, len(table.columns))._style)
-        for record, values in rows:
-            for column, value in enumerate(values, last + 1):
-                _put(sheet, record.number, column, value)
+    source = table.path if table.kind == "workbook" else None
+    # The ending says whether a workbook has macros, and Excel refuses one that says it wrongly.
+    if path.suffix.lower() != (ending := source.suffix.lower() if source else ".xlsx"):
+        raise BertBlendError(f"A workbook from {table.name} must end in {ending}.")
+    if source:
+        add_columns(source, path, table, list(added), {record.number: values for record, values in rows})
+        return
+    book = openpyxl.Workbook()
+    for number, cells in enumerate(_grid(table, added, rows), 1):
+        for column, value in enumerate(cells, 1):
+            _put(book.active, number, column, value)
     book.save(path)
 
 

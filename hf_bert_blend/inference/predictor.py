@@ -1,15 +1,14 @@
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..data.columns import clean_text
 from ..data.options import MAX_CHARACTERS
 from ..data.rows import Text
 from ..data.table import cell_text
 from ..errors import BertBlendError
-from ..scoring.routing import check_target, routing_for
+from ..scoring.routing import routing_for
 from ..scoring.tasks import Answers, task_of
 from ..storage.folder import ONNX_WEIGHTS, RESULTS, checked_config, read_json
 from ..storage.hub import local_folder
@@ -37,6 +36,14 @@ def characters(text: Text | None) -> int:
     return len(text) if isinstance(text, str) else sum(map(len, text or ()))
 
 
+def _as_given(cell: Any) -> str:
+    """Spaces and line ends stay, as they do in `pipeline`: some tokenizers read them."""
+    if not isinstance(cell, str):
+        # pandas' NA is the one missing value that is neither None nor a float.
+        return "" if type(cell).__name__ == "NAType" else cell_text(cell)
+    return cell if cell.isascii() else cell.encode(errors="replace").decode()
+
+
 class Predictor:
     """Predictions from a trained folder, an export or a Hub id."""
 
@@ -62,7 +69,6 @@ class Predictor:
             backend = TorchBackend.load(folder, device)
             predictor = cls(backend, TextEncoder.from_folder(folder, config["max_seq_length"]), config, folder)
         if target_precision is not None:
-            check_target(target_precision)
             predictor.routing = routing_for(predictor.evidence(), target_precision)
         return predictor
 
@@ -102,24 +108,30 @@ class Predictor:
         """
         if top_k is not None and top_k < 1:
             raise BertBlendError(f"--top-k must be 1 or more, not {top_k}.")
-        one_pair = isinstance(texts, tuple) and len(texts) == 2 and self.takes_pairs and isinstance(texts[0], str)
-        items = [texts] if isinstance(texts, str | dict) or one_pair else texts
-        checked = (self._checked(item, number) for number, item in enumerate(items, 1))
+        checked = (self._checked(item, number) for number, item in enumerate(self._items(texts), 1))
         return [row for chunk in in_chunks(checked, characters) for row in self._predict(chunk, top_k, explain)]
 
     @property
     def takes_pairs(self) -> bool:
         return (self.config.get("columns") or {}).get("text_pair") is not None
 
+    def _items(self, texts: Any) -> Iterable[Any]:
+        if hasattr(texts, "itertuples"):
+            return texts.to_dict("records")
+        if isinstance(texts, Mapping) and isinstance(texts.get("text"), list):  # a batch of `datasets`
+            return zip(*(texts[name] for name in ("text", "text_pair") if name in texts), strict=True)
+        one_pair = isinstance(texts, tuple) and len(texts) == 2 and self.takes_pairs and isinstance(texts[0], str)
+        return [texts] if isinstance(texts, str | Mapping) or one_pair else texts
+
     def _checked(self, item: Any, number: int) -> Text | None:
-        if isinstance(item, dict):
-            item = (item.get("text"), item["text_pair"]) if "text_pair" in item else item["text"]
-        cells = item if isinstance(item, tuple | list) else [item]
-        # pandas' NA is the one missing value that is neither None nor a float.
-        parts = ["" if type(cell).__name__ == "NAType" else clean_text(cell_text(cell)) for cell in cells]
-        if not all(parts):
+        if isinstance(item, Mapping):
+            if "text" not in item:
+                raise BertBlendError(f"Input {number} has no 'text', only {list(item)}. Give the column of texts.")
+            item = [item[name] for name in ("text", "text_pair") if name in item]
+        parts = [_as_given(cell) for cell in (item if isinstance(item, tuple | list) else [item])]
+        if not all(map(str.strip, parts)):
             return None
-        if len(parts) not in (1, 2) or (self.takes_pairs and len(parts) == 1):
+        if len(parts) not in ((2,) if self.takes_pairs else (1,) if self.config.get("columns") else (1, 2)):
             wanted = "a pair of texts (--text-pair for a file)" if self.takes_pairs else "one text"
             raise BertBlendError(f"Input {number} has {len(parts)} text(s), and this model takes {wanted}.")
         if max(map(len, parts)) > MAX_CHARACTERS:

@@ -15,7 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 # Seven bits, since CPUs without VNNI add pairs of products in 16 bits and would saturate on eight.
 _WEIGHT_LEVELS = 63
 # Under a fixed scale, the ordinary token must keep this many of the 255 levels.
-_FEWEST_LEVELS = 32
+_FEWEST_LEVELS = 64
 
 
 class _Range(NamedTuple):
@@ -71,7 +71,7 @@ class _Rewriter:
             if scale is None:
                 self.add("MatMulIntegerToFloat", output, *operands, "", bias, domain="com.microsoft")
             else:
-                unit = self.add("MatMulIntegerToFloat", f"{output}/unit", *operands, domain="com.microsoft")
+                unit = self.add("MatMulIntegerToFloat", f"{output}/unscaled", *operands, domain="com.microsoft")
                 self.add("Add", output, self.add("Mul", f"{output}/scaled", unit, scale), bias)
 
 

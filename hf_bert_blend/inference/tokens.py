@@ -12,8 +12,7 @@ from ..data.rows import Text
 from ..errors import BertBlendError
 from ..storage.folder import TOKENIZER, read_json
 
-# No tokenizer gets near this on real text, so what the model keeps of a text is never lost to this earlier cut.
-_CHARACTERS_A_TOKEN = 40
+_CHARACTERS_A_TOKEN = 10
 
 
 class TextEncoder:
@@ -51,8 +50,14 @@ class TextEncoder:
             raise
 
     def _clipped(self, text: str) -> str:
-        half = self.max_length * _CHARACTERS_A_TOKEN // 2
-        return text if len(text) <= 2 * half else f"{text[:half]} {text[-half:]}"
+        """A long text's two ends, each with more tokens than the model keeps, so that the middle need not be read."""
+        size = self.max_length * _CHARACTERS_A_TOKEN
+        while len(text) > 3 * size:
+            ends = [text[:size], text[-size:]]
+            if min(map(len, self.tokenizer.encode_batch_fast(ends))) >= self.max_length:
+                return " ".join(ends)
+            size *= 4
+        return text
 
     def encode(self, texts: Sequence[Text]) -> list[Any]:
         clipped = [

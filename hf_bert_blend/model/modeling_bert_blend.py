@@ -137,7 +137,7 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
         else:
             encoded = BaseModelOutputWithPooling(pooler_output=self.model.head(self.model.read(**inputs)))
         logits = self.classify(encoded.pooler_output)  # [batch, labels]
-        if self.training and logits.requires_grad and not torch.compiler.is_compiling():
+        if (self.training or labels is not None) and logits.requires_grad and not torch.compiler.is_compiling():
             logits.register_hook(lambda _: self._note_training(labels))
 
         output = SequenceClassifierOutput(

@@ -2,6 +2,8 @@
 
 import copy
 import json
+import re
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -155,9 +157,13 @@ class BertBlendPreTrainedModel(PreTrainedModel):
         model._source = str(source)
         return (model, info) if wants_info else model
 
-    def save_pretrained(self, *args: Any, **kwargs: Any) -> None:
+    def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> None:
         # Trainer resumes from raw keys, so saving must not rename them.
-        super().save_pretrained(*args, **{"save_original_format": False, **kwargs})
+        super().save_pretrained(save_directory, *args, **{"save_original_format": False, **kwargs})
+        # During training, the stock Trainer pushes its output folder with a checkpoint's weights but not its code.
+        if re.fullmatch(r"checkpoint-\d+", Path(save_directory).name):
+            for code in Path(save_directory).glob("*.py"):
+                shutil.copyfile(code, code.parent.parent / code.name)
 
     def push_to_hub(
         self,

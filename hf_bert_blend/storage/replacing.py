@@ -89,9 +89,8 @@ def check_model_output(folder: Path, overwrite: bool, resume: bool = False) -> N
     finish_replacing(folder)
     unfinished = (folder / RUN_FILE).exists()
     if not unfinished and not holds_model(folder):
-        ours = (_WRITING, CHECKPOINTS)
         checkpoints = (folder / CHECKPOINTS).glob("[!.]*")
-        if any(path.name not in ours for path in folder.iterdir()) or any(checkpoints):
+        if any(path.name != CHECKPOINTS for path in folder.glob("[!.]*")) or any(checkpoints):
             raise BertBlendError(f"{folder} holds files that bert-blend did not write. Choose a new or empty folder.")
     elif not overwrite and not resume:
         found, fix = ("an unfinished run", "--resume to carry on, or ") if unfinished else ("a model", "")

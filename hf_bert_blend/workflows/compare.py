@@ -19,7 +19,7 @@ from ..storage.folder import CHECKPOINTS, read_json, write_json
 from ..storage.replacing import check_writable, explained_write_errors
 from .assessing import collapse_cautions
 from .calibrating import calibrate, widened, with_new_labels
-from .encoder_choice import starting_model
+from .encoder_choice import encoder_name, starting_model
 from .fitting import fit
 from .preparing import prepare_rows
 from .processes import Processes
@@ -30,9 +30,9 @@ _IDENTITY, _RUNS = "comparison.json", "runs"
 
 
 def _claim(folder: Path, identity: dict[str, Any]) -> None:
-    if (folder / _IDENTITY).exists():
+    if (folder / _IDENTITY).exists() and any([*folder.glob(f"{_RUNS}/*"), *folder.glob(f"{CHECKPOINTS}/*/*")]):
         check_same(identity, read_json(folder / _IDENTITY), folder, "Give the same data and options, or another -o.")
-    elif folder.exists() and any(folder.glob("[!.]*")):
+    elif not (folder / _IDENTITY).exists() and any(folder.glob("[!.]*")):
         raise BertBlendError(f"{folder} holds files that are not a comparison's. Choose a new or empty folder.")
     folder.mkdir(parents=True, exist_ok=True)
     write_json(folder / _IDENTITY, identity)
@@ -102,7 +102,7 @@ def compare(
     plan = {
         (head, seed): training_arguments_for(head, seed, None, epochs=epochs) for seed in range(seeds) for head in heads
     }
-    folder, processes, encoder = Path(output_dir), Processes(verbose), str(encoder) if encoder else None
+    folder, processes, encoder = Path(output_dir), Processes(verbose), encoder_name(encoder)
     check_writable(folder)
     _, splits = prepare_rows(data, test, None, read_options, 0, encoder, processes.say)
     if not len(splits.test):

@@ -41,6 +41,18 @@ def language_of(texts: Sequence[Text]) -> str:
     return "en" if han + foreign <= max(0.02 * len(words), 0.25 * english) else "multilingual"
 
 
+def encoder_name(encoder: str | Path | None) -> str | None:
+    """A Hub id as given, or a folder in one spelling, so that a resumed run knows it for the same."""
+    if not encoder:
+        return None
+    path = Path(encoder).expanduser()
+    if path.is_dir():
+        return str(path.resolve())
+    if path.is_absolute() or len(path.parts) > 2 or str(encoder).startswith("."):
+        raise BertBlendError(f"Cannot load the encoder {encoder}: there is no such folder.")
+    return str(encoder)
+
+
 class Start(NamedTuple):
     model: Any
     tokenizer: Any

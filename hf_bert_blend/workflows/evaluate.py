@@ -1,3 +1,4 @@
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from ..inference.predictor import Predictor
 from ..reporting.page import write_report
 from ..reporting.results import model_facts
 from ..reporting.terminal import note
+from ..scoring.routing import routing_for
 from ..storage.folder import REPORT, RESULTS, holds_model, read_json, write_json
 from ..storage.replacing import check_writable, explained_write_errors
 from .assessing import assess, new_label_cautions
@@ -27,8 +29,10 @@ def _check_output(folder: Path) -> None:
     check_writable(folder)
     if holds_model(folder):
         raise BertBlendError(f"{folder} holds a model, whose own results would be replaced. Choose another -o.")
-    if (folder / RESULTS).exists() and "versions" not in read_json(folder / RESULTS):
-        raise BertBlendError(f"{folder / RESULTS} was not written by bert-blend. Choose another -o.")
+    is_ours = (folder / RESULTS).exists() and "versions" in read_json(folder / RESULTS)
+    for path in (folder / RESULTS, folder / REPORT / "index.html"):
+        if path.exists() and not is_ours:
+            raise BertBlendError(f"{path} was not written by bert-blend. Choose another -o.")
 
 
 def evaluate(
@@ -43,13 +47,16 @@ def evaluate(
     """Score a model on labelled rows. With `output_dir`, also write `results.json` and `report/index.html` there."""
     if output_dir is not None:
         _check_output(Path(output_dir))
-    is_loaded = isinstance(model, Predictor)
-    predictor: Any = model if is_loaded else Predictor.from_pretrained(str(model), target_precision=target_precision)
+    predictor = copy(model) if isinstance(model, Predictor) else Predictor.from_pretrained(model)
+    if target_precision is not None:
+        predictor.routing = routing_for(predictor.evidence(), target_precision)
     rows = rows_for(predictor, data, read_options, "test")
     if verbose:
         note(f"Read {len(rows):,} rows from {rows.source}, leaving out {len(rows.left_out):,} blank.", *rows.notes)
 
     trained = kept_rows(predictor.folder, "train", predictor.task.name)
+    if trained is not None and not set(trained.label_counts()) <= set(predictor.labels):
+        trained = None  # the labels have been changed since
     assessment = assess(predictor, rows, predictor.logits(rows.texts()), trained, predictor.evidence())
     cautions = overlap_cautions(rows, seen_keys(predictor.folder)) + new_label_cautions(predictor.labels, rows)
     results = {

@@ -11,6 +11,7 @@ from ..errors import BertBlendError
 from ..inference.predictor import Predictor
 from ..reporting.card import write_card
 from ..reporting.results import metric_name, model_facts
+from ..reporting.verdict import routing_sentence
 from ..scoring.routing import DEFAULT_TARGET
 from ..storage.folder import CONFIG, ONNX_WEIGHTS, RESULTS, TOKENIZER, write_json
 from ..storage.replacing import check_model_output, explained_write_errors, replacing
@@ -35,9 +36,7 @@ def _check_parity(original: Predictor, exported: Predictor, texts: list[Text]) -
     return difference
 
 
-def _checking_rows(original: Predictor, data: Any, options: dict[str, Any]) -> list[LabelledRows]:
-    if data is not None:
-        return [rows_for(original, data, options, "validation").sample(_MAX_ROWS)]
+def _kept_validation(original: Predictor) -> list[LabelledRows]:
     kept = (kept_rows(original.folder, name, original.task.name) for name in ("tuning", "certifying"))
     return [rows for rows in kept if rows is not None]
 
@@ -61,11 +60,13 @@ def _check_loss(original: Predictor, exported: Predictor, parts: list[LabelledRo
 
 
 def _tuning_and_certifying(
-    original: Predictor, parts: list[LabelledRows], is_new_data: bool
+    original: Predictor, kept: list[LabelledRows], given: list[LabelledRows]
 ) -> tuple[LabelledRows, LabelledRows]:
-    if is_new_data:
-        return split_validation(apart_from(parts[0], seen_keys(original.folder)))
-    return parts[0], parts[1] if len(parts) > 1 else parts[0].select([])
+    """From the given rows or from the folder's own, whichever has more that the model has not seen."""
+    fresh = [apart_from(rows, seen_keys(original.folder)) for rows in given]
+    if fresh and len(fresh[0]) >= sum(map(len, kept)):
+        return split_validation(fresh[0])
+    return kept[0], kept[1] if len(kept) > 1 else kept[0].select([])
 
 
 def _range_batches(original: Predictor, rows: LabelledRows) -> list[Any]:
@@ -104,7 +105,9 @@ def export(
     if original.folder and folder.resolve() == original.folder.resolve():
         raise BertBlendError(f"{folder} is the model itself, which an export cannot stand in for. Choose another -o.")
     check_model_output(folder, overwrite)
-    parts = _checking_rows(original, data, read_options)
+    kept = _kept_validation(original)
+    given = [] if data is None else [rows_for(original, data, read_options, "validation").sample(_MAX_ROWS)]
+    parts = given or kept
     if int8 and not parts:
         raise BertBlendError("--int8 must be checked on real rows. Give labelled ones, not trained on, with --data.")
 
@@ -128,7 +131,7 @@ def export(
             "difference": _check_parity(original, written(), parts[0].sample(_PARITY_ROWS).texts() if parts else [])
         }
         if int8:
-            tuning, certifying = _tuning_and_certifying(original, parts, data is not None)
+            tuning, certifying = _tuning_and_certifying(original, kept, given)
             quantise(graph, _range_batches(original, tuning or parts[0]))
             exported = written()
             check |= _check_loss(original, exported, parts)
@@ -155,6 +158,7 @@ def describe_check(results: dict[str, Any]) -> list[str]:
     if "metric" in check:
         lines.append(
             f"In int8, {metric_name(check['metric'])} is {check['exported']:.3f}, against the original's "
-            f"{check['original']:.3f}, on {check['rows']:,} rows. Calibration and thresholds were fitted again."
+            f"{check['original']:.3f}, on {check['rows']:,} rows."
         )
+        lines.append(routing_sentence(results))
     return lines

@@ -1,5 +1,6 @@
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,9 @@ def predict_rows(
 ) -> tuple[Table, Predicted]:
     """The source's table, and each of its rows with its text and prediction, a chunk at a time."""
     options = ReadOptions(**read_options)
-    tables = open_source(source, options, labelled=False)
-    table = tables.get("test") or next(iter(tables.values()))
     remembered = predictor.config.get("columns") or {}
+    tables = open_source(source, replace(options, remembered=remembered), labelled=False)
+    table = tables.get("test") or next(iter(tables.values()))
     texts = find_text(table, with_remembered(table, options, remembered), pairs=predictor.takes_pairs or not remembered)
     if predictor.takes_pairs and texts.pair is None:
         raise BertBlendError(
@@ -96,5 +97,8 @@ def predict_file(
                 yield record, ["review" if name == "decision" and filled(record.cells) else None for name in columns]
 
     added = dict(zip(free_names(table, columns), (kind for kind, _ in columns.values()), strict=True))
+    said = len(table.notes)
     write_table(path, table, added, rows())
+    if verbose:
+        note(*table.notes[said:])
     return dict(counts)

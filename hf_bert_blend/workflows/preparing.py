@@ -32,7 +32,9 @@ def prepare_rows(
     def companion(source: Any, split: str) -> LabelledRows | None:
         if source is None:
             return read.splits.get(split)
-        found = read_like(source, ReadOptions(**options), read.columns, read.task, read.label_names, split)
+        found = read_like(
+            source, ReadOptions(**options, inherited=True), read.columns, read.task, read.label_names, split
+        )
         blanks = f", leaving out {len(found.left_out):,} blank" if found.left_out else ""
         say(f"Read {len(found):,} {split} rows from {found.source}{blanks}.")
         return found

@@ -28,6 +28,7 @@ class Run:
 
     def __init__(self, folder: Path, identity: dict[str, Any]) -> None:
         self.folder, self.identity, self.checkpoints = folder, identity, folder / CHECKPOINTS
+        self._is_new = not folder.exists()
         self._lock = FileLock(self.checkpoints / ".lock")
 
     def _finished_results(self) -> dict[str, Any] | None:
@@ -71,6 +72,6 @@ class Run:
         """A run that fails before its first checkpoint leaves nothing to resume, and so leaves nothing behind."""
         if self._lock.is_locked and not any(path.is_dir() for path in self.checkpoints.iterdir()):
             self.finish()
-            if not any(self.folder.iterdir()):
+            if self._is_new and not any(self.folder.iterdir()):
                 self.folder.rmdir()
         self._lock.release()

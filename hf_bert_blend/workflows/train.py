@@ -1,3 +1,4 @@
+import math
 import time
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from ..storage.folder import REPORT, RESULTS, write_json
 from ..storage.replacing import check_model_output, explained_write_errors, replacing
 from .assessing import assess, collapse_cautions
 from .calibrating import calibrate
-from .encoder_choice import LANGUAGE_NAMES, Start, starting_model
+from .encoder_choice import LANGUAGE_NAMES, Start, encoder_name, starting_model
 from .fitting import Fit, fit, fit_shorter
 from .kept_rows import KEYWORD_ROWS, keep_rows, seen_keys
 from .preparing import prepare_rows
@@ -44,8 +45,8 @@ def training_arguments_for(head: str, seed: int, extra: dict[str, Any] | None, *
     if given.get("epochs") == 0 and head != "blend":
         raise BertBlendError(f"--epochs 0 gives the warm start alone, which only `blend` has, not `{head}`.")
     for name in names.keys() & given.keys():
-        if not (given[name] > 0 or (name == "epochs" and given[name] == 0)):
-            raise BertBlendError(f"--{name.replace('_', '-')} must be positive, not {given[name]}.")
+        if not (0 < given[name] < math.inf or (name == "epochs" and given[name] == 0)):
+            raise BertBlendError(f"--{name.replace('_', '-')} must be a positive number, not {given[name]}.")
     return {"seed": seed} | {names.get(name, name): value for name, value in given.items()} | (extra or {})
 
 
@@ -85,7 +86,7 @@ def train(
     `data`, `test` and `validation` are anything that `read_dataset` takes, and `read_options` are its options.
     `training_arguments` overrides fields of `BertBlendTrainingArguments`.
     """
-    began, folder, encoder = time.perf_counter(), Path(output_dir).expanduser(), str(encoder) if encoder else None
+    began, folder, encoder = time.perf_counter(), Path(output_dir).expanduser(), encoder_name(encoder)
     arguments = training_arguments_for(
         head,
         seed,
@@ -116,10 +117,10 @@ def train(
     run = Run(folder, identity)
     try:
         with quiet_libraries(), explained_write_errors(folder):
+            start = starting_model(splits.train, encoder, head, max_length, seed)
             if finished := processes.on_main(lambda: run.begin(resume, overwrite)):
                 processes.say("This run had already finished.")
                 return finished
-            start = starting_model(splits.train, encoder, head, max_length, seed)
             processes.say(
                 *_describe_start(start, encoder), *(f"Caution: {c}" for c in splits.cautions + start.cautions)
             )

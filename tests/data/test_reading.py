@@ -3,6 +3,7 @@ import json
 import os
 import zipfile
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_bert_blend import BertBlendError, read_dataset
-from hf_bert_blend.data import workbook
+from hf_bert_blend.data import decoding, workbook
 from hf_bert_blend.data.columns import ColumnDoubt
 
 from ..tiny import tickets
@@ -249,3 +250,50 @@ def test_labels_that_differ_by_case_or_spaces_are_pointed_out(read):
 def test_bad_files_are_refused_with_the_cause(read, name, content, message):
     with pytest.raises(BertBlendError, match=message):
         read(content, name)
+
+
+@pytest.mark.parametrize("text", ["Hi team,\nmy invoice is wrong\nThanks, John", "Hello,\nmy parcel is late, sorry"])
+@pytest.mark.parametrize("columns", [["channel", "text", "label"], ["label", "text", "channel"]])
+def test_an_email_in_a_cell_is_one_row(read, columns, text):
+    rows = [*tickets(12), {"text": text, "label": "billing"}]
+    assert list(read(pd.DataFrame(rows).assign(channel="email")[columns].to_csv(index=False))) == rows
+
+
+def test_a_data_row_of_usual_column_names_is_not_the_header(read):
+    lines = [f"{n},{row['text']},Chat,{row['label']}" for n, row in enumerate(tickets(60))]
+    lines[7] = "7,this is too slow,Email,Complaint"
+    rows = read("\n".join(["Ticket ID,Customer message,Channel,Issue type", *lines]))
+    assert (len(rows), rows.columns["label"]) == (60, ["Issue type"])
+
+
+def test_a_note_beside_a_row_is_not_a_spilled_text(read):
+    lines = [f"{line}," for line in PLAIN]
+    assert list(read("\n".join(["text,label,", *lines[:-1], lines[-1] + "check this"]))) == ROWS[:-1]
+    with pytest.raises(BertBlendError, match="line 14"):
+        read("\n".join(["text,label,", *lines, "hello, my parcel,delivery"]))
+
+
+def test_utf8_after_the_part_that_is_examined(read, monkeypatch):
+    monkeypatch.setattr(decoding, "_DETECTION_BYTES", 200)
+    assert read("\n".join(["text,label", *PLAIN, "café 退款,login"])).texts()[-1] == "café 退款"
+
+
+def test_lists_of_flags_are_read_by_position(read):
+    flags = [[1, 0, 1], [0, 0, 0], [0, 1, 0]]
+    frame = pd.DataFrame({"text": ["one x", "two x", "three x"], "labels": flags})
+    arrays = frame.assign(labels=[np.array(row, dtype=float) for row in flags])
+    for rows in (read_dataset(frame), read_dataset(arrays), read(frame.to_csv()), read(arrays.to_csv())):
+        assert (rows.label_names, rows.labels) == (["0", "1", "2"], [("0", "2"), (), ("1",)])
+    assert read_dataset(frame.assign(labels=[[0, 1], [1], [0]])).labels == [("0", "1"), ("1",), ("0",)]
+    assert read(frame.assign(labels=[("a", "b"), ("a",), ("b",)]).to_csv()).label_names == ["a", "b"]
+
+
+def test_a_label_column_that_starts_late_is_still_the_label(read):
+    lines = [f"ticket number {n},{'NS'[n % 2]},{'ab'[n % 2] * (n >= 2100)}" for n in range(2110)]
+    assert read("\n".join(["text,Region,Category", *lines])).labels == ["a", "b"] * 5
+
+
+def test_a_parquet_file_damaged_in_the_middle(read):
+    content = pd.DataFrame(tickets(300)).to_parquet()
+    with pytest.raises(BertBlendError, match="damaged"):
+        read(content[:100] + bytes(1000) + content[1100:], "a.parquet")

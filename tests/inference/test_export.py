@@ -5,6 +5,8 @@ import pytest
 
 from hf_bert_blend import BertBlendError, Predictor, evaluate, export
 from hf_bert_blend.inference import quantise
+from hf_bert_blend.inference.backends import OnnxBackend
+from hf_bert_blend.inference.onnx_graph import to_onnx
 
 from ..tiny import ENCODERS, HEADS, new_model, python, save_encoder, tickets
 
@@ -56,3 +58,23 @@ def test_t7_int8_that_loses_accuracy_is_refused(router, tmp_path, monkeypatch):
     with pytest.raises(BertBlendError, match="over a point"):
         export(router, tmp_path / "x", int8=True, data=tickets(90, seed=7))
     assert not (tmp_path / "x").exists()
+
+
+def test_a_few_checking_rows_do_not_switch_routing_off(router, tmp_path):
+    assert export(router, tmp_path / "x", int8=True, data=tickets(40, seed=7))["routing"]["threshold"]
+
+
+@pytest.mark.parametrize("fewest_levels", [0, 256], ids=["fixed scales", "a scale for each token"])
+@pytest.mark.parametrize("kind", ["bert", "modernbert", "albert"])
+def test_int8_stays_close_and_ignores_neighbours(kind, fewest_levels, tokenizer, tmp_path, monkeypatch):
+    monkeypatch.setattr(quantise, "_FEWEST_LEVELS", fewest_levels)
+    model = new_model(save_encoder(tmp_path / "e", kind, layers=2, initializer_range=0.2))
+    original, texts = Predictor.from_model(model, tokenizer), [row["text"] for row in tickets(30)]
+    graph = to_onnx(model, original.encoder)
+    quantise.quantise(graph, [make() for make in original.encoder.batches(texts, 256)[0]])
+    assert any(node.op_type == "ReduceMax" for node in graph.graph.node) == bool(fewest_levels)
+    (tmp_path / "a.onnx").write_bytes(graph.SerializeToString())
+    exported = Predictor(OnnxBackend(tmp_path / "a.onnx"), original.encoder, original.config)
+    exact, rounded = original.logits(texts), exported.logits(texts)
+    assert 0 < np.abs(rounded - exact).mean() < 0.1 * exact.std(0).mean()
+    np.testing.assert_allclose(exported.logits(texts[:1]), rounded[:1], atol=1e-4)

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import pandas as pd
 import pytest
 import torch
 from transformers import pipeline
@@ -10,6 +11,7 @@ from hf_bert_blend import BertBlendError, Predictor
 from ..tiny import tickets
 
 TEXTS = ["refund", "why is my parcel late", "please help " * 3000 + "password locked"]
+TEXTS += ["hello" + " " * 3000 + "refund invoice" + " " * 3000 + "thanks"]
 
 
 @pytest.mark.parametrize("model", ["router", "tagger", "pricer"])
@@ -70,3 +72,12 @@ def test_inputs_that_the_model_cannot_take(router, pricer):
         Predictor.from_pretrained(pricer)(["only one"])
     with pytest.raises(BertBlendError, match="1,000,000"):
         Predictor.from_pretrained(router)("x" * 1_000_001)
+    with pytest.raises(BertBlendError, match="one text"):
+        Predictor.from_pretrained(router)([("one", "two")])
+    with pytest.raises(BertBlendError, match="no 'text'"):
+        Predictor.from_pretrained(router)(pd.DataFrame({"message": ["refund"]}))
+
+
+def test_a_frame_and_a_batch_are_read_by_row(router):
+    predictor, batch = Predictor.from_pretrained(router), {"text": TEXTS[:2]}
+    assert predictor(batch) == predictor(pd.DataFrame(batch)) == predictor(TEXTS[:2])

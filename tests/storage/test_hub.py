@@ -15,7 +15,7 @@ from .stand_in_hub import StandInHub
 
 PUSHES = """
 import sys
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, Trainer, TrainingArguments
 from hf_bert_blend import BertBlendTrainer, BertBlendTrainingArguments, Predictor, push, read_dataset
 from tests.tiny import new_model, tickets, tokenised, write_csv
 
@@ -34,6 +34,9 @@ trainer = BertBlendTrainer(new_model(encoder), arguments, None, rows, rows, proc
 trainer.train()
 trainer.evaluate()
 trainer.push_to_hub()
+
+arguments = TrainingArguments(folder + "-stock", max_steps=2, push_to_hub=True, hub_model_id="stock/trainer")
+Trainer(new_model(encoder), arguments, None, rows, processing_class=tokenizer).train()
 """
 
 
@@ -54,10 +57,11 @@ def environment(hub, tmp_path):
 def test_each_way_to_push_leaves_a_repo_that_loads_by_id(hub, environment, encoder, router, tmp_path):
     python("-c", PUSHES, encoder, router, tmp_path, env=environment, cwd=ROOT)
     assert hub.private["me/command"] and hub.private["me/trainer"]
-    during_training = next(files for repo, files in hub.commits if repo == "me/trainer")
-    assert {"modeling_bert_blend.py", "tokenizer.json", "model.safetensors", "README.md"} <= set(during_training)
+    for name in ("me/trainer", "stock/trainer"):
+        during_training = next(files for repo, files in hub.commits if repo == name)
+        assert {"modeling_bert_blend.py", "heads.py", "tokenizer.json", "model.safetensors"} <= set(during_training)
     secrets = [str(tmp_path.parent), *(row["text"] for row in tickets(900, noise=0.02) if len(row["text"]) > 30)]
-    for repo, files in hub.commits:
+    for repo, files in (commit for commit in hub.commits if commit[0].startswith("me/")):
         assert not any("/" in name or name.endswith((".csv", ".bin", ".pt")) for name in files)
         assert not any(secret.encode() in content for content in files.values() for secret in secrets)
         assert b"More Information Needed".lower() not in files["README.md"].lower(), repo

@@ -1,11 +1,15 @@
 import csv
 import datetime
 import json
+import re
+import zipfile
 
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from openpyxl.styles import Font
+from openpyxl.worksheet.table import Table
 
 from hf_bert_blend import BertBlendError, predict_file, read_dataset, train
 from hf_bert_blend.data.writing import as_text
@@ -111,3 +115,43 @@ def test_the_training_columns_are_remembered(encoder, tmp_path):
 def test_standard_input_gives_a_line_for_each_line(router, command):
     printed = command("predict", router, "--json", stdin=b"hello, refund invoice\r\n\r\nhello, late parcel\r\n").out
     assert [json.loads(line)["label"] for line in printed.splitlines()] == ["billing", None, "delivery"]
+
+
+def test_a_workbook_keeps_what_openpyxl_would_lose_and_its_table_grows(router, tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["id", "text", "sum"], [1111, "refund invoice", "=6*7"], [], [2, "late parcel"]):
+        book.active.append(row)
+    book.active["C1"].font = book.active["E2"].font = book.active["J2"].font = Font(bold=True)
+    book.active.add_table(Table(displayName="Tickets", ref="A1:C4"))
+    book.save(tmp_path / "plain.xlsx")
+    with zipfile.ZipFile(tmp_path / "plain.xlsx") as plain, zipfile.ZipFile(tmp_path / "in.xlsx", "w") as saved:
+        for name in plain.namelist():
+            content = plain.read(name).replace(b">1111<", b">12345678901234567<")
+            saved.writestr(name, re.sub(rb"</f><v ?(/>|></v>)", b"</f><v>42</v>", content))
+        saved.writestr("xl/drawings/drawing1.xml", "<box/>")
+
+    predict_file(router, tmp_path / "in.xlsx", tmp_path / "out.xlsx")
+    sheet = openpyxl.load_workbook(tmp_path / "out.xlsx", data_only=True).active
+    assert [cell.value for cell in sheet[2][:4]] == [12345678901234567, "refund invoice", 42, "billing"]
+    assert [sheet[place].value for place in ("D3", "D4", "F1")] == [None, "delivery", "decision"]
+    assert sheet["D1"].font.bold and sheet["J2"].font.bold and sheet["E2"].value > 0.5
+    table = sheet.tables["Tickets"]
+    assert (table.ref, table.column_names) == ("A1:F4", [cell.value for cell in sheet[1][:6]])
+    assert zipfile.ZipFile(tmp_path / "out.xlsx").read("xl/drawings/drawing1.xml") == b"<box/>"
+
+
+@pytest.mark.parametrize("header", ["What they wrote", "Ref,What they wrote"])
+def test_a_training_column_is_known_as_the_header(encoder, tmp_path, header):
+    rows = [{"What they wrote": row["text"], "label": row["label"]} for row in tickets(60)]
+    train(rows, tmp_path / "m", encoder=encoder, epochs=0)
+    lines = [f"{'A1,' * (',' in header)}{text}" for text in ("refund invoice", "Feedback", "late parcel")]
+    (tmp_path / "in.csv").write_text("\n".join([header, *lines]))
+    predict_file(tmp_path / "m", tmp_path / "in.csv", tmp_path / "out.csv")
+    assert [row[-3] for row in cells(tmp_path / "out.csv")][:2] == ["predicted_label", "billing"]
+
+
+def test_a_column_of_numbers_stays_one_in_parquet(router, tmp_path):
+    rows = [{"text": "late", "mixed": 1, "long": 2**60}, {"text": "late", "mixed": 2.5, "long": 0.5}]
+    predict_file(router, rows, tmp_path / "out.parquet")
+    written = pq.read_table(tmp_path / "out.parquet").to_pydict()
+    assert (written["mixed"], written["long"]) == ([1, 2.5], [str(2**60), "0.5"])

@@ -1,8 +1,10 @@
 import json
+import shutil
 import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -169,3 +171,28 @@ def test_inspect(command, tmp_path):
     )
     data = write_csv(tmp_path / "b.csv", [{"text": row["text"], "a": row["label"], "b": row["label"]} for row in rows])
     assert f"bert-blend inspect {data} --label a" in command("inspect", data).err
+
+
+def test_the_test_file_may_be_laid_out_differently(run, tmp_path):
+    frame = pd.DataFrame(tickets(70)).assign(note="see above")
+    frame[:60].to_excel(tmp_path / "train.xlsx", sheet_name="Labelled", index=False)
+    frame[60:][["note", "label", "text"]].to_excel(tmp_path / "test.xlsx", index=False)
+    results = run(tmp_path / "train.xlsx", test=tmp_path / "test.xlsx", sheet="Labelled", text=1, label=2)
+    assert results["metrics"]["accuracy"] >= 0.8
+
+
+def test_a_mistyped_encoder_costs_nothing(run, tmp_path):
+    (tmp_path / "m" / "checkpoints" / "checkpoint-1").mkdir(parents=True)
+    (tmp_path / "m" / "checkpoints" / "run.json").write_text("{}")
+    for encoder in (tmp_path / "nowhere", tmp_path / "m" / "checkpoints"):
+        with pytest.raises(BertBlendError, match="Cannot load the encoder"):
+            run(tickets(30), encoder=encoder, overwrite=True)
+    assert (tmp_path / "m" / "checkpoints" / "checkpoint-1").exists()
+
+
+def test_evaluate_takes_renamed_labels_and_another_target(router, tmp_path):
+    config = shutil.copytree(router, tmp_path / "m") / "config.json"
+    config.write_text(config.read_text().replace('"billing"', '"money"'))
+    rows = [{**row, "label": row["label"].replace("billing", "money")} for row in tickets(30, seed=4)]
+    results = evaluate(Predictor.from_pretrained(tmp_path / "m"), rows, target_precision=0.8)
+    assert results["metrics"]["accuracy"] > 0.9 and results["routing"]["target_precision"] == 0.8
