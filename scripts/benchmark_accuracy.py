@@ -24,6 +24,7 @@ from hf_bert_blend.scoring.tasks import task_of
 
 ENGLISH, CHINESE = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-chinese"
 TASK = task_of("single_label")
+RESULTS = Path("runs/accuracy.jsonl")
 Rows = list[dict[str, str]]
 
 
@@ -159,7 +160,7 @@ def table(results: Results) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--results", type=Path, default=Path("runs/accuracy.jsonl"))
+    parser.add_argument("--results", type=Path, default=RESULTS)
     parser.add_argument("--systems", default=",".join(SYSTEMS))
     parser.add_argument("--sets", default=",".join(SETS))
     parser.add_argument("--runs", type=int, default=3)

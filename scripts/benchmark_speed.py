@@ -1,6 +1,6 @@
 """Our speed beside every peer's, interleaved in one run, as ratios. Use a quiet machine.
 
-    python scripts/benchmark_speed.py SET_FOLDER --model DIR [--short DIR] [--parts accuracy,predict,train]
+    python scripts/benchmark_speed.py SET_FOLDER --model DIR [--short DIR] [--parts accuracy,predict,train,reach]
 
 SET_FOLDER has train.csv and test.csv. --model is a folder trained on it, and --short one trained with --max-layers.
 The peers use the same encoder with the stock head. Its weights do not affect their speed, so it is left untrained.
@@ -17,12 +17,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import benchmark_accuracy as bench
 import numpy as np
 import onnxruntime
 import torch
 from measuring import run_measured
 from onnxruntime.quantization import QuantType, quantize_dynamic
-from stock import stock_trainer, tokenized
+from stock import fine_tune, stock_logits, stock_trainer, tokenized
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, PrinterCallback, logging, pipeline
 
 import hf_bert_blend as blend
@@ -134,6 +135,41 @@ def accuracy(options: Any, test: Any) -> None:
             print(folder.name, predictor.task.metrics(predicted, test.targets(predictor.labels)), flush=True)
 
 
+def our_trainer(encoder: str, columns: dict[str, list[Any]], labels: int, **settings: Any) -> Any:
+    tokenizer = AutoTokenizer.from_pretrained(encoder)
+    trainer = blend.BertBlendTrainer(
+        blend.BertBlendForSequenceClassification.from_encoder_pretrained(encoder, num_labels=labels),
+        blend.BertBlendTrainingArguments(tempfile.gettempdir(), save_strategy="no", disable_tqdm=True, **settings),
+        train_dataset=tokenized(tokenizer, columns, 128),
+        processing_class=tokenizer,
+    )
+    trainer.remove_callback(PrinterCallback)
+    return trainer
+
+
+def reach(folder: Path) -> None:
+    """The first run of the accuracy benchmark: tuned stock, then ever longer runs of ours until one scores as well."""
+    encoder, block, _ = bench.SETS[folder.name]
+    everything, test = bench.read(folder / "train.csv"), bench.read(folder / "test.csv")[:1000]
+    rate, stock_epochs = bench.tuned(folder.name, everything, bench.Results(bench.RESULTS))
+    names, labels, truth = bench.as_ids(everything[:block], test)
+    columns, test_columns = (
+        {"text": bench.texts(everything[:block]), "labels": labels.tolist()},
+        {"text": bench.texts(test)},
+    )
+    settings = {"learning_rate": rate, "num_train_epochs": stock_epochs, "seed": 0}
+    logits, stock_seconds = fine_tune(encoder, columns, test_columns, len(names), **settings)
+    goal = bench.TASK.metrics(logits.argmax(1), truth)["macro_f1"]
+    print(f"Stock: macro-F1 {goal:.3f} in {stock_seconds:.0f} s.", flush=True)
+    for epochs in (0, 1, 2, 4):
+        trainer = our_trainer(encoder, columns, len(names), num_train_epochs=epochs, seed=0)
+        seconds = timed(trainer.train)()
+        score = bench.TASK.metrics(stock_logits(trainer, test_columns).argmax(1), truth)["macro_f1"]
+        print(f"Ours, {epochs} epochs: {score:.3f} in {seconds:.0f} s, {seconds / stock_seconds:.2f} of stock's time.")
+        if score >= goal:
+            break
+
+
 def training(options: Any, encoder: str, rows: Any) -> None:
     rows, tokenizer = rows.select(range(16 * options.steps)), AutoTokenizer.from_pretrained(encoder)
     columns = {"text": rows.texts(), "labels": rows.targets(rows.label_names).tolist()}
@@ -143,12 +179,7 @@ def training(options: Any, encoder: str, rows: Any) -> None:
         return stock_trainer(encoder, columns, labels, num_train_epochs=1, **settings).train().metrics["train_runtime"]
 
     def ours(**settings: Any) -> float:
-        model = blend.BertBlendForSequenceClassification.from_encoder_pretrained(encoder, num_labels=labels)
-        fixed = {"num_train_epochs": 1, "warm_start": False, "save_strategy": "no", "disable_tqdm": True}
-        arguments = blend.BertBlendTrainingArguments(tempfile.gettempdir(), **fixed, **settings)
-        dataset = tokenized(tokenizer, columns, 128)
-        trainer = blend.BertBlendTrainer(model, arguments, train_dataset=dataset, processing_class=tokenizer)
-        trainer.remove_callback(PrinterCallback)
+        trainer = our_trainer(encoder, columns, labels, num_train_epochs=1, warm_start=False, **settings)
         return trainer.train().metrics["train_runtime"]
 
     grouped = {"train_sampling_strategy": "group_by_length"}
@@ -167,7 +198,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", type=Path, required=True)
     parser.add_argument("--short", type=Path)
-    parser.add_argument("--parts", default="accuracy,predict,train")
+    parser.add_argument("--parts", default="accuracy,predict,train,reach")
     parser.add_argument("--texts", type=int, default=1000)
     parser.add_argument("--scored", type=int, default=3080)
     parser.add_argument("--steps", type=int, default=40)
@@ -184,6 +215,8 @@ def main() -> None:
             prediction(options, encoder, test, Path(scratch))
     if "train" in options.parts:
         training(options, encoder, rows)
+    if "reach" in options.parts:
+        reach(options.data)
 
 
 if __name__ == "__main__":

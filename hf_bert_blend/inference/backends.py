@@ -79,7 +79,7 @@ def _cores() -> int:
 
 
 class OnnxBackend:
-    batch_tokens = 384
+    batch_tokens = 512
 
     def __init__(self, path: Path) -> None:
         try:
