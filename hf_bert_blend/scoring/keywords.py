@@ -14,9 +14,16 @@ _TOKEN = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9ff
 _MAX_WEIGHTS = 10_000_000
 
 
+def _pieces(word: str) -> list[str]:
+    """Runs of four letters, by which "refunds" counts towards "refunded"."""
+    marked = f"<{word}>"
+    return [f"#{marked[start : start + 4]}" for start in range(len(marked) - 3)]
+
+
 def _terms(text: Any) -> list[str]:
     parts = [_TOKEN.findall(part[:20_000].lower()) for part in ([text] if isinstance(text, str) else text)]
     terms = [term for words in parts for term in words + [f"{a} {b}" for a, b in zip(words, words[1:], strict=False)]]
+    terms += [piece for words in parts for word in words for piece in _pieces(word)]
     if len(parts) == 2:
         first, second = set(parts[0]), set(parts[1])
         terms += ["<in both>"] * len(first & second) + ["<in one>"] * len(first ^ second)
