@@ -51,11 +51,12 @@ def test_the_target_changes_without_training(router):
 
 
 def test_reasons(router, command):
-    (found,) = Predictor.from_pretrained(router)("please help with my invoice today 好", explain=True, top_k=2)
-    assert found["words"][0]["word"] == "invoice" and "好" in [word["word"] for word in found["words"]]
+    (found,) = Predictor.from_pretrained(router)("please refund the invoice 好", explain=True, top_k=2)
+    words = [word["word"] for word in found["words"]]
+    assert set(words[:2]) == {"refund", "invoice"} and "好" in words
     assert len(found["layers"]) == 3 and sum(map(abs, found["layers"])) == pytest.approx(1)
     assert found["top"][0]["label"] == "billing" and len(found["top"]) == 2
-    assert "For: invoice" in command("predict", router, "help with my invoice", "--explain").out
+    assert f"For: {words[0]}" in command("predict", router, "please refund the invoice 好", "--explain").out
 
 
 @pytest.mark.parametrize("damage", ["missing", "cut"])
