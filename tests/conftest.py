@@ -36,9 +36,9 @@ def tokenizer(encoder):
     return AutoTokenizer.from_pretrained(encoder)
 
 
-def _trained(factory, encoder, rows, **options):
+def _trained(factory, encoder, rows, epochs=1, **options):
     folder = factory.mktemp("models") / "router"
-    train(rows, folder, encoder=encoder, epochs=1, verbose=False, **options)
+    train(rows, folder, encoder=encoder, epochs=epochs, verbose=False, **options)
     return folder
 
 
@@ -55,7 +55,8 @@ def tagger(tmp_path_factory, encoder):
 
 @pytest.fixture(scope="session")
 def pricer(tmp_path_factory, encoder):
-    return _trained(tmp_path_factory, encoder, tiny.priced_pairs(200))
+    # One epoch is too few steps for a random encoder's regression to settle.
+    return _trained(tmp_path_factory, encoder, tiny.priced_pairs(200), epochs=8)
 
 
 class Outcome(NamedTuple):
