@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from .heads import Reading
 
 _BERT_LAYERS = ("bert", "roberta", "xlm-roberta", "camembert", "electra")
-# Under autocast a kernel is compiled for each shape, so shapes should repeat.
+# Shapes should repeat: autocast compiles a kernel for each, and in training ever new sizes fragment the heap.
 _TOKEN_MULTIPLE = 16
 
 
@@ -44,7 +44,7 @@ def read_unpadded(encoder: Any, inputs: dict[str, Tensor], only_cls: bool) -> Re
     real = mask.flatten().nonzero()[:, 0]  # packed position -> padded position
     packed = (mask.flatten().cumsum(0) - 1).clamp(min=0)  # padded position -> packed position
     cls, count = packed[::length], len(real)
-    if torch.is_autocast_enabled("cpu"):
+    if encoder.training or torch.is_autocast_enabled("cpu"):
         real = F.pad(real, (0, -count % _TOKEN_MULTIPLE))
     row = real[:count] // length
 
