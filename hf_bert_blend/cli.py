@@ -21,7 +21,12 @@ from .data.columns import ColumnDoubt
 from .errors import BertBlendError
 from .reporting import terminal
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    context_settings={"help_option_names": ["-h", "--help"]},
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
 
 Data = Annotated[str, Argument(metavar="DATA", help="A file, a folder or a Hub dataset id.")]
 Model = Annotated[str, Argument(metavar="MODEL", help="A trained folder, an export or a Hub id.")]
