@@ -4,7 +4,6 @@ import math
 
 import torch
 
-STARTING_CONFIDENCE = 0.3
 # The share of the labels' base rates that is kept out of the model's logits. It favours rare labels, and so macro-F1.
 PRIOR_CORRECTION = 0.5
 COLD_HEAD_RATE = 1e-3
@@ -26,6 +25,11 @@ def epochs(rows: int, labels: int, is_warm: bool) -> int:
         return 4 if rows <= 20_000 else 3 if rows <= 50_000 else 2
     steps = 250 + 12 * labels
     return min(max(math.ceil(steps * batch_size(rows) / rows), epochs(rows, labels, True)), 30)
+
+
+def starting_confidence(rows: int, labels: int) -> float:
+    """The scale of the warm start's logits. A short run over many labels has too few steps to grow small ones back."""
+    return 0.6 if labels >= 20 and rows < _SMALL_DATA_ROWS else 0.3
 
 
 def precision(use_cpu: bool) -> str | None:

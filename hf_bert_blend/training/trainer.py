@@ -128,7 +128,7 @@ class BertBlendTrainer(SharingTrainer):
     def _warm_start(self, survey: Survey) -> None:
         args = self.args
         batches = survey.sample_batches(sample_size(self.model), args.process_index, args.world_size)
-        confidence = recipe.STARTING_CONFIDENCE if args.num_train_epochs or args.max_steps > 0 else 1.0
+        confidence = None if args.num_train_epochs or args.max_steps > 0 else 1.0
         with self.accelerator.autocast():
             self.warm_start_summary = warm_start(self.model, batches, confidence, self._option("last_layer_only"))
 

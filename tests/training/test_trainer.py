@@ -32,6 +32,20 @@ def test_the_warm_start_alone_is_a_good_model_and_leaves_the_encoder(encoder, tr
     assert sum(trainer.warm_start_summary["layer_weights"]) == pytest.approx(1)
 
 
+@pytest.mark.parametrize(("labels", "scale"), [(3, 0.3), (24, 0.6)])
+def test_fine_tuning_starts_from_smaller_logits_less_so_with_many_labels(
+    encoder, tokenizer, trainer_for, labels, scale
+):
+    rows = [{**row, "labels": i % labels} for i, row in enumerate(tokenised(tokenizer, tickets(96)))]
+    weights = []
+    for settings in ({"num_train_epochs": 0}, {"max_steps": 1, "learning_rate": 0.0}):
+        model = new_model(encoder, num_labels=labels)
+        trainer_for(model, rows, **settings).train()
+        weights.append(model.classifier.weight)
+    assert weights[0].any()
+    torch.testing.assert_close(weights[1], scale * weights[0])
+
+
 def test_last_layer_only(encoder, trainer_for):
     trainer = trainer_for(new_model(encoder), num_train_epochs=0, last_layer_only=True)
     trainer.train()
