@@ -41,6 +41,11 @@ def timed(work: Callable[..., Any], *arguments: Any, **options: Any) -> Job:
     return job
 
 
+def latency(system: Callable[[list[str]], Any], text: str) -> float:
+    """Many calls in a row, since the threads of the system before this one keep spinning for a while."""
+    return statistics.median(timed(system, [text])() for _ in range(50))
+
+
 def race(title: str, jobs: dict[str, Job], amount: int, rounds: int) -> dict[str, float]:
     """Each job's median rate, printed beside the first's."""
     seconds = [{name: job() for name, job in jobs.items()} for _ in range(rounds)]
@@ -116,7 +121,7 @@ def prediction(options: Any, encoder: str, test: Any, scratch: Path) -> None:
     print(
         f"\nfp32 is at {rates['fp32'] / matrix_limit(model.config, texts, tokenizer, 1):.0%} of the CPU's matrix limit."
     )
-    race("One text", {name: timed(system, texts[:1]) for name, system in systems.items()}, 1, 30)
+    race("One text", {name: partial(latency, system, texts[0]) for name, system in systems.items()}, 1, options.rounds)
 
     script = f"from transformers import pipeline; pipeline('text-classification', {str(scratch / 'stock')!r})('hello')"
     commands = {"pipeline script": ["-c", script]}
