@@ -4,6 +4,7 @@ import math
 
 import torch
 
+STARTING_CONFIDENCE = 0.3
 # The share of the labels' base rates that is kept out of the model's logits. It favours rare labels, and so macro-F1.
 PRIOR_CORRECTION = 0.5
 COLD_HEAD_RATE = 1e-3
@@ -29,7 +30,7 @@ def epochs(rows: int, labels: int, is_warm: bool) -> int:
 
 def starting_confidence(rows: int, labels: int) -> float:
     """The scale of the warm start's logits. A short run over many labels has too few steps to grow small ones back."""
-    return 0.6 if labels >= 20 and rows < _SMALL_DATA_ROWS else 0.3
+    return 0.6 if labels >= 20 and rows < _SMALL_DATA_ROWS else STARTING_CONFIDENCE
 
 
 def precision(use_cpu: bool) -> str | None:

@@ -128,7 +128,8 @@ class BertBlendTrainer(SharingTrainer):
     def _warm_start(self, survey: Survey) -> None:
         args = self.args
         batches = survey.sample_batches(sample_size(self.model), args.process_index, args.world_size)
-        confidence = None if args.num_train_epochs or args.max_steps > 0 else 1.0
+        fine_tunes = args.num_train_epochs or args.max_steps > 0
+        confidence = recipe.starting_confidence(len(survey.rows), self.model.config.num_labels) if fine_tunes else 1.0
         with self.accelerator.autocast():
             self.warm_start_summary = warm_start(self.model, batches, confidence, self._option("last_layer_only"))
 

@@ -94,19 +94,17 @@ def _fit(model: Any, layers: Tensor, labels: Tensor, confidence: float, last_lay
 def warm_start(
     model: Any,
     batches: Iterable[Mapping[str, Tensor]],
-    confidence: float | None = None,
+    confidence: float = recipe.STARTING_CONFIDENCE,
     last_layer_only: bool = False,
 ) -> dict[str, Any]:
     """Fit the `blend` head from one pass over a bounded number of labelled batches, and say what was chosen.
 
     With several processes, call it on each with that process's share of the batches: all end with the same head.
-    `confidence` scales the logits. 1 is calibrated; the default is less, which leaves fine-tuning a loss to learn from.
+    `confidence` scales the logits. 1 is calibrated; less leaves fine-tuning a loss to learn from.
     """
     if model.config.head != "blend":
         raise BertBlendError(f"Only the blend head has a warm start, and this is {model.config.head!r}.")
     layers, labels = _read_frozen(model, batches)
-    if confidence is None:
-        confidence = recipe.starting_confidence(len(labels), model.config.num_labels)
     fitted: list[Any] = [None]
     if not layers.isfinite().all():
         raise BertBlendError("The encoder gives NaN before any training. Its weights are damaged: fetch it again.")

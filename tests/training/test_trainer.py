@@ -32,11 +32,13 @@ def test_the_warm_start_alone_is_a_good_model_and_leaves_the_encoder(encoder, tr
     assert sum(trainer.warm_start_summary["layer_weights"]) == pytest.approx(1)
 
 
-@pytest.mark.parametrize(("labels", "scale"), [(3, 0.3), (24, 0.6)])
+@pytest.mark.parametrize(("count", "labels", "scale"), [(96, 3, 0.3), (96, 24, 0.6), (4000, 24, 0.3)])
 def test_fine_tuning_starts_from_smaller_logits_less_so_with_many_labels(
-    encoder, tokenizer, trainer_for, labels, scale
+    encoder, tokenizer, trainer_for, monkeypatch, count, labels, scale
 ):
-    rows = [{**row, "labels": i % labels} for i, row in enumerate(tokenised(tokenizer, tickets(96)))]
+    # As with a large encoder, whose warm start reads only a few of many rows.
+    monkeypatch.setattr(warm_start_module, "_MAX_ROWS", 200)
+    rows = [{**row, "labels": i % labels} for i, row in enumerate(tokenised(tokenizer, tickets(count)))]
     weights = []
     for settings in ({"num_train_epochs": 0}, {"max_steps": 1, "learning_rate": 0.0}):
         model = new_model(encoder, num_labels=labels)
