@@ -27,6 +27,7 @@ from stock import fine_tune, stock_logits, stock_trainer, tokenized
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, PrinterCallback, logging, pipeline
 
 import hf_bert_blend as blend
+from hf_bert_blend.model.products import linear
 from hf_bert_blend.training.recipe import precision
 
 Job = Callable[[], float]  # returns its seconds
@@ -57,10 +58,11 @@ def race(title: str, jobs: dict[str, Job], amount: int, rounds: int) -> dict[str
 
 
 def matrix_limit(config: Any, texts: list[str], tokenizer: Any, passes: int) -> float:
-    """The texts a second if the encoder's fp32 weight products, on real tokens, were the only work."""
+    """The texts a second if the encoder's fp32 weight products, on real tokens and by the faster library, were all."""
     hidden, inner = config.hidden_size, config.intermediate_size
-    left, right = torch.randn(2048, hidden), torch.randn(hidden, inner)
-    flops = 2 * 2048 * hidden * inner / min(timed(torch.mm, left, right)() for _ in range(20))
+    values, layer = torch.randn(2048, hidden), torch.nn.Linear(hidden, inner, bias=False).requires_grad_(False)
+    products = [timed(torch.mm, values, layer.weight.T.contiguous()), timed(linear, layer, values)]
+    flops = 2 * 2048 * hidden * inner / min(product() for product in products for _ in range(20))
     tokens = statistics.mean(map(len, tokenizer(texts)["input_ids"]))
     return flops / (passes * 2 * config.num_hidden_layers * (4 * hidden**2 + 2 * hidden * inner) * tokens)
 

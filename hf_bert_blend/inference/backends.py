@@ -29,7 +29,7 @@ def _is_worth_streams(batches: Sequence[Any], cores: int) -> bool:
 class TorchBackend:
     def __init__(self, model: Any) -> None:
         self.model = model.eval()
-        self.batch_tokens = 768 if model.device.type == "cpu" else 32_768
+        self.batch_tokens = 1536 if model.device.type == "cpu" else 32_768
 
     @classmethod
     def load(cls, folder: Path, device: str | None) -> "TorchBackend":

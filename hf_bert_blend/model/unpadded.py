@@ -10,9 +10,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .heads import Reading
+from .products import FEWEST_TOKENS, activated, linear
 
 _BERT_LAYERS = ("bert", "roberta", "xlm-roberta", "camembert", "electra")
-# Shapes should repeat: autocast compiles a kernel for each, and in training ever new sizes fragment the heap.
+# Shapes should repeat: oneDNN compiles and keeps a kernel for each, and ever new sizes fragment the heap.
 _TOKEN_MULTIPLE = 16
 
 
@@ -44,13 +45,12 @@ def read_unpadded(encoder: Any, inputs: dict[str, Tensor], only_cls: bool) -> Re
     real = mask.flatten().nonzero()[:, 0]  # packed position -> padded position
     packed = (mask.flatten().cumsum(0) - 1).clamp(min=0)  # padded position -> packed position
     cls, count = packed[::length], len(real)
-    if encoder.training or torch.is_autocast_enabled("cpu"):
+    if encoder.training or torch.is_autocast_enabled("cpu") or count >= FEWEST_TOKENS:
         real = F.pad(real, (0, -count % _TOKEN_MULTIPLE))
     row = real[:count] // length
 
     def padded(values: Tensor) -> Tensor:
-        if len(real) != count or count != mask.numel():
-            values = values.index_select(0, packed)
+        values = values[:count] if count == mask.numel() else values.index_select(0, packed)
         return values.view(batch, length, heads, -1).transpose(1, 2)
 
     states = embed(encoder, inputs).flatten(0, 1).index_select(0, real)  # [tokens, hidden]
@@ -60,21 +60,22 @@ def read_unpadded(encoder: Any, inputs: dict[str, Tensor], only_cls: bool) -> Re
         cls_alone = only_cls and layer is encoder.encoder.layer[-1]
         attention = layer.attention.self
         source = states.to(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else states
-        key, value = padded(attention.key(source).to(dtype)), padded(attention.value(source).to(dtype))
+        key, value = (padded(linear(part, source).to(dtype)) for part in (attention.key, attention.value))
         if cls_alone:
             states = states[cls]
-            query = attention.query(states).to(dtype).view(batch, heads, 1, -1)
+            query = linear(attention.query, states).to(dtype).view(batch, heads, 1, -1)
         else:
-            query = padded(attention.query(source).to(dtype))
+            query = padded(linear(attention.query, source).to(dtype))
         with torch.autocast("cpu", enabled=False):
             context = F.scaled_dot_product_attention(query, key, value, mask[:, None, None])
         context = context.transpose(1, 2).flatten(2).flatten(0, 1)
         if not cls_alone:
             context = context.index_select(0, real)
         output = layer.attention.output
-        states = output.LayerNorm(states + _dropout(output.dense(context), output.dropout))
+        states = output.LayerNorm(states + _dropout(linear(output.dense, context), output.dropout))
+        inner = activated(layer.intermediate.dense, layer.intermediate.intermediate_act_fn, states)
         output = layer.output
-        states = output.LayerNorm(states + _dropout(output.dense(layer.intermediate(states)), output.dropout))
+        states = output.LayerNorm(states + _dropout(linear(output.dense, inner), output.dropout))
 
         if cls_alone:
             summaries.append(torch.stack([states, states], dim=1))
