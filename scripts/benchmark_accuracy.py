@@ -16,11 +16,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from stock import fine_tune
 
 from hf_bert_blend import train
 from hf_bert_blend.scoring.keywords import keyword_predictions
 from hf_bert_blend.scoring.tasks import task_of
+from hf_bert_blend.training.recipe import precision
 
 ENGLISH, CHINESE = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-chinese"
 TASK = task_of("single_label")
@@ -49,8 +51,12 @@ OURS: dict[str, dict[str, Any]] = {
     "pooler": {"head": "pooler"},
     "blend_cnn": {"head": "blend_cnn"},
     "text_cnn": {"head": "text_cnn"},
+    "bert-base": {"encoder": "google-bert/bert-base-uncased"},
+    "mpnet": {"encoder": "sentence-transformers/all-mpnet-base-v2"},
+    "ModernBERT": {"encoder": "answerdotai/ModernBERT-base"},
 }
 SYSTEMS = ["stock", *OURS, "tfidf", "setfit"]
+ENGLISH_ONLY = ("setfit", "bert-base", "mpnet", "ModernBERT")
 REPEATED = ("stock", "blend", "tfidf")
 
 
@@ -86,7 +92,11 @@ def setfit(encoder: str, rows: Rows, test: Rows, seed: int) -> dict[str, float]:
     model = SetFitModel.from_pretrained(encoder)
     with tempfile.TemporaryDirectory() as folder:
         arguments = TrainingArguments(output_dir=folder, num_iterations=5, seed=seed, save_strategy="no")
-        Trainer(model, arguments, Dataset.from_dict({"text": texts(rows), "label": labels.tolist()})).train()
+        trainer = Trainer(model, arguments, Dataset.from_dict({"text": texts(rows), "label": labels.tolist()}))
+        # Autocast's cache would keep the weights of the first step.
+        with torch.autocast("cpu", enabled=precision(use_cpu=True) == "bf16", cache_enabled=False):
+            trainer.train_embeddings(texts(rows), labels.tolist())
+        trainer.train_classifier(texts(rows), labels.tolist())
     return TASK.metrics(np.asarray(model.predict(texts(test))), truth)
 
 
@@ -128,7 +138,9 @@ def measure(system: str, encoder: str, rows: Rows, test: Rows, seed: int) -> dic
         _, labels, truth = as_ids(rows, test)
         return TASK.metrics(keyword_predictions(TASK, texts(rows), labels, texts(test)), truth)
     with tempfile.TemporaryDirectory() as folder:
-        return train(rows, folder, test=test, encoder=encoder, seed=seed, verbose=False, **OURS[system])["metrics"]
+        return train(rows, folder, test=test, seed=seed, verbose=False, **{"encoder": encoder} | OURS[system])[
+            "metrics"
+        ]
 
 
 def table(results: Results) -> str:
@@ -175,7 +187,7 @@ def main() -> None:
                 key = {"system": system, "set": name, "run": run}
                 if system == "stock":
                     results.get(key, stock, encoder, rows, test, run, *tuned(name, everything, results))
-                elif (system in REPEATED or run == 0) and (system != "setfit" or encoder == ENGLISH):
+                elif (system in REPEATED or run == 0) and (system not in ENGLISH_ONLY or encoder == ENGLISH):
                     results.get(key, measure, system, encoder, rows, test, run)
     print(table(results))
 
