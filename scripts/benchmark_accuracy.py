@@ -4,6 +4,7 @@
 
 DATA_FOLDER has a folder for each set, with train.csv and test.csv. Each result is appended to --results as it
 arrives, so the script resumes, and several copies can share the work. `--runs 0` only prints the table.
+SetFit is not a dependency: `pip install setfit` first, or leave it out of --systems.
 """
 
 import argparse
@@ -159,7 +160,7 @@ def table(results: Results) -> str:
     lines = ["| Macro-F1 | " + " | ".join(SETS) + " | Mean |", "|---" * (len(SETS) + 2) + "|"]
     lines += [line(f"{system}, all runs", scores(system)) for system in REPEATED]
     lines += [line("**blend minus stock**", gains, "{:+.1f}")]
-    lines += [line(f"{system}, first run", scores(system, run=0)) for system in SYSTEMS if system != "tfidf"]
+    lines += [line(f"{system}, first run", scores(system, run=0)) for system in SYSTEMS]
     lines += [line(f"seconds, {s}", [mean(s, name, "seconds") for name in SETS], "{:.0f}") for s in ("stock", "blend")]
     lines += [
         line(f"runs, {s}", [len(results.find(system=s, set=n)) for n in SETS], "{:.0f}") for s in ("stock", "blend")
