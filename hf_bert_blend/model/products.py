@@ -42,7 +42,7 @@ def _suits_onednn(layer: Any, values: Tensor) -> bool:
     return (
         USE_ONEDNN
         and len(values) >= FEWEST_TOKENS
-        and torch.backends.mkldnn.enabled
+        and bool(torch.backends.mkldnn.enabled)
         and not torch.is_autocast_enabled("cpu")
         and _is_plain(layer, nn.Linear)
         and type(layer.weight) is nn.Parameter
