@@ -138,10 +138,9 @@ def measure(system: str, encoder: str, rows: Rows, test: Rows, seed: int) -> dic
     if system == "tfidf":
         _, labels, truth = as_ids(rows, test)
         return TASK.metrics(keyword_predictions(TASK, texts(rows), labels, texts(test)), truth)
+    settings = {"encoder": encoder} | OURS[system]
     with tempfile.TemporaryDirectory() as folder:
-        return train(rows, folder, test=test, seed=seed, verbose=False, **{"encoder": encoder} | OURS[system])[
-            "metrics"
-        ]
+        return train(rows, folder, test=test, seed=seed, verbose=False, **settings)["metrics"]
 
 
 def table(results: Results) -> str:
