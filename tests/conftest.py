@@ -1,5 +1,6 @@
 import io
 import os
+import shutil
 import sys
 import tempfile
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from transformers import AutoTokenizer  # noqa: E402
 from hf_bert_blend import cli, train  # noqa: E402
 
 from . import tiny  # noqa: E402
+from .released import RELEASE  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -57,6 +59,13 @@ def tagger(tmp_path_factory, encoder):
 def pricer(tmp_path_factory, encoder):
     # One epoch is too few steps for a random encoder's regression to settle.
     return _trained(tmp_path_factory, encoder, tiny.priced_pairs(200), epochs=8)
+
+
+@pytest.fixture
+def released(tmp_path):
+    """The folders that the first release saved, code and exports included."""
+    shutil.unpack_archive(RELEASE / "models.tar.xz", tmp_path / "released", filter="data")
+    return tmp_path / "released"
 
 
 class Outcome(NamedTuple):

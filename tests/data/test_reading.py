@@ -126,32 +126,32 @@ def test_whatever_pandas_writes_is_read_back(tmp_path_factory, texts, separator)
 
 
 @pytest.mark.parametrize("labels", [["1", "2", "13"], ["NA", "None", "null"], ["007", "7", "07"]])
-def test_d1_labels_are_names_kept_as_typed(read, labels):
+def test_labels_are_names_kept_as_typed(read, labels):
     rows = read(with_labels(labels * 2))
     assert (rows.task, rows.labels) == ("single_label", labels * 2)
 
 
-def test_d2_a_blank_among_whole_numbers(read):
+def test_a_blank_among_whole_numbers(read):
     frame = pd.DataFrame({"text": ["a b", "c d", "e f"], "label": [1, None, 2]})
     for rows in (read(with_labels([1, "", 2])), read_dataset(frame), read(frame.to_parquet(), "a.parquet")):
         assert (rows.task, rows.labels, len(rows.left_out)) == ("single_label", ["1", "2"], 1)
     assert read(frame.to_csv()).task == "single_label"
 
 
-def test_d3_every_row_is_accounted_for(read):
+def test_every_row_is_accounted_for(read):
     rows = read("text,label\nnull,a\n ,b\nsame,a\n\nSame,a\nboth,a\nboth,b\nlast,b\ntext,label\n").without_repeats()
     assert rows.texts() == ["null", "same", "last"]
     assert rows.left_out_rows() == {"blank": [3, 5], "duplicate": [6, 10], "conflicting": [7, 8]}
 
 
-def test_d7_two_stray_quotes_swallow_nothing(read):
+def test_two_stray_quotes_swallow_nothing(read):
     lines = ["text,label", *PLAIN[:4], '"an opening quote,login', *PLAIN[4:8], 'a screen of 6",billing', *PLAIN[8:]]
     rows = read("\n".join(lines))
     assert len(rows) == 14 and rows[4] == {"text": '"an opening quote', "label": "login"}
 
 
 @pytest.mark.parametrize("line", ["hello, my parcel,delivery", '"open, and never closed,delivery'])
-def test_d7_a_row_that_does_not_fit_is_refused_with_its_line(read, line):
+def test_a_row_that_does_not_fit_is_refused_with_its_line(read, line):
     with pytest.raises(BertBlendError, match="line 6"):
         read("\n".join(["text,label", *PLAIN[:4], line, *PLAIN[4:]]))
 
@@ -165,11 +165,11 @@ def test_d7_a_row_that_does_not_fit_is_refused_with_its_line(read, line):
         ("cp1252", ["my résumé is lost", "more plain words", "plain words here"]),
     ],
 )
-def test_d8_encodings(read, encoding, texts):
+def test_encodings(read, encoding, texts):
     assert read("\n".join(["text,label", *(f"{text},a" for text in texts)]).encode(encoding)).texts() == texts
 
 
-def test_d10_multi_label_in_each_of_its_shapes(read):
+def test_multi_label_in_each_of_its_shapes(read):
     expected = [("a", "b"), ("a",), ("b",)]
     lists = pd.DataFrame({"text": ["one x", "two x", "three x"], "labels": [["a", "b"], ["a"], ["b"]]})
     ids = Dataset.from_pandas(lists).cast_column("labels", List(ClassLabel(names=["a", "b"])))
@@ -187,7 +187,7 @@ def test_d10_multi_label_in_each_of_its_shapes(read):
     assert read(with_labels(['"Bills, tax"', "Login"] * 2)).task == "single_label"
 
 
-def test_d13_a_replaced_file_is_read_again(read, tmp_path):
+def test_a_replaced_file_is_read_again(read, tmp_path):
     read(with_labels("ab"))
     before = (tmp_path / "data.csv").stat()
     (tmp_path / "data.csv").write_text(with_labels("cd"))
@@ -195,7 +195,7 @@ def test_d13_a_replaced_file_is_read_again(read, tmp_path):
     assert read_dataset(tmp_path / "data.csv").labels == ["c", "d"]
 
 
-def test_d14_and_the_other_limits(read, tmp_path, monkeypatch):
+def test_the_other_limits(read, tmp_path, monkeypatch):
     with pytest.raises(BertBlendError, match="row 3.*1,000,000"):
         read("text,label\nshort one,a\n" + "word " * 1_000_000 + ",b\n")
     with pytest.raises(BertBlendError, match="10,000"):

@@ -42,7 +42,7 @@ def test_int8_is_calibrated_again_and_needs_no_torch(router, tmp_path):
     assert results["export"]["rows"] == 450
     assert exported.routing["threshold"] != original.routing["threshold"]
     assert exported.config["temperature"] != original.config["temperature"]
-    np.testing.assert_allclose(exported.logits(TEXTS)[:1], exported.logits(TEXTS[:1]), atol=1e-4)  # T7
+    np.testing.assert_allclose(exported.logits(TEXTS)[:1], exported.logits(TEXTS[:1]), atol=1e-4)
     assert evaluate(tmp_path / "x", tickets(60, seed=7))["metrics"]["accuracy"] > 0.9
 
     block = "import sys; sys.modules.update(torch=None, transformers=None)\n"
@@ -52,7 +52,7 @@ def test_int8_is_calibrated_again_and_needs_no_torch(router, tmp_path):
     assert python("-c", block + snippet.replace("Your text here", "refund"), cwd=tmp_path).startswith("billing")
 
 
-def test_t7_int8_that_loses_accuracy_is_refused(router, tmp_path, monkeypatch):
+def test_int8_that_loses_accuracy_is_refused(router, tmp_path, monkeypatch):
     original = quantise.numpy_helper.to_array
     monkeypatch.setattr(quantise.numpy_helper, "to_array", lambda tensor: original(tensor) * 50)
     with pytest.raises(BertBlendError, match="over a point"):

@@ -37,7 +37,7 @@ def test_many_texts_come_back_in_order_from_several_streams(router):
     )
 
 
-def test_d3_a_blank_keeps_its_row_and_null_is_a_word(router):
+def test_a_blank_keeps_its_row_and_null_is_a_word(router):
     found = Predictor.from_pretrained(router)([" ", None, float("nan"), "null"])
     assert found[:3] == [{"label": None, "score": None, "decision": "review"}] * 3 and found[3]["label"]
     assert Predictor.from_pretrained(router)([]) == []
@@ -61,7 +61,7 @@ def test_reasons(router, command):
 
 @pytest.mark.parametrize("damage", ["missing", "cut"])
 @pytest.mark.parametrize("name", ["model.safetensors", "tokenizer.json", "config.json"])
-def test_t5_a_damaged_folder_is_refused_naming_the_file(router, tmp_path, name, damage):
+def test_a_damaged_folder_is_refused_naming_the_file(router, tmp_path, name, damage):
     path = shutil.copytree(router, tmp_path / "m") / name
     path.unlink() if damage == "missing" else path.write_bytes(path.read_bytes()[:-200])
     with pytest.raises(BertBlendError, match=name):

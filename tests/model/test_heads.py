@@ -21,16 +21,16 @@ def test_every_head_on_every_encoder(any_encoder, head, tokenizer, tmp_path):
         logits = model(**batch).logits
         alone = model(**tokenizer(TEXTS[0], return_tensors="pt")).logits
     assert logits.shape == (2, 3)
-    torch.testing.assert_close(alone[0], logits[0], atol=1e-4, rtol=0)  # M4
+    torch.testing.assert_close(alone[0], logits[0], atol=1e-4, rtol=0)
     torch.testing.assert_close(model(**batch, output_hidden_states=True).logits, logits, atol=1e-5, rtol=0)
-    assert model(**tokenizer("late " * 1200, return_tensors="pt")).logits.isfinite().all()  # M7
+    assert model(**tokenizer("late " * 1200, return_tensors="pt")).logits.isfinite().all()
 
     model.save_pretrained(tmp_path)
     reloaded = BertBlendForSequenceClassification.from_pretrained(tmp_path)
-    torch.testing.assert_close(reloaded(**batch).logits, logits, atol=1e-5, rtol=0)  # M1
+    torch.testing.assert_close(reloaded(**batch).logits, logits, atol=1e-5, rtol=0)
 
     model.train()(**batch, labels=torch.tensor([0, 2])).loss.backward()
-    assert [name for name, weight in model.named_parameters() if weight.grad is None] == []  # T6
+    assert [name for name, weight in model.named_parameters() if weight.grad is None] == []
 
 
 def test_the_encoder_keeps_its_pretrained_weights(any_encoder, tokenizer):
@@ -48,7 +48,7 @@ def test_fewer_layers_are_the_lowest_ones(any_encoder, tokenizer):
 
 
 @pytest.mark.parametrize("head", HEADS)
-def test_m2_a_new_head_is_initialised(encoder, head):
+def test_a_new_head_is_initialised(encoder, head):
     for name, value in new_model(encoder, head).state_dict().items():
         assert value.isfinite().all() and value.abs().max() < 10, name
         assert value.any() or name.endswith(("bias", "centre")), name

@@ -61,17 +61,17 @@ print(json.dumps(found))
         cwd=tmp_path,
     )
     for head, logits in json.loads(printed.splitlines()[-1]).items():
-        torch.testing.assert_close(torch.tensor(logits), expected[head])  # M1
+        torch.testing.assert_close(torch.tensor(logits), expected[head])
 
 
-def test_m6_the_auto_classes_keep_the_labels(router, batch):
+def test_the_auto_classes_keep_the_labels(router, batch):
     assert isinstance(AutoConfig.from_pretrained(router), BertBlendConfig)
     assert isinstance(AutoModel.from_pretrained(router), BertBlendModel)
     assert AutoModelForSequenceClassification.from_pretrained(router).config.label2id["login"] == 2
     assert pipeline("text-classification", str(router))("reset my password")[0]["label"] == "login"
 
 
-def test_m9_a_plain_encoder_is_refused(encoder):
+def test_a_plain_encoder_is_refused(encoder):
     with pytest.raises(ValueError, match="from_encoder_pretrained"):
         BertBlendForSequenceClassification.from_pretrained(encoder)
 
@@ -97,7 +97,7 @@ def test_a_base_checkpoint_takes_a_new_classifier(router, tmp_path):
     assert AutoModelForSequenceClassification.from_pretrained(tmp_path).classifier.is_untrained
 
 
-def test_t5_missing_head_weights_are_refused(router, tmp_path):
+def test_missing_head_weights_are_refused(router, tmp_path):
     weights = shutil.copytree(router, tmp_path / "m") / "model.safetensors"
     save_file({key: value for key, value in load_file(weights).items() if "classifier" not in key}, weights)
     with pytest.raises(OSError, match="model.safetensors.*classifier"):

@@ -8,7 +8,7 @@ from hf_bert_blend.scoring.routing import certify, rows_needed
 
 
 @pytest.mark.parametrize("rows", [150, 600])
-def test_t8_a_certified_threshold_rarely_misses(rows):
+def test_a_certified_threshold_rarely_misses(rows):
     generator, thresholds = np.random.default_rng(0), []
     for _ in range(400):
         confidence = generator.uniform(0.8, 1, rows)

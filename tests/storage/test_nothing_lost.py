@@ -18,10 +18,9 @@ from hf_bert_blend.model import configuration_bert_blend
 from hf_bert_blend.storage import folder as folder_format
 from hf_bert_blend.storage.replacing import replacing
 
-from ..tiny import HEADS, tickets, write_csv
+from ..tiny import tickets, write_csv
 
 ROWS = tickets(260, noise=0.1)
-SAVED_MODELS = Path(__file__).parent / "saved_models"
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +52,7 @@ def press_ctrl_c_at(step, monkeypatch):
     monkeypatch.setattr(BertBlendTrainer, "training_step", training_step)
 
 
-def test_t3_a_killed_run_resumes_to_the_same_model(settings, unbroken, tmp_path):
+def test_a_killed_run_resumes_to_the_same_model(settings, unbroken, tmp_path):
     files = write_csv(tmp_path / "a.csv", settings["data"]), write_csv(tmp_path / "b.csv", settings["validation"])
     options = ["--validation", files[1], "--encoder", settings["encoder"], "--epochs", "6", "-o", tmp_path / "m"]
     process = subprocess.Popen([sys.executable, "-m", "hf_bert_blend", "train", files[0], *options])
@@ -108,7 +107,7 @@ def test_a_full_disk_leaves_the_earlier_model(settings, router, tmp_path, monkey
         assert_same_model(folder, router)
 
 
-def test_t4_a_crash_at_any_rename_leaves_the_old_model_or_the_new(router, tagger, tmp_path, monkeypatch):
+def test_a_crash_at_any_rename_leaves_the_old_model_or_the_new(router, tagger, tmp_path, monkeypatch):
     rename, outcomes = Path.replace, []
     for crash_at in range(0, 40, 3):
         folder, calls = shutil.copytree(router, tmp_path / str(crash_at)), iter(range(crash_at, -1, -1))
@@ -141,13 +140,3 @@ def test_a_newer_format_is_refused(router, tmp_path):
     for load in (Predictor.from_pretrained, AutoConfig.from_pretrained):
         with pytest.raises(ValueError, match="format version 99"):
             load(tmp_path / "m")
-
-
-@pytest.mark.parametrize("head", HEADS)
-def test_models_saved_in_format_1_still_open(head):
-    """These folders are never regenerated. A new format adds its own beside them."""
-    expected = json.loads((SAVED_MODELS / "format-1" / "expected.json").read_text())
-    predictor = Predictor.from_pretrained(SAVED_MODELS / "format-1" / head)
-    logits = torch.tensor(predictor.logits(expected["texts"]))
-    torch.testing.assert_close(logits, torch.tensor(expected[head]["logits"]), atol=1e-4, rtol=1e-4)
-    assert [[row["label"], row["decision"]] for row in predictor(expected["texts"])] == expected[head]["answers"]

@@ -8,7 +8,7 @@ from hf_bert_blend import evaluate
 from ..tiny import HEADS, ROOT, new_model, python, tickets, two_processes, write_csv
 
 
-def test_t6_one_step_of_two_processes_equals_one_of_one(steady_encoder, tmp_path):
+def test_one_step_of_two_processes_equals_one_of_one(steady_encoder, tmp_path):
     python("-m", "tests.training.two_processes", steady_encoder, tmp_path, 1, cwd=ROOT)
     two_processes("-m", "tests.training.two_processes", steady_encoder, tmp_path, 2)
     alone, first, second = (torch.load(tmp_path / f"{name}.pt") for name in ("1-0", "2-0", "2-1"))

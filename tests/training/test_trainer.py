@@ -63,7 +63,7 @@ def test_a_trained_head_is_not_started_again(router, trainer_for):
 
 @pytest.mark.parametrize("head", HEADS)
 @pytest.mark.parametrize("kind", [Trainer, BertBlendTrainer])
-def test_m3_both_trainers_teach_every_head(encoder, trainer_for, unseen, head, kind):
+def test_both_trainers_teach_every_head(encoder, trainer_for, unseen, head, kind):
     trainer = trainer_for(
         new_model(encoder, head), None, kind, TrainingArguments, learning_rate=4e-3, num_train_epochs=12
     )
@@ -75,7 +75,7 @@ def test_m3_both_trainers_teach_every_head(encoder, trainer_for, unseen, head, k
 
 @pytest.mark.parametrize("kind", [Trainer, BertBlendTrainer])
 @pytest.mark.parametrize("weights", [None, [1.0, 5.0, 0.2]])
-def test_m5_accumulated_batches_equal_one_large_batch(steady_encoder, tokenizer, trainer_for, kind, weights):
+def test_accumulated_batches_equal_one_large_batch(steady_encoder, tokenizer, trainer_for, kind, weights):
     settings = {"max_steps": 1, "optim": "sgd", "learning_rate": 0.1, "max_grad_norm": 0}
     rows, states = tokenised(tokenizer, tickets(32)), []
     for size in (8, 32):
@@ -101,7 +101,7 @@ def test_only_the_vocabulary_in_use_is_optimised_and_the_model_stays_whole(encod
     torch.testing.assert_close(type(model).from_pretrained(tmp_path / "checkpoint-3").state_dict(), model.state_dict())
 
 
-def test_t3_a_partial_checkpoint_is_passed_over(encoder, trainer_for, tmp_path):
+def test_a_partial_checkpoint_is_passed_over(encoder, trainer_for, tmp_path):
     settings = {"save_strategy": "steps", "save_steps": 4}
     unbroken = trainer_for(new_model(encoder), **settings)
     unbroken.train()
@@ -119,7 +119,7 @@ def test_t3_a_partial_checkpoint_is_passed_over(encoder, trainer_for, tmp_path):
     torch.testing.assert_close(resumed.model.state_dict(), unbroken.model.state_dict(), atol=0, rtol=0)
 
 
-def test_t1_nan_stops_training(encoder, trainer_for):
+def test_nan_stops_training(encoder, trainer_for):
     with pytest.raises(BertBlendError, match="NaN.*learning rate"):
         trainer_for(new_model(encoder), learning_rate=1e30).train()
 

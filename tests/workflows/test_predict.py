@@ -31,7 +31,7 @@ def cells(path, delimiter=","):
         return list(csv.reader(file, delimiter=delimiter))
 
 
-def test_d12_a_csv_comes_back_whole(router, tmp_path):
+def test_a_csv_comes_back_whole(router, tmp_path):
     with (tmp_path / "in.csv").open("w", encoding="utf-16", newline="") as file:
         csv.writer(file, delimiter=";").writerows(GRID)
     assert predict_file(router, tmp_path / "in.csv", tmp_path / "out.csv")["blank"] == 1
@@ -42,7 +42,7 @@ def test_d12_a_csv_comes_back_whole(router, tmp_path):
     assert (tmp_path / "out.csv").read_bytes().startswith(b"\xef\xbb\xbf")
 
 
-def test_d12_a_workbook_keeps_its_types_formulas_and_other_sheets(router, tmp_path):
+def test_a_workbook_keeps_its_types_formulas_and_other_sheets(router, tmp_path):
     book, day = openpyxl.Workbook(), datetime.datetime(2024, 3, 1)
     for row in (
         ["id", "text", "when", "sum"],

@@ -44,7 +44,7 @@ def test_six_rows_train_with_no_score(run, tmp_path):
     assert Predictor.from_pretrained(tmp_path / "m")(tickets(6)[1]["text"])[0]["label"] == "delivery"
 
 
-def test_m8_the_same_seed_gives_the_same_model(run, tmp_path):
+def test_the_same_seed_gives_the_same_model(run, tmp_path):
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
         run(tickets(60), name, seed=seed)
     first, second, third = (load_file(tmp_path / name / "model.safetensors") for name in "abc")
@@ -52,25 +52,25 @@ def test_m8_the_same_seed_gives_the_same_model(run, tmp_path):
     assert not torch.equal(first["classifier.weight"], third["classifier.weight"])
 
 
-def test_m7_long_texts_are_cut_and_counted(run):
+def test_long_texts_are_cut_and_counted(run):
     rows = [{**row, "text": "please " * 1200 * (index % 2) + row["text"]} for index, row in enumerate(tickets(20))]
     results = run(rows, max_length=4096)
     assert (results["max_length"], results["cut_share"]) == (66, 0.5)
 
 
-def test_d4_a_label_only_in_the_test_rows_is_named_first_and_scored_wrong(run, capsys):
+def test_a_label_only_in_the_test_rows_is_named_first_and_scored_wrong(run, capsys):
     results = run(tickets(60), test=[{"text": "what is this", "label": "other"}, *tickets(3, seed=8)])
     printed = capsys.readouterr().err
     assert printed.index("'other'") < printed.index("Training")
     assert results["per_label"][0]["label"] == "other" and results["metrics"]["accuracy"] <= 0.75
 
 
-def test_d5_labels_that_cannot_be_scored_are_named(run):
+def test_labels_that_cannot_be_scored_are_named(run):
     results = run([*tickets(90), {"text": "just the one", "label": "rare"}], epochs=0)
     assert any("cannot be scored: 'rare'" in caution for caution in results["cautions"])
 
 
-def test_d9_text_that_the_encoder_cannot_read(run, tmp_path):
+def test_text_that_the_encoder_cannot_read(run, tmp_path):
     with pytest.raises(BertBlendError, match="bert-base-chinese"):
         run([{"text": f"我的快递还没有到{index}", "label": index % 2} for index in range(8)])
     assert not (tmp_path / "m").exists()
@@ -93,7 +93,7 @@ def test_the_language(text, language):
     assert language_of([text]) == language
 
 
-def test_t2_a_collapsed_model_is_pointed_out(run):
+def test_a_collapsed_model_is_pointed_out(run):
     results = run(tickets(150), head="pooler", learning_rate=0.5)
     assert any("same answer" in caution and "--learning-rate" in caution for caution in results["cautions"])
 

@@ -1,0 +1,105 @@
+"""What a program can depend on: names, arguments, flags and JSON keys. It reads whichever release is importable."""
+
+import contextlib
+import inspect
+import io
+import json
+import sys
+
+import typer
+
+import hf_bert_blend
+from hf_bert_blend import cli
+
+from .. import tiny
+
+# Their keys are the user's own labels and heads.
+_KEYED_BY_DATA = ("label_counts", "labels", "heads")
+
+
+def arguments(function):
+    """Each named argument's position (None if it is keyword-only) and default."""
+    return {
+        name: [
+            position if found.kind is found.POSITIONAL_OR_KEYWORD else None,
+            "required" if found.default is found.empty else repr(found.default),
+        ]
+        for position, (name, found) in enumerate(inspect.signature(function).parameters.items())
+        if found.kind not in (found.VAR_KEYWORD, found.VAR_POSITIONAL)
+    }
+
+
+def own_members(kind):
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("hf_bert_blend")]
+    return sorted({name for base in ours for name in vars(base) if not name.startswith("_")})
+
+
+def flags():
+    commands = typer.main.get_command(cli.app).commands
+    return {
+        name: {
+            "arguments": [[p.nargs, p.required] for p in command.params if p.param_type_name == "argument"],
+            "options": {
+                flag: [p.is_flag, p.multiple, p.required, p.default]
+                for p in command.params
+                if p.param_type_name == "option"
+                for flag in p.opts + p.secondary_opts
+            },
+        }
+        for name, command in commands.items()
+    }
+
+
+def keys(value, prefix=""):
+    if isinstance(value, list):
+        return {key for item in value for key in keys(item, f"{prefix}[]")}
+    if not isinstance(value, dict):
+        return set()
+    paths = [(f"{prefix}.{'*' if prefix.endswith(_KEYED_BY_DATA) else name}", item) for name, item in value.items()]
+    return {key for path, item in paths for key in {path, *keys(item, path)}}
+
+
+def printed_json(*words):
+    output, sys.argv[1:] = io.TextIOWrapper(io.BytesIO(), "utf-8"), [*map(str, words), "--json"]
+    with contextlib.redirect_stdout(output), contextlib.suppress(SystemExit):
+        cli.main()
+    output.seek(0)
+    return json.loads(output.readline())
+
+
+def json_keys(encoder, folder):
+    """Run every command for every task in `folder`, and list the keys that each prints."""
+    sets = {
+        "single_label": tiny.tickets(600, noise=0.02),
+        "multi_label": tiny.tagged_tickets(400),
+        "regression": tiny.priced_pairs(200),
+    }
+    found, quick = {}, ["--encoder", encoder, "--epochs", 1]
+    for task, rows in sets.items():
+        model, half = folder / task, len(rows) // 2
+        data, more = (tiny.write_csv(folder / f"{task}{n}.csv", p) for n, p in enumerate((rows[:half], rows[half:])))
+        texts = ["refund my invoice", "late"][: 1 + (task == "regression")]
+        commands = {
+            "inspect": ["inspect", data],
+            "train": ["train", data, "-o", model, "--validation", more, *quick],
+            "evaluate": ["evaluate", model, more],
+            "predict": ["predict", model, *texts, "--top-k", 2, "--explain"],
+            "predict a file": ["predict", model, "-i", more, "-o", folder / f"{task}.out.csv"],
+        }
+        if task == "single_label":
+            commands["export"] = ["export", model, "-o", folder / "int8", "--int8"]
+            commands["compare"] = ["compare", data, "-o", folder / "compared", "--seeds", 2, *quick]
+        found |= {f"{name}, {task}": sorted(keys(printed_json(*words))) for name, words in commands.items()}
+        found[f"results.json, {task}"] = sorted(keys(json.loads((model / "results.json").read_text())))
+    return found
+
+
+def python_names():
+    exported = {name: getattr(hf_bert_blend, name) for name in hf_bert_blend.__all__}
+    members = {
+        f"{name}.{member}": getattr(kind, member)
+        for name, kind in exported.items()
+        if inspect.isclass(kind)
+        for member in own_members(kind)
+    }
+    return {name: arguments(found) if inspect.isroutine(found) else {} for name, found in (exported | members).items()}
