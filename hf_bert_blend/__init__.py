@@ -7,17 +7,17 @@ if TYPE_CHECKING:
     from .data.reading import read_dataset
     from .errors import BertBlendError
     from .inference.predictor import Predictor
+    from .jobs.compare import compare
+    from .jobs.evaluate import evaluate
+    from .jobs.export import export
+    from .jobs.predict import predict_file
+    from .jobs.push import push
+    from .jobs.train import train
     from .model import BertBlendConfig, BertBlendForSequenceClassification, BertBlendModel
     from .scoring.hf_metric import BertBlendMetric
     from .training.arguments import BertBlendTrainingArguments
     from .training.trainer import BertBlendTrainer
     from .training.warm_start import warm_start
-    from .workflows.compare import compare
-    from .workflows.evaluate import evaluate
-    from .workflows.export import export
-    from .workflows.predict import predict_file
-    from .workflows.push import push
-    from .workflows.train import train
 
 __version__ = "0.1.0"
 
@@ -30,13 +30,13 @@ _MODULES = {
     "BertBlendTrainer": "training.trainer",
     "BertBlendTrainingArguments": "training.arguments",
     "Predictor": "inference.predictor",
-    "compare": "workflows.compare",
-    "evaluate": "workflows.evaluate",
-    "export": "workflows.export",
-    "predict_file": "workflows.predict",
-    "push": "workflows.push",
+    "compare": "jobs.compare",
+    "evaluate": "jobs.evaluate",
+    "export": "jobs.export",
+    "predict_file": "jobs.predict",
+    "push": "jobs.push",
     "read_dataset": "data.reading",
-    "train": "workflows.train",
+    "train": "jobs.train",
     "warm_start": "training.warm_start",
 }
 __all__ = [

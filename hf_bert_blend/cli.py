@@ -122,7 +122,7 @@ def train(
 ) -> None:
     """Train, calibrate and score a classifier, and write it with its report."""
     settings = {name: value for name, value in locals().items() if name not in ("as_json", "reading")}
-    from .workflows.train import train
+    from .jobs.train import train
 
     results = train(**settings, **reading)
     if not _is_main_process():
@@ -152,7 +152,7 @@ def predict(
 ) -> None:
     """Label texts, the rows of a file, or lines on standard input."""
     from .inference.predictor import Predictor
-    from .workflows.predict import predict_file, predict_rows
+    from .jobs.predict import predict_file, predict_rows
 
     if bool(texts) == bool(source) and (texts or sys.stdin.isatty()):
         raise BertBlendError("Give either texts or --input FILE, or send lines to standard input.")
@@ -196,7 +196,7 @@ def evaluate(
     **reading: Any,
 ) -> None:
     """Score a model on labelled rows."""
-    from .workflows.evaluate import evaluate
+    from .jobs.evaluate import evaluate
 
     results = evaluate(model, data, output_dir, target_precision=target_precision, **reading)
     (_print_json if as_json else terminal.show_results)(results)
@@ -220,7 +220,7 @@ def compare(
 ) -> None:
     """Find out whether one head is better than another on your data. Run it again to resume."""
     settings = {name: value for name, value in locals().items() if name not in ("as_json", "reading")}
-    from .workflows.compare import compare
+    from .jobs.compare import compare
 
     results = compare(**settings, **reading)
     if _is_main_process():
@@ -232,7 +232,7 @@ def compare(
 @_reads_data
 def inspect_data(data: Data, as_json: Json = False, **reading: Any) -> None:
     """Show what would be read from the data, without training."""
-    from .workflows.inspect import inspect
+    from .jobs.inspect import inspect
 
     summary, description = inspect(data, **reading)
     if as_json:
@@ -254,7 +254,7 @@ def export(
     **reading: Any,
 ) -> None:
     """Write an ONNX model that predicts without torch, checked against the original."""
-    from .workflows.export import describe_check, export
+    from .jobs.export import describe_check, export
 
     results = export(model, output_dir, int8=int8, data=data, overwrite=overwrite, **reading)
     if as_json:
@@ -270,7 +270,7 @@ def push(
     public: Annotated[bool, Option("--public", help="Without it, the repo is private.")] = False,
 ) -> None:
     """Upload a model to the Hub. Your rows and the report stay here."""
-    from .workflows.push import push
+    from .jobs.push import push
 
     terminal.show(f"Pushed to {push(folder, repo_id, public=public)}")
 

@@ -22,7 +22,7 @@ from stock import fine_tune
 
 from hf_bert_blend import train
 from hf_bert_blend.scoring.keywords import keyword_predictions
-from hf_bert_blend.scoring.tasks import task_of
+from hf_bert_blend.tasks import task_of
 from hf_bert_blend.training.recipe import precision
 
 ENGLISH, CHINESE = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-chinese"

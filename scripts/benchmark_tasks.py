@@ -13,7 +13,7 @@ from benchmark_accuracy import ENGLISH, Results
 from stock import fine_tune
 
 from hf_bert_blend import read_dataset, train
-from hf_bert_blend.scoring.tasks import task_of
+from hf_bert_blend.tasks import task_of
 
 # Training rows, then the baseline's rate, epochs, batch and length.
 SETS = {

@@ -1,8 +1,10 @@
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, fields
+from functools import partial
+from typing import Annotated, Any
 
 from ..errors import BertBlendError
+from ..options import Flag
 from .names import plain
 
 SINGLE_LABEL, MULTI_LABEL, REGRESSION = "single_label", "multi_label", "regression"
@@ -14,21 +16,29 @@ Column = str | int
 _TYPED_DELIMITERS = {"\\t": "\t", "tab": "\t", "space": " "}
 
 
-@dataclass
-class ReadOptions:
+_flag = partial(Flag, panel="Reading the data (guessed if left out)")
+Columns = Column | Sequence[Column] | None
+
+
+@dataclass(kw_only=True)
+class ReadSettings:
     """How to read a source. Whatever is left out is guessed. A column is a name or a position counted from 1."""
 
-    text: Column | Sequence[Column] | None = None
-    label: Column | Sequence[Column] | None = None
-    text_pair: Column | None = None
-    label_sep: str | None = None
-    task: str | None = None
-    sheet: str | int | None = None
-    delimiter: str | None = None
-    encoding: str | None = None
-    header: bool | None = None
-    remembered: dict[str, Any] = field(default_factory=dict)  # the columns used in training
-    inherited: bool = False  # these were given for the training file, and yield to what this one has
+    text: Annotated[
+        Columns, _flag("The text column, by name or position from 1. Repeat it to join several.", list[str])
+    ] = None
+    label: Annotated[Columns, _flag("The label column. Repeat it for a 0/1 column for each label.", list[str])] = None
+    text_pair: Annotated[Column | None, _flag("The column with the second text of a pair.", str)] = None
+    label_sep: Annotated[str | None, _flag("What stands between several labels in a cell.")] = None
+    task: Annotated[str | None, _flag("single_label, multi_label or regression.")] = None
+    sheet: Annotated[str | int | None, _flag("The workbook's sheet, by name or position.", str)] = None
+    delimiter: Annotated[str | None, _flag("The separator between cells: one character, or tab.")] = None
+    encoding: Annotated[str | None, _flag("Such as utf-8, gb18030 or cp1252.")] = None
+    header: Annotated[bool | None, _flag("Whether the first row names the columns.")] = None
+
+    def reading(self) -> dict[str, Any]:
+        """These options alone, as keywords, from the settings of any job that reads data."""
+        return {found.name: getattr(self, found.name) for found in fields(ReadSettings)}
 
     def __post_init__(self) -> None:
         if self.task is not None:
@@ -42,6 +52,12 @@ class ReadOptions:
                 raise BertBlendError(f"--delimiter must be one character or 'tab', not {self.delimiter!r}.")
         if self.label_sep == "":
             raise BertBlendError("--label-sep is empty. Give the character that stands between labels in a cell.")
+
+
+@dataclass(kw_only=True)
+class ReadOptions(ReadSettings):
+    remembered: dict[str, Any] = field(default_factory=dict)  # the columns used in training
+    inherited: bool = False  # these were given for the training file, and yield to what this one has
 
     @property
     def texts(self) -> list[Column]:

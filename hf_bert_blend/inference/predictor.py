@@ -9,9 +9,9 @@ from ..data.rows import Text
 from ..data.table import cell_text
 from ..errors import BertBlendError
 from ..scoring.routing import routing_for
-from ..scoring.tasks import Answers, task_of
 from ..storage.folder import ONNX_WEIGHTS, RESULTS, checked_config, read_json
 from ..storage.hub import local_folder
+from ..tasks import Answers, task_of
 from .backends import Backend, OnnxBackend, TorchBackend
 from .explain import layer_contributions, word_weights
 from .tokens import TextEncoder

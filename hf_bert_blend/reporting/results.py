@@ -3,7 +3,7 @@
 from importlib.metadata import distributions
 from typing import Any
 
-from ..scoring.tasks import task_of
+from ..tasks import task_of
 
 _PACKAGES = ("hf-bert-blend", "transformers", "torch")
 _METRIC_NAMES = {

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .tasks import Task
+from ..tasks import Task
 
 _BINS = 15
 

@@ -4,7 +4,7 @@ import datasets
 import evaluate
 import numpy as np
 
-from .tasks import task_of
+from ..tasks import task_of
 
 
 class BertBlendMetric(evaluate.Metric):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from .tasks import Task
+from ..tasks import Task
 
 RESAMPLES = 500
 

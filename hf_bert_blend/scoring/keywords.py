@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .tasks import Task
+from ..tasks import Task
 
 # Chinese and Japanese put no spaces between words, so there a character is a token.
 _TOKEN = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+|[^\w\s]")

@@ -10,7 +10,7 @@ from transformers.trainer_utils import TrainOutput
 
 from ..errors import BertBlendError
 from ..model.losses import REGRESSION, SINGLE_LABEL, task_loss
-from ..scoring.tasks import task_of
+from ..tasks import task_of
 from . import recipe
 from .arguments import BertBlendTrainingArguments
 from .checkpoints import last_whole_checkpoint

@@ -9,7 +9,7 @@ from transformers import AutoModelForSequenceClassification
 from hf_bert_blend import BertBlendMetric
 from hf_bert_blend.scoring.calibration import calibration_error, fit_label_thresholds, fit_temperature
 from hf_bert_blend.scoring.keywords import keyword_predictions
-from hf_bert_blend.scoring.tasks import task_of
+from hf_bert_blend.tasks import task_of
 
 from ..tiny import tickets
 

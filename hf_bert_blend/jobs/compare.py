@@ -14,9 +14,9 @@ from ..inference.quiet import quiet_libraries
 from ..reporting.plots import comparison_plot
 from ..scoring.intervals import paired_difference
 from ..scoring.routing import DEFAULT_TARGET
-from ..scoring.tasks import Task, task_of
 from ..storage.folder import CHECKPOINTS, read_json, write_json
 from ..storage.replacing import check_writable, explained_write_errors
+from ..tasks import Task, task_of
 from .assessing import collapse_cautions
 from .calibrating import calibrate, widened, with_new_labels
 from .encoder_choice import encoder_name, starting_model

@@ -12,7 +12,7 @@ from ..scoring.calibration import calibration_error, reliability
 from ..scoring.intervals import metric_intervals, share_interval
 from ..scoring.keywords import keyword_predictions
 from ..scoring.routing import routing_for
-from ..scoring.tasks import Answers, Task
+from ..tasks import Answers, Task
 from .calibrating import widened, with_new_labels
 
 _TABLE_TARGETS = (0.9, 0.95, 0.98, 0.99)

@@ -12,9 +12,9 @@ from ..data.rows import LabelledRows, Text, shown
 from ..errors import BertBlendError
 from ..inference.tokens import TextEncoder
 from ..model import BertBlendForSequenceClassification
-from ..scoring.tasks import task_of
 from ..storage.folder import checked_config, holds_model
 from ..storage.hub import first_line
+from ..tasks import task_of
 
 DEFAULT_ENCODERS = {
     "en": "sentence-transformers/all-MiniLM-L6-v2",

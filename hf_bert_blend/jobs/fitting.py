@@ -13,7 +13,7 @@ from ..data.rows import LabelledRows
 from ..data.splits import Splits
 from ..inference.predictor import Predictor
 from ..inference.tokens import TextEncoder
-from ..scoring.tasks import task_of
+from ..tasks import task_of
 from ..training import recipe
 from ..training.arguments import BertBlendTrainingArguments
 from ..training.checkpoints import remove_partial_checkpoints

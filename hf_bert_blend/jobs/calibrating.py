@@ -8,7 +8,7 @@ import numpy as np
 from ..data.rows import LabelledRows
 from ..scoring.calibration import fit_label_thresholds, fit_temperature
 from ..scoring.routing import routing_for
-from ..scoring.tasks import task_of
+from ..tasks import task_of
 
 LogitsOf = Callable[[Sequence[Any]], np.ndarray]
 _MIN_ROWS = 10

@@ -1,0 +1,238 @@
+"""The shape of everything that is returned, printed as JSON or saved as JSON. At run time each is a plain dict."""
+
+from typing import Literal, NotRequired, TypedDict
+
+Metrics = dict[str, float]
+Intervals = dict[str, list[float]]
+Column = str | int  # a name, or a position counted from 1
+
+
+class LabelScore(TypedDict):
+    label: str
+    score: float
+
+
+class WordWeight(TypedDict):
+    word: str
+    weight: float
+    part: int
+    start: int
+    end: int
+
+
+class Prediction(TypedDict, total=False):
+    label: str | None  # None for a blank text
+    score: float | None
+    decision: Literal["auto", "review"]
+    labels: list[str]  # multi-label
+    confidence: float  # multi-label
+    value: float  # regression
+    top: list[LabelScore]
+    words: list[WordWeight]
+    layers: list[float]
+
+
+class Columns(TypedDict, total=False):
+    """The columns that a model was trained on."""
+
+    text: list[Column]
+    text_pair: Column | None
+    label: list[Column]
+    label_sep: str | None
+    count: int
+
+
+class Evidence(TypedDict):
+    """The confidence and the outcome of each certifying row."""
+
+    confidence: list[float]
+    correct: list[int]
+
+
+class Routing(TypedDict):
+    target_precision: float
+    threshold: float | None
+    certifying_rows: int
+    rows_needed: int
+    # These are counted on test rows.
+    routed: NotRequired[int]
+    wrong: NotRequired[int]
+    coverage: NotRequired[float]
+    precision: NotRequired[float | None]
+
+
+class Calibrated(TypedDict):
+    """The fields of a config that are fitted after training."""
+
+    temperature: float
+    label_thresholds: list[float] | None
+    routing: Routing | None
+
+
+class ExportFacts(TypedDict, total=False):
+    precision: str
+    pad_id: int
+    uses_types: bool
+    difference: float
+    metric: str
+    rows: int
+    original: float
+    exported: float
+
+
+class SavedConfig(TypedDict, total=False):
+    """What is read of `config.json` without transformers."""
+
+    model_type: str
+    format_version: int
+    text_config: dict[str, object]
+    head: str
+    problem_type: str | None
+    id2label: dict[str, str]
+    max_seq_length: int
+    target_scale: float
+    temperature: float
+    label_thresholds: list[float] | None
+    routing: Routing | None
+    columns: Columns | None
+    encoder_name: str | None
+    export: ExportFacts
+    auto_map: dict[str, str]
+    architectures: list[str]
+
+
+class LabelResult(TypedDict):
+    label: str
+    rows: int
+    precision: float | None
+    recall: float
+    recall_interval: list[float]
+    f1: float
+
+
+class Yardstick(TypedDict):
+    metrics: Metrics
+    intervals: Intervals
+
+
+class Calibration(TypedDict):
+    temperature: float
+    error: float
+    bins: list[dict[str, float]]
+
+
+class Recipe(TypedDict):
+    """The settings that training used, derived ones included."""
+
+    rows: NotRequired[int | None]
+    epochs: float | None
+    steps: int
+    batch_size: int
+    learning_rate: float | None
+    head_learning_rate: float | None
+    precision: str
+    class_weights: str | None
+    seed: int
+
+
+class WarmStart(TypedDict):
+    rows: int
+    model: str
+    layer_weights: list[float]
+
+
+class Results(TypedDict, total=False):
+    """`results.json`. It is shared with the model, so nothing in it is a row or a path."""
+
+    task: str
+    labels: list[str]
+    head: str
+    encoder: str | None
+    layers: int
+    max_length: int
+    pairs: bool
+    versions: dict[str, str]
+    language: str | None
+    dataset: str | None
+    license: str | None
+    tags: list[str]
+    label_counts: dict[str, int]
+    rows: dict[str, int]
+    test_is_held_out: bool
+    cut_share: float
+    cautions: list[str]
+    caution_kinds: list[str]
+    settings: Recipe
+    depths_tried: list[dict[str, float]]
+    loss_curve: dict[str, list[list[float]]]
+    interrupted: bool
+    processes: int
+    fingerprint: str
+    seconds: float
+    metrics: Metrics
+    intervals: Intervals
+    yardsticks: dict[str, Yardstick]
+    per_label: list[LabelResult]
+    calibration: Calibration
+    routing: Routing | None
+    routing_evidence: Evidence
+    routing_table: list[Routing]
+    layer_contributions: list[float]
+    export: ExportFacts
+
+
+class Example(TypedDict):
+    row: int
+    text: str
+    label: str
+    predicted: str
+    score: float
+
+
+class ConfusedPair(TypedDict):
+    label: str
+    predicted: str
+    rows: int
+    examples: list[Example]
+
+
+class Examples(TypedDict, total=False):
+    """For the report alone, since they quote the user's rows."""
+
+    pairs: list[ConfusedPair]
+    mistakes: list[Example]
+    points: list[list[float]]
+
+
+class HeadScores(TypedDict):
+    mean: float
+    spread: float | None
+    scores: list[float]
+
+
+class HeadDifference(TypedDict):
+    first: str
+    second: str
+    difference: float
+    interval: list[float] | None
+    verdict: str
+
+
+class Comparison(TypedDict):
+    metric: str
+    test_rows: int
+    heads: dict[str, HeadScores]
+    differences: list[HeadDifference]
+    cautions: list[str]
+
+
+class Inspection(TypedDict):
+    rows: int
+    task: str
+    labels: dict[str, int]
+    examples: list[dict[str, object]]
+    used: int
+    left_out: dict[str, list[int]]
+    columns: Columns
+    splits: dict[str, int]
+    notes: list[str]

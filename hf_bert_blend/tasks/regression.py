@@ -1,0 +1,84 @@
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..records import Prediction, Results
+from .base import AddedColumn, Answers, Label, Task
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else 0.0
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    _, group, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - counts / 2)[group]
+
+
+def _error(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+class Regression(Task):
+    name, problem_type, headline = "regression", "regression", "spearman"
+    title, routes = "text regression model", False
+
+    def names_in(self, label: Label) -> tuple[str, ...]:
+        return ()
+
+    def targets(self, labels: Sequence[Label], names: Sequence[str]) -> np.ndarray:
+        return np.array(labels, dtype=np.float64)
+
+    def labelled(self, targets: np.ndarray) -> np.ndarray:
+        return np.isfinite(targets).reshape(len(targets))
+
+    def answers(self, logits: np.ndarray, thresholds: Sequence[float] | None = None) -> Answers:
+        return Answers(logits, logits[:, 0].astype(np.float64), np.zeros(len(logits)))
+
+    def metrics(self, predicted: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+        predicted, targets = predicted.ravel(), targets.ravel()
+        errors = predicted - targets
+        return {
+            "spearman": _correlation(_ranks(predicted), _ranks(targets)),
+            "pearson": _correlation(predicted, targets),
+            "mae": float(np.abs(errors).mean()),
+            "rmse": float(np.sqrt((errors**2).mean())),
+        }
+
+    def worst_rows(self, answers: Answers, targets: np.ndarray) -> np.ndarray:
+        return np.argsort(-np.abs(answers.predicted - targets))
+
+    def loss(self, logits: np.ndarray, targets: np.ndarray) -> float:
+        return float(((logits.reshape(targets.shape) - targets) ** 2).mean())
+
+    def commonest(self, targets: np.ndarray) -> np.ndarray:
+        return targets.mean()
+
+    def spelt(self, target: np.ndarray, names: Sequence[str]) -> str:
+        return f"{target:,.6g}" if abs(target) >= 100 else f"{target:.3g}"
+
+    def details(self, answers: Answers, row: int, names: Sequence[str]) -> Prediction:
+        return {"value": float(answers.predicted[row])}
+
+    def added_columns(self, separator: str | None) -> dict[str, AddedColumn]:
+        return {"predicted_value": (float, lambda found: found["value"])}
+
+    def keyword_model(self) -> "BaseEstimator":
+        from sklearn.linear_model import Ridge
+
+        return Ridge()
+
+    def sentences(self, results: Results) -> list[str]:
+        metrics, rows, (low, high) = results["metrics"], results["rows"]["test"], results["intervals"]["mae"]
+        others = {kind: _error(found["metrics"]["mae"]) for kind, found in results["yardsticks"].items()}
+        keywords = f", and a keyword model by {others['keywords']}" if "keywords" in others else ""
+        likely = f"likely {_error(low)} to {_error(high)}"
+        return [
+            f"On {rows:,} test rows the model is off by {_error(metrics['mae'])} on average ({likely}).",
+            f"The rank correlation of its answers with the true values is {metrics['spearman']:.2f}, where 1 is best.",
+            f"Always answering the average is off by {others['commonest']}{keywords}.",
+        ]

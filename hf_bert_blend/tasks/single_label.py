@@ -1,0 +1,67 @@
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..records import Results
+from .base import Answers, Counts, Label, Task, accuracy_sentences, f1
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
+
+def _log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits.astype(np.float64) - logits.max(1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+
+
+class SingleLabel(Task):
+    name, problem_type, headline = "single_label", "single_label_classification", "macro_f1"
+    title, exclusive = "text classifier", True
+
+    def names_in(self, label: Label) -> tuple[str, ...]:
+        return (str(label),)
+
+    def targets(self, labels: Sequence[Label], names: Sequence[str]) -> np.ndarray:
+        index: dict[Label, int] = {name: position for position, name in enumerate(names)}
+        return np.array([index[label] for label in labels], dtype=np.int64)
+
+    def answers(self, logits: np.ndarray, thresholds: Sequence[float] | None = None) -> Answers:
+        scores = np.exp(_log_softmax(logits))
+        return Answers(scores, logits.argmax(1), scores.max(1))
+
+    def counts(self, predicted: np.ndarray, targets: np.ndarray) -> Counts:
+        size = int(max(predicted.max(), targets.max())) + 1
+        hits, actual, chosen = (
+            np.bincount(ids, minlength=size) for ids in (targets[predicted == targets], targets, predicted)
+        )
+        return hits, actual, chosen
+
+    def metrics(self, predicted: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+        hits, actual, chosen = self.counts(predicted, targets)
+        scores = f1(hits, actual, chosen)
+        return {
+            "accuracy": float(hits.sum() / len(targets)),
+            "macro_f1": float(scores[actual + chosen > 0].mean()),
+            "weighted_f1": float(scores @ actual / len(targets)),
+        }
+
+    def confusions(self, predicted: np.ndarray, targets: np.ndarray) -> list[tuple[tuple[int, int], int]]:
+        return [((targets[row], predicted[row]), int(row)) for row in np.flatnonzero(predicted != targets)]
+
+    def loss(self, logits: np.ndarray, targets: np.ndarray) -> float:
+        return float(-_log_softmax(logits)[np.arange(len(targets)), targets].mean())
+
+    def commonest(self, targets: np.ndarray) -> np.ndarray:
+        return np.asarray(np.bincount(targets).argmax())
+
+    def spelt(self, target: np.ndarray, names: Sequence[str]) -> str:
+        return names[int(target)]
+
+    def keyword_model(self) -> "BaseEstimator":
+        from sklearn.svm import LinearSVC
+
+        return LinearSVC(random_state=0)
+
+    def sentences(self, results: Results) -> list[str]:
+        return accuracy_sentences("is right on", results)
