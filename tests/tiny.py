@@ -46,6 +46,7 @@ ENCODERS = {
     "albert": {**_SHAPE, "embedding_size": 16},
     "modernbert": {**_SHAPE, "bos_token_id": 2, "cls_token_id": 2, "eos_token_id": 3, "sep_token_id": 3},
     "distilbert": {"dim": 32, "n_heads": 2, "hidden_dim": 48},
+    "gpt2": {"n_embd": 32, "n_head": 2, "bos_token_id": 2, "eos_token_id": 3},
 }
 
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..cautions import Caution, listed
 from ..errors import BertBlendError
-from .options import MULTI_LABEL, REGRESSION, SINGLE_LABEL
+from ..tasks import task_of
 from .rows import LabelledRows
 
 TEST_SHARE, MIN_TEST, MAX_TEST, TEST_FROM_ROWS_A_LABEL = 0.15, 10, 3000, 2.5
@@ -22,7 +23,7 @@ class Splits:
     certifying: LabelledRows  # certifies the routing threshold, and does nothing else
     test: LabelledRows  # gives the final score, and does nothing else
     test_is_held_out: bool
-    cautions: list[str] = field(default_factory=list)
+    cautions: list[Caution] = field(default_factory=list)
 
     @property
     def label_names(self) -> list[str]:
@@ -31,16 +32,18 @@ class Splits:
     def sizes(self) -> dict[str, int]:
         return {name: len(getattr(self, name)) for name in ("train", "tuning", "certifying", "test")}
 
+    def digests(self) -> dict[str, object]:
+        return {f"{name} data": getattr(self, name).digest() for name in self.sizes()}
+
 
 def hold_out(rows: LabelledRows, count: int, seed: int) -> tuple[LabelledRows, LabelledRows]:
     """The rest, and a random `count` rows. A label's last row is never taken."""
-    remaining = Counter(rows.label_counts())
+    remaining, task = Counter(rows.label_counts()), task_of(rows.task)
     taken: list[int] = []
     for index in np.random.default_rng(seed).permutation(len(rows)):
         if len(taken) == count:
             break
-        label = rows.labels[index]
-        names = label if isinstance(label, tuple) else [label] if isinstance(label, str) else []
+        names = task.names_in(rows.labels[index])
         if all(remaining[name] > 1 for name in names):
             remaining.subtract(names)
             taken.append(int(index))
@@ -56,7 +59,7 @@ def split_validation(rows: LabelledRows, seed: int = 0) -> tuple[LabelledRows, L
     """Rows to tune on and rows to certify with. Repeats go, since the routing bound counts each row as new evidence."""
     unique = np.sort(np.unique(rows.keys, return_index=True)[1])
     order = np.random.default_rng(seed).permutation(unique)
-    count = max(round(len(order) * TUNING_SHARE), MIN_TUNING) if rows.task != REGRESSION else len(order)
+    count = max(round(len(order) * TUNING_SHARE), MIN_TUNING) if task_of(rows.task).routes else len(order)
     return rows.select(np.sort(order[:count])), rows.select(np.sort(order[count:]))
 
 
@@ -64,20 +67,39 @@ def apart_from(rows: LabelledRows, keys: np.ndarray) -> LabelledRows:
     return rows.select(np.flatnonzero(~np.isin(rows.keys, keys)))
 
 
-def listed(names: list[str], limit: int = 8) -> str:
-    more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(map(repr, names[:limit])) + more
+def with_new_labels(names: list[str], rows: LabelledRows) -> list[str]:
+    """The model's labels, then those that only these rows have."""
+    return names + [name for name in rows.label_counts() if name not in names]
 
 
-def _check_learnable(rows: LabelledRows) -> None:
-    distinct = set(rows.labels)
-    if len(distinct) < 2 or (rows.task == MULTI_LABEL and len(rows.label_names) < 2):
+def known_only(rows: LabelledRows, names: list[str]) -> LabelledRows:
+    known, task = set(names), task_of(rows.task)
+    return rows.select(index for index, label in enumerate(rows.labels) if known.issuperset(task.names_in(label)))
+
+
+def new_label_cautions(names: list[str], rows: LabelledRows) -> list[Caution]:
+    new = with_new_labels(names, rows)[len(names) :]
+    text = f"No training row has the label {listed(new)}, so its test rows are scored as wrong."
+    return [Caution("new_labels", text)] if new else []
+
+
+def folds_of(rows: LabelledRows, count: int, seed: int) -> np.ndarray:
+    """Each row's fold. Labels are spread evenly, and rows with the same text stay together."""
+    _, first, group = np.unique(rows.keys, return_index=True, return_inverse=True)
+    shuffled = np.random.default_rng(seed).permutation(len(first))
+    order = sorted(shuffled, key=lambda index: rows.labels[first[index]])
+    return (np.argsort(order) % count)[group]
+
+
+def check_learnable(rows: LabelledRows) -> None:
+    distinct, task = set(rows.labels), task_of(rows.task)
+    if len(distinct) < 2 or (task.routes and len(rows.label_names) < 2):
         found = f"only one label, {next(iter(distinct))!r}" if distinct else "no label"
         raise BertBlendError(
             f"{rows.source} has {found}, once blank and conflicting rows are left out. A model needs examples of at "
             "least two. Add some, or check --label."
         )
-    if rows.task == SINGLE_LABEL and len(rows) > 30 and len(distinct) == len(rows):
+    if task.exclusive and len(rows) > 30 and len(distinct) == len(rows):
         raise BertBlendError(
             f"{rows.source}: every row has a label of its own. Check --label, or use --task regression for amounts."
         )
@@ -92,8 +114,9 @@ def split_rows(
     seen: np.ndarray | None = None,
 ) -> Splits:
     """`rows` has no repeats. `seen` holds the keys of rows that trained the encoder earlier: none is held out."""
-    _check_learnable(rows)
-    if rows.task == SINGLE_LABEL:
+    check_learnable(rows)
+    task = task_of(rows.task)
+    if task.exclusive:
         rows.label_names = list(rows.label_counts())
     labels = len(rows.label_names)
     seen = np.array([], dtype=np.int64) if seen is None else seen
@@ -115,22 +138,24 @@ def split_rows(
         count = int(np.clip(len(rows) * VALIDATION_SHARE, MIN_VALIDATION, MAX_VALIDATION))
         if len(rows) < rows_for_validation(labels):
             # Label thresholds and a depth cannot be chosen without some rows, so those runs spare a few anyway.
-            wanted = needs_tuning or (rows.task == MULTI_LABEL and len(rows) >= 300)
+            wanted = needs_tuning or len(rows) >= task.tunes_from_rows
             count = min(MIN_VALIDATION, len(rows) // 6) if wanted else 0
             tuning, certifying = take(count, 1), rows.select([])
         else:
-            tuning, certifying = split_validation(take(count // (2 if rows.task == REGRESSION else 1), 1), seed)
+            tuning, certifying = split_validation(take(count // (1 if task.routes else 2), 1), seed)
     else:
         fresh = apart_from(validation, np.concatenate([rows.keys, seen]))
         if repeated := len(validation) - len(fresh):
-            cautions.append(f"{repeated:,} validation rows repeat a training text, and were not used.")
+            cautions.append(
+                Caution("overlap", f"{repeated:,} validation rows repeat a training text, and were not used.")
+            )
         tuning, certifying = split_validation(fresh, seed)
 
     cautions += overlap_cautions(test, np.concatenate([rows.keys, tuning.keys, seen]))
     return Splits(rows, tuning, certifying, test, held_out, cautions)
 
 
-def overlap_cautions(test: LabelledRows, seen: np.ndarray) -> list[str]:
+def overlap_cautions(test: LabelledRows, seen: np.ndarray) -> list[Caution]:
     overlap = int(np.isin(test.keys, seen).sum())
     caution = f"{overlap:,} of the {len(test):,} test rows repeat a text that was trained on, which flatters the score."
-    return [caution] if overlap else []
+    return [Caution("overlap", caution)] if overlap else []

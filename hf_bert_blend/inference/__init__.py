@@ -1,1 +1,1 @@
-"""Prediction, explanations and the ONNX export."""
+"""`Predictor`, its backends and its explanations."""

@@ -1,33 +1,40 @@
-"""Token ids to logits, by torch or by ONNX Runtime. Neither library is imported until its backend is made."""
+"""Token ids to logits or embeddings, by torch or by ONNX Runtime. Neither is imported until its backend is made."""
 
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from contextlib import nullcontext
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from ..errors import BertBlendError
+from ..quiet import quiet_libraries
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
+    from transformers import PreTrainedModel
 
 Batch = dict[str, np.ndarray]
+Batches = Sequence[Callable[[], Batch]]  # each is built only when its turn comes
 
 
 class Backend(Protocol):
     batch_tokens: int
 
-    def run(self, batches: Sequence[Callable[[], Batch]], output: str) -> list[np.ndarray]:
-        """`output` is `logits` or, for `blend`, `layer_shares`. Each batch is built only when its turn comes."""
+    def run(self, batches: Batches, output: str) -> list[np.ndarray]:
+        """`output` is `logits`, `embeddings` or, for `blend`, `layer_shares`."""
 
 
-def _is_worth_streams(batches: Sequence[Any], cores: int) -> bool:
+def _is_worth_streams(batches: Batches, cores: int) -> bool:
     """A batch for each core beats all cores on each batch, once there are batches enough to go round."""
     return 1 < cores <= len(batches) // 2
 
 
 class TorchBackend:
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: "PreTrainedModel") -> None:
         self.model = model.eval()
         self.batch_tokens = 1536 if model.device.type == "cpu" else 32_768
 
@@ -35,8 +42,7 @@ class TorchBackend:
     def load(cls, folder: Path, device: str | None) -> "TorchBackend":
         import torch
 
-        from ..model import BertBlendForSequenceClassification
-        from .quiet import quiet_libraries
+        from ..installed import BertBlendForSequenceClassification
 
         try:
             with quiet_libraries():
@@ -52,14 +58,12 @@ class TorchBackend:
         inputs = {name: torch.from_numpy(values).to(device) for name, values in batch.items()}
         with torch.inference_mode():
             half = torch.bfloat16 if device.type == "cuda" and torch.cuda.is_bf16_supported(False) else torch.float16
-            with torch.autocast("cuda", half) if device.type == "cuda" else torch.no_grad():
+            with torch.autocast("cuda", half) if device.type == "cuda" else nullcontext():
                 reading = model.model.read(**inputs)
             reading = reading._replace(layers=reading.layers.to(model.dtype), tokens=reading.tokens.to(model.dtype))
-            features = model.model.head(reading)
-            result = model.classify(features) if output == "logits" else model.layer_shares(features)
-        return result.float().cpu().numpy()
+            return model.output_of(reading, output).float().cpu().numpy()
 
-    def run(self, batches: Sequence[Callable[[], Batch]], output: str) -> list[np.ndarray]:
+    def run(self, batches: Batches, output: str) -> list[np.ndarray]:
         import torch
 
         cores = torch.get_num_threads()
@@ -82,32 +86,41 @@ class OnnxBackend:
     batch_tokens = 512
 
     def __init__(self, path: Path) -> None:
-        try:
-            import onnxruntime
-        except ImportError:
-            raise BertBlendError("An export needs ONNX Runtime: install this package with its `onnx` extra.") from None
+        if not find_spec("onnxruntime"):
+            raise BertBlendError("An export needs ONNX Runtime: install this package with its `onnx` extra.")
+        self.path = path.absolute()
+        self._sessions: dict[int, InferenceSession] = {}
 
-        @cache
-        def session(threads: int) -> Any:
+    def __reduce__(self) -> tuple[type["OnnxBackend"], tuple[Path]]:
+        """A session cannot be pickled, so the copy opens the same file."""
+        return OnnxBackend, (self.path,)
+
+    def _session(self, threads: int) -> "InferenceSession":
+        import onnxruntime
+
+        if threads not in self._sessions:
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = threads
             options.log_severity_level = 3
             # A plan for each batch shape would only pile up.
             options.enable_mem_pattern = False
+            # On a CPU these two fused operators are slower than their parts.
+            slow = ["SkipLayerNormFusion", "BiasGeluFusion"]
             try:
-                # On a CPU these two fused operators are slower than their parts.
-                slow = ["SkipLayerNormFusion", "BiasGeluFusion"]
-                return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"], disabled_optimizers=slow)
+                self._sessions[threads] = onnxruntime.InferenceSession(
+                    self.path, options, ["CPUExecutionProvider"], disabled_optimizers=slow
+                )
             except Exception as error:  # ONNX Runtime's errors share no base class
-                raise BertBlendError(f"{path} is cut short or damaged ({error}). Export it again.") from None
+                raise BertBlendError(f"{self.path} is cut short or damaged ({error}). Export it again.") from None
+        return self._sessions[threads]
 
-        self._session = session
-
-    def run(self, batches: Sequence[Callable[[], Batch]], output: str) -> list[np.ndarray]:
+    def run(self, batches: Batches, output: str) -> list[np.ndarray]:
         cores = _cores()
         streams = cores if _is_worth_streams(batches, cores) else 1
         session = self._session(cores // streams)
         names = [spec.name for spec in session.get_inputs()]
+        if output not in (spec.name for spec in session.get_outputs()):
+            raise BertBlendError(f"{self.path} is from an earlier release, and gives no {output}. Export it again.")
 
         def run_one(make: Callable[[], Batch]) -> np.ndarray:
             batch = make()

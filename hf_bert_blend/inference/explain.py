@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from ..data.rows import Text
+from ..records import WordWeight
 
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+(?:['’-][^\W{_UNSPACED}]+)*|[^\w\s]+")
@@ -29,7 +29,7 @@ def _evidence(logits: np.ndarray, label: int, competing: bool) -> np.ndarray:
 
 def word_weights(
     text: Text, label: int, competing: bool, logits_of: Callable[[Sequence[Text]], np.ndarray], max_words: int
-) -> list[dict[str, Any]]:
+) -> list[WordWeight]:
     """Each word with its place and weight, the strongest for the answer first. `part` is 1 in a pair's second text."""
     parts = [text] if isinstance(text, str) else list(text)
     places = [(part, start, end) for part, whole in enumerate(parts) for start, end in _spans(whole, max_words)]
@@ -39,7 +39,7 @@ def word_weights(
         return rest[0] if len(rest) == 1 else (rest[0], rest[1])
 
     evidence = _evidence(logits_of([text, *(without(*place) for place in places)]), label, competing)
-    words = [
+    words: list[WordWeight] = [
         {"word": parts[part][start:end], "weight": float(evidence[0] - left), "part": part, "start": start, "end": end}
         for (part, start, end), left in zip(places, evidence[1:], strict=True)
     ]

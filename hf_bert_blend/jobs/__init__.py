@@ -1,1 +1,1 @@
-"""One file per job, and the steps that jobs share."""
+"""A file for each command, and nothing else."""

@@ -1,35 +1,33 @@
 import shutil
-from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
-from itertools import combinations
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from ..data.splits import Splits
+from ..assessment.assessing import collapse_cautions
+from ..assessment.calibrating import calibration_for
+from ..assessment.preparing import prepare_rows
+from ..data.splits import Splits, with_new_labels
 from ..errors import BertBlendError
-from ..inference.predictor import Predictor
-from ..inference.quiet import quiet_libraries
+from ..fitting.fit import fit
+from ..fitting.processes import Processes
+from ..fitting.watching import Watch
+from ..options import takes
+from ..records import Comparison
 from ..reporting.plots import comparison_plot
-from ..scoring.intervals import paired_difference
+from ..scoring.comparison import compared
 from ..scoring.routing import DEFAULT_TARGET
-from ..storage.folder import CHECKPOINTS, read_json, write_json
+from ..settings import CompareSettings, FitSettings
+from ..storage.folder import CHECKPOINTS, RESULTS, read_json, write_json
 from ..storage.replacing import check_writable, explained_write_errors
-from ..tasks import Task, task_of
-from .assessing import collapse_cautions
-from .calibrating import calibrate, widened, with_new_labels
-from .encoder_choice import encoder_name, starting_model
-from .fitting import fit
-from .preparing import prepare_rows
-from .processes import Processes
-from .runs import check_same
-from .train import training_arguments_for
+from ..storage.runs import Identity, check_same
+from ..tasks import task_of
 
 _IDENTITY, _RUNS = "comparison.json", "runs"
 
 
-def _claim(folder: Path, identity: dict[str, Any]) -> None:
+def _claim(folder: Path, identity: Identity) -> None:
     if (folder / _IDENTITY).exists() and any([*folder.glob(f"{_RUNS}/*"), *folder.glob(f"{CHECKPOINTS}/*/*")]):
         check_same(identity, read_json(folder / _IDENTITY), folder, "Give the same data and options, or another -o.")
     elif not (folder / _IDENTITY).exists() and any(folder.glob("[!.]*")):
@@ -39,97 +37,50 @@ def _claim(folder: Path, identity: dict[str, Any]) -> None:
     (folder / _RUNS).mkdir(exist_ok=True)
 
 
-def _run(
-    splits: Splits, model: dict[str, Any], arguments: dict[str, Any], checkpoints: Path, processes: Processes
-) -> list[Any]:
-    start = starting_model(splits.train, seed=arguments["seed"], **model)
-    fitted = fit(start.model, start.tokenizer, splits, arguments, checkpoints, processes)
+def _test_predictions(splits: Splits, settings: FitSettings, watch: Watch) -> np.ndarray:
+    fitted = fit(splits.train, settings, tuning=splits.tuning, watch=watch)
     if fitted.interrupted:
         raise KeyboardInterrupt
-    predictor = Predictor.from_model(fitted.model, start.tokenizer)
-
-    def logits_of(texts: Sequence[Any]) -> np.ndarray:
-        return processes.logits(predictor, texts)
-
-    fields, _ = calibrate(logits_of, splits.label_names, splits.tuning, splits.test.select([]), DEFAULT_TARGET)
+    logits_of = partial(watch.processes.logits, fitted.predictor())
+    fields, _ = calibration_for(logits_of, splits.label_names, splits.tuning, splits.test.select([]), DEFAULT_TARGET)
     logits = logits_of(splits.test.texts()) / fields["temperature"]
-    return predictor.task.answers(logits, fields["label_thresholds"]).predicted.tolist()
+    return task_of(splits.train.task).answers(logits, fields["label_thresholds"]).predicted
 
 
-def summarise(task: Task, runs: dict[str, list[np.ndarray]], targets: np.ndarray) -> dict[str, Any]:
-    def score(predicted: np.ndarray, truth: np.ndarray) -> float:
-        return task.metrics(predicted, truth)[task.headline]
-
-    heads: dict[str, Any] = {}
-    for head, predictions in runs.items():
-        scores = [score(predicted, targets) for predicted in predictions]
-        spread = float(np.std(scores, ddof=1)) if len(scores) > 1 else None
-        heads[head] = {"mean": float(np.mean(scores)), "spread": spread, "scores": scores}
-
-    pairs, differences = list(combinations(runs, 2)), []
-    for first, second in pairs:
-        row = {"first": first, "second": second, "difference": heads[first]["mean"] - heads[second]["mean"]}
-        if len(runs[first]) < 2:
-            differences.append(row | {"interval": None, "verdict": "no difference shown: one seed cannot show one"})
-            continue
-        # Several comparisons share the 5% risk of a false verdict.
-        found = paired_difference(score, runs[first], runs[second], targets, level=1 - 0.05 / len(pairs))
-        verdict = f"{first if found.mean > 0 else second} is better" if found.is_shown else "no difference shown"
-        differences.append(row | {"interval": [found.low, found.high], "verdict": verdict})
-    return {"metric": task.headline, "test_rows": len(targets), "heads": heads, "differences": differences}
-
-
-def compare(
-    data: Any,
-    output_dir: str | Path,
-    *,
-    test: Any = None,
-    encoder: str | Path | None = None,
-    heads: Sequence[str] | str = ("blend", "pooler"),
-    seeds: int = 3,
-    epochs: float | None = None,
-    max_length: int | None = None,
-    verbose: bool = True,
-    **read_options: Any,
-) -> dict[str, Any]:
+@takes(CompareSettings)
+def compare(settings: CompareSettings) -> Comparison:
     """Train each head with each seed on the same split, and say which differences are shown.
 
     Finished runs are kept in `output_dir`, so the same call carries on, and more heads or seeds can be added later.
     """
-    heads = list(dict.fromkeys(head.strip() for head in (heads.split(",") if isinstance(heads, str) else heads)))
-    if len(heads) < 2 or seeds < 1:
-        raise BertBlendError("A comparison needs two heads or more, such as --heads blend,pooler, and a seed or more.")
-    plan = {
-        (head, seed): training_arguments_for(head, seed, None, epochs=epochs) for seed in range(seeds) for head in heads
-    }
-    folder, processes, encoder = Path(output_dir), Processes(verbose), encoder_name(encoder)
+    plan, folder, processes = settings.runs(), Path(settings.output_dir).expanduser(), Processes(settings.verbose)
     check_writable(folder)
-    _, splits = prepare_rows(data, test, None, read_options, 0, encoder, processes.say)
+    _, splits = prepare_rows(settings.data, settings.test, None, settings, plan[0], processes.say)
     if not len(splits.test):
         raise BertBlendError("There are too few rows to hold any out for a comparison. Add rows, or give --test.")
-    identity: dict[str, Any] = {f"{name} data": getattr(splits, name).digest() for name in splits.sizes()}
-    identity |= {"encoder": encoder, "epochs": epochs, "max_length": max_length}
+    identity = splits.digests() | {name: getattr(plan[0], name) for name in ("encoder", "epochs", "max_length")}
 
     task, names = task_of(splits.train.task), with_new_labels(splits.label_names, splits.test)
-    runs: dict[str, list[np.ndarray]] = {head: [] for head in heads}
-    with quiet_libraries(), explained_write_errors(folder):
+    runs: dict[str, list[np.ndarray]] = {run.head: [] for run in plan}
+    with explained_write_errors(folder):
         processes.on_main(lambda: _claim(folder, identity))
-        for (head, seed), arguments in plan.items():
-            path, checkpoints = folder / _RUNS / f"{head}-{seed}.json", folder / CHECKPOINTS / f"{head}-{seed}"
+        for run in plan:
+            name = f"{run.head}-{run.seed}"
+            path, checkpoints = folder / _RUNS / f"{name}.json", folder / CHECKPOINTS / name
             if not processes.on_main(path.exists):
-                processes.say(f"Head {head}, seed {seed}.")
-                model = {"encoder": encoder, "head": head, "max_length": max_length}
-                predicted = _run(splits, model, arguments, checkpoints, processes)
-                processes.on_main(partial(write_json, path, predicted))
-                processes.on_main(partial(shutil.rmtree, checkpoints, ignore_errors=True))
-            runs[head].append(widened(np.array(processes.on_main(partial(read_json, path))), len(names)))
+                processes.say(f"Head {run.head}, seed {run.seed}.")
+                predicted = _test_predictions(splits, run, Watch(processes, checkpoints))
+                processes.on_main(partial(write_json, path, predicted.tolist()))
+            processes.on_main(partial(shutil.rmtree, checkpoints, ignore_errors=True))
+            runs[run.head].append(task.widened(np.array(processes.on_main(partial(read_json, path))), len(names)))
 
         targets = splits.test.targets(names)
-        results = summarise(task, runs, targets)
-        collapses = [f"{h}: {c}" for h in heads for c in collapse_cautions(task, runs[h][0], targets, h)]
-        results["cautions"] = splits.cautions + collapses
+        results = compared(task, runs, targets)
+        collapses = [f"{h}: {c.text}" for h in runs for c in collapse_cautions(task, runs[h][0], targets, h)]
+        results["cautions"] = [caution.text for caution in splits.cautions] + collapses
         if processes.is_main:
-            shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
-            write_json(folder / "results.json", results)
+            with suppress(OSError):  # it may hold the user's files
+                (folder / CHECKPOINTS).rmdir()
+            write_json(folder / RESULTS, results)
             (folder / "comparison.svg").write_text(comparison_plot(results), encoding="utf-8")
     return results

@@ -1,62 +1,32 @@
 import shutil
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from ..data.rows import LabelledRows, Text
-from ..data.splits import apart_from, split_validation
+from ..assessment.calibrating import calibration_for
+from ..assessment.kept_rows import KEPT_FOLDER, kept_rows, seen_keys
+from ..assessment.preparing import rows_for
+from ..data.rows import LabelledRows
+from ..data.splits import apart_from, known_only, split_validation
 from ..errors import BertBlendError
+from ..exporting.checks import check_loss, check_parity
+from ..inference.backends import TorchBackend
 from ..inference.predictor import Predictor
+from ..options import takes
+from ..records import ExportFacts, Results
 from ..reporting.card import write_card
-from ..reporting.results import metric_name, model_facts
-from ..reporting.verdict import routing_sentence
+from ..reporting.results import model_facts
+from ..reporting.terminal import note
 from ..scoring.routing import DEFAULT_TARGET
+from ..settings import ExportSettings
 from ..storage.folder import CONFIG, ONNX_WEIGHTS, RESULTS, TOKENIZER, write_json
 from ..storage.replacing import check_model_output, explained_write_errors, replacing
-from .calibrating import calibrate, known_only, widened, with_new_labels
-from .evaluate import rows_for
-from .kept_rows import KEPT_FOLDER, kept_rows, seen_keys
 
-MAX_LOSS = 0.01
-_MAX_DIFFERENCE, _MAX_ROWS, _PARITY_ROWS, _RANGE_ROWS = 1e-3, 5000, 64, 200
-
-
-def _check_parity(original: Predictor, exported: Predictor, texts: list[Text]) -> float:
-    """The largest difference in score, on shapes that the trace never saw: one text, a padded batch, a cut one."""
-    made_up = ["a", "is this the same answer?", "你好 world " * 9, "a long one, " * original.encoder.max_length]
-    texts = [*texts, *((text, made_up[1]) if original.takes_pairs else text for text in made_up)]
-    difference = 0.0
-    for batch in (texts[:1], texts):
-        first, second = (side.answers(side.logits(batch)).scores for side in (original, exported))
-        difference = max(difference, float(np.nan_to_num(np.abs(first - second), nan=np.inf).max()))
-    if difference > _MAX_DIFFERENCE * original.config.get("target_scale", 1):
-        raise BertBlendError(f"The export's scores differ from the original's by {difference:.2g}. It was not saved.")
-    return difference
+_MAX_ROWS, _PARITY_ROWS, _RANGE_ROWS = 5000, 64, 200
 
 
 def _kept_validation(original: Predictor) -> list[LabelledRows]:
     kept = (kept_rows(original.folder, name, original.task.name) for name in ("tuning", "certifying"))
     return [rows for rows in kept if rows is not None]
-
-
-def _check_loss(original: Predictor, exported: Predictor, parts: list[LabelledRows]) -> dict[str, Any]:
-    task, names = original.task, original.labels
-    for rows in parts:
-        names = with_new_labels(names, rows)
-    texts = [text for rows in parts for text in rows.texts()]
-    targets = np.concatenate([rows.targets(names) for rows in parts])
-    before, after = (
-        task.metrics(widened(side.answers(side.logits(texts)).predicted, len(names)), targets)[task.headline]
-        for side in (original, exported)
-    )
-    if before - after > MAX_LOSS:
-        raise BertBlendError(
-            f"int8 lowers {metric_name(task.headline)} from {before:.3f} to {after:.3f} on {len(texts):,} rows, "
-            "which is over a point, so it was not saved. Export without --int8."
-        )
-    return {"metric": task.headline, "rows": len(texts), "original": before, "exported": after}
 
 
 def _tuning_and_certifying(
@@ -69,96 +39,80 @@ def _tuning_and_certifying(
     return kept[0], kept[1] if len(kept) > 1 else kept[0].select([])
 
 
-def _range_batches(original: Predictor, rows: LabelledRows) -> list[Any]:
-    """Texts to measure the int8 scales on. The training sample has the widest range, where the folder keeps one."""
-    rows = kept_rows(original.folder, "train", original.task.name) or rows
-    return [make() for make in original.encoder.batches(rows.sample(_RANGE_ROWS).texts(), 256)[0]]
+def _to_int8(
+    original: Predictor, folder: Path, kept: list[LabelledRows], given: list[LabelledRows], results: Results
+) -> None:
+    """Quantise the export in `folder`, check it, calibrate it again, and bring `results` up to date."""
+    from ..exporting.onnx_graph import divide_logits
+    from ..exporting.quantise import quantise
+
+    tuning, certifying = _tuning_and_certifying(original, kept, given)
+    # The training sample has the widest range to measure the scales on, where the folder keeps one.
+    sample = kept_rows(original.folder, "train", original.task.name) or tuning or (given or kept)[0]
+    batches, _ = original.encoder.batches(sample.sample(_RANGE_ROWS).texts(), 256)
+    quantise(folder / ONNX_WEIGHTS, [make() for make in batches])
+    exported = Predictor.from_pretrained(folder)
+    results["export"] |= check_loss(original, exported, given or kept)
+
+    target = original.routing["target_precision"] if original.routing else DEFAULT_TARGET
+    known, config = known_only(tuning, original.labels), exported.config
+    fields, evidence = calibration_for(exported.logits, original.labels, known, certifying, target)
+    divide_logits(folder / ONNX_WEIGHTS, fields["temperature"])
+    config |= {"routing": fields["routing"], "temperature": fields["temperature"] * config.get("temperature", 1)}
+    config["label_thresholds"] = fields["label_thresholds"] or config.get("label_thresholds")  # None with too few rows
+    write_json(folder / CONFIG, config)
+    results.pop("routing_table", None)
+    results.pop("calibration", None)
+    results |= {"routing": fields["routing"], "routing_evidence": evidence}
+    results["cautions"].append("The test scores are those of the original, before int8.")
+    results.get("caution_kinds", []).append("int8")
 
 
-def _recalibrate(original: Predictor, exported: Predictor, tuning: LabelledRows, certifying: LabelledRows) -> Any:
-    target = (original.routing or {}).get("target_precision", DEFAULT_TARGET)
-    return calibrate(exported.logits, original.labels, known_only(tuning, original.labels), certifying, target)
-
-
-def export(
-    model: str | Path,
-    output_dir: str | Path,
-    *,
-    int8: bool = False,
-    data: Any = None,
-    overwrite: bool = False,
-    **read_options: Any,
-) -> dict[str, Any]:
+@takes(ExportSettings)
+def export(settings: ExportSettings) -> Results:
     """Write an ONNX folder that `Predictor` takes like any other, and return its results.
 
     `data` is labelled rows that the model was not trained on. int8 is checked and calibrated again on them or,
     without them, on the validation rows that the folder keeps.
     """
-    if not find_spec("onnx") or not find_spec("onnxruntime"):
-        raise BertBlendError("Exporting needs onnx and onnxruntime: install this package with its `onnx` extra.")
-    from ..inference.onnx_graph import divide_logits, to_onnx
-    from ..inference.quantise import quantise
+    if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
+        raise BertBlendError(
+            "Exporting needs onnx, onnxruntime and onnxscript: install this package with its `onnx` extra."
+        )
+    from ..exporting.onnx_graph import write_onnx
 
-    folder, original = Path(output_dir).expanduser(), Predictor.from_pretrained(model, device="cpu")
-    if "export" in original.config:
-        raise BertBlendError(f"{model} is already an export. Give the trained folder.")
+    folder, original = Path(settings.output_dir).expanduser(), Predictor.from_pretrained(settings.model, device="cpu")
+    if not isinstance(original.backend, TorchBackend):
+        raise BertBlendError(f"{settings.model} is already an export. Give the trained folder.")
     if original.folder and folder.resolve() == original.folder.resolve():
         raise BertBlendError(f"{folder} is the model itself, which an export cannot stand in for. Choose another -o.")
-    check_model_output(folder, overwrite)
+    check_model_output(folder, settings.overwrite)
     kept = _kept_validation(original)
-    given = [] if data is None else [rows_for(original, data, read_options, "validation").sample(_MAX_ROWS)]
-    parts = given or kept
-    if int8 and not parts:
+    given = (
+        [] if settings.data is None else [rows_for(original, settings.data, settings, "validation").sample(_MAX_ROWS)]
+    )
+    if settings.int8 and not (given or kept):
         raise BertBlendError("--int8 must be checked on real rows. Give labelled ones, not trained on, with --data.")
 
-    encoder, torch_model = original.encoder, original.backend.model  # type: ignore[attr-defined]
-    details = {"precision": "int8" if int8 else "fp32", "pad_id": encoder.pad_id, "uses_types": encoder.uses_types}
-    config = {key: value for key, value in original.config.items() if key not in ("auto_map", "architectures")}
-    config["export"] = details
-    results = {"metrics": {}, "rows": {}, "cautions": [], **original.results(), **model_facts(config)}
+    encoder, precision = original.encoder, "int8" if settings.int8 else "fp32"
+    details: ExportFacts = {"precision": precision, "pad_id": encoder.pad_id, "uses_types": encoder.uses_types}
+    config = original.config | {"export": details}
+    config.pop("auto_map", None)
+    config.pop("architectures", None)
+    results = Results(metrics={}, rows={}, cautions=[]) | original.results() | model_facts(config)
     results.pop("fingerprint", None)
-    graph = to_onnx(torch_model, encoder)
 
-    with explained_write_errors(folder), replacing(folder) as staging:
-
-        def written() -> Predictor:
-            (staging / ONNX_WEIGHTS).write_bytes(graph.SerializeToString())
-            write_json(staging / CONFIG, config)
-            return Predictor.from_pretrained(staging)
-
+    with explained_write_errors(folder), replacing(folder, note) as staging:
+        check_model_output(folder, settings.overwrite)  # again, now that no other run can write here
+        write_onnx(original.backend.model, encoder, staging / ONNX_WEIGHTS)
+        write_json(staging / CONFIG, config)
         encoder.tokenizer.save(str(staging / TOKENIZER))
-        check = {
-            "difference": _check_parity(original, written(), parts[0].sample(_PARITY_ROWS).texts() if parts else [])
-        }
-        if int8:
-            tuning, certifying = _tuning_and_certifying(original, kept, given)
-            quantise(graph, _range_batches(original, tuning or parts[0]))
-            exported = written()
-            check |= _check_loss(original, exported, parts)
-            fields, evidence = _recalibrate(original, exported, tuning, certifying)
-            divide_logits(graph, fields["temperature"])
-            config |= fields | {"temperature": fields["temperature"] * config.get("temperature", 1)}
-            if fields["temperature"] == 1:  # too few rows to fit again
-                config["label_thresholds"] = original.config.get("label_thresholds")
-            written()
-            results = {key: value for key, value in results.items() if key not in ("routing_table", "calibration")}
-            results |= {"routing": fields["routing"], "routing_evidence": evidence}
-            results["cautions"] = [*results["cautions"], "The test scores are those of the original, before int8."]
-        results["export"] = details | check
+        texts = [text for rows in (given or kept)[:1] for text in rows.sample(_PARITY_ROWS).texts()]
+        results["export"] = details | {"difference": check_parity(original, Predictor.from_pretrained(staging), texts)}
+        if settings.int8:
+            _to_int8(original, staging, kept, given, results)
         write_json(staging / RESULTS, results)
         write_card(staging, results, folder.absolute().name)
         if original.folder and (original.folder / KEPT_FOLDER).exists():
             shutil.copytree(original.folder / KEPT_FOLDER, staging / KEPT_FOLDER)
     return results
-
-
-def describe_check(results: dict[str, Any]) -> list[str]:
-    check = results["export"]
-    lines = [f"In fp32, the export's scores differ from the original's by at most {check['difference']:.1g}."]
-    if "metric" in check:
-        lines.append(
-            f"In int8, {metric_name(check['metric'])} is {check['exported']:.3f}, against the original's "
-            f"{check['original']:.3f}, on {check['rows']:,} rows."
-        )
-        lines.append(routing_sentence(results))
-    return lines

@@ -11,7 +11,8 @@ from ..data.sources import open_source
 from ..data.table import Record, Table, filled
 from ..data.writing import check_output, free_names, keeps_lists, write_table
 from ..errors import BertBlendError
-from ..inference.predictor import Predictor, characters, in_chunks
+from ..inference.inputs import characters, in_chunks
+from ..inference.predictor import Predictor
 from ..reporting.terminal import note
 
 Predicted = Iterator[tuple[Record, Any, dict[str, Any]]]

@@ -1,13 +1,5 @@
-"""The model. Every other file here is copied beside the weights, so it may import only torch, transformers and
-its siblings."""
+"""The remote code: every other file here is copied beside the weights, and runs where this package is not installed.
 
-from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
-
-from .configuration_bert_blend import BertBlendConfig
-from .modeling_bert_blend import BertBlendForSequenceClassification, BertBlendModel
-
-AutoConfig.register(BertBlendConfig.model_type, BertBlendConfig, exist_ok=True)
-AutoModel.register(BertBlendConfig, BertBlendModel, exist_ok=True)
-AutoModelForSequenceClassification.register(BertBlendConfig, BertBlendForSequenceClassification, exist_ok=True)
-
-__all__ = ["BertBlendConfig", "BertBlendForSequenceClassification", "BertBlendModel"]
+It may use only the public APIs of torch and of transformers 4.57 and later. `modeling_bert_blend.py` imports each
+sibling itself, because some versions of transformers copy only direct imports.
+"""

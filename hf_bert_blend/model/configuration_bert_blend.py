@@ -1,8 +1,9 @@
+import copy
 from typing import Any
 
-from transformers import AutoConfig, PreTrainedConfig
+from transformers import AutoConfig, PretrainedConfig
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADS = ("blend", "pooler", "blend_cnn", "text_cnn")
 _FILTERS = {"blend_cnn": ((2, 2, 2), 3), "text_cnn": ((2, 3, 4), 100)}
 _DROPOUT = {"pooler": 0.5, "blend_cnn": 0.0, "text_cnn": 0.5}
@@ -10,57 +11,49 @@ _DROPOUT = {"pooler": 0.5, "blend_cnn": 0.0, "text_cnn": 0.5}
 _OFFSET_POSITIONS = ("roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet", "data2vec-text", "longformer")
 
 
-class BertBlendConfig(PreTrainedConfig):
-    """An encoder's config (`text_config`), the head on top of it, and what was fitted after training.
-
-    Args:
-        head: `blend`, `pooler`, `blend_cnn` or `text_cnn`.
-        filter_sizes, num_filters: of the two CNN heads. A size counts layers in `blend_cnn`, tokens in `text_cnn`.
-        classifier_dropout: before the last linear layer. Each head has its own default.
-        max_seq_length: longer inputs keep their start and end. At most, and by default, what the encoder fits.
-        separator_id: the token that ends the first text of a pair, so that each text is cut on its own.
-        class_weights: a weight in the loss for each label.
-        target_mean, target_scale: a regression is learnt in standard units and answered in the user's.
-        temperature: divides the logits outside training.
-        label_thresholds: multi-label only, the score from which each label counts as present.
-        routing: the target precision, and the confidence from which a prediction is `auto`.
-        columns: the columns that the model was trained on.
-        encoder_name: the encoder's Hub id. Never a local path, since this file is shared.
-    """
+class BertBlendConfig(PretrainedConfig):
+    """An encoder's config, the head on top of it, and what was fitted after training."""
 
     model_type = "bert_blend"
     sub_configs = {"text_config": AutoConfig}
     keys_to_ignore_at_inference = ["hidden_states", "attentions"]
 
-    text_config: Any = None
+    text_config: Any = None  # the encoder's config, or its dict
     head: str = "blend"
-    filter_sizes: list[int] | None = None
+    filter_sizes: list[int] | None = None  # a size counts layers in `blend_cnn`, and tokens in `text_cnn`
     num_filters: int | None = None
-    classifier_dropout: float | None = None
-    max_seq_length: int | None = None
-    separator_id: int | None = None
+    classifier_dropout: float | None = None  # before the last linear layer; each head has its own default
+    max_seq_length: int | None = None  # a longer input keeps its start and end; at most what the encoder fits
+    separator_id: int | None = None  # ends the first text of a pair, so that each text is cut on its own
+    prefix_ids: list[int] | None = None  # put after the first token, for an encoder that was trained with a prefix
+    reads_last_token: bool = False  # in place of CLS, for a decoder, whose first token has seen no other
     class_weights: list[float] | None = None
-    target_mean: float = 0.0
+    target_mean: float = 0.0  # a regression is learnt in standard units, and answered in the user's
     target_scale: float = 1.0
-    temperature: float = 1.0
-    label_thresholds: list[float] | None = None
-    routing: dict[str, Any] | None = None
-    columns: dict[str, Any] | None = None
-    encoder_name: str | None = None
-    format_version: int = FORMAT_VERSION
+    temperature: float = 1.0  # divides the logits outside training
+    label_thresholds: list[float] | None = None  # multi-label: the score from which each label counts as present
+    routing: dict[str, float | None] | None = None  # the target precision, and the confidence that makes `auto`
+    columns: dict[str, object] | None = None  # those that the model was trained on
+    encoder_name: str | None = None  # a Hub id; never a local path, since this file is shared
+    format_version: int = 1
 
-    def __post_init__(self, **kwargs: Any) -> None:
+    def __init__(self, **kwargs: Any) -> None:
+        for name in BertBlendConfig.__annotations__:
+            setattr(self, name, kwargs.pop(name, getattr(BertBlendConfig, name)))
         if self.format_version > FORMAT_VERSION:
             raise ValueError(
                 f"This model has format version {self.format_version}, and this release reads up to "
                 f"{FORMAT_VERSION}. Upgrade hf-bert-blend."
             )
-        if not isinstance(self.text_config, PreTrainedConfig):
-            self.text_config = AutoConfig.for_model(**{"model_type": "bert", **(self.text_config or {})})
-        self.text_config._name_or_path = ""
-        # Left unset, the wrapper would reset the encoder's choice, and BERT would then ignore its padding mask.
-        kwargs.setdefault("attn_implementation", self.text_config._attn_implementation)
-        super().__post_init__(**kwargs)
+        given = self.text_config
+        if not isinstance(given, PretrainedConfig):
+            given = AutoConfig.for_model(**{"model_type": "bert", **(given or {})})
+        # The base class resets the attention of the config that it holds, and a live BERT would then ignore its mask.
+        self.text_config = copy.deepcopy(given)
+        super().__init__(**kwargs)
+        if not kwargs.get("attn_implementation"):
+            self.text_config = copy.deepcopy(given)
+        self.text_config.name_or_path = ""
         self.auto_map = {
             "AutoConfig": "configuration_bert_blend.BertBlendConfig",
             "AutoModel": "modeling_bert_blend.BertBlendModel",
@@ -79,16 +72,15 @@ class BertBlendConfig(PreTrainedConfig):
             if not self.filter_sizes or min(*self.filter_sizes, self.num_filters) < 1:
                 raise ValueError("filter_sizes needs at least one size; each size and num_filters must be 1 or more.")
         if self.classifier_dropout is None:
-            self.classifier_dropout = _DROPOUT.get(self.head, self._blend_dropout())
-        limit = getattr(self.text_config, "max_position_embeddings", 512)
+            # Blend's features repeat each other from layer to layer, so they bear more dropout than the encoder's do.
+            own = getattr(self.text_config, "hidden_dropout_prob", getattr(self.text_config, "dropout", 0))
+            self.classifier_dropout = _DROPOUT.get(self.head, 0.3 if own and self.num_labels > 1 else 0.0)
+        limit = getattr(self.text_config, "max_position_embeddings", 512) - len(self.prefix_ids or ())
         limit -= 2 * (self.text_config.model_type in _OFFSET_POSITIONS)
         self.max_seq_length = min(self.max_seq_length or limit, limit)
         self.label2id = {label: index for index, label in self.id2label.items()}
-
-    def _blend_dropout(self) -> float:
-        """Its features repeat each other from layer to layer, so they bear more dropout than the encoder's do."""
-        own = getattr(self.text_config, "hidden_dropout_prob", getattr(self.text_config, "dropout", 0))
-        return 0.3 if own and self.num_labels > 1 else 0.0
+        if self.prefix_ids or self.reads_last_token:
+            self.format_version = 2  # a reader of format 1 would ignore these, and answer wrongly
 
     def clear_calibration(self) -> None:
         self.temperature, self.label_thresholds, self.routing = 1.0, None, None
@@ -102,9 +94,8 @@ class BertBlendConfig(PreTrainedConfig):
         return self.text_config.num_hidden_layers
 
     @classmethod
-    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
-        found = config_dict.get("model_type", cls.model_type)
-        if found != cls.model_type:
+    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> PretrainedConfig:
+        if (found := config_dict.get("model_type", cls.model_type)) != cls.model_type:
             raise ValueError(
                 f"This is a plain {found!r} model, so every weight would be random. To put a new head on it, use "
                 "BertBlendForSequenceClassification.from_encoder_pretrained(...)."

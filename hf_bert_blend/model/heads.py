@@ -1,10 +1,11 @@
 """The four heads. Each turns a `Reading` of the encoder into features for one linear layer."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from transformers import PretrainedConfig
 
 
 class Reading(NamedTuple):
@@ -15,6 +16,14 @@ class Reading(NamedTuple):
     mask: Tensor  # [batch, tokens]: true for real tokens
 
 
+def summarise(states: Tensor, mask: Tensor, last_token: bool) -> Tensor:
+    """One layer's [batch, tokens, hidden] as [batch, 2, hidden]."""
+    lengths = mask.sum(1, keepdim=True).clamp(min=1)
+    last = (lengths - 1)[:, :, None].expand(-1, -1, states.shape[-1])
+    mean = (states * (mask / lengths).to(states.dtype)[:, :, None]).sum(1)
+    return torch.stack([states.gather(1, last)[:, 0] if last_token else states[:, 0], mean], dim=1)
+
+
 class Head(nn.Module):
     width: int
     reads_only_cls = False
@@ -23,7 +32,7 @@ class Head(nn.Module):
 class PoolerHead(Head):
     reads_only_cls = True
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: PretrainedConfig) -> None:
         super().__init__()
         self.width = config.hidden_size
         self.dense = nn.Linear(self.width, self.width)
@@ -33,7 +42,7 @@ class PoolerHead(Head):
 
 
 class _CnnHead(Head):
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: PretrainedConfig) -> None:
         super().__init__()
         self.width = config.num_filters * len(config.filter_sizes)
         self.filters = nn.ModuleList(
@@ -46,7 +55,7 @@ class BlendCnnHead(_CnnHead):
 
     reads_only_cls = True
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: PretrainedConfig) -> None:
         super().__init__(config)
         # A filter taller than the encoder still gets one position.
         self.padding = [max(size - config.num_hidden_layers, 0) for size in config.filter_sizes]
@@ -60,7 +69,7 @@ class BlendCnnHead(_CnnHead):
 class TextCnnHead(_CnnHead):
     """Kim (2014): filters over neighbouring tokens. A window starts at each real token, and sees zeros past the end."""
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: PretrainedConfig) -> None:
         super().__init__(config)
         self.padding = [size - 1 for size in config.filter_sizes]
 
@@ -77,7 +86,7 @@ class BlendHead(Head):
     centre: Tensor
     gain: Tensor
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: PretrainedConfig) -> None:
         super().__init__()
         shape = (config.num_hidden_layers, 2, config.hidden_size)
         self.width = shape[0] * shape[1] * shape[2]
@@ -93,7 +102,7 @@ class BlendHead(Head):
         return ((self.normalised(reading.layers) - self.centre) * self.gain).flatten(1)
 
 
-HEAD_CLASSES: dict[str, Any] = {
+HEAD_CLASSES: dict[str, type[Head]] = {
     "blend": BlendHead,
     "pooler": PoolerHead,
     "blend_cnn": BlendCnnHead,

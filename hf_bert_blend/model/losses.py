@@ -1,13 +1,12 @@
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from transformers import PretrainedConfig
 
 SINGLE_LABEL, MULTI_LABEL, REGRESSION = "single_label_classification", "multi_label_classification", "regression"
 
 
-def problem_type_of(config: Any, labels: Tensor) -> str:
+def problem_type_of(config: PretrainedConfig, labels: Tensor) -> str:
     """The config's problem type or, where it has none, the one that any transformers classifier would infer."""
     if config.problem_type:
         return config.problem_type
@@ -16,7 +15,7 @@ def problem_type_of(config: Any, labels: Tensor) -> str:
     return MULTI_LABEL if labels.is_floating_point() or labels.shape[1:] == (config.num_labels,) else SINGLE_LABEL
 
 
-def task_loss(config: Any, logits: Tensor, labels: Tensor) -> Tensor:
+def task_loss(config: PretrainedConfig, logits: Tensor, labels: Tensor) -> Tensor:
     """A plain mean over rows, class weights or not, so that accumulated batches add up to one large batch."""
     logits, problem_type = logits.float(), problem_type_of(config, labels)
     weights = None if config.class_weights is None else torch.tensor(config.class_weights, device=logits.device)

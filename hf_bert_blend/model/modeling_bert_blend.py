@@ -1,56 +1,96 @@
-from typing import Any
+"""A text encoder, a head that reads its layers, and one linear layer."""
+
+import inspect
+import warnings
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModel
-from transformers.modeling_outputs import BaseModelOutputWithPooling, SequenceClassifierOutput
+from transformers import AutoModel, PreTrainedModel
+from transformers.modeling_outputs import BaseModelOutput, BaseModelOutputWithPooling, SequenceClassifierOutput
 
 from .configuration_bert_blend import BertBlendConfig
-from .encoders import read_encoder, take_pooler
-from .heads import HEAD_CLASSES, Reading
+from .heads import HEAD_CLASSES, BlendHead, Reading, summarise
 from .losses import REGRESSION, problem_type_of, task_loss
-from .pretrained import BertBlendPreTrainedModel, OutputLayer
-from .truncation import keep_start_and_end
-from .unpadded import has_bert_layers, read_unpadded
+from .truncation import keep_start_and_end, with_prefix
 
 
 def _or_default(value: bool | None, default: bool) -> bool:
     return default if value is None else value
 
 
+class OutputLayer(nn.Linear):
+    starting_bias = 0.0
+
+    @property
+    def is_untrained(self) -> bool:
+        return bool((self.bias == self.starting_bias).all())
+
+
+class BertBlendPreTrainedModel(PreTrainedModel):
+    config_class = BertBlendConfig
+    base_model_prefix = "model"
+    supports_gradient_checkpointing = True
+    # The encoder refuses what it cannot do.
+    _supports_sdpa = _supports_flash_attn = _supports_flex_attn = True
+    # Otherwise Trainer leaves the scaling of accumulated batches to the model.
+    accepts_loss_kwargs = False
+
+    def _init_weights(self, module: nn.Module) -> None:
+        if isinstance(module, BlendHead):
+            nn.init.zeros_(module.centre)
+            nn.init.constant_(module.gain, module.gain.shape[:2].numel() ** -0.5)
+        elif isinstance(module, nn.Linear | nn.Conv1d) and module.bias is not None:
+            bound = module.weight[0].numel() ** -0.5
+            nn.init.uniform_(module.weight, -bound, bound)
+            nn.init.constant_(module.bias, getattr(module, "starting_bias", 0.0))
+
+    def get_input_embeddings(self) -> nn.Module:
+        return self.base_model.encoder.get_input_embeddings()
+
+    def set_input_embeddings(self, value: nn.Module) -> None:
+        self.base_model.encoder.set_input_embeddings(value)
+
+
 class BertBlendModel(BertBlendPreTrainedModel):
     """The encoder and the head, without the last linear layer. `pooler_output` holds the head's features."""
-
-    _keys_to_ignore_on_load_unexpected = [r"^classifier\."]
 
     def __init__(self, config: BertBlendConfig) -> None:
         config.complete()
         super().__init__(config)
         self.encoder = AutoModel.from_config(config.text_config)
-        take_pooler(self.encoder)
+        self.encoder.pooler = None  # left in and unused, it would crash DDP
         self.head = HEAD_CLASSES[config.head](config)
         self.post_init()
 
-    def fitted(self, **inputs: Any) -> dict[str, Tensor]:
-        """The inputs that were given, with a mask, cut to the maximum length."""
-        inputs = {name: value for name, value in inputs.items() if value is not None}
+    def fitted(self, **given: Tensor | None) -> dict[str, Tensor]:
+        """The inputs as the encoder gets them: with a mask, padded on the right, and cut to the maximum length."""
+        inputs = {name: value for name, value in given.items() if value is not None}
         if ("input_ids" in inputs) == ("inputs_embeds" in inputs):
             raise ValueError("Give exactly one of input_ids and inputs_embeds.")
         tokens = inputs["input_ids"] if "input_ids" in inputs else inputs["inputs_embeds"][:, :, 0]
         inputs.setdefault("attention_mask", torch.ones_like(tokens, dtype=torch.long))
-        if torch.jit.is_tracing() or tokens.shape[1] > self.config.max_seq_length:
-            return keep_start_and_end(inputs, self.config.max_seq_length, self.config.separator_id)
+        inputs = self.cut(inputs)
+        if self.config.prefix_ids:
+            prefix = torch.tensor(self.config.prefix_ids, device=tokens.device)
+            return with_prefix(inputs, prefix, self.get_input_embeddings())
         return inputs
 
-    def read(self, **inputs: Any) -> Reading:
-        """What the head needs of the encoder, by the cheapest route."""
-        inputs = self.fitted(**inputs)
-        plain_cpu_run = inputs["attention_mask"].is_cpu and not (
-            torch.jit.is_tracing() or torch.compiler.is_compiling() or self.is_activation_checkpointing
-        )
-        if plain_cpu_run and has_bert_layers(self.encoder):
-            return read_unpadded(self.encoder, inputs, self.head.reads_only_cls)
-        return read_encoder(self.encoder, inputs)[0]
+    def cut(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return keep_start_and_end(inputs, self.config.max_seq_length, self.config.separator_id)
+
+    def encode(self, inputs: dict[str, Tensor], **outputs: bool) -> BaseModelOutput:
+        accepted = inspect.signature(self.encoder.forward).parameters
+        return self.encoder(**{name: inputs[name] for name in inputs if name in accepted}, **outputs, return_dict=True)
+
+    def reading_of(self, encoded: BaseModelOutput, mask: Tensor) -> Reading:
+        states = [*encoded.hidden_states[1:-1], encoded.last_hidden_state]
+        layers = [summarise(layer, mask != 0, self.config.reads_last_token) for layer in states]
+        return Reading(torch.stack(layers, dim=1), encoded.last_hidden_state, mask != 0)
+
+    def read(self, **given: Tensor | None) -> Reading:
+        """What the head needs of the encoder."""
+        inputs = self.fitted(**given)
+        return self.reading_of(self.encode(inputs, output_hidden_states=True), inputs["attention_mask"])
 
     def forward(
         self,
@@ -62,22 +102,26 @@ class BertBlendModel(BertBlendPreTrainedModel):
         output_attentions: bool | None = None,
         output_hidden_states: bool | None = None,
         return_dict: bool | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> BaseModelOutputWithPooling | tuple:
-        inputs = self.fitted(
-            input_ids=input_ids,
-            attention_mask=attention_mask,
-            token_type_ids=token_type_ids,
-            position_ids=position_ids,
-            inputs_embeds=inputs_embeds,
-        )
-        hidden_states = _or_default(output_hidden_states, self.config.output_hidden_states)
+        given = {"input_ids": input_ids, "attention_mask": attention_mask, "token_type_ids": token_type_ids}
+        inputs = self.fitted(**given, position_ids=position_ids, inputs_embeds=inputs_embeds)
         attentions = _or_default(output_attentions, self.config.output_attentions)
-        reading, encoded = read_encoder(self.encoder, inputs, hidden_states, attentions)
+        encoded = self.encode(inputs, output_hidden_states=True, output_attentions=attentions)
+
+        def in_place(states: Tensor) -> Tensor:
+            """Each token's state where the caller put the token, unless the input was cut."""
+            states = torch.cat([states[:, :1], states[:, 1 + len(self.config.prefix_ids or ()) :]], 1)
+            if attention_mask is None or attention_mask.shape[1] > self.config.max_seq_length:
+                return states
+            places = (attention_mask == 0).long().argsort(dim=1, stable=True).argsort(1)
+            return states.gather(1, places[:, :, None].expand_as(states))
+
+        hidden_states = _or_default(output_hidden_states, self.config.output_hidden_states)
         output = BaseModelOutputWithPooling(
-            last_hidden_state=reading.tokens,
-            pooler_output=self.head(reading),
-            hidden_states=encoded.hidden_states if hidden_states else None,
+            last_hidden_state=in_place(encoded.last_hidden_state),
+            pooler_output=self.head(self.reading_of(encoded, inputs["attention_mask"])),
+            hidden_states=tuple(map(in_place, encoded.hidden_states)) if hidden_states else None,
             attentions=encoded.attentions if attentions else None,
         )
         return output if _or_default(return_dict, self.config.return_dict) else output.to_tuple()
@@ -86,14 +130,18 @@ class BertBlendModel(BertBlendPreTrainedModel):
 class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
     """Single-label and multi-label classification, and regression, with the head that `config.head` names."""
 
+    base_class = BertBlendModel
+    expects_warm_start = True
+
     def __init__(self, config: BertBlendConfig) -> None:
         super().__init__(config)
         if config.num_labels == 1 and config.problem_type is None:
             config.problem_type = REGRESSION
         self.num_labels = config.num_labels
-        self.model = BertBlendModel(config)
+        self.model = self.base_class(config)
         self.dropout = nn.Dropout(config.classifier_dropout or 0.0)
-        self.classifier = OutputLayer(self.model.head.width, config.num_labels, float(config.head == "blend_cnn"))
+        self.classifier = OutputLayer(self.model.head.width, config.num_labels)
+        self.classifier.starting_bias = float(config.head == "blend_cnn")
         self.post_init()
 
     def classify(self, features: Tensor) -> Tensor:
@@ -101,12 +149,6 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
         if self.config.problem_type == REGRESSION:
             return logits.float() * self.config.target_scale + self.config.target_mean
         return logits if self.training else logits / self.config.temperature
-
-    def layer_shares(self, features: Tensor) -> Tensor:
-        """For `blend`: each layer's term of each logit, as [batch, layers, labels]."""
-        depth = self.config.num_hidden_layers
-        weights = self.classifier.weight.view(self.num_labels, depth, -1).permute(1, 2, 0)
-        return (features.view(-1, depth, weights.shape[1]).transpose(0, 1) @ weights).transpose(0, 1)
 
     def forward(
         self,
@@ -119,33 +161,22 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
         output_attentions: bool | None = None,
         output_hidden_states: bool | None = None,
         return_dict: bool | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> SequenceClassifierOutput | tuple:
-        inputs = {
-            "input_ids": input_ids,
-            "attention_mask": attention_mask,
-            "token_type_ids": token_type_ids,
-            "position_ids": position_ids,
-            "inputs_embeds": inputs_embeds,
-        }
-        extras = {
-            "output_hidden_states": _or_default(output_hidden_states, self.config.output_hidden_states),
-            "output_attentions": _or_default(output_attentions, self.config.output_attentions),
-        }
-        if any(extras.values()):
-            encoded = self.model(**inputs, **extras, return_dict=True)
+        inputs = {"input_ids": input_ids, "attention_mask": attention_mask, "token_type_ids": token_type_ids}
+        inputs |= {"position_ids": position_ids, "inputs_embeds": inputs_embeds}
+        states = _or_default(output_hidden_states, self.config.output_hidden_states)
+        attentions = _or_default(output_attentions, self.config.output_attentions)
+        if states or attentions:
+            encoded = self.model(**inputs, output_hidden_states=states, output_attentions=attentions, return_dict=True)
         else:
             encoded = BaseModelOutputWithPooling(pooler_output=self.model.head(self.model.read(**inputs)))
         logits = self.classify(encoded.pooler_output)  # [batch, labels]
         if (self.training or labels is not None) and logits.requires_grad and not torch.compiler.is_compiling():
             logits.register_hook(lambda _: self._note_training(labels))
 
-        output = SequenceClassifierOutput(
-            loss=None if labels is None else task_loss(self.config, logits, labels),
-            logits=logits,
-            hidden_states=encoded.hidden_states,
-            attentions=encoded.attentions,
-        )
+        loss = None if labels is None else task_loss(self.config, logits, labels)
+        output = SequenceClassifierOutput(loss, logits, encoded.hidden_states, encoded.attentions)
         return output if _or_default(return_dict, self.config.return_dict) else output.to_tuple()
 
     def _note_training(self, labels: Tensor | None) -> None:
@@ -154,6 +185,13 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
         if labels is not None:
             # `pipeline` needs it to choose between softmax and sigmoid.
             self.config.problem_type = problem_type_of(self.config, labels)
+        if self.expects_warm_start and isinstance(self.model.head, BlendHead) and not self.model.head.centre.any():
+            warnings.warn(
+                "This `blend` head has had no warm start, and will learn far less. Train with hf_bert_blend's "
+                "BertBlendTrainer, or call its warm_start(model, batches) first.",
+                stacklevel=1,
+            )
+        self.expects_warm_start = False
 
 
 BertBlendModel.register_for_auto_class("AutoModel")

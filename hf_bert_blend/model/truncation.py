@@ -1,11 +1,11 @@
-"""The cut of an overlong input. It is written in tensor operations so that an export carries it too."""
+"""What is done to an input before the encoder. It is written in tensor operations, so an export carries it too."""
 
 import torch
 from torch import Tensor
 
 
 def keep_start_and_end(inputs: dict[str, Tensor], limit: int, separator_id: int | None) -> dict[str, Tensor]:
-    """Drop the middle of each row that has over `limit` real tokens. The two texts of a pair share the room."""
+    """Move padding to the right, and drop the middle of a row of over `limit` tokens. A pair shares the room."""
     real = inputs["attention_mask"] != 0
     position = real.long().cumsum(1) - 1
     second = torch.zeros_like(real)
@@ -27,9 +27,20 @@ def keep_start_and_end(inputs: dict[str, Tensor], limit: int, separator_id: int 
     cut = {"attention_mask": keep.long().gather(1, order)}
     for name, values in inputs.items():
         if name == "position_ids":
-            cut[name] = values[:, :limit]
+            cut[name] = values[:, :limit] if real.shape[1] > limit else values.expand_as(order).gather(1, order)
         elif name == "inputs_embeds":
             cut[name] = values.gather(1, order[:, :, None].expand(-1, -1, values.shape[-1]))
         elif name != "attention_mask":
             cut[name] = values.gather(1, order)
     return cut
+
+
+def with_prefix(inputs: dict[str, Tensor], prefix: Tensor, embeddings: torch.nn.Module) -> dict[str, Tensor]:
+    """`prefix` after each row's first token. Positions are then the encoder's to number."""
+    added = {"input_ids": prefix, "attention_mask": torch.ones_like(prefix), "token_type_ids": torch.zeros_like(prefix)}
+    added |= {"inputs_embeds": embeddings(prefix)} if "inputs_embeds" in inputs else {}
+    return {
+        name: torch.cat([values[:, :1], added[name].expand(values.shape[0], *added[name].shape), values[:, 1:]], 1)
+        for name, values in inputs.items()
+        if name in added
+    }

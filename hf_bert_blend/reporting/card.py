@@ -1,17 +1,18 @@
 import json
 from pathlib import Path
-from typing import Any
 
+from ..records import Results
+from ..storage.card_text import marked, with_users_text
 from ..storage.folder import CARD
 from .rendering import render
 from .results import metric_name
 from .verdict import verdict
 
 
-def write_card(folder: Path, results: dict[str, Any], model_id: str) -> None:
-    from huggingface_hub import EvalResult, ModelCard, ModelCardData
+def write_card(folder: Path, results: Results, model_id: str) -> None:
+    from huggingface_hub import EvalResult, ModelCardData
 
-    dataset, extra_tags = results.get("dataset") or "private data", results.get("tags") or []
+    dataset = results.get("dataset") or "private data"
     scores = [
         EvalResult("text-classification", "custom", dataset, name, round(value, 4), metric_name=metric_name(name))
         for name, value in results["metrics"].items()
@@ -23,14 +24,15 @@ def write_card(folder: Path, results: dict[str, Any], model_id: str) -> None:
         base_model=results["encoder"],
         language=results.get("language"),
         license=results.get("license"),
-        tags=["bert-blend", results["head"], *([extra_tags] if isinstance(extra_tags, str) else extra_tags)],
+        tags=["bert-blend", results["head"], *results.get("tags", [])],
         eval_results=scores or None,
     )
     body = render(
         "card.md",
-        r=results,
+        results,
         name=model_id.split("/")[-1],
         model_id=json.dumps(model_id, ensure_ascii=False),
         verdict=verdict(results) if "intervals" in results else [],
     )
-    ModelCard(f"---\n{metadata.to_yaml()}\n---\n\n{body}").save(folder / CARD)
+    card, path = f"---\n{metadata.to_yaml()}\n---\n\n{marked(body)}", folder / CARD
+    path.write_text(with_users_text(card, path.read_text("utf-8")) if path.exists() else card, "utf-8")

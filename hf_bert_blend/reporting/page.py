@@ -1,8 +1,8 @@
 from pathlib import Path
-from typing import Any
 
 from ..data.rows import LeftOut
 from ..data.writing import write_csv
+from ..records import Examples, Results
 from . import plots
 from .rendering import render
 from .verdict import verdict
@@ -10,9 +10,7 @@ from .verdict import verdict
 _LISTED_LEFT_OUT = 30
 
 
-def write_report(
-    folder: Path, results: dict[str, Any], examples: dict[str, Any], left_out: list[LeftOut], test_source: str
-) -> None:
+def write_report(folder: Path, results: Results, examples: Examples, left_out: list[LeftOut], test_source: str) -> None:
     """`index.html`, and beside it the loss curve and every row that was left out."""
     drawn = {}
     if results.get("loss_curve", {}).get("training"):
@@ -25,7 +23,7 @@ def write_report(
         drawn["scatter"] = plots.scatter_plot(examples["points"])
     page = render(
         "report.html",
-        r=results,
+        results,
         verdict=verdict(results),
         examples=examples,
         plots=drawn,

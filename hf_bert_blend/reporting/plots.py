@@ -1,10 +1,14 @@
 """Plots as SVG whose text stays text. None of them draws a word of the user's."""
 
 import io
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
+from ..records import Comparison
 from .results import metric_name
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _BLUE, _ORANGE, _GREY = "#1f5fa8", "#c2570c", "#8a8f98"
 _STYLE: Any = {
@@ -17,7 +21,7 @@ _STYLE: Any = {
 }
 
 
-def _svg(draw: Callable[[Any], Any], **axes_settings: Any) -> str:
+def _svg(draw: Callable[["Axes"], object], **axes_settings: object) -> str:
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -31,8 +35,8 @@ def _svg(draw: Callable[[Any], Any], **axes_settings: Any) -> str:
     return output.getvalue()[output.getvalue().index("<svg") :]
 
 
-def loss_plot(curves: dict[str, Sequence[Sequence[float]]]) -> str:
-    def draw(axes: Any) -> None:
+def loss_plot(curves: dict[str, list[list[float]]]) -> str:
+    def draw(axes: "Axes") -> None:
         for (name, points), colour in zip(curves.items(), (_BLUE, _ORANGE), strict=True):
             if points:
                 axes.plot(*zip(*points, strict=True), color=colour, label=name, marker="." if len(points) < 20 else "")
@@ -43,11 +47,12 @@ def loss_plot(curves: dict[str, Sequence[Sequence[float]]]) -> str:
 
 
 def reliability_plot(bins: list[dict[str, float]]) -> str:
-    def draw(axes: Any) -> None:
+    def draw(axes: "Axes") -> None:
         most = max(part["rows"] for part in bins)
         axes.plot([0, 1], [0, 1], color=_GREY, linestyle="--", linewidth=1)
         sizes = [12 + 200 * part["rows"] / most for part in bins]
-        axes.scatter(*([part[key] for part in bins] for key in ("confidence", "accuracy")), sizes, _BLUE, clip_on=False)
+        confidence, accuracy = ([part[key] for part in bins] for key in ("confidence", "accuracy"))
+        axes.scatter(confidence, accuracy, sizes, _BLUE, clip_on=False)
 
     return _svg(draw, xlabel="Confidence", ylabel="Share right", xlim=(0, 1), ylim=(0, 1))
 
@@ -59,15 +64,16 @@ def layers_plot(shares: list[float]) -> str:
 
 
 def scatter_plot(points: list[list[float]]) -> str:
-    def draw(axes: Any) -> None:
-        axes.scatter(*zip(*points, strict=True), s=8, color=_BLUE, alpha=0.4, linewidths=0)
+    def draw(axes: "Axes") -> None:
+        true, predicted = zip(*points, strict=True)
+        axes.scatter(true, predicted, s=8, color=_BLUE, alpha=0.4, linewidths=0)
         axes.axline((points[0][0], points[0][0]), slope=1, color=_GREY, linestyle="--", linewidth=1)
 
     return _svg(draw, xlabel="True value", ylabel="Predicted value")
 
 
-def comparison_plot(results: dict[str, Any]) -> str:
-    def draw(axes: Any) -> None:
+def comparison_plot(results: Comparison) -> str:
+    def draw(axes: "Axes") -> None:
         for place, row in enumerate(results["heads"].values()):
             axes.scatter(row["scores"], [place] * len(row["scores"]), color=_GREY, s=16, label="a seed" * (not place))
             axes.errorbar(

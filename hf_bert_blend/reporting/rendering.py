@@ -1,17 +1,18 @@
 import re
-from typing import Any
 
+from ..records import Results
+from ..tasks import task_of
 from .results import metric_name
 from .verdict import per_thousand, percent, target_percent
 
 
-def _markdown_text(value: Any) -> str:
+def _markdown_text(value: object) -> str:
     """Entities, unlike backslashes, stay inert in every Markdown context, table cells included."""
     special = r"[\x00-\x1f\\`*\[\]<>|&~$!#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\."
     return re.sub(special, lambda match: " " if match[0] < " " else f"&#{ord(match[0])};", str(value))
 
 
-def render(template: str, **context: Any) -> str:
+def render(template: str, results: Results, **context: object) -> str:
     from jinja2 import Environment, PackageLoader
 
     environment = Environment(
@@ -31,4 +32,4 @@ def render(template: str, **context: Any) -> str:
         "score": lambda value: f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}",
         "setting": lambda value: f"{value:.3g}" if isinstance(value, float) else value,
     }
-    return environment.get_template(template).render(**context)
+    return environment.get_template(template).render(r=results, task=task_of(results["task"]), **context)

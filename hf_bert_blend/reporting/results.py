@@ -1,11 +1,14 @@
 """The parts of `results.json` that follow from a config and a training log. Nothing here is a row or a path."""
 
 from importlib.metadata import distributions
-from typing import Any
+from typing import TypedDict, cast
 
+from ..cautions import Caution, recorded
+from ..records import Recipe, Results, SavedConfig
 from ..tasks import task_of
 
 _PACKAGES = ("hf-bert-blend", "transformers", "torch")
+_DEPTH_KEYS = ("num_hidden_layers", "n_layers", "n_layer")
 _METRIC_NAMES = {
     "accuracy": "Accuracy",
     "macro_f1": "Macro-F1",
@@ -18,26 +21,36 @@ _METRIC_NAMES = {
 }
 
 
+History = list[dict[str, float]]
+
+
+class CardFacts(TypedDict, total=False):
+    """What `Trainer.create_model_card` is told."""
+
+    dataset: str | list[str] | None
+    language: str | None
+    license: str | None
+    tags: str | list[str] | None
+
+
 def metric_name(name: str) -> str:
     return _METRIC_NAMES.get(name, name)
 
 
-def model_facts(config: dict[str, Any]) -> dict[str, Any]:
+def model_facts(config: SavedConfig) -> Results:
     return {
         "task": task_of(config.get("problem_type")).name,
         "labels": [str(label) for label in (config.get("id2label") or {}).values()],
         "head": config["head"],
         "encoder": config.get("encoder_name"),
-        "layers": next(
-            config["text_config"][key] for key in ("num_hidden_layers", "n_layers") if key in config["text_config"]
-        ),
+        "layers": next(cast(int, depth) for key, depth in config["text_config"].items() if key in _DEPTH_KEYS),
         "max_length": config["max_seq_length"],
         "pairs": (config.get("columns") or {}).get("text_pair") is not None,
         "versions": {found.name: found.version for name in _PACKAGES for found in distributions(name=name)},
     }
 
 
-def loss_curve(history: list[dict[str, Any]]) -> dict[str, list[list[float]]]:
+def loss_curve(history: History) -> dict[str, list[list[float]]]:
     """[step, loss] points."""
     return {
         name: [[entry["step"], entry[key]] for entry in history if key in entry]
@@ -45,18 +58,23 @@ def loss_curve(history: list[dict[str, Any]]) -> dict[str, list[list[float]]]:
     }
 
 
-def trainer_results(
-    config: dict[str, Any], history: list[dict[str, Any]], settings: dict[str, Any], metadata: dict[str, Any]
-) -> dict[str, Any]:
+def unscored_results(config: SavedConfig) -> Results:
+    """For a card written from a model alone."""
+    caution = Caution("uncalibrated", "Scores are not calibrated, and no routing threshold was fitted.")
+    results: Results = {"metrics": {}, "rows": {}, "routing": config.get("routing")}
+    return results | model_facts(config) | recorded([] if config.get("routing") else [caution])
+
+
+def trainer_results(config: SavedConfig, history: History, settings: Recipe, facts: CardFacts) -> Results:
     """For a card written from a Trainer, which knows less about the data than `train` does."""
-    last: dict[str, Any] = next((entry for entry in reversed(history) if "eval_loss" in entry), {})
-    dataset = metadata.get("dataset")
-    return {
-        **model_facts(config),
+    last: dict[str, float] = next((entry for entry in reversed(history) if "eval_loss" in entry), {})
+    dataset, tags = facts.get("dataset"), facts.get("tags") or []
+    return unscored_results(config) | {
         "metrics": {name: last[f"eval_{name}"] for name in _METRIC_NAMES if f"eval_{name}" in last},
-        "rows": {"train": settings.pop("rows")},
+        "rows": {"train": settings.pop("rows") or 0},
         "dataset": ", ".join(dataset) if isinstance(dataset, list) else dataset,
-        **{name: metadata.get(name) for name in ("language", "license", "tags")},
+        "language": facts.get("language"),
+        "license": facts.get("license"),
+        "tags": [tags] if isinstance(tags, str) else tags,
         "settings": settings,
-        "cautions": ["Scores are not calibrated, and no routing threshold was fitted."],
     }

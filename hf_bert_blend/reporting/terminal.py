@@ -3,17 +3,18 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
 
-from ..data.rows import LabelledRows, shown
+from ..data.rows import LabelledRows, Text, shown
+from ..records import Comparison, Inspection, Prediction, Results, WordWeight, Yardstick
+from ..tasks import task_of
 from .results import metric_name
-from .verdict import verdict
+from .verdict import routing_sentence, verdict
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_LISTED_ROWS = 8
+_LISTED_ROWS, _SHOWN_ROWS = 8, 3
 
 
-def printable(text: Any) -> str:
+def printable(text: object) -> str:
     return _CONTROL.sub(lambda match: " " if match[0] in "\t\n\r" else ascii(match[0])[1:-1], str(text))
 
 
@@ -27,28 +28,28 @@ def show(*lines: str) -> None:
         print(printable(line))
 
 
-def _print_rich(renderable: Any, **options: Any) -> None:
+def _print_rich(renderable: object, soft_wrap: bool = False) -> None:
     from rich.console import Console
 
     # Piped output has no width to fit, and a label must not be cut.
-    Console(width=None if sys.stdout.isatty() else 200).print(renderable, **options)
+    Console(width=None if sys.stdout.isatty() else 200).print(renderable, soft_wrap=soft_wrap)
 
 
-def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     from rich import box
     from rich.table import Table
-    from rich.text import Text
+    from rich.text import Text as RichText
 
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for name in header:
         table.add_column(name, overflow="fold")
     for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
+        table.add_row(*(RichText(printable(cell)) for cell in row))
     _print_rich(table)
 
 
 def describe_rows(read: LabelledRows, used: LabelledRows) -> list[str]:
-    labels = "" if read.task == "regression" else f", {len(read.label_names):,} labels"
+    labels = f", {len(read.label_names):,} labels" if task_of(read.task).routes else ""
     lines = [f"Read {len(read):,} labelled rows from {read.source}: {read.task.replace('_', '-')}{labels}."]
     lines += [f"  {line}" for line in read.notes]
     for cause, numbers in used.left_out_rows().items():
@@ -57,6 +58,10 @@ def describe_rows(read: LabelledRows, used: LabelledRows) -> list[str]:
             lines.append(
                 f"  Left out, {cause}: {len(numbers):,} (row {', '.join(map(str, numbers[:_LISTED_ROWS]))}{more})."
             )
+    for index in range(min(len(used), _SHOWN_ROWS)):
+        label = used.labels[index]
+        spelt = " | ".join(task_of(used.task).names_in(label)) or label or "(none)"
+        lines.append(f"  Row {used.numbers[index]}: {shown(used.text(index), 70)!r} -> {spelt}")
     return lines
 
 
@@ -65,19 +70,18 @@ def describe_split(sizes: dict[str, int]) -> str:
     return "Rows: " + ", ".join(f"{sizes[name]:,} to {job}" for name, job in jobs.items()) + "."
 
 
-def show_inspection(summary: dict[str, Any], description: list[str], most: int = 20) -> None:
+def show_inspection(summary: Inspection, description: list[str], most: int = 20) -> None:
     show(*description, f"  Used: {summary['used']:,}.")
     show(*(f"  Its {name} split: {count:,} rows." for name, count in summary["splits"].items()))
     counts = sorted(summary["labels"].items(), key=lambda item: -item[1])
     if counts:
         rest = [(f"and {len(counts) - most:,} more (--json lists them)", "")] if len(counts) > most else []
         show_table(["Label", "Rows"], [(label, f"{count:,}") for label, count in counts[:most]] + rest)
-    show_table(list(summary["examples"][0]), [[shown(str(v), 70) for v in row.values()] for row in summary["examples"]])
 
 
-def show_results(results: dict[str, Any]) -> None:
+def show_results(results: Results) -> None:
     if results["metrics"]:
-        systems = {"This model": results}
+        systems: dict[str, Results | Yardstick] = {"This model": results}
         systems |= {
             {"commonest": "Commonest answer", "keywords": "Keyword model"}[k]: v
             for k, v in results["yardsticks"].items()
@@ -91,7 +95,7 @@ def show_results(results: dict[str, Any]) -> None:
     show(*verdict(results), *(f"Caution: {caution}" for caution in results["cautions"]))
 
 
-def show_comparison(results: dict[str, Any]) -> None:
+def show_comparison(results: Comparison) -> None:
     show_table(
         ["Head", f"Mean {metric_name(results['metric'])}", "Spread", "Each seed"],
         [
@@ -111,7 +115,7 @@ def show_comparison(results: dict[str, Any]) -> None:
     show(*(f"Caution: {caution}" for caution in results["cautions"]))
 
 
-def show_prediction(text: Any, found: dict[str, Any]) -> None:
+def show_prediction(text: Text, found: Prediction) -> None:
     """One line, its cells apart by tabs; then any further labels and reasons, indented."""
     if found["label"] is None:
         print("(blank)\t\treview")
@@ -126,12 +130,12 @@ def show_prediction(text: Any, found: dict[str, Any]) -> None:
         show("  Layers: " + ", ".join(f"{layer}: {share:.0%}" for layer, share in enumerate(found["layers"], 1)))
 
 
-def _show_reasons(text: Any, words: list[dict[str, Any]]) -> None:
-    from rich.text import Text
+def _show_reasons(text: Text, words: list[WordWeight]) -> None:
+    from rich.text import Text as RichText
 
     strongest = max((abs(word["weight"]) for word in words), default=0) or 1
     for part, whole in enumerate([text] if isinstance(text, str) else text):
-        whole, line, done = whole.strip(), Text("  "), 0
+        whole, line, done = whole.strip(), RichText("  "), 0
         for word in sorted((word for word in words if word["part"] == part), key=lambda word: word["start"]):
             strength = word["weight"] / strongest
             style = (
@@ -142,3 +146,15 @@ def _show_reasons(text: Any, words: list[dict[str, Any]]) -> None:
             done = word["end"]
         _print_rich(line, soft_wrap=True)
     show("  For: " + ", ".join(f"{word['word']} ({word['weight']:+.2f})" for word in words[:5] if word["weight"] > 0))
+
+
+def describe_export(results: Results) -> list[str]:
+    check = results["export"]
+    lines = [f"In fp32, the export's scores differ from the original's by at most {check['difference']:.1g}."]
+    if "metric" in check:
+        lines.append(
+            f"In int8, {metric_name(check['metric'])} is {check['exported']:.3f}, against the original's "
+            f"{check['original']:.3f}, on {check['rows']:,} rows."
+        )
+        lines.append(routing_sentence(results))
+    return lines

@@ -17,21 +17,6 @@ def fit_temperature(task: Task, logits: np.ndarray, targets: np.ndarray) -> floa
     return float(np.exp(minimize_scalar(cost, bounds=(-3, 3), method="bounded").x))
 
 
-def fit_label_thresholds(scores: np.ndarray, targets: np.ndarray) -> list[float]:
-    """A threshold for each label that favours F1. A rare label stays near the best common threshold."""
-    grid = np.linspace(0.04, 0.9, 44)
-    hits = np.array([((scores >= cut) & targets).sum(0) for cut in grid])  # [grid, labels]
-    sizes = np.array([(scores >= cut).sum(0) for cut in grid]) + targets.sum(0)
-    f1 = 2 * hits / np.maximum(sizes, 1)
-
-    def best(curve: np.ndarray) -> float:
-        return float(np.median(grid[curve >= curve.max() - 1e-9]))
-
-    common = best(f1.mean(1) + 2 * hits.sum(1) / np.maximum(sizes.sum(1), 1))
-    trust = targets.sum(0) / (targets.sum(0) + 50)
-    return [float(weight * best(curve) + (1 - weight) * common) for curve, weight in zip(f1.T, trust, strict=True)]
-
-
 def reliability(confidence: np.ndarray, correct: np.ndarray) -> list[dict[str, float]]:
     """Rows, mean confidence and accuracy in each of 15 equal bins of confidence that holds a row."""
     bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)

@@ -3,7 +3,6 @@
 import re
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from ..tasks import Task
 # Chinese and Japanese put no spaces between words, so there a character is a token.
 _TOKEN = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+|[^\w\s]")
 _MAX_WEIGHTS = 10_000_000
+Text = str | tuple[str, str]
 
 
 def _pieces(word: str) -> list[str]:
@@ -20,7 +20,7 @@ def _pieces(word: str) -> list[str]:
     return [f"#{marked[start : start + 4]}" for start in range(len(marked) - 3)]
 
 
-def _terms(text: Any) -> list[str]:
+def _terms(text: Text) -> list[str]:
     parts = [_TOKEN.findall(part[:20_000].lower()) for part in ([text] if isinstance(text, str) else text)]
     terms = [term for words in parts for term in words + [f"{a} {b}" for a, b in zip(words, words[1:], strict=False)]]
     terms += [piece for words in parts for word in words for piece in _pieces(word)]
@@ -30,21 +30,15 @@ def _terms(text: Any) -> list[str]:
     return terms
 
 
-def keyword_predictions(task: Task, texts: Sequence[Any], targets: np.ndarray, new_texts: Sequence[Any]) -> np.ndarray:
+def keyword_predictions(
+    task: Task, texts: Sequence[Text], targets: np.ndarray, new_texts: Sequence[Text]
+) -> np.ndarray:
     from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.linear_model import Ridge
-    from sklearn.multiclass import OneVsRestClassifier
-    from sklearn.svm import LinearSVC
 
-    models = {
-        "single_label": LinearSVC(random_state=0),
-        "multi_label": OneVsRestClassifier(LinearSVC(class_weight="balanced", C=0.3, random_state=0)),
-        "regression": Ridge(),
-    }
-    labels = targets.shape[1] if targets.ndim > 1 else len(np.unique(targets)) if task.routes else 1
+    labels = max(int(np.count_nonzero(task.counts(targets, targets)[1])), 1)
     vectorizer = TfidfVectorizer(analyzer=_terms, sublinear_tf=True, max_features=_MAX_WEIGHTS // labels)
     with warnings.catch_warnings():
         # scikit-learn remarks on rare labels and slow convergence, neither of which the user can act on here.
         warnings.simplefilter("ignore")
-        model = models[task.name].fit(vectorizer.fit_transform(texts), targets)
+        model = task.keyword_model().fit(vectorizer.fit_transform(texts), targets)
         return model.predict(vectorizer.transform(new_texts)).astype(targets.dtype)

@@ -1,11 +1,12 @@
 """The confidence from which a prediction can go without review."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import BertBlendError
+from ..records import Evidence, Routing
 
 RISK = 0.05  # the chance that a certified threshold misses its target
 DEFAULT_TARGET = 0.95
@@ -22,7 +23,7 @@ def rows_needed(target: float, risk: float = RISK) -> int:
     return math.ceil(math.log(risk) / math.log(target))
 
 
-def certify(confidence: Any, correct: Any, target: float) -> float | None:
+def certify(confidence: ArrayLike, correct: ArrayLike, target: float) -> float | None:
     """The lowest threshold shown to give the target precision, or None.
 
     Thresholds are tested from the strictest down with an exact binomial test, and a run of tests ends at its first
@@ -50,8 +51,8 @@ def certify(confidence: Any, correct: Any, target: float) -> float | None:
     return threshold
 
 
-def routing_for(evidence: dict[str, list[Any]], target: float) -> dict[str, Any]:
-    """What a model's config holds. `evidence` has the `confidence` and `correct` of each certifying row."""
+def routing_for(evidence: Evidence, target: float) -> Routing:
+    """What a model's config holds."""
     check_target(target)
     return {
         "target_precision": target,

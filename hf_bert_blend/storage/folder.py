@@ -1,28 +1,47 @@
 """What a model folder holds, and whether it is whole."""
 
 import json
+import shutil
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 from ..errors import BertBlendError
+from ..records import SavedConfig
 
-CONFIG, WEIGHTS, ONNX_WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "model.onnx", "tokenizer.json"
+CONFIG, WEIGHTS, ONNX_WEIGHTS = "config.json", "model.safetensors", "model.onnx"
+TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
 RESULTS, CARD, REPORT, CHECKPOINTS = "results.json", "README.md", "report", "checkpoints"
-FORMAT_VERSION = 1
-_REMOTE_CODE = [path.name for path in Path(__file__).parents[1].glob("model/[!_]*.py")]
+FORMAT_VERSION = 2
+REMOTE_CODE = sorted(Path(__file__).parents[1].glob("model/[!_]*.py"))
+RETIRED_CODE = ("encoders.py", "pretrained.py", "products.py", "unpadded.py")  # the first release saved these too
+_IMPORTERS = ("modeling_bert_blend.py", "unpadded.py")
+TOKENIZER_FILES = (
+    *(TOKENIZER, TOKENIZER_CONFIG, "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"),
+    *("vocab.txt", "vocab.json", "merges.txt", "tokenizer.model", "spiece.model", "spm.model"),
+    "sentencepiece.bpe.model",
+)
 # The only files that are ever uploaded. None holds a row of the user's or a local path.
 MODEL_FILES = (
-    *(CONFIG, WEIGHTS, ONNX_WEIGHTS, TOKENIZER, RESULTS, CARD),
-    *("model-*-of-*.safetensors", "model.safetensors.index.json", "adapter_config.json", "adapter_model.safetensors"),
-    *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.txt", "vocab.json", "merges.txt"),
-    *("tokenizer.model", "spiece.model", "spm.model", "sentencepiece.bpe.model"),
-    *_REMOTE_CODE,
+    *(CONFIG, WEIGHTS, ONNX_WEIGHTS, f"{ONNX_WEIGHTS}.data", RESULTS, CARD, *TOKENIZER_FILES),
+    *("model-*-of-*.safetensors", f"{WEIGHTS}.index.json", *(path.name for path in REMOTE_CODE), *RETIRED_CODE),
 )
 
 
+def is_model_file(name: str) -> bool:
+    return any(fnmatch(name, pattern) for pattern in MODEL_FILES)
+
+
 def model_files(folder: Path) -> list[Path]:
-    return [path for path in sorted(folder.iterdir()) if any(fnmatch(path.name, name) for name in MODEL_FILES)]
+    """A file of the user's may have a retired name, so one counts only where the saved code imports it."""
+    code = "".join(path.read_text(encoding="utf-8") for path in folder.glob("*.py") if path.name in _IMPORTERS)
+    found = [path for path in sorted(folder.iterdir()) if is_model_file(path.name)]
+    return [path for path in found if path.name not in RETIRED_CODE or f"from .{path.stem} import" in code]
+
+
+def write_remote_code(folder: Path) -> None:
+    for path in REMOTE_CODE:
+        shutil.copyfile(path, folder / path.name)
 
 
 def read_json(path: Path) -> Any:
@@ -34,10 +53,13 @@ def read_json(path: Path) -> Any:
         raise BertBlendError(f"{path} is cut short or damaged ({error}). Copy it again.") from None
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Path, content: object) -> None:
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(json.dumps(content, ensure_ascii=False, indent=1) + "\n", encoding="utf-8")
-    partial.replace(path)
+    try:
+        partial.write_text(json.dumps(content, ensure_ascii=False, indent=1) + "\n", encoding="utf-8")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def holds_model(folder: Path) -> bool:
@@ -48,10 +70,12 @@ def holds_model(folder: Path) -> bool:
     return isinstance(config, dict) and config.get("model_type") == "bert_blend"
 
 
-def checked_config(folder: Path) -> dict[str, Any]:
+def checked_config(folder: Path) -> SavedConfig:
     """The folder's config, once it is known to be a model of ours that this release can read."""
     if not (folder / CONFIG).exists() and (folder / CHECKPOINTS).exists():
         raise BertBlendError(f"{folder} holds an unfinished run. Finish it with `bert-blend train ... --resume`.")
+    if not (folder / CONFIG).exists() and (folder / "adapter_config.json").exists():
+        raise BertBlendError(f"{folder} holds a peft adapter. Call merge_and_unload(), and save the result.")
     config = read_json(folder / CONFIG)
     if not holds_model(folder):
         raise BertBlendError(f"{folder} is not a bert-blend model. To train one on it, give it as --encoder.")

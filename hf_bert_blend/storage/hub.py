@@ -1,13 +1,27 @@
-"""To and from the Hub."""
+"""To and from the Hub. Every push goes through `open_repo` and `upload_model`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import BertBlendError
-from .folder import MODEL_FILES
+from .folder import (
+    CARD,
+    MODEL_FILES,
+    ONNX_WEIGHTS,
+    RETIRED_CODE,
+    TOKENIZER,
+    TOKENIZER_FILES,
+    is_model_file,
+    model_files,
+)
 from .replacing import finish_replacing
+
+if TYPE_CHECKING:
+    from huggingface_hub import CommitInfo, RepoUrl
+
+Token = str | bool | None
 
 
 def first_line(error: BaseException) -> str:
@@ -21,7 +35,7 @@ def local_folder(model: str | Path, **hub_options: Any) -> Path:
         finish_replacing(path)
         return path
     if path.exists() or path.is_absolute() or str(model).count("/") != 1 or str(model).startswith("."):
-        raise BertBlendError(f"{model} is not a model folder, nor a Hub id such as me/tickets.")
+        raise BertBlendError(f"{model} is not a model folder, nor a Hub id such as me/router.")
     from huggingface_hub import snapshot_download
 
     try:
@@ -33,7 +47,7 @@ def local_folder(model: str | Path, **hub_options: Any) -> Path:
 
 
 @contextmanager
-def explained_hub_errors(repo_id: str) -> Iterator[None]:
+def _explained(repo_id: str) -> Iterator[None]:
     from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 
     try:
@@ -41,13 +55,19 @@ def explained_hub_errors(repo_id: str) -> Iterator[None]:
     except HFValidationError as error:
         raise BertBlendError(f"{repo_id!r} is not a valid repo id: {error}") from None
     except HfHubHTTPError as error:
-        status = error.response.status_code
+        status, said = error.response.status_code, (error.server_message or first_line(error)).rstrip(".")
         fix = {
             401: "The token was not accepted: run `hf auth login`.",
-            403: "The token may not write there: use one with write access, and a name under your own account.",
-        }.get(status, f"{error.server_message or first_line(error)}. Try again later.")
-        raise BertBlendError(f"The Hub refused the upload to {repo_id} (HTTP {status}). {fix}") from None
+            403: "Use a token with write access, and a name under your own account.",
+        }.get(status, "Try again later.")
+        if any(word in said.lower() for word in ("storage", "quota")):
+            fix = "Free some storage on the Hub, or raise the account's limit."
+        raise BertBlendError(f"The Hub refused the upload to {repo_id} (HTTP {status}): {said}. {fix}") from None
     except Exception as error:
+        if isinstance(error, ValueError) and "metadata" in str(error):
+            raise BertBlendError(
+                f"The Hub rejected the header of {CARD}: {' '.join(str(error).split())} Mend it and push again."
+            ) from None
         if not isinstance(error, ConnectionError | TimeoutError) and not type(error).__module__.startswith("http"):
             raise
         raise BertBlendError(
@@ -56,9 +76,51 @@ def explained_hub_errors(repo_id: str) -> Iterator[None]:
         ) from None
 
 
-def upload_model(folder: Path, repo_id: str, token: str | None = None, **options: Any) -> Any:
+def open_repo(repo_id: str, private: bool | None, token: Token) -> "RepoUrl":
+    """Create the repo, or check that the one that exists is as visible as was asked. None takes it as it is."""
     from huggingface_hub import HfApi
 
-    with explained_hub_errors(repo_id):
-        api = HfApi(token=token)
-        return api.upload_folder(repo_id=repo_id, folder_path=folder, allow_patterns=list(MODEL_FILES), **options)
+    api = HfApi(token=token)
+    with _explained(repo_id):
+        repo = api.create_repo(repo_id, private=private, exist_ok=True)
+        is_private = None if private is None else api.model_info(repo.repo_id).private
+    if private and is_private is False:
+        raise BertBlendError(
+            f"{repo.repo_id} exists and is public, so nothing was pushed. Choose another name or, to publish, add "
+            "--public (in Python: public=True for push, private=False for push_to_hub, hub_private_repo=False)."
+        )
+    if private is False and is_private:
+        raise BertBlendError(
+            f"{repo.repo_id} exists and is private, and a push does not change that, so nothing was pushed. Make it "
+            "public in its settings on the Hub first, or push without asking for public."
+        )
+    return repo
+
+
+def upload_model(folder: Path, repo_id: str, token: Token, **commit: Any) -> "CommitInfo":
+    """One commit that puts this model in place of any earlier one, and keeps the user's files and card text."""
+    from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+    from huggingface_hub.errors import RevisionNotFoundError
+
+    from .card_text import for_repo, with_users_text
+
+    api, revision = HfApi(token=token), commit.get("revision")
+    files: dict[str, Path | bytes] = {path.name: path for path in model_files(folder)}
+    with _explained(repo_id):
+        try:
+            present = api.list_repo_files(repo_id, revision=revision)
+        except RevisionNotFoundError:
+            api.create_branch(repo_id, branch=str(revision))
+            present = api.list_repo_files(repo_id, revision=revision)
+        # A tokenizer may have been pushed apart from its model, and a retired name is ours only beside the others.
+        spared = [CARD, *TOKENIZER_FILES * (TOKENIZER not in files), *RETIRED_CODE * ("unpadded.py" not in present)]
+        stale = [name for name in present if is_model_file(name) and name not in {*files, *spared}]
+        if CARD in files:
+            card = for_repo((folder / CARD).read_text(encoding="utf-8"), repo_id, ONNX_WEIGHTS in files)
+            if CARD in present:
+                earlier = Path(api.hf_hub_download(repo_id, CARD, revision=revision))
+                card = with_users_text(card, earlier.read_text(encoding="utf-8"))
+            files[CARD] = card.encode()
+        additions = [CommitOperationAdd(name, content) for name, content in files.items()]
+        commit["commit_message"] = commit.get("commit_message") or "Upload the model"
+        return api.create_commit(repo_id, [*map(CommitOperationDelete, stale), *additions], **commit)

@@ -1,60 +1,112 @@
 """Putting a model into a folder so that a crash leaves the old one or the new, never a mix.
 
 The new model is written whole inside the folder, and renames then move it through three stages. Each stage can be
-run again, so whoever opens the folder next finishes a move that was cut short. `config.json` leaves first and
-arrives last: in between, nothing loads. The folder itself stays put, as it may be a mount or hold the user's files.
+run again, so whoever opens the folder next finishes a move that was cut short. `config.json` leaves before any other
+of the model's files, and arrives last: in between, nothing loads. The folder itself stays put, as it may be a mount
+or hold the user's files.
 """
 
+import errno
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from ..errors import BertBlendError
-from .folder import CHECKPOINTS, CONFIG, REPORT, holds_model, model_files
+from .folder import CARD, CHECKPOINTS, CONFIG, holds_model
+from .ownership import files_under, free_name, own_files, write_manifest
 
-_WRITING, _WHOLE, _ARRIVING, _OLD = (
-    ".bert-blend-writing",
-    ".bert-blend-whole",
-    ".bert-blend-arriving",
-    ".bert-blend-old",
-)
+_WRITING, _WHOLE, _ARRIVING, _OLD = (f".bert-blend-{stage}" for stage in ("writing", "whole", "arriving", "old"))
 RUN_FILE = f"{CHECKPOINTS}/run.json"
+_CAUSES = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Is the disk full? Make room"),
+    errno.EROFS: "The disk is read-only. Choose another folder",
+    **dict.fromkeys(
+        (errno.EACCES, errno.EPERM, errno.EBUSY), "It is open in another program, or may not be changed. Free it"
+    ),
+}
 
 
-def finish_replacing(folder: Path) -> None:
-    if (folder / _WHOLE).exists():
-        (folder / _OLD).mkdir(exist_ok=True)
-        for path in sorted([*model_files(folder), folder / REPORT], key=lambda path: path.name != CONFIG):
-            if path.exists():
-                path.replace(folder / _OLD / path.name)
-        (folder / _WHOLE).replace(folder / _ARRIVING)
-    if (folder / _ARRIVING).exists():
-        for path in sorted((folder / _ARRIVING).iterdir(), key=lambda path: path.name == CONFIG):
-            path.replace(folder / path.name)
-        (folder / _ARRIVING).rmdir()
-    shutil.rmtree(folder / _OLD, ignore_errors=True)
+def _move(names: list[str], source: Path, target: Path) -> None:
+    for name in names:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        (source / name).replace(target / name)
+
+
+def _clear_the_way(folder: Path) -> list[Path]:
+    """Move the old model out or, if one of its files is locked, leave it as it was."""
+    # The user's part of a card has been carried into the new one.
+    ours = {*own_files(folder), *[CARD] * all((place / CARD).exists() for place in (folder, folder / _WHOLE))}
+    in_the_way = [name for name in files_under(folder / _WHOLE) if name not in ours and (folder / name).exists()]
+    kept = [free_name(folder / name) for name in in_the_way]
+    try:
+        for name, place in zip(in_the_way, kept, strict=True):
+            (folder / name).replace(place)
+        # The report is likeliest to be open, and the manifest is needed to the end.
+        _move(sorted(ours, key=lambda name: ("/" not in name, name != CONFIG, name[0] == ".")), folder, folder / _OLD)
+    except OSError:
+        _move(sorted(files_under(folder / _OLD), key=CONFIG.__eq__), folder / _OLD, folder)
+        for stage in (_WHOLE, _OLD):
+            shutil.rmtree(folder / stage, ignore_errors=True)
+        raise
+    (folder / _WHOLE).replace(folder / _ARRIVING)
+    return kept
+
+
+def finish_replacing(folder: Path) -> list[Path]:
+    """Returns the new names of the user's files that stood where the model's go."""
+    if not any((folder / stage).exists() for stage in (_WHOLE, _ARRIVING, _OLD)):
+        return []
+    lock = folder / ".bert-blend-moving"
+    try:
+        with FileLock(lock):  # a reader may arrive while the writer is still at it
+            kept = _clear_the_way(folder) if (folder / _WHOLE).exists() else []
+            _move(sorted(files_under(folder / _ARRIVING), key=CONFIG.__eq__), folder / _ARRIVING, folder)
+            for stage in (_ARRIVING, _OLD):
+                shutil.rmtree(folder / stage, ignore_errors=True)
+    finally:
+        with suppress(OSError):
+            lock.unlink()
+    return kept
 
 
 @contextmanager
-def replacing(folder: Path) -> Iterator[Path]:
+def replacing(folder: Path, say: Callable[[str], None]) -> Iterator[Path]:
     """An empty folder to write into. Its contents become `folder`'s model if the block ends well."""
+    from .card_text import with_users_text
+
     staging, is_new = folder / _WRITING, not folder.exists()
-    shutil.rmtree(staging, ignore_errors=True)
-    staging.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".bert-blend-writer")
     try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise BertBlendError(f"Another run is writing to {folder}. Wait, or choose another -o.") from None
+    try:
+        shutil.rmtree(staging, ignore_errors=True)
+        staging.mkdir()
         yield staging
-        for path in filter(Path.is_file, staging.rglob("*")):
-            with path.open("r+b") as file:
+        if (folder / CARD).exists() and (staging / CARD).exists():
+            new, earlier = ((place / CARD).read_text("utf-8", errors="surrogateescape") for place in (staging, folder))
+            (staging / CARD).write_text(with_users_text(new, earlier), "utf-8", errors="surrogateescape")
+        write_manifest(staging)
+        for name in files_under(staging):
+            with (staging / name).open("r+b") as file:
                 os.fsync(file.fileno())
         staging.replace(folder / _WHOLE)
+        for path in finish_replacing(folder):
+            say(f"A file of yours stood where one of the model's goes. It is now {path}.")
     finally:
         shutil.rmtree(staging, ignore_errors=True)
-        if not any(folder.iterdir()) and is_new:
+        lock.release()
+        Path(lock.lock_file).unlink(missing_ok=True)
+        if is_new and not any(folder.iterdir()):
             folder.rmdir()
-    finish_replacing(folder)
 
 
 @contextmanager
@@ -63,12 +115,15 @@ def explained_write_errors(folder: Path) -> Iterator[None]:
         yield
     except Exception as error:
         # safetensors, tokenizers and torch.save each report a failed write with a type of their own.
-        signs = ("os error", "PytorchStreamWriter", "unexpected pos", "No space left")
-        if not getattr(error, "errno", None) and not any(sign in str(error) for sign in signs):
+        number, reported = getattr(error, "errno", None), re.search(r"os error (\d+)", str(error))
+        if not number and any(sign in str(error) for sign in ("PytorchStreamWriter", "unexpected pos", "No space")):
+            number = errno.ENOSPC
+        if not (number := number or (reported and int(reported[1]))):
             raise
         raise BertBlendError(
-            f"Could not write to {folder}: {error}. Is the disk full? Any earlier model there is intact. Make room and "
-            "run the command again (with --resume, to carry on training)."
+            f"Could not write to {getattr(error, 'filename', None) or folder}: {os.strerror(number)}. "
+            f"{_CAUSES.get(number, 'Mend that')}, and run the command again (with --resume, to carry on training). "
+            f"Any earlier model in {folder} is intact."
         ) from error
 
 

@@ -84,7 +84,7 @@ class Task(ABC):
 
     def labelled(self, targets: np.ndarray) -> np.ndarray:
         """Which rows have a label. Hub datasets hide one as -1, and transformers as -100."""
-        return (targets >= 0).reshape(len(targets), -1).all(1)
+        return np.asarray((targets >= 0).reshape(len(targets), -1).all(1))
 
     def widened(self, predicted: np.ndarray, labels: int) -> np.ndarray:
         """Predictions that can be scored against rows with labels that the model lacks."""

@@ -45,3 +45,8 @@ class BertBlendTrainingArguments(TrainingArguments):
             chosen = "fp16" if self.fp16 else launched if launched != "no" else recipe.precision(self.use_cpu)
             self.bf16, self.fp16 = chosen == "bf16", chosen == "fp16"
         super().__post_init__()
+
+    @property
+    def n_gpu(self) -> int:
+        """At most one. With more, Trainer would use DataParallel, which takes fewer steps and loses autocast."""
+        return min(super().n_gpu, 1)

@@ -8,8 +8,8 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 
-def _is_whole(checkpoint: Path) -> bool:
-    # Trainer writes its state last, and each of these formats keeps its index or its length where a cut shows.
+def _is_whole(checkpoint: Path, processes: int) -> bool:
+    # Each process writes a random state, and each of these formats keeps its index or its length where a cut shows.
     try:
         json.loads((checkpoint / "trainer_state.json").read_text(encoding="utf-8"))
         weights = list(checkpoint.glob("*.safetensors"))
@@ -19,7 +19,7 @@ def _is_whole(checkpoint: Path) -> bool:
     except (OSError, ValueError, SafetensorError):
         return False
     archives = [checkpoint / "optimizer.pt", checkpoint / "scheduler.pt", *checkpoint.glob("rng_state*.pth")]
-    return bool(weights) and len(archives) > 2 and all(map(zipfile.is_zipfile, archives))
+    return bool(weights) and len(archives) >= 2 + processes and all(map(zipfile.is_zipfile, archives))
 
 
 def _checkpoints(folder: Path) -> list[Path]:
@@ -27,12 +27,12 @@ def _checkpoints(folder: Path) -> list[Path]:
     return sorted(numbered, key=lambda path: int(path.name.split("-")[-1]), reverse=True)
 
 
-def last_whole_checkpoint(folder: Path) -> Path | None:
-    return next(filter(_is_whole, _checkpoints(folder)), None)
+def last_whole_checkpoint(folder: Path, processes: int) -> Path | None:
+    return next((path for path in _checkpoints(folder) if _is_whole(path, processes)), None)
 
 
-def remove_partial_checkpoints(folder: Path) -> None:
+def remove_partial_checkpoints(folder: Path, processes: int) -> None:
     """Left in place, they would count towards the limit and push out a whole one."""
     for checkpoint in _checkpoints(folder):
-        if not _is_whole(checkpoint):
+        if not _is_whole(checkpoint, processes):
             shutil.rmtree(checkpoint)

@@ -1,30 +1,47 @@
-"""Linear models on frozen features, and the cross-validation that chooses between them."""
+"""The `blend` head that best fits frozen features, chosen by cross-validation."""
 
-from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..model.losses import MULTI_LABEL, REGRESSION, SINGLE_LABEL
+from .linear import Fit, Linear
+from .objectives import Objective
 
 _WEIGHTING_ROWS, _BASIS_ROWS, _FOLDS = 1000, 1500, 4
+# A lower layer's CLS vector hardly varies between texts. Scaled up without this floor, dropout would swamp it.
+_DEVIATION_FLOOR = 0.15
 
 
-class Linear(NamedTuple):
-    weight: Tensor  # [features, outputs]
-    bias: Tensor
-
-    def __call__(self, features: Tensor) -> Tensor:
-        return features @ self.weight + self.bias
-
-
-Fit = Callable[[Tensor, Tensor], Linear]
+class Trial(NamedTuple):
+    loss: float  # summed over the held-out rows, at the scale of the logits that suits them best
+    scale: float
+    rows: Tensor  # those that were held out
+    logits: Tensor  # theirs, scaled and with the base rates
 
 
-def block_weights(blocks: Tensor, targets: Tensor) -> tuple[Tensor, float]:
+@dataclass
+class Probe:
+    """A fitted head. It takes normalised layers of [rows, layers, 2, hidden]."""
+
+    centre: Tensor
+    gain: Tensor
+    linear: Linear
+    base_rates: Tensor
+    name: str
+    block_weights: Tensor
+    held_out: Trial
+
+    def features(self, layers: Tensor) -> Tensor:
+        return ((layers - self.centre) * self.gain).flatten(1)
+
+    def __call__(self, layers: Tensor) -> Tensor:
+        return self.linear(self.features(layers)) + self.base_rates
+
+
+def _block_weights(blocks: Tensor, targets: Tensor) -> tuple[Tensor, float]:
     """How much each block of [rows, blocks, width] should count, and the noise that is left.
 
     They maximise the marginal likelihood of a linear model, which needs no held-out rows and drops what does not help.
@@ -45,104 +62,51 @@ def block_weights(blocks: Tensor, targets: Tensor) -> tuple[Tensor, float]:
     return log_weights.detach().softmax(0), float(log_noise.detach().exp())
 
 
-def _penalised_solve(features: Tensor, right: Tensor, penalty: float) -> Tensor:
-    gram = features.T @ features + penalty * torch.eye(features.shape[1])
-    return torch.cholesky_solve(right, torch.linalg.cholesky(gram))
-
-
-def _ridge(features: Tensor, targets: Tensor, penalty: float) -> Linear:
-    centre, mean = features.mean(0), targets.mean(0)
-    weight = _penalised_solve(features - centre, (features - centre).T @ (targets - mean), penalty)
-    return Linear(weight, mean - centre @ weight)
-
-
-def _discriminant(features: Tensor, targets: Tensor, penalty: float) -> Linear:
-    """Linear discriminant analysis with shrinkage. With few labels it beats logistic regression; with many, not."""
-    means = targets.T @ features / targets.sum(0).clamp(min=1)[:, None]
-    weight = _penalised_solve(features - targets @ means, means.T, penalty) * len(features)
-    return Linear(weight, -0.5 * (means * weight.T).sum(1))
-
-
-def log_prior(counts: Tensor) -> Tensor:
-    return ((counts + 0.5) / (counts + 0.5).sum()).log()
-
-
-def _logistic(features: Tensor, targets: Tensor, penalty: float, exclusive: bool) -> Linear:
-    """Like the discriminant, it leaves the labels' base rates out of its logits."""
-    offset = _offset(targets, exclusive)
-    # The features are principal components, so scaling each by its curvature makes L-BFGS converge in a few steps.
-    step = (features.square().sum(0) / targets.shape[1] + penalty).rsqrt()[:, None]
-    weight = torch.zeros(features.shape[1], targets.shape[1], requires_grad=True)
-    bias = torch.zeros(targets.shape[1], requires_grad=True)
-    optimizer = torch.optim.LBFGS([weight, bias], max_iter=50, history_size=8, line_search_fn="strong_wolfe")
-
-    def closure() -> Tensor:
-        optimizer.zero_grad()
-        logits = features @ (weight * step) + 0.3 * bias + offset
-        loss = _loss(logits, targets, exclusive) + penalty / 2 * (weight * step).square().sum()
-        loss.backward()
-        return loss.detach()
-
-    optimizer.step(closure)
-    return Linear((weight * step).detach(), 0.3 * bias.detach())
-
-
-def _offset(targets: Tensor, exclusive: bool) -> Tensor:
-    counts = targets.sum(0)
-    return log_prior(counts) if exclusive else ((counts + 0.5) / (len(targets) - counts + 0.5)).log()
-
-
-def _loss(logits: Tensor, targets: Tensor, exclusive: bool) -> Tensor:
-    loss = F.cross_entropy if exclusive else F.binary_cross_entropy_with_logits
-    return loss(logits, targets, reduction="sum")
-
-
-def _candidates(problem_type: str, noise: float) -> dict[str, Fit]:
-    if problem_type == REGRESSION:
-        return {f"ridge {noise * k:.2g}": partial(_ridge, penalty=noise * k) for k in (1, 0.3, 3, 10)}
-    if problem_type == MULTI_LABEL:
-        return {f"logistic {p}": partial(_logistic, penalty=p, exclusive=False) for p in (0.03, 0.15)}
-    fits: dict[str, Fit] = {"logistic 0.01": partial(_logistic, penalty=0.01, exclusive=True)}
-    return fits | {f"discriminant {noise * k:.2g}": partial(_discriminant, penalty=noise * k) for k in (1.5, 5)}
-
-
-def _cross_validate(fit: Fit, features: Tensor, targets: Tensor, problem_type: str) -> tuple[float, float]:
-    """The held-out loss, at the scale of the logits that suits it best, and that scale."""
-    exclusive = problem_type == SINGLE_LABEL
-    order = targets.argmax(1).argsort(stable=True) if exclusive else torch.arange(len(targets))
-    fold = order.argsort() % _FOLDS
-    logits, truths = [], []
-    for index in range(_FOLDS if len(targets) < 2 * _BASIS_ROWS else 1):
-        held, rest = fold == index, fold != index
-        if exclusive:
-            held &= targets[:, targets[rest].sum(0) > 0].sum(1) > 0  # a label with no row left cannot be learnt
-        if held.any() and rest.any():
-            logits.append(fit(features[rest], targets[rest])(features[held]))
-            truths.append(targets[held])
-    if not logits:
-        return torch.inf, 1.0
-    predicted, truth = torch.cat(logits), torch.cat(truths)
-    if problem_type == REGRESSION:
-        return float(F.mse_loss(predicted, truth)), 1.0
-    offset, spread = _offset(targets, exclusive), predicted.std().clamp(min=1e-6)
-    scales = (torch.logspace(-0.5, 1, 46) / spread).tolist()
-    return min((float(_loss(scale * predicted + offset, truth, exclusive)), scale) for scale in scales)
-
-
-def fit_probe(features: Tensor, targets: Tensor, problem_type: str, noise: float) -> tuple[Linear, Tensor, str]:
-    """The best linear model, the base rates to add to its logits, and its name. Rows must be in random order."""
+def principal_basis(features: Tensor) -> Tensor:
+    """[features, components], from the first rows."""
     anchors = features[:_BASIS_ROWS]
     variances, directions = torch.linalg.eigh(anchors @ anchors.T)
     kept = variances > variances[-1].abs() * 1e-6 + 1e-12
-    basis = anchors.T @ (directions[:, kept] / variances[kept].sqrt())
-    components = features @ basis if kept.any() else features[:, :1] * 0
+    return anchors.T @ (directions[:, kept] / variances[kept].sqrt()) if kept.any() else anchors[:1].T * 0
 
-    fits = _candidates(problem_type, noise)
-    trials = {name: _cross_validate(fit, components, targets, problem_type) for name, fit in fits.items()}
-    name = min(trials, key=lambda name: trials[name][0])
-    model, scale = fits[name](components, targets), trials[name][1]
-    weight = basis @ model.weight if kept.any() else features.new_zeros(features.shape[1], targets.shape[1])
-    offset = (
-        torch.zeros_like(model.bias) if problem_type == REGRESSION else _offset(targets, problem_type == SINGLE_LABEL)
+
+def _cross_validate(fit: Fit, features: Tensor, targets: Tensor, objective: Objective) -> Trial:
+    strata = objective.strata(targets)
+    fold = strata.argsort(stable=True).argsort() % _FOLDS
+    logits, rows = [targets[:0]], [strata[:0]]
+    for index in range(_FOLDS if len(targets) < 2 * _BASIS_ROWS else 1):
+        rest = fold != index
+        held = ~rest & torch.isin(strata, strata[rest])  # a label with no row left cannot be learnt
+        if held.any():
+            logits.append(fit(features[rest], targets[rest])(features[held]))
+            rows.append(held.nonzero()[:, 0])
+    predicted, held, base = torch.cat(logits), torch.cat(rows), objective.base_rates(targets)
+    if not len(held):
+        return Trial(torch.inf, 1.0, held, predicted)
+    loss, scale = min(
+        (float(objective.loss(s * predicted + base, targets[held])), s) for s in objective.scales(predicted)
     )
-    return Linear(weight * scale, model.bias * scale), offset, name
+    return Trial(loss, scale, held, scale * predicted + base)
+
+
+@torch.enable_grad()
+@torch.autocast("cpu", enabled=False)
+def fit_probe(layers: Tensor, targets: Tensor, objective: Objective, last_layer_only: bool = False) -> Probe:
+    """Rows must be in random order. `layers` is overwritten, so that there is never a second copy."""
+    centre = layers.mean(0)
+    deviation = layers.sub_(centre).var(0, correction=0).sqrt()
+    deviation = ((deviation + 0.1 * deviation.mean(-1, keepdim=True)) ** 2 + _DEVIATION_FLOOR**2).sqrt()
+    gain = 1 / (deviation * layers.shape[-1] ** 0.5)
+    blocks = layers.mul_(gain).flatten(1, 2)
+    weights, noise = _block_weights(blocks[:, -1:] if last_layer_only else blocks, targets)
+    weights = F.pad(weights, (blocks.shape[1] - len(weights), 0))
+    features = blocks.mul_(weights.sqrt()[:, None]).flatten(1)
+
+    basis = principal_basis(features)
+    components, fits = features @ basis, objective.probes(noise)
+    trials = {name: _cross_validate(fit, components, targets, objective) for name, fit in fits.items()}
+    name = min(trials, key=lambda name: trials[name].loss)
+    best, scale = fits[name](components, targets), trials[name].scale
+    linear = Linear(basis @ best.weight * scale, best.bias * scale)
+    gain = gain * weights.sqrt().view(-1, 2, 1)
+    return Probe(centre, gain, linear, objective.base_rates(targets), name, weights, trials[name])

@@ -4,6 +4,8 @@ import math
 
 import torch
 
+from ..fast.hardware import cpu_capabilities
+
 STARTING_CONFIDENCE = 0.3
 # The share of the labels' base rates that is kept out of the model's logits. It favours rare labels, and so macro-F1.
 PRIOR_CORRECTION = 0.5
@@ -38,4 +40,4 @@ def precision(use_cpu: bool) -> str | None:
     if not use_cpu and torch.cuda.is_available():
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     on_cpu = use_cpu or not torch.accelerator.is_available()
-    return "bf16" if on_cpu and torch.cpu.get_capabilities().get("avx512_bf16") else None
+    return "bf16" if on_cpu and cpu_capabilities().get("avx512_bf16") else None

@@ -1,24 +1,36 @@
 import copy
+import inspect
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
+from transformers import EvalPrediction, PreTrainedModel, TrainingArguments
 from transformers.trainer_utils import TrainOutput
+from transformers.utils import ModelOutput
 
 from ..errors import BertBlendError
-from ..model.losses import REGRESSION, SINGLE_LABEL, task_loss
+from ..fast.vocabulary import only_used_rows
+from ..model.losses import problem_type_of, task_loss
+from ..records import Metrics, Recipe, WarmStart
 from ..tasks import task_of
 from . import recipe
+from .adapters import classifier_in, has_adapter, save_base
 from .arguments import BertBlendTrainingArguments
+from .batches import OnlyInputs, similar_length_loader
 from .checkpoints import last_whole_checkpoint
-from .probe import log_prior
-from .sharing import SharingTrainer
-from .survey import SimilarLengthSampler, Survey, is_stream
-from .vocabulary import only_used_rows
+from .sharing import SharingTrainer, logger
+from .survey import Survey, is_stream
 from .warm_start import sample_size, warm_start
+
+Loss = Tensor | tuple[Tensor, ModelOutput]
+
+
+class _NothingToFineTune(Exception):
+    """Leaves Trainer's loop before it starts, which it has no public way to be asked."""
 
 
 class BertBlendTrainer(SharingTrainer):
@@ -28,37 +40,48 @@ class BertBlendTrainer(SharingTrainer):
     vocabulary, default metrics, and a stop on NaN. `resume_from_checkpoint=True` takes the last whole checkpoint.
     """
 
-    model: Any
-    model_wrapped: Any
-    optimizer: Any
+    model: PreTrainedModel
+    optimizer: torch.optim.Optimizer | None
+    compute_metrics: Callable[[EvalPrediction], Metrics] | None
 
-    def __init__(self, model: Any = None, args: Any = None, *more: Any, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        model: PreTrainedModel | None = None,
+        args: TrainingArguments | None = None,
+        *more: object,
+        **kwargs: object,
+    ) -> None:
         args = copy.copy(args) if args is not None else BertBlendTrainingArguments()
-        self._derives_epochs = args.num_train_epochs is None
-        # Trainer compares these with numbers before `train` can derive them.
-        self._derives_rate = args.learning_rate is None
-        args.num_train_epochs = 1 if self._derives_epochs else args.num_train_epochs
+        self._derived: dict[str, float] = {}
+        self._derive(args, "num_train_epochs", 1)  # Trainer compares it with numbers before `train` sees the rows
+        # Trainer's own grouping would also shuffle what `predict` returns.
+        self._groups_by_length = args.train_sampling_strategy == "group_by_length"
+        args.train_sampling_strategy = "random" if self._groups_by_length else args.train_sampling_strategy
         super().__init__(model, args, *more, **kwargs)
-        self.compute_metrics: Any = self.compute_metrics or self._default_metrics
-        self.warm_start_summary: dict[str, Any] | None = None
+        classifier_in(self.model)
+        self.compute_metrics = self.compute_metrics or self._default_metrics
+        self.warm_start_summary: WarmStart | None = None
         self._owns_optimizer = self.optimizer is None
         self._survey: Survey | None = None
-        self._prior: Tensor | None = None
+        self._loss_offset: Tensor | None = None
+        self._starting: tuple[ExitStack, bool] | None = None
+        if args.world_size == 1 and not args.use_cpu and (gpus := torch.cuda.device_count()) > 1:
+            used = "one of them" if args.n_gpu == 1 else "DataParallel, so each step has a batch for each"
+            logger.warning("There are %d GPUs, and this run uses %s. `accelerate launch` uses all.", gpus, used)
 
-    def _option(self, name: str) -> Any:
-        return getattr(self.args, name, getattr(BertBlendTrainingArguments, name))
+    @property
+    def _options(self) -> BertBlendTrainingArguments | type[BertBlendTrainingArguments]:
+        """Where to read our own fields: the class holds their defaults."""
+        return self.args if isinstance(self.args, BertBlendTrainingArguments) else BertBlendTrainingArguments
 
-    def _default_metrics(self, evaluation: Any) -> dict[str, float]:
+    def _default_metrics(self, evaluation: EvalPrediction) -> Metrics:
         config, targets = self.model.config, evaluation.label_ids
-        task = task_of(config.problem_type or ("multi_label" if targets.ndim > 1 else None))
+        task = task_of(problem_type_of(config, torch.from_numpy(targets)))
         logits = evaluation.predictions[0] if isinstance(evaluation.predictions, tuple) else evaluation.predictions
-        if task.name == "regression":
-            return task.metrics(logits.ravel(), targets.ravel())
-        predicted = task.answers(logits, config.label_thresholds).predicted
-        known = (targets >= 0).reshape(len(targets), -1).all(1)
-        return task.metrics(predicted[known], targets[known].astype(np.int64)) if known.any() else {}
+        predicted, known = task.answers(logits, config.label_thresholds).predicted, task.labelled(targets)
+        return task.metrics(predicted[known], np.asarray(targets[known], predicted.dtype)) if known.any() else {}
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Recipe:
         args = self.args
         return {
             "rows": None if self.train_dataset is None or is_stream(self.train_dataset) else len(self.train_dataset),
@@ -68,81 +91,105 @@ class BertBlendTrainer(SharingTrainer):
             "learning_rate": args.learning_rate,
             "head_learning_rate": self._head_rate() if args.learning_rate is not None else None,
             "precision": "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32",
-            "class_weights": self._option("class_weights"),
+            "class_weights": self._options.class_weights,
             "seed": args.seed,
         }
 
-    def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def train(
+        self, resume_from_checkpoint: str | Path | bool | None = None, *args: object, **kwargs: object
+    ) -> TrainOutput:
         if resume_from_checkpoint is True:
-            resume_from_checkpoint = last_whole_checkpoint(Path(self.args.output_dir))
+            resume_from_checkpoint = last_whole_checkpoint(Path(self.args.output_dir), self.args.world_size)
         checkpoint = str(resume_from_checkpoint) if resume_from_checkpoint else None
-        return super().train(checkpoint, *args, **kwargs)
-
-    def _inner_training_loop(self, *args: Any, **kwargs: Any) -> Any:
-        """The recipe starts here, not in `train`, because `model_init` and a checkpoint have been applied by now."""
-        self._prepare_recipe(resuming=bool(kwargs.get("resume_from_checkpoint")))
-        if self.args.num_train_epochs == 0 and self.args.max_steps <= 0:
-            if self.model.classifier.is_untrained:
-                raise BertBlendError("With 0 epochs this head would stay random. Only `blend` has a warm start.")
-            self.is_in_train = False
-            return TrainOutput(0, 0.0, {})
         with ExitStack() as stack:
-            if self._survey is not None and self._can_skip_vocabulary:
-                # An earlier call's optimizer and wrapper hold an earlier stand-in's rows.
-                self.optimizer, self.model_wrapped = None, self.model
-                stack.enter_context(only_used_rows(self.model, self._survey.used_tokens))
-            return super()._inner_training_loop(*args, **kwargs)
+            self._starting = stack, checkpoint is not None
+            try:
+                return super().train(checkpoint, *args, **kwargs)
+            except _NothingToFineTune:
+                self.is_in_train = False
+                return TrainOutput(0, 0.0, {})
+            finally:
+                self._starting = None
 
-    @property
-    def _can_skip_vocabulary(self) -> bool:
-        needs_table = self.is_deepspeed_enabled or self.is_fsdp_enabled or self.args.neftune_noise_alpha is not None
-        return self._owns_optimizer and not needs_table and not is_stream(self.train_dataset)
+    def get_train_dataloader(self) -> DataLoader:
+        """The recipe starts here, as `train` has by now applied `model_init`, a search's trial and a checkpoint."""
+        if self._starting is not None:
+            (stack, resuming), self._starting = self._starting, None
+            self._start_recipe(stack, resuming)
+        if self._survey is None or is_stream(self.train_dataset) or not self._groups_by_length:
+            return super().get_train_dataloader()
+        return self.accelerator.prepare(similar_length_loader(self._survey, self.args.train_batch_size, self.args))
 
-    def _prepare_recipe(self, resuming: bool) -> None:
-        args, config = self.args, self.model.config
+    def _start_recipe(self, stack: ExitStack, resuming: bool) -> None:
+        args, model = self.args, classifier_in(self.model)
         if self.train_dataset is None:
             raise BertBlendError("Training needs a train_dataset.")
-        collate = self._get_collator_with_removed_columns(self.data_collator)
-        survey = self._survey = Survey.of(self.train_dataset, collate, config)
-        config.problem_type = survey.problem_type
-        rows, is_new = len(survey.rows), self.model.classifier.is_untrained
-        # A checkpoint's weights are loaded without its config, so a resumed run derives these again.
-        if survey.problem_type == REGRESSION and (is_new or (resuming and config.target_scale == 1)):
-            config.target_mean, config.target_scale = survey.target_mean_and_scale()
-        if self._option("class_weights"):
-            config.class_weights = survey.balanced_weights()
-        corrects_prior = survey.problem_type == SINGLE_LABEL and config.class_weights is None
-        self._prior = recipe.PRIOR_CORRECTION * log_prior(survey.label_sums).float() if corrects_prior else None
-
-        if self._derives_rate:
-            args.learning_rate = recipe.learning_rate(config.hidden_size)
-        if self._derives_epochs:
-            args.num_train_epochs = recipe.epochs(rows, config.num_labels, self._is_warm)
-        if self._is_warm and not resuming and (is_new or self._option("warm_start")):
+        inputs = {*inspect.signature(model.forward).parameters, "label", "label_ids", *self.label_names}
+        collate = OnlyInputs(self.data_collator, inputs) if args.remove_unused_columns else self.data_collator
+        survey = self._survey = Survey.of(self.train_dataset, collate, model.config)
+        is_new = model.classifier.is_untrained
+        self._derive_settings(survey, is_new, resuming)
+        starts_warm = self._is_warm and not resuming and (is_new or bool(self._options.warm_start))
+        if starts_warm:
             self._warm_start(survey)
+        model.expects_warm_start = False
+        if has_adapter(self.model) and (is_new or starts_warm or not model.name_or_path):
+            save_base(self.model, Path(args.output_dir, "base"), args.should_save and not resuming)
+        if not self._fine_tunes:
+            if model.classifier.is_untrained:
+                raise BertBlendError("With 0 epochs this head would stay random. Only `blend` has a warm start.")
+            raise _NothingToFineTune
+        needs_table = self.is_deepspeed_enabled or self.is_fsdp_enabled or args.neftune_noise_alpha is not None
+        if self._owns_optimizer and not needs_table and not is_stream(self.train_dataset):
+            # An earlier call's optimizer and wrapper hold an earlier stand-in's rows.
+            self.optimizer, self.model_wrapped = None, self.model
+            stack.enter_context(only_used_rows(model, survey.used_tokens))
+
+    def _derive_settings(self, survey: Survey, is_new: bool, resuming: bool) -> None:
+        args, config, objective, rows = self.args, self.model.config, survey.objective, len(survey.rows)
+        config.problem_type = objective.problem_type
+        # A checkpoint's weights are loaded without its config, so a resumed run derives these again.
+        if is_new or (resuming and config.target_scale == 1):
+            units = objective.units(survey.label_sums / rows, survey.label_squares / rows)
+            config.target_mean, config.target_scale = units
+        if self._options.class_weights:
+            config.class_weights = objective.balanced_weights(survey.label_sums, rows)
+        self._loss_offset = objective.loss_offset(survey.label_sums) if config.class_weights is None else None
+        self._derive_rate()
+        self._derive(args, "num_train_epochs", recipe.epochs(rows, config.num_labels, self._is_warm))
+
+    def _derive_rate(self) -> None:
+        self._derive(self.args, "learning_rate", recipe.learning_rate(self.model.config.hidden_size))
+
+    def _derive(self, args: TrainingArguments, name: str, value: float) -> None:
+        """Set what was left to the recipe. A trial's value may equal ours, but is never the same object."""
+        if getattr(args, name) is self._derived.get(name):
+            self._derived[name] = value + 0.0
+            setattr(args, name, self._derived[name])
 
     @property
     def _is_warm(self) -> bool:
-        return self.model.config.head == "blend" and self._option("warm_start") is not False
+        return self.model.config.head == "blend" and self._options.warm_start is not False
+
+    @property
+    def _fine_tunes(self) -> bool:
+        return self.args.num_train_epochs > 0 or self.args.max_steps > 0
 
     def _warm_start(self, survey: Survey) -> None:
-        args = self.args
-        batches = survey.sample_batches(sample_size(self.model), args.process_index, args.world_size)
-        fine_tunes = args.num_train_epochs or args.max_steps > 0
-        confidence = recipe.starting_confidence(len(survey.rows), self.model.config.num_labels) if fine_tunes else 1.0
+        args, model = self.args, classifier_in(self.model)
+        batches = survey.sample_batches(sample_size(model), args.process_index, args.world_size)
+        confidence = recipe.starting_confidence(len(survey.rows), model.config.num_labels) if self._fine_tunes else 1.0
         with self.accelerator.autocast():
-            self.warm_start_summary = warm_start(self.model, batches, confidence, self._option("last_layer_only"))
+            self.warm_start_summary = warm_start(model, batches, confidence, self._options.last_layer_only)
 
     def _head_rate(self) -> float:
-        rate = self.args.learning_rate
-        default = rate if self._is_warm else max(rate, recipe.COLD_HEAD_RATE)
-        return default if self._option("head_learning_rate") is None else self._option("head_learning_rate")
+        rate, chosen = self.args.learning_rate, self._options.head_learning_rate
+        return chosen if chosen is not None else rate if self._is_warm else max(rate, recipe.COLD_HEAD_RATE)
 
-    def create_optimizer(self, model: Any = None) -> Any:
+    def create_optimizer(self, model: PreTrainedModel | None = None) -> torch.optim.Optimizer:
         if self.optimizer is not None:
             return self.optimizer
-        if self.args.learning_rate is None:
-            self.args.learning_rate = recipe.learning_rate(self.model.config.hidden_size)
+        self._derive_rate()
         optimizer = super().create_optimizer(model)
         head = {id(weight) for name, weight in self.model.named_parameters() if "encoder." not in name}
         for group in list(optimizer.param_groups):
@@ -151,29 +198,21 @@ class BertBlendTrainer(SharingTrainer):
             optimizer.add_param_group({**group, "params": own, "lr": self._head_rate()})
         return optimizer
 
-    def _get_train_sampler(self, train_dataset: Any = None) -> Any:
-        args = self.args
-        if self._survey is None or is_stream(self.train_dataset) or args.train_sampling_strategy != "group_by_length":
-            return super()._get_train_sampler(train_dataset)
-        step_rows = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
-        return SimilarLengthSampler(self._survey.lengths, step_rows, args.data_seed or args.seed)
-
-    def _get_eval_sampler(self, eval_dataset: Any) -> None:
-        """In order. Grouping by length would also shuffle what `predict` returns."""
-
-    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+    def evaluate(self, *args: object, **kwargs: object) -> Metrics:
         # A data loader draws a random number, and an evaluation must not change the rest of the run.
         with torch.random.fork_rng(devices=[]):
             return super().evaluate(*args, **kwargs)
 
-    def compute_loss(self, model: nn.Module, inputs: Any, return_outputs: bool = False, **kwargs: Any) -> Any:
+    def compute_loss(
+        self, model: nn.Module, inputs: dict[str, Tensor], return_outputs: bool = False, **kwargs: object
+    ) -> Loss:
         loss, outputs = super().compute_loss(model, inputs, return_outputs=True, **kwargs)
-        if model.training and self._prior is not None and "labels" in inputs:
+        if model.training and self._loss_offset is not None and "labels" in inputs:
             logits = outputs["logits"]
-            loss = task_loss(self.model.config, logits + self._prior.to(logits.device), inputs["labels"])
+            loss = task_loss(self.model.config, logits + self._loss_offset.to(logits.device), inputs["labels"])
         return (loss, outputs) if return_outputs else loss
 
-    def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
+    def training_step(self, *args: object, **kwargs: object) -> Tensor:
         loss = super().training_step(*args, **kwargs)
         if not self.accelerator.reduce(loss).isfinite():
             raise BertBlendError(
@@ -181,8 +220,3 @@ class BertBlendTrainer(SharingTrainer):
                 f"causes are too high a learning rate (now {self.args.learning_rate:g}), fp16, or a NaN label."
             )
         return loss
-
-    def _save_rng_state(self, output_dir: str) -> None:
-        super()._save_rng_state(output_dir)
-        # The state file comes next and marks the checkpoint as whole, so every process's part must be there first.
-        self.accelerator.wait_for_everyone()

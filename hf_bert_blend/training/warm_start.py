@@ -2,26 +2,27 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import zip_longest
-from typing import Any
+from typing import cast
 
 import torch
 from torch import Tensor
 from torch import distributed as dist
-from torch.nn import functional as F
+from transformers import PreTrainedModel
 
 from ..errors import BertBlendError
-from ..model.losses import MULTI_LABEL, REGRESSION, SINGLE_LABEL, problem_type_of
+from ..model.losses import problem_type_of
+from ..records import WarmStart
 from . import recipe
-from .probe import block_weights, fit_probe
+from .adapters import classifier_in
+from .objectives import OBJECTIVES, Objective
+from .probe import Probe, fit_probe
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids", "inputs_embeds")
 _MAX_ROWS, _MAX_NUMBERS = 10_000, 50_000_000
-# A lower layer's CLS vector hardly varies between texts. Scaled up without this floor, dropout would swamp it.
-_DEVIATION_FLOOR = 0.15
 _FEATURE_LENGTH = 8.0
 
 
-def sample_size(model: Any) -> int:
+def sample_size(model: PreTrainedModel) -> int:
     """The most rows that the warm start reads, which bounds its memory."""
     return min(_MAX_ROWS, _MAX_NUMBERS // max(model.base_model.head.width, model.config.num_labels))
 
@@ -31,7 +32,7 @@ def _processes() -> int:
 
 
 @torch.no_grad()
-def _read_frozen(model: Any, batches: Iterable[Mapping[str, Tensor]]) -> tuple[Tensor, Tensor]:
+def _read_frozen(model: PreTrainedModel, batches: Iterable[Mapping[str, Tensor]]) -> tuple[Tensor, Tensor]:
     base, parts, rows, was_training = model.base_model, [], 0, model.training
     model.eval()
     for batch in batches:
@@ -42,7 +43,7 @@ def _read_frozen(model: Any, batches: Iterable[Mapping[str, Tensor]]) -> tuple[T
             break
     model.train(was_training)
     if _processes() > 1:
-        shares: list[Any] = [None] * _processes()
+        shares: list[list[tuple[Tensor, Tensor]]] = [[]] * _processes()
         dist.all_gather_object(shares, parts)
         parts = [part for turn in zip_longest(*shares) for part in turn if part is not None]
     if not parts:
@@ -56,65 +57,45 @@ def _read_frozen(model: Any, batches: Iterable[Mapping[str, Tensor]]) -> tuple[T
     return layers, labels[places.argsort()]
 
 
-def _fit(model: Any, layers: Tensor, labels: Tensor, confidence: float, last_layer_only: bool) -> dict[str, Any]:
-    config, problem_type = model.config, problem_type_of(model.config, labels)
-    if problem_type == SINGLE_LABEL:
-        layers, labels = (layers, labels) if (labels >= 0).all() else (layers[labels >= 0], labels[labels >= 0])
-        targets = F.one_hot(labels.long().view(-1), config.num_labels).float()
-    else:
-        targets = labels.float().view(len(labels), -1)
-    if problem_type == REGRESSION:
-        targets = (targets - config.target_mean) / config.target_scale
-
-    centre = layers.mean(0)
-    deviation = layers.sub_(centre).var(0, correction=0).sqrt()
-    deviation = ((deviation + 0.1 * deviation.mean(-1, keepdim=True)) ** 2 + _DEVIATION_FLOOR**2).sqrt()
-    gain = 1 / (deviation * layers.shape[-1] ** 0.5)
-    blocks = layers.mul_(gain).flatten(1, 2)
-    weights, noise = block_weights(blocks[:, -1:] if last_layer_only else blocks, targets)
-    weights = F.pad(weights, (blocks.shape[1] - len(weights), 0))
-    probe, offset, name = fit_probe(blocks.mul_(weights.sqrt()[:, None]).flatten(1), targets, problem_type, noise)
-
-    if problem_type == SINGLE_LABEL:
-        offset = offset * (1 - recipe.PRIOR_CORRECTION)
-    if config.class_weights is not None:
-        weighting = torch.tensor(config.class_weights).log()
-        offset = weighting + (offset if problem_type == MULTI_LABEL else offset / (1 - recipe.PRIOR_CORRECTION))
-    confidence = confidence if problem_type == SINGLE_LABEL else 1.0
-    return {
-        "centre": centre,
-        "gain": gain * weights.sqrt().view(-1, 2, 1) * _FEATURE_LENGTH,
-        "weight": probe.weight.T * confidence / _FEATURE_LENGTH,
-        "bias": probe.bias * confidence + offset,
-        "problem_type": problem_type,
-        "summary": {"rows": len(labels), "model": name, "layer_weights": weights.view(-1, 2).sum(1).tolist()},
-    }
+def set_head(model: PreTrainedModel, probe: Probe, objective: Objective, confidence: float) -> None:
+    config, scale = model.config, objective.starting_scale(confidence)
+    class_weights = None if config.class_weights is None else torch.tensor(config.class_weights)
+    model.model.head.load_state_dict({"centre": probe.centre, "gain": probe.gain * _FEATURE_LENGTH})
+    with torch.no_grad():  # by attribute, which also reaches the copy that peft trains
+        model.classifier.weight.copy_(probe.linear.weight.T * scale / _FEATURE_LENGTH)
+        model.classifier.bias.copy_(
+            probe.linear.bias * scale + objective.starting_bias(probe.base_rates, class_weights)
+        )
+    config.problem_type = objective.problem_type
+    config.clear_calibration()
 
 
 def warm_start(
-    model: Any,
+    model: PreTrainedModel,
     batches: Iterable[Mapping[str, Tensor]],
     confidence: float = recipe.STARTING_CONFIDENCE,
     last_layer_only: bool = False,
-) -> dict[str, Any]:
+) -> WarmStart:
     """Fit the `blend` head from one pass over a bounded number of labelled batches, and say what was chosen.
 
     With several processes, call it on each with that process's share of the batches: all end with the same head.
     `confidence` scales the logits. 1 is calibrated; less leaves fine-tuning a loss to learn from.
     """
-    if model.config.head != "blend":
-        raise BertBlendError(f"Only the blend head has a warm start, and this is {model.config.head!r}.")
+    model = classifier_in(model)
+    config = model.config
+    if config.head != "blend":
+        raise BertBlendError(f"Only the blend head has a warm start, and this is {config.head!r}.")
     layers, labels = _read_frozen(model, batches)
-    fitted: list[Any] = [None]
     if not layers.isfinite().all():
         raise BertBlendError("The encoder gives NaN before any training. Its weights are damaged: fetch it again.")
-    if _processes() == 1 or dist.get_rank() == 0:
-        with torch.enable_grad(), torch.autocast("cpu", enabled=False):
-            fitted = [_fit(model, layers, labels, confidence, last_layer_only)]
+    objective = OBJECTIVES[problem_type_of(config, labels)]
+    if not (known := objective.has_label(labels)).all():
+        layers, labels = layers[known], labels[known]
+    targets = (objective.as_floats(labels, config.num_labels) - config.target_mean) / config.target_scale
+    is_main = _processes() == 1 or dist.get_rank() == 0
+    fitted = [fit_probe(layers, targets, objective, last_layer_only) if is_main else None]
     if _processes() > 1:
         dist.broadcast_object_list(fitted)
-    model.base_model.head.load_state_dict({name: fitted[0][name] for name in ("centre", "gain")})
-    model.classifier.load_state_dict({name: fitted[0][name] for name in ("weight", "bias")})
-    model.config.problem_type = fitted[0]["problem_type"]
-    model.config.clear_calibration()
-    return fitted[0]["summary"]
+    probe = cast(Probe, fitted[0])
+    set_head(model, probe, objective, confidence)
+    return {"rows": len(labels), "model": probe.name, "layer_weights": probe.block_weights.view(-1, 2).sum(1).tolist()}

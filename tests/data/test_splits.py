@@ -25,7 +25,7 @@ def test_a_leak_in_the_users_splits_is_counted():
     rows = tickets(100)
     splits = split(rows[:50], validation=rows[45:80], test=rows[:7] + rows[90:])
     assert len(splits.tuning) + len(splits.certifying) == 30
-    assert [caution.split()[0] for caution in splits.cautions] == ["5", "7"]
+    assert [caution.text.split()[0] for caution in splits.cautions] == ["5", "7"]
 
 
 def test_every_label_keeps_a_training_row():

@@ -13,7 +13,7 @@ from openpyxl.worksheet.table import Table
 
 from hf_bert_blend import BertBlendError, predict_file, read_dataset, train
 from hf_bert_blend.data.writing import as_text
-from hf_bert_blend.inference import predictor
+from hf_bert_blend.inference import inputs
 
 from ..tiny import tickets
 
@@ -66,7 +66,7 @@ def test_a_workbook_keeps_its_types_formulas_and_other_sheets(router, tmp_path):
 
 
 def test_json_lines_and_parquet_keep_their_values_across_chunks(router, tmp_path, monkeypatch):
-    monkeypatch.setattr(predictor, "CHUNK_ROWS", 700)
+    monkeypatch.setattr(inputs, "CHUNK_ROWS", 700)
     rows = [{"id": 2**60 + n, "text": row["text"], "more": {"tags": [n]}} for n, row in enumerate(tickets(2100))]
     (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, rows)))
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "in.parquet")

@@ -1,3 +1,6 @@
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from transformers import AutoModel, BertConfig
@@ -94,8 +97,10 @@ def test_layer_shares_add_up_to_the_logits(encoder, tokenizer):
     torch.testing.assert_close(model.layer_shares(features).sum(1) + model.classifier.bias, model.classify(features))
 
 
+@pytest.mark.parametrize("kind", ["bert", "mpnet"])
 @pytest.mark.parametrize("head", ["blend", "pooler"])
-def test_the_unpadded_pass_has_the_encoders_gradients(steady_encoder, head, tokenizer):
+def test_the_unpadded_pass_has_the_encoders_gradients(kind, head, tokenizer, tmp_path):
+    steady_encoder = save_encoder(tmp_path, kind, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
     batch = {**tokenizer(TEXTS, padding=True, return_tensors="pt"), "labels": torch.tensor([0, 1])}
     gradients = []
     for stock_pass in (False, True):
@@ -103,3 +108,41 @@ def test_the_unpadded_pass_has_the_encoders_gradients(steady_encoder, head, toke
         model(**batch, output_hidden_states=stock_pass).loss.backward()
         gradients.append({name: weight.grad for name, weight in model.named_parameters()})
     torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_padding_on_the_left_changes_nothing(any_encoder, head, tokenizer):
+    model = new_model(any_encoder, head)
+    left, right = (tokenizer(TEXTS, padding=True, padding_side=side, return_tensors="pt") for side in ("left", "right"))
+    torch.testing.assert_close(model(**left).logits, model(**right).logits)
+    real = [model.model(**batch).last_hidden_state[batch.attention_mask == 1] for batch in (left, right)]
+    torch.testing.assert_close(*real)
+
+
+def test_threads_share_a_model(any_encoder, tokenizer):
+    model, batches = new_model(any_encoder), [tokenizer(TEXTS[:n], padding=True, return_tensors="pt") for n in (1, 2)]
+    run, interval = torch.no_grad()(lambda batch: model(**batch).logits), sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            together = list(pool.map(run, batches * 30))
+    finally:
+        sys.setswitchinterval(interval)
+    torch.testing.assert_close(together, [run(batch) for batch in batches] * 30)
+
+
+def test_a_prefix_is_added_inside_the_model(encoder, tokenizer):
+    prefix = tokenizer.encode("hello please", add_special_tokens=False)
+    plain, prefixed = new_model(encoder), new_model(encoder, prefix_ids=prefix)
+    batch = tokenizer(TEXTS, padding=True, return_tensors="pt")
+    expected = plain(**tokenizer([f"hello please {text}" for text in TEXTS], padding=True, return_tensors="pt")).logits
+    torch.testing.assert_close(prefixed(**batch).logits, expected)
+    assert prefixed.model(**batch).last_hidden_state.shape[:2] == batch.input_ids.shape
+    assert prefixed(**tokenizer("late " * 200, return_tensors="pt")).logits.isfinite().all()
+    assert (plain.config.format_version, prefixed.config.format_version) == (1, 2)
+
+
+def test_a_decoder_is_read_at_its_last_token(tokenizer, tmp_path):
+    model, batch = new_model(save_encoder(tmp_path, "gpt2")), tokenizer(TEXTS, padding=True, return_tensors="pt")
+    reading = model.model.read(**batch)
+    torch.testing.assert_close(reading.layers[:, -1, 0], reading.tokens[[0, 1], batch.attention_mask.sum(1) - 1])

@@ -16,7 +16,9 @@ from transformers import (
     pipeline,
 )
 
-from hf_bert_blend import BertBlendConfig, BertBlendForSequenceClassification, BertBlendModel
+from hf_bert_blend import BertBlendConfig, BertBlendForSequenceClassification, BertBlendModel, settings
+from hf_bert_blend.model import configuration_bert_blend
+from hf_bert_blend.model.heads import HEAD_CLASSES
 
 from ..tiny import HEADS, TOPICS, new_model, tickets, tokenised, without_package
 
@@ -125,7 +127,7 @@ def test_attentions(encoder, batch):
 
 def test_activation_checkpointing_gives_the_same_gradients(steady_encoder, batch):
     plain, checkpointed = new_model(steady_encoder).train(), new_model(steady_encoder).train()
-    checkpointed.activation_checkpointing_enable()
+    getattr(checkpointed, "activation_checkpointing_enable", checkpointed.gradient_checkpointing_enable)()
     for model in (plain, checkpointed):
         model(**batch, labels=torch.tensor([0, 1])).loss.backward()
     torch.testing.assert_close(*([weight.grad for weight in model.parameters()] for model in (plain, checkpointed)))
@@ -166,3 +168,19 @@ def test_the_temperature_is_inside_the_model_until_further_training(router, toke
     arguments = TrainingArguments(str(tmp_path), max_steps=1, use_cpu=True, save_strategy="no")
     Trainer(model, arguments, train_dataset=tokenised(tokenizer, tickets(8)), processing_class=tokenizer).train()
     assert (model.config.temperature, model.config.routing) == (1, None)
+
+
+def test_the_choice_of_attention_reaches_the_encoder_and_spares_a_live_one(encoder, router):
+    for load in (BertBlendForSequenceClassification, AutoModelForSequenceClassification):
+        for choice in ("eager", "sdpa"):
+            assert (
+                load.from_pretrained(router, attn_implementation=choice).model.encoder.config._attn_implementation
+                == choice
+            )
+    live = AutoModel.from_pretrained(encoder)
+    BertBlendConfig(text_config=live.config)
+    assert live.config._attn_implementation == "sdpa"
+
+
+def test_the_command_and_the_config_know_the_same_heads():
+    assert settings.HEADS == configuration_bert_blend.HEADS == tuple(HEAD_CLASSES)

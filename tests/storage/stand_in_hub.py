@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 
 class StandInHub(ThreadingHTTPServer):
-    """A repo named `denied/...` is refused, and the upload of one named `dropped/...` loses its connection."""
+    """It refuses `denied/...`, drops the upload of `dropped/...`, and has no storage left for `full/...`."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -27,7 +27,7 @@ class Handler(BaseHTTPRequestHandler):
     def reply(self, content, status=200, **headers):
         body = content if isinstance(content, bytes) else json.dumps(content).encode()
         self.send_response(status)
-        for name, value in {"Content-Length": len(body), **headers}.items():
+        for name, value in {"Content-Length": len(body), "Content-Type": "application/json", **headers}.items():
             self.send_header(name.replace("_", "-"), str(value))
         self.end_headers()
         if self.command != "HEAD":
@@ -40,7 +40,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         hub, path, body = self.server, urlsplit(self.path).path, self.rfile.read(int(self.headers["Content-Length"]))
         if path == "/api/validate-yaml":
-            return self.reply({})
+            is_wrong = b"license: whatever" in body
+            return self.reply({"errors": [{"message": "license is not valid"}] * is_wrong}, 400 if is_wrong else 200)
         if path == "/api/repos/create":
             request = json.loads(body)
             repo = f"{request['organization']}/{request['name']}"
@@ -52,6 +53,8 @@ class Handler(BaseHTTPRequestHandler):
         repo, action = re.match(r"/api/\w+/([^/]+/[^/]+)/([\w-]+)", path).groups()
         if repo.startswith("dropped/"):
             return None
+        if repo.startswith("full/"):
+            return self.reply({"error": "Private repository storage limit reached"}, 403)
         if action == "paths-info":
             return self.reply([entry for entry in self.entries(repo) if entry["path"] in unquote(body.decode())])
         if action == "preupload":
@@ -62,6 +65,9 @@ class Handler(BaseHTTPRequestHandler):
         parts = [json.loads(line) for line in body.splitlines()]
         files = {p["value"]["path"]: base64.b64decode(p["value"]["content"]) for p in parts if p["key"] == "file"}
         hub.repos[repo].update(files)
+        for part in parts:
+            if part["key"] == "deletedFile":
+                del hub.repos[repo][part["value"]["path"]]
         hub.commits.append((repo, files))
         return self.reply({"commitOid": hub.sha(repo), "commitUrl": f"{hub.url}/{repo}/commit/{hub.sha(repo)}"})
 

@@ -83,18 +83,63 @@ def test_a_dataset_by_id(hub, environment):
     assert (found["rows"], found["splits"]) == (6, {"test": 3})
 
 
-@pytest.mark.parametrize(
-    ("repo", "token", "message"),
-    [
-        ("me/a", "", "hf auth login"),
-        ("denied/a", "hf_x", "write access"),
-        ("dropped/a", "hf_x", "connection"),
-        ("me/open", "hf_x", "--public"),
-    ],
-)
-def test_a_failed_push_says_why(hub, environment, router, repo, token, message):
-    hub.repos["me/open"], hub.private["me/open"] = {}, False
-    arguments = [sys.executable, "-m", "hf_bert_blend", "push", router, repo]
-    done = subprocess.run(arguments, env=environment | {"HF_TOKEN": token}, capture_output=True, text=True)
-    assert done.returncode == 2 and message in done.stderr and "Traceback" not in done.stderr
-    assert not hub.repos.get(repo)
+REFUSALS = """
+import json, shutil, sys
+from pathlib import Path
+from hf_bert_blend import BertBlendError, BertBlendTrainer, BertBlendTrainingArguments, push
+from tests.tiny import new_model
+
+encoder, router, folder = sys.argv[1:]
+card = shutil.copytree(router, Path(folder, "m")) / "README.md"
+card.write_text(card.read_text().replace("---", "---\\nlicense: whatever", 1))
+private = BertBlendTrainingArguments(folder, push_to_hub=True, hub_model_id="me/open", hub_private_repo=True)
+for attempt in (
+    lambda: push(router, "denied/a"),
+    lambda: push(router, "dropped/a"),
+    lambda: push(router, "full/a"),
+    lambda: push(card.parent, "me/card"),
+    lambda: push(router, "me/open"),
+    lambda: new_model(encoder).push_to_hub("me/open", private=True),
+    lambda: BertBlendTrainer(new_model(encoder), private),
+    lambda: push(router, "me/closed", public=True),
+):
+    try:
+        attempt()
+    except BertBlendError as error:
+        print(json.dumps(str(error)))
+"""
+
+
+def test_a_refused_push_says_why_and_sends_nothing(hub, environment, encoder, router, tmp_path):
+    hub.repos |= {"me/open": {}, "me/closed": {}}
+    hub.private |= {"me/open": False, "me/closed": True}
+    before, printed = len(hub.commits), python("-c", REFUSALS, encoder, router, tmp_path, env=environment, cwd=ROOT)
+    causes = [
+        "write access",
+        "connection",
+        "Free some storage",
+        "license is not valid",
+        *["is public"] * 3,
+        "is private",
+    ]
+    assert [cause for cause, line in zip(causes, printed.splitlines(), strict=True) if cause not in line] == []
+    assert len(hub.commits) == before
+
+
+def test_a_push_with_no_token(environment, router):
+    arguments = [sys.executable, "-m", "hf_bert_blend", "push", router, "me/a"]
+    done = subprocess.run(arguments, env=environment | {"HF_TOKEN": ""}, capture_output=True, text=True)
+    assert done.returncode == 2 and "hf auth login" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_push_leaves_nothing_of_the_earlier_model_and_all_of_the_users(hub, environment, encoder, released):
+    earlier = {path.name: path.read_bytes() for path in (released / "blend").iterdir() if path.is_file()}
+    card = earlier["README.md"].replace(b"---", b"---\nlicense: mit", 1) + b"\n## Contact\n\nAsk the support team.\n"
+    hub.repos["me/again"] = earlier | {"README.md": card, "model.onnx": b"old", "notes.txt": b"mine"}
+    code = "import sys; from tests.tiny import new_model\nfor head in ('pooler', 'text_cnn'): "
+    python("-c", code + "new_model(sys.argv[1], head).push_to_hub('me/again')", encoder, env=environment, cwd=ROOT)
+    files = hub.repos["me/again"]
+    assert not {"results.json", "model.onnx", "pretrained.py", "unpadded.py"} & set(files) and "notes.txt" in files
+    card = files["README.md"].decode()
+    assert all(card.count(words) == 1 for words in ("license: mit", "## Contact", "Ask the support team.", "## Use"))
+    assert not any(stale in card for stale in ("model-index", "Accuracy", "right on", "pooler", "`blend`", "precision"))

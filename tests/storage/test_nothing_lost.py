@@ -1,6 +1,7 @@
 import contextlib
 import errno
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -113,7 +114,7 @@ def test_a_crash_at_any_rename_leaves_the_old_model_or_the_new(router, tagger, t
         folder, calls = shutil.copytree(router, tmp_path / str(crash_at)), iter(range(crash_at, -1, -1))
         (folder / "my notes.txt").write_text("mine")
         monkeypatch.setattr(Path, "replace", lambda a, b, left=calls: rename(a, b) if next(left) else sys.exit())
-        with contextlib.suppress(SystemExit), replacing(folder) as staging:
+        with contextlib.suppress(SystemExit), replacing(folder, print) as staging:
             shutil.copytree(tagger, staging, dirs_exist_ok=True)
         monkeypatch.undo()
         outcomes.append(router if Predictor.from_pretrained(folder).task.name == "single_label" else tagger)
@@ -140,3 +141,77 @@ def test_a_newer_format_is_refused(router, tmp_path):
     for load in (Predictor.from_pretrained, AutoConfig.from_pretrained):
         with pytest.raises(ValueError, match="format version 99"):
             load(tmp_path / "m")
+
+
+@pytest.mark.parametrize("origin", ["today", "the first release"])
+def test_overwriting_replaces_only_what_we_wrote(settings, router, released, tmp_path, origin):
+    folder = shutil.copytree(router if origin == "today" else released / "blend", tmp_path / "m")
+    mine = ["report/notes.txt", "report/rows/mine.txt", "checkpoints/keep/a.txt", "checkpoints/b.txt"]
+    mine += ["vocab.txt", "encoders.py"] * (origin == "today")
+    for name in mine:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("mine")
+    data = write_csv(folder / "report" / "my rows.csv", ROWS[:90])
+    with (folder / "README.md").open("a") as card:
+        card.write("\nOnly for the Lisbon desk.\n")
+    for _ in range(2):
+        train(data, folder, encoder=settings["encoder"], epochs=0, overwrite=True)
+    assert all((folder / name).read_text() == "mine" for name in mine)
+    card = (folder / "README.md").read_text()
+    assert card.count("Lisbon") == card.count("## Scores") == card.count("| Accuracy") == 1
+    assert not (folder / "unpadded.py").exists() and not list(folder.rglob("*.kept*"))
+
+
+def test_an_edited_report_file_is_kept_under_a_name_that_is_printed(settings, router, tmp_path, capsys):
+    folder = shutil.copytree(router, tmp_path / "m")
+    (folder / "report" / "left_out.csv").write_text("my corrections")
+    train(output_dir=folder, overwrite=True, **settings | {"epochs": 0})
+    assert (folder / "report" / "left_out.kept.csv").read_text() == "my corrections"
+    assert "left_out.kept.csv" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("locked", ["index.html", "model.safetensors"])
+def test_a_locked_file_leaves_the_old_model_loading_and_no_litter(settings, router, tmp_path, monkeypatch, locked):
+    folder, rename = shutil.copytree(router, tmp_path / "m"), Path.replace
+
+    def as_windows_does(source, target):
+        if source.name == locked and ".bert-blend" not in str(source):
+            raise PermissionError(errno.EACCES, "in use", str(source))
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "replace", as_windows_does)
+    with pytest.raises(BertBlendError, match=f"{locked}.*open in another program"):
+        train(output_dir=folder, overwrite=True, **settings | {"epochs": 0})
+    assert {path.relative_to(folder) for path in folder.rglob("*")} == {
+        p.relative_to(router) for p in router.rglob("*")
+    }
+    assert_same_model(folder, router)
+
+
+def test_a_run_that_was_overtaken_does_not_replace_the_other(settings, router, tmp_path):
+    class SlowRows(list):
+        def __iter__(self):
+            shutil.copytree(router, tmp_path / "m", dirs_exist_ok=True)
+            return super().__iter__()
+
+    with pytest.raises(BertBlendError, match="--overwrite"):
+        train(SlowRows(ROWS), tmp_path / "m", encoder=settings["encoder"])
+    assert_same_model(tmp_path / "m", router)
+
+
+def test_sigterm_while_saving_leaves_the_old_model_and_no_litter(encoder, router, command, tmp_path, monkeypatch):
+    folder, data = shutil.copytree(router, tmp_path / "m"), write_csv(tmp_path / "a.csv", ROWS)
+    monkeypatch.setattr("hf_bert_blend.jobs.train.write_report", lambda *_: signal.raise_signal(signal.SIGTERM))
+    outcome = command("train", data, "-o", folder, "--encoder", encoder, "--epochs", 0, "--overwrite")
+    assert outcome.status == 143 and "SIGTERM" in outcome.err
+    assert {path.name for path in folder.iterdir()} == {path.name for path in router.iterdir()}
+    assert_same_model(folder, router)
+
+
+def test_every_saved_file_follows_the_umask(settings, tmp_path):
+    earlier = os.umask(0o027)
+    try:
+        train(output_dir=tmp_path, **settings | {"epochs": 0})
+    finally:
+        os.umask(earlier)
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.rglob("*") if path.is_file()} == {0o640}

@@ -3,25 +3,10 @@ import torch
 from datasets import Dataset, load_from_disk
 from transformers import AutoModelForSequenceClassification, Trainer, TrainerCallback, TrainingArguments
 
-from hf_bert_blend import BertBlendError, BertBlendTrainer, BertBlendTrainingArguments
+from hf_bert_blend import BertBlendError, BertBlendTrainer
 from hf_bert_blend.training import warm_start as warm_start_module
 
 from ..tiny import HEADS, VOCABULARY, new_model, tickets, tokenised
-
-
-@pytest.fixture
-def trainer_for(tokenizer, tmp_path):
-    def make(model, rows=None, kind=BertBlendTrainer, arguments=BertBlendTrainingArguments, **settings):
-        defaults = {"output_dir": str(tmp_path), "save_strategy": "no", "bf16": False, "use_cpu": True}
-        rows = tokenised(tokenizer, tickets(48)) if rows is None else rows
-        return kind(model, arguments(**defaults | settings), train_dataset=rows, processing_class=tokenizer)
-
-    return make
-
-
-@pytest.fixture(scope="module")
-def unseen(tokenizer):
-    return tokenised(tokenizer, tickets(60, seed=9))
 
 
 def test_the_warm_start_alone_is_a_good_model_and_leaves_the_encoder(encoder, trainer_for, unseen):

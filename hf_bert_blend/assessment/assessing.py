@@ -1,0 +1,165 @@
+"""A model's answers on labelled rows, turned into results that can be shared and examples that cannot."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from ..cautions import Caution, listed
+from ..data.rows import LabelledRows, shown
+from ..data.splits import with_new_labels
+from ..inference.predictor import Predictor
+from ..records import ConfusedPair, Evidence, Example, Examples, LabelResult, Results, Routing, Yardstick
+from ..scoring.calibration import calibration_error, reliability
+from ..scoring.intervals import metric_intervals, share_interval
+from ..scoring.keywords import keyword_predictions
+from ..scoring.routing import routing_for
+from ..tasks import Answers, Task
+
+_TABLE_TARGETS = (0.9, 0.95, 0.98, 0.99)
+_PAIRS, _PAIR_EXAMPLES, _MISTAKES, _LAYER_ROWS, _FEW_TEST_ROWS = 8, 2, 20, 64, 100
+
+
+class Assessment(NamedTuple):
+    results: Results
+    examples: Examples  # these quote the user's rows
+    cautions: list[Caution]
+
+
+def collapse_cautions(task: Task, predicted: np.ndarray, targets: np.ndarray, head: str) -> list[Caution]:
+    def commonest_share(values: np.ndarray) -> float:
+        return float(np.unique(values, axis=0, return_counts=True)[1].max() / len(values))
+
+    labels, given = len(np.unique(targets)), len(np.unique(predicted))
+    narrow = task.exclusive and given * 5 <= labels
+    if not narrow and not (commonest_share(predicted) >= 0.98 > commonest_share(targets) + 0.02):
+        return []
+    found = (
+        f"uses only {given} of {labels} labels" if narrow and given > 1 else "gives nearly every row the same answer"
+    )
+    fix = "Use --head blend, or try" if head != "blend" else "Try"
+    text = f"The model {found}: it has not learnt the task. {fix} a lower --learning-rate or more --epochs."
+    return [Caution("collapsed", text)]
+
+
+def _per_label(task: Task, predicted: np.ndarray, targets: np.ndarray, names: list[str]) -> list[LabelResult]:
+    rows: list[LabelResult] = [
+        {
+            "label": name,
+            "rows": int(actual),
+            "precision": float(hits / chosen) if chosen else None,
+            "recall": float(hits / actual),
+            "recall_interval": share_interval(int(hits), int(actual)),
+            "f1": float(2 * hits / (actual + chosen)),
+        }
+        for name, hits, actual, chosen in zip(names, *task.counts(predicted, targets), strict=False)
+        if actual
+    ]
+    return sorted(rows, key=lambda row: (row["f1"], -row["rows"]))
+
+
+def _routed(routing: Routing, confidence: np.ndarray, correct: np.ndarray) -> Routing:
+    auto = confidence >= (np.inf if routing["threshold"] is None else routing["threshold"])
+    precision = float(correct[auto].mean()) if auto.any() else None
+    wrong = int((~correct[auto]).sum())
+    return {
+        **routing,
+        "routed": int(auto.sum()),
+        "wrong": wrong,
+        "coverage": float(auto.mean()),
+        "precision": precision,
+    }
+
+
+def _examples(task: Task, rows: LabelledRows, answers: Answers, targets: np.ndarray, names: list[str]) -> Examples:
+    def example(index: int) -> Example:
+        return {
+            "row": int(rows.numbers[index]),
+            "text": shown(rows.text(index)),
+            "label": task.spelt(targets[index], names),
+            "predicted": task.spelt(answers.predicted[index], names),
+            "score": float(answers.confidence[index]),
+        }
+
+    mistakes = [example(index) for index in task.worst_rows(answers, targets)[:_MISTAKES]]
+    if not task.routes:
+        return {"mistakes": mistakes, "points": np.column_stack([targets, answers.predicted])[:1000].tolist()}
+    confused = task.confusions(answers.predicted, targets)
+    pairs: list[ConfusedPair] = [
+        {
+            "label": names[pair[0]],
+            "predicted": names[pair[1]],
+            "rows": count,
+            "examples": [example(row) for row in [row for found, row in confused if found == pair][:_PAIR_EXAMPLES]],
+        }
+        for pair, count in Counter(pair for pair, _ in confused).most_common(_PAIRS)
+    ]
+    return {"pairs": pairs, "mistakes": mistakes}
+
+
+def _yardsticks(
+    task: Task, rows: LabelledRows, targets: np.ndarray, names: list[str], trained: LabelledRows | None
+) -> dict[str, Yardstick]:
+    known = targets if trained is None else trained.targets(names)
+    guesses = {"commonest": np.array([task.commonest(known)] * len(targets))}
+    if trained is not None:
+        guesses["keywords"] = keyword_predictions(task, trained.texts(), known, rows.texts())
+    return {
+        name: {"metrics": task.metrics(guess, targets), "intervals": metric_intervals(task, guess, targets)}
+        for name, guess in guesses.items()
+    }
+
+
+def assess(
+    predictor: Predictor, rows: LabelledRows, logits: np.ndarray, trained: LabelledRows | None, evidence: Evidence
+) -> Assessment:
+    """`trained` is a sample of the training rows, for the yardsticks."""
+    task, names = predictor.task, with_new_labels(predictor.labels, rows)
+    answers, targets = predictor.answers(logits), rows.targets(names)
+    answers = answers._replace(predicted=task.widened(answers.predicted, len(names)))
+    results: Results = {
+        "metrics": task.metrics(answers.predicted, targets),
+        "intervals": metric_intervals(task, answers.predicted, targets),
+        "yardsticks": _yardsticks(task, rows, targets, names, trained),
+        "per_label": _per_label(task, answers.predicted, targets, names),
+    }
+    if task.routes:
+        confidence, correct = answers.confidence, task.correct(answers.predicted, targets)
+        results["calibration"] = {
+            "temperature": predictor.config.get("temperature", 1.0),
+            "error": calibration_error(confidence, correct),
+            "bins": reliability(confidence, correct),
+        }
+        routing = predictor.routing or routing_for(evidence, 0.95)
+        results["routing"] = in_use = _routed(routing, confidence, correct)
+        results["routing_table"] = [
+            in_use
+            if target == routing["target_precision"]
+            else _routed(routing_for(evidence, target), confidence, correct)
+            for target in sorted({*_TABLE_TARGETS, routing["target_precision"]})
+        ]
+    some = np.linspace(0, len(rows) - 1, min(len(rows), _LAYER_ROWS)).astype(int)
+    layers = predictor.layer_contributions(rows.select(some).texts(), answers.scores[some].argmax(1))
+    if layers is not None:
+        results["layer_contributions"] = np.abs(layers).mean(0).tolist()
+
+    cautions = collapse_cautions(task, answers.predicted, targets, predictor.config["head"])
+    cautions += _score_cautions(task, results, len(rows), predictor.labels)
+    return Assessment(results, _examples(task, rows, answers, targets, names), cautions)
+
+
+def _score_cautions(task: Task, results: Results, rows: int, labels: list[str]) -> list[Caution]:
+    cautions, ours = [], results["metrics"][task.headline]
+    if "keywords" not in results["yardsticks"]:
+        text = "The keyword yardstick is missing, as the model's report folder, with its rows, is not here."
+        cautions.append(Caution("keywords_missing", text))
+    elif (theirs := results["yardsticks"]["keywords"]["metrics"][task.headline]) > ours:
+        text = f"The keyword model wins here: {theirs:.3f} against {ours:.3f} ({task.headline.replace('_', ' ')})."
+        cautions.append(Caution("keywords_win", f"{text} More rows or a larger encoder may change that."))
+    if rows < _FEW_TEST_ROWS:
+        cautions.append(Caution("few_test_rows", f"The scores rest on only {rows} rows: go by the intervals."))
+    scored = {row["label"] for row in results["per_label"]}
+    if task.routes and (unscored := [name for name in labels if name not in scored]):
+        text = f"{len(unscored)} label(s) have no test row and cannot be scored: {listed(unscored)}."
+        cautions.append(Caution("unscored", text))
+    return cautions

@@ -1,0 +1,32 @@
+"""The rows that a model's folder keeps for later jobs. They live under report/, which is never uploaded."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from ..data.reading import read_dataset
+from ..data.rows import LabelledRows
+from ..storage.folder import REPORT
+
+KEYWORD_ROWS = 20_000
+KEPT_FOLDER = f"{REPORT}/rows"
+
+
+def keep_rows(folder: Path, seen: np.ndarray, **parts: LabelledRows) -> None:
+    (folder / KEPT_FOLDER).mkdir(parents=True, exist_ok=True)
+    np.save(folder / KEPT_FOLDER / "seen.npy", seen, allow_pickle=False)
+    for name, rows in parts.items():
+        with (folder / KEPT_FOLDER / f"{name}.jsonl").open("w", encoding="utf-8") as file:
+            file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def kept_rows(folder: Path | None, name: str, task: str) -> LabelledRows | None:
+    path = folder / KEPT_FOLDER / f"{name}.jsonl" if folder else None
+    return read_dataset(path, task=task, encoding="utf-8") if path and path.exists() and path.stat().st_size else None
+
+
+def seen_keys(folder: str | Path | None) -> np.ndarray:
+    """The `text_key` of every row that the model in `folder` was trained or tuned on, if it is known."""
+    path = Path(folder or "") / KEPT_FOLDER / "seen.npy"
+    return np.load(path) if folder and path.exists() else np.array([], dtype=np.int64)

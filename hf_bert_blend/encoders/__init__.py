@@ -1,0 +1,1 @@
+"""Which encoder to start from."""

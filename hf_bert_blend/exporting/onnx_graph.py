@@ -1,0 +1,76 @@
+"""A model as an ONNX graph, with its cut of long inputs and its temperature inside."""
+
+import logging
+import shutil
+import warnings
+from pathlib import Path
+from typing import cast
+
+import onnx
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from ..inference.tokens import TextEncoder
+
+# Protobuf holds at most 2 GiB, so larger weights go into a second file.
+_ONE_FILE_BYTES = 1_900_000_000
+
+
+class _Graph(nn.Module):
+    def __init__(self, model: PreTrainedModel, inputs: list[str], outputs: list[str]) -> None:
+        super().__init__()
+        self.model, self.inputs, self.outputs = model, inputs, outputs
+
+    def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
+        reading = self.model.model.read(**dict(zip(self.inputs, values, strict=True)))
+        return tuple(self.model.output_of(reading, name) for name in self.outputs)
+
+
+def write_onnx(model: PreTrainedModel, encoder: TextEncoder, path: Path) -> None:
+    # Rows of different lengths, so that the trace goes through the padding mask.
+    example = encoder.padded([encoder.features(row) for row in encoder.encode(["a b c d e", "a", "a b"])])
+    outputs = ["logits", "embeddings", *["layer_shares"] * (model.config.head == "blend")]
+    free = torch.export.Dim.DYNAMIC
+    exporter = logging.getLogger("torch.onnx")
+    level = exporter.level
+    try:
+        with warnings.catch_warnings(), torch.no_grad():
+            # They concern torch's insides. The check against the original is what shows that the graph is right.
+            warnings.simplefilter("ignore")
+            exporter.setLevel(logging.ERROR)
+            program = torch.onnx.export(
+                _Graph(model, list(example), outputs).eval(),
+                tuple(torch.from_numpy(values) for values in example.values()),
+                input_names=list(example),
+                output_names=outputs,
+                dynamic_shapes=(({0: free, 1: free},) * len(example),),
+                opset_version=18,
+                verbose=False,
+            )
+    finally:
+        exporter.setLevel(level)
+    graph = cast(torch.onnx.ONNXProgram, program).model_proto
+    for node in graph.graph.node:
+        del node.metadata_props[:]  # stack traces, with this machine's paths
+    save_graph(graph, path)
+
+
+def save_graph(graph: onnx.ModelProto, path: Path) -> None:
+    """A large graph is left without its weights."""
+    weights = path.with_name(f"{path.name}.data")
+    weights.unlink(missing_ok=True)
+    is_large = sum(len(tensor.raw_data) for tensor in graph.graph.initializer) > _ONE_FILE_BYTES
+    onnx.save(graph, path, save_as_external_data=is_large, location=weights.name)
+    if is_large:
+        shutil.copymode(path, weights)
+
+
+def divide_logits(path: Path, temperature: float) -> None:
+    model = onnx.load(path, load_external_data=False)
+    graph = model.graph
+    last = next(node for node in graph.node if node.output[0] == "logits")
+    last.output[0] = "logits/uncalibrated"
+    graph.initializer.append(onnx.helper.make_tensor("temperature", onnx.TensorProto.FLOAT, [], [temperature]))
+    graph.node.append(onnx.helper.make_node("Div", ["logits/uncalibrated", "temperature"], ["logits"]))
+    onnx.save(model, path)

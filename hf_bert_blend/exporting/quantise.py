@@ -1,0 +1,122 @@
+"""int8 matrix products in which a text's answer does not depend on its batch neighbours.
+
+ONNX Runtime's dynamic quantisation takes one scale for a whole batch. Here each input has a fixed scale, measured on
+real texts or, where a few tokens dwarf the rest, a scale for each token, which costs a quarter more time.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from .onnx_graph import save_graph
+
+# Seven bits, since CPUs without VNNI add pairs of products in 16 bits and would saturate on eight.
+_WEIGHT_LEVELS = 63
+# Under a fixed scale, the ordinary token must keep this many of the 255 levels.
+_FEWEST_LEVELS = 64
+
+
+class _Range(NamedTuple):
+    low: np.ndarray  # of each channel
+    high: np.ndarray
+    ordinary: np.ndarray  # [tokens, channels]: a few real tokens
+
+
+def _measure(path: Path, names: list[str], batches: Iterable[dict[str, np.ndarray]]) -> dict[str, _Range]:
+    model, probing = onnx.load(path, load_external_data=False), path.with_suffix(".probing")
+    model.graph.output.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names)
+    probing.write_bytes(model.SerializeToString())
+    session = onnxruntime.InferenceSession(probing, providers=["CPUExecutionProvider"])
+    probing.unlink()
+    seen = defaultdict(list)
+    for batch in batches:
+        outputs = session.run(names, {spec.name: batch[spec.name] for spec in session.get_inputs()})
+        for name, values in zip(names, outputs, strict=True):
+            values = values.reshape(-1, values.shape[-1])
+            seen[name].append((values.min(0), values.max(0), values[:: max(len(values) // 7, 1)].copy()))
+    found = {name: list(zip(*parts, strict=True)) for name, parts in seen.items()}
+    return {name: _Range(np.min(f[0], 0), np.max(f[1], 0), np.concatenate(f[2])) for name, f in found.items()}
+
+
+class _Rewriter:
+    def __init__(self) -> None:
+        self.nodes: list[NodeProto] = []
+        self.constants: dict[str, object] = {}
+
+    def add(self, kind: str, output: str, *inputs: object, **attributes: object) -> str:
+        """An input is a name, or the value of a new constant."""
+        names = [value if isinstance(value, str) else f"{output}/{index}" for index, value in enumerate(inputs)]
+        self.constants |= {n: value for n, value in zip(names, inputs, strict=True) if not isinstance(value, str)}
+        self.nodes.append(helper.make_node(kind, names, [output], **attributes))
+        return output
+
+    def products(self, source: str, seen: _Range, products: list[tuple[str, np.ndarray, np.ndarray]]) -> None:
+        """Each `output = source @ weight + bias`, from one quantised copy of the source."""
+        # A loud channel hands half of its range to the weights (SmoothQuant, Xiao et al. 2023).
+        reach = np.max([np.abs(weight).max(1) for _, weight, _ in products], 0)
+        loudness = np.maximum(seen.high, -seen.low)
+        damping = np.sqrt((loudness + 0.05 * loudness.mean() + 1e-9) / (reach + 0.05 * reach.mean() + 1e-9))
+        values = self.add("Mul", f"{source}/even", source, 1 / damping)
+        low, high = min((seen.low / damping).min(), 0), max((seen.high / damping).max(), 1e-9)
+        step, zero, scale = np.float32((high - low) / 255), np.uint8(round(-low * 255 / (high - low))), None
+        if np.median(np.ptp(seen.ordinary / damping, axis=1)) < _FEWEST_LEVELS * step:
+            largest = self.add(
+                "ReduceMax", f"{source}/largest", self.add("Abs", f"{source}/size", values), np.array([-1])
+            )
+            scale = self.add("Max", f"{source}/scale", largest, np.float32(1e-12))
+            values, step, zero = self.add("Div", f"{source}/unit", values, scale), np.float32(1 / 127), np.uint8(128)
+        integers = self.add("QuantizeLinear", f"{source}/int8", values, step, zero)
+        for output, weight, bias in products:
+            weight = weight * damping[:, None]
+            steps = np.maximum(np.abs(weight).max(0), 1e-12) / _WEIGHT_LEVELS
+            operands = [integers, np.round(weight / steps).astype(np.int8), step, steps, zero]
+            if scale is None:
+                self.add("MatMulIntegerToFloat", output, *operands, "", bias, domain="com.microsoft")
+            else:
+                unit = self.add("MatMulIntegerToFloat", f"{output}/unscaled", *operands, domain="com.microsoft")
+                self.add("Add", output, self.add("Mul", f"{output}/scaled", unit, scale), bias)
+
+
+def quantise(path: Path, batches: Iterable[dict[str, np.ndarray]]) -> None:
+    """Rewrite the encoder's weight products in place. The head stays in fp32."""
+    model = onnx.load(path)
+    graph = model.graph
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    readers = defaultdict(list)
+    for node in graph.node:
+        for name in node.input:
+            readers[name].append(node)
+
+    products, replaced = defaultdict(list), set()
+    for node in graph.node:
+        if node.op_type == "MatMul" and node.input[1] in stored and len(stored[node.input[1]].dims) == 2:
+            output, weight = node.output[0], numpy_helper.to_array(stored[node.input[1]])
+            bias, after = np.zeros(weight.shape[1], np.float32), readers[output]
+            replaced.add(output)
+            if len(after) == 1 and after[0].op_type == "Add" and after[0].input[1] in stored:
+                output, bias = after[0].output[0], bias + numpy_helper.to_array(stored[after[0].input[1]])
+                replaced.add(output)
+            products[node.input[0]].append((output, weight, bias))
+
+    ranges, rewriter = _measure(path, list(products), batches), _Rewriter()
+    for node in graph.node:
+        if node.output[0] not in replaced:
+            rewriter.nodes.append(node)
+        elif node.input[0] in products:
+            rewriter.products(node.input[0], ranges[node.input[0]], products.pop(node.input[0]))
+
+    del graph.node[:]
+    graph.node.extend(rewriter.nodes)
+    used = {name for node in rewriter.nodes for name in node.input}
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name not in used:
+            del graph.initializer[index]
+    graph.initializer.extend(numpy_helper.from_array(np.asarray(v), name) for name, v in rewriter.constants.items())
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    save_graph(model, path)

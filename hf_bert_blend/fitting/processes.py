@@ -1,0 +1,52 @@
+"""Sharing work between the processes that a launcher started."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar, cast
+
+import numpy as np
+import torch
+from accelerate import PartialState
+from accelerate.utils import broadcast_object_list, gather_object
+
+from ..data.rows import Text
+from ..errors import BertBlendError
+from ..inference.predictor import Predictor
+from ..reporting.terminal import note
+
+Result = TypeVar("Result")
+
+
+class Processes:
+    def __init__(self, verbose: bool) -> None:
+        state = PartialState(cpu=not torch.accelerator.is_available())
+        self.count, self.index, self.is_main = state.num_processes, state.process_index, state.is_main_process
+        self.verbose = verbose and self.is_main
+
+    def say(self, *lines: str) -> None:
+        if self.verbose:
+            note(*lines)
+
+    def on_main(self, job: Callable[[], Result]) -> Result:
+        """Run a job once. Every process gets its result, or its error, so that none is left waiting."""
+        if self.count == 1:
+            return job()
+        outcome: list[object] = [None]
+        if self.is_main:
+            try:
+                outcome = [job()]
+            except BertBlendError as error:
+                outcome = [error]
+        if isinstance(result := broadcast_object_list(outcome)[0], BertBlendError):
+            raise result
+        return cast(Result, result)
+
+    def any(self, flag: bool) -> bool:
+        return any(gather_object([flag]))
+
+    def logits(self, predictor: Predictor, texts: Sequence[Text]) -> np.ndarray:
+        """Each text is scored once, by one process."""
+        shares = gather_object([predictor.logits(texts[self.index :: self.count])])
+        logits = np.empty((len(texts), shares[0].shape[1]), dtype=np.float32)
+        for index, share in enumerate(shares):
+            logits[index :: self.count] = share
+        return logits

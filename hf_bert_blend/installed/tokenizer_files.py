@@ -1,0 +1,36 @@
+from pathlib import Path
+
+from transformers import AutoTokenizer, PreTrainedTokenizerBase
+
+from ..storage.folder import TOKENIZER, TOKENIZER_CONFIG, read_json, write_json
+
+
+def load_tokenizer(source: str | Path, **hub_options: object) -> PreTrainedTokenizerBase:
+    tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False, **hub_options)
+    if tokenizer.pad_token is None:  # a decoder's has none
+        tokenizer.pad_token = tokenizer.eos_token
+    return tokenizer
+
+
+def tokenizer_of(source: str, **hub_options: object) -> PreTrainedTokenizerBase | None:
+    """The tokenizer saved with a model, or None. Where its files are missing, transformers may make an empty one."""
+    try:
+        tokenizer = load_tokenizer(source, **hub_options)
+    except (OSError, ValueError):
+        return None
+    return tokenizer if len(tokenizer) > len(tokenizer.all_special_ids) else None
+
+
+def save_tokenizer(tokenizer: PreTrainedTokenizerBase, folder: Path) -> None:
+    """So that every version of transformers takes `tokenizer.json` as it stands.
+
+    A named class rebuilds the tokenizer in its own way, which differs between versions, and 4.57 lacks some classes.
+    """
+    tokenizer.save_pretrained(folder)
+    if not (folder / TOKENIZER).exists():
+        return
+    settings = read_json(folder / TOKENIZER_CONFIG)
+    settings |= {"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": tokenizer.model_input_names}
+    if isinstance(settings.get("extra_special_tokens"), list):  # 4.57 wants a dict under this name
+        settings["additional_special_tokens"] = settings.pop("extra_special_tokens")
+    write_json(folder / TOKENIZER_CONFIG, settings)

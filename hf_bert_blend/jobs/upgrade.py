@@ -1,0 +1,29 @@
+import shutil
+from pathlib import Path
+
+from ..errors import BertBlendError
+from ..installed.tokenizer_files import load_tokenizer, save_tokenizer
+from ..options import takes
+from ..quiet import quiet_libraries
+from ..reporting.terminal import note
+from ..settings import FolderSettings
+from ..storage.folder import RETIRED_CODE, checked_config, write_remote_code
+from ..storage.ownership import MANIFEST, own_files
+from ..storage.replacing import explained_write_errors, finish_replacing, replacing
+
+
+@takes(FolderSettings)
+def upgrade(settings: FolderSettings) -> None:
+    """Give a folder from an earlier release today's code, in place. Its weights, scores and report stay as they are."""
+    folder = Path(settings.folder).expanduser()
+    if not folder.is_dir():
+        raise BertBlendError(f"{folder} is not a folder. For a model on the Hub: download it, upgrade it, and push.")
+    finish_replacing(folder)
+    if "export" in checked_config(folder):
+        raise BertBlendError(f"{folder} is an export, which holds no code and needs no upgrade.")
+    with quiet_libraries(), explained_write_errors(folder), replacing(folder, note) as staging:
+        for name in set(own_files(folder)) - {*RETIRED_CODE, MANIFEST}:
+            (staging / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(folder / name, staging / name)
+        write_remote_code(staging)
+        save_tokenizer(load_tokenizer(folder), staging)

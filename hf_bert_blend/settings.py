@@ -1,0 +1,192 @@
+"""Every job's options, each spelt once. `options.py` says how a function and a command follow from them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from .data.options import ReadSettings
+from .errors import BertBlendError
+from .options import Flag
+from .scoring.routing import DEFAULT_TARGET, check_target
+
+if TYPE_CHECKING:
+    from .inference.predictor import Predictor
+
+HEADS = ("blend", "pooler", "blend_cnn", "text_cnn")
+_OUTPUT_NAMES = ("--output-dir", "--output", "-o")
+MODEL = Flag("A trained folder, an export or a Hub id.", str, metavar="MODEL", is_argument=True)
+
+# Data is anything that `read_dataset` takes.
+Data = Annotated[object, Flag("A file, a folder or a Hub dataset id.", str, metavar="DATA", is_argument=True)]
+Output = Annotated[str | Path, Flag("The folder to write.", Path, _OUTPUT_NAMES, "DIR")]
+Test = Annotated[object, Flag("Rows for the final score. Without it, some are held out.", str, metavar="FILE")]
+Encoder = Annotated[str | Path | None, Flag("A Hub id or a folder, ours too. Without it, chosen to fit the text.", str)]
+Epochs = Annotated[float | None, Flag("Passes over the rows. 0 gives the warm start alone, in seconds.")]
+MaxLength = Annotated[int | None, Flag("Tokens kept of a text. Without it, follows the data.")]
+TARGET = Flag("The share of `auto` answers that must be right, such as 0.98.")
+Overwrite = Annotated[bool, Flag("Replace a model that is already in the folder.", names=("--overwrite",))]
+
+_TRAINER_NAMES = {
+    "epochs": "num_train_epochs",
+    "batch_size": "per_device_train_batch_size",
+    "learning_rate": "learning_rate",
+    "gradient_accumulation": "gradient_accumulation_steps",
+}
+
+
+def _encoder_name(encoder: str | Path) -> str:
+    """A Hub id as given, or a folder in one spelling, so that a resumed run knows it for the same."""
+    path = Path(encoder).expanduser()
+    if path.is_dir():
+        return str(path.resolve())
+    if path.is_absolute() or len(path.parts) > 2 or str(encoder).startswith("."):
+        raise BertBlendError(f"Cannot load the encoder {encoder}: there is no such folder.")
+    return str(encoder)
+
+
+@dataclass(kw_only=True)
+class FitSettings:
+    """All that decides a model, apart from its rows. What is left as None follows from the rows and the encoder."""
+
+    encoder: Encoder = None
+    head: Annotated[str, Flag("blend, pooler, blend_cnn or text_cnn.")] = "blend"
+    epochs: Epochs = None
+    learning_rate: Annotated[float | None, Flag("Without it, follows the encoder's width.")] = None
+    batch_size: Annotated[int | None, Flag("Rows in a batch, for each process.")] = None
+    gradient_accumulation: Annotated[int | None, Flag("Batches in a step.")] = None
+    class_weights: Annotated[str | None, Flag("`balanced` makes every label count alike.")] = None
+    max_length: MaxLength = None
+    max_layers: Annotated[int | str | None, Flag("Distil into a shorter encoder.", str, metavar="N|auto")] = None
+    seed: Annotated[int, Flag("Decides the split and the training.")] = 0
+    training_arguments: Mapping[str, object] | None = None  # overrides fields of `BertBlendTrainingArguments`
+
+    def __post_init__(self) -> None:
+        self.encoder = _encoder_name(self.encoder) if self.encoder else None
+        if self.head not in HEADS:
+            raise BertBlendError(f"The head must be one of {', '.join(HEADS)}, not {self.head!r}.")
+        if not 0 <= self.seed < 2**32:
+            raise BertBlendError(f"--seed must be from 0 to {2**32 - 1}, not {self.seed}.")
+        if self.class_weights not in (None, "balanced"):
+            raise BertBlendError(f"--class-weights can only be balanced, not {self.class_weights!r}.")
+        if self.epochs == 0 and self.head != "blend":
+            raise BertBlendError(f"--epochs 0 gives the warm start alone, which only `blend` has, not `{self.head}`.")
+        for name in _TRAINER_NAMES:
+            value = getattr(self, name)
+            if value is not None and not (0 < value < math.inf or (name == "epochs" and value == 0)):
+                raise BertBlendError(f"--{name.replace('_', '-')} must be a positive number, not {value}.")
+        if self.max_length is not None and self.max_length < 8:
+            raise BertBlendError(f"--max-length must be 8 or more, not {self.max_length}.")
+        if self.max_layers not in (None, "auto"):
+            if not (str(self.max_layers).isdecimal() and int(str(self.max_layers)) > 0):
+                raise BertBlendError(f"--max-layers must be a positive number or auto, not {self.max_layers!r}.")
+            self.max_layers = int(str(self.max_layers))
+
+    def for_trainer(self) -> dict[str, object]:
+        """Those that were given, under the names of `BertBlendTrainingArguments`."""
+        names = {**_TRAINER_NAMES, "class_weights": "class_weights", "seed": "seed"}
+        given = {theirs: getattr(self, ours) for ours, theirs in names.items() if getattr(self, ours) is not None}
+        return given | dict(self.training_arguments or {})
+
+    def record(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in fields(FitSettings)}
+
+
+@dataclass
+class TrainSettings(ReadSettings, FitSettings):
+    data: Data
+    output_dir: Output
+    _: KW_ONLY
+    test: Test = None
+    validation: Annotated[object, Flag("Rows for calibration and routing.", str, metavar="FILE")] = None
+    target_precision: Annotated[float, TARGET] = DEFAULT_TARGET
+    dataset_name: Annotated[str | None, Flag("What the model card calls the data.")] = None
+    resume: Annotated[bool, Flag("Carry on from the last whole checkpoint.", names=("--resume",))] = False
+    overwrite: Overwrite = False
+    verbose: bool = True
+
+    def __post_init__(self) -> None:
+        ReadSettings.__post_init__(self)
+        FitSettings.__post_init__(self)
+        check_target(self.target_precision)
+
+
+@dataclass
+class EvaluateSettings(ReadSettings):
+    model: Annotated["str | Path | Predictor", MODEL]
+    data: Data
+    output_dir: Annotated[str | Path | None, Flag("Write a report here.", Path, _OUTPUT_NAMES, "DIR")] = None
+    _: KW_ONLY
+    target_precision: Annotated[float | None, TARGET] = None
+    verbose: bool = True
+
+
+@dataclass
+class CompareSettings(ReadSettings):
+    data: Data
+    output_dir: Output
+    _: KW_ONLY
+    test: Test = None
+    encoder: Encoder = None
+    heads: Annotated[Sequence[str] | str, Flag("The heads, joined by commas.", str)] = ("blend", "pooler")
+    seeds: Annotated[int, Flag("Runs of each head.")] = 3
+    epochs: Epochs = None
+    max_length: MaxLength = None
+    verbose: bool = True
+
+    def runs(self) -> list[FitSettings]:
+        named = self.heads.split(",") if isinstance(self.heads, str) else self.heads
+        heads = list(dict.fromkeys(head.strip() for head in named))
+        if len(heads) < 2 or self.seeds < 1:
+            raise BertBlendError(
+                "A comparison needs two heads or more, such as --heads blend,pooler, and a seed or more."
+            )
+        return [
+            FitSettings(encoder=self.encoder, head=head, epochs=self.epochs, max_length=self.max_length, seed=seed)
+            for seed in range(self.seeds)
+            for head in heads
+        ]
+
+
+@dataclass
+class ExportSettings(ReadSettings):
+    model: Annotated[str | Path, MODEL]
+    output_dir: Output
+    _: KW_ONLY
+    int8: Annotated[bool, Flag("Quantise. Refused if it loses over a point.", names=("--int8",))] = False
+    data: Annotated[object, Flag("Labelled rows, not trained on, to check with.", str, metavar="FILE")] = None
+    overwrite: Overwrite = False
+
+
+@dataclass
+class InspectSettings(ReadSettings):
+    data: Data
+
+
+@dataclass
+class FolderSettings:
+    folder: Annotated[str | Path, Flag("A trained folder.", Path, metavar="DIR", is_argument=True)]
+
+
+@dataclass
+class PushSettings(FolderSettings):
+    repo_id: Annotated[str, Flag("Such as me/router.", metavar="REPO_ID", is_argument=True)]
+    _: KW_ONLY
+    public: Annotated[bool, Flag("Without it, the repo is private.", names=("--public",))] = False
+    token: str | None = None
+
+
+@dataclass
+class PredictSettings(ReadSettings):
+    """The command's. `predict_file` and `Predictor` each take their part of it."""
+
+    model: Annotated[str, MODEL]
+    texts: Annotated[
+        list[str] | None, Flag("Two at a time for a pair model.", metavar="[TEXT]...", is_argument=True)
+    ] = None
+    source: Annotated[str | None, Flag("Or - for standard input.", names=("--input", "-i"), metavar="FILE")] = None
+    output: Annotated[Path | None, Flag("The input, with answers.", names=("--output", "-o"), metavar="FILE")] = None
+    top_k: Annotated[int | None, Flag("Also give this many best labels.")] = None
+    explain: Annotated[bool, Flag("Show the words that drove each answer.", names=("--explain",))] = False
+    target_precision: Annotated[float | None, TARGET] = None

@@ -1,0 +1,96 @@
+"""A training run's claim on its folder: starting, resuming and finishing."""
+
+import hashlib
+import json
+import re
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ..errors import BertBlendError
+from ..records import Results
+from .folder import CHECKPOINTS, REMOTE_CODE, RESULTS, holds_model, read_json, write_json
+from .replacing import RUN_FILE, check_model_output
+
+# All that decides a result: the data's digests and the settings.
+Identity = Mapping[str, object]
+_OUR_FOLDERS = re.compile(r"(checkpoint|layers)-\d+|best|teacher-\d+|student")
+
+
+def as_json(identity: Identity) -> dict[str, object]:
+    return json.loads(json.dumps(identity, default=str))
+
+
+def fingerprint(identity: Identity) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def check_same(identity: Identity, earlier: Identity, folder: Path, fix: str) -> None:
+    identity = as_json(identity)
+    if changed := [name for name in {*identity, *earlier} if identity.get(name) != earlier.get(name)]:
+        raise BertBlendError(f"Cannot resume in {folder}: since it began, {', '.join(sorted(changed))} changed. {fix}")
+
+
+class Run:
+    def __init__(self, folder: Path, identity: Identity) -> None:
+        self.folder, self.identity, self.checkpoints = folder, identity, folder / CHECKPOINTS
+        self._is_new, self._has_begun = not folder.exists(), False
+        self._lock = FileLock(self.checkpoints / ".lock")
+
+    def _finished_results(self) -> Results | None:
+        results: Results = read_json(self.folder / RESULTS) if (self.folder / RESULTS).exists() else {}
+        is_this_run = results.get("fingerprint") == fingerprint(self.identity) and not results.get("interrupted")
+        return results if is_this_run and holds_model(self.folder) else None
+
+    def _own_checkpoints(self) -> list[Path]:
+        return [path for path in self.checkpoints.iterdir() if path.is_dir() and _OUR_FOLDERS.fullmatch(path.name)]
+
+    def begin(self, resume: bool, overwrite: bool) -> Results | None:
+        """Take the folder. If this very run has already finished there, return its results instead."""
+        self.checkpoints.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire(timeout=0)
+        except Timeout:
+            raise BertBlendError(f"Another run is training into {self.folder}. Wait, or choose another -o.") from None
+        # Again, as another run may have finished here while this one was reading its data.
+        check_model_output(self.folder, overwrite, resume)
+        unfinished = (self.folder / RUN_FILE).exists()
+        fix = "Give the same data and options, or start afresh with --overwrite instead of --resume."
+        if resume and unfinished:
+            check_same(self.identity, read_json(self.folder / RUN_FILE), self.folder, fix)
+        elif resume and (results := self._finished_results()):
+            return results
+        elif resume and holds_model(self.folder) and not overwrite:
+            raise BertBlendError(f"Cannot resume: {self.folder} holds a model with other data or settings. {fix}")
+        else:
+            for stale in self._own_checkpoints():
+                shutil.rmtree(stale)
+            write_json(self.folder / RUN_FILE, as_json(self.identity))
+        self._has_begun = True
+        return None
+
+    def holds_finished_model(self) -> bool:
+        path = self.folder / RESULTS
+        return holds_model(self.folder) and not (path.exists() and read_json(path).get("interrupted"))
+
+    def finish(self) -> None:
+        for checkpoint in self._own_checkpoints():
+            shutil.rmtree(checkpoint)
+
+    def close(self) -> None:
+        """A run that has no checkpoint has nothing to resume, and so leaves nothing behind."""
+        if not self._lock.is_locked:
+            return
+        if self._has_begun and not self._own_checkpoints():
+            # Saving a checkpoint also puts the code beside it.
+            for path in (self.folder / RUN_FILE, *(self.checkpoints / code.name for code in REMOTE_CODE)):
+                path.unlink(missing_ok=True)
+        self._lock.release()
+        with suppress(OSError):  # they hold a run, or the user's files
+            Path(self._lock.lock_file).unlink(missing_ok=True)
+            self.checkpoints.rmdir()
+            if self._is_new:
+                self.folder.rmdir()
