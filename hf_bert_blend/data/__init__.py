@@ -1,1 +1,1 @@
-"""Files to checked rows, labels and splits, and rows back to files."""
+"""Tables to checked rows, labels and splits."""

@@ -3,18 +3,20 @@
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import mean
-from typing import Any
+from dataclasses import dataclass, replace
+from statistics import fmean
 
 from ..errors import BertBlendError
-from .names import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, is_id, plain, rank
-from .options import MAX_CHARACTERS, Column, ReadOptions
-from .table import Record, Table, cell_text
+from ..formats.names import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, is_id, plain, rank
+from ..formats.table import MAX_CHARACTERS, Cell, Record, Table, Uncomputed, cell_text, filled
+from ..records import Column, Columns
+from .options import ReadOptions
 
+Text = str | tuple[str, str]
 FLAGS = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}
+SHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!"}
 _LETTER = re.compile(r"[^\W\d_]")
-_WORDS = re.compile(r"[^\W\d_]{2,}[^\w]*\s|[^\x00-\u024f]{2}")
+_WORDS = re.compile(r"[^\W\d_]{2}[^\w]{0,9}\s|[^\x00-\u024f]{2}")
 
 
 class ColumnDoubt(BertBlendError):
@@ -31,7 +33,7 @@ class TextColumns:
     text: list[int]
     pair: int | None
 
-    def of(self, record: Record) -> tuple[str, str | None]:
+    def of(self, record: Record) -> Text:
         text = "\n".join(part for index in self.text if (part := self._cell(record, index)))
         pair = None if self.pair is None else self._cell(record, self.pair)
         if (length := max(len(text), len(pair or ""))) > MAX_CHARACTERS:
@@ -39,15 +41,24 @@ class TextColumns:
                 f"{self.table.name}, row {record.number}: a text of {length:,} characters, over the limit of "
                 f"{MAX_CHARACTERS:,}. Shorten it or remove the row."
             )
-        return text, pair
+        return text if pair is None else (text, pair)
 
-    @staticmethod
-    def _cell(record: Record, index: int) -> str:
-        return clean_text(cell_text(record.cells[index])).replace("\xa0", " ")
+    def _cell(self, record: Record, index: int) -> str:
+        text = cell_text(computed(self.table, record, index))
+        return "" if self.table.sheet_part and text in SHEET_ERRORS else clean_text(text).replace("\xa0", " ")
 
-    def remembered(self) -> dict[str, Any]:
-        pair = None if self.pair is None else reference(self.table, self.pair)
-        return {"text": [reference(self.table, index) for index in self.text], "text_pair": pair}
+
+def is_whole(text: Text) -> bool:
+    return bool(text) if isinstance(text, str) else all(text)
+
+
+def computed(table: Table, record: Record, index: int) -> Cell:
+    if isinstance(cell := record.cells[index], Uncomputed):
+        raise BertBlendError(
+            f"{table.name}, row {record.number}: {table.columns[index]!r} holds a formula whose result is not stored, "
+            "as when a program wrote the file. Open it in Excel or LibreOffice, recalculate it and save it."
+        )
+    return cell
 
 
 def clean_text(text: str) -> str:
@@ -83,7 +94,7 @@ def _require(table: Table, column: Column) -> int:
 
 def _listing(table: Table, indexes: Sequence[int] = ()) -> str:
     def describe(index: int) -> str:
-        distinct = list(dict.fromkeys(table.values(index)))
+        distinct = list(dict.fromkeys(table.values[index]))
         examples = ", ".join(repr(value[:40]) for value in distinct[:3])
         return f"  {index + 1}. {table.columns[index]}: {len(distinct)} different values, such as {examples}"
 
@@ -112,21 +123,27 @@ def _best_named(table: Table, indexes: list[int], tiers: tuple[str, ...]) -> lis
 
 
 def _length(table: Table, index: int) -> float:
-    return mean(len(value.encode(errors="replace")) for value in table.values(index))
+    return fmean(len(value.encode(errors="replace")) for value in table.values[index])
+
+
+def _is_nested(table: Table, index: int) -> bool:
+    return any(isinstance(record.cells[index], list | dict) for record in table.sample)
 
 
 def _is_prose(table: Table, index: int) -> bool:
-    values = table.values(index)
-    return len(set(values)) * 3 >= len(values) and mean(bool(_WORDS.search(value)) for value in values) >= 0.4
+    values = table.values[index]
+    if not values or _is_nested(table, index):
+        return False
+    return len(set(values)) * 3 >= len(values) and fmean(bool(_WORDS.search(value)) for value in values) >= 0.4
 
 
 def _guess_text(table: Table, free: list[int]) -> int:
     for index in free:
-        if rank(table.columns[index], TEXT_NAMES) == 0 and not table.values(index):
+        if rank(table.columns[index], TEXT_NAMES) == 0 and not table.values[index]:
             raise BertBlendError(f"{table.name}: the column {table.columns[index]!r} is empty. Choose one with --text.")
-    free = [index for index in free if table.values(index)]
+    free = [index for index in free if table.values[index] and not _is_nested(table, index)]
     prose = sorted((index for index in free if _is_prose(table, index)), key=lambda index: -_length(table, index))
-    worded = [index for index in free if any(map(_LETTER.search, table.values(index)))]
+    worded = [index for index in free if any(map(_LETTER.search, table.values[index]))]
     exact = [index for index in worded if rank(table.columns[index], TEXT_NAMES) == 0]
     named = exact or [index for index in prose if rank(table.columns[index], TEXT_NAMES) is not None]
     if len(named) == 1 and (exact or _length(table, named[0]) * 2 >= _length(table, prose[0])):
@@ -143,8 +160,8 @@ def _guess_text(table: Table, free: list[int]) -> int:
     raise _doubt(table, "text", prose or others)
 
 
-def find_text(table: Table, options: ReadOptions, pairs: bool = True) -> TextColumns:
-    """`pairs` is false where a second text is known to be of no use."""
+def find_text(table: Table, options: ReadOptions, trained_on: Columns) -> TextColumns:
+    wants_pair = trained_on.get("text_pair") is not None
     if not table.sample and not options.texts:
         raise BertBlendError(f"{table.name} has a header and no rows.")
     text = [_require(table, column) for column in options.texts]
@@ -152,32 +169,47 @@ def find_text(table: Table, options: ReadOptions, pairs: bool = True) -> TextCol
     if not text:
         names = [plain(name) for name in table.columns]
         both = next((both for both in PAIR_NAMES if set(both) <= set(names)), None)
-        if both and pair is None and pairs:
+        if both and pair is None and (wants_pair or not trained_on):
             text, pair = [names.index(both[0])], names.index(both[1])
             table.notes.append(f"Second text: {table.columns[pair]!r} (--text-pair chooses another).")
         else:
             taken = {pair, *(locate(table, column) for column in options.labels)}
             text = [_guess_text(table, [index for index in range(len(names)) if index not in taken])]
         table.notes.append(f"Text: {table.columns[text[0]]!r} (--text chooses another).")
+    if wants_pair and pair is None:
+        raise BertBlendError(
+            f"The model takes pairs of texts. Name the second column of {table.name} with --text-pair."
+        )
     return TextColumns(table, text, pair)
 
 
+def _with_labelled_rows(table: Table, free: list[int]) -> Table:
+    """Labels may be on a few rows, far down. The sample is then taken from the rows that fill a sparse column."""
+    sparse = [index for index in free if len(table.values[index]) * 10 < len(table.sample)]
+    found = replace(table, records=lambda: (r for r in table.records() if filled(r.cells[i] for i in sparse)))
+    if sparse:
+        found.sample = list({record.number: record for record in table.sample + found.sample}.values())
+    return found if sparse else table
+
+
 def _guess_labels(table: Table, free: list[int]) -> list[int]:
+    free = [index for index in free if table.columns[index] in table.label_columns] or free
     typed = [index for index in free if table.columns[index] in table.class_names]
     named = _best_named(table, free, LABEL_NAMES)
     if len(named) == 1 and rank(table.columns[named[0]], LABEL_NAMES) == 0:
         return named
     if len(typed) == 1:
         return typed
-    free, named_but_empty = [index for index in free if table.values(index)], named
-    flags = [index for index in free if all(value.lower() in FLAGS for value in table.values(index))]
+    table = _with_labelled_rows(table, free)
+    flags = [index for index in free if table.values[index] and {*map(str.lower, table.values[index])} <= FLAGS.keys()]
     named = _best_named(table, [index for index in free if len(flags) < 2 or index not in flags], LABEL_NAMES)
+    named = [index for index in named if table.values[index]] or named
     if len(named) == 1:
         return named
-    if not named and len(flags) < 2 and len(named_but_empty) == 1:
-        return named_but_empty  # only its first rows were looked at
-    free = [index for index in free if not is_id(table.columns[index])] or free
-    repeating = [index for index in free if 2 <= len(set(table.values(index))) <= len(table.values(index)) / 2]
+    free = [index for index in free if table.values[index]]
+    repeating = [index for index in free if 2 <= len(set(table.values[index])) <= len(table.values[index]) / 2]
+    free = [index for index in free if not is_id(table.columns[index])] or repeating
+    repeating = [index for index in repeating if index in free]
     if not named and len(flags) >= 2 and set(repeating) <= set(flags):
         return flags
     candidates = named or repeating or free
@@ -197,3 +229,28 @@ def find_labels(table: Table, options: ReadOptions, texts: TextColumns) -> list[
         names = ", ".join(repr(table.columns[index]) for index in labels)
         table.notes.append(f"Label: {names} (--label chooses another).")
     return labels
+
+
+def note_unused_text(texts: TextColumns, labels: Sequence[int | None]) -> None:
+    table, taken = texts.table, {*texts.text, texts.pair, *labels}
+    unused = [repr(name) for index, name in enumerate(table.columns) if index not in taken and _is_prose(table, index)]
+    if unused:
+        table.notes.append(f"Text that is not used: {', '.join(unused[:8])} (repeat --text to join columns).")
+
+
+def with_remembered(table: Table, options: ReadOptions, columns: Columns) -> ReadOptions:
+    """Fill in the columns used in training, where the user names none and this table has them."""
+
+    def has(names: list[Column]) -> bool:
+        # A position means nothing in a file that is laid out differently.
+        same_layout = len(table.columns) == columns.get("count") and not table.has_names
+        return bool(names) and all(same_layout if isinstance(n, int) else locate(table, n) is not None for n in names)
+
+    text, pair, label = columns.get("text") or [], columns.get("text_pair"), columns.get("label") or []
+    if (options.inherited or not options.texts) and has(text):
+        options = replace(options, text=text)
+    elif not options.texts and len(text) > 1 and any(has([name]) for name in text):
+        raise BertBlendError(f"The model joins the columns {text}, and {table.name} lacks some. Choose with --text.")
+    if (options.inherited or options.text_pair is None) and pair is not None and has([pair]):
+        options = replace(options, text_pair=pair)
+    return replace(options, label=label) if (options.inherited or not options.labels) and has(label) else options

@@ -1,161 +1,188 @@
 """Label cells to labels, and the task that they imply."""
 
-import ast
 import re
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from ..errors import BertBlendError
-from .columns import FLAGS, clean_text
-from .options import MAX_LABELS, MULTI_LABEL, REGRESSION, SINGLE_LABEL, ReadOptions
-from .table import Record, Table, as_number, cell_text
+from ..formats.names import LABEL_NAMES, rank
+from ..formats.table import Cell, Record, Table, as_number, cell_text
+from ..tasks import TASKS, Label, MultiLabel, Regression, SingleLabel, Task
+from .columns import FLAGS, SHEET_ERRORS, clean_text, computed
+from .options import ReadOptions
+from .spelling import SEPARATORS, WEAK_SEPARATORS, joins_labels, near_twins, respellings, written_list
 
-Label = str | float | tuple[str, ...]
-RawLabel = str | tuple[str, ...] | None
-_SEPARATORS = "|;,；，、"
-_LIST_FLAGS = {"0", "1", "true", "false"}
-DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
-
-
-def raw_label(table: Table, columns: list[int], record: Record) -> RawLabel:
-    """What a row's label cells hold, before the task is known: None, one string or several."""
-    if len(columns) > 1:
-        return _flagged(table, columns, record)
-    cell = record.cells[columns[0]]
-    names = table.class_names.get(table.columns[columns[0]])
-    if isinstance(cell, str) and (cell[:1] + cell[-1:] == "[]" or cell[:2] + cell[-1:] == "(')"):
-        cell = _written_list(cell)
-    if isinstance(cell, list | tuple | set):
-        return tuple(label for item in cell if (label := _named(item, names)))
-    return _named(cell, names) or None
+MAX_LABELS = 10_000
+RawLabel = str | tuple[str, ...] | None  # what a row's label cells hold, before the task is known
+Cells = dict[RawLabel, str | tuple[str, ...]]
 
 
-def _named(cell: Any, names: list[str] | None) -> str:
-    if names and isinstance(cell, int):
-        return names[cell] if cell >= 0 else ""  # -1 marks a hidden label
-    name = cell if isinstance(cell, str) and cell.strip() else cell_text(cell)
-    # Spellings that look the same on screen are one label.
-    return name if name.isascii() else unicodedata.normalize("NFC", clean_text(name)).replace("\xa0", " ")
+@dataclass
+class Labelling:
+    """Takes in each row's label cells. `settle` then decides what they mean, for the whole column at once."""
 
+    table: Table
+    columns: list[int]
+    options: ReadOptions
+    known: Sequence[str]  # the labels of the model that these rows go with
+    counts: Counter[RawLabel] = field(default_factory=Counter)
+    first_rows: dict[RawLabel, tuple[RawLabel, int]] = field(default_factory=dict)
+    doubts: list[str] = field(default_factory=list)
 
-def _written_list(cell: str) -> Any:
-    """pandas writes a list into a CSV cell as Python does, and an array without the commas."""
-    try:
-        return ast.literal_eval(re.sub(r"(?<=['\d.])\s+(?=['\d])", ", ", cell) if "," not in cell else cell)
-    except (ValueError, SyntaxError, TypeError):
-        return cell
+    def take(self, record: Record) -> RawLabel:
+        cells = [computed(self.table, record, index) for index in self.columns]
+        try:
+            raw = self._flagged(cells) if len(cells) > 1 else self._raw(cells[0])
+        except ValueError as error:
+            raise BertBlendError(f"{self.table.name}, row {record.number}: {error}.") from None
+        self.counts[raw] += 1
+        return self.first_rows.setdefault(raw, (raw, record.number))[0]  # one object for all the rows that share it
 
+    def _raw(self, cell: Cell) -> RawLabel:
+        if not isinstance(cell, list | tuple | set):
+            return self._name(cell) or None
+        names = tuple(name for item in cell if (name := self._name(item)))
+        return None if cell and not names else names
 
-def _flagged(table: Table, columns: list[int], record: Record) -> RawLabel:
-    cells = {table.columns[index]: cell_text(record.cells[index]).lower() for index in columns}
-    for name, cell in cells.items():
-        if cell and cell not in FLAGS:
-            raise BertBlendError(
-                f"{table.name}, row {record.number}: {name!r} holds {cell!r}. With several label columns, each must "
-                "hold 0 or 1."
+    def _name(self, cell: Cell) -> str:
+        if isinstance(cell, dict | list | tuple) and cell:
+            raise ValueError(
+                f"the label holds {cell_text(cell)[:60]}, which is a span or a record and not a name for the whole "
+                "text. Choose another column with --label"
             )
-    return tuple(name for name, cell in cells.items() if FLAGS.get(cell)) if any(cells.values()) else None
+        names = self.table.class_names.get(self.table.columns[self.columns[0]])
+        if names and isinstance(cell, int) and cell < len(names):
+            return names[cell] if cell >= 0 else ""  # -1 marks a hidden label
+        name = "" if cell == {} else cell_text(cell)
+        # Spellings that look the same on screen are one label.
+        return name if name.isascii() else unicodedata.normalize("NFC", clean_text(name)).replace("\xa0", " ")
 
+    def _flagged(self, cells: list[Cell]) -> RawLabel:
+        flags = {self.table.columns[i]: cell_text(cell).lower() for i, cell in zip(self.columns, cells, strict=True)}
+        for name, flag in flags.items():
+            if flag and flag not in FLAGS:
+                raise ValueError(f"{name!r} holds {flag!r}. With several label columns, each must hold 0 or 1")
+        return tuple(name for name, flag in flags.items() if FLAGS.get(flag)) if any(flags.values()) else None
 
-def flag_positions(labels: list[Any], known: Sequence[str]) -> list[str]:
-    """Where every cell is a list such as [1, 0, 1], a name for each position. Otherwise none."""
-    if not all(isinstance(label, tuple) and {item.lower() for item in label} <= _LIST_FLAGS for label in labels):
-        return []
-    width, *others = {len(label) for label in labels} or {0}
-    if others or width < 2:
-        return []
-    return list(known) if len(known) == width else [str(position) for position in range(width)]
+    def settle(self) -> tuple[Task, str | None, list[str], dict[RawLabel, Label]]:
+        """The task, the separator, the label names, and the label for each raw one that stands for any."""
+        given = TASKS.get(self.options.task or "")
+        is_exact = self.table.verbatim and given is not None and not self.known
+        cells: Cells = {raw: raw for raw in self.counts if raw is not None and (is_exact or raw not in SHEET_ERRORS)}
+        if errors := self.counts.total() - self.counts[None] - sum(self.counts[raw] for raw in cells):
+            self.doubts.append(f"{errors:,} label cell(s) hold a spreadsheet error such as #N/A, and count as empty.")
+        if given is None or given.takes_several or not is_exact:
+            cells |= self._lists(cells, given)
+        if given is None and self.table.lists_choices and all(isinstance(c, str) or len(c) < 2 for c in cells.values()):
+            cells = {raw: cell if isinstance(cell, str) else cell[0] for raw, cell in cells.items() if cell}
+        task, separator = self._task(cells, given)
+        parts = {raw: _split(cell, separator) for raw, cell in cells.items()}
+        if positions := self._flag_positions(list(parts.values())):
+            parts = {
+                raw: tuple(n for n, f in zip(positions, flags, strict=True) if FLAGS[f.lower()])
+                for raw, flags in parts.items()
+            }
+        elif task.has_classes and not is_exact and len(self.columns) == 1:
+            spelt = respellings({name for names in parts.values() for name in names}, self.known)
+            parts = {raw: tuple(spelt[name] for name in names) for raw, names in parts.items()}
+            if changed := [f"{old!r} as {new!r}" for old, new in spelt.items() if old != new]:
+                self.table.notes.append(f"Labels that a spreadsheet or pandas respelt: {', '.join(changed[:5])}.")
+        labels = {}
+        for raw, names in parts.items():
+            try:
+                if (label := task.parse_label(names)) is not None:
+                    labels[raw] = label
+            except ValueError as error:
+                raise BertBlendError(f"{self.table.name}, row {self.first_rows[raw][1]}: {error}.") from None
+        return task, separator, positions or self._names(task, labels), labels
 
+    def _lists(self, cells: Cells, given: Task | None) -> Cells:
+        """Brackets make a list where a program wrote them, or where every label has them and some hold several."""
+        names = {raw for raw in cells if isinstance(raw, str)} - set(self.known)
+        lists = {name: found for name in names if (found := written_list(name))}
+        if given and not given.takes_several:
+            return {name: items for name, (items, is_sure) in lists.items() if is_sure and name[0] in "[("}
+        has_several = any(len(items) > 1 for items, _ in lists.values()) and len(lists) >= 0.6 * len(names)
+        is_list = given or has_several or any(is_sure for _, is_sure in lists.values())
+        return {name: items for name, (items, _) in lists.items() if is_list}
 
-def flagged_names(flags: tuple[str, ...], positions: list[str]) -> tuple[str, ...]:
-    return tuple(name for name, flag in zip(positions, flags, strict=True) if FLAGS[flag.lower()])
-
-
-def _guess_separator(values: Counter[str]) -> str | None:
-    """A mark separates labels if most of what stands around it also stands alone, or recurs in other company."""
-    for mark in _SEPARATORS:
-        joined = [[part.strip() for part in value.split(mark)] for value in values if mark in value]
-        alone = {value for value in values if mark not in value}
-        parts = Counter(part for split in joined for part in split)
-        in_both_places = {split[0] for split in joined} & {split[-1] for split in joined}
-        known = [part for part in parts if part in alone or part in in_both_places]
-        if parts and sum(parts[part] for part in known) >= 0.7 * parts.total():
-            return mark
-    return None
-
-
-def decide_task(table: Table, raw: Sequence[RawLabel], options: ReadOptions) -> tuple[str, str | None]:
-    """The task, and the separator between the labels of a cell."""
-    if options.task in (SINGLE_LABEL, REGRESSION):
-        return options.task, None
-    values = Counter(label.strip() for label in raw if isinstance(label, str))
-    if options.label_sep or any(isinstance(label, tuple) for label in raw):
-        return MULTI_LABEL, options.label_sep
-    separator = _guess_separator(values)
-    if options.task == MULTI_LABEL:
-        return MULTI_LABEL, separator or next((mark for mark in _SEPARATORS if any(mark in v for v in values)), None)
-
-    commas = [value for value in values if DECIMAL_COMMA.fullmatch(value)]
-    if commas and all(re.fullmatch(r"-?\d+(,\d+)?", value) for value in values):
-        raise BertBlendError(
-            f"{table.name}: the label {commas[0]!r} could be two labels or a number with a decimal comma. "
-            "Say which, with --label-sep , or with --task regression."
+    def _task(self, cells: Cells, given: Task | None) -> tuple[Task, str | None]:
+        if given and not given.takes_several:
+            return given, None
+        if self.options.label_sep or any(isinstance(cell, tuple) for cell in cells.values()):
+            return TASKS[MultiLabel.name], self.options.label_sep
+        values = Counter({str(cell): self.counts[raw] for raw, cell in cells.items()})
+        marks = (
+            []
+            if self.table.label_columns and self.table.verbatim
+            else [m for m in SEPARATORS if any(m in v[1:-1] for v in values)]
         )
-    if separator:
-        table.notes.append(f"Task: multi-label, as {separator!r} joins labels (--task single_label keeps cells whole).")
-        return MULTI_LABEL, separator
-    numbers = {value: number for value in values if (number := as_number(value)) is not None}
-    mostly_numbers = sum(values[value] for value in numbers) >= 0.9 * values.total()
-    if mostly_numbers and any(not number.is_integer() for number in numbers.values()):
-        table.notes.append("Task: regression, as the labels have fractions (--task single_label makes them classes).")
-        return REGRESSION, None
-    if len(numbers) == len(values) > 20:
-        table.notes.append("Whole-number labels are read as classes (--task regression reads them as amounts).")
-    return SINGLE_LABEL, None
+        separator = next((mark for mark in marks if joins_labels(values, mark)), None)
+        if given:
+            return given, separator or next((mark for mark in marks if mark != "#"), None)
+        if "," in marks and all(re.fullmatch(r"-?\d+(,\d+)?", value) for value in values):
+            raise BertBlendError(
+                f"{self.table.name}: the label {next(value for value in values if ',' in value)!r} could be two labels "
+                "or a number with a decimal comma. Say which, with --label-sep , or with --task regression."
+            )
+        note = self.table.notes.append
+        if separator:
+            note(f"Task: multi-label, as {separator!r} joins labels (--task single_label keeps cells whole).")
+            return TASKS[MultiLabel.name], separator
+        numbers = {value: number for value in values if (number := as_number(value)) is not None}
+        mostly_numbers = sum(values[value] for value in numbers) >= 0.9 * values.total()
+        if mostly_numbers and any(not number.is_integer() for number in numbers.values()):
+            note("Task: regression, as the labels have fractions (--task single_label makes them classes).")
+            return TASKS[Regression.name], None
+        if len(numbers) == len(values) > 20:
+            note("Whole-number labels are read as classes (--task regression reads them as amounts).")
+        for mark in [*marks, *(mark for mark in WEAK_SEPARATORS if joins_labels(values, mark))][:1]:
+            example = next(value for value in values if mark in value)
+            self.doubts.append(f"{example!r} is read as one label. If it is several, add --label-sep {mark!r}.")
+        return TASKS[SingleLabel.name], None
+
+    def _flag_positions(self, lists: list[tuple[str, ...]]) -> list[str]:
+        """Where every cell is a list such as [1, 0, 1], a name for each position. Otherwise none."""
+        width, *others = {len(flags) for flags in lists} or {0}
+        items = {flag.lower() for flags in lists for flag in flags}
+        if others or width < 2 or not items <= FLAGS.keys() - {"yes", "no"} or lists == [("0", "1")]:
+            return []
+        return list(self.known) if len(self.known) == width else [str(position) for position in range(width)]
+
+    def _names(self, task: Task, labels: dict[RawLabel, Label]) -> list[str]:
+        table, column = self.table, self.table.columns[self.columns[0]]
+        if not task.has_classes:
+            return [column if table.has_names else "value"]
+        if len(self.columns) > 1:
+            return [table.columns[index] for index in self.columns]
+        names = {name for label in labels.values() for name in task.names_in(label)}
+        if len(names) > MAX_LABELS:
+            raise BertBlendError(
+                f"{table.name} has {len(names):,} different labels, over the limit of {MAX_LABELS:,}. Check --label, "
+                "or use --task regression if they are amounts."
+            )
+        rows, is_guessed = sum(self.counts[raw] for raw in labels), not self.options.labels and not self.options.task
+        if (
+            is_guessed
+            and task.exclusive
+            and len(names) >= max(4 if rank(column, LABEL_NAMES) is None else 20, 0.9 * rows)
+        ):
+            raise BertBlendError(
+                f"{table.name}: {column!r} has {len(names):,} different values in {rows:,} rows, such as "
+                f"{min(names)[:40]!r}, so it does not look like labels. Name the right column with --label (this one, "
+                "if it is right), or use --task regression if they are amounts."
+            )
+        ordered = sorted(names, key=lambda name: (as_number(name) is None, as_number(name) or 0.0, name))
+        self.doubts += [
+            f"Labels {', '.join(map(repr, group))} differ only by case, spaces, zeros or a stop. They stay apart: if "
+            "they mean the same, mend the file."
+            for group in near_twins(ordered)
+        ]
+        return list(dict.fromkeys([*(name for name in table.class_names.get(column, []) if name in names), *ordered]))
 
 
-def parse_label(raw: str | tuple[str, ...], task: str, separator: str | None) -> Label:
-    """Raises ValueError with the cause, for the caller to add the row."""
-    if task == MULTI_LABEL:
-        parts = raw if isinstance(raw, tuple) else raw.split(separator) if separator else [raw]
-        return tuple(sorted({part.strip() for part in parts} - {""}))
-    if isinstance(raw, tuple):
-        if len(raw) != 1:
-            raise ValueError(f"it has {len(raw)} labels, and the task takes one")
-        raw = raw[0]
-    if task == SINGLE_LABEL:
-        return raw.strip()
-    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", raw.strip()):
-        raise ValueError(f"the comma in {raw!r} could mark thousands or decimals. Write the numbers without commas")
-    number = as_number(raw.replace(",", ".") if DECIMAL_COMMA.fullmatch(raw.strip()) else raw)
-    if number is None:
-        raise ValueError(f"{raw!r} is not a number. Mend or empty the cell, or use --task single_label")
-    return number
-
-
-def label_order(name: str) -> tuple[bool, float, str]:
-    number = as_number(name)
-    return number is None, number or 0.0, name
-
-
-def check_count(table: Table, count: int) -> None:
-    if count > MAX_LABELS:
-        raise BertBlendError(
-            f"{table.name} has {count:,} different labels, over the limit of {MAX_LABELS:,}. Check --label, or use "
-            "--task regression if they are amounts."
-        )
-
-
-def spelling_notes(spellings: Iterable[str]) -> list[str]:
-    groups = defaultdict(list)
-    for spelling in spellings:
-        groups["".join(unicodedata.normalize("NFKC", spelling).casefold().split()).rstrip(".。")].append(spelling)
-    notes = []
-    for group in groups.values():
-        if len(group) > 1:
-            merged = len({spelling.strip() for spelling in group}) == 1
-            outcome = "They are read as one." if merged else "They stay apart: if they mean the same, mend the file."
-            notes.append(f"Labels {', '.join(map(repr, group))} differ only by case, spaces or a stop. {outcome}")
-    return notes
+def _split(cell: str | tuple[str, ...], separator: str | None) -> tuple[str, ...]:
+    parts = cell if isinstance(cell, tuple) else cell.split(separator) if separator else [cell]
+    return tuple(filter(None, map(str.strip, parts)))

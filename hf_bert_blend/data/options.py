@@ -1,23 +1,19 @@
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Annotated, Any
 
 from ..errors import BertBlendError
+from ..formats.names import plain
+from ..formats.table import MAX_CHARACTERS as MAX_CHARACTERS
+from ..formats.table import Layout
 from ..options import Flag
-from .names import plain
+from ..records import Column, Columns
 
 SINGLE_LABEL, MULTI_LABEL, REGRESSION = "single_label", "multi_label", "regression"
-MAX_CHARACTERS = 1_000_000
-MAX_LABELS = 10_000
-MAX_WORKBOOK_BYTES = 500_000_000
-
-Column = str | int
 _TYPED_DELIMITERS = {"\\t": "\t", "tab": "\t", "space": " "}
-
-
 _flag = partial(Flag, panel="Reading the data (guessed if left out)")
-Columns = Column | Sequence[Column] | None
+Chosen = Column | Sequence[Column] | None
 
 
 @dataclass(kw_only=True)
@@ -25,9 +21,9 @@ class ReadSettings:
     """How to read a source. Whatever is left out is guessed. A column is a name or a position counted from 1."""
 
     text: Annotated[
-        Columns, _flag("The text column, by name or position from 1. Repeat it to join several.", list[str])
+        Chosen, _flag("The text column, by name or position from 1. Repeat it to join several.", list[str])
     ] = None
-    label: Annotated[Columns, _flag("The label column. Repeat it for a 0/1 column for each label.", list[str])] = None
+    label: Annotated[Chosen, _flag("The label column. Repeat it for a 0/1 column for each label.", list[str])] = None
     text_pair: Annotated[Column | None, _flag("The column with the second text of a pair.", str)] = None
     label_sep: Annotated[str | None, _flag("What stands between several labels in a cell.")] = None
     task: Annotated[str | None, _flag("single_label, multi_label or regression.")] = None
@@ -48,15 +44,14 @@ class ReadSettings:
                 raise BertBlendError(f"--task must be single_label, multi_label or regression, not {task!r}.")
         if self.delimiter is not None:
             self.delimiter = _TYPED_DELIMITERS.get(self.delimiter, self.delimiter)
-            if len(self.delimiter) != 1:
-                raise BertBlendError(f"--delimiter must be one character or 'tab', not {self.delimiter!r}.")
+            if len(self.delimiter) != 1 or self.delimiter in "\"'\\\r\n":
+                raise BertBlendError(f"--delimiter must be one character, such as ; or 'tab', not {self.delimiter!r}.")
         if self.label_sep == "":
             raise BertBlendError("--label-sep is empty. Give the character that stands between labels in a cell.")
 
 
 @dataclass(kw_only=True)
 class ReadOptions(ReadSettings):
-    remembered: dict[str, Any] = field(default_factory=dict)  # the columns used in training
     inherited: bool = False  # these were given for the training file, and yield to what this one has
 
     @property
@@ -67,15 +62,12 @@ class ReadOptions(ReadSettings):
     def labels(self) -> list[Column]:
         return _as_list(self.label)
 
-    @property
-    def expected_names(self) -> set[str]:
-        """Column names that were asked for or used in training. A row that has one is likely the header."""
-        earlier = [name for role in ("text", "text_pair", "label") for name in _as_list(self.remembered.get(role))]
+    def layout(self, trained_on: Columns, labelled: bool = True) -> Layout:
+        earlier = [*trained_on.get("text", []), *trained_on.get("label", []), trained_on.get("text_pair")]
         given = [*self.texts, *self.labels, self.text_pair, *earlier]
-        return {plain(name) for name in given if isinstance(name, str) and not name.isdigit()} - {""}
+        expected = frozenset(plain(name) for name in given if isinstance(name, str) and not name.isdigit()) - {""}
+        return Layout(self.sheet, self.delimiter, self.encoding, self.header, expected, self.inherited, labelled)
 
 
-def _as_list(columns: Column | Sequence[Column] | None) -> list[Column]:
-    if columns is None:
-        return []
-    return [columns] if isinstance(columns, str | int) else list(columns)
+def _as_list(columns: Chosen) -> list[Column]:
+    return [] if columns is None else [columns] if isinstance(columns, str | int) else list(columns)

@@ -1,21 +1,20 @@
-"""Labelled rows. Their texts wait on disk once they outgrow a few megabytes."""
+"""Labelled rows."""
 
 import hashlib
-import tempfile
-import threading
-import weakref
-from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from .labels import Label
-from .options import MULTI_LABEL, REGRESSION
+from ..records import Columns
+from ..tasks import TASKS, Label
+from .columns import Text as Text
+from .store import TextStore
 
-Text = str | tuple[str, str]
+if TYPE_CHECKING:
+    from datasets import Dataset
 
 
 def text_key(text: Text) -> int:
@@ -28,27 +27,6 @@ def text_key(text: Text) -> int:
 def shown(text: Text, limit: int = 300) -> str:
     joined = text if isinstance(text, str) else " ‖ ".join(text)
     return joined if len(joined) <= limit else f"{joined[:limit]}…"
-
-
-class TextStore:
-    def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(4_000_000)  # noqa: SIM115
-        self._ends = array("q", [0])
-        self._splits = array("q")
-        self._lock = threading.Lock()
-        weakref.finalize(self, self._file.close)
-
-    def append(self, text: Text) -> None:
-        first, second = (text.encode(), b"") if isinstance(text, str) else (text[0].encode(), text[1].encode())
-        self._splits.append(-1 if isinstance(text, str) else len(first))
-        self._ends.append(self._ends[-1] + self._file.write(first + second))
-
-    def __getitem__(self, index: int) -> Text:
-        with self._lock:
-            self._file.seek(self._ends[index])
-            data = self._file.read(self._ends[index + 1] - self._ends[index])
-        split = self._splits[index]
-        return data.decode() if split < 0 else (data[:split].decode(), data[split:].decode())
 
 
 class LeftOut(NamedTuple):
@@ -64,7 +42,7 @@ class LabelledRows:
     source: str
     task: str
     label_names: list[str]
-    columns: dict[str, Any]
+    columns: Columns
     store: TextStore
     places: np.ndarray  # each row's place in the store
     numbers: np.ndarray  # each row's number in the user's file
@@ -73,16 +51,18 @@ class LabelledRows:
     left_out: list[LeftOut] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     splits: dict[str, "LabelledRows"] = field(default_factory=dict)
+    unlabelled: Sequence[Text] = ()  # the texts whose label is empty, which are in `left_out` too
+    doubts: list[str] = field(default_factory=list)  # the notes that are worth a caution
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
+    def __getitem__(self, index: int) -> dict[str, object]:
         text, label = self.text(index), self.labels[index]
         texts = {"text": text} if isinstance(text, str) else {"text": text[0], "text_pair": text[1]}
         return {**texts, "label": list(label) if isinstance(label, tuple) else label}
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def __iter__(self) -> Iterator[dict[str, object]]:
         return (self[index] for index in range(len(self)))
 
     def text(self, index: int) -> Text:
@@ -103,23 +83,13 @@ class LabelledRows:
         return self.select(np.sort(np.random.default_rng(0).permutation(len(self))[:count]))
 
     def label_counts(self) -> dict[str, int]:
-        if self.task == REGRESSION:
-            return {}
-        flat = (name for label in self.labels for name in (label if isinstance(label, tuple) else [label]))
-        counts = Counter(flat)
-        return {name: counts[name] for name in self.label_names if counts[name] or self.task == MULTI_LABEL}
+        task = TASKS[self.task]
+        counts = Counter(name for label in self.labels for name in task.names_in(label))
+        return {name: counts[name] for name in self.label_names if counts[name] or task.takes_several}
 
     def targets(self, names: Sequence[str]) -> np.ndarray:
         """The labels as numbers, in the order of `names`, which must include them all."""
-        if self.task == REGRESSION:
-            return np.array(self.labels, dtype=np.float64)
-        index: dict[Any, int] = {name: position for position, name in enumerate(names)}
-        if self.task != MULTI_LABEL:
-            return np.array([index[label] for label in self.labels], dtype=np.int64)
-        flags = np.zeros((len(self), len(names)), dtype=bool)
-        for row, label in enumerate(self.labels):
-            flags[row, [index[name] for name in label]] = True  # type: ignore[union-attr]
-        return flags
+        return TASKS[self.task].targets(self.labels, names)
 
     def without_repeats(self) -> "LabelledRows":
         """Keep the first of identical rows, and none of the rows whose text has conflicting labels."""
@@ -152,7 +122,7 @@ class LabelledRows:
             digest.update(repr((self.text(index), label)).encode())
         return digest.hexdigest()
 
-    def to_dataset(self) -> Any:
+    def to_dataset(self) -> "Dataset":
         from datasets import Dataset
 
         return Dataset.from_list(list(self))

@@ -6,8 +6,8 @@ import numpy as np
 
 from ..data.options import MAX_CHARACTERS
 from ..data.rows import Text
-from ..data.table import cell_text
 from ..errors import BertBlendError
+from ..formats.table import cell_text
 from ..scoring.routing import routing_for
 from ..storage.folder import ONNX_WEIGHTS, RESULTS, checked_config, read_json
 from ..storage.hub import local_folder

@@ -2,14 +2,15 @@ from itertools import islice
 from typing import Any
 
 from ..data.reading import read_dataset
+from ..records import Inspection
 from ..reporting.terminal import describe_rows
 
 
-def inspect(data: Any, **read_options: Any) -> tuple[dict[str, Any], list[str]]:
+def inspect(data: object, **read_options: Any) -> tuple[Inspection, list[str]]:
     """What `train` would read, as data and in words."""
     read = read_dataset(data, **read_options)
     rows = read.without_repeats()
-    summary = {
+    summary: Inspection = {
         "rows": len(read),
         "task": read.task,
         "labels": read.label_counts(),

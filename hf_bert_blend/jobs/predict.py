@@ -1,64 +1,48 @@
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..data.columns import find_text
 from ..data.options import ReadOptions
-from ..data.reading import with_remembered
-from ..data.sources import open_source
-from ..data.table import Record, Table, filled
-from ..data.writing import check_output, free_names, keeps_lists, write_table
-from ..errors import BertBlendError
+from ..data.reading import open_texts
+from ..data.rows import Text
+from ..formats.files import check_format, free_names, keeps_lists, write_table
+from ..formats.table import Cell, Record, Table, filled
 from ..inference.predictor import Predictor, characters, in_chunks
+from ..records import Prediction
 from ..reporting.terminal import note
+from ..storage.output_file import check_output_file, output_file
+from ..tasks.base import AddedColumn
 
-Predicted = Iterator[tuple[Record, Any, dict[str, Any]]]
+Predicted = Iterator[tuple[Record, Text, Prediction]]
 _REASON_WORDS = 5
 
 
 def predict_rows(
-    predictor: Predictor, source: Any, top_k: int | None, explain: bool, verbose: bool, read_options: dict[str, Any]
+    predictor: Predictor,
+    source: object,
+    top_k: int | None,
+    explain: bool,
+    verbose: bool,
+    read_options: Mapping[str, Any],
 ) -> tuple[Table, Predicted]:
     """The source's table, and each of its rows with its text and prediction, a chunk at a time."""
-    options = ReadOptions(**read_options)
-    remembered = predictor.config.get("columns") or {}
-    tables = open_source(source, replace(options, remembered=remembered), labelled=False)
-    table = tables.get("test") or next(iter(tables.values()))
-    texts = find_text(table, with_remembered(table, options, remembered), pairs=predictor.takes_pairs or not remembered)
-    if predictor.takes_pairs and texts.pair is None:
-        raise BertBlendError(
-            f"The model takes pairs of texts. Name the second column of {table.name} with --text-pair."
-        )
+    texts = open_texts(source, ReadOptions(**read_options), predictor.config.get("columns"))
     if verbose:
-        note(*table.notes)
-
-    def with_text(record: Record) -> tuple[Record, Any]:
-        first, second = texts.of(record)
-        return record, first if second is None else (first, second)
+        note(*texts.table.notes)
 
     def predicted() -> Predicted:
-        for chunk in in_chunks(map(with_text, table.records()), lambda item: characters(item[1])):
+        rows = ((record, texts.of(record)) for record in texts.table.records())
+        for chunk in in_chunks(rows, lambda item: characters(item[1])):
             predictions = predictor([text for _, text in chunk], top_k=top_k, explain=explain)
             yield from ((record, text, found) for (record, text), found in zip(chunk, predictions, strict=True))
 
-    return table, predicted()
+    return texts.table, predicted()
 
 
-def _columns(predictor: Predictor, top_k: int | None, explain: bool, as_lists: bool) -> dict[str, tuple[type, Any]]:
-    """Each added column's type, and how to get its cell from a prediction."""
-    columns: dict[str, tuple[type, Any]] = {
-        "predicted_label": (str, lambda found: found["label"]),
-        "score": (float, lambda found: round(found["score"], 6)),
-        "decision": (str, lambda found: found["decision"]),
-    }
-    if predictor.task.name == "regression":
-        columns = {"predicted_value": (float, lambda found: found["value"]), "decision": columns["decision"]}
-    elif predictor.task.name == "multi_label":
-        separator = (predictor.config.get("columns") or {}).get("label_sep") or "|"
-        joined = (list, lambda found: found["labels"]) if as_lists else (str, lambda f: separator.join(f["labels"]))
-        columns |= {"predicted_label": joined, "score": (float, lambda found: round(found["confidence"], 6))}
+def _columns(predictor: Predictor, top_k: int | None, explain: bool, as_lists: bool) -> dict[str, AddedColumn]:
+    separator = None if as_lists else (predictor.config.get("columns") or {}).get("label_sep") or "|"
+    columns = predictor.task.added_columns(separator) | {"decision": (str, lambda found: found["decision"])}
     if top_k:
         columns["top_labels"] = (str, lambda f: "; ".join(f"{top['label']} ({top['score']:.3f})" for top in f["top"]))
     if explain:
@@ -71,7 +55,7 @@ def _columns(predictor: Predictor, top_k: int | None, explain: bool, as_lists: b
 
 def predict_file(
     model: str | Path | Predictor,
-    source: Any,
+    source: object,
     output: str | Path,
     *,
     top_k: int | None = None,
@@ -81,13 +65,14 @@ def predict_file(
 ) -> dict[str, int]:
     """Write `source` to `output` with the prediction columns added. Returns the counts of auto, review and blank."""
     path = Path(output).expanduser()
-    check_output(path, Path(source).expanduser() if isinstance(source, str | Path) else None)
+    check_format(path)
+    check_output_file(path, source)
     predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model)
     table, predicted = predict_rows(predictor, source, top_k, explain, verbose, read_options)
     columns = _columns(predictor, top_k, explain, keeps_lists(path))
     counts = Counter(auto=0, review=0, blank=0)
 
-    def rows() -> Iterator[tuple[Record, list[Any]]]:
+    def rows() -> Iterator[tuple[Record, list[Cell]]]:
         for record, _, found in predicted:
             if found["label"] is not None:
                 counts[found["decision"]] += 1
@@ -98,7 +83,8 @@ def predict_file(
 
     added = dict(zip(free_names(table, columns), (kind for kind, _ in columns.values()), strict=True))
     said = len(table.notes)
-    write_table(path, table, added, rows())
+    with output_file(path, note) as partial:  # where a file was moved to is said even when all else is quiet
+        write_table(partial, table, added, rows())
     if verbose:
         note(*table.notes[said:])
     return dict(counts)

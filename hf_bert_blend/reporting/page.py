@@ -2,7 +2,7 @@ from pathlib import Path
 from typing import Any
 
 from ..data.rows import LeftOut
-from ..data.writing import write_csv
+from ..formats.delimited import write_csv
 from . import plots
 from .rendering import render
 from .verdict import verdict

@@ -32,7 +32,15 @@ class Task(ABC):
     headline: str  # the metric that comparisons use
     routes = True  # whether an answer is right or wrong, and so has a confidence
     exclusive = False  # whether labels compete for a row
+    takes_several = False  # whether a row can have several labels, or none
+    has_classes = True  # whether labels are names, and not amounts
     tunes_from_rows = float("inf")  # with this many rows, some are spared for `thresholds`
+
+    def parse_label(self, parts: tuple[str, ...]) -> Label | None:
+        """The label that a cell's parts spell, or None if the row is unlabelled. ValueError gives the cause."""
+        if len(parts) > 1:
+            raise ValueError(f"it has {len(parts)} labels, and the task takes one")
+        return parts[0] if parts else None
 
     @abstractmethod
     def names_in(self, label: Label) -> tuple[str, ...]:

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 class MultiLabel(Task):
     name, problem_type, headline = "multi_label", "multi_label_classification", "macro_f1"
     title, tunes_from_rows = "multi-label text classifier", 300
+    takes_several = True
+
+    def parse_label(self, parts: tuple[str, ...]) -> Label:
+        return tuple(sorted(set(parts)))
 
     def names_in(self, label: Label) -> tuple[str, ...]:
         return label if isinstance(label, tuple) else (str(label),)

@@ -1,3 +1,5 @@
+import math
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -26,6 +28,19 @@ def _error(value: float) -> str:
 class Regression(Task):
     name, problem_type, headline = "regression", "regression", "spearman"
     title, routes = "text regression model", False
+    has_classes = False
+
+    def parse_label(self, parts: tuple[str, ...]) -> Label | None:
+        if not isinstance(text := super().parse_label(parts), str):
+            return None
+        if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
+            raise ValueError(
+                f"the comma in {text!r} could mark thousands or decimals. Write the numbers without commas"
+            )
+        is_number = re.fullmatch(r"[+-]?(\d+([.,]\d+|\.)?|\.\d+)([eE][+-]?\d+)?", text)
+        if not is_number or not math.isfinite(number := float(text.replace(",", "."))):
+            raise ValueError(f"{text!r} is not a number. Mend or empty the cell, or use --task single_label")
+        return number
 
     def names_in(self, label: Label) -> tuple[str, ...]:
         return ()

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_bert_blend import BertBlendError, read_dataset
-from hf_bert_blend.data import decoding, workbook
 from hf_bert_blend.data.columns import ColumnDoubt
+from hf_bert_blend.formats import decoding, workbook
 
 from ..tiny import tickets
 
@@ -244,7 +244,8 @@ def test_labels_that_differ_by_case_or_spaces_are_pointed_out(read):
         ("a.parquet", "text,label", "not a Parquet"),
         ("a.csv", "text,day,label\n,2024-01-02,a\n,2024-01-03,b\n", "'text' is empty"),
         ("a.csv", "day,label\n2024-01-02,a\n2024-01-03,b\n", "no text column"),
-        ("a.xls", "old", "save it as"),
+        ("a.xls", "old", "not an xls workbook"),
+        ("a.numbers", "old", "save it as"),
     ],
 )
 def test_bad_files_are_refused_with_the_cause(read, name, content, message):

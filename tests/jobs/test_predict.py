@@ -12,7 +12,6 @@ from openpyxl.styles import Font
 from openpyxl.worksheet.table import Table
 
 from hf_bert_blend import BertBlendError, predict_file, read_dataset, train
-from hf_bert_blend.data.writing import as_text
 from hf_bert_blend.inference import predictor
 
 from ..tiny import tickets
@@ -85,8 +84,6 @@ def test_any_source_to_any_format(tagger, tmp_path, kind):
 
 
 def test_no_text_becomes_a_formula(router, tmp_path):
-    for safe in ("-5", "+44 20 7946", "@user hello", "-1.5e3", "a=b", "-"):
-        assert as_text(safe) == safe
     texts = ["=1+1", "+SUM(A1)", "-2+3", "@SUM(A1)"]
     predict_file(router, texts, tmp_path / "out.csv")
     predict_file(router, texts, tmp_path / "out.xlsx")

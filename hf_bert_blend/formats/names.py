@@ -28,6 +28,7 @@ PAIR_NAMES = (
     ("句子1", "句子2"),
     ("文本1", "文本2"),
 )
+_KNOWN = {*" ".join(TEXT_NAMES + LABEL_NAMES).split(), *(name for pair in PAIR_NAMES for name in pair)}
 _ID = re.compile(r"(^|\s)(id|idx|index|no|number|key|url|date|time)$|^unnamed|编号$|序号$|日期$|时间$|号$")
 
 
@@ -56,5 +57,4 @@ def rank(name: str, tiers: tuple[str, ...]) -> int | None:
 
 def is_known(name: str) -> bool:
     """Whether a cell is, word for word, a usual column name."""
-    exact = {word for tier in TEXT_NAMES + LABEL_NAMES for word in tier.split()}
-    return plain(name) in exact or any(plain(name) in pair for pair in PAIR_NAMES)
+    return len(name) < 40 and plain(name) in _KNOWN

@@ -1,24 +1,18 @@
-"""Finding the header, under any title rows, in a CSV file or a sheet."""
+"""A CSV file or a sheet as a table: finding the header under any title rows, and laying rows out again."""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
 from statistics import median
-from typing import Any
 
 from ..errors import BertBlendError
 from .names import TEXT_NAMES, is_known, plain, rank
-from .options import ReadOptions
-from .table import SAMPLE_ROWS, Record, Table, as_number, cell_text, filled
+from .table import SAMPLE_ROWS, Answered, Cell, Layout, Record, Table, as_number, cell_text, column_values, filled
 
 _TITLE_ROWS = 20
 
 
-def used_width(cells: list[Any]) -> int:
+def used_width(cells: list[Cell]) -> int:
     return max((index + 1 for index, cell in enumerate(cells) if cell_text(cell)), default=0)
-
-
-def _column(rows: list[Record], index: int) -> list[str]:
-    return [text for row in rows if index < len(row.cells) and (text := cell_text(row.cells[index]))]
 
 
 def _below(rows: list[Record], index: int) -> list[Record]:
@@ -26,12 +20,12 @@ def _below(rows: list[Record], index: int) -> list[Record]:
     return [row for row in rows[index + 1 : index + 500] if row.cells != rows[index].cells]
 
 
-def _names_in(row: Record, below: list[Record], asked: set[str]) -> int:
+def _names_in(row: Record, below: list[Record], asked: frozenset[str]) -> int:
     """How many of a row's cells are column names. `question` is none if it is also a label further down."""
     return sum(
         1
         for index, text in enumerate(map(cell_text, row.cells))
-        if (is_known(text) or plain(text) in asked) and _column(below, index).count(text) * 20 <= len(below)
+        if (is_known(text) or plain(text) in asked) and column_values(below, index).count(text) * 20 <= len(below)
     )
 
 
@@ -41,7 +35,7 @@ def _looks_like_header(row: Record, below: list[Record]) -> bool:
         return True  # pandas' default names
     differs = False
     for index, cell in enumerate(cells):
-        values = _column(below, index)
+        values = column_values(below, index)
         if not cell or not values:
             continue
         if cell in values or as_number(cell) is not None or len(cell) > 60:
@@ -55,25 +49,36 @@ def _looks_like_header(row: Record, below: list[Record]) -> bool:
 
 
 def _recurs(row: Record, below: list[Record]) -> bool:
-    return any(cell_text(cell) in _column(below, index) for index, cell in enumerate(row.cells))
+    return any(cell_text(cell) in column_values(below, index) for index, cell in enumerate(row.cells))
 
 
-def find_start(rows: list[Record], options: ReadOptions) -> tuple[int, bool]:
+def _lowest_header(rows: list[Record], index: int, asked: frozenset[str]) -> int:
+    """A header can have several rows, with groups above and names below."""
+    while index + 2 < len(rows):
+        upper, lower, below = rows[index], rows[index + 1], _below(rows, index + 1)
+        has_groups = filled(upper.cells) < filled(lower.cells) and _looks_like_header(lower, below)
+        if _names_in(lower, below, asked) < 2 - has_groups or _recurs(lower, below):
+            break
+        index += 1
+    return index
+
+
+def _find_start(rows: list[Record], layout: Layout) -> tuple[int, bool]:
     """The index of the table's first row, and whether it is a header."""
     used = [index for index, row in enumerate(rows) if filled(row.cells)]
     usual = median(filled(rows[index].cells) for index in used)
     wide = [index for index in used[:_TITLE_ROWS] if filled(rows[index].cells) >= min(usual, max(2, usual * 0.6))]
     start = (wide or used)[0]
-    if options.header is False:
+    if layout.header is False:
         return start, False
-    asked = options.expected_names
+    asked = layout.expected
     for index in wide:
         row, below = rows[index], _below(rows, index)
         if usual == 1 and index != start and index - 1 in used and rank(cell_text(row.cells[0]), TEXT_NAMES) != 0:
             continue  # among single texts, one may well read "Feedback"
         # Below the first row, only a row that is mostly names can be a header.
         if _names_in(row, below, asked) >= (1 if index == start and len(wide) == 1 else min(2, usual)):
-            return index, True
+            return _lowest_header(rows, index, asked), True
         if usual > 1 and _recurs(row, below):
             break  # the data has begun
     # A title can fill two cells ("Exported", a date), but then an empty row sets it off.
@@ -83,56 +88,38 @@ def find_start(rows: list[Record], options: ReadOptions) -> tuple[int, bool]:
     row, below = rows[start], _below(rows, start)
     named = _names_in(row, below, asked) and all(len(cell_text(cell).split()) <= 3 for cell in row.cells)
     named = named or any(plain(cell_text(cell)) in asked for cell in row.cells)
-    return start, bool(options.header or (named and not _recurs(row, below)) or _looks_like_header(row, below))
+    return start, bool(layout.header or (named and not _recurs(row, below)) or _looks_like_header(row, below))
 
 
-def grid_table(name: str, kind: str, rows: Callable[[], Iterator[Record]], options: ReadOptions, **more: Any) -> Table:
+def grid_table(name: str, rows: Callable[[], Iterator[Record]], layout: Layout, width: int = 0) -> Table:
+    """Without a `width`, the table is as wide as its header or its usual row."""
     first = list(islice(rows(), SAMPLE_ROWS))
     if not any(filled(row.cells) for row in first):
         raise BertBlendError(f"{name} is empty.")
-    start, has_header = find_start(first, options)
+    start, has_header = _find_start(first, layout)
     header = first[start] if has_header else None
-    if kind == "workbook":
-        width = max(used_width(row.cells) for row in first[start:])
-    else:
-        width = len(header.cells) if header else round(median(len(r.cells) for r in first[start:] if filled(r.cells)))
     names = [cell_text(cell) for cell in header.cells] if header else []
+    width = width or len(names) or round(median(len(row.cells) for row in first[start:] if filled(row.cells)))
     names += [""] * (width - len(names))
-    # Excel pads every line to the widest one, so a text that spilled over ends up under an empty name.
-    checked = used_width(names) if header and _rarely_used(first[start + 1 :], used_width(names)) else width
-    last_values = set(_column([row for row in first[start:] if not filled(row.cells[checked:])], checked - 1))
-
-    def has_spilled(cells: list[Any]) -> bool:
-        """Where the last named column holds one of its usual values, what follows it is only a note."""
-        if len(cells) <= checked or not filled(cells[checked:]):
-            return False
-        return bool(filled(cells[width:])) or cell_text(cells[checked - 1]) not in last_values
 
     def records() -> Iterator[Record]:
         for row in islice(rows(), start + has_header, None):
-            if kind == "delimited" and has_spilled(row.cells):
-                raise BertBlendError(
-                    f"{name}, line {row.original or row.number}: {used_width(row.cells)} cells where the other rows "
-                    f"have {checked}. A text probably contains {more['delimiter']!r}: put it in double quotes."
-                )
-            yield Record(row.number, row.cells + [None] * (width - len(row.cells)))
+            yield row if len(row.cells) >= width else row._replace(cells=row.cells + [None] * (width - len(row.cells)))
 
-    table = Table(
-        name,
-        kind,
-        [column or f"column {index}" for index, column in enumerate(names[:width], 1)],
-        records,
-        header=header,
-        titles=first[:start],
-        has_names=has_header,
-        **more,
-    )
+    columns = [column or f"column {index}" for index, column in enumerate(names, 1)]
+    table = Table(name, columns, records, header, first[:start], has_header)
     if skipped := [str(row.number) for row in table.titles if filled(row.cells)]:
         table.notes.append(f"Skipped as a title: row {', '.join(skipped)}.")
-    if options.header is None:
+    if layout.header is None:
         table.notes.append(f"Header: row {header.number}." if header else "No header (--header says there is one).")
     return table
 
 
-def _rarely_used(rows: list[Record], column: int) -> bool:
-    return sum(1 for row in rows if filled(row.cells[column:])) * 10 <= len(rows)
+def laid_out(table: Table, added: list[Cell], rows: Answered) -> Iterator[tuple[list[Cell], list[Cell]]]:
+    """Each row to write, titles and header included: the user's cells, and ours."""
+    width = len(table.columns)
+    yield from ((title.cells, []) for title in table.titles)
+    if table.has_names:
+        header = table.header.cells if table.header else table.columns
+        yield [*header, *[None] * (width - len(header))], added
+    yield from ((record.cells[:width], values) for record, values in rows)

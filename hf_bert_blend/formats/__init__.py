@@ -1,0 +1,1 @@
+"""Bytes to tables and back, a file for each format."""

@@ -1,0 +1,56 @@
+import codecs
+from collections.abc import Iterator
+from pathlib import Path
+
+import chardet
+
+from ..errors import BertBlendError
+
+# A whole file for all but the largest; the bound keeps memory flat.
+_DETECTION_BYTES = 32_000_000
+# One broken byte rules the true encoding out, and a script that is far from the text's then scores below this.
+_SURE = 0.13
+_ENCODINGS = chardet.EncodingEra.MODERN_WEB
+# ASCII may be followed by more than was examined, and Windows writes a superset of each of the others.
+_WIDER = {"ascii": "utf-8", "gb2312": "gb18030", "gbk": "gb18030", "iso8859-1": "cp1252", "euc_kr": "cp949"}
+
+
+def encoding_of(path: Path, given: str | None = None) -> str:
+    if given is None:
+        with path.open("rb") as file:
+            start = file.read(_DETECTION_BYTES).replace(b"\x1b[", b"  ")  # a pasted log's colours pass for binary
+        found = chardet.detect(start, encoding_era=_ENCODINGS, max_bytes=_DETECTION_BYTES, prefer_superset=False)
+        given = found["encoding"]
+        if given is None:
+            raise BertBlendError(
+                f"{path} is not a text file, or is full of control characters. Save it as CSV, xlsx, JSON Lines or "
+                "Parquet. If it is text, name its encoding with --encoding."
+            )
+        if start and found["confidence"] < _SURE:
+            raise BertBlendError(
+                f"Cannot tell the encoding of {path}: a character in it is broken, or there is too little to go by. "
+                "Name it with --encoding: utf-8, gb18030 (Chinese), cp1252 (Western Windows) or mac_roman (old Excel "
+                "for Mac). A broken character is then reported with its line."
+            )
+    try:
+        "".encode(given)
+    except (LookupError, ValueError):
+        raise BertBlendError(f"--encoding {given!r} is unknown. Try utf-8, utf-16, gb18030 or cp1252.") from None
+    name = codecs.lookup(given).name
+    return _WIDER.get(name, name)
+
+
+def lines_of(path: Path, encoding: str) -> Iterator[str]:
+    """The file's lines, each with its own ending."""
+    try:
+        with path.open(encoding=encoding, newline="") as file:
+            if first := file.readline().removeprefix("\ufeff"):
+                yield first
+            yield from file
+    except UnicodeError:
+        before = path.read_bytes().decode(encoding, "replace").partition("\ufffd")[0]
+        line = max(before.count("\n"), before.count("\r")) + 1
+        raise BertBlendError(
+            f"{path}, line {line}: what follows {before[-30:]!r} is not {encoding}. Mend or remove that line, or name "
+            "the file's encoding with --encoding."
+        ) from None

@@ -1,0 +1,141 @@
+"""Which format a file is read or written in. A format that needs a slow import gets it when it is met."""
+
+import re
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+
+from ..errors import BertBlendError
+from . import doccano, label_studio, lines, prodigy, rasa, spacy
+from .decoding import encoding_of, lines_of
+from .delimited import (
+    DELIMITERS,
+    ONE_COLUMN,
+    delimited_table,
+    detect_delimiter,
+    is_punctuation,
+    splits_evenly,
+    write_delimited,
+)
+from .json_rows import json_table, write_json
+from .names import is_known, plain
+from .table import Added, Answered, Layout, Table
+
+_TABLES, _JSON = (".csv", ".tsv", ".tab"), (".jsonl", ".ndjson", ".json")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
+_WRITTEN = (*_TABLES, ".txt", *_JSON, ".xlsx", ".xlsm", ".parquet")
+DATA_SUFFIXES = (*_TABLES, ".txt", *_JSON, *_WORKBOOKS, ".parquet", ".yml", ".yaml")
+_PACKED = (".numbers", ".zip", ".gz", ".pdf", ".docx", ".spacy")
+_MARKUP = (
+    ".yml",
+    ".yaml",
+    ".md",
+    ".xml",
+    ".html",
+    ".htm",
+    ".toml",
+    ".ini",
+    ".arff",
+    ".sql",
+    ".rtf",
+    ".conll",
+    ".conllu",
+)
+_MARKUP_START = re.compile(r"<\?xml|<!doctype|<html|<table|\{\\rtf|@relation|-docstart-|%yaml", re.IGNORECASE)
+
+
+def read_table(path: Path, layout: Layout) -> Table:
+    suffix = path.suffix.lower()
+    if suffix in _PACKED:
+        raise BertBlendError(f"{path}: {suffix} files are not read. Unpack it, or save it as .xlsx, CSV or JSON Lines.")
+    if suffix in _WORKBOOKS:
+        from .workbook import workbook_table
+
+        return workbook_table(path, layout)
+    if suffix in (".parquet", ".pq"):
+        from .parquet import parquet_table
+
+        return parquet_table(path)
+    return _text_table(path, encoding_of(path, layout.encoding), layout)
+
+
+def _text_table(path: Path, encoding: str, layout: Layout) -> Table:
+    suffix, first = path.suffix.lower(), list(islice(filter(str.strip, lines_of(path, encoding)), 1000))
+    if not first:
+        raise BertBlendError(f"{path} is empty.")
+    top, is_table = first[0].strip(), suffix in _TABLES
+    if layout.delimiter == " " and layout.labelled and '"' not in top and not splits_evenly(first, " "):
+        return lines.label_first_table(path, encoding)
+    if layout.delimiter:
+        return delimited_table(path, encoding, layout.delimiter, layout)
+    if suffix in _JSON or (not is_table and re.match(r'(\[\s*)?\{\s*"', "".join(first[:3]).lstrip())):
+        return json_table(path, encoding)
+    if not is_table and rasa.is_rasa(path, encoding, first):
+        return rasa.rasa_table(path, encoding)
+    if layout.labelled and (suffix in _MARKUP or _MARKUP_START.match(top)):
+        raise BertBlendError(
+            f"{path} starts with {top[:50]!r}, and is in no format that is read here. Save it as CSV, xlsx or JSON "
+            "Lines, with a column of texts and one of labels."
+        )
+    named = next((mark for mark in DELIMITERS if sum(map(is_known, top.split(mark))) >= 2), None)
+    delimiter = named or detect_delimiter(first)
+    marked = [line for line in first if lines.FASTTEXT_MARK in line]
+    if sum(line.startswith(lines.FASTTEXT_MARK) or not delimiter for line in marked) * 2 > len(first):
+        return lines.fasttext_table(path, encoding, marked)
+
+    names = top.split(delimiter) if delimiter else []
+    has_header = named or layout.header or any(is_known(name) or plain(name) in layout.expected for name in names)
+    if not layout.labelled and not named:
+        if plain(top) in layout.expected - {"text"} or (is_table and is_known(top)):
+            return delimited_table(path, encoding, ONE_COLUMN, layout)
+        # Sentences have commas of their own, so here a comma alone does not make a table.
+        if delimiter and not has_header and (is_punctuation(first, delimiter) or not (is_table or delimiter == "\t")):
+            delimiter = None
+    is_loose = not delimiter or (not has_header and is_punctuation(first, delimiter))
+    if layout.labelled and not is_table and is_loose and lines.starts_with_labels(first):
+        return lines.label_first_table(path, encoding)
+    if delimiter or is_table:
+        return delimited_table(path, encoding, delimiter or ONE_COLUMN, layout)
+    if layout.labelled:
+        raise BertBlendError(
+            f"{path}: found no label column in lines such as {top[:50]!r}. Name the separator with --delimiter. If "
+            "each line is a label, a space and a text, that is --delimiter space."
+        )
+    return lines.plain_table(path, encoding)
+
+
+def with_tool_labels(table: Table) -> Table:
+    """A labelling tool's export with its labels in a column. Any other table comes back as it is."""
+    return next((found for tool in (label_studio, prodigy, spacy, doccano) if (found := tool.labelled(table))), table)
+
+
+def check_format(path: Path) -> None:
+    if path.suffix.lower() not in _WRITTEN:
+        raise BertBlendError(f"Cannot tell what to write as {path}. End its name with one of {', '.join(_WRITTEN)}.")
+
+
+def keeps_lists(path: Path) -> bool:
+    return path.suffix.lower() in (*_JSON, ".parquet")
+
+
+def free_names(table: Table, names: Iterable[str]) -> list[str]:
+    """The names, all with the first suffix that makes none of them an existing column or key."""
+    taken, names, suffix, attempt = {name.casefold().partition(".")[0] for name in table.columns}, list(names), "", 1
+    while any(f"{name}{suffix}".casefold() in taken for name in names):
+        attempt += 1
+        suffix = f"_{attempt}"
+    return [f"{name}{suffix}" for name in names]
+
+
+def write_table(path: Path, table: Table, added: Added, rows: Answered) -> None:
+    """Write the table whole, with new columns after its own."""
+    if path.suffix.lower() in _WORKBOOKS:
+        from .workbook import write_workbook
+
+        write_workbook(path, table, added, rows)
+    elif path.suffix.lower() == ".parquet":
+        from .parquet import write_parquet
+
+        write_parquet(path, table, added, rows)
+    else:
+        (write_json if path.suffix.lower() in _JSON else write_delimited)(path, table, added, rows)

@@ -1,0 +1,144 @@
+"""JSON Lines, and the layouts that a JSON document holds rows in."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from ..errors import BertBlendError
+from .decoding import lines_of
+from .names import TEXT_NAMES, is_known, rank
+from .objects import objects_table
+from .table import Added, Answered, Row, Table, is_missing
+
+MAX_DEPTH = 100
+# A document's rows, and how to make the document again with cells added to each.
+Shape = tuple[Sequence[object], Callable[[list[Row]], object]]
+
+
+def _parse(path: Path, text: str, first_line: int) -> object:
+    try:
+        document = json.loads(text)
+    except json.JSONDecodeError as error:
+        where = f"line {first_line + error.lineno - 1}, character {error.colno}"
+        raise BertBlendError(f"{path}, {where}: not valid JSON ({error.msg}). Mend or remove it.") from None
+    except (ValueError, RecursionError):  # Python has limits of its own on digits and on depth
+        level: list[object] = [text]
+    else:
+        level = [document]
+        for _ in range(MAX_DEPTH + 1):
+            boxes = [
+                item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)
+            ]
+            if not (level := [inner for box in boxes for inner in box if isinstance(inner, dict | list)]):
+                return document
+    raise BertBlendError(
+        f"{path}, from line {first_line}: JSON nested over the limit of {MAX_DEPTH} levels, or a number of thousands "
+        "of digits. Save the rows as a list of flat objects."
+    )
+
+
+def _joined(row: object, added: Row) -> object:
+    if isinstance(row, list):
+        return [*row, *added.values()]
+    return (row if isinstance(row, dict) else {"text": row}) | added
+
+
+def _holds_rows(value: object) -> bool:
+    """Whether this is a list of objects, or leads to one."""
+    if isinstance(value, dict):
+        return any(map(_holds_rows, value.values()))
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
+def _has_text(value: object) -> bool:
+    row = value[0] if isinstance(value, list) and value else value
+    return isinstance(row, dict) and any(isinstance(cell, str) and rank(k, TEXT_NAMES) == 0 for k, cell in row.items())
+
+
+def _by_columns(document: Row, keys: Sequence[str | int], columns: dict[str, dict[str | int, object]]) -> Shape:
+    def rebuilt(added: list[Row]) -> object:
+        new = {name: [row[name] for row in added] for name in added[0]}
+        as_lists = isinstance(keys, range)
+        return document | {
+            name: cells if as_lists else dict(zip(keys, cells, strict=True)) for name, cells in new.items()
+        }
+
+    return [{name: column.get(key) for name, column in columns.items()} for key in keys], rebuilt
+
+
+def _wrapped(path: Path, document: Row, key: str) -> Shape:
+    rows, inner = _shape(path, document[key])
+
+    def rebuilt(added: list[Row]) -> object:
+        described: Row = {}  # pandas lists the columns apart from the rows
+        if isinstance(names := document.get("columns"), list) and isinstance(rows[0], list):
+            described["columns"] = [*names, *added[0]]
+        if isinstance(schema := document.get("schema"), dict) and isinstance(schema.get("fields"), list):
+            described["schema"] = schema | {"fields": schema["fields"] + [{"name": n, "type": "any"} for n in added[0]]}
+        return document | described | {key: inner(added)}
+
+    names = document.get("columns")
+    if isinstance(names, list):
+        return [dict(zip(map(str, names), r, strict=False)) if isinstance(r, list) else r for r in rows], rebuilt
+    return rows, rebuilt
+
+
+def _shape(path: Path, document: object) -> Shape:
+    if isinstance(document, list):
+        return document, lambda added: list(map(_joined, document, added))
+    if not isinstance(document, dict) or not document or _has_text(document):
+        return [document], lambda added: _joined(document, added[0])
+    lists = {key: value for key, value in document.items() if isinstance(value, list)}
+    objects = {key: value for key, value in document.items() if isinstance(value, dict)}
+    inside = [key for key, value in document.items() if _holds_rows(value)]
+    if {"columns", "data"} <= lists.keys():
+        return _wrapped(path, document, "data")
+    if len(objects) == len(document):
+        first = next(iter(objects.values()))
+        is_flat = not any(isinstance(cell, dict) for cell in first.values())
+        if is_flat and not inside and (all(map(str.isdigit, first)) or any(map(is_known, document))):
+            return _by_columns(document, list({key: None for cells in objects.values() for key in cells}), objects)
+    is_numbered = len(document) > 1 and all(any(map(str.isdigit, key)) for key in document) and not lists
+    if is_numbered or (len(objects) == len(document) and (_has_text(first) or not inside and is_flat)):
+        rows = [{"key": key} | (row if isinstance(row, dict) else {"text": row}) for key, row in document.items()]
+        return rows, lambda added: dict(zip(document, map(_joined, document.values(), added), strict=True))
+    if len(lists) == len(document) and not inside and len(lengths := set(map(len, lists.values()))) == 1:
+        return _by_columns(document, range(*lengths), {key: dict(enumerate(cells)) for key, cells in lists.items()})
+    inside = [key for key in inside if _has_text(document[key])] or [key for key in inside if key in lists] or inside
+    keyed = [key for key, rows in objects.items() if rows and all(isinstance(row, dict) for row in rows.values())]
+    inside = inside or keyed or [key for key in lists if lists[key] and not any(map(is_known, document.keys() - {key}))]
+    if len(inside) > 1:
+        raise BertBlendError(f"{path} has rows under several keys ({', '.join(inside[:8])}). Save one to its own file.")
+    return _wrapped(path, document, inside[0]) if inside else ([document], lambda added: _joined(document, added[0]))
+
+
+def json_table(path: Path, encoding: str) -> Table:
+    def by_line() -> Iterator[tuple[int, object]]:
+        for number, line in enumerate(lines_of(path, encoding), 1):
+            if line.strip():
+                yield number, _parse(path, line.rstrip(), number)
+
+    first = [line.strip() for line in islice(filter(str.strip, lines_of(path, encoding)), 2)]
+    if len(first) == 2 and first[0][0] + first[0][-1] in ("{}", "[]", '""'):
+        return replace(objects_table(str(path), by_line), verbatim=True)
+    rows, rebuilt = _shape(path, _parse(path, "".join(lines_of(path, encoding)), 1))
+    return replace(objects_table(str(path), lambda: enumerate(rows, 1)), verbatim=True, rebuilt=rebuilt)
+
+
+def write_json(path: Path, table: Table, added: Added, rows: Answered) -> None:
+    columns, as_array = table.unique_columns(), path.suffix.lower() == ".json"
+    with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
+        if as_array and table.rebuilt:
+            document = table.rebuilt([dict(zip(added, values, strict=True)) for _, values in rows])
+            file.write(json.dumps(document, ensure_ascii=False, indent=1) + "\n")
+            return
+        file.write("[\n" * as_array)
+        for index, (record, values) in enumerate(rows):
+            item = record.original
+            if not isinstance(item, dict):
+                item = {name: None if is_missing(c) else c for name, c in zip(columns, record.cells, strict=False)}
+            line = json.dumps(item | dict(zip(added, values, strict=True)), ensure_ascii=False, default=str)
+            file.write((",\n" * bool(index) + line) if as_array else f"{line}\n")
+        file.write("\n]\n" * as_array)

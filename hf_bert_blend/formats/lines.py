@@ -1,0 +1,61 @@
+"""Text with no separator: fastText lines, a label then a text, and plain lines."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from .decoding import lines_of
+from .table import Cell, Record, Table, as_number
+
+FASTTEXT_MARK = "__label__"
+_LABEL_FIRST = re.compile(r"([+-]?\w(?:[\w:./&-]*\w)?)\s+(\S)")
+_OPENERS = re.compile("(?i)a|an|the|i|my|we|you|it|this|is|do|can|how|what|why|where|when|who|please|hi|hello")
+
+
+def _table(path: Path, encoding: str, columns: list[str], split: Callable[[str], list[Cell]], note: str) -> Table:
+    def records() -> Iterator[Record]:
+        for number, line in enumerate(lines_of(path, encoding), 1):
+            yield Record(number, split(line.rstrip("\r\n")))
+
+    return Table(str(path), columns, records, notes=[f"Encoding {encoding}, {note}."])
+
+
+def fasttext_table(path: Path, encoding: str, lines: list[str]) -> Table:
+    several = any(line.count(FASTTEXT_MARK) > 1 for line in lines_of(path, encoding))
+    # Saved from a table, the labels end at its separator, and the text may be in quotes.
+    ends = Counter(found[1] for line in lines if (found := re.match(rf"{FASTTEXT_MARK}[^\s,;|]+ ?([,;|])", line)))
+    mark = "".join(mark for mark, count in ends.items() if count >= 0.9 * len(lines))
+    label = re.compile(rf"{FASTTEXT_MARK}([^\s{mark}]+?)(?=[\s{mark}]|$|[,;|]?{FASTTEXT_MARK})[,;|]?")
+
+    def split(line: str) -> list[Cell]:
+        labels, text = label.findall(line), label.sub("", line).strip().removeprefix(mark).strip()
+        if mark and len(text) > 1 and text[0] == text[-1] == '"':
+            text = text[1:-1].replace('""', '"')
+        return [text, (labels if several else labels[0]) if labels else None]
+
+    return _table(path, encoding, ["text", "label"], split, "fastText lines")
+
+
+def starts_with_labels(lines: list[str]) -> bool:
+    """Whether the first word of each line is one of a few values, and is not just how a sentence begins."""
+    starts = [found for line in lines if (found := _LABEL_FIRST.match(line))]
+    words = Counter(found[1] for found in starts)
+    if len(starts) < 0.98 * len(lines) or not 2 <= len(words) <= len(starts) / 2:
+        return False
+    if all(as_number(word) is not None for word in words):
+        return True
+    sentences = sum(bool(_OPENERS.fullmatch(found[1])) or found[1].istitle() and found[2].islower() for found in starts)
+    return (sentences + sum(count == 1 for count in words.values())) * 5 <= len(starts)
+
+
+def label_first_table(path: Path, encoding: str) -> Table:
+    def split(line: str) -> list[Cell]:
+        label, text = [*line.split(None, 1), "", ""][:2]
+        return [label, text]
+
+    return _table(path, encoding, ["label", "text"], split, "a label and then a text on each line")
+
+
+def plain_table(path: Path, encoding: str) -> Table:
+    return _table(path, encoding, ["text"], lambda line: [line], "a text on each line")
