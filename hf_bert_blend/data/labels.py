@@ -147,7 +147,8 @@ class Labelling:
         """Where every cell is a list such as [1, 0, 1], a name for each position. Otherwise none."""
         width, *others = {len(flags) for flags in lists} or {0}
         items = {flag.lower() for flags in lists for flag in flags}
-        if others or width < 2 or not items <= FLAGS.keys() - {"yes", "no"} or lists == [("0", "1")]:
+        are_names = len(lists) == 1 and len(items) == width  # every row has the labels 0 and 1
+        if others or width < 2 or are_names or not items <= FLAGS.keys() - {"yes", "no"}:
             return []
         return list(self.known) if len(self.known) == width else [str(position) for position in range(width)]
 

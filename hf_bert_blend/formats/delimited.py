@@ -47,7 +47,7 @@ def detect_delimiter(lines: list[str]) -> str | None:
     for unquoted in (_SINGLE_QUOTED.sub("x", _QUOTED.sub("x", text)), text):
         # Only the shape matters. Without the words, apostrophes and slashes cannot pass for quotes and escapes.
         rows = [row for row in re.sub(r"[^,\t;|\r\n]+", "x", unquoted).splitlines() if row.strip(DELIMITERS)][:300]
-        candidates = [mark for mark in DELIMITERS if splits_evenly(rows, mark)]
+        candidates = [mark for mark in DELIMITERS if _splits_evenly(rows, mark)]
         candidates = [mark for mark in candidates if not is_punctuation(lines, mark)] or candidates
         if len(candidates) > 1 and "\t" not in candidates:
             dialect = clevercsv.Detector().detect("\n".join(rows)[:100_000], delimiters=candidates)
@@ -58,7 +58,7 @@ def detect_delimiter(lines: list[str]) -> str | None:
     return None
 
 
-def splits_evenly(rows: list[str], mark: str) -> bool:
+def _splits_evenly(rows: list[str], mark: str) -> bool:
     counts = Counter(row.count(mark) for row in rows if mark in row)
     return bool(counts) and max(counts.values()) >= 0.6 * len(rows)
 

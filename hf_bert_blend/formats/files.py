@@ -14,7 +14,6 @@ from .delimited import (
     delimited_table,
     detect_delimiter,
     is_punctuation,
-    splits_evenly,
     write_delimited,
 )
 from .json_rows import json_table, write_json
@@ -64,7 +63,7 @@ def _text_table(path: Path, encoding: str, layout: Layout) -> Table:
     if not first:
         raise BertBlendError(f"{path} is empty.")
     top, is_table = first[0].strip(), suffix in _TABLES
-    if layout.delimiter == " " and layout.labelled and '"' not in top and not splits_evenly(first, " "):
+    if layout.delimiter == " " and layout.labelled and '"' not in top and len({x.count(" ") for x in first}) > 1:
         return lines.label_first_table(path, encoding)
     if layout.delimiter:
         return delimited_table(path, encoding, layout.delimiter, layout)

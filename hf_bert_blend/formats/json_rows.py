@@ -98,7 +98,12 @@ def _shape(path: Path, document: object) -> Shape:
     if len(objects) == len(document):
         first = next(iter(objects.values()))
         is_flat = not any(isinstance(cell, dict) for cell in first.values())
-        if is_flat and not inside and (all(map(str.isdigit, first)) or any(map(is_known, document))):
+        if (
+            is_flat
+            and not inside
+            and not _has_text(first)
+            and (all(map(str.isdigit, first)) or any(map(is_known, document)))
+        ):
             return _by_columns(document, list({key: None for cells in objects.values() for key in cells}), objects)
     is_numbered = len(document) > 1 and all(any(map(str.isdigit, key)) for key in document) and not lists
     if is_numbered or (len(objects) == len(document) and (_has_text(first) or not inside and is_flat)):

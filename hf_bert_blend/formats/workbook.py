@@ -1,10 +1,12 @@
 """A workbook's sheet as a table, and a table as a workbook."""
 
+import errno
 import io
 import tempfile
 import zlib
 from bisect import bisect
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -66,16 +68,23 @@ def _read(path: Path, layout: Layout) -> tuple[Sheet, Cells, list[Range]]:
     return sheet, *book.read(sheet)
 
 
-def workbook_table(path: Path, layout: Layout) -> Table:
+@contextmanager
+def _damage_explained(path: Path) -> Iterator[None]:
     try:
-        sheet, cells, merged = _read(path, layout)
-    except (BertBlendError, PermissionError):
-        raise
+        yield
     except (*_DAMAGE, CalamineError) as error:
+        # A damaged archive can send a seek out of the file. Any other error of the system's is not the file's fault.
+        if isinstance(error, BertBlendError) or getattr(error, "errno", None) not in (None, errno.EINVAL):
+            raise
         raise BertBlendError(
             f"{path} is damaged, has a password or is not an {path.suffix[1:]} workbook ({error}). Open it, and save "
             "it again as .xlsx or CSV."
         ) from None
+
+
+def workbook_table(path: Path, layout: Layout) -> Table:
+    with _damage_explained(path):
+        sheet, cells, merged = _read(path, layout)
     numbers = sorted(cells)
     for left, top, _, bottom in merged:  # a cell merged downwards shows on each of its rows
         for number in numbers[bisect(numbers, top) : bisect(numbers, bottom)] if left in cells.get(top, ()) else ():
@@ -113,8 +122,10 @@ def write_workbook(path: Path, table: Table, added: Added, rows: Answered) -> No
         raise BertBlendError(f"A workbook from {table.name} must end in {ending}.")
     if len(table.columns) + len(added) > MAX_COLUMNS:
         raise BertBlendError(f"A sheet has no room after the columns of {table.name}. Write a .csv file instead.")
-    if table.sheet_part:
-        add_columns(path, table, list(added), {record.number: values for record, values in rows})
+    if table.sheet_part and table.path:
+        values = {record.number: new for record, new in rows}
+        with _damage_explained(table.path):
+            add_columns(path, table, list(added), values)
         return
     book, content = openpyxl.Workbook(), io.BytesIO()
     for number, (own, new) in enumerate(laid_out(table, [*added], rows), 1):
