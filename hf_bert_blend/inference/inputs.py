@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 from ..data.options import MAX_CHARACTERS
 from ..data.rows import Text
-from ..data.table import cell_text
 from ..errors import BertBlendError
+from ..formats.table import cell_text
 
 Item = TypeVar("Item")
 # Texts are sorted within a chunk, which bounds the memory.

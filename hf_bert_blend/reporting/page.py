@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from ..data.rows import LeftOut
-from ..data.writing import write_csv
+from ..formats.delimited import write_csv
 from ..records import Examples, Results
 from . import plots
 from .rendering import render
