@@ -22,6 +22,7 @@ Kind = Literal[
     "uncalibrated",
     "unknown_tokens",
     "unscored",
+    "untaught",
 ]
 
 

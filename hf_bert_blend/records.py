@@ -141,6 +141,23 @@ class WarmStart(TypedDict):
     layer_weights: list[float]
 
 
+class CandidateResult(TypedDict):
+    name: str
+    outcome: Literal["shipped", "finalist", "dropped", "skipped"]
+    megabytes: int
+    # Cross-validated on `rows` of the training rows, with the encoder frozen.
+    rows: NotRequired[int]
+    loss: NotRequired[float]
+    score: NotRequired[float]
+    texts_per_second: NotRequired[float]
+
+
+class TeacherResult(TypedDict):
+    name: str
+    weight: float
+    fine_tuned: bool
+
+
 class Results(TypedDict, total=False):
     """`results.json`. It is shared with the model, so nothing in it is a row or a path."""
 
@@ -163,6 +180,9 @@ class Results(TypedDict, total=False):
     cautions: list[str]
     caution_kinds: list[str]
     settings: Recipe
+    candidates: list[CandidateResult]
+    teachers: list[TeacherResult]
+    unlabelled: dict[str, int]  # given, repeated, unlike the labelled rows, and used
     depths_tried: list[dict[str, float]]
     loss_curve: dict[str, list[list[float]]]
     interrupted: bool

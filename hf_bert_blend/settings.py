@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 from .data.options import ReadSettings
 from .errors import BertBlendError
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .inference.predictor import Predictor
 
 HEADS = ("blend", "pooler", "blend_cnn", "text_cnn")
+EFFORTS = ("quick", "normal", "best")
 _OUTPUT_NAMES = ("--output-dir", "--output", "-o")
 MODEL = Flag("A trained folder, an export or a Hub id.", str, metavar="MODEL", is_argument=True)
 
@@ -22,7 +23,7 @@ MODEL = Flag("A trained folder, an export or a Hub id.", str, metavar="MODEL", i
 Data = Annotated[object, Flag("A file, a folder or a Hub dataset id.", str, metavar="DATA", is_argument=True)]
 Output = Annotated[str | Path, Flag("The folder to write.", Path, _OUTPUT_NAMES, "DIR")]
 Test = Annotated[object, Flag("Rows for the final score. Without it, some are held out.", str, metavar="FILE")]
-Encoder = Annotated[str | Path | None, Flag("A Hub id or a folder, ours too. Without it, chosen to fit the text.", str)]
+Encoder = Annotated[str | Path | None, Flag("A Hub id or a folder, ours too. Without it, one is chosen.", str)]
 Epochs = Annotated[float | None, Flag("Passes over the rows. 0 gives the warm start alone, in seconds.")]
 MaxLength = Annotated[int | None, Flag("Tokens kept of a text. Without it, follows the data.")]
 TARGET = Flag("The share of `auto` answers that must be right, such as 0.98.")
@@ -51,6 +52,11 @@ class FitSettings:
     """All that decides a model, apart from its rows. What is left as None follows from the rows and the encoder."""
 
     encoder: Encoder = None
+    effort: Annotated[str, Flag("quick: the small encoder. normal: chosen among a few. best: however long.")] = "normal"
+    teacher: Annotated[
+        str | Path | Sequence[str | Path] | None,
+        Flag("Who labels the unlabelled rows. Repeat it for several.", list[str], metavar="auto|none|NAME"),
+    ] = None
     head: Annotated[str, Flag("blend, pooler, blend_cnn or text_cnn.")] = "blend"
     epochs: Epochs = None
     learning_rate: Annotated[float | None, Flag("Without it, follows the encoder's width.")] = None
@@ -64,6 +70,12 @@ class FitSettings:
 
     def __post_init__(self) -> None:
         self.encoder = _encoder_name(self.encoder) if self.encoder else None
+        if self.effort not in EFFORTS:
+            raise BertBlendError(f"--effort must be one of {', '.join(EFFORTS)}, not {self.effort!r}.")
+        named = [self.teacher] if isinstance(self.teacher, str | Path) else self.teacher or []
+        self.teacher = [str(name) if name in ("auto", "none") else _encoder_name(name) for name in named] or None
+        if "none" in named and len(named) > 1:
+            raise BertBlendError("--teacher none cannot go with another teacher.")
         if self.head not in HEADS:
             raise BertBlendError(f"The head must be one of {', '.join(HEADS)}, not {self.head!r}.")
         if not 0 <= self.seed < 2**32:
@@ -83,6 +95,21 @@ class FitSettings:
                 raise BertBlendError(f"--max-layers must be a positive number or auto, not {self.max_layers!r}.")
             self.max_layers = int(str(self.max_layers))
 
+    @property
+    def chooses_encoder(self) -> bool:
+        return not self.encoder and self.effort != "quick"
+
+    @property
+    def teachers(self) -> list[str]:
+        """`auto` stands for the language's candidates. None teaches a named encoder, or a quick run, unasked."""
+        named = cast(list[str], self.teacher) or ["auto"] * self.chooses_encoder
+        return [name for name in named if name != "none"]
+
+    @property
+    def most_unlabelled(self) -> int:
+        """This bounds the time and the memory."""
+        return 30_000 if self.effort == "best" else 10_000
+
     def for_trainer(self) -> dict[str, object]:
         """Those that were given, under the names of `BertBlendTrainingArguments`."""
         names = {**_TRAINER_NAMES, "class_weights": "class_weights", "seed": "seed"}
@@ -100,6 +127,7 @@ class TrainSettings(ReadSettings, FitSettings):
     _: KW_ONLY
     test: Test = None
     validation: Annotated[object, Flag("Rows for calibration and routing.", str, metavar="FILE")] = None
+    unlabelled: Annotated[object, Flag("Texts to learn from. Repeat it for several.", list[str], metavar="FILE")] = None
     target_precision: Annotated[float, TARGET] = DEFAULT_TARGET
     dataset_name: Annotated[str | None, Flag("What the model card calls the data.")] = None
     resume: Annotated[bool, Flag("Carry on from the last whole checkpoint.", names=("--resume",))] = False
@@ -142,11 +170,8 @@ class CompareSettings(ReadSettings):
             raise BertBlendError(
                 "A comparison needs two heads or more, such as --heads blend,pooler, and a seed or more."
             )
-        return [
-            FitSettings(encoder=self.encoder, head=head, epochs=self.epochs, max_length=self.max_length, seed=seed)
-            for seed in range(self.seeds)
-            for head in heads
-        ]
+        shared = FitSettings(encoder=self.encoder, effort="quick", epochs=self.epochs, max_length=self.max_length)
+        return [replace(shared, head=head, seed=seed) for seed in range(self.seeds) for head in heads]
 
 
 @dataclass

@@ -21,13 +21,13 @@ import benchmark_accuracy as bench
 import numpy as np
 import onnxruntime
 import torch
+from hf_bert_blend.model.products import linear
 from measuring import run_measured
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from stock import fine_tune, stock_logits, stock_trainer, tokenized
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, PrinterCallback, logging, pipeline
 
 import hf_bert_blend as blend
-from hf_bert_blend.model.products import linear
 from hf_bert_blend.training.recipe import precision
 
 Job = Callable[[], float]  # returns its seconds

@@ -8,7 +8,7 @@ from ..cautions import Caution
 from ..data.splits import Splits, rows_for_validation
 from ..errors import BertBlendError
 from ..fitting.fitted import Fitted
-from ..fitting.processes import Processes
+from ..training.processes import Processes
 from .assessing import Assessment, assess, collapse_cautions
 from .calibrating import calibration_for
 from .kept_rows import KEYWORD_ROWS

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..data.reading import read_dataset
 from ..data.rows import LabelledRows
+from ..settings import FitSettings
 from ..storage.folder import REPORT
 
 KEYWORD_ROWS = 20_000
@@ -30,3 +31,8 @@ def seen_keys(folder: str | Path | None) -> np.ndarray:
     """The `text_key` of every row that the model in `folder` was trained or tuned on, if it is known."""
     path = Path(folder or "") / KEPT_FOLDER / "seen.npy"
     return np.load(path) if folder and path.exists() else np.array([], dtype=np.int64)
+
+
+def seen_by_any(settings: FitSettings) -> np.ndarray:
+    """What a teacher has seen, its student has as good as seen."""
+    return np.concatenate([seen_keys(name) for name in (settings.encoder, *settings.teachers)])

@@ -1,16 +1,18 @@
 """From the user's sources to the rows of a job."""
 
 from collections.abc import Callable
+from itertools import chain
 
 from ..cautions import Caution, listed
 from ..data.options import ReadOptions, ReadSettings
-from ..data.reading import read_dataset, read_like
+from ..data.reading import read_dataset, read_like, read_texts
 from ..data.rows import LabelledRows
 from ..data.splits import Splits, known_only, new_label_cautions, split_rows
+from ..data.unlabelled import Unlabelled, sample_unlabelled
 from ..inference.predictor import Predictor
 from ..reporting.terminal import describe_rows, describe_split
-from ..settings import FitSettings
-from .kept_rows import seen_keys
+from ..settings import FitSettings, TrainSettings
+from .kept_rows import seen_by_any
 
 _RARE_LABEL_ROWS = 5
 
@@ -42,7 +44,7 @@ def prepare_rows(
         return found
 
     given = companion(validation, "validation"), companion(test, "test")
-    splits = split_rows(rows, *given, settings.seed, settings.max_layers == "auto", seen_keys(settings.encoder))
+    splits = split_rows(rows, *given, settings.seed, settings.max_layers == "auto", seen_by_any(settings))
     splits.tuning = known_only(splits.tuning, splits.label_names)
     splits.cautions += new_label_cautions(splits.label_names, splits.test)
     splits.cautions += [Caution("doubtful_labels", note) for note in read.notes if "They stay apart" in note]
@@ -54,3 +56,15 @@ def prepare_rows(
         splits.cautions.append(Caution("conflicting_rows", text))
     say(describe_split(splits.sizes()), *(f"Caution: {caution.text}" for caution in splits.cautions))
     return rows, splits
+
+
+def prepare_unlabelled(rows: LabelledRows, splits: Splits, settings: TrainSettings) -> Unlabelled:
+    """From the rows with an empty label and from `unlabelled`, without any text that is labelled or set aside."""
+    given, options = settings.unlabelled, ReadOptions(**settings.reading(), inherited=True)
+    sources = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    texts = chain(rows.unlabelled, *(read_texts(source, options, rows.columns) for source in sources))
+    return sample_unlabelled(
+        texts,
+        {key for part in (rows, splits.tuning, splits.certifying, splits.test) for key in part.keys},
+        settings.most_unlabelled,
+    )

@@ -1,7 +1,6 @@
-"""An encoder that fits the text, and a maximum length that fits the data."""
+"""A new model on a given encoder, with a maximum length that fits the data."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from tokenizers import Encoding
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase, set_seed
 
 from ..cautions import Caution
-from ..data.rows import LabelledRows, Text, shown
+from ..data.rows import LabelledRows
 from ..errors import BertBlendError
 from ..inference.tokens import TextEncoder
 from ..installed import BertBlendForSequenceClassification
@@ -20,38 +19,23 @@ from ..settings import FitSettings
 from ..storage.folder import checked_config, holds_model
 from ..storage.hub import first_line
 from ..tasks import task_of
+from .candidates import language_of, small_encoder
 
-DEFAULT_ENCODERS = {
-    "en": "sentence-transformers/all-MiniLM-L6-v2",
-    "zh": "google-bert/bert-base-chinese",
-    "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
-}
-LANGUAGE_NAMES = {"en": "English", "zh": "Chinese", "multilingual": "neither all English nor all Chinese"}
-_ENGLISH = re.compile("the|of|and|to|is|it|my|you|that|for|with|this|have|not|was|what|how|can|are|i")
-_OTHER_LATIN = re.compile(
-    "el|la|los|las|que|de|y|en|por|una|mi|con|para|le|les|des|est|et|une|je|pas|der|und|ich|ist|nicht|das|ein|mein|il|"
-    "che|di|non|sono|um|meu|het|een|ik|niet|yang|dan|tidak|saya|och|att|jag|nie|bir"
-)
 _SAMPLE, _MIN_LENGTH, _MAX_LENGTH = 2000, 64, 512
-
-
-def language_of(texts: Sequence[Text]) -> str:
-    joined = " ".join(shown(text, 500) for text in texts).lower()
-    han = len(re.findall(r"[\u3400-\u9fff]", joined))
-    words = re.findall(r"[^\W\d_\u3400-\u9fff]+", joined)
-    foreign = sum(not word.isascii() or bool(_OTHER_LATIN.fullmatch(word)) for word in words)
-    if han > len(words) and foreign < 0.05 * han:
-        return "zh"
-    english = sum(bool(_ENGLISH.fullmatch(word)) for word in words)
-    return "en" if han + foreign <= max(0.02 * len(words), 0.25 * english) else "multilingual"
 
 
 class Start(NamedTuple):
     model: BertBlendForSequenceClassification
     tokenizer: PreTrainedTokenizerBase
-    language: str
     cut_share: float
     cautions: list[Caution]
+
+    def described(self) -> list[str]:
+        return [
+            f"Maximum length: {self.model.config.max_seq_length} tokens. {self.cut_share:.1%} of rows are longer, and "
+            "are cut to their start and end.",
+            *(f"Caution: {caution.text}" for caution in self.cautions),
+        ]
 
 
 def _unknown_share(tokenizer: PreTrainedTokenizerBase, encodings: list[Encoding]) -> float:
@@ -74,10 +58,12 @@ def check_encoder(name: str) -> None:
             raise ValueError("it has no config.json that names a model.")
 
 
-def starting_model(rows: LabelledRows, settings: FitSettings) -> Start:
-    texts = rows.sample(_SAMPLE).texts()
-    language = language_of(texts)
-    name, max_length = str(settings.encoder or DEFAULT_ENCODERS[language]), settings.max_length
+def language_in(rows: LabelledRows) -> str:
+    return language_of(rows.sample(_SAMPLE).texts())
+
+
+def starting_model(name: str, rows: LabelledRows, settings: FitSettings) -> Start:
+    texts, language, max_length = rows.sample(_SAMPLE).texts(), language_in(rows), settings.max_length
     cautions = []
     if holds_model(Path(name)):
         earlier = checked_config(Path(name)).get("id2label", {}).values()
@@ -101,7 +87,7 @@ def starting_model(rows: LabelledRows, settings: FitSettings) -> Start:
     limit = model.config.max_seq_length
     encodings = TextEncoder.from_transformers(tokenizer, min(limit, _MAX_LENGTH)).encode(texts)
     unknown = _unknown_share(tokenizer, encodings)
-    fitting = DEFAULT_ENCODERS[language if name != DEFAULT_ENCODERS[language] else "multilingual"]
+    fitting = small_encoder(language if name != small_encoder(language) else "multilingual")
     advice = f"{unknown:.0%} of the text's tokens are unknown to the encoder. Try --encoder {fitting}."
     if unknown > 0.3:
         raise BertBlendError(f"{name} does not fit this text: {advice}")
@@ -114,4 +100,4 @@ def starting_model(rows: LabelledRows, settings: FitSettings) -> Start:
         text = f"The encoder reads at most {limit} tokens, so --max-length {max_length} was lowered to that."
         cautions.append(Caution("length_lowered", text))
     model.config.max_seq_length = min(max_length, limit)
-    return Start(model, tokenizer, language, float((lengths > model.config.max_seq_length).mean()), cautions)
+    return Start(model, tokenizer, float((lengths > model.config.max_seq_length).mean()), cautions)

@@ -1,4 +1,4 @@
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from transformers import PreTrainedTokenizerBase
 
@@ -16,10 +16,10 @@ class Fitted:
     model: BertBlendForSequenceClassification
     tokenizer: PreTrainedTokenizerBase
     recipe: Recipe
-    history: History = field(default_factory=list)
-    interrupted: bool = False
-    cautions: list[Caution] = field(default_factory=list)
-    facts: Results = field(default_factory=lambda: Results(depths_tried=[]))
+    history: History
+    interrupted: bool
+    cautions: list[Caution]
+    facts: Results
 
     def predictor(self) -> Predictor:
         return Predictor.from_model(self.model, self.tokenizer)

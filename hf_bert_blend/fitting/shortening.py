@@ -5,6 +5,7 @@ from dataclasses import replace
 from transformers import set_seed
 
 from ..data.rows import LabelledRows
+from ..encoders.starting import Start
 from ..settings import FitSettings
 from ..tasks import task_of
 from ..training import recipe
@@ -27,8 +28,9 @@ def shortened(full: Fitted, rows: LabelledRows, tuning: LabelledRows, settings: 
 
     # A student has more to learn than its teacher had.
     longer = settings.for_trainer() | {
-        "num_train_epochs": 2 * (full.recipe["epochs"] or 0),
-        "learning_rate": 2 * (full.recipe["learning_rate"] or recipe.learning_rate(config.hidden_size)),
+        "num_train_epochs": 2
+        * (recipe.epochs(len(rows), 0, True) if full.facts["teachers"] else full.recipe["epochs"] or 0),
+        "learning_rate": 2 * (settings.learning_rate or recipe.learning_rate(config.hidden_size)),
     }
     shares = (1 / 3, 1 / 2, 2 / 3)
     depths = (
@@ -37,8 +39,13 @@ def shortened(full: Fitted, rows: LabelledRows, tuning: LabelledRows, settings: 
     tried = full.facts["depths_tried"] = [trial(full)] if is_auto else []
     for depth in (depth for depth in depths if depth < total):
         set_seed(settings.seed)
-        model, stage = full.model.with_lowest_layers(depth), watch.within(f"layers-{depth}")
-        student = fine_tune(model, full.tokenizer, rows, tuning, longer, stage, teacher=full.model)
+        start, stage = (
+            Start(full.model.with_lowest_layers(depth), full.tokenizer, 0, []),
+            watch.within(f"layers-{depth}"),
+        )
+        student = fine_tune(
+            start, rows, tuning, longer, stage, title=f"Distilling into {depth} layers", teacher=full.model
+        )
         if student.interrupted:
             return replace(full, interrupted=True)
         if is_auto:

@@ -6,10 +6,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tqdm import tqdm
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from .processes import Processes
+from ..training.processes import Processes
 
 _CHECKPOINTS, _MAX_CHECKPOINT_GAP, _CURVE_POINTS = 6, 500, 60
 
@@ -23,17 +22,6 @@ class Watch:
 
     def within(self, name: str) -> "Watch":
         return replace(self, checkpoints=self.checkpoints and self.checkpoints / name)
-
-    def bar(self, title: str, total: int, unit: str, done: int = 0) -> tqdm:
-        return tqdm(
-            desc=title,
-            total=total,
-            initial=done,
-            disable=not self.processes.verbose,
-            bar_format="{desc} {percentage:3.0f}%|{bar}| {n}/{total} " + unit + ", {remaining} left",
-            mininterval=1,
-            smoothing=0.05,
-        )
 
 
 class Progress(TrainerCallback):
@@ -54,7 +42,9 @@ class Progress(TrainerCallback):
     ) -> None:
         if self.watch.checkpoints and threading.current_thread() is threading.main_thread():
             self.opened.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, self._on_interrupt))
-        self.bar = self.opened.enter_context(self.watch.bar(self.title, state.max_steps, "steps", state.global_step))
+        self.bar = self.opened.enter_context(
+            self.watch.processes.bar(self.title, state.max_steps, "steps", state.global_step)
+        )
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         self.bar.update()

@@ -11,7 +11,6 @@ from ..assessment.preparing import prepare_rows
 from ..data.splits import Splits, with_new_labels
 from ..errors import BertBlendError
 from ..fitting.fit import fit
-from ..fitting.processes import Processes
 from ..fitting.watching import Watch
 from ..options import takes
 from ..records import Comparison
@@ -23,6 +22,7 @@ from ..storage.folder import CHECKPOINTS, RESULTS, read_json, write_json
 from ..storage.replacing import check_writable, explained_write_errors
 from ..storage.runs import Identity, check_same
 from ..tasks import task_of
+from ..training.processes import Processes
 
 _IDENTITY, _RUNS = "comparison.json", "runs"
 

@@ -5,15 +5,14 @@ from pathlib import Path
 import numpy as np
 
 from ..assessment.judging import calibrate_and_score
-from ..assessment.kept_rows import KEYWORD_ROWS, keep_rows, seen_keys
-from ..assessment.preparing import prepare_rows
+from ..assessment.kept_rows import KEYWORD_ROWS, keep_rows, seen_by_any
+from ..assessment.preparing import prepare_rows, prepare_unlabelled
 from ..cautions import recorded
 from ..data.rows import LabelledRows
 from ..data.splits import Splits
 from ..encoders.starting import check_encoder
 from ..fitting.fit import fit
 from ..fitting.fitted import Fitted
-from ..fitting.processes import Processes
 from ..fitting.watching import Watch
 from ..installed.tokenizer_files import save_tokenizer
 from ..options import takes
@@ -26,6 +25,7 @@ from ..settings import TrainSettings
 from ..storage.folder import REPORT, RESULTS, write_json
 from ..storage.replacing import check_model_output, explained_write_errors, replacing
 from ..storage.runs import Run, fingerprint
+from ..training.processes import Processes
 
 
 @takes(TrainSettings)
@@ -38,16 +38,19 @@ def train(settings: TrainSettings) -> Results:
     began, folder, processes = time.perf_counter(), Path(settings.output_dir).expanduser(), Processes(settings.verbose)
     processes.on_main(lambda: check_model_output(folder, settings.overwrite, settings.resume))
     rows, splits = prepare_rows(settings.data, settings.test, settings.validation, settings, settings, processes.say)
-    if settings.encoder:
-        check_encoder(str(settings.encoder))
-    identity = splits.digests() | settings.record()
+    unlabelled = prepare_unlabelled(rows, splits, settings)
+    for name in {settings.encoder, *settings.teachers} - {None, "auto"}:
+        check_encoder(str(name))
+    identity = splits.digests() | settings.record() | {"unlabelled data": fingerprint({"texts": unlabelled.texts})}
     identity |= {"target_precision": settings.target_precision, "processes": processes.count}
 
     with quiet_libraries(), explained_write_errors(folder), closing(Run(folder, identity)) as run:
         if finished := processes.on_main(lambda: run.begin(settings.resume, settings.overwrite)):
             processes.say("This run had already finished.")
             return finished
-        fitted = fit(splits.train, settings, tuning=splits.tuning, watch=Watch(processes, run.checkpoints))
+        fitted = fit(
+            splits.train, settings, unlabelled=unlabelled, tuning=splits.tuning, watch=Watch(processes, run.checkpoints)
+        )
         assessment = calibrate_and_score(fitted, splits, settings.target_precision, processes)
         results = fitted.results() | _describe_rows(rows, splits) | assessment.results
         results |= recorded(assessment.cautions + splits.cautions + fitted.cautions)
@@ -82,13 +85,14 @@ def _write_folder(
 ) -> Path:
     # A half-trained model never replaces a finished one.
     target = run.checkpoints / "best" if fitted.interrupted and run.holds_finished_model() else run.folder
-    seen = np.unique(np.concatenate([splits.train.keys, splits.tuning.keys, seen_keys(settings.encoder)]))
+    seen = np.unique(np.concatenate([splits.train.keys, splits.tuning.keys, seen_by_any(settings)]))
     with replacing(target, note) as staging:
         fitted.model.save_pretrained(staging)
         save_tokenizer(fitted.tokenizer, staging)
         write_json(staging / RESULTS, results)
         write_card(staging, results, run.folder.absolute().name)
-        write_report(staging / REPORT, results, examples, rows.left_out, splits.test.source)
+        left_out = [row for row in rows.left_out if row.reason != "blank label" or not results["teachers"]]
+        write_report(staging / REPORT, results, examples, left_out, splits.test.source)
         sample = splits.train.sample(KEYWORD_ROWS)
         keep_rows(staging, seen, train=sample, tuning=splits.tuning, certifying=splits.certifying)
     if not fitted.interrupted:

@@ -23,5 +23,7 @@ def task_loss(config: PretrainedConfig, logits: Tensor, labels: Tensor) -> Tenso
         return F.mse_loss(logits, labels.float().view_as(logits)) / config.target_scale**2
     if problem_type == MULTI_LABEL:
         return F.binary_cross_entropy_with_logits(logits, labels.float(), pos_weight=weights)
+    if labels.is_floating_point() and labels.shape == logits.shape:  # a share for each label
+        return F.cross_entropy(logits, labels.float(), weights)
     labels = labels.long().view(-1)
     return F.cross_entropy(logits, labels, weights, reduction="sum") / (labels != -100).sum().clamp(min=1)

@@ -20,7 +20,7 @@ def _pieces(word: str) -> list[str]:
     return [f"#{marked[start : start + 4]}" for start in range(len(marked) - 3)]
 
 
-def _terms(text: Text) -> list[str]:
+def terms_of(text: Text) -> list[str]:
     parts = [_TOKEN.findall(part[:20_000].lower()) for part in ([text] if isinstance(text, str) else text)]
     terms = [term for words in parts for term in words + [f"{a} {b}" for a, b in zip(words, words[1:], strict=False)]]
     terms += [piece for words in parts for word in words for piece in _pieces(word)]
@@ -36,7 +36,7 @@ def keyword_predictions(
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     labels = max(int(np.count_nonzero(task.counts(targets, targets)[1])), 1)
-    vectorizer = TfidfVectorizer(analyzer=_terms, sublinear_tf=True, max_features=_MAX_WEIGHTS // labels)
+    vectorizer = TfidfVectorizer(analyzer=terms_of, sublinear_tf=True, max_features=_MAX_WEIGHTS // labels)
     with warnings.catch_warnings():
         # scikit-learn remarks on rare labels and slow convergence, neither of which the user can act on here.
         warnings.simplefilter("ignore")

@@ -42,6 +42,10 @@ class Objective(ABC):
     @abstractmethod
     def imitation_loss(self, config: PreTrainedConfig, logits: Tensor, taught: Tensor) -> Tensor: ...
 
+    @abstractmethod
+    def expected(self, logits: Tensor) -> Tensor:
+        """The targets that calibrated logits expect."""
+
     def as_floats(self, labels: Tensor, outputs: int) -> Tensor:
         """A batch's labels as [rows, outputs], in the user's units. A row with a hidden label is all zeros."""
         return labels.float().view(len(labels), -1)
@@ -86,6 +90,9 @@ class SingleLabel(Objective):
     def base_rates(self, targets: Tensor) -> Tensor:
         return _log_shares(targets.sum(0))
 
+    def expected(self, logits: Tensor) -> Tensor:
+        return logits.softmax(1)
+
     def starting_bias(self, base_rates: Tensor, class_weights: Tensor | None) -> Tensor:
         return base_rates * (1 - recipe.PRIOR_CORRECTION) if class_weights is None else base_rates + class_weights.log()
 
@@ -97,12 +104,14 @@ class SingleLabel(Objective):
         return F.kl_div(soft, softer, reduction="batchmean", log_target=True) * _SOFTENING**2
 
     def as_floats(self, labels: Tensor, outputs: int) -> Tensor:
+        if labels.shape[1:] == (outputs,):  # soft labels
+            return labels.float()
         if labels.max() >= outputs:
             raise BertBlendError(f"A row has the label id {labels.max()}, and num_labels is {outputs}.")
         return (labels.long().view(-1, 1) == torch.arange(outputs)).float()
 
     def has_label(self, labels: Tensor) -> Tensor:
-        return labels.view(-1) >= 0
+        return (labels.view(len(labels), -1) >= 0).all(1)
 
     def strata(self, targets: Tensor) -> Tensor:
         return targets.argmax(1)
@@ -128,6 +137,9 @@ class MultiLabel(Objective):
     def base_rates(self, targets: Tensor) -> Tensor:
         return ((targets.sum(0) + 0.5) / (len(targets) - targets.sum(0) + 0.5)).log()
 
+    def expected(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid()
+
     def starting_bias(self, base_rates: Tensor, class_weights: Tensor | None) -> Tensor:
         return base_rates if class_weights is None else base_rates + class_weights.log()
 
@@ -149,6 +161,9 @@ class Regression(Objective):
 
     def base_rates(self, targets: Tensor) -> Tensor:
         return torch.zeros(targets.shape[1])
+
+    def expected(self, logits: Tensor) -> Tensor:
+        return logits
 
     def starting_bias(self, base_rates: Tensor, class_weights: Tensor | None) -> Tensor:
         return base_rates

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from .linear import Fit, Linear
 from .objectives import Objective
 
-_WEIGHTING_ROWS, _BASIS_ROWS, _FOLDS = 1000, 1500, 4
+_WEIGHTING_ROWS, BASIS_ROWS, _FOLDS = 1000, 1500, 4
 # A lower layer's CLS vector hardly varies between texts. Scaled up without this floor, dropout would swamp it.
 _DEVIATION_FLOOR = 0.15
 
@@ -62,19 +62,22 @@ def _block_weights(blocks: Tensor, targets: Tensor) -> tuple[Tensor, float]:
     return log_weights.detach().softmax(0), float(log_noise.detach().exp())
 
 
-def principal_basis(features: Tensor) -> Tensor:
-    """[features, components], from the first rows."""
-    anchors = features[:_BASIS_ROWS]
-    variances, directions = torch.linalg.eigh(anchors @ anchors.T)
+def principal_mixes(kernel: Tensor) -> Tensor:
+    """[rows, components]: each principal direction as a mix of the rows whose products `kernel` holds."""
+    variances, directions = torch.linalg.eigh(kernel)
     kept = variances > variances[-1].abs() * 1e-6 + 1e-12
-    return anchors.T @ (directions[:, kept] / variances[kept].sqrt()) if kept.any() else anchors[:1].T * 0
+    return directions[:, kept] / variances[kept].sqrt() if kept.any() else torch.zeros(len(kernel), 1)
+
+
+def principal_basis(anchors: Tensor) -> Tensor:
+    return anchors.T @ principal_mixes(anchors @ anchors.T)
 
 
 def _cross_validate(fit: Fit, features: Tensor, targets: Tensor, objective: Objective) -> Trial:
     strata = objective.strata(targets)
     fold = strata.argsort(stable=True).argsort() % _FOLDS
     logits, rows = [targets[:0]], [strata[:0]]
-    for index in range(_FOLDS if len(targets) < 2 * _BASIS_ROWS else 1):
+    for index in range(_FOLDS if len(targets) < 2 * BASIS_ROWS else 1):
         rest = fold != index
         held = ~rest & torch.isin(strata, strata[rest])  # a label with no row left cannot be learnt
         if held.any():
@@ -90,6 +93,15 @@ def _cross_validate(fit: Fit, features: Tensor, targets: Tensor, objective: Obje
 
 
 @torch.enable_grad()
+def best_linear(components: Tensor, targets: Tensor, objective: Objective, noise: float) -> tuple[Linear, str, Trial]:
+    fits = objective.probes(noise)
+    trials = {name: _cross_validate(fit, components, targets, objective) for name, fit in fits.items()}
+    name = min(trials, key=lambda name: trials[name].loss)
+    best, scale = fits[name](components, targets), trials[name].scale
+    return Linear(best.weight * scale, best.bias * scale), name, trials[name]
+
+
+@torch.enable_grad()
 @torch.autocast("cpu", enabled=False)
 def fit_probe(layers: Tensor, targets: Tensor, objective: Objective, last_layer_only: bool = False) -> Probe:
     """Rows must be in random order. `layers` is overwritten, so that there is never a second copy."""
@@ -102,11 +114,7 @@ def fit_probe(layers: Tensor, targets: Tensor, objective: Objective, last_layer_
     weights = F.pad(weights, (blocks.shape[1] - len(weights), 0))
     features = blocks.mul_(weights.sqrt()[:, None]).flatten(1)
 
-    basis = principal_basis(features)
-    components, fits = features @ basis, objective.probes(noise)
-    trials = {name: _cross_validate(fit, components, targets, objective) for name, fit in fits.items()}
-    name = min(trials, key=lambda name: trials[name].loss)
-    best, scale = fits[name](components, targets), trials[name].scale
-    linear = Linear(basis @ best.weight * scale, best.bias * scale)
-    gain = gain * weights.sqrt().view(-1, 2, 1)
-    return Probe(centre, gain, linear, objective.base_rates(targets), name, weights, trials[name])
+    basis = principal_basis(features[:BASIS_ROWS])
+    best, name, trial = best_linear(features @ basis, targets, objective, noise)
+    gain, linear = gain * weights.sqrt().view(-1, 2, 1), Linear(basis @ best.weight, best.bias)
+    return Probe(centre, gain, linear, objective.base_rates(targets), name, weights, trial)

@@ -35,6 +35,15 @@ def starting_confidence(rows: int, labels: int) -> float:
     return 0.6 if labels >= 20 and rows < _SMALL_DATA_ROWS else STARTING_CONFIDENCE
 
 
+def for_student(hidden_size: int, is_fine_tuned: bool, effort: str) -> dict[str, object]:
+    """Soft labels are steadier than true ones, so a new student takes larger steps. A tuned one has less to learn."""
+    passes, pace = (1, 0.7) if is_fine_tuned else (4, 1.7)
+    return {
+        "num_train_epochs": passes * (2.5 if effort == "best" else 1),
+        "learning_rate": min(pace * learning_rate(hidden_size), 5e-4),
+    }
+
+
 def precision(use_cpu: bool) -> str | None:
     """`bf16` or `fp16` where the hardware has it. Without the instructions, bf16 is slower than fp32."""
     if not use_cpu and torch.cuda.is_available():

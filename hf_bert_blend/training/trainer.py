@@ -43,6 +43,8 @@ class BertBlendTrainer(SharingTrainer):
     model: PreTrainedModel
     optimizer: torch.optim.Optimizer | None
     compute_metrics: Callable[[EvalPrediction], Metrics] | None
+    # Each label's true share, where the training rows' own would mislead: some have soft labels, in any proportions.
+    label_means: Tensor | None = None
 
     def __init__(
         self,
@@ -148,13 +150,14 @@ class BertBlendTrainer(SharingTrainer):
     def _derive_settings(self, survey: Survey, is_new: bool, resuming: bool) -> None:
         args, config, objective, rows = self.args, self.model.config, survey.objective, len(survey.rows)
         config.problem_type = objective.problem_type
+        sums = survey.label_sums if self.label_means is None else self.label_means * rows
         # A checkpoint's weights are loaded without its config, so a resumed run derives these again.
         if is_new or (resuming and config.target_scale == 1):
             units = objective.units(survey.label_sums / rows, survey.label_squares / rows)
             config.target_mean, config.target_scale = units
         if self._options.class_weights:
-            config.class_weights = objective.balanced_weights(survey.label_sums, rows)
-        self._loss_offset = objective.loss_offset(survey.label_sums) if config.class_weights is None else None
+            config.class_weights = objective.balanced_weights(sums, rows)
+        self._loss_offset = objective.loss_offset(sums) if config.class_weights is None else None
         self._derive_rate()
         self._derive(args, "num_train_epochs", recipe.epochs(rows, config.num_labels, self._is_warm))
 

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from accelerate import PartialState
 from accelerate.utils import broadcast_object_list, gather_object
+from tqdm import tqdm
 
 from ..data.rows import Text
 from ..errors import BertBlendError
 from ..inference.predictor import Predictor
-from ..reporting.terminal import note
+from ..reporting.terminal import note, printable
 
 Result = TypeVar("Result")
 
@@ -25,6 +26,17 @@ class Processes:
     def say(self, *lines: str) -> None:
         if self.verbose:
             note(*lines)
+
+    def bar(self, title: str, total: int, unit: str, done: int = 0) -> tqdm:
+        return tqdm(
+            desc=printable(title),
+            total=total,
+            initial=done,
+            disable=not self.verbose,
+            bar_format="{desc} {percentage:3.0f}%|{bar}| {n}/{total} " + unit + ", {remaining} left",
+            mininterval=1,
+            smoothing=0.05,
+        )
 
     def on_main(self, job: Callable[[], Result]) -> Result:
         """Run a job once. Every process gets its result, or its error, so that none is left waiting."""

@@ -1,0 +1,63 @@
+"""The encoders that are worth trying for each language."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..data.rows import Text, shown
+
+
+class Candidate(NamedTuple):
+    name: str
+    megabytes: int = 0  # of its weights; 0 if they are the user's own choice
+    only_for_best: bool = False
+
+
+# The first of each is the small default. Sentence encoders and masked-language models win on different tasks.
+CANDIDATES = {
+    "en": [
+        Candidate("sentence-transformers/all-MiniLM-L6-v2", 91),
+        Candidate("sentence-transformers/all-mpnet-base-v2", 438),
+        Candidate("intfloat/e5-base-v2", 438),
+        Candidate("FacebookAI/roberta-base", 499),
+        Candidate("answerdotai/ModernBERT-base", 599, only_for_best=True),
+        Candidate("intfloat/e5-large-v2", 1340, only_for_best=True),
+    ],
+    "zh": [
+        Candidate("google-bert/bert-base-chinese", 412),
+        Candidate("BAAI/bge-base-zh-v1.5", 409),
+        Candidate("intfloat/multilingual-e5-base", 1110),
+        Candidate("FacebookAI/xlm-roberta-base", 1120, only_for_best=True),
+    ],
+    "multilingual": [
+        Candidate("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", 471),
+        Candidate("intfloat/multilingual-e5-base", 1110),
+        Candidate("FacebookAI/xlm-roberta-base", 1120),
+        Candidate("intfloat/multilingual-e5-large", 2240, only_for_best=True),
+    ],
+}
+LANGUAGE_NAMES = {"en": "English", "zh": "Chinese", "multilingual": "neither all English nor all Chinese"}
+_ENGLISH = re.compile("the|of|and|to|is|it|my|you|that|for|with|this|have|not|was|what|how|can|are|i")
+_OTHER_LATIN = re.compile(
+    "el|la|los|las|que|de|y|en|por|una|mi|con|para|le|les|des|est|et|une|je|pas|der|und|ich|ist|nicht|das|ein|mein|il|"
+    "che|di|non|sono|um|meu|het|een|ik|niet|yang|dan|tidak|saya|och|att|jag|nie|bir"
+)
+
+
+def language_of(texts: Sequence[Text]) -> str:
+    joined = " ".join(shown(text, 500) for text in texts).lower()
+    han = len(re.findall(r"[\u3400-\u9fff]", joined))
+    words = re.findall(r"[^\W\d_\u3400-\u9fff]+", joined)
+    foreign = sum(not word.isascii() or bool(_OTHER_LATIN.fullmatch(word)) for word in words)
+    if han > len(words) and foreign < 0.05 * han:
+        return "zh"
+    english = sum(bool(_ENGLISH.fullmatch(word)) for word in words)
+    return "en" if han + foreign <= max(0.02 * len(words), 0.25 * english) else "multilingual"
+
+
+def small_encoder(language: str) -> str:
+    return CANDIDATES[language][0].name
+
+
+def candidates_for(language: str, effort: str) -> list[Candidate]:
+    return [candidate for candidate in CANDIDATES[language] if effort == "best" or not candidate.only_for_best]

@@ -1,0 +1,58 @@
+"""Every layer's summary of each text, from an encoder that is left as it is."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.rows import Text
+from ..inference.predictor import Predictor
+from ..training.processes import Processes
+from . import cache
+from .starting import Start
+
+_STEP_ROWS, _TIMED_ROWS, _TIMED_CHARACTERS = 256, 64, 6000
+
+
+class Frozen:
+    def __init__(self, start: Start) -> None:
+        self.predictor, self.config = Predictor.from_model(start.model, start.tokenizer), start.model.config
+        # By its weights and not its name, since a folder or a repo can change.
+        digest = hashlib.blake2b(repr((self.config.prefix_ids, self.config.reads_last_token)).encode())
+        for weight in start.model.model.encoder.parameters():
+            digest.update(weight.detach().flatten()[:: max(weight.numel() // 1021, 1)].float().cpu().numpy().tobytes())
+        self._identity = digest.digest()
+
+    def keys(self, texts: Sequence[Text]) -> list[bytes]:
+        """The maximum length counts only for a text that it cuts."""
+        limit, encode = self.config.max_seq_length, self.predictor.encoder.encode
+        steps = (encode(texts[start : start + _STEP_ROWS]) for start in range(0, len(texts), _STEP_ROWS))
+        described = (repr((row.ids, row.type_ids, min(len(row), limit))) for step in steps for row in step)
+        return [hashlib.blake2b(text.encode(), digest_size=16, key=self._identity).digest() for text in described]
+
+    def layers(self, texts: Sequence[Text], title: str, processes: Processes) -> Tensor:
+        """[texts, layers, 2, hidden], normalised, in half precision whether or not they were cached."""
+        keys, is_known = self.keys(texts), np.zeros(len(texts), dtype=bool)
+        layers = np.empty((len(texts), self.config.num_hidden_layers, 2, self.config.hidden_size), np.float16)
+        for place, value in cache.recall(keys):
+            layers[place], is_known[place] = np.frombuffer(value, np.float16).reshape(layers.shape[1:]), True
+        # Neighbours in length waste less on padding, and steps in random order let the time left be estimated.
+        new = sorted(np.flatnonzero(~is_known), key=lambda place: len(str(texts[place])))
+        if new:
+            with processes.bar(title, len(new), "texts") as bar:
+                for start in np.random.default_rng(0).permutation(range(0, len(new), _STEP_ROWS)):
+                    step = new[start : start + _STEP_ROWS]
+                    layers[step] = self.predictor.logits([texts[place] for place in step], "layers")
+                    cache.remember({keys[place]: layers[place].tobytes() for place in step})
+                    bar.update(len(step))
+        return torch.from_numpy(layers)
+
+    def texts_per_second(self, texts: Sequence[Text]) -> float:
+        sizes = np.cumsum([len(str(text)) for text in texts[:_TIMED_ROWS]])
+        some = texts[: max(int((sizes <= _TIMED_CHARACTERS).sum()), 2)]
+        began = time.perf_counter()
+        self.predictor.logits(some, "layers")
+        return len(some) / (time.perf_counter() - began)

@@ -1,0 +1,141 @@
+"""Ranking encoders by the cross-validated loss of a `blend` head on their frozen features."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.rows import LabelledRows, Text
+from ..errors import BertBlendError
+from ..records import CandidateResult
+from ..settings import FitSettings
+from ..tasks import task_of
+from ..training.objectives import OBJECTIVES
+from ..training.probe import Probe, fit_probe
+from ..training.processes import Processes
+from . import room
+from .candidates import Candidate
+from .frozen import Frozen
+from .starting import Start, starting_model
+
+# Over this many rows, a base encoder's features no longer fit the warm start's memory.
+MAX_ROWS = 2700
+_HEAT_ROWS, _HEAT_ROWS_A_LABEL = 300, 4
+_FINALISTS = {"quick": 2, "normal": 2, "best": 4}
+
+
+class Examples:
+    """A bounded sample of the labelled rows, in random order, with every label among its first rows."""
+
+    def __init__(self, rows: LabelledRows, seed: int) -> None:
+        self.task, self.rows = task_of(rows.task), rows
+        self.objective = OBJECTIVES[self.task.problem_type]
+        order, seen = np.random.default_rng(seed).permutation(len(rows)), Counter[str]()
+
+        def is_early(index: int) -> bool:
+            names = self.task.names_in(rows.labels[index])
+            seen.update(names)
+            return any(seen[name] <= _HEAT_ROWS_A_LABEL for name in names)
+
+        early = np.array([is_early(index) for index in order])
+        self.places = np.concatenate([order[early], order[~early]])[:MAX_ROWS]
+        sample = rows.select(self.places)
+        self.texts, self.labels = sample.texts(), sample.targets(rows.label_names)
+        values = self.objective.as_floats(torch.from_numpy(self.labels), len(rows.label_names))
+        self.mean, self.scale = self.objective.units(values.double().mean(0), values.double().square().mean(0))
+        self.targets = (values - self.mean) / self.scale
+
+    def score(self, places: Tensor, logits: Tensor) -> float:
+        """The task's headline metric, for logits of some of these rows."""
+        truth = self.labels[places.numpy()]
+        thresholds = self.task.thresholds(self.task.answers(logits.numpy()).scores, truth)
+        return self.task.metrics(self.task.answers(logits.numpy(), thresholds).predicted, truth)[self.task.headline]
+
+
+@dataclass
+class Entrant:
+    source: str  # it may be a path, which `result` must not hold
+    result: CandidateResult
+    probe: Probe
+    layers: Tensor  # of the examples
+
+
+class Contest:
+    """One encoder is in memory at a time."""
+
+    def __init__(self, examples: Examples, settings: FitSettings, processes: Processes) -> None:
+        self.examples, self.settings, self.processes = examples, settings, processes
+        self.results: list[CandidateResult] = []
+
+    def _load(self, name: str) -> Start:
+        start = starting_model(name, self.examples.rows, self.settings)
+        start.model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        return start
+
+    def layers(self, entrant: Entrant, texts: Sequence[Text]) -> Tensor:
+        return Frozen(self._load(entrant.source)).layers(
+            texts, f"Reading with {entrant.result['name']}", self.processes
+        )
+
+    def _try(self, frozen: Frozen, source: str, result: CandidateResult, count: int) -> Entrant:
+        examples = self.examples
+        layers = frozen.layers(examples.texts[:count], f"Trying {result['name']}", self.processes)
+        if not layers.isfinite().all():
+            raise BertBlendError(f"{source} gives NaN before any training. Its weights are damaged: fetch it again.")
+        probe = fit_probe(layers.float(), examples.targets[:count], examples.objective)
+        trial = probe.held_out
+        if len(trial.rows):
+            result |= {"loss": trial.loss / len(trial.rows), "score": examples.score(trial.rows, trial.logits)}
+        result["rows"] = len(layers)
+        return Entrant(source, result, probe, layers)
+
+    def _enter(self, candidate: Candidate, count: int) -> Entrant:
+        name, free = candidate.name, room.free_megabytes()
+        if candidate.megabytes * room.TO_LOAD > free:
+            raise BertBlendError(f"it needs {candidate.megabytes * room.TO_LOAD:,.0f} MB, and {free:,.0f} MB is free.")
+        if room.needs_download(name):
+            size = f" ({candidate.megabytes:,} MB)" if candidate.megabytes else ""
+            self.processes.say(f"Downloading {name}{size}. --effort quick needs only the small encoder.")
+        start = self._load(name)
+        frozen, size = Frozen(start), sum(weight.nbytes for weight in start.model.parameters())
+        result = CandidateResult(name=shareable(name), outcome="dropped", megabytes=round(size / 1e6))
+        entrant = self._try(frozen, name, result, count)
+        result["texts_per_second"] = round(frozen.texts_per_second(self.examples.texts), 1)
+        return entrant
+
+    def finalists(self, candidates: Sequence[Candidate], required: Sequence[str]) -> list[Entrant]:
+        """The best first. All meet on a few rows, and only the leaders and the `required` go on to read the rest."""
+        rows = len(self.examples.texts)
+        heat = max(_HEAT_ROWS, _HEAT_ROWS_A_LABEL * len(self.examples.rows.label_names))
+        heat, entrants = rows if rows < 1.5 * heat else heat, []
+        for candidate in candidates:
+            try:
+                entrants.append(self._enter(candidate, heat))
+                self.results.append(entrants[-1].result)
+            except (BertBlendError, MemoryError) as error:
+                if candidate.name in required or (candidate == candidates[-1] and not entrants):
+                    raise
+                self.processes.say(f"Skipping {candidate.name}: {error or 'it does not fit in memory.'}")
+                self.results.append(
+                    CandidateResult(name=candidate.name, outcome="skipped", megabytes=candidate.megabytes)
+                )
+        entrants.sort(key=_loss)
+        leaders = _FINALISTS[self.settings.effort]
+        kept = [found for place, found in enumerate(entrants) if place < leaders or found.source in required]
+        for entrant in kept:
+            entrant.result["outcome"] = "finalist"
+        if heat < rows:
+            kept = [self._try(Frozen(self._load(found.source)), found.source, found.result, rows) for found in kept]
+        return sorted(kept, key=_loss)
+
+
+def _loss(entrant: Entrant) -> float:
+    return entrant.probe.held_out.loss
+
+
+def shareable(name: str) -> str:
+    return "a local folder" if Path(name).exists() else name

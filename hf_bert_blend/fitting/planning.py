@@ -1,0 +1,110 @@
+"""All that can be learnt with encoders frozen: which to ship, whether to fine-tune it, and what the teachers say."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from ..data.rows import Text
+from ..encoders import room
+from ..encoders.candidates import Candidate, candidates_for, small_encoder
+from ..encoders.ranking import MAX_ROWS, Contest, Entrant, Examples
+from ..records import CandidateResult, TeacherResult
+from ..settings import FitSettings
+from ..training.probe import Probe
+from ..training.processes import Processes
+from ..training.teacher import in_steps, keyword_member, member_weights, mixed, resembles, taught_probe
+
+# Fine-tuning mends about a fifth of a frozen encoder's mistakes, given enough rows for each label.
+_PAYING_ERROR, _PAYING_ROWS_A_LABEL = 0.15, 25
+
+
+@dataclass
+class Lesson:
+    """What the teacher says of the unlabelled texts, and what it said of examples that it had not seen."""
+
+    texts: list[Text]
+    logits: Tensor
+    held_rows: Tensor
+    held_logits: Tensor
+    teachers: list[TeacherResult]
+
+
+@dataclass
+class Plan:
+    encoder: str
+    probe: Probe
+    fine_tunes: bool
+    candidates: list[CandidateResult] = field(default_factory=list)
+    lesson: Lesson | None = None
+    tuned_teacher: str | None = None  # an encoder that is worth fine-tuning before it teaches
+
+
+def _fine_tuning_pays(entrant: Entrant, examples: Examples) -> bool:
+    rows = examples.rows
+    if entrant.result["megabytes"] * room.TO_TRAIN > room.free_megabytes():
+        return False
+    # A frozen encoder was never taught to compare two texts, and its head reads only a sample of many rows.
+    if len(rows) > MAX_ROWS or not isinstance(rows.text(0), str):
+        return True
+    is_weak = 1 - entrant.result.get("score", 1) >= _PAYING_ERROR
+    return is_weak and len(rows) >= _PAYING_ROWS_A_LABEL * len(rows.label_names)
+
+
+def _asks_for_fine_tuning(settings: FitSettings) -> bool:
+    training = set(settings.for_trainer()) - {"seed", "class_weights"}
+    return bool(training or settings.max_layers or settings.head != "blend" or settings.effort == "best")
+
+
+def _teach(
+    contest: Contest, shipped: Entrant, teachers: list[Entrant], texts: list[Text]
+) -> tuple[Lesson | None, Probe]:
+    """The lesson, and the shipped encoder's head once it has learnt it."""
+    examples, base_rates = contest.examples, shipped.probe.base_rates
+    layers = contest.layers(shipped, texts)
+    is_on_topic = resembles(shipped.layers, layers)
+    texts = [text for text, kept in zip(texts, is_on_topic, strict=True) if kept]
+    if not texts:
+        return None, shipped.probe
+    layers = torch.cat([shipped.layers, layers[is_on_topic]])
+
+    def logits_of(entrant: Entrant) -> Tensor:
+        if entrant is shipped:
+            return in_steps(entrant.probe, layers)
+        return torch.cat([in_steps(entrant.probe, part) for part in (entrant.layers, contest.layers(entrant, texts))])
+
+    keyword_trial, keyword_logits = keyword_member(
+        examples.texts, examples.targets, examples.texts + texts, examples.objective
+    )
+    held = [*(entrant.probe.held_out.logits for entrant in teachers), keyword_trial.logits]
+    weights = member_weights(held, examples.targets[keyword_trial.rows], base_rates, examples.objective)
+    logits = mixed([*map(logits_of, teachers), keyword_logits], weights, base_rates)
+    names = [*(entrant.result["name"] for entrant in teachers), "keyword model"]
+    results = [TeacherResult(name=n, weight=w, fine_tuned=False) for n, w in zip(names, weights.tolist(), strict=True)]
+    lesson = Lesson(texts, logits[len(examples.texts) :], keyword_trial.rows, mixed(held, weights, base_rates), results)
+    return lesson, taught_probe(shipped.probe, layers, logits)
+
+
+def plan_for(examples: Examples, texts: list[Text], language: str, settings: FitSettings, processes: Processes) -> Plan:
+    """`texts` are the unlabelled ones to teach with, if any."""
+    given = None if settings.chooses_encoder else str(settings.encoder or small_encoder(language))
+    asked = settings.teachers if texts else []
+    named = [name for name in asked if name != "auto"]
+    pool = candidates_for(language, settings.effort) if not given or "auto" in asked else []
+    ours, required = [candidate.name for candidate in pool], list(dict.fromkeys(filter(None, [given, *named])))
+    contest = Contest(examples, settings, processes)
+    finalists = contest.finalists([*(Candidate(name) for name in required if name not in ours), *pool], required)
+    shipped = next(found for found in finalists if found.source in ([given] if given else ours))
+    shipped.result["outcome"] = "shipped"
+
+    is_frozen = settings.for_trainer().get("num_train_epochs") == 0
+    fine_tunes = bool(given) or _asks_for_fine_tuning(settings) or _fine_tuning_pays(shipped, examples)
+    plan = Plan(shipped.source, shipped.probe, fine_tunes and not is_frozen, contest.results)
+    if texts and len(shipped.probe.held_out.rows):
+        teachers = [found for found in finalists if "auto" in asked or found is shipped or found.source in named]
+        plan.lesson, plan.probe = _teach(contest, shipped, teachers, texts)
+        # A frozen teacher would hold back a student that fine-tuning alone takes further.
+        best = teachers[0] if given else shipped
+        if plan.lesson and plan.fine_tunes and (settings.effort == "best" or _fine_tuning_pays(best, examples)):
+            plan.tuned_teacher = best.source
+    return plan
