@@ -134,7 +134,9 @@ def predict(given: settings.PredictSettings, as_json: bool) -> None:
             else:
                 terminal.show(f"Wrote {output}: " + ", ".join(f"{n:,} {name}" for name, n in counts.items()) + ".")
             return
-        for _, text, found in predict_rows(predictor, rows, given.top_k, given.explain, rows is source, reading)[1]:
+        for _, text, found in predict_rows(
+            predictor, rows, given.top_k, given.explain, not isinstance(rows, dict), reading
+        )[1]:
             if as_json:
                 _print_json(found)
             else:

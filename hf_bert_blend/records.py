@@ -182,7 +182,7 @@ class Results(TypedDict, total=False):
     settings: Recipe
     candidates: list[CandidateResult]
     teachers: list[TeacherResult]
-    unlabelled: dict[str, int]  # given, repeated, unlike the labelled rows, and used
+    unlabelled: dict[str, int]  # given, excluded (they match a labelled row), unlike, and used
     depths_tried: list[dict[str, float]]
     loss_curve: dict[str, list[list[float]]]
     interrupted: bool

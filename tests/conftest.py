@@ -8,9 +8,10 @@ from typing import NamedTuple
 import pytest
 from hypothesis import settings
 
-# Tiny models run fastest on one thread, and remote code must not land in the user's cache.
+# Tiny models run fastest on one thread, and remote code and features must not land in the user's cache.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["HF_MODULES_CACHE"] = tempfile.mkdtemp()
+os.environ["BERT_BLEND_CACHE"] = tempfile.mkdtemp()
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 

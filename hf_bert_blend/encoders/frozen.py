@@ -40,7 +40,7 @@ class Frozen:
         for place, value in cache.recall(keys):
             layers[place], is_known[place] = np.frombuffer(value, np.float16).reshape(layers.shape[1:]), True
         # Neighbours in length waste less on padding, and steps in random order let the time left be estimated.
-        new = sorted(np.flatnonzero(~is_known), key=lambda place: len(str(texts[place])))
+        new = sorted(np.flatnonzero(~is_known).tolist(), key=lambda place: len(str(texts[place])))
         if new:
             with processes.bar(title, len(new), "texts") as bar:
                 for start in np.random.default_rng(0).permutation(range(0, len(new), _STEP_ROWS)):

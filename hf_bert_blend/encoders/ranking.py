@@ -101,8 +101,8 @@ class Contest:
             size = f" ({candidate.megabytes:,} MB)" if candidate.megabytes else ""
             self.processes.say(f"Downloading {name}{size}. --effort quick needs only the small encoder.")
         start = self._load(name)
-        frozen, size = Frozen(start), sum(weight.nbytes for weight in start.model.parameters())
-        result = CandidateResult(name=shareable(name), outcome="dropped", megabytes=round(size / 1e6))
+        frozen, weights = Frozen(start), sum(weight.nbytes for weight in start.model.parameters())
+        result = CandidateResult(name=shareable(name), outcome="dropped", megabytes=round(weights / 1e6))
         entrant = self._try(frozen, name, result, count)
         result["texts_per_second"] = round(frozen.texts_per_second(self.examples.texts), 1)
         return entrant
@@ -111,18 +111,21 @@ class Contest:
         """The best first. All meet on a few rows, and only the leaders and the `required` go on to read the rest."""
         rows = len(self.examples.texts)
         heat = max(_HEAT_ROWS, _HEAT_ROWS_A_LABEL * len(self.examples.rows.label_names))
-        heat, entrants = rows if rows < 1.5 * heat else heat, []
+        heat, entrants, causes = rows if rows < 1.5 * heat else heat, [], []
         for candidate in candidates:
             try:
                 entrants.append(self._enter(candidate, heat))
                 self.results.append(entrants[-1].result)
             except (BertBlendError, MemoryError) as error:
-                if candidate.name in required or (candidate == candidates[-1] and not entrants):
+                if candidate.name in required:
                     raise
-                self.processes.say(f"Skipping {candidate.name}: {error or 'it does not fit in memory.'}")
+                causes.append(f"{candidate.name}: {str(error) or 'it does not fit in memory.'}")
+                self.processes.say(f"Skipping {causes[-1]}")
                 self.results.append(
-                    CandidateResult(name=candidate.name, outcome="skipped", megabytes=candidate.megabytes)
+                    CandidateResult(name=shareable(candidate.name), outcome="skipped", megabytes=candidate.megabytes)
                 )
+        if not entrants:
+            raise BertBlendError(f"No encoder could be used. {causes[0]}")
         entrants.sort(key=_loss)
         leaders = _FINALISTS[self.settings.effort]
         kept = [found for place, found in enumerate(entrants) if place < leaders or found.source in required]
@@ -138,4 +141,4 @@ def _loss(entrant: Entrant) -> float:
 
 
 def shareable(name: str) -> str:
-    return "a local folder" if Path(name).exists() else name
+    return "a local folder" if Path(name).is_absolute() else name

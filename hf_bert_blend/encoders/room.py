@@ -20,4 +20,5 @@ def free_megabytes() -> float:
 
 def needs_download(name: str) -> bool:
     files = ("model.safetensors", "pytorch_model.bin", "model.safetensors.index.json")
-    return not Path(name).exists() and not any(isinstance(try_to_load_from_cache(name, file), str) for file in files)
+    is_folder = Path(name).is_absolute()  # the settings spell every folder in full
+    return not is_folder and not any(isinstance(try_to_load_from_cache(name, file), str) for file in files)

@@ -78,7 +78,7 @@ def fit(
             counts = {
                 "given": unlabelled.given,
                 "excluded": unlabelled.excluded,
-                "off_topic": len(texts) - used,
+                "unlike": len(texts) - used,
                 "used": used,
             }
             processes.say(
@@ -92,7 +92,7 @@ def fit(
             start = starting_model(name, rows, settings)
             why = "" if settings.encoder else f", as the text is {LANGUAGE_NAMES[language]} (--encoder chooses another)"
             processes.say(f"Encoder: {name}{why}. Head: {settings.head}.", *start.described())
-            counts = {"given": unlabelled.given, "excluded": unlabelled.excluded, "off_topic": 0, "used": 0}
+            counts = {"given": unlabelled.given, "excluded": unlabelled.excluded, "unlike": 0, "used": 0}
             fitted = fine_tune(start, rows, tuning, settings.for_trainer(), watch)
         fitted.cautions += cautions
         fitted.facts |= {"language": language, "unlabelled": counts}

@@ -1,6 +1,7 @@
 """All that can be learnt with encoders frozen: which to ship, whether to fine-tune it, and what the teachers say."""
 
 from dataclasses import dataclass, field
+from itertools import compress
 
 import torch
 from torch import Tensor
@@ -13,7 +14,7 @@ from ..records import CandidateResult, TeacherResult
 from ..settings import FitSettings
 from ..training.probe import Probe
 from ..training.processes import Processes
-from ..training.teacher import in_steps, keyword_member, member_weights, mixed, resembles, taught_probe
+from ..training.teacher import in_proportion, in_steps, keyword_member, member_weights, mixed, resembles, taught_probe
 
 # Fine-tuning mends about a fifth of a frozen encoder's mistakes, given enough rows for each label.
 _PAYING_ERROR, _PAYING_ROWS_A_LABEL = 0.15, 25
@@ -57,13 +58,13 @@ def _asks_for_fine_tuning(settings: FitSettings) -> bool:
 
 
 def _teach(
-    contest: Contest, shipped: Entrant, teachers: list[Entrant], texts: list[Text]
+    contest: Contest, shipped: Entrant, teachers: list[Entrant], texts: list[Text], fine_tunes: bool
 ) -> tuple[Lesson | None, Probe]:
     """The lesson, and the shipped encoder's head once it has learnt it."""
     examples, base_rates = contest.examples, shipped.probe.base_rates
     layers = contest.layers(shipped, texts)
     is_on_topic = resembles(shipped.layers, layers)
-    texts = [text for text, kept in zip(texts, is_on_topic, strict=True) if kept]
+    texts = list(compress(texts, is_on_topic))
     if not texts:
         return None, shipped.probe
     layers = torch.cat([shipped.layers, layers[is_on_topic]])
@@ -81,7 +82,10 @@ def _teach(
     logits = mixed([*map(logits_of, teachers), keyword_logits], weights, base_rates)
     names = [*(entrant.result["name"] for entrant in teachers), "keyword model"]
     results = [TeacherResult(name=n, weight=w, fine_tuned=False) for n, w in zip(names, weights.tolist(), strict=True)]
-    lesson = Lesson(texts, logits[len(examples.texts) :], keyword_trial.rows, mixed(held, weights, base_rates), results)
+    theirs, held_logits = logits[len(examples.texts) :], mixed(held, weights, base_rates)
+    # A head is not swayed by the mix of labels, but an encoder that is fine-tuned is.
+    kept = in_proportion(examples.targets, theirs, examples.objective) | (not fine_tunes)
+    lesson = Lesson(list(compress(texts, kept)), theirs[kept], keyword_trial.rows, held_logits, results)
     return lesson, taught_probe(shipped.probe, layers, logits)
 
 
@@ -94,7 +98,7 @@ def plan_for(examples: Examples, texts: list[Text], language: str, settings: Fit
     ours, required = [candidate.name for candidate in pool], list(dict.fromkeys(filter(None, [given, *named])))
     contest = Contest(examples, settings, processes)
     finalists = contest.finalists([*(Candidate(name) for name in required if name not in ours), *pool], required)
-    shipped = next(found for found in finalists if found.source in ([given] if given else ours))
+    shipped = next((found for found in finalists if found.source in ([given] if given else ours)), finalists[0])
     shipped.result["outcome"] = "shipped"
 
     is_frozen = settings.for_trainer().get("num_train_epochs") == 0
@@ -102,7 +106,7 @@ def plan_for(examples: Examples, texts: list[Text], language: str, settings: Fit
     plan = Plan(shipped.source, shipped.probe, fine_tunes and not is_frozen, contest.results)
     if texts and len(shipped.probe.held_out.rows):
         teachers = [found for found in finalists if "auto" in asked or found is shipped or found.source in named]
-        plan.lesson, plan.probe = _teach(contest, shipped, teachers, texts)
+        plan.lesson, plan.probe = _teach(contest, shipped, teachers, texts, plan.fine_tunes)
         # A frozen teacher would hold back a student that fine-tuning alone takes further.
         best = teachers[0] if given else shipped
         if plan.lesson and plan.fine_tunes and (settings.effort == "best" or _fine_tuning_pays(best, examples)):

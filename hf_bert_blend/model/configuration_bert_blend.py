@@ -38,19 +38,19 @@ class BertBlendConfig(PretrainedConfig):
     format_version: int = 1
 
     def __init__(self, **kwargs: Any) -> None:
-        for name in BertBlendConfig.__annotations__:
-            setattr(self, name, kwargs.pop(name, getattr(BertBlendConfig, name)))
-        if self.format_version > FORMAT_VERSION:
+        own = {name: kwargs.pop(name, getattr(BertBlendConfig, name)) for name in BertBlendConfig.__annotations__}
+        if own["format_version"] > FORMAT_VERSION:
             raise ValueError(
-                f"This model has format version {self.format_version}, and this release reads up to "
+                f"This model has format version {own['format_version']}, and this release reads up to "
                 f"{FORMAT_VERSION}. Upgrade hf-bert-blend."
             )
-        given = self.text_config
+        given = own.pop("text_config")
         if not isinstance(given, PretrainedConfig):
             given = AutoConfig.for_model(**{"model_type": "bert", **(given or {})})
         # The base class resets the attention of the config that it holds, and a live BERT would then ignore its mask.
         self.text_config = copy.deepcopy(given)
         super().__init__(**kwargs)
+        self.update(own)  # afterwards, since transformers 4 has a `temperature` of its own
         if not kwargs.get("attn_implementation"):
             self.text_config = copy.deepcopy(given)
         self.text_config.name_or_path = ""

@@ -26,7 +26,7 @@ def describe_choice(candidates: list[CandidateResult], metric: str, fine_tunes: 
 def describe_unlabelled(counts: dict[str, int]) -> list[str]:
     return [
         f"Unlabelled rows: using {counts['used']:,} of {counts['given']:,}. {counts['excluded']:,} match a labelled "
-        f"row, and {counts['off_topic']:,} are unlike any. The rest are repeats, or over the limit."
+        f"row, and {counts['unlike']:,} are off-topic or would crowd a label. Any others are repeats or over the limit."
     ]
 
 

@@ -52,7 +52,10 @@ def describe_rows(read: LabelledRows, used: LabelledRows) -> list[str]:
     labels = f", {len(read.label_names):,} labels" if task_of(read.task).routes else ""
     lines = [f"Read {len(read):,} labelled rows from {read.source}: {read.task.replace('_', '-')}{labels}."]
     lines += [f"  {line}" for line in read.notes]
-    for cause, numbers in used.left_out_rows().items():
+    unlabelled = {item.row for item in used.left_out if item.reason == "blank label"}
+    lines += [f"  Unlabelled: {len(unlabelled):,} rows have a text and no label."] * bool(unlabelled)
+    for cause, found in used.left_out_rows().items():
+        numbers = [number for number in found if number not in unlabelled]
         if numbers:
             more = ", ..." if len(numbers) > _LISTED_ROWS else ""
             lines.append(

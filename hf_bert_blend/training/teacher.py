@@ -67,6 +67,16 @@ def resembles(labelled: Tensor, unlabelled: Tensor) -> Tensor:
     return in_steps(lambda part: (part @ known.T).amax(1), new) >= usual
 
 
+def in_proportion(targets: Tensor, expected: Tensor, objective: Objective) -> Tensor:
+    """Which unlabelled rows to keep so that no label grows over twice as much as the typical one."""
+    own, theirs = objective.strata(targets), objective.strata(expected)
+    sizes, added = (strata.bincount(minlength=targets.shape[1]) for strata in (own, theirs))
+    growth = 1 + added / sizes.clamp(min=1)
+    room = (2 * growth[own].median() - 1) * sizes
+    turn = F.one_hot(theirs, targets.shape[1]).cumsum(0).gather(1, theirs[:, None])[:, 0]
+    return turn <= room[theirs]
+
+
 def taught_probe(probe: Probe, layers: Tensor, logits: Tensor) -> Probe:
     """The head, moved towards a teacher's `logits` for these rows.
 

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 from hf_bert_blend import BertBlendError, Predictor, evaluate, train
-from hf_bert_blend.encoders.starting import language_of
+from hf_bert_blend.encoders.candidates import language_of
 
 from ..tiny import priced_pairs, python, tagged_tickets, tickets, write_csv
 

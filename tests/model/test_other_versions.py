@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 from hf_bert_blend import BertBlendError, Predictor, upgrade
 from hf_bert_blend.installed.tokenizer_files import save_tokenizer
@@ -20,7 +19,8 @@ from ..tiny import ENCODERS, HEADS, ROOT, new_model, save_encoder, without_packa
 OVERLAYS = Path(os.environ.get("TRANSFORMERS_OVERLAYS", ROOT / ".venv" / "overlays"))
 TEXTS = ["refund", "why is my parcel still late today", "please help " * 99 + "password locked"]
 SCORE = """
-import json, pathlib, transformers
+sys.modules["kernels"] = None  # the pinned one is too new for transformers 5.0
+import json, transformers
 from transformers import AutoModel, AutoModelForSequenceClassification, pipeline
 assert transformers.__version__.startswith({version!r})
 found = {{}}
@@ -50,7 +50,7 @@ def folders(tmp_path_factory, encoder, tokenizer, router, tagger, pricer):
 
 
 @pytest.mark.parametrize("version", ["4.57", "5.0", "5.15", "installed"])
-def test_the_scores_are_the_same(version, folders, released, tmp_path):
+def test_the_scores_are_the_same(version, folders, released, tokenizer, tmp_path):
     overlay = OVERLAYS / version
     if version != "installed" and not overlay.exists():
         pytest.skip("scripts/test installs the other versions")
@@ -65,8 +65,9 @@ def test_the_scores_are_the_same(version, folders, released, tmp_path):
     environment = {**os.environ, "PYTHONPATH": str(overlay), "HF_MODULES_CACHE": str(tmp_path / "modules")}
     found = json.loads(without_package(code, env=environment, cwd=tmp_path).splitlines()[-1])
     for name, predictor in predictors.items():
-        ids = torch.tensor([predictor.encoder.encode(["late parcel"])[0].ids])
-        features = predictor.backend.model.model(ids).pooler_output[0].detach()
+        features = (
+            predictor.backend.model.model(**tokenizer("late parcel", return_tensors="pt")).pooler_output[0].detach()
+        )
         scores = [row["score"] for row in predictor(inputs[name])]
         np.testing.assert_allclose(found[name][0], scores, atol=1e-4, rtol=1e-5, err_msg=name)
         np.testing.assert_allclose(found[name][1], features, atol=1e-4, err_msg=name)

@@ -7,7 +7,7 @@ from sklearn.metrics import f1_score
 from transformers import AutoModelForSequenceClassification
 
 from hf_bert_blend import BertBlendMetric
-from hf_bert_blend.scoring.calibration import calibration_error, fit_label_thresholds, fit_temperature
+from hf_bert_blend.scoring.calibration import calibration_error, fit_temperature
 from hf_bert_blend.scoring.keywords import keyword_predictions
 from hf_bert_blend.tasks import task_of
 
@@ -48,7 +48,7 @@ def test_the_temperature_undoes_overconfidence():
 
 def test_label_thresholds_follow_each_label():
     scores = np.random.default_rng(0).random((4000, 2))
-    assert fit_label_thresholds(scores, scores > [0.2, 0.7]) == pytest.approx([0.2, 0.7], abs=0.03)
+    assert task_of("multi_label").thresholds(scores, scores > [0.2, 0.7]) == pytest.approx([0.2, 0.7], abs=0.03)
 
 
 def test_the_keyword_model_knows_other_forms_of_a_word():

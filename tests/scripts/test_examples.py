@@ -42,7 +42,7 @@ def test_the_articles_experiment(encoder, tmp_path):
 
 
 def test_the_sample_with_the_real_default_encoder(tmp_path):
-    results = train(SCRIPTS / "samples" / "support_messages.csv", tmp_path / "m", epochs=0)
+    results = train(SCRIPTS / "samples" / "support_messages.csv", tmp_path / "m", effort="quick", epochs=0)
     assert results["encoder"] == "sentence-transformers/all-MiniLM-L6-v2"
     assert results["metrics"]["accuracy"] > 0.7
     assert Predictor.from_pretrained(tmp_path / "m")("my package never came")[0]["label"] == "delivery"

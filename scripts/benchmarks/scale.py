@@ -1,6 +1,6 @@
 """Time and memory as the rows grow, survival of kills, and one process against two.
 
-    python scripts/benchmark_scale.py FILE [--parts read,predict,train,kills,processes]
+    python scripts/benchmarks/scale.py FILE [--parts read,predict,train,kills,processes]
 
 FILE is a labelled CSV of short English texts, repeated to make more rows. A tiny random encoder keeps the model's
 own cost from hiding anything; only `processes` uses the real one.

@@ -1,9 +1,10 @@
 """Our default against tuned stock fine-tuning, TF-IDF, SetFit and the other heads.
 
-    python scripts/benchmark_accuracy.py DATA_FOLDER [--systems stock,blend] [--sets trec] [--runs 3]
+    python scripts/benchmarks/accuracy.py DATA_FOLDER [--systems stock,default] [--sets trec] [--runs 3]
 
 DATA_FOLDER has a folder for each set, with train.csv and test.csv. Each result is appended to --results as it
 arrives, so the script resumes, and several copies can share the work. `--runs 0` only prints the table.
+Times are fair only with BERT_BLEND_CACHE=off, since the runs share rows.
 SetFit is not a dependency: `pip install setfit` first, or leave it out of --systems.
 """
 
@@ -45,20 +46,23 @@ SETS = {
     "thucnews": Set(CHINESE, 500, [(5e-5, 4), (1e-4, 4)]),
     "waimai": Set(CHINESE, 500, [(5e-5, 3), (2e-5, 3)]),
 }
+UNLABELLED_ROWS = 3000
+# These choose their encoder, and the others get the baseline's. Only the TAUGHT get unlabelled rows.
+CHOOSING, TAUGHT = ("default", "labelled only"), ("default", "small taught")
 OURS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "labelled only": {},
+    "small taught": {"teacher": "auto"},
     "blend": {},
     "warm start alone": {"epochs": 0},
     "last layer": {"training_arguments": {"last_layer_only": True}},
     "pooler": {"head": "pooler"},
     "blend_cnn": {"head": "blend_cnn"},
     "text_cnn": {"head": "text_cnn"},
-    "bert-base": {"encoder": "google-bert/bert-base-uncased"},
-    "mpnet": {"encoder": "sentence-transformers/all-mpnet-base-v2"},
-    "ModernBERT": {"encoder": "answerdotai/ModernBERT-base"},
 }
-SYSTEMS = ["stock", *OURS, "tfidf", "setfit"]
-ENGLISH_ONLY = ("setfit", "bert-base", "mpnet", "ModernBERT")
-REPEATED = ("stock", "blend", "tfidf")
+SYSTEMS = ["stock", *OURS, "stock on the shipped encoder", "tfidf", "setfit"]
+REPEATED = ("stock", "default", "labelled only", "small taught", "blend", "tfidf")
+BASE_SIZE_RATE = 4e-5
 
 
 def read(path: Path) -> Rows:
@@ -132,15 +136,19 @@ def tuned(name: str, rows: Rows, results: Results) -> tuple[float, int]:
     return max(grid, key=score)
 
 
-def measure(system: str, encoder: str, rows: Rows, test: Rows, seed: int) -> dict[str, float]:
+def measure(system: str, encoder: str, rows: Rows, following: Rows, test: Rows, seed: int) -> dict[str, Any]:
+    """`following` is the training rows after the block, whose labels nothing sees."""
     if system == "setfit":
         return setfit(encoder, rows, test, seed)
     if system == "tfidf":
         _, labels, truth = as_ids(rows, test)
         return TASK.metrics(keyword_predictions(TASK, texts(rows), labels, texts(test)), truth)
-    settings = {"encoder": encoder} | OURS[system]
+    settings = {"encoder": None if system in CHOOSING else encoder} | OURS[system]
+    settings["unlabelled"] = {"text": texts(following)} if system in TAUGHT and following else None
     with tempfile.TemporaryDirectory() as folder:
-        return train(rows, folder, test=test, seed=seed, verbose=False, **settings)["metrics"]
+        found = train(rows, folder, test=test, seed=seed, verbose=False, **settings)
+    chosen = {name: found[name] for name in ("encoder", "candidates", "teachers", "unlabelled")}
+    return found["metrics"] | chosen | {"epochs": found["settings"]["epochs"]}
 
 
 def table(results: Results) -> str:
@@ -155,15 +163,13 @@ def table(results: Results) -> str:
     def scores(system: str, **key: Any) -> list[float | None]:
         return [None if (value := mean(system, name, **key)) is None else 100 * value for name in SETS]
 
-    gains = [a - b if a and b else None for a, b in zip(scores("blend"), scores("stock"), strict=True)]
+    gains = [a - b if a and b else None for a, b in zip(scores("default"), scores("stock"), strict=True)]
     lines = ["| Macro-F1 | " + " | ".join(SETS) + " | Mean |", "|---" * (len(SETS) + 2) + "|"]
     lines += [line(f"{system}, all runs", scores(system)) for system in REPEATED]
-    lines += [line("**blend minus stock**", gains, "{:+.1f}")]
+    lines += [line("**default minus stock**", gains, "{:+.1f}")]
     lines += [line(f"{system}, first run", scores(system, run=0)) for system in SYSTEMS]
-    lines += [line(f"seconds, {s}", [mean(s, name, "seconds") for name in SETS], "{:.0f}") for s in ("stock", "blend")]
-    lines += [
-        line(f"runs, {s}", [len(results.find(system=s, set=n)) for n in SETS], "{:.0f}") for s in ("stock", "blend")
-    ]
+    lines += [line(f"seconds, {s}", [mean(s, name, "seconds") for name in SETS], "{:.0f}") for s in REPEATED]
+    lines += [line(f"runs, {s}", [len(results.find(system=s, set=n)) for n in SETS], "{:.0f}") for s in REPEATED]
     if known := [gain for gain in gains if gain is not None]:
         lines += ["", f"Median gain: {statistics.median(known):+.1f}."]
     return "\n".join(lines)
@@ -187,8 +193,14 @@ def main() -> None:
                 key = {"system": system, "set": name, "run": run}
                 if system == "stock":
                     results.get(key, stock, encoder, rows, test, run, *tuned(name, everything, results))
-                elif (system in REPEATED or run == 0) and (system not in ENGLISH_ONLY or encoder == ENGLISH):
-                    results.get(key, measure, system, encoder, rows, test, run)
+                elif system == "stock on the shipped encoder":
+                    for shipped in results.find(system="default", set=name, run=run) * (run == 0):
+                        # The longest schedule in the set's grid, at a rate that suits a base-size encoder.
+                        epochs = max(epochs for _, epochs in SETS[name].stock_grid)
+                        results.get(key, stock, shipped["encoder"], rows, test, run, BASE_SIZE_RATE, epochs)
+                elif (system in REPEATED or run == 0) and (system != "setfit" or encoder == ENGLISH):
+                    following = everything[(run + 1) * block :][:UNLABELLED_ROWS]
+                    results.get(key, measure, system, encoder, rows, following, test, run)
     print(table(results))
 
 

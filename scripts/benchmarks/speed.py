@@ -1,6 +1,6 @@
 """Our speed beside every peer's, interleaved in one run, as ratios. Use a quiet machine.
 
-    python scripts/benchmark_speed.py SET_FOLDER --model DIR [--short DIR] [--parts accuracy,predict,train,reach]
+    python scripts/benchmarks/speed.py SET_FOLDER --model DIR [--short DIR] [--parts accuracy,predict,train,reach]
 
 SET_FOLDER has train.csv and test.csv. --model is a folder trained on it, and --short one trained with --max-layers.
 The peers use the same encoder with the stock head. Its weights do not affect their speed, so it is left untrained.
@@ -21,13 +21,13 @@ import benchmark_accuracy as bench
 import numpy as np
 import onnxruntime
 import torch
-from hf_bert_blend.model.products import linear
 from measuring import run_measured
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from stock import fine_tune, stock_logits, stock_trainer, tokenized
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, PrinterCallback, logging, pipeline
 
 import hf_bert_blend as blend
+from hf_bert_blend.fast.products import linear
 from hf_bert_blend.training.recipe import precision
 
 Job = Callable[[], float]  # returns its seconds

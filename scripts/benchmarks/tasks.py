@@ -1,6 +1,6 @@
 """Multi-label, pairs and long documents: our defaults beside stock fine-tuning on the same rows.
 
-python scripts/benchmark_tasks.py DATA_FOLDER [--sets goemotions,stsb,bbc_news] [--systems blend,stock]
+python scripts/benchmarks/tasks.py DATA_FOLDER [--sets goemotions,stsb,bbc_news] [--systems blend,stock]
 """
 
 import argparse

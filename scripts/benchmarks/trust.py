@@ -1,8 +1,8 @@
 """Checks of the routing bound and of the reasons, on a trained model.
 
-python scripts/benchmark_trust.py bound MODEL TEST_FILE      how often the target is missed over resamplings
-python scripts/benchmark_trust.py new-topics MODEL TEST_FILE how many rows with an unknown label go to review
-python scripts/benchmark_trust.py reasons MODEL TEST_FILE    deleting the top words against deleting random ones
+python scripts/benchmarks/trust.py bound MODEL TEST_FILE      how often the target is missed over resamplings
+python scripts/benchmarks/trust.py new-topics MODEL TEST_FILE how many rows with an unknown label go to review
+python scripts/benchmarks/trust.py reasons MODEL TEST_FILE    deleting the top words against deleting random ones
 """
 
 import argparse
