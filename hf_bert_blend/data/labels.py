@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 from ..errors import BertBlendError
 from ..formats.names import LABEL_NAMES, rank
@@ -69,9 +70,10 @@ class Labelling:
     def settle(self) -> tuple[Task, str | None, list[str], dict[RawLabel, Label]]:
         """The task, the separator, the label names, and the label for each raw one that stands for any."""
         given = TASKS.get(self.options.task or "")
+        # JSON with a stated task is taken at its word, as the rows that a model's folder keeps must be.
         is_exact = self.table.verbatim and given is not None and not self.known
         cells: Cells = {raw: raw for raw in self.counts if raw is not None and (is_exact or raw not in SHEET_ERRORS)}
-        if errors := self.counts.total() - self.counts[None] - sum(self.counts[raw] for raw in cells):
+        if errors := sum(self.counts[error] for error in SHEET_ERRORS - cells.keys()):
             self.doubts.append(f"{errors:,} label cell(s) hold a spreadsheet error such as #N/A, and count as empty.")
         if given is None or given.takes_several or not is_exact:
             cells |= self._lists(cells, given)
@@ -80,10 +82,7 @@ class Labelling:
         task, separator = self._task(cells, given)
         parts = {raw: _split(cell, separator) for raw, cell in cells.items()}
         if positions := self._flag_positions(list(parts.values())):
-            parts = {
-                raw: tuple(n for n, f in zip(positions, flags, strict=True) if FLAGS[f.lower()])
-                for raw, flags in parts.items()
-            }
+            parts = {raw: tuple(compress(positions, (FLAGS[f.lower()] for f in parts[raw]))) for raw in parts}
         elif task.has_classes and not is_exact and len(self.columns) == 1:
             spelt = respellings({name for names in parts.values() for name in names}, self.known)
             parts = {raw: tuple(spelt[name] for name in names) for raw, names in parts.items()}
@@ -114,12 +113,10 @@ class Labelling:
         if self.options.label_sep or any(isinstance(cell, tuple) for cell in cells.values()):
             return TASKS[MultiLabel.name], self.options.label_sep
         values = Counter({str(cell): self.counts[raw] for raw, cell in cells.items()})
-        marks = (
-            []
-            if self.table.label_columns and self.table.verbatim
-            else [m for m in SEPARATORS if any(m in v[1:-1] for v in values)]
-        )
-        separator = next((mark for mark in marks if joins_labels(values, mark)), None)
+        are_whole = self.table.label_columns and self.table.verbatim  # a labelling tool's JSON has lists for several
+        unknown = set() if are_whole else values.keys() - self.known
+        marks = [mark for mark in SEPARATORS if any(mark in value[1:-1] for value in unknown)]
+        separator = next((mark for mark in marks if joins_labels({*values, *self.known}, mark)), None)
         if given:
             return given, separator or next((mark for mark in marks if mark != "#"), None)
         if "," in marks and all(re.fullmatch(r"-?\d+(,\d+)?", value) for value in values):

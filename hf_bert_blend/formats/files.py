@@ -83,6 +83,8 @@ def _text_table(path: Path, encoding: str, layout: Layout) -> Table:
         return lines.fasttext_table(path, encoding, marked)
 
     names = top.split(delimiter) if delimiter else []
+    if delimiter and is_punctuation(first, delimiter) and any(len(name.split()) > 3 for name in names):
+        names = []  # a sentence, even if it starts with "Question,"
     has_header = named or layout.header or any(is_known(name) or plain(name) in layout.expected for name in names)
     if not layout.labelled and not named:
         if plain(top) in layout.expected - {"text"} or (is_table and is_known(top)):

@@ -1,7 +1,7 @@
 """JSON Lines, and the layouts that a JSON document holds rows in."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -10,7 +10,7 @@ from ..errors import BertBlendError
 from .decoding import lines_of
 from .names import TEXT_NAMES, is_known, rank
 from .objects import objects_table
-from .table import Added, Answered, Row, Table, is_missing
+from .table import Added, Answered, Cell, Row, Table, is_missing
 
 MAX_DEPTH = 100
 # A document's rows, and how to make the document again with cells added to each.
@@ -57,7 +57,7 @@ def _has_text(value: object) -> bool:
     return isinstance(row, dict) and any(isinstance(cell, str) and rank(k, TEXT_NAMES) == 0 for k, cell in row.items())
 
 
-def _by_columns(document: Row, keys: Sequence[str | int], columns: dict[str, dict[str | int, object]]) -> Shape:
+def _by_columns(document: Row, keys: Sequence[str | int], columns: Mapping[str, Mapping[str | int, Cell]]) -> Shape:
     def rebuilt(added: list[Row]) -> object:
         new = {name: [row[name] for row in added] for name in added[0]}
         as_lists = isinstance(keys, range)
@@ -85,38 +85,51 @@ def _wrapped(path: Path, document: Row, key: str) -> Shape:
     return rows, rebuilt
 
 
+def _is_keyed(document: Row) -> bool:
+    """Whether each value is a row under its id."""
+    if len(document) > 1 and all(any(map(str.isdigit, key)) for key in document):
+        return not any(isinstance(value, list) for value in document.values())
+    if not isinstance(first := next(iter(document.values())), dict):
+        return False
+    is_row = _has_text(first) or not (_holds_rows(document) or any(isinstance(cell, dict) for cell in first.values()))
+    return is_row and all(isinstance(value, dict) for value in document.values())
+
+
+def _keys_of_rows(document: Row) -> list[str]:
+    """The keys that a wrapper's rows could be under: only those of the likeliest kind that it has."""
+    lists = [key for key, value in document.items() if value and isinstance(value, list)]
+    inside = [key for key, value in document.items() if _holds_rows(value)]
+    if "columns" in lists and "data" in lists:
+        return ["data"]
+    return (
+        [key for key in inside if _has_text(document[key])]
+        or [key for key in inside if key in lists]
+        or inside
+        or [key for key, value in document.items() if value and isinstance(value, dict) and _is_keyed(value)]
+        or ([] if any(is_known(key) for key in document.keys() - lists) else lists)
+    )
+
+
 def _shape(path: Path, document: object) -> Shape:
     if isinstance(document, list):
         return document, lambda added: list(map(_joined, document, added))
+    one_row: Shape = [document], lambda added: _joined(document, added[0])
     if not isinstance(document, dict) or not document or _has_text(document):
-        return [document], lambda added: _joined(document, added[0])
-    lists = {key: value for key, value in document.items() if isinstance(value, list)}
-    objects = {key: value for key, value in document.items() if isinstance(value, dict)}
-    inside = [key for key, value in document.items() if _holds_rows(value)]
-    if {"columns", "data"} <= lists.keys():
-        return _wrapped(path, document, "data")
-    if len(objects) == len(document):
-        first = next(iter(objects.values()))
-        is_flat = not any(isinstance(cell, dict) for cell in first.values())
-        if (
-            is_flat
-            and not inside
-            and not _has_text(first)
-            and (all(map(str.isdigit, first)) or any(map(is_known, document)))
-        ):
-            return _by_columns(document, list({key: None for cells in objects.values() for key in cells}), objects)
-    is_numbered = len(document) > 1 and all(any(map(str.isdigit, key)) for key in document) and not lists
-    if is_numbered or (len(objects) == len(document) and (_has_text(first) or not inside and is_flat)):
+        return one_row
+    if not _holds_rows(document) and not {"columns", "data"} <= document.keys():
+        first = next(iter(document.values()))
+        if all(isinstance(cells, list) and len(cells) == len(first) for cells in document.values()):
+            return _by_columns(document, range(len(first)), {k: dict(enumerate(v)) for k, v in document.items()})
+        if all(isinstance(cells, dict) for cells in document.values()) and not _has_text(first):
+            is_indexed = all(map(str.isdigit, first)) or any(map(is_known, document))
+            if is_indexed and not any(isinstance(cell, dict) for cell in first.values()):
+                return _by_columns(document, list({k: None for cells in document.values() for k in cells}), document)
+    if _is_keyed(document):
         rows = [{"key": key} | (row if isinstance(row, dict) else {"text": row}) for key, row in document.items()]
         return rows, lambda added: dict(zip(document, map(_joined, document.values(), added), strict=True))
-    if len(lists) == len(document) and not inside and len(lengths := set(map(len, lists.values()))) == 1:
-        return _by_columns(document, range(*lengths), {key: dict(enumerate(cells)) for key, cells in lists.items()})
-    inside = [key for key in inside if _has_text(document[key])] or [key for key in inside if key in lists] or inside
-    keyed = [key for key, rows in objects.items() if rows and all(isinstance(row, dict) for row in rows.values())]
-    inside = inside or keyed or [key for key in lists if lists[key] and not any(map(is_known, document.keys() - {key}))]
-    if len(inside) > 1:
-        raise BertBlendError(f"{path} has rows under several keys ({', '.join(inside[:8])}). Save one to its own file.")
-    return _wrapped(path, document, inside[0]) if inside else ([document], lambda added: _joined(document, added[0]))
+    if len(keys := _keys_of_rows(document)) > 1:
+        raise BertBlendError(f"{path} has rows under several keys ({', '.join(keys[:8])}). Save one to its own file.")
+    return _wrapped(path, document, keys[0]) if keys else one_row
 
 
 def json_table(path: Path, encoding: str) -> Table:

@@ -27,7 +27,8 @@ SLOW_SECONDS, HUNG_SECONDS = 2, 120
 ROWS = [(f"note {n} says the {('kiln', 'loom', 'dam')[n % 3]} is down", "abc"[n % 3]) for n in range(9)]
 PIECES = [
     *(bytes([code]) for code in b"\"',;|\t\n\r\\[](){}#:-=<>&*! 09\0\x1b\xff"),
-    *b'__label__ null 1e999 -1 1.0 TRUE #N/A \\ud83d \\u0000 sep= XFD 1048576 t="s" t="d" t="b" s="1" <f/> <v/>'.split(),
+    *b"__label__ null 1e999 -1 1.0 TRUE #N/A \\ud83d \\u0000 sep=".split(),
+    *b'XFD 1048576 t="s" t="d" t="b" s="1" <f/> <v/>'.split(),
 ]
 VALUES = [
     None,

@@ -81,6 +81,12 @@ def test_labels_take_the_spelling_of_the_model(tmp_path, cells, names):
     assert read_like(path, ReadOptions(), None, "single_label", names, "test").labels == names
 
 
+def test_a_mark_inside_a_label_of_the_model_splits_nothing(tmp_path):
+    names = ["damp", "pests", "damp#pests"]
+    rows = read_like(saved(tmp_path / "a.csv", with_labels(names)), ReadOptions(), None, "multi_label", names, "test")
+    assert rows.labels == [(name,) for name in names]
+
+
 @pytest.mark.parametrize(
     ("task", "labels"),
     [

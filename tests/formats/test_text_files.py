@@ -12,7 +12,7 @@ from hf_bert_blend.formats.delimited import write_csv
 from ..files import ROWS, lines, read, saved
 
 CHINESE = "text,label\n" + "".join(
-    f"{place}的屋顶又漏水了请尽快派人来修,维修\n" for place in "厨房 卧室 阳台 书房".split()
+    f"{place}的屋顶又漏水了请尽快派人来修,维修\n" for place in ["厨房", "卧室", "阳台", "书房"]
 )
 
 
