@@ -42,6 +42,7 @@ class Labelling:
         return self.first_rows.setdefault(raw, (raw, record.number))[0]  # one object for all the rows that share it
 
     def _raw(self, cell: Cell) -> RawLabel:
+        cell = cell.tolist() if hasattr(cell, "tolist") else cell  # NumPy's
         if not isinstance(cell, list | tuple | set):
             return self._name(cell) or None
         names = tuple(name for item in cell if (name := self._name(item)))

@@ -10,7 +10,9 @@ from ..formats.table import as_number
 
 SEPARATORS, WEAK_SEPARATORS = "|;,；，、#", "/+& \n"
 _BRACKETED = re.compile(r"\[(.*)\]|(?:c|set)?\((.*)\)|\{(.*)\}", re.DOTALL)
-_STRING = re.compile(r"""'(?:[^'\\\n]|\\['"\\nt]|\\x[\da-f]{2})*+'|"(?:[^"\\\n]|\\['"\\nt]|\\u[\da-fA-F]{4})*+\"""")
+_STRING = re.compile(
+    r"""'(?:[^'\\\r\n\0]|\\['"\\nt]|\\x[\da-f]{2})*+'|"(?:[^"\\\r\n\0]|\\['"\\nt]|\\u[\da-fA-F]{4})*+\""""
+)
 _NUMPY_SCALAR = re.compile(r"np\.\w+\(([^()]*)\)")
 
 
@@ -19,7 +21,7 @@ def written_list(cell: str) -> tuple[tuple[str, ...], bool] | None:
     if not (found := _BRACKETED.fullmatch(cell)):
         return None
     inner = _NUMPY_SCALAR.sub(r"\1", found[found.lastindex or 0])
-    if "\0" not in inner and not _STRING.sub("", inner).strip(", \r\n"):
+    if not _STRING.sub("", inner).strip(", \r\n"):
         items = (ast.literal_eval(item) for item in _STRING.findall(inner))
         return tuple(item.encode("utf-16", "surrogatepass").decode("utf-16", "replace") for item in items), True
     words = inner.replace(",", " ").split()

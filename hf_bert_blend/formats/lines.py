@@ -9,7 +9,7 @@ from .decoding import lines_of
 from .table import Cell, Record, Table, as_number
 
 FASTTEXT_MARK = "__label__"
-_LABEL_FIRST = re.compile(r"([+-]?\w(?:[\w:./&-]*\w)?)\s+(\S)")
+_LABEL_FIRST = re.compile(r"([+-]?\d+(?:\.\d+)?|\d*[^\W\d](?:[\w:./&-]*\w)?)\s+(\S)")
 _OPENERS = re.compile("(?i)a|an|the|i|my|we|you|it|this|is|do|can|how|what|why|where|when|who|please|hi|hello")
 
 

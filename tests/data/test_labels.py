@@ -41,6 +41,10 @@ def test_flags_in_any_spelling(labelled, cells):
     assert labelled(cells).labels == [("0", "2"), ()]
 
 
+def test_a_line_end_inside_a_listed_name(labelled):
+    assert labelled(["['dry\rrot', 'damp']", "['damp']"]).labels == [("damp", "dry\rrot"), ("damp",)]
+
+
 def test_a_tag_that_never_stands_alone(labelled):
     assert labelled(["damp;soon", "damp", "pests;soon", "pests"]).label_names == ["damp", "pests", "soon"]
 

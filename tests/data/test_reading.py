@@ -283,7 +283,11 @@ def test_lists_of_flags_are_read_by_position(read):
     flags = [[1, 0, 1], [0, 0, 0], [0, 1, 0]]
     frame = pd.DataFrame({"text": ["one x", "two x", "three x"], "labels": flags})
     arrays = frame.assign(labels=[np.array(row, dtype=float) for row in flags])
-    for rows in (read_dataset(frame), read_dataset(arrays), read(frame.to_csv()), read(arrays.to_csv())):
+    for rows in (
+        *map(read_dataset, (frame, arrays, arrays.to_dict("records"))),
+        read(frame.to_csv()),
+        read(arrays.to_csv()),
+    ):
         assert (rows.label_names, rows.labels) == (["0", "1", "2"], [("0", "2"), (), ("1",)])
     assert read_dataset(frame.assign(labels=[[0, 1], [1], [0]])).labels == [("0", "1"), ("1",), ("0",)]
     assert read(frame.assign(labels=[("a", "b"), ("a",), ("b",)]).to_csv()).label_names == ["a", "b"]

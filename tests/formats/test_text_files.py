@@ -79,6 +79,7 @@ def test_fasttext_labels_end_where_the_text_begins(tmp_path, pattern):
         ("a.txt", lines("# {label}\n* {text}")),
         ("a.txt", lines("<note kind='{label}'>{text}, still</note>", "<?xml version='1.0'?>\n")),
         ("a.txt", lines("Again {text}\nToday {text}")),
+        ("a.txt", lines("2025-01-02 {text}\n2025-01-03 {text}")),
         ("a.txt", lines("the {text}\nmy {text}")),
     ],
 )
