@@ -41,6 +41,10 @@ def test_flags_in_any_spelling(labelled, cells):
     assert labelled(cells).labels == [("0", "2"), ()]
 
 
+def test_a_line_end_inside_a_listed_name(labelled):
+    assert labelled(["['dry\rrot', 'damp']", "['damp']"]).labels == [("damp", "dry\rrot"), ("damp",)]
+
+
 def test_a_tag_that_never_stands_alone(labelled):
     assert labelled(["damp;soon", "damp", "pests;soon", "pests"]).label_names == ["damp", "pests", "soon"]
 
@@ -79,6 +83,12 @@ def test_what_pandas_or_a_spreadsheet_respells_is_one_label(labelled):
 def test_labels_take_the_spelling_of_the_model(tmp_path, cells, names):
     path = saved(tmp_path / "a.csv", with_labels(cells))
     assert read_like(path, ReadOptions(), None, "single_label", names, "test").labels == names
+
+
+def test_a_mark_inside_a_label_of_the_model_splits_nothing(tmp_path):
+    names = ["damp", "pests", "damp#pests"]
+    rows = read_like(saved(tmp_path / "a.csv", with_labels(names)), ReadOptions(), None, "multi_label", names, "test")
+    assert rows.labels == [(name,) for name in names]
 
 
 @pytest.mark.parametrize(
