@@ -3,15 +3,18 @@ import os
 import shutil
 import sys
 import tempfile
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 from hypothesis import settings
 
-# Tiny models run fastest on one thread, and remote code and features must not land in the user's cache.
+# Tiny models run fastest on one thread, and nothing but downloads may land in the user's cache.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["HF_MODULES_CACHE"] = tempfile.mkdtemp()
 os.environ["BERT_BLEND_CACHE"] = tempfile.mkdtemp()
+os.environ.setdefault("HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "huggingface")))
+os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp()
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
