@@ -74,7 +74,7 @@ def fit(
             processes.say(f"The text is {LANGUAGE_NAMES[language]}. Trying encoders on it, frozen.")
             examples = Examples(rows, settings.seed)
             plan = processes.on_main(lambda: plan_for(examples, texts, language, settings, processes))
-            used = len(plan.lesson.texts) if plan.lesson else 0
+            used = plan.lesson.used if plan.lesson else 0
             counts = {
                 "given": unlabelled.given,
                 "excluded": unlabelled.excluded,

@@ -24,8 +24,9 @@ _PAYING_ERROR, _PAYING_ROWS_A_LABEL = 0.15, 25
 class Lesson:
     """What the teacher says of the unlabelled texts, and what it said of examples that it had not seen."""
 
-    texts: list[Text]
+    texts: list[Text]  # those to fine-tune on
     logits: Tensor
+    used: int  # with none to fine-tune on, they still taught the head
     held_rows: Tensor
     held_logits: Tensor
     teachers: list[TeacherResult]
@@ -85,7 +86,16 @@ def _teach(
     theirs, held_logits = logits[len(examples.texts) :], mixed(held, weights, base_rates)
     # A head is not swayed by the mix of labels, but an encoder that is fine-tuned is.
     kept = in_proportion(examples.targets, theirs, examples.objective) | (not fine_tunes)
-    lesson = Lesson(list(compress(texts, kept)), theirs[kept], keyword_trial.rows, held_logits, results)
+    # Where the mix is far off, the few rows that the teacher gives to the other labels are mostly its mistakes.
+    kept &= kept.float().mean() >= 0.5
+    lesson = Lesson(
+        list(compress(texts, kept)),
+        theirs[kept],
+        int(kept.sum()) or len(texts),
+        keyword_trial.rows,
+        held_logits,
+        results,
+    )
     return lesson, taught_probe(shipped.probe, layers, logits)
 
 
@@ -109,6 +119,11 @@ def plan_for(examples: Examples, texts: list[Text], language: str, settings: Fit
         plan.lesson, plan.probe = _teach(contest, shipped, teachers, texts, plan.fine_tunes)
         # A frozen teacher would hold back a student that fine-tuning alone takes further.
         best = teachers[0] if given else shipped
-        if plan.lesson and plan.fine_tunes and (settings.effort == "best" or _fine_tuning_pays(best, examples)):
+        if (
+            plan.lesson
+            and plan.lesson.texts
+            and plan.fine_tunes
+            and (settings.effort == "best" or _fine_tuning_pays(best, examples))
+        ):
             plan.tuned_teacher = best.source
     return plan

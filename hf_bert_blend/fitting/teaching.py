@@ -84,7 +84,7 @@ def carry_out(plan: Plan, examples: Examples, tuning: LabelledRows, settings: Fi
     soft = None
     if not plan.fine_tunes:
         arguments["num_train_epochs"] = 0
-    elif lesson:
+    elif lesson and lesson.texts:
         soft = SoftLabels(lesson.texts, examples.objective.expected(lesson.logits) * examples.scale + examples.mean)
         arguments = recipe.for_student(start.model.config.hidden_size, goes_on, settings.effort) | arguments
     fitted = fine_tune(start, rows, tuning, arguments, watch, soft=soft)

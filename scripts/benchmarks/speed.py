@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import benchmark_accuracy as bench
+import accuracy as bench
 import numpy as np
 import onnxruntime
 import torch

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from benchmark_accuracy import ENGLISH, Results
+from accuracy import ENGLISH, Results
 from stock import fine_tune
 
 from hf_bert_blend import read_dataset, train

@@ -30,7 +30,8 @@ for name, inputs in {inputs!r}.items():
     base = AutoModel.from_pretrained(name, trust_remote_code=True)
     features = base(**classify.tokenizer("late parcel", return_tensors="pt")).pooler_output
     found[name] = [[row["score"] for row in classify(inputs, batch_size=3)], features[0].tolist()]
-classify.save_pretrained("again")
+classify.model.save_pretrained("again")
+classify.tokenizer.save_pretrained("again")
 assert pipeline("text-classification", "again", trust_remote_code=True)(inputs[0]) == classify(inputs[0])
 print(json.dumps(found))
 """
