@@ -106,6 +106,10 @@ class FitSettings:
         return [name for name in named if name != "none"]
 
     @property
+    def named_encoders(self) -> list[str]:
+        return [str(name) for name in (self.encoder, *self.teachers) if name not in (None, "auto")]
+
+    @property
     def most_unlabelled(self) -> int:
         """This bounds the time and the memory."""
         return 30_000 if self.effort == "best" else 10_000

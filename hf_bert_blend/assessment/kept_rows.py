@@ -35,4 +35,4 @@ def seen_keys(folder: str | Path | None) -> np.ndarray:
 
 def seen_by_any(settings: FitSettings) -> np.ndarray:
     """What a teacher has seen, its student has as good as seen."""
-    return np.concatenate([seen_keys(name) for name in (settings.encoder, *settings.teachers)])
+    return np.concatenate([seen_keys(name) for name in (None, *settings.named_encoders)])

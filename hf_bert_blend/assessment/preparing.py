@@ -62,6 +62,10 @@ def prepare_unlabelled(rows: LabelledRows, splits: Splits, settings: TrainSettin
     """From the rows with an empty label and from `unlabelled`, without any text that is labelled or set aside."""
     given, options = settings.unlabelled, ReadOptions(**settings.reading(), inherited=True)
     sources = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    if any(
+        isinstance(item, tuple) or (isinstance(item, dict) and isinstance(item.get("text"), str)) for item in sources
+    ):
+        sources = [given]  # they are rows, not sources
     texts = chain(rows.unlabelled, *(read_texts(source, options, rows.columns) for source in sources))
     return sample_unlabelled(
         texts,

@@ -1,5 +1,6 @@
 """Ranking encoders by the cross-validated loss of a `blend` head on their frozen features."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,13 +37,13 @@ class Examples:
         self.objective = OBJECTIVES[self.task.problem_type]
         order, seen = np.random.default_rng(seed).permutation(len(rows)), Counter[str]()
 
-        def is_early(index: int) -> bool:
+        def turn(index: int) -> int:
+            """1 for a label's first row, 2 for its second, and so on up to a bound."""
             names = self.task.names_in(rows.labels[index])
             seen.update(names)
-            return any(seen[name] <= _HEAT_ROWS_A_LABEL for name in names)
+            return min([_HEAT_ROWS_A_LABEL + 1, *(seen[name] for name in names)])
 
-        early = np.array([is_early(index) for index in order])
-        self.places = np.concatenate([order[early], order[~early]])[:MAX_ROWS]
+        self.places = order[np.argsort([turn(index) for index in order], kind="stable")][:MAX_ROWS]
         sample = rows.select(self.places)
         self.texts, self.labels = sample.texts(), sample.targets(rows.label_names)
         values = self.objective.as_floats(torch.from_numpy(self.labels), len(rows.label_names))
@@ -102,7 +103,7 @@ class Contest:
             self.processes.say(f"Downloading {name}{size}. --effort quick needs only the small encoder.")
         start = self._load(name)
         frozen, weights = Frozen(start), sum(weight.nbytes for weight in start.model.parameters())
-        result = CandidateResult(name=shareable(name), outcome="dropped", megabytes=round(weights / 1e6))
+        result = CandidateResult(name=shareable(name), outcome="dropped", megabytes=math.ceil(weights / 1e6))
         entrant = self._try(frozen, name, result, count)
         result["texts_per_second"] = round(frozen.texts_per_second(self.examples.texts), 1)
         return entrant
@@ -116,7 +117,7 @@ class Contest:
             try:
                 entrants.append(self._enter(candidate, heat))
                 self.results.append(entrants[-1].result)
-            except (BertBlendError, MemoryError) as error:
+            except (BertBlendError, MemoryError, torch.OutOfMemoryError) as error:
                 if candidate.name in required:
                     raise
                 causes.append(f"{candidate.name}: {str(error) or 'it does not fit in memory.'}")
@@ -127,8 +128,9 @@ class Contest:
         if not entrants:
             raise BertBlendError(f"No encoder could be used. {causes[0]}")
         entrants.sort(key=_loss)
-        leaders = _FINALISTS[self.settings.effort]
-        kept = [found for place, found in enumerate(entrants) if place < leaders or found.source in required]
+        known = [candidate.name for candidate in candidates if candidate.megabytes]
+        leaders = [found.source for found in entrants if found.source in known][: _FINALISTS[self.settings.effort]]
+        kept = [found for found in entrants if found.source in (*leaders, *required)]
         for entrant in kept:
             entrant.result["outcome"] = "finalist"
         if heat < rows:

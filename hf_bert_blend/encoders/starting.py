@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from safetensors import SafetensorError
 from tokenizers import Encoding
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase, set_seed
 
@@ -47,7 +48,7 @@ def _unknown_share(tokenizer: PreTrainedTokenizerBase, encodings: list[Encoding]
 def _explained(name: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
         raise BertBlendError(f"Cannot load the encoder {name}: {first_line(error)}") from None
 
 

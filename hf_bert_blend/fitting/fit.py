@@ -11,11 +11,13 @@ from ..data.splits import check_learnable, folds_of
 from ..data.unlabelled import Unlabelled, sample_unlabelled
 from ..encoders.candidates import LANGUAGE_NAMES, small_encoder
 from ..encoders.ranking import Examples
-from ..encoders.starting import language_in, starting_model
+from ..encoders.starting import check_encoder, language_in, starting_model
 from ..errors import BertBlendError
 from ..quiet import quiet_libraries
 from ..reporting.choice import describe_choice, describe_teachers, describe_unlabelled
 from ..settings import FitSettings
+from ..storage.runs import hold_to_plan
+from ..tasks import task_of
 from .fine_tuning import fine_tune
 from .fitted import Fitted
 from .planning import plan_for
@@ -32,9 +34,19 @@ class OutOfFold(NamedTuple):
     label_names: list[str]
 
 
+def check_settings(settings: FitSettings, tuning: LabelledRows) -> None:
+    """What can be refused before any work is done, or any earlier run is cleared away."""
+    if settings.max_layers == "auto" and len(tuning) < _FEWEST_ROWS_FOR_DEPTH:
+        raise BertBlendError("--max-layers auto needs 120 rows or more, or a --validation file. Give a number instead.")
+    for name in settings.named_encoders:
+        check_encoder(name)
+
+
 def _usable(unlabelled: Unlabelled, rows: LabelledRows, settings: FitSettings) -> tuple[list[Text], list[Caution]]:
     """The texts to teach with, and why there are none if the user would expect some."""
     fewest, found = max(_FEWEST_UNLABELLED, len(rows) // 4), len(unlabelled.texts)
+    if settings.teachers and found >= fewest and len(set(rows.labels)) == len(rows) and task_of(rows.task).exclusive:
+        return [], [Caution("untaught", "No teacher was used: with one row a label, none can be weighed.")]
     if settings.teachers and found >= fewest:
         return unlabelled.texts, []
     if not settings.teachers and not settings.teacher and found >= fewest:
@@ -62,8 +74,7 @@ def fit(
     rows, settings, watch = read_dataset(rows), settings or FitSettings(), watch or Watch()
     tuning, processes = rows.select([]) if tuning is None else tuning, watch.processes
     check_learnable(rows)
-    if settings.max_layers == "auto" and len(tuning) < _FEWEST_ROWS_FOR_DEPTH:
-        raise BertBlendError("--max-layers auto needs 120 rows or more, or a --validation file. Give a number instead.")
+    check_settings(settings, tuning)
     if not isinstance(unlabelled, Unlabelled):
         unlabelled = sample_unlabelled(
             chain(rows.unlabelled, unlabelled), {*rows.keys, *tuning.keys}, settings.most_unlabelled
@@ -74,6 +85,8 @@ def fit(
             processes.say(f"The text is {LANGUAGE_NAMES[language]}. Trying encoders on it, frozen.")
             examples = Examples(rows, settings.seed)
             plan = processes.on_main(lambda: plan_for(examples, texts, language, settings, processes))
+            if checkpoints := watch.checkpoints:
+                processes.on_main(lambda: hold_to_plan(plan.decisions(), checkpoints))
             used = plan.lesson.used if plan.lesson else 0
             counts = {
                 "given": unlabelled.given,

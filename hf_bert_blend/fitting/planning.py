@@ -10,6 +10,7 @@ from ..data.rows import Text
 from ..encoders import room
 from ..encoders.candidates import Candidate, candidates_for, small_encoder
 from ..encoders.ranking import MAX_ROWS, Contest, Entrant, Examples
+from ..errors import BertBlendError
 from ..records import CandidateResult, TeacherResult
 from ..settings import FitSettings
 from ..training.probe import Probe
@@ -40,6 +41,16 @@ class Plan:
     candidates: list[CandidateResult] = field(default_factory=list)
     lesson: Lesson | None = None
     tuned_teacher: str | None = None  # an encoder that is worth fine-tuning before it teaches
+
+    def decisions(self) -> dict[str, object]:
+        return {
+            "the encoder": self.encoder,
+            "whether to fine-tune": self.fine_tunes,
+            "the teachers": [
+                self.tuned_teacher,
+                *(found["name"] for found in (self.lesson.teachers if self.lesson else [])),
+            ],
+        }
 
 
 def _fine_tuning_pays(entrant: Entrant, examples: Examples) -> bool:
@@ -108,7 +119,9 @@ def plan_for(examples: Examples, texts: list[Text], language: str, settings: Fit
     ours, required = [candidate.name for candidate in pool], list(dict.fromkeys(filter(None, [given, *named])))
     contest = Contest(examples, settings, processes)
     finalists = contest.finalists([*(Candidate(name) for name in required if name not in ours), *pool], required)
-    shipped = next((found for found in finalists if found.source in ([given] if given else ours)), finalists[0])
+    shipped = next((found for found in finalists if found.source in ([given] if given else ours)), None)
+    if shipped is None:
+        raise BertBlendError("None of the candidates could be used. Name the encoder to ship with --encoder.")
     shipped.result["outcome"] = "shipped"
 
     is_frozen = settings.for_trainer().get("num_train_epochs") == 0

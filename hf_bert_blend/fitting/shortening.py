@@ -29,7 +29,11 @@ def shortened(full: Fitted, rows: LabelledRows, tuning: LabelledRows, settings: 
     # A student has more to learn than its teacher had.
     longer = settings.for_trainer() | {
         "num_train_epochs": 2
-        * (recipe.epochs(len(rows), 0, True) if full.facts["teachers"] else full.recipe["epochs"] or 0),
+        * (
+            recipe.epochs(len(rows), 0, True)
+            if full.facts["teachers"] and settings.epochs is None
+            else full.recipe["epochs"] or 0
+        ),
         "learning_rate": 2 * (settings.learning_rate or recipe.learning_rate(config.hidden_size)),
     }
     shares = (1 / 3, 1 / 2, 2 / 3)

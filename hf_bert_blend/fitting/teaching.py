@@ -73,9 +73,13 @@ def carry_out(plan: Plan, examples: Examples, tuning: LabelledRows, settings: Fi
     rows, lesson, arguments, start = examples.rows, plan.lesson, settings.for_trainer(), None
     if lesson and plan.tuned_teacher:
         teacher, lesson = _with_tuned_teacher(plan.tuned_teacher, lesson, examples, tuning, settings, watch)
-        if teacher.interrupted:
+        is_the_student = plan.tuned_teacher == plan.encoder and settings.head == "blend"
+        if teacher.interrupted and is_the_student:
             return teacher
-        if plan.tuned_teacher == plan.encoder and settings.head == "blend":
+        if teacher.interrupted:
+            watch.processes.say("Stopped while training the teacher. Add --resume to the same command to carry on.")
+            raise KeyboardInterrupt
+        if is_the_student:
             start = Start(teacher.model, teacher.tokenizer, teacher.facts["cut_share"], teacher.cautions)
         del teacher
     goes_on = start is not None

@@ -16,19 +16,20 @@ from ..reporting.results import model_facts
 from ..reporting.terminal import note
 from ..scoring.routing import routing_for
 from ..settings import EvaluateSettings
-from ..storage.folder import REPORT, RESULTS, holds_model, read_json, write_json
-from ..storage.replacing import check_writable, explained_write_errors, replacing
+from ..storage.folder import REPORT, RESULTS, holds_model, write_json
+from ..storage.ownership import is_evaluation
+from ..storage.replacing import check_writable, explained_write_errors, finish_replacing, replacing
 
 _FROM_TRAINING = ("language", "label_counts", "settings", "loss_curve")
 
 
 def _check_output(folder: Path) -> None:
     check_writable(folder)
+    finish_replacing(folder)
     if holds_model(folder):
         raise BertBlendError(f"{folder} holds a model, whose own results would be replaced. Choose another -o.")
-    is_ours = (folder / RESULTS).exists() and "versions" in read_json(folder / RESULTS)
     for path in (folder / RESULTS, folder / REPORT / "index.html"):
-        if path.exists() and not is_ours:
+        if path.exists() and not is_evaluation(folder):
             raise BertBlendError(f"{path} was not written by bert-blend. Choose another -o.")
 
 
@@ -55,6 +56,7 @@ def evaluate(settings: EvaluateSettings) -> Results:
     results["rows"] = {"test": len(rows), "blank": len(rows.left_out)}
     if folder:
         with explained_write_errors(folder), replacing(folder, note) as staging:
+            _check_output(folder)  # again, now that no other run can write here
             write_report(staging / REPORT, results, assessment.examples, rows.left_out, rows.source)
             write_json(staging / RESULTS, results)
     return results

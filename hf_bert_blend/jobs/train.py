@@ -10,8 +10,8 @@ from ..assessment.preparing import prepare_rows, prepare_unlabelled
 from ..cautions import recorded
 from ..data.rows import LabelledRows
 from ..data.splits import Splits
-from ..encoders.starting import check_encoder
-from ..fitting.fit import fit
+from ..errors import BertBlendError
+from ..fitting.fit import check_settings, fit
 from ..fitting.fitted import Fitted
 from ..fitting.watching import Watch
 from ..installed.tokenizer_files import save_tokenizer
@@ -22,7 +22,7 @@ from ..reporting.card import write_card
 from ..reporting.page import write_report
 from ..reporting.terminal import note
 from ..settings import TrainSettings
-from ..storage.folder import REPORT, RESULTS, write_json
+from ..storage.folder import CHECKPOINTS, REPORT, RESULTS, write_json
 from ..storage.replacing import check_model_output, explained_write_errors, replacing
 from ..storage.runs import Run, fingerprint
 from ..training.processes import Processes
@@ -39,8 +39,10 @@ def train(settings: TrainSettings) -> Results:
     processes.on_main(lambda: check_model_output(folder, settings.overwrite, settings.resume))
     rows, splits = prepare_rows(settings.data, settings.test, settings.validation, settings, settings, processes.say)
     unlabelled = prepare_unlabelled(rows, splits, settings)
-    for name in {settings.encoder, *settings.teachers} - {None, "auto"}:
-        check_encoder(str(name))
+    check_settings(settings, splits.tuning)
+    for name in settings.named_encoders:
+        if Path(name).is_relative_to(folder.resolve() / CHECKPOINTS):
+            raise BertBlendError(f"{name} would be cleared away by this run. Copy it elsewhere, or choose another -o.")
     identity = splits.digests() | settings.record() | {"unlabelled data": fingerprint({"texts": unlabelled.texts})}
     identity |= {"target_precision": settings.target_precision, "processes": processes.count}
 

@@ -7,7 +7,7 @@ from ..options import takes
 from ..quiet import quiet_libraries
 from ..reporting.terminal import note
 from ..settings import FolderSettings
-from ..storage.folder import RETIRED_CODE, checked_config, write_remote_code
+from ..storage.folder import CARD, RETIRED_CODE, checked_config, write_remote_code
 from ..storage.ownership import MANIFEST, own_files
 from ..storage.replacing import explained_write_errors, finish_replacing, replacing
 
@@ -22,7 +22,7 @@ def upgrade(settings: FolderSettings) -> None:
     if "export" in checked_config(folder):
         raise BertBlendError(f"{folder} is an export, which holds no code and needs no upgrade.")
     with quiet_libraries(), explained_write_errors(folder), replacing(folder, note) as staging:
-        for name in set(own_files(folder)) - {*RETIRED_CODE, MANIFEST}:
+        for name in {*own_files(folder), *[CARD] * (folder / CARD).exists()} - {*RETIRED_CODE, MANIFEST}:
             (staging / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(folder / name, staging / name)
         write_remote_code(staging)

@@ -4,9 +4,10 @@ import hashlib
 from itertools import count
 from pathlib import Path
 
-from .folder import REPORT, holds_model, model_files, read_json, write_json
+from .folder import CARD, REPORT, RESULTS, holds_model, model_files, read_json, write_json
 
 MANIFEST = ".bert-blend-files.json"
+_SAVING_SECONDS = 30
 # What a folder from before the manifest holds beside the model.
 _FIRST_REPORT = "index.html loss_curve.svg left_out.csv rows/seen.npy rows/train.jsonl rows/tuning.jsonl"
 _FIRST_REPORT += " rows/certifying.jsonl"
@@ -25,15 +26,27 @@ def write_manifest(folder: Path) -> None:
     write_json(folder / MANIFEST, {name: _digest(folder, name) for name in files_under(folder)})
 
 
+def is_evaluation(folder: Path) -> bool:
+    return (folder / RESULTS).exists() and "versions" in read_json(folder / RESULTS)
+
+
+def was_edited(folder: Path, name: str) -> bool:
+    """With no manifest, a card or a report file shows it only by being newer than the results."""
+    path, results = folder / name, folder / RESULTS
+    if (folder / MANIFEST).exists() or not name.startswith((CARD, REPORT)) or not (path.exists() and results.exists()):
+        return False
+    return path.stat().st_mtime > results.stat().st_mtime + _SAVING_SECONDS
+
+
 def own_files(folder: Path) -> list[str]:
     if (folder / MANIFEST).exists():
         present = set(files_under(folder))
         written = {name: digest for name, digest in read_json(folder / MANIFEST).items() if name in present}
         names = [MANIFEST, *(name for name, digest in written.items() if digest == _digest(folder, name))]
     else:
-        was_ours = holds_model(folder) or (folder / ".bert-blend-old").exists()
+        was_ours = holds_model(folder) or (folder / ".bert-blend-old").exists() or is_evaluation(folder)
         names = [*(path.name for path in model_files(folder)), *(f"{REPORT}/{n}" for n in _FIRST_REPORT.split())]
-        names = names if was_ours else []
+        names = [name for name in names if was_ours and not was_edited(folder, name)]
     return [name for name in names if (folder / name).exists()]
 
 

@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 
 from ..errors import BertBlendError
 from .folder import CARD, CHECKPOINTS, CONFIG, holds_model
-from .ownership import files_under, free_name, own_files, write_manifest
+from .ownership import files_under, free_name, own_files, was_edited, write_manifest
 
 _WRITING, _WHOLE, _ARRIVING, _OLD = (f".bert-blend-{stage}" for stage in ("writing", "whole", "arriving", "old"))
 RUN_FILE = f"{CHECKPOINTS}/run.json"
@@ -40,9 +40,17 @@ def _move(names: list[str], source: Path, target: Path) -> None:
 
 def _clear_the_way(folder: Path) -> list[Path]:
     """Move the old model out or, if one of its files is locked, leave it as it was."""
-    # The user's part of a card has been carried into the new one.
-    ours = {*own_files(folder), *[CARD] * all((place / CARD).exists() for place in (folder, folder / _WHOLE))}
-    in_the_way = [name for name in files_under(folder / _WHOLE) if name not in ours and (folder / name).exists()]
+    ours, new = own_files(folder), files_under(folder / _WHOLE)
+    if CARD in new and (folder / CARD).exists() and not was_edited(folder, CARD):
+        ours = list({*ours, CARD})  # the user's part of it has been carried into the new one
+    # A link may lead to another disk, which a rename cannot reach.
+    parents = {parent.as_posix() for name in new for parent in Path(name).parents[:-1]}
+    blocked = [name for name in parents if (folder / name).is_symlink() or (folder / name).is_file()]
+    ours, new = ([n for n in names if not n.startswith(tuple(f"{b}/" for b in blocked))] for names in (ours, new))
+    in_the_way = [
+        *sorted(blocked, reverse=True),
+        *(name for name in new if name not in ours and (folder / name).exists()),
+    ]
     kept = [free_name(folder / name) for name in in_the_way]
     try:
         for name, place in zip(in_the_way, kept, strict=True):

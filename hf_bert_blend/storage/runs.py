@@ -17,6 +17,7 @@ from .replacing import RUN_FILE, check_model_output
 
 # All that decides a result: the data's digests and the settings.
 Identity = Mapping[str, object]
+PLAN = "plan.json"
 _OUR_FOLDERS = re.compile(r"(checkpoint|layers)-\d+|best|teacher")
 
 
@@ -32,6 +33,14 @@ def check_same(identity: Identity, earlier: Identity, folder: Path, fix: str) ->
     identity = as_json(identity)
     if changed := [name for name in {*identity, *earlier} if identity.get(name) != earlier.get(name)]:
         raise BertBlendError(f"Cannot resume in {folder}: since it began, {', '.join(sorted(changed))} changed. {fix}")
+
+
+def hold_to_plan(plan: Identity, checkpoints: Path) -> None:
+    """A plan also depends on the free memory and on what could be fetched, and checkpoints fit only their own."""
+    if (checkpoints / PLAN).exists() and any(checkpoints.rglob("checkpoint-*")):
+        fix = "Less memory is free, or an encoder is out of reach. Mend that, or start afresh with --overwrite."
+        check_same(plan, read_json(checkpoints / PLAN), checkpoints.parent, fix)
+    write_json(checkpoints / PLAN, plan)
 
 
 class Run:
@@ -59,7 +68,11 @@ class Run:
         check_model_output(self.folder, overwrite, resume)
         unfinished = (self.folder / RUN_FILE).exists()
         fix = "Give the same data and options, or start afresh with --overwrite instead of --resume."
+        if not unfinished and (foreign := self._own_checkpoints()):
+            raise BertBlendError(f"{foreign[0]} is not from a run of ours, and training needs that name. Move it.")
         if resume and unfinished:
+            if "effort" not in read_json(self.folder / RUN_FILE):
+                fix = "An earlier release began this run: finish it with that one, or start afresh with --overwrite."
             check_same(self.identity, read_json(self.folder / RUN_FILE), self.folder, fix)
         elif resume and (results := self._finished_results()):
             return results
@@ -68,6 +81,7 @@ class Run:
         else:
             for stale in self._own_checkpoints():
                 shutil.rmtree(stale)
+            (self.checkpoints / PLAN).unlink(missing_ok=True)
             write_json(self.folder / RUN_FILE, as_json(self.identity))
         self._has_begun = True
         return None
@@ -86,7 +100,11 @@ class Run:
             return
         if self._has_begun and not self._own_checkpoints():
             # Saving a checkpoint also puts the code beside it.
-            for path in (self.folder / RUN_FILE, *(self.checkpoints / code.name for code in REMOTE_CODE)):
+            for path in (
+                self.folder / RUN_FILE,
+                self.checkpoints / PLAN,
+                *(self.checkpoints / code.name for code in REMOTE_CODE),
+            ):
                 path.unlink(missing_ok=True)
         self._lock.release()
         with suppress(OSError):  # they hold a run, or the user's files

@@ -1,6 +1,7 @@
 """Sharing work between the processes that a launcher started."""
 
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from typing import TypeVar, cast
 
 import numpy as np
@@ -19,7 +20,8 @@ Result = TypeVar("Result")
 
 class Processes:
     def __init__(self, verbose: bool) -> None:
-        state = PartialState(cpu=not torch.accelerator.is_available())
+        # The others wait while the main process downloads encoders and reads every row with them.
+        state = PartialState(cpu=not torch.accelerator.is_available(), timeout=timedelta(days=1))
         self.count, self.index, self.is_main = state.num_processes, state.process_index, state.is_main_process
         self.verbose = verbose and self.is_main
 

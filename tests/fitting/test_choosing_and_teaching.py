@@ -71,8 +71,10 @@ def test_a_frozen_encoder_that_errs_often_is_fine_tuned():
     assert fit(tickets(150, noise=0.5)).recipe["steps"] > 0
 
 
-def test_a_candidate_that_is_missing_or_too_large_is_skipped_with_a_line(on_offer, monkeypatch, tmp_path, capsys):
-    on_offer[:0] = [Candidate(str(tmp_path / "gone"), 1), Candidate("some/giant", 9000)]
+def test_a_candidate_that_is_damaged_or_too_large_is_skipped_with_a_line(on_offer, monkeypatch, tmp_path, capsys):
+    damaged = shutil.copytree(on_offer[0].name, tmp_path / "damaged")
+    (damaged / "model.safetensors").write_bytes(b"half")
+    on_offer[:0] = [Candidate(str(damaged), 1), Candidate("some/giant", 9000)]
     monkeypatch.setattr(room, "free_megabytes", lambda: 4000)
     outcomes = [found["outcome"] for found in train(tickets(60), tmp_path / "m")["candidates"]]
     assert outcomes[:2] == ["skipped"] * 2 and "shipped" in outcomes
@@ -173,3 +175,16 @@ def test_the_sample_of_many_unlabelled_rows_is_bounded_and_steady():
     first, later = sample_unlabelled(texts * 2, set(), 100), sample_unlabelled(texts[250:][::-1], set(), 100)
     assert (len(set(first.texts)), first.given) == (100, 10_000) and len(set(first.texts) & set(later.texts)) > 85
     assert 2000 < np.mean([int(text.split()[1]) for text in first.texts]) < 3000
+
+
+def test_a_taught_run_resumes_only_under_the_plan_that_it_began_with(tmp_path, monkeypatch):
+    options = {"data": tickets(150, noise=0.5), "unlabelled": {"text": TEXTS}, "verbose": False}
+    unbroken = train(output_dir=tmp_path / "whole", **options)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("hf_bert_blend.training.processes.Processes.any", lambda *_: True)
+        train(output_dir=tmp_path / "m", **options)
+    with monkeypatch.context() as patch, pytest.raises(BertBlendError, match="whether to fine-tune"):
+        patch.setattr(room, "TO_TRAIN", 1e12)
+        train(output_dir=tmp_path / "m", resume=True, **options)
+    assert train(output_dir=tmp_path / "m", resume=True, **options)["teachers"] == unbroken["teachers"]
+    torch.testing.assert_close(*(load_file(tmp_path / name / "model.safetensors") for name in ("whole", "m")))

@@ -14,7 +14,14 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoConfig
 
-from hf_bert_blend import BertBlendError, BertBlendForSequenceClassification, BertBlendTrainer, Predictor, train
+from hf_bert_blend import (
+    BertBlendError,
+    BertBlendForSequenceClassification,
+    BertBlendTrainer,
+    Predictor,
+    evaluate,
+    train,
+)
 from hf_bert_blend.model import configuration_bert_blend
 from hf_bert_blend.storage import folder as folder_format
 from hf_bert_blend.storage.replacing import replacing
@@ -159,7 +166,9 @@ def test_overwriting_replaces_only_what_we_wrote(settings, router, released, tmp
     assert all((folder / name).read_text() == "mine" for name in mine)
     card = (folder / "README.md").read_text()
     assert card.count("Lisbon") == card.count("## Scores") == card.count("| Accuracy") == 1
-    assert not (folder / "unpadded.py").exists() and not list(folder.rglob("*.kept*"))
+    assert not (folder / "unpadded.py").exists()
+    # The first release left no mark in its card, so an edited one is also kept whole.
+    assert [path.name for path in folder.rglob("*.kept*")] == ["README.kept.md"] * (origin != "today")
 
 
 def test_an_edited_report_file_is_kept_under_a_name_that_is_printed(settings, router, tmp_path, capsys):
@@ -215,3 +224,33 @@ def test_every_saved_file_follows_the_umask(settings, tmp_path):
     finally:
         os.umask(earlier)
     assert {path.stat().st_mode & 0o777 for path in tmp_path.rglob("*") if path.is_file()} == {0o640}
+
+
+@pytest.mark.parametrize("obstacle", ["link", "file"])
+def test_something_else_in_the_reports_place_is_moved_aside(settings, router, tmp_path, obstacle):
+    folder = shutil.copytree(router, tmp_path / "m")
+    elsewhere = (folder / "report").rename(tmp_path / "elsewhere")
+    (folder / "report").symlink_to(elsewhere) if obstacle == "link" else (folder / "report").write_text("mine")
+    train(output_dir=folder, overwrite=True, **settings | {"epochs": 0})
+    assert (folder / "report.kept").exists() and (elsewhere / "index.html").exists()
+    assert Predictor.from_pretrained(folder).results()["settings"]["steps"] == 0
+
+
+def test_an_evaluation_never_replaces_a_model_that_arrived_meanwhile(router, tmp_path):
+    class SlowRows(list):
+        def __iter__(self):
+            shutil.copytree(router, tmp_path / "m", dirs_exist_ok=True)
+            return super().__iter__()
+
+    with pytest.raises(BertBlendError, match="holds a model"):
+        evaluate(router, SlowRows(ROWS), tmp_path / "m")
+    assert_same_model(tmp_path / "m", router)
+
+
+def test_checkpoints_that_are_the_users_or_the_encoder_are_not_cleared_away(settings, router, tmp_path):
+    folder = shutil.copytree(router, tmp_path / "m")
+    best = shutil.copytree(router, folder / "checkpoints" / "best")
+    for encoder, message in ((best, "cleared away"), (settings["encoder"], "Move it")):
+        with pytest.raises(BertBlendError, match=message):
+            train(output_dir=folder, overwrite=True, **settings | {"encoder": encoder})
+    assert_same_model(best, router)
