@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .jobs.train import train as train
     from .jobs.upgrade import upgrade as upgrade
     from .scoring.hf_metric import BertBlendMetric as BertBlendMetric
-    from .settings import FitSettings as FitSettings
+    from .settings.learning import FitSettings as FitSettings
     from .training.arguments import BertBlendTrainingArguments as BertBlendTrainingArguments
     from .training.trainer import BertBlendTrainer as BertBlendTrainer
     from .training.warm_start import warm_start as warm_start
@@ -35,7 +35,7 @@ _MODULES = {
     "BertBlendModel": "installed",
     "BertBlendTrainer": "training.trainer",
     "BertBlendTrainingArguments": "training.arguments",
-    "FitSettings": "settings",
+    "FitSettings": "settings.learning",
     "Predictor": "inference.predictor",
     "compare": "jobs.compare",
     "cross_fit": "fitting.fit",

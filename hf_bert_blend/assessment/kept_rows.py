@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data.reading import read_dataset
 from ..data.rows import LabelledRows
-from ..settings import FitSettings
+from ..settings.learning import FitSettings
 from ..storage.folder import REPORT
 
 KEYWORD_ROWS = 20_000

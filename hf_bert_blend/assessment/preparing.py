@@ -11,7 +11,7 @@ from ..data.splits import Splits, known_only, new_label_cautions, split_rows
 from ..data.unlabelled import Unlabelled, sample_unlabelled
 from ..inference.predictor import Predictor
 from ..reporting.terminal import describe_rows, describe_split
-from ..settings import FitSettings, TrainSettings
+from ..settings.learning import FitSettings, TrainSettings
 from .kept_rows import seen_by_any
 
 _RARE_LABEL_ROWS = 5

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..data.rows import LabelledRows, Text
 from ..errors import BertBlendError
 from ..records import CandidateResult
-from ..settings import FitSettings
+from ..settings.learning import FitSettings
 from ..tasks import task_of
 from ..training.objectives import OBJECTIVES
 from ..training.probe import Probe, fit_probe

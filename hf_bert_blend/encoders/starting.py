@@ -16,7 +16,7 @@ from ..errors import BertBlendError
 from ..inference.tokens import TextEncoder
 from ..installed import BertBlendForSequenceClassification
 from ..installed.tokenizer_files import load_tokenizer
-from ..settings import FitSettings
+from ..settings.learning import FitSettings
 from ..storage.folder import checked_config, holds_model
 from ..storage.hub import first_line
 from ..tasks import task_of

@@ -15,7 +15,7 @@ from ..encoders.starting import check_encoder, language_in, starting_model
 from ..errors import BertBlendError
 from ..quiet import quiet_libraries
 from ..reporting.choice import describe_choice, describe_teachers, describe_unlabelled
-from ..settings import FitSettings
+from ..settings.learning import FitSettings
 from ..storage.runs import hold_to_plan
 from ..tasks import task_of
 from .fine_tuning import fine_tune

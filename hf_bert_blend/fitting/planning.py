@@ -12,7 +12,7 @@ from ..encoders.candidates import Candidate, candidates_for, small_encoder
 from ..encoders.ranking import MAX_ROWS, Contest, Entrant, Examples
 from ..errors import BertBlendError
 from ..records import CandidateResult, TeacherResult
-from ..settings import FitSettings
+from ..settings.learning import FitSettings
 from ..training.probe import Probe
 from ..training.processes import Processes
 from ..training.teacher import in_proportion, in_steps, keyword_member, member_weights, mixed, resembles, taught_probe

@@ -6,7 +6,7 @@ from transformers import set_seed
 
 from ..data.rows import LabelledRows
 from ..encoders.starting import Start
-from ..settings import FitSettings
+from ..settings.learning import FitSettings
 from ..tasks import task_of
 from ..training import recipe
 from .fine_tuning import fine_tune

@@ -9,7 +9,7 @@ from ..data.rows import LabelledRows
 from ..encoders.ranking import Examples, shareable
 from ..encoders.starting import Start, starting_model
 from ..records import TeacherResult
-from ..settings import FitSettings
+from ..settings.learning import FitSettings
 from ..training import recipe
 from ..training.probe import Probe
 from ..training.teacher import member_weights, mixed

@@ -17,7 +17,7 @@ from ..records import Comparison
 from ..reporting.plots import comparison_plot
 from ..scoring.comparison import compared
 from ..scoring.routing import DEFAULT_TARGET
-from ..settings import CompareSettings, FitSettings
+from ..settings.learning import CompareSettings, FitSettings
 from ..storage.folder import CHECKPOINTS, RESULTS, read_json, write_json
 from ..storage.replacing import check_writable, explained_write_errors
 from ..storage.runs import Identity, check_same

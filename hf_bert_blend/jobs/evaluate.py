@@ -15,7 +15,7 @@ from ..reporting.page import write_report
 from ..reporting.results import model_facts
 from ..reporting.terminal import note
 from ..scoring.routing import routing_for
-from ..settings import EvaluateSettings
+from ..settings.checking import EvaluateSettings
 from ..storage.folder import REPORT, RESULTS, holds_model, write_json
 from ..storage.ownership import is_evaluation
 from ..storage.replacing import check_writable, explained_write_errors, finish_replacing, replacing

@@ -17,7 +17,7 @@ from ..reporting.card import write_card
 from ..reporting.results import model_facts
 from ..reporting.terminal import note
 from ..scoring.routing import DEFAULT_TARGET
-from ..settings import ExportSettings
+from ..settings.shipping import ExportSettings
 from ..storage.folder import CONFIG, ONNX_WEIGHTS, RESULTS, TOKENIZER, write_json
 from ..storage.replacing import check_model_output, explained_write_errors, replacing
 

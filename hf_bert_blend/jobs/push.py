@@ -5,7 +5,7 @@ from huggingface_hub import get_token
 from ..errors import BertBlendError
 from ..inference.predictor import Predictor
 from ..options import takes
-from ..settings import PushSettings
+from ..settings.shipping import PushSettings
 from ..storage.hub import open_repo, upload_model
 
 

@@ -21,7 +21,7 @@ from ..records import Examples, Results
 from ..reporting.card import write_card
 from ..reporting.page import write_report
 from ..reporting.terminal import note
-from ..settings import TrainSettings
+from ..settings.learning import TrainSettings
 from ..storage.folder import CHECKPOINTS, REPORT, RESULTS, write_json
 from ..storage.replacing import check_model_output, explained_write_errors, replacing
 from ..storage.runs import Run, fingerprint

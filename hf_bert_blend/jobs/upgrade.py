@@ -6,7 +6,7 @@ from ..installed.tokenizer_files import load_tokenizer, save_tokenizer
 from ..options import takes
 from ..quiet import quiet_libraries
 from ..reporting.terminal import note
-from ..settings import FolderSettings
+from ..settings.shipping import FolderSettings
 from ..storage.folder import CARD, RETIRED_CODE, checked_config, write_remote_code
 from ..storage.ownership import MANIFEST, own_files
 from ..storage.replacing import explained_write_errors, finish_replacing, replacing

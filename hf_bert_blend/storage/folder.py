@@ -12,6 +12,7 @@ from ..records import SavedConfig
 CONFIG, WEIGHTS, ONNX_WEIGHTS = "config.json", "model.safetensors", "model.onnx"
 TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
 RESULTS, CARD, REPORT, CHECKPOINTS = "results.json", "README.md", "report", "checkpoints"
+NOVELTY = "novelty.npz"
 FORMAT_VERSION = 2
 REMOTE_CODE = sorted(Path(__file__).parents[1].glob("model/[!_]*.py"))
 RETIRED_CODE = ("encoders.py", "pretrained.py", "products.py", "unpadded.py")  # the first release saved these too
@@ -23,7 +24,7 @@ TOKENIZER_FILES = (
 )
 # The only files that are ever uploaded. None holds a row of the user's or a local path.
 MODEL_FILES = (
-    *(CONFIG, WEIGHTS, ONNX_WEIGHTS, f"{ONNX_WEIGHTS}.data", RESULTS, CARD, *TOKENIZER_FILES),
+    *(CONFIG, WEIGHTS, ONNX_WEIGHTS, f"{ONNX_WEIGHTS}.data", RESULTS, CARD, NOVELTY, *TOKENIZER_FILES),
     *("model-*-of-*.safetensors", f"{WEIGHTS}.index.json", *(path.name for path in REMOTE_CODE), *RETIRED_CODE),
 )
 

@@ -1,4 +1,4 @@
-"""Every job's options, each spelt once. `options.py` says how a function and a command follow from them."""
+"""The options of the jobs that train."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,29 +6,17 @@ from dataclasses import KW_ONLY, dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
 
-from .data.options import ReadSettings
-from .errors import BertBlendError
-from .options import Flag
-from .scoring.routing import DEFAULT_TARGET, check_target
+from ..data.options import ReadSettings
+from ..errors import BertBlendError
+from ..options import Flag
+from ..scoring.routing import DEFAULT_TARGET, check_target
+from .shared import TARGET, Data, Encoder, Epochs, MaxLength, Output, Overwrite, Test
 
 if TYPE_CHECKING:
-    from .inference.predictor import Predictor
+    pass
 
 HEADS = ("blend", "pooler", "blend_cnn", "text_cnn")
 EFFORTS = ("quick", "normal", "best")
-_OUTPUT_NAMES = ("--output-dir", "--output", "-o")
-MODEL = Flag("A trained folder, an export or a Hub id.", str, metavar="MODEL", is_argument=True)
-
-# Data is anything that `read_dataset` takes.
-Data = Annotated[object, Flag("A file, a folder or a Hub dataset id.", str, metavar="DATA", is_argument=True)]
-Output = Annotated[str | Path, Flag("The folder to write.", Path, _OUTPUT_NAMES, "DIR")]
-Test = Annotated[object, Flag("Rows for the final score. Without it, some are held out.", str, metavar="FILE")]
-Encoder = Annotated[str | Path | None, Flag("A Hub id or a folder, ours too. Without it, one is chosen.", str)]
-Epochs = Annotated[float | None, Flag("Passes over the rows. 0 gives the warm start alone, in seconds.")]
-MaxLength = Annotated[int | None, Flag("Tokens kept of a text. Without it, follows the data.")]
-TARGET = Flag("The share of `auto` answers that must be right, such as 0.98.")
-Overwrite = Annotated[bool, Flag("Replace a model that is already in the folder.", names=("--overwrite",))]
-
 _TRAINER_NAMES = {
     "epochs": "num_train_epochs",
     "batch_size": "per_device_train_batch_size",
@@ -145,16 +133,6 @@ class TrainSettings(ReadSettings, FitSettings):
 
 
 @dataclass
-class EvaluateSettings(ReadSettings):
-    model: Annotated["str | Path | Predictor", MODEL]
-    data: Data
-    output_dir: Annotated[str | Path | None, Flag("Write a report here.", Path, _OUTPUT_NAMES, "DIR")] = None
-    _: KW_ONLY
-    target_precision: Annotated[float | None, TARGET] = None
-    verbose: bool = True
-
-
-@dataclass
 class CompareSettings(ReadSettings):
     data: Data
     output_dir: Output
@@ -176,46 +154,3 @@ class CompareSettings(ReadSettings):
             )
         shared = FitSettings(encoder=self.encoder, effort="quick", epochs=self.epochs, max_length=self.max_length)
         return [replace(shared, head=head, seed=seed) for seed in range(self.seeds) for head in heads]
-
-
-@dataclass
-class ExportSettings(ReadSettings):
-    model: Annotated[str | Path, MODEL]
-    output_dir: Output
-    _: KW_ONLY
-    int8: Annotated[bool, Flag("Quantise. Refused if it loses over a point.", names=("--int8",))] = False
-    data: Annotated[object, Flag("Labelled rows, not trained on, to check with.", str, metavar="FILE")] = None
-    overwrite: Overwrite = False
-
-
-@dataclass
-class InspectSettings(ReadSettings):
-    data: Data
-
-
-@dataclass
-class FolderSettings:
-    folder: Annotated[str | Path, Flag("A trained folder.", Path, metavar="DIR", is_argument=True)]
-
-
-@dataclass
-class PushSettings(FolderSettings):
-    repo_id: Annotated[str, Flag("Such as me/router.", metavar="REPO_ID", is_argument=True)]
-    _: KW_ONLY
-    public: Annotated[bool, Flag("Without it, the repo is private.", names=("--public",))] = False
-    token: str | None = None
-
-
-@dataclass
-class PredictSettings(ReadSettings):
-    """The command's. `predict_file` and `Predictor` each take their part of it."""
-
-    model: Annotated[str, MODEL]
-    texts: Annotated[
-        list[str] | None, Flag("Two at a time for a pair model.", metavar="[TEXT]...", is_argument=True)
-    ] = None
-    source: Annotated[str | None, Flag("Or - for standard input.", names=("--input", "-i"), metavar="FILE")] = None
-    output: Annotated[Path | None, Flag("The input, with answers.", names=("--output", "-o"), metavar="FILE")] = None
-    top_k: Annotated[int | None, Flag("Also give this many best labels.")] = None
-    explain: Annotated[bool, Flag("Show the words that drove each answer.", names=("--explain",))] = False
-    target_precision: Annotated[float | None, TARGET] = None
