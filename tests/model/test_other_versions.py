@@ -19,7 +19,8 @@ from ..tiny import ENCODERS, HEADS, ROOT, new_model, save_encoder, without_packa
 OVERLAYS = Path(os.environ.get("TRANSFORMERS_OVERLAYS", ROOT / ".venv" / "overlays"))
 TEXTS = ["refund", "why is my parcel still late today", "please help " * 99 + "password locked"]
 SCORE = """
-sys.modules["kernels"] = None  # the pinned one is too new for transformers 5.0
+if {version!r} == "5.0.":
+    sys.modules["kernels"] = None  # the pinned one is too new for it
 import json, transformers
 from transformers import AutoModel, AutoModelForSequenceClassification, pipeline
 assert transformers.__version__.startswith({version!r})
