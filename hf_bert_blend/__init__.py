@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from .installed import BertBlendConfig as BertBlendConfig
     from .installed import BertBlendForSequenceClassification as BertBlendForSequenceClassification
     from .installed import BertBlendModel as BertBlendModel
+    from .jobs.calibrate import calibrate as calibrate
     from .jobs.compare import compare as compare
     from .jobs.evaluate import evaluate as evaluate
     from .jobs.export import export as export
     from .jobs.predict import predict_file as predict_file
     from .jobs.push import push as push
+    from .jobs.review import review as review
     from .jobs.train import train as train
     from .jobs.upgrade import upgrade as upgrade
     from .scoring.hf_metric import BertBlendMetric as BertBlendMetric
@@ -37,6 +39,7 @@ _MODULES = {
     "BertBlendTrainingArguments": "training.arguments",
     "FitSettings": "settings.learning",
     "Predictor": "inference.predictor",
+    "calibrate": "jobs.calibrate",
     "compare": "jobs.compare",
     "cross_fit": "fitting.fit",
     "evaluate": "jobs.evaluate",
@@ -45,6 +48,7 @@ _MODULES = {
     "predict_file": "jobs.predict",
     "push": "jobs.push",
     "read_dataset": "data.reading",
+    "review": "jobs.review",
     "train": "jobs.train",
     "upgrade": "jobs.upgrade",
     "warm_start": "training.warm_start",

@@ -1,33 +1,14 @@
 """What the user should know before trusting a result."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from .records import Results
+from .records import CautionKind, Results
 
-Kind = Literal[
-    "collapsed",
-    "conflicting_rows",
-    "doubtful_labels",
-    "dropped_labels",
-    "few_test_rows",
-    "int8",
-    "interrupted",
-    "keywords_missing",
-    "keywords_win",
-    "length_lowered",
-    "new_labels",
-    "overlap",
-    "rare_labels",
-    "uncalibrated",
-    "unknown_tokens",
-    "unscored",
-    "untaught",
-]
 
 
 class Caution(NamedTuple):
-    kind: Kind  # for programs, since the text may be reworded
+    kind: CautionKind  # for programs, since the text may be reworded
     text: str
 
 

@@ -2,6 +2,26 @@
 
 from typing import Literal, NotRequired, TypedDict
 
+CautionKind = Literal[
+    "collapsed",
+    "conflicting_rows",
+    "doubtful_labels",
+    "dropped_labels",
+    "few_test_rows",
+    "int8",
+    "interrupted",
+    "keywords_missing",
+    "keywords_win",
+    "length_lowered",
+    "new_labels",
+    "overlap",
+    "rare_labels",
+    "uncalibrated",
+    "understated",
+    "unknown_tokens",
+    "unscored",
+    "untaught",
+]
 Metrics = dict[str, float]
 Intervals = dict[str, list[float]]
 Column = str | int  # a name, or a position counted from 1
@@ -24,6 +44,8 @@ class Prediction(TypedDict, total=False):
     label: str | None  # None for a blank text
     score: float | None
     decision: Literal["auto", "review"]
+    novelty: float | None  # 0 is typical of the training rows; None where the model has no measure of it
+    novel: bool  # its novelty is over 1
     labels: list[str]  # multi-label
     confidence: float  # multi-label
     value: float  # regression
@@ -43,15 +65,17 @@ class Columns(TypedDict, total=False):
 
 
 class Evidence(TypedDict):
-    """The confidence and the outcome of each certifying row."""
+    """The confidence and the outcome of each row behind a threshold."""
 
     confidence: list[float]
     correct: list[int]
+    out_of_fold: NotRequired[bool]
 
 
 class Routing(TypedDict):
     target_precision: float
     threshold: float | None
+    certified: NotRequired[bool]  # False for an estimate from out-of-fold rows
     certifying_rows: int
     rows_needed: int
     # These are counted on test rows.
@@ -94,6 +118,7 @@ class SavedConfig(TypedDict, total=False):
     temperature: float
     label_thresholds: list[float] | None
     routing: Routing | None
+    novel_share: float | None
     columns: Columns | None
     encoder_name: str | None
     export: ExportFacts
@@ -158,6 +183,41 @@ class TeacherResult(TypedDict):
     fine_tuned: bool
 
 
+class Outlook(TypedDict):
+    learning_curve: list[list[float]]  # [rows, the headline metric], with the encoder frozen
+    gain_if_doubled: float
+    labels_to_target: int | None  # where the routing target is out of reach
+
+
+class TwinLabels(TypedDict):
+    labels: list[str]
+    confused: float  # a coin gets 0.5
+
+
+class Change(TypedDict):
+    row: int
+    text: str
+    label: str
+    before: str
+    after: str
+    outcome: Literal["fixed", "broken", "changed"]
+
+
+class Against(TypedDict):
+    """This model less another, on the same rows."""
+
+    metric: str
+    rows: int
+    this: float
+    other: float
+    difference: float
+    interval: list[float]
+    verdict: Literal["better", "worse", "no difference shown"]
+    fixed: int
+    broken: int
+    changed: NotRequired[list[Change]]  # it quotes rows, so it is returned and never saved in `results.json`
+
+
 class Results(TypedDict, total=False):
     """`results.json`. It is shared with the model, so nothing in it is a row or a path."""
 
@@ -176,9 +236,12 @@ class Results(TypedDict, total=False):
     label_counts: dict[str, int]
     rows: dict[str, int]
     test_is_held_out: bool
+    out_of_fold: bool  # the test rows are training rows, each predicted by a model that never saw it
+    from_names: bool
+    date: str
     cut_share: float
     cautions: list[str]
-    caution_kinds: list[str]
+    caution_kinds: list[CautionKind]
     settings: Recipe
     candidates: list[CandidateResult]
     teachers: list[TeacherResult]
@@ -197,6 +260,10 @@ class Results(TypedDict, total=False):
     routing: Routing | None
     routing_evidence: Evidence
     routing_table: list[Routing]
+    outlook: Outlook
+    suspects: int  # the labels that the model disputes strongly
+    twin_labels: list[TwinLabels]
+    against: Against
     layer_contributions: list[float]
     export: ExportFacts
 
@@ -207,6 +274,7 @@ class Example(TypedDict):
     label: str
     predicted: str
     score: float
+    file: NotRequired[str]  # where there are several
 
 
 class ConfusedPair(TypedDict):
@@ -221,6 +289,8 @@ class Examples(TypedDict, total=False):
 
     pairs: list[ConfusedPair]
     mistakes: list[Example]
+    suspects: list[Example]
+    changes: list[Change]
     points: list[list[float]]
 
 

@@ -1,29 +1,44 @@
 """A model's answers on labelled rows, turned into results that can be shared and examples that cannot."""
 
 from collections import Counter
+from datetime import date
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ..cautions import Caution, listed
 from ..data.rows import LabelledRows, shown
-from ..data.splits import with_new_labels
+from ..data.splits import folds_of, with_new_labels
 from ..inference.predictor import Predictor
 from ..records import ConfusedPair, Evidence, Example, Examples, LabelResult, Results, Routing, Yardstick
 from ..scoring.calibration import calibration_error, reliability
 from ..scoring.intervals import metric_intervals, share_interval
 from ..scoring.keywords import keyword_predictions
-from ..scoring.routing import routing_for
+from ..scoring.routing import goes_unreviewed, routing_for
 from ..tasks import Answers, Task
 
-_TABLE_TARGETS = (0.9, 0.95, 0.98, 0.99)
+_TABLE_TARGETS, _LOWER_TARGETS = (0.9, 0.95, 0.98, 0.99), (0.85, 0.8, 0.7)
+_KEYWORD_FOLDS = 5
 _PAIRS, _PAIR_EXAMPLES, _MISTAKES, _LAYER_ROWS, _FEW_TEST_ROWS = 8, 2, 20, 64, 100
+
+
+class Answered(NamedTuple):
+    rows: LabelledRows
+    answers: Answers
+    is_novel: np.ndarray
 
 
 class Assessment(NamedTuple):
     results: Results
     examples: Examples  # these quote the user's rows
     cautions: list[Caution]
+
+
+def answered_by(predictor: Predictor, rows: LabelledRows, read: list[np.ndarray] | None = None) -> Answered:
+    """`read` is the predictor's logits and novelty for the rows, if they are at hand."""
+    logits, novelty = read or predictor.logits_and_novelty(rows.texts())
+    return Answered(rows, predictor.answers(logits), novelty > 1)
 
 
 def collapse_cautions(task: Task, predicted: np.ndarray, targets: np.ndarray, head: str) -> list[Caution]:
@@ -58,8 +73,8 @@ def _per_label(task: Task, predicted: np.ndarray, targets: np.ndarray, names: li
     return sorted(rows, key=lambda row: (row["f1"], -row["rows"]))
 
 
-def _routed(routing: Routing, confidence: np.ndarray, correct: np.ndarray) -> Routing:
-    auto = confidence >= (np.inf if routing["threshold"] is None else routing["threshold"])
+def _routed(routing: Routing, answered: Answered, correct: np.ndarray) -> Routing:
+    auto = goes_unreviewed(routing, answered.answers.confidence, answered.is_novel)
     precision = float(correct[auto].mean()) if auto.any() else None
     wrong = int((~correct[auto]).sum())
     return {
@@ -71,6 +86,10 @@ def _routed(routing: Routing, confidence: np.ndarray, correct: np.ndarray) -> Ro
     }
 
 
+def _first_within_reach(evidence: Evidence) -> list[float]:
+    return [t for t in (_TABLE_TARGETS[0], *_LOWER_TARGETS) if routing_for(evidence, t)["threshold"] is not None][:1]
+
+
 def _examples(task: Task, rows: LabelledRows, answers: Answers, targets: np.ndarray, names: list[str]) -> Examples:
     def example(index: int) -> Example:
         return {
@@ -79,6 +98,7 @@ def _examples(task: Task, rows: LabelledRows, answers: Answers, targets: np.ndar
             "label": task.spelt(targets[index], names),
             "predicted": task.spelt(answers.predicted[index], names),
             "score": float(answers.confidence[index]),
+            "file": Path(rows.file_of(index)).name,
         }
 
     mistakes = [example(index) for index in task.worst_rows(answers, targets)[:_MISTAKES]]
@@ -98,12 +118,17 @@ def _examples(task: Task, rows: LabelledRows, answers: Answers, targets: np.ndar
 
 
 def _yardsticks(
-    task: Task, rows: LabelledRows, targets: np.ndarray, names: list[str], trained: LabelledRows | None
+    task: Task, rows: LabelledRows, targets: np.ndarray, names: list[str], trained: LabelledRows | None, in_turn: bool
 ) -> dict[str, Yardstick]:
     known = targets if trained is None else trained.targets(names)
     guesses = {"commonest": np.array([task.commonest(known)] * len(targets))}
     if trained is not None:
-        guesses["keywords"] = keyword_predictions(task, trained.texts(), known, rows.texts())
+        # Rows that are among the training rows are left out in turn, as they were for the model.
+        guesses["keywords"], folds = np.empty_like(targets), folds_of(rows, _KEYWORD_FOLDS if in_turn else 1, 0)
+        for held in (np.flatnonzero(folds == fold) for fold in np.unique(folds)):
+            rest = np.flatnonzero(~np.isin(trained.keys, rows.keys[held]) | (not in_turn))
+            guess = keyword_predictions(task, trained.select(rest).texts(), known[rest], rows.select(held).texts())
+            guesses["keywords"][held] = guess
     return {
         name: {"metrics": task.metrics(guess, targets), "intervals": metric_intervals(task, guess, targets)}
         for name, guess in guesses.items()
@@ -111,16 +136,19 @@ def _yardsticks(
 
 
 def assess(
-    predictor: Predictor, rows: LabelledRows, logits: np.ndarray, trained: LabelledRows | None, evidence: Evidence
+    predictor: Predictor, answered: Answered, trained: LabelledRows | None, evidence: Evidence, out_of_fold: bool = False
 ) -> Assessment:
     """`trained` is a sample of the training rows, for the yardsticks."""
+    rows, answers, _ = answered
     task, names = predictor.task, with_new_labels(predictor.labels, rows)
-    answers, targets = predictor.answers(logits), rows.targets(names)
+    targets = rows.targets(names)
     answers = answers._replace(predicted=task.widened(answers.predicted, len(names)))
     results: Results = {
+        "out_of_fold": out_of_fold,
+        "date": date.today().isoformat(),
         "metrics": task.metrics(answers.predicted, targets),
         "intervals": metric_intervals(task, answers.predicted, targets),
-        "yardsticks": _yardsticks(task, rows, targets, names, trained),
+        "yardsticks": _yardsticks(task, rows, targets, names, trained, out_of_fold),
         "per_label": _per_label(task, answers.predicted, targets, names),
     }
     if task.routes:
@@ -131,12 +159,12 @@ def assess(
             "bins": reliability(confidence, correct),
         }
         routing = predictor.routing or routing_for(evidence, 0.95)
-        results["routing"] = in_use = _routed(routing, confidence, correct)
+        results["routing"] = in_use = _routed(routing, answered, correct)
         results["routing_table"] = [
             in_use
             if target == routing["target_precision"]
-            else _routed(routing_for(evidence, target), confidence, correct)
-            for target in sorted({*_TABLE_TARGETS, routing["target_precision"]})
+            else _routed(routing_for(evidence, target), answered, correct)
+            for target in sorted({*_TABLE_TARGETS, *_first_within_reach(evidence), routing["target_precision"]})
         ]
     some = np.linspace(0, len(rows) - 1, min(len(rows), _LAYER_ROWS)).astype(int)
     layers = predictor.layer_contributions(rows.select(some).texts(), answers.scores[some].argmax(1))

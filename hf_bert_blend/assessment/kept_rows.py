@@ -7,11 +7,13 @@ import numpy as np
 
 from ..data.reading import read_dataset
 from ..data.rows import LabelledRows
+from ..inference.predictor import Predictor
 from ..settings.learning import FitSettings
 from ..storage.folder import REPORT
 
 KEYWORD_ROWS = 20_000
 KEPT_FOLDER = f"{REPORT}/rows"
+_OUTCOMES = f"{KEPT_FOLDER}/out_of_fold.npz"
 
 
 def keep_rows(folder: Path, seen: np.ndarray, **parts: LabelledRows) -> None:
@@ -22,9 +24,27 @@ def keep_rows(folder: Path, seen: np.ndarray, **parts: LabelledRows) -> None:
             file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
 
 
+def keep_outcomes(folder: Path, logits: np.ndarray, targets: np.ndarray) -> None:
+    np.savez(folder / _OUTCOMES, logits=logits, targets=targets)
+
+
+def kept_outcomes(folder: Path | None) -> tuple[np.ndarray, np.ndarray] | None:
+    """Out-of-fold logits, and their rows' targets."""
+    if folder is None or not (folder / _OUTCOMES).exists():
+        return None
+    with np.load(folder / _OUTCOMES) as arrays:
+        return arrays["logits"], arrays["targets"]
+
+
 def kept_rows(folder: Path | None, name: str, task: str) -> LabelledRows | None:
     path = folder / KEPT_FOLDER / f"{name}.jsonl" if folder else None
     return read_dataset(path, task=task, encoding="utf-8") if path and path.exists() and path.stat().st_size else None
+
+
+def kept_training(predictor: Predictor) -> LabelledRows | None:
+    """None too if the model's labels have been renamed since."""
+    rows = kept_rows(predictor.folder, "train", predictor.task.name)
+    return rows if rows and set(rows.label_counts()) <= set(predictor.labels) else None
 
 
 def seen_keys(folder: str | Path | None) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The commands that look at data, or at a model's answers to it."""
 
+import shlex
 from pathlib import Path
 
 from ..reporting import terminal
@@ -15,6 +16,31 @@ def evaluate(given: settings.EvaluateSettings, as_json: bool) -> None:
     (print_json if as_json else terminal.show_results)(evaluate(**vars(given)))
     if given.output_dir:
         terminal.note(f"Report: {Path(given.output_dir, 'report', 'index.html')}")
+
+
+@command(settings.ReviewSettings)
+def review(given: settings.ReviewSettings, as_json: bool) -> None:
+    """Put new rows in the order in which labelling them would teach the most."""
+    from ..jobs.review import review
+
+    counts = review(**vars(given))
+    if as_json:
+        print_json({"output": str(given.output), **counts})
+        return
+    terminal.show(
+        f"Wrote {given.output}: {counts['chosen']:,} of {counts['rows']:,} rows are in order, and {counts['novel']:,} "
+        "are novel.",
+        "Sort by review_order, and fill corrected_label from the top. Where predicted_label is right, copy it there.",
+        f"Next: bert-blend train EARLIER_FILE {shlex.quote(str(given.output))} -o NEW_FOLDER",
+    )
+
+
+@command(settings.CalibrateSettings)
+def calibrate(given: settings.CalibrateSettings, as_json: bool) -> None:
+    """Certify a model's routing threshold on labelled rows that it has not seen."""
+    from ..jobs.calibrate import calibrate
+
+    (print_json if as_json else terminal.show_results)(calibrate(**vars(given)))
 
 
 @command(settings.InspectSettings)

@@ -11,6 +11,7 @@ from ..formats.names import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, is_id, plain, r
 from ..formats.table import MAX_CHARACTERS, Cell, Record, Table, Uncomputed, cell_text, filled
 from ..records import Column, Columns
 from .options import ReadOptions
+from .reviewed import added_columns
 
 Text = str | tuple[str, str]
 FLAGS = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}
@@ -173,7 +174,7 @@ def find_text(table: Table, options: ReadOptions, trained_on: Columns) -> TextCo
             text, pair = [names.index(both[0])], names.index(both[1])
             table.notes.append(f"Second text: {table.columns[pair]!r} (--text-pair chooses another).")
         else:
-            taken = {pair, *(locate(table, column) for column in options.labels)}
+            taken = {pair, *added_columns(table), *(locate(table, column) for column in options.labels)}
             text = [_guess_text(table, [index for index in range(len(names)) if index not in taken])]
         table.notes.append(f"Text: {table.columns[text[0]]!r} (--text chooses another).")
     if wants_pair and pair is None:
@@ -219,20 +220,27 @@ def _guess_labels(table: Table, free: list[int]) -> list[int]:
 
 
 def find_labels(table: Table, options: ReadOptions, texts: TextColumns) -> list[int]:
-    """One column, or several that each hold 0 or 1."""
-    taken = {*texts.text, texts.pair}
+    """One column, several that each hold 0 or 1, or none where the corrections are the only labels."""
+    taken, added = {*texts.text, texts.pair}, added_columns(table)
+    if added and options.inherited and any(locate(table, column) is None for column in options.labels):
+        return []
     labels = [_require(table, column) for column in options.labels]
     if taken & set(labels):
         raise BertBlendError(f"{table.name}: the same column is given as both text and label.")
     if not labels:
-        labels = _guess_labels(table, [index for index in range(len(table.columns)) if index not in taken])
+        free = [index for index in range(len(table.columns)) if index not in taken | added]
+        # New rows that were sent to review seldom have a label, and a channel or a date must not pass for one.
+        if added and (options.inherited or not _best_named(table, free, LABEL_NAMES[:2])):
+            table.notes.append("Label: the corrections alone (--label names a column for them to overrule).")
+            return []
+        labels = _guess_labels(table, free)
         names = ", ".join(repr(table.columns[index]) for index in labels)
         table.notes.append(f"Label: {names} (--label chooses another).")
     return labels
 
 
 def note_unused_text(texts: TextColumns, labels: Sequence[int | None]) -> None:
-    table, taken = texts.table, {*texts.text, texts.pair, *labels}
+    table, taken = texts.table, {*texts.text, texts.pair, *labels, *added_columns(texts.table)}
     unused = [repr(name) for index, name in enumerate(table.columns) if index not in taken and _is_prose(table, index)]
     if unused:
         table.notes.append(f"Text that is not used: {', '.join(unused[:8])} (repeat --text to join columns).")

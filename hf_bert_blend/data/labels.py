@@ -28,18 +28,34 @@ class Labelling:
     columns: list[int]
     options: ReadOptions
     known: Sequence[str]  # the labels of the model that these rows go with
+    corrections: Sequence[int] = ()  # the first of these columns that is filled overrules the others
     counts: Counter[RawLabel] = field(default_factory=Counter)
     first_rows: dict[RawLabel, tuple[RawLabel, int]] = field(default_factory=dict)
     doubts: list[str] = field(default_factory=list)
 
     def take(self, record: Record) -> RawLabel:
-        cells = [computed(self.table, record, index) for index in self.columns]
+        cells, correction = [computed(self.table, record, index) for index in self.columns], self.correction(record)
         try:
-            raw = self._flagged(cells) if len(cells) > 1 else self._raw(cells[0])
+            if correction is not None:
+                raw = self._named(cell_text(correction)) if len(cells) > 1 else self._raw(correction)
+            else:
+                raw = self._flagged(cells) if len(cells) > 1 else self._raw(cells[0])
         except ValueError as error:
             raise BertBlendError(f"{self.table.name}, row {record.number}: {error}.") from None
         self.counts[raw] += 1
         return self.first_rows.setdefault(raw, (raw, record.number))[0]  # one object for all the rows that share it
+
+    def correction(self, record: Record) -> Cell:
+        return next((cell for i in self.corrections if cell_text(cell := computed(self.table, record, i))), None)
+
+    def _named(self, correction: str) -> RawLabel:
+        """A correction where each label has a column of its own."""
+        known = [self.table.columns[index] for index in self.columns]
+        parts = [correction] if correction in known else re.split(r"[|,;]", correction.strip("[]"))
+        names = tuple(filter(None, (part.strip(" '\"") for part in parts)))
+        if unknown := set(names) - set(known):
+            raise ValueError(f"the correction {min(unknown)!r} is not one of the label columns")
+        return names
 
     def _raw(self, cell: Cell) -> RawLabel:
         cell = cell.tolist() if hasattr(cell, "tolist") else cell  # NumPy's

@@ -12,15 +12,21 @@ from ..formats.files import with_tool_labels
 from ..formats.table import Table, as_number, filled
 from ..records import Columns
 from .columns import TextColumns, find_labels, find_text, is_whole, locate, note_unused_text, reference, with_remembered
+from .joining import joined
 from .labels import Labelling, RawLabel
 from .options import ReadOptions
+from .reviewed import correction_columns
 from .rows import LabelledRows, LeftOut, Text, shown, text_key
-from .sources import open_source
+from .sources import open_source, several
 from .store import StoredTexts, TextStore
 
 
+class NoLabels(BertBlendError):
+    """The source has texts, and no label on any."""
+
+
 def read_dataset(source: object, **options: Any) -> LabelledRows:
-    """Read labelled rows from a file, a folder, a DataFrame, a `datasets` object or a Hub dataset id.
+    """Read labelled rows from a file, a folder, a DataFrame, a `datasets` object, a Hub dataset id or a list of them.
 
     The options are `text`, `label`, `text_pair`, `label_sep`, `task`, `sheet`, `delimiter`, `encoding` and `header`.
     Blank rows are listed in `left_out`; `without_repeats()` drops duplicates and conflicts too. Texts with an empty
@@ -28,13 +34,23 @@ def read_dataset(source: object, **options: Any) -> LabelledRows:
     """
     if isinstance(source, LabelledRows):
         return source
-    chosen = ReadOptions(**options)
+    (first, *others), chosen = several(source), ReadOptions(**options)
+    parts = [_read_first(first, chosen)]
+    for other in others:
+        columns, inherited = parts[0].columns, replace(chosen, inherited=True)
+        tables = open_source(other, inherited.layout(columns))
+        table = with_tool_labels(tables[min(tables, key="train".__ne__)])
+        parts.append(_labelled_like(table, inherited, columns, parts[0].task, parts[0].label_names))
+    return joined(parts)
+
+
+def _read_first(source: object, chosen: ReadOptions) -> LabelledRows:
     tables = open_source(source, chosen.layout({}))
     if "train" not in tables:
         raise BertBlendError(f"Found only {' and '.join(tables)} rows, and none named train. Give the file itself.")
     rows = _labelled(with_tool_labels(tables.pop("train")), chosen, {}, ())
     if not rows:
-        raise BertBlendError(f"{rows.source} has no row with both a text and a label. Check --text and --label.")
+        raise NoLabels(f"{rows.source} has no row with both a text and a label. Check --text and --label.")
     for split, table in tables.items():
         table = with_tool_labels(table)
         is_there = all(locate(table, name) is not None for name in rows.columns["label"])
@@ -58,7 +74,7 @@ def read_like(
         rows = _labelled_like(with_tool_labels(tables[name]), options, columns or {}, task, names)
         if _shows_labels(rows):
             rows.notes += [f"The {split} split has no labels, or hides them as -1, so this is {name}."] * tried
-            return rows
+            return joined([rows])
     raise BertBlendError(
         f"{rows.source} has no row with both a text and a label: its labels are empty, or are all -1, which is how "
         "a benchmark hides them. Give rows whose labels are known, or check --text and --label."
@@ -96,11 +112,12 @@ def _labelled_like(
 
 def _labelled(table: Table, options: ReadOptions, trained_on: Columns, known: Sequence[str]) -> LabelledRows:
     texts = find_text(table, options, trained_on)
-    labelling = Labelling(table, find_labels(table, options, texts), options, known)
+    label_columns, corrections = find_labels(table, options, texts), correction_columns(table)
+    labelling = Labelling(table, label_columns or corrections[:1], options, known, corrections)
     note_unused_text(texts, labelling.columns)
     numbers, keys, header = array("q"), array("q"), table.header
     raw: list[RawLabel] = []
-    left_out = []
+    left_out, corrected = [], []
 
     def whole_texts() -> Iterator[Text]:
         for record in table.records():
@@ -111,6 +128,7 @@ def _labelled(table: Table, options: ReadOptions, trained_on: Columns, known: Se
             elif header and record.cells[: len(header.cells)] == header.cells:
                 left_out.append(LeftOut(record.number, f"duplicate of the header, row {header.number}", shown(text)))
             else:
+                corrected.extend([len(numbers)] * (labelling.correction(record) is not None))
                 numbers.append(record.number)
                 keys.append(text_key(text))
                 raw.append(labelling.take(record))
@@ -124,7 +142,7 @@ def _labelled(table: Table, options: ReadOptions, trained_on: Columns, known: Se
     columns: Columns = {
         "text": [reference(table, index) for index in texts.text],
         "text_pair": None if texts.pair is None else reference(table, texts.pair),
-        "label": [reference(table, index) for index in labelling.columns],
+        "label": [reference(table, index) for index in label_columns],
         "label_sep": separator,
         "count": len(table.columns),
     }
@@ -142,4 +160,5 @@ def _labelled(table: Table, options: ReadOptions, trained_on: Columns, known: Se
         notes=table.notes + labelling.doubts,
         unlabelled=StoredTexts(store, others),
         doubts=labelling.doubts,
+        corrected=np.array(corrected, dtype=int),
     )

@@ -33,6 +33,7 @@ class LeftOut(NamedTuple):
     row: int
     reason: str
     text: str
+    file: str = ""  # where there are several
 
 
 @dataclass
@@ -53,6 +54,9 @@ class LabelledRows:
     splits: dict[str, "LabelledRows"] = field(default_factory=dict)
     unlabelled: Sequence[Text] = ()  # the texts whose label is empty, which are in `left_out` too
     doubts: list[str] = field(default_factory=list)  # the notes that are worth a caution
+    corrected: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=int))  # places, set by `corrected_label`
+    are_names: bool = False  # so a row for each label is no mistake
+    files: list[tuple[int, str]] = field(default_factory=list)  # where there are several: each one's first place
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -70,6 +74,12 @@ class LabelledRows:
 
     def texts(self) -> list[Text]:
         return [self.store[place] for place in self.places]
+
+    def file_of(self, index: int) -> str:
+        return next((name for start, name in reversed(self.files) if start <= self.places[index]), "")
+
+    def whereabouts(self, index: int) -> str:
+        return f"row {self.numbers[index]}" + (f" of {self.file_of(index)}" if self.files else "")
 
     def select(self, indexes: Iterable[int]) -> "LabelledRows":
         chosen = np.fromiter(indexes, dtype=np.int64)
@@ -105,7 +115,7 @@ class LabelledRows:
                 twin = first[row]
             reason = "conflicting labels with" if first[row] in rivals else "duplicate of"
             left_out.append(
-                LeftOut(int(self.numbers[row]), f"{reason} row {self.numbers[twin]}", shown(self.text(row)))
+                LeftOut(int(self.numbers[row]), f"{reason} {self.whereabouts(twin)}", shown(self.text(row)), self.file_of(row))
             )
         return replace(self.select(np.setdiff1d(np.arange(len(self)), dropped)), left_out=sorted(left_out))
 

@@ -17,6 +17,15 @@ _SPLITS = {"train": "train|training", "validation": "validation|valid|val|dev|ev
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(:[\w.-]+)?")
 
 
+def several(source: object) -> list[object]:
+    """A list of sources as it is. Anything else, a list of rows too, is one source."""
+
+    def is_source(item: object) -> bool:
+        return isinstance(item, str | os.PathLike) or hasattr(item, "itertuples") or hasattr(item, "with_format")
+
+    return list(source) if isinstance(source, list | tuple) and source and all(map(is_source, source)) else [source]
+
+
 def open_source(source: object, layout: Layout) -> dict[str, Table]:
     """A source with no splits of its own comes back under `train`."""
     if isinstance(source, str | os.PathLike):

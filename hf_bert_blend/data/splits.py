@@ -13,6 +13,8 @@ from .rows import LabelledRows
 TEST_SHARE, MIN_TEST, MAX_TEST, TEST_FROM_ROWS_A_LABEL = 0.15, 10, 3000, 2.5
 VALIDATION_SHARE, MIN_VALIDATION, MAX_VALIDATION, VALIDATION_FROM_ROWS_A_LABEL = 0.08, 120, 3000, 20
 VALIDATION_FROM_ROWS = 1200
+# Beyond this, a few thousand rows set aside cost nothing, and out-of-fold predictions would.
+MOST_CROSS_FITTED = 20_000
 TUNING_SHARE, MIN_TUNING = 0.3, 20
 
 
@@ -24,6 +26,7 @@ class Splits:
     test: LabelledRows  # gives the final score, and does nothing else
     test_is_held_out: bool
     cautions: list[Caution] = field(default_factory=list)
+    cross_fitted: bool = False  # out-of-fold predictions do the job of whichever of these is empty
 
     @property
     def label_names(self) -> list[str]:
@@ -48,6 +51,11 @@ def hold_out(rows: LabelledRows, count: int, seed: int) -> tuple[LabelledRows, L
             remaining.subtract(names)
             taken.append(int(index))
     return rows.select(np.setdiff1d(np.arange(len(rows)), taken)), rows.select(sorted(taken))
+
+
+def can_judge(rows: int, labels: int) -> bool:
+    """With fewer rows, a model that lacks some of them says little of one that has them all."""
+    return rows >= max(3 * MIN_TEST, TEST_FROM_ROWS_A_LABEL * labels)
 
 
 def rows_for_validation(labels: int) -> int:
@@ -99,7 +107,7 @@ def check_learnable(rows: LabelledRows) -> None:
             f"{rows.source} has {found}, once blank and conflicting rows are left out. A model needs examples of at "
             "least two. Add some, or check --label."
         )
-    if task.exclusive and len(rows) > 30 and len(distinct) == len(rows):
+    if task.exclusive and len(rows) > 30 and len(distinct) == len(rows) and not rows.are_names:
         raise BertBlendError(
             f"{rows.source}: every row has a label of its own. Check --label, or use --task regression for amounts."
         )
@@ -112,6 +120,7 @@ def split_rows(
     seed: int,
     needs_tuning: bool = False,
     seen: np.ndarray | None = None,
+    cross_fits: bool = False,
 ) -> Splits:
     """`rows` has no repeats. `seen` holds the keys of rows that trained the encoder earlier: none is held out."""
     check_learnable(rows)
@@ -128,17 +137,19 @@ def split_rows(
         rows = apart_from(rows, held.keys)
         return held
 
-    held_out = test is None
-    if test is None:
+    held_out, cross_fits = test is None, cross_fits and len(rows) <= MOST_CROSS_FITTED
+    if test is None and cross_fits:
+        test = rows.select([])
+    elif test is None:
         count = min(round(len(rows) * TEST_SHARE), MAX_TEST)
         test = take(count if count >= MIN_TEST and len(rows) >= TEST_FROM_ROWS_A_LABEL * labels else 0, 0)
         if validation is not None:
             test = apart_from(test, validation.keys)
     if validation is None:
         count = int(np.clip(len(rows) * VALIDATION_SHARE, MIN_VALIDATION, MAX_VALIDATION))
-        if len(rows) < rows_for_validation(labels):
+        if cross_fits or len(rows) < rows_for_validation(labels):
             # Label thresholds and a depth cannot be chosen without some rows, so those runs spare a few anyway.
-            wanted = needs_tuning or len(rows) >= task.tunes_from_rows
+            wanted = needs_tuning or (len(rows) >= task.tunes_from_rows and not cross_fits)
             count = min(MIN_VALIDATION, len(rows) // 6) if wanted else 0
             tuning, certifying = take(count, 1), rows.select([])
         else:
@@ -152,7 +163,7 @@ def split_rows(
         tuning, certifying = split_validation(fresh, seed)
 
     cautions += overlap_cautions(test, np.concatenate([rows.keys, tuning.keys, seen]))
-    return Splits(rows, tuning, certifying, test, held_out, cautions)
+    return Splits(rows, tuning, certifying, test, held_out, cautions, cross_fits)
 
 
 def overlap_cautions(test: LabelledRows, seen: np.ndarray) -> list[Caution]:

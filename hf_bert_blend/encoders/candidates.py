@@ -59,5 +59,10 @@ def small_encoder(language: str) -> str:
     return CANDIDATES[language][0].name
 
 
+def sentence_encoder(language: str, effort: str) -> str:
+    """One that puts a label's name near its texts, which a masked-language model does not."""
+    return CANDIDATES["en"][effort != "quick"].name if language == "en" else small_encoder("multilingual")
+
+
 def candidates_for(language: str, effort: str) -> list[Candidate]:
     return [candidate for candidate in CANDIDATES[language] if effort == "best" or not candidate.only_for_best]

@@ -84,7 +84,7 @@ class Contest:
 
     def _try(self, frozen: Frozen, source: str, result: CandidateResult, count: int) -> Entrant:
         examples = self.examples
-        layers = frozen.layers(examples.texts[:count], f"Trying {result['name']}", self.processes)
+        layers = frozen.layers(examples.texts[:count], f"Reading with {result['name']}", self.processes)
         if not layers.isfinite().all():
             raise BertBlendError(f"{source} gives NaN before any training. Its weights are damaged: fetch it again.")
         probe = fit_probe(layers.float(), examples.targets[:count], examples.objective)
@@ -100,7 +100,8 @@ class Contest:
             raise BertBlendError(f"it needs {candidate.megabytes * room.TO_LOAD:,.0f} MB, and {free:,.0f} MB is free.")
         if room.needs_download(name):
             size = f" ({candidate.megabytes:,} MB)" if candidate.megabytes else ""
-            self.processes.say(f"Downloading {name}{size}. --effort quick needs only the small encoder.")
+            less = " --effort quick needs only the small encoder." * bool(candidate.megabytes)
+            self.processes.say(f"Downloading {name}{size}.{less}")
         start = self._load(name)
         frozen, weights = Frozen(start), sum(weight.nbytes for weight in start.model.parameters())
         result = CandidateResult(name=shareable(name), outcome="dropped", megabytes=math.ceil(weights / 1e6))
@@ -112,7 +113,8 @@ class Contest:
         """The best first. All meet on a few rows, and only the leaders and the `required` go on to read the rest."""
         rows = len(self.examples.texts)
         heat = max(_HEAT_ROWS, _HEAT_ROWS_A_LABEL * len(self.examples.rows.label_names))
-        heat, entrants, causes = rows if rows < 1.5 * heat else heat, [], []
+        has_losers = len(candidates) > max(len(required), _FINALISTS[self.settings.effort])
+        heat, entrants, causes = heat if has_losers and rows >= 1.5 * heat else rows, [], []
         for candidate in candidates:
             try:
                 entrants.append(self._enter(candidate, heat))

@@ -1,4 +1,5 @@
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from ..data.rows import LabelledRows, Text
 from ..data.splits import check_learnable, folds_of
 from ..data.unlabelled import Unlabelled, sample_unlabelled
 from ..encoders.candidates import LANGUAGE_NAMES, small_encoder
-from ..encoders.ranking import Examples
+from ..encoders.ranking import MAX_ROWS, Examples
 from ..encoders.starting import check_encoder, language_in, starting_model
 from ..errors import BertBlendError
 from ..quiet import quiet_libraries
@@ -18,9 +19,10 @@ from ..reporting.choice import describe_choice, describe_teachers, describe_unla
 from ..settings.learning import FitSettings
 from ..storage.runs import hold_to_plan
 from ..tasks import task_of
+from ..training.processes import Processes
 from .fine_tuning import fine_tune
 from .fitted import Fitted
-from .planning import plan_for
+from .planning import Plan, plan_for
 from .shortening import shortened
 from .teaching import carry_out
 from .watching import Watch
@@ -72,46 +74,74 @@ def fit(
     loss curve and for `max_layers="auto"`.
     """
     rows, settings, watch = read_dataset(rows), settings or FitSettings(), watch or Watch()
-    tuning, processes = rows.select([]) if tuning is None else tuning, watch.processes
+    tuning = rows.select([]) if tuning is None else tuning
     check_learnable(rows)
     check_settings(settings, tuning)
     if not isinstance(unlabelled, Unlabelled):
         unlabelled = sample_unlabelled(
             chain(rows.unlabelled, unlabelled), {*rows.keys, *tuning.keys}, settings.most_unlabelled
         )
-    (texts, cautions), language = _usable(unlabelled, rows, settings), language_in(rows)
+    texts, cautions = _usable(unlabelled, rows, settings)
+    fitted = _trained(rows, texts, tuning, settings, watch)
+    used = fitted.plan.lesson.used if fitted.plan and fitted.plan.lesson else 0
+    counts = {"given": unlabelled.given, "excluded": unlabelled.excluded, "unlike": len(texts) - used, "used": used}
+    watch.say(*describe_unlabelled(counts) * bool(texts), *describe_teachers(fitted.facts["teachers"]))
+    fitted.cautions += cautions
+    fitted.facts["unlabelled"] = counts
+    return fitted
+
+
+def _trained(
+    rows: LabelledRows,
+    texts: list[Text],
+    tuning: LabelledRows,
+    settings: FitSettings,
+    watch: Watch,
+    like: Plan | None = None,
+) -> Fitted:
+    language, processes = language_in(rows), watch.processes
+    name, is_open = str(settings.encoder or small_encoder(language)), settings.chooses_encoder or bool(texts)
+    why = "" if settings.encoder else f", as the text is {LANGUAGE_NAMES[language]} (--encoder chooses another)"
+    opening = f"The text is {LANGUAGE_NAMES[language]}. Trying encoders on it, frozen."
+    watch.say(opening if is_open else f"Encoder: {name}{why}. Head: {settings.head}.")
     with quiet_libraries():
-        if settings.chooses_encoder or texts:
-            processes.say(f"The text is {LANGUAGE_NAMES[language]}. Trying encoders on it, frozen.")
-            examples = Examples(rows, settings.seed)
-            plan = processes.on_main(lambda: plan_for(examples, texts, language, settings, processes))
+        # The trainer's own warm start can read more rows than a plan does.
+        if is_open or (settings.head == "blend" and len(rows) <= MAX_ROWS):
+            plan = processes.on_main(lambda: plan_for(Examples(rows, settings.seed), texts, language, settings, processes))
+            if like:
+                plan.tuned_teacher = like.tuned_teacher if plan.lesson and plan.lesson.texts else None
             if checkpoints := watch.checkpoints:
                 processes.on_main(lambda: hold_to_plan(plan.decisions(), checkpoints))
-            used = plan.lesson.used if plan.lesson else 0
-            counts = {
-                "given": unlabelled.given,
-                "excluded": unlabelled.excluded,
-                "unlike": len(texts) - used,
-                "used": used,
-            }
-            processes.say(
-                *describe_choice(plan.candidates, examples.task.headline, plan.fine_tunes, settings.chooses_encoder)
-            )
-            processes.say(*describe_unlabelled(counts) * bool(texts))
-            fitted = carry_out(plan, examples, tuning, settings, watch)
-            processes.say(*describe_teachers(fitted.facts["teachers"]))
+            if is_open:
+                metric = task_of(rows.task).headline
+                watch.say(*describe_choice(plan.candidates, metric, plan.fine_tunes, settings.chooses_encoder))
+            name, fitted = plan.encoder, carry_out(plan, tuning, settings, watch)
         else:
-            name = str(settings.encoder or small_encoder(language))
             start = starting_model(name, rows, settings)
-            why = "" if settings.encoder else f", as the text is {LANGUAGE_NAMES[language]} (--encoder chooses another)"
-            processes.say(f"Encoder: {name}{why}. Head: {settings.head}.", *start.described())
-            counts = {"given": unlabelled.given, "excluded": unlabelled.excluded, "unlike": 0, "used": 0}
+            watch.say(*start.described())
             fitted = fine_tune(start, rows, tuning, settings.for_trainer(), watch)
-        fitted.cautions += cautions
-        fitted.facts |= {"language": language, "unlabelled": counts}
+        fitted.source, fitted.facts["language"] = name, language
         if settings.max_layers is not None and not fitted.interrupted:
             return shortened(fitted, rows, tuning, settings, watch)
     return fitted
+
+
+def rehearse(fitted: Fitted, rows: LabelledRows, share: float, settings: FitSettings, processes: Processes) -> Fitted:
+    """The same choices as `fitted`'s, learnt from `rows` alone and that `share` of its unlabelled texts.
+
+    Its teachers are fitted afresh too, so no other row's label can reach it.
+    """
+    lesson = fitted.plan.lesson if fitted.plan else None
+    texts = lesson.texts[: round(share * len(lesson.texts))] if lesson else []
+    same = replace(
+        settings,
+        encoder=fitted.source,
+        teacher=lesson.sources if lesson and texts else None,
+        epochs=settings.epochs if fitted.recipe["steps"] else 0,
+        max_length=fitted.model.config.max_seq_length,
+        max_layers=settings.max_layers and fitted.model.config.num_hidden_layers,
+    )
+    return _trained(rows, texts, rows.select([]), same, Watch(processes, explains=False), fitted.plan)
 
 
 def cross_fit(

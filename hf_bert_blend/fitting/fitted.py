@@ -7,6 +7,7 @@ from ..inference.predictor import Predictor
 from ..installed import BertBlendForSequenceClassification
 from ..records import Recipe, Results
 from ..reporting.results import History, loss_curve, model_facts
+from .planning import Plan
 
 
 @dataclass
@@ -20,6 +21,8 @@ class Fitted:
     interrupted: bool
     cautions: list[Caution]
     facts: Results
+    source: str = ""  # the encoder's name or path
+    plan: Plan | None = None
 
     def predictor(self) -> Predictor:
         return Predictor.from_model(self.model, self.tokenizer)

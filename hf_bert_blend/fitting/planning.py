@@ -1,6 +1,7 @@
 """All that can be learnt with encoders frozen: which to ship, whether to fine-tune it, and what the teachers say."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from itertools import compress
 
 import torch
@@ -31,16 +32,22 @@ class Lesson:
     held_rows: Tensor
     held_logits: Tensor
     teachers: list[TeacherResult]
+    sources: list[str]  # of the teachers that are encoders
 
 
 @dataclass
 class Plan:
-    encoder: str
-    probe: Probe
+    shipped: Entrant
+    examples: Examples
+    probe: Probe  # the shipped encoder's head, after any lesson
     fine_tunes: bool
     candidates: list[CandidateResult] = field(default_factory=list)
     lesson: Lesson | None = None
     tuned_teacher: str | None = None  # an encoder that is worth fine-tuning before it teaches
+
+    @property
+    def encoder(self) -> str:
+        return self.shipped.source
 
     def decisions(self) -> dict[str, object]:
         return {
@@ -81,17 +88,23 @@ def _teach(
         return None, shipped.probe
     layers = torch.cat([shipped.layers, layers[is_on_topic]])
 
-    def logits_of(entrant: Entrant) -> Tensor:
-        if entrant is shipped:
-            return in_steps(entrant.probe, layers)
-        return torch.cat([in_steps(entrant.probe, part) for part in (entrant.layers, contest.layers(entrant, texts))])
+    @lru_cache(maxsize=1)
+    def read_by(place: int) -> Tensor:
+        entrant = teachers[place]
+        return layers if entrant is shipped else torch.cat([entrant.layers, contest.layers(entrant, texts)])
 
     keyword_trial, keyword_logits = keyword_member(
         examples.texts, examples.targets, examples.texts + texts, examples.objective
     )
     held = [*(entrant.probe.held_out.logits for entrant in teachers), keyword_trial.logits]
     weights = member_weights(held, examples.targets[keyword_trial.rows], base_rates, examples.objective)
-    logits = mixed([*map(logits_of, teachers), keyword_logits], weights, base_rates)
+    # The best teacher reads last, since what it read is needed again.
+    said = [in_steps(teachers[place].probe, read_by(place)) for place in reversed(range(len(teachers)))]
+    logits = mixed([*reversed(said), keyword_logits], weights, base_rates)
+    learn = partial(taught_probe, targets=examples.targets, is_exclusive=examples.task.exclusive)
+    probe = learn(teachers[0].probe, read_by(0), logits)
+    if examples.task.exclusive:
+        logits = (logits + in_steps(probe, read_by(0))) / 2
     names = [*(entrant.result["name"] for entrant in teachers), "keyword model"]
     results = [TeacherResult(name=n, weight=w, fine_tuned=False) for n, w in zip(names, weights.tolist(), strict=True)]
     theirs, held_logits = logits[len(examples.texts) :], mixed(held, weights, base_rates)
@@ -106,8 +119,9 @@ def _teach(
         keyword_trial.rows,
         held_logits,
         results,
+        [entrant.source for entrant in teachers],
     )
-    return lesson, taught_probe(shipped.probe, layers, logits)
+    return lesson, probe if teachers[0] is shipped else learn(shipped.probe, layers, logits)
 
 
 def plan_for(examples: Examples, texts: list[Text], language: str, settings: FitSettings, processes: Processes) -> Plan:
@@ -126,7 +140,7 @@ def plan_for(examples: Examples, texts: list[Text], language: str, settings: Fit
 
     is_frozen = settings.for_trainer().get("num_train_epochs") == 0
     fine_tunes = bool(given) or _asks_for_fine_tuning(settings) or _fine_tuning_pays(shipped, examples)
-    plan = Plan(shipped.source, shipped.probe, fine_tunes and not is_frozen, contest.results)
+    plan = Plan(shipped, examples, shipped.probe, fine_tunes and not is_frozen, contest.results)
     if texts and len(shipped.probe.held_out.rows):
         teachers = [found for found in finalists if "auto" in asked or found is shipped or found.source in named]
         plan.lesson, plan.probe = _teach(contest, shipped, teachers, texts, plan.fine_tunes)

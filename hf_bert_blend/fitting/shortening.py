@@ -56,5 +56,5 @@ def shortened(full: Fitted, rows: LabelledRows, tuning: LabelledRows, settings: 
             tried.append(trial(student))
             watch.processes.say(f"{depth} layers score {tried[-1][metric]:.3f}; {total}, {tried[0][metric]:.3f}.")
         if not is_auto or tried[-1][metric] >= tried[0][metric] - DEPTH_TOLERANCE:
-            return replace(student, cautions=full.cautions, facts=full.facts)
+            return replace(student, cautions=full.cautions, facts=full.facts, source=full.source, plan=full.plan)
     return full

@@ -69,7 +69,8 @@ def _with_tuned_teacher(
     )
 
 
-def carry_out(plan: Plan, examples: Examples, tuning: LabelledRows, settings: FitSettings, watch: Watch) -> Fitted:
+def carry_out(plan: Plan, tuning: LabelledRows, settings: FitSettings, watch: Watch) -> Fitted:
+    examples = plan.examples
     rows, lesson, arguments, start = examples.rows, plan.lesson, settings.for_trainer(), None
     if lesson and plan.tuned_teacher:
         teacher, lesson = _with_tuned_teacher(plan.tuned_teacher, lesson, examples, tuning, settings, watch)
@@ -84,7 +85,7 @@ def carry_out(plan: Plan, examples: Examples, tuning: LabelledRows, settings: Fi
         del teacher
     goes_on = start is not None
     start = start or _warmed(plan.encoder, plan.probe, examples, settings, plan.fine_tunes)
-    watch.processes.say(*start.described())
+    watch.say(*start.described())
     soft = None
     if not plan.fine_tunes:
         arguments["num_train_epochs"] = 0
@@ -94,4 +95,5 @@ def carry_out(plan: Plan, examples: Examples, tuning: LabelledRows, settings: Fi
     fitted = fine_tune(start, rows, tuning, arguments, watch, soft=soft)
     teachers = [found | {"weight": round(found["weight"], 3)} for found in lesson.teachers] if lesson else []
     fitted.facts |= {"candidates": plan.candidates, "teachers": teachers}
+    fitted.plan = plan
     return fitted

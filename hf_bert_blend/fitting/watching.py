@@ -19,6 +19,10 @@ class Watch:
 
     processes: Processes = field(default_factory=lambda: Processes(verbose=False))
     checkpoints: Path | None = None
+    explains: bool = True  # without it, only progress is shown
+
+    def say(self, *lines: str) -> None:
+        self.processes.say(*lines * self.explains)
 
     def within(self, name: str) -> "Watch":
         return replace(self, checkpoints=self.checkpoints and self.checkpoints / name)

@@ -24,8 +24,8 @@ Batches = Sequence[Callable[[], Batch]]  # each is built only when its turn come
 class Backend(Protocol):
     batch_tokens: int
 
-    def run(self, batches: Batches, output: str) -> list[np.ndarray]:
-        """`output` is `logits`, `embeddings` or, for `blend`, `layer_shares`."""
+    def run(self, batches: Batches, outputs: Sequence[str]) -> list[list[np.ndarray]]:
+        """For each batch, each of `outputs`: `logits`, `embeddings` or, for `blend`, `layer_shares`."""
 
 
 def _is_worth_streams(batches: Batches, cores: int) -> bool:
@@ -51,7 +51,7 @@ class TorchBackend:
             raise BertBlendError(f"Cannot load {folder}: {error}") from None
         return cls(model.to(device or torch.accelerator.current_accelerator(check_available=True) or "cpu"))
 
-    def _run_one(self, batch: Batch, output: str) -> np.ndarray:
+    def _run_one(self, batch: Batch, outputs: Sequence[str]) -> list[np.ndarray]:
         import torch
 
         model, device = self.model, self.model.device
@@ -61,17 +61,17 @@ class TorchBackend:
             with torch.autocast("cuda", half) if device.type == "cuda" else nullcontext():
                 reading = model.model.read(**inputs)
             reading = reading._replace(layers=reading.layers.to(model.dtype), tokens=reading.tokens.to(model.dtype))
-            return model.output_of(reading, output).float().cpu().numpy()
+            return [model.output_of(reading, name).float().cpu().numpy() for name in outputs]
 
-    def run(self, batches: Batches, output: str) -> list[np.ndarray]:
+    def run(self, batches: Batches, outputs: Sequence[str]) -> list[list[np.ndarray]]:
         import torch
 
         cores = torch.get_num_threads()
         if self.model.device.type != "cpu" or not _is_worth_streams(batches, cores):
-            return [self._run_one(batch(), output) for batch in batches]
+            return [self._run_one(batch(), outputs) for batch in batches]
         try:
             with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-                return list(pool.map(lambda batch: self._run_one(batch(), output), batches))
+                return list(pool.map(lambda batch: self._run_one(batch(), outputs), batches))
         finally:
             torch.set_num_threads(cores)
 
@@ -114,17 +114,17 @@ class OnnxBackend:
                 raise BertBlendError(f"{self.path} is cut short or damaged ({error}). Export it again.") from None
         return self._sessions[threads]
 
-    def run(self, batches: Batches, output: str) -> list[np.ndarray]:
+    def run(self, batches: Batches, outputs: Sequence[str]) -> list[list[np.ndarray]]:
         cores = _cores()
         streams = cores if _is_worth_streams(batches, cores) else 1
         session = self._session(cores // streams)
         names = [spec.name for spec in session.get_inputs()]
-        if output not in (spec.name for spec in session.get_outputs()):
-            raise BertBlendError(f"{self.path} is from an earlier release, and gives no {output}. Export it again.")
+        if missing := set(outputs) - {spec.name for spec in session.get_outputs()}:
+            raise BertBlendError(f"{self.path} is from an earlier release, and gives no {min(missing)}. Export it again.")
 
-        def run_one(make: Callable[[], Batch]) -> np.ndarray:
+        def run_one(make: Callable[[], Batch]) -> list[np.ndarray]:
             batch = make()
-            return session.run([output], {name: batch[name] for name in names})[0]
+            return session.run(list(outputs), {name: batch[name] for name in names})
 
         if streams == 1:
             return [run_one(batch) for batch in batches]

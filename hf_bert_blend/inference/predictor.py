@@ -1,14 +1,16 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
+from zipfile import BadZipFile
 
 import numpy as np
 
 from ..data.rows import Text
 from ..errors import BertBlendError
 from ..records import Evidence, Prediction, Results, SavedConfig
-from ..scoring.routing import routing_for
-from ..storage.folder import ONNX_WEIGHTS, RESULTS, checked_config, read_json
+from ..scoring.novelty import Novelty
+from ..scoring.routing import goes_unreviewed, routing_for
+from ..storage.folder import NOVELTY, ONNX_WEIGHTS, RESULTS, checked_config, read_json
 from ..storage.hub import local_folder
 from ..tasks import Answers, task_of
 from .backends import Backend, OnnxBackend, TorchBackend
@@ -28,7 +30,12 @@ class Predictor:
         self.task = task_of(config.get("problem_type"))
         names = {int(index): str(name) for index, name in (config.get("id2label") or {}).items()}
         self.labels = [names[index] for index in range(len(names))] or ["LABEL_0", "LABEL_1"]
-        self.routing = config.get("routing")
+        self.routing, self.novelty = config.get("routing"), None
+        if folder and config.get("novel_share") and (folder / NOVELTY).exists():
+            try:
+                self.novelty = Novelty.load(folder / NOVELTY)
+            except (BadZipFile, EOFError, ValueError) as error:
+                raise BertBlendError(f"{folder / NOVELTY} is cut short or damaged ({error}). Copy it again.") from None
 
     @classmethod
     def from_pretrained(
@@ -64,16 +71,29 @@ class Predictor:
         return read_json(self.folder / RESULTS) if self.folder and (self.folder / RESULTS).exists() else {}
 
     def evidence(self) -> Evidence:
-        """The confidence and outcome of the certifying rows. Further training voids it, and clears `routing`."""
+        """The confidence and outcome of the rows behind the threshold. Further training voids it, and clears `routing`."""
         found = self.results().get("routing_evidence") if self.config.get("routing") else None
         return found or {"confidence": [], "correct": []}
 
-    def logits(self, texts: Sequence[Text], output: str = "logits") -> np.ndarray:
+    def outputs(self, texts: Sequence[Text], names: Sequence[str]) -> list[np.ndarray]:
+        """Several of the backend's outputs, from one pass."""
         parts = []
         for chunk in in_chunks(texts, characters):
             batches, order = self.encoder.batches(chunk, self.backend.batch_tokens)
-            parts.append(np.concatenate(self.backend.run(batches, output))[np.argsort(order)])
-        return np.concatenate(parts) if parts else np.zeros((0, len(self.labels)), dtype=np.float32)
+            found = zip(*self.backend.run(batches, names), strict=True)
+            parts.append([np.concatenate(output)[np.argsort(order)] for output in found])
+        nothing = [np.zeros((0, len(self.labels)), dtype=np.float32)] * len(names)
+        return [np.concatenate(output) for output in zip(*parts, strict=True)] or nothing
+
+    def logits(self, texts: Sequence[Text], output: str = "logits") -> np.ndarray:
+        return self.outputs(texts, [output])[0]
+
+    def logits_and_novelty(self, texts: Sequence[Text]) -> list[np.ndarray]:
+        """Novelty is NaN where the model has no measure of it."""
+        if self.novelty is None or not texts:
+            return [self.logits(texts), np.full(len(texts), np.nan)]
+        parts = [self.outputs(chunk, ["logits", "embeddings"]) for chunk in in_chunks(texts, characters)]
+        return [np.concatenate([p[0] for p in parts]), np.concatenate([self.novelty(p[1]) for p in parts])]
 
     def embed(self, texts: object) -> np.ndarray:
         """A unit vector for each text, from the encoder's last layer. A blank text gets zeros."""
@@ -92,7 +112,7 @@ class Predictor:
         return layer_contributions(self.logits(texts, "layer_shares"), labels, self.task.exclusive)
 
     def __call__(self, texts: object, top_k: int | None = None, explain: bool = False) -> list[Prediction]:
-        """A dict for each text, in order, with `label`, `score` and `decision`. A blank text gets no label.
+        """A dict for each text, in order, with `label`, `score`, `decision`, `novelty` and `novel`. A blank gets no label.
 
         A pair is a tuple or `{"text": ..., "text_pair": ...}`. `top_k` adds `top`. `explain` adds `words` and, for
         the `blend` head, `layers`. Multi-label adds `labels` and `confidence`; regression adds `value`.
@@ -107,9 +127,14 @@ class Predictor:
 
     def _predict(self, chunk: list[Text | None], top_k: int | None, explain: bool) -> list[Prediction]:
         texts = [text for text in chunk if text is not None]
-        answers = self.answers(self.logits(texts))
+        return list(with_blanks(chunk, self.predictions(texts, *self.logits_and_novelty(texts), top_k, explain)))
+
+    def predictions(
+        self, texts: list[Text], logits: np.ndarray, novelty: np.ndarray, top_k: int | None, explain: bool
+    ) -> list[Prediction]:
+        answers = self.answers(logits)
         best = answers.scores.argmax(1)
-        threshold = self.routing["threshold"] if self.routing else None
+        is_auto = goes_unreviewed(self.routing, answers.confidence, novelty > 1)
         layers = self.layer_contributions(texts, best) if explain else None
         rows = []
         for index, text in enumerate(texts):
@@ -117,9 +142,10 @@ class Predictor:
             row: Prediction = {
                 "label": self.labels[best[index]],
                 "score": float(scores[best[index]]),
-                "decision": "auto" if threshold is not None and answers.confidence[index] >= threshold else "review",
+                "decision": "auto" if is_auto[index] else "review",
             }
             row |= self.task.details(answers, index, self.labels)
+            row |= {"novelty": float(novelty[index]) if self.novelty else None, "novel": bool(novelty[index] > 1)}
             if top_k:
                 row["top"] = [{"label": self.labels[i], "score": float(scores[i])} for i in np.argsort(-scores)[:top_k]]
             if explain:
@@ -129,5 +155,9 @@ class Predictor:
             if layers is not None:
                 row["layers"] = layers[index].tolist()
             rows.append(row)
-        answered = iter(rows)
-        return [{"label": None, "score": None, "decision": "review"} if t is None else next(answered) for t in chunk]
+        return rows
+
+
+def with_blanks(chunk: Sequence[Text | None], predictions: list[Prediction]) -> Iterator[Prediction]:
+    blank, answered = Prediction(label=None, score=None, decision="review", novelty=None, novel=False), iter(predictions)
+    return (blank.copy() if text is None else next(answered) for text in chunk)

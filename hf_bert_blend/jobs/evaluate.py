@@ -2,8 +2,9 @@ from copy import copy
 from pathlib import Path
 from typing import cast
 
-from ..assessment.assessing import assess
-from ..assessment.kept_rows import kept_rows, seen_keys
+from ..assessment.against import against
+from ..assessment.assessing import answered_by, assess
+from ..assessment.kept_rows import kept_training, seen_keys
 from ..assessment.preparing import rows_for
 from ..cautions import recorded
 from ..data.splits import new_label_cautions, overlap_cautions
@@ -40,17 +41,21 @@ def evaluate(settings: EvaluateSettings) -> Results:
     if folder:
         _check_output(folder)
     predictor = copy(model) if isinstance(model, Predictor) else Predictor.from_pretrained(model)
+    other = settings.against
+    other = other if other is None or isinstance(other, Predictor) else Predictor.from_pretrained(other)
     if settings.target_precision is not None:
         predictor.routing = routing_for(predictor.evidence(), settings.target_precision)
     rows = rows_for(predictor, settings.data, settings, "test")
     if settings.verbose:
         note(f"Read {len(rows):,} rows from {rows.source}, leaving out {len(rows.left_out):,} blank.", *rows.notes)
 
-    trained = kept_rows(predictor.folder, "train", predictor.task.name)
-    if trained is not None and not set(trained.label_counts()) <= set(predictor.labels):
-        trained = None  # the labels have been changed since
-    assessment = assess(predictor, rows, predictor.logits(rows.texts()), trained, predictor.evidence())
+    answered = answered_by(predictor, rows)
+    assessment = assess(predictor, answered, kept_training(predictor), predictor.evidence())
     cautions = overlap_cautions(rows, seen_keys(predictor.folder)) + new_label_cautions(predictor.labels, rows)
+    if other is not None:
+        assessment.results["against"], unfair = against(predictor, answered, other)
+        assessment.examples["changes"] = assessment.results["against"].pop("changed")
+        cautions += unfair
     earlier = cast(Results, {name: value for name, value in predictor.results().items() if name in _FROM_TRAINING})
     results = assessment.results | model_facts(predictor.config) | earlier | recorded(assessment.cautions + cautions)
     results["rows"] = {"test": len(rows), "blank": len(rows.left_out)}
@@ -59,4 +64,6 @@ def evaluate(settings: EvaluateSettings) -> Results:
             _check_output(folder)  # again, now that no other run can write here
             write_report(staging / REPORT, results, assessment.examples, rows.left_out, rows.source)
             write_json(staging / RESULTS, results)
+    if other is not None:
+        results["against"]["changed"] = assessment.examples["changes"]
     return results

@@ -33,6 +33,7 @@ class BertBlendConfig(PretrainedConfig):
     temperature: float = 1.0  # divides the logits outside training
     label_thresholds: list[float] | None = None  # multi-label: the score from which each label counts as present
     routing: dict[str, float | None] | None = None  # the target precision, and the confidence that makes `auto`
+    novel_share: float | None = None  # of texts like the training rows, by the statistics in novelty.npz
     columns: dict[str, object] | None = None  # those that the model was trained on
     encoder_name: str | None = None  # a Hub id; never a local path, since this file is shared
     format_version: int = 1
@@ -83,7 +84,7 @@ class BertBlendConfig(PretrainedConfig):
             self.format_version = 2  # a reader of format 1 would ignore these, and answer wrongly
 
     def clear_calibration(self) -> None:
-        self.temperature, self.label_thresholds, self.routing = 1.0, None, None
+        self.temperature, self.label_thresholds, self.routing, self.novel_share = 1.0, None, None, None
 
     @property
     def hidden_size(self) -> int:
@@ -105,7 +106,7 @@ class BertBlendConfig(PretrainedConfig):
         if wanted != saved:
             # All of these were fitted to the earlier labels.
             stale = ("id2label", "label2id", "class_weights", "temperature", "label_thresholds", "routing")
-            stale_too = ("target_mean", "target_scale") + (("problem_type",) if 1 in (wanted, saved) else ())
+            stale_too = ("novel_share", "target_mean", "target_scale") + ("problem_type",) * (1 in (wanted, saved))
             config_dict = {key: value for key, value in config_dict.items() if key not in stale + stale_too}
         return super().from_dict(config_dict, **kwargs)
 

@@ -57,6 +57,18 @@ class Difference(NamedTuple):
         return self.low > 0 or self.high < 0
 
 
+def paired_interval(
+    score: Callable[[np.ndarray, np.ndarray], float], first: np.ndarray, second: np.ndarray, targets: np.ndarray
+) -> Difference:
+    """First minus second, for two models as they are: only the choice of rows is left to chance."""
+    mean = score(first, targets) - score(second, targets)
+    draws = [score(first[r], targets[r]) - score(second[r], targets[r]) for r in _resamples(len(targets), RESAMPLES)]
+    # Where few answers differ, the spread itself rests on those few.
+    changed = int((first != second).reshape(len(targets), -1).any(1).sum())
+    margin = float(stats.t.ppf(0.975, max(changed - 1, 1)) * np.std(draws, ddof=1))
+    return Difference(mean, mean - margin, mean + margin)
+
+
 def paired_difference(
     score: Callable[[np.ndarray, np.ndarray], float],
     first: Sequence[np.ndarray],

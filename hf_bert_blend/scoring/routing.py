@@ -11,6 +11,8 @@ from ..records import Evidence, Routing
 RISK = 0.05  # the chance that a certified threshold misses its target
 DEFAULT_TARGET = 0.95
 _MAX_STARTS = 3
+# An estimate stays this many standard errors above its target.
+_MARGIN = 1.2
 
 
 def check_target(target: float) -> None:
@@ -51,12 +53,32 @@ def certify(confidence: ArrayLike, correct: ArrayLike, target: float) -> float |
     return threshold
 
 
+def estimate(confidence: ArrayLike, correct: ArrayLike, target: float) -> float | None:
+    """The lowest threshold that clears the target by a margin. It is for out-of-fold rows, which can prove nothing."""
+    order = np.argsort(-np.asarray(confidence), kind="stable")
+    scores, wrong = np.asarray(confidence)[order], np.cumsum(~np.asarray(correct, dtype=bool)[order])
+    meets = clears(np.arange(1, len(scores) + 1), wrong, target) & (np.diff(scores, append=-np.inf) < 0)
+    return float(scores[meets][-1]) if meets.any() else None
+
+
+def clears(rows: np.ndarray, wrong: np.ndarray, target: float) -> np.ndarray:
+    margin = _MARGIN * np.sqrt(rows * target * (1 - target))
+    return (rows >= rows_needed(target)) & (wrong + 0.5 + margin <= rows * (1 - target))
+
+
+def goes_unreviewed(routing: Routing | None, confidence: np.ndarray, is_novel: np.ndarray) -> np.ndarray:
+    threshold = routing["threshold"] if routing else None
+    return (confidence >= (np.inf if threshold is None else threshold)) & ~is_novel
+
+
 def routing_for(evidence: Evidence, target: float) -> Routing:
     """What a model's config holds."""
     check_target(target)
+    is_estimate = evidence.get("out_of_fold", False)
     return {
         "target_precision": target,
-        "threshold": certify(evidence["confidence"], evidence["correct"], target),
+        "threshold": (estimate if is_estimate else certify)(evidence["confidence"], evidence["correct"], target),
+        "certified": not is_estimate,
         "certifying_rows": len(evidence["correct"]),
         "rows_needed": rows_needed(target),
     }

@@ -114,11 +114,14 @@ class FitSettings:
 
 @dataclass
 class TrainSettings(ReadSettings, FitSettings):
-    data: Data
+    data: Annotated[
+        object, Flag("Files, a folder or a Hub dataset id. A later label wins.", list[str], metavar="DATA...", is_argument=True)
+    ]
     output_dir: Output
     _: KW_ONLY
-    test: Test = None
-    validation: Annotated[object, Flag("Rows for calibration and routing.", str, metavar="FILE")] = None
+    test: Annotated[object, Flag("Rows for the final score. Without it, the score is out-of-fold.", str, metavar="FILE")] = None
+    names: Annotated[object, Flag("A label on each line, and a description if you like.", str, metavar="FILE")] = None
+    validation: Annotated[object, Flag("Rows that certify the routing threshold.", str, metavar="FILE")] = None
     unlabelled: Annotated[object, Flag("Texts to learn from. Repeat it for several.", list[str], metavar="FILE")] = None
     target_precision: Annotated[float, TARGET] = DEFAULT_TARGET
     dataset_name: Annotated[str | None, Flag("What the model card calls the data.")] = None

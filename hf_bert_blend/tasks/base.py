@@ -51,6 +51,10 @@ class Task(ABC):
         """The labels as numbers, in the order of `names`, which must include them all."""
 
     @abstractmethod
+    def label_of(self, target: np.ndarray, names: Sequence[str]) -> Label:
+        """`targets` in reverse, for one row."""
+
+    @abstractmethod
     def answers(self, logits: np.ndarray, thresholds: Sequence[float] | None = None) -> Answers: ...
 
     @abstractmethod
@@ -58,6 +62,14 @@ class Task(ABC):
 
     @abstractmethod
     def loss(self, logits: np.ndarray, targets: np.ndarray) -> float: ...
+
+    @abstractmethod
+    def doubt(self, answers: Answers, targets: np.ndarray) -> np.ndarray:
+        """How strongly each answer speaks against the row's label, up to 1. It is 0 where they agree."""
+
+    @abstractmethod
+    def uncertainty(self, answers: Answers) -> np.ndarray:
+        """How much each row's label would teach, up to 1, by the answer alone."""
 
     @abstractmethod
     def commonest(self, targets: np.ndarray) -> np.ndarray:
@@ -74,12 +86,20 @@ class Task(ABC):
     def sentences(self, results: Results) -> list[str]:
         """How good the model is and how the yardsticks do, in plain words."""
 
+    def groups(self, targets: np.ndarray) -> np.ndarray:
+        """A number for each row, which rows of one topic share."""
+        return np.zeros(len(targets), dtype=int)
+
     def counts(self, predicted: np.ndarray, targets: np.ndarray) -> Counts:
         """For each label: the right predictions, the rows that have it, and all its predictions."""
         return np.zeros(0), np.zeros(0), np.zeros(0)
 
     def correct(self, predicted: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return predicted == targets
+
+    def progress(self, before: np.ndarray, after: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """1 for each row that a new answer mends, -1 for each that it spoils, and 0 for the rest."""
+        return self.correct(after, targets).astype(int) - self.correct(before, targets)
 
     def confusions(self, predicted: np.ndarray, targets: np.ndarray) -> list[tuple[tuple[int, int], int]]:
         """Each (true label, label given instead) with its row."""
@@ -114,11 +134,15 @@ class Task(ABC):
         }
 
 
+def scored_rows(results: Results) -> str:
+    return f"{results['rows']['test']:,} {'rows, each judged unseen' if results.get('out_of_fold') else 'test rows'}"
+
+
 def accuracy_sentences(verb: str, results: Results) -> list[str]:
     accuracy, (low, high) = results["metrics"]["accuracy"], results["intervals"]["accuracy"]
     others = {kind: found["metrics"]["accuracy"] for kind, found in results["yardsticks"].items()}
     keywords = f", and a keyword model {others['keywords']:.1%}" if "keywords" in others else ""
     return [
-        f"The model {verb} {accuracy:.1%} of {results['rows']['test']:,} test rows (likely {low:.1%} to {high:.1%}).",
+        f"The model {verb} {accuracy:.1%} of {scored_rows(results)} (likely {low:.1%} to {high:.1%}).",
         f"Always answering the commonest label gets {others['commonest']:.1%}{keywords}.",
     ]

@@ -28,6 +28,9 @@ class MultiLabel(Task):
             flags[row, [index[name] for name in self.names_in(label)]] = True
         return flags
 
+    def label_of(self, target: np.ndarray, names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(names[index] for index in np.flatnonzero(target).tolist())
+
     def answers(self, logits: np.ndarray, thresholds: Sequence[float] | None = None) -> Answers:
         scores = np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
         predicted = scores >= (0.5 if thresholds is None else np.asarray(thresholds))
@@ -77,11 +80,21 @@ class MultiLabel(Task):
     def loss(self, logits: np.ndarray, targets: np.ndarray) -> float:
         return float(np.logaddexp(0, np.where(targets, -logits, logits)).mean())
 
+    def doubt(self, answers: Answers, targets: np.ndarray) -> np.ndarray:
+        return ((answers.predicted != targets) * np.abs(answers.scores - targets)).max(1)
+
+    def uncertainty(self, answers: Answers) -> np.ndarray:
+        return 1 - answers.confidence
+
+    def groups(self, targets: np.ndarray) -> np.ndarray:
+        """By its rarest label."""
+        return np.where(targets.any(1), (targets / np.maximum(targets.sum(0), 1)).argmax(1), targets.shape[1])
+
     def commonest(self, targets: np.ndarray) -> np.ndarray:
         return np.arange(targets.shape[1]) == targets.sum(0).argmax()
 
     def spelt(self, target: np.ndarray, names: Sequence[str]) -> str:
-        return " | ".join(names[index] for index in np.flatnonzero(target).tolist()) or "(none)"
+        return " | ".join(self.label_of(target, names)) or "(none)"
 
     def details(self, answers: Answers, row: int, names: Sequence[str]) -> Prediction:
         present = [names[index] for index in np.argsort(-answers.scores[row]) if answers.predicted[row, index]]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..records import Prediction, Results
-from .base import AddedColumn, Answers, Label, Task
+from .base import AddedColumn, Answers, Label, Task, scored_rows
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
@@ -48,6 +48,14 @@ class Regression(Task):
     def targets(self, labels: Sequence[Label], names: Sequence[str]) -> np.ndarray:
         return np.array(labels, dtype=np.float64)
 
+    def label_of(self, target: np.ndarray, names: Sequence[str]) -> Label:
+        return float(target)
+
+    def progress(self, before: np.ndarray, after: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Where the error moves by over half of the targets' spread."""
+        gain = np.abs(before - targets) - np.abs(after - targets)
+        return np.sign(gain) * (np.abs(gain) > targets.std() / 2)
+
     def labelled(self, targets: np.ndarray) -> np.ndarray:
         return np.isfinite(targets).reshape(len(targets))
 
@@ -70,6 +78,14 @@ class Regression(Task):
     def loss(self, logits: np.ndarray, targets: np.ndarray) -> float:
         return float(((logits.reshape(targets.shape) - targets) ** 2).mean())
 
+    def doubt(self, answers: Answers, targets: np.ndarray) -> np.ndarray:
+        """For errors of over twice the usual size."""
+        errors = np.abs(answers.predicted - targets)
+        return np.maximum(1 - 2 * np.sqrt((errors**2).mean()) / np.maximum(errors, 1e-12), 0) * (errors > 0)
+
+    def uncertainty(self, answers: Answers) -> np.ndarray:
+        return np.ones(len(answers.predicted))
+
     def commonest(self, targets: np.ndarray) -> np.ndarray:
         return targets.mean()
 
@@ -88,12 +104,12 @@ class Regression(Task):
         return Ridge()
 
     def sentences(self, results: Results) -> list[str]:
-        metrics, rows, (low, high) = results["metrics"], results["rows"]["test"], results["intervals"]["mae"]
+        metrics, (low, high) = results["metrics"], results["intervals"]["mae"]
         others = {kind: _error(found["metrics"]["mae"]) for kind, found in results["yardsticks"].items()}
         keywords = f", and a keyword model by {others['keywords']}" if "keywords" in others else ""
         likely = f"likely {_error(low)} to {_error(high)}"
         return [
-            f"On {rows:,} test rows the model is off by {_error(metrics['mae'])} on average ({likely}).",
+            f"On {scored_rows(results)}, the model is off by {_error(metrics['mae'])} on average ({likely}).",
             f"The rank correlation of its answers with the true values is {metrics['spearman']:.2f}, where 1 is best.",
             f"Always answering the average is off by {others['commonest']}{keywords}.",
         ]

@@ -26,6 +26,9 @@ class SingleLabel(Task):
         index: dict[Label, int] = {name: position for position, name in enumerate(names)}
         return np.array([index[label] for label in labels], dtype=np.int64)
 
+    def label_of(self, target: np.ndarray, names: Sequence[str]) -> Label:
+        return names[int(target)]
+
     def answers(self, logits: np.ndarray, thresholds: Sequence[float] | None = None) -> Answers:
         scores = np.exp(_log_softmax(logits))
         return Answers(scores, logits.argmax(1), scores.max(1))
@@ -51,6 +54,16 @@ class SingleLabel(Task):
 
     def loss(self, logits: np.ndarray, targets: np.ndarray) -> float:
         return float(-_log_softmax(logits)[np.arange(len(targets)), targets].mean())
+
+    def doubt(self, answers: Answers, targets: np.ndarray) -> np.ndarray:
+        own = answers.scores[np.arange(len(targets)), targets]
+        return (answers.predicted != targets) * (1 - own / answers.confidence**0.5)
+
+    def uncertainty(self, answers: Answers) -> np.ndarray:
+        return 1 - np.diff(np.sort(answers.scores, 1)[:, -2:])[:, 0]
+
+    def groups(self, targets: np.ndarray) -> np.ndarray:
+        return targets
 
     def commonest(self, targets: np.ndarray) -> np.ndarray:
         return np.asarray(np.bincount(targets).argmax())

@@ -31,6 +31,7 @@ class Probe:
     linear: Linear
     base_rates: Tensor
     name: str
+    fit: Fit  # what made `linear`, from principal components
     block_weights: Tensor
     held_out: Trial
 
@@ -73,14 +74,18 @@ def principal_basis(anchors: Tensor) -> Tensor:
     return anchors.T @ principal_mixes(anchors @ anchors.T)
 
 
-def _cross_validate(fit: Fit, features: Tensor, targets: Tensor, objective: Objective) -> Trial:
+@torch.enable_grad()
+def cross_validate(
+    fit: Fit, features: Tensor, targets: Tensor, objective: Objective, folds: int = _FOLDS, taught: int | None = None
+) -> Trial:
+    """`taught` is how many of the other folds each fold's model learns from, if not all."""
     strata = objective.strata(targets)
-    fold = strata.argsort(stable=True).argsort() % _FOLDS
+    fold = strata.argsort(stable=True).argsort() % folds
     logits, rows = [targets[:0]], [strata[:0]]
-    for index in range(_FOLDS if len(targets) < 2 * BASIS_ROWS else 1):
-        rest = fold != index
-        held = ~rest & torch.isin(strata, strata[rest])  # a label with no row left cannot be learnt
-        if held.any():
+    for index in range(folds if len(targets) < 2 * BASIS_ROWS else 1):
+        rest = (fold - index - 1) % folds < (taught or folds - 1)
+        held = (fold == index) & torch.isin(strata, strata[fold != index])  # a label's only row cannot be learnt
+        if held.any() and rest.any():
             logits.append(fit(features[rest], targets[rest])(features[held]))
             rows.append(held.nonzero()[:, 0])
     predicted, held, base = torch.cat(logits), torch.cat(rows), objective.base_rates(targets)
@@ -95,7 +100,7 @@ def _cross_validate(fit: Fit, features: Tensor, targets: Tensor, objective: Obje
 @torch.enable_grad()
 def best_linear(components: Tensor, targets: Tensor, objective: Objective, noise: float) -> tuple[Linear, str, Trial]:
     fits = objective.probes(noise)
-    trials = {name: _cross_validate(fit, components, targets, objective) for name, fit in fits.items()}
+    trials = {name: cross_validate(fit, components, targets, objective) for name, fit in fits.items()}
     name = min(trials, key=lambda name: trials[name].loss)
     best, scale = fits[name](components, targets), trials[name].scale
     return Linear(best.weight * scale, best.bias * scale), name, trials[name]
@@ -117,4 +122,4 @@ def fit_probe(layers: Tensor, targets: Tensor, objective: Objective, last_layer_
     basis = principal_basis(features[:BASIS_ROWS])
     best, name, trial = best_linear(features @ basis, targets, objective, noise)
     gain, linear = gain * weights.sqrt().view(-1, 2, 1), Linear(basis @ best.weight, best.bias)
-    return Probe(centre, gain, linear, objective.base_rates(targets), name, weights, trial)
+    return Probe(centre, gain, linear, objective.base_rates(targets), name, objective.probes(noise)[name], weights, trial)

@@ -57,10 +57,11 @@ class Processes:
     def any(self, flag: bool) -> bool:
         return any(gather_object([flag]))
 
-    def logits(self, predictor: Predictor, texts: Sequence[Text]) -> np.ndarray:
-        """Each text is scored once, by one process."""
-        shares = gather_object([predictor.logits(texts[self.index :: self.count])])
-        logits = np.empty((len(texts), shares[0].shape[1]), dtype=np.float32)
-        for index, share in enumerate(shares):
-            logits[index :: self.count] = share
-        return logits
+    def shared(self, read: Callable[[Sequence[Text]], list[np.ndarray]], texts: Sequence[Text]) -> list[np.ndarray]:
+        """Each text is read once, by one process."""
+        shares = gather_object([read(texts[self.index :: self.count])])
+        order = np.concatenate([np.arange(index, len(texts), self.count) for index in range(self.count)]).argsort()
+        return [np.concatenate(parts)[order] for parts in zip(*shares[: max(len(texts), 1)], strict=True)]
+
+    def logits(self, predictor: Predictor, texts: Sequence[Text], output: str = "logits") -> np.ndarray:
+        return self.shared(lambda some: [predictor.logits(some, output)], texts)[0]

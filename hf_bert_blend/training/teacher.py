@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 import torch
 from scipy.optimize import minimize
+from scipy.sparse import csr_array
 from sklearn.feature_extraction.text import TfidfVectorizer
 from torch import Tensor
 from torch.nn import functional as F
 
 from ..data.rows import Text
 from ..scoring.keywords import terms_of
-from .linear import Linear, ridge
+from .linear import Linear, discriminant, ridge
 from .objectives import Objective
 from .probe import BASIS_ROWS, Probe, Trial, best_linear, principal_basis, principal_mixes
 
@@ -20,6 +21,8 @@ _STEP_ROWS, _STUDENT_BASIS_ROWS, _STUDENT_PENALTY = 1000, 2500, 0.1
 # The pull towards equal weights, in rows' worth of loss. It matters where few rows were held out.
 _EVENNESS = 4.0
 _KEYWORD_NOISE, _LONELIEST_SHARE = 0.3, 0.01
+_NEIGHBOURS, _NEIGHBOURS_SAY, _SPREADING_STEPS = 5, 0.7, 10
+_DISCRIMINANT_PENALTY, _DISCRIMINANT_SHARE = 1e-4, 2 / 3
 
 
 def in_steps(function: Callable[[Tensor], Tensor], layers: Tensor) -> Tensor:
@@ -77,13 +80,51 @@ def in_proportion(targets: Tensor, expected: Tensor, objective: Objective) -> Te
     return turn <= room[theirs]
 
 
-def taught_probe(probe: Probe, layers: Tensor, logits: Tensor) -> Probe:
-    """The head, moved towards a teacher's `logits` for these rows.
+def spread(vectors: Tensor, shares: Tensor, fixed: int) -> Tensor:
+    """Each row's shares of the labels, drawn towards those of its nearest neighbours. The first `fixed` rows stay."""
+    vectors, rows = F.normalize(vectors - vectors.mean(0)), torch.arange(len(vectors))
+    nearest = [(part @ vectors.T).topk(min(_NEIGHBOURS + 1, len(rows))) for part in vectors.split(_STEP_ROWS)]
+    weights = torch.cat([found.values[:, 1:] for found in nearest]).clamp(min=0.01) ** 3
+    others = torch.cat([found.indices[:, 1:] for found in nearest])
+    links = csr_array((weights.flatten(), (rows.repeat_interleave(others.shape[1]), others.flatten())), (len(rows),) * 2)
+    links = (links + links.T) / (links + links.T).sum(1)[:, None]
+    own = result = shares.numpy()
+    for _ in range(_SPREADING_STEPS):
+        result = (1 - _NEIGHBOURS_SAY) * own + _NEIGHBOURS_SAY * (links @ result)
+        result[:fixed] = own[:fixed]
+    return torch.from_numpy(result).float()
+
+
+def _with_clusters(taught: Linear, components: Tensor, logits: Tensor, targets: Tensor, base_rates: Tensor) -> Linear:
+    """Mixed with a discriminant of every row's likeliest label, which learns from all of them how a label varies."""
+    count = len(targets)
+    labels = spread(components, torch.cat([targets, logits[count:].softmax(1)]), count).argmax(1)
+    found = discriminant(components, F.one_hot(labels, logits.shape[1]).float(), _DISCRIMINANT_PENALTY * len(labels))
+    before, after = taught(components[count:]), found(components[count:])
+    scale = _DISCRIMINANT_SHARE * before.std(1).mean() / after.std(1).mean().clamp(min=1e-6)
+    both = Linear(*((1 - _DISCRIMINANT_SHARE) * a + scale * b for a, b in zip(taught, found, strict=True)))
+
+    # It is left as confident as it was, which is what the out-of-fold predictions vouch for.
+    def confidence(values: Tensor) -> float:
+        return float((values + base_rates).softmax(1).amax(1).mean())
+
+    after, wanted = both(components[count:]), confidence(before)
+    factor = min(torch.logspace(-0.5, 0.5, 81).tolist(), key=lambda k: abs(confidence(k * after) - wanted))
+    return Linear(both.weight * factor, both.bias * factor)
+
+
+def taught_probe(probe: Probe, layers: Tensor, logits: Tensor, targets: Tensor, is_exclusive: bool) -> Probe:
+    """The head, moved towards a teacher's `logits` for these rows, of which the first have `targets`.
 
     It learns the difference alone, so it stays as it was far from them, and their mix of labels does not matter.
     """
-    anchors = layers[torch.randperm(len(layers), generator=torch.Generator().manual_seed(0))[:_STUDENT_BASIS_ROWS]]
-    basis = principal_basis(in_steps(probe.features, anchors))
+    others = torch.randperm(len(layers) - len(targets), generator=torch.Generator().manual_seed(0)) + len(targets)
+    anchors = torch.cat([torch.arange(min(len(targets), BASIS_ROWS)), others])[:_STUDENT_BASIS_ROWS]
+    basis = principal_basis(in_steps(probe.features, layers[anchors]))
     components = in_steps(lambda part: probe.features(part) @ basis, layers)
     change = ridge(components, logits - in_steps(probe, layers), _STUDENT_PENALTY)
-    return replace(probe, linear=Linear(probe.linear.weight + basis @ change.weight, probe.linear.bias + change.bias))
+    # The head was fitted to the first anchors, so the basis holds all of it.
+    taught = Linear(basis.T @ probe.linear.weight + change.weight, probe.linear.bias + change.bias)
+    if is_exclusive:
+        taught = _with_clusters(taught, components, logits, targets, probe.base_rates)
+    return replace(probe, linear=Linear(basis @ taught.weight, taught.bias))

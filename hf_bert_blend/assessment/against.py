@@ -1,0 +1,64 @@
+"""Whether one model beats another on the same rows."""
+
+import numpy as np
+
+from ..cautions import Caution
+from ..data.rows import shown
+from ..data.splits import with_new_labels
+from ..errors import BertBlendError
+from ..inference.predictor import Predictor
+from ..records import Against, Change
+from ..scoring.intervals import paired_interval
+from .assessing import Answered, answered_by
+from .kept_rows import seen_keys
+
+_FEWEST_ROWS = 20
+
+
+def against(predictor: Predictor, answered: Answered, other: Predictor) -> tuple[Against, list[Caution]]:
+    """Rows that either model was trained on are left out, if enough others remain."""
+    task, rows, cautions = predictor.task, answered.rows, []
+    if (other.task, other.takes_pairs) != (task, predictor.takes_pairs):
+        raise BertBlendError("The two models do different tasks, so they cannot be compared.")
+    kept = np.flatnonzero(~np.isin(rows.keys, np.concatenate([seen_keys(predictor.folder), seen_keys(other.folder)])))
+    if len(kept) < _FEWEST_ROWS and len(kept) < len(rows):
+        text = "Nearly every row trained one of the two models, so the comparison is unfair. Use rows new to both."
+        kept, cautions = np.arange(len(rows)), [Caution("overlap", text)]
+    elif len(kept) < len(rows):
+        cautions = [Caution("overlap", f"The comparison leaves out {len(rows) - len(kept):,} rows that trained a model.")]
+    rows = rows.select(kept)
+
+    # Each model numbers its labels in its own way.
+    names = with_new_labels(list(dict.fromkeys(predictor.labels + other.labels)), rows)
+    given = ((predictor, answered.answers.predicted[kept]), (other, answered_by(other, rows).answers.predicted))
+    after, before = (task.targets([task.label_of(one, model.labels) for one in found], names) for model, found in given)
+    targets = rows.targets(names)
+
+    def score(predicted: np.ndarray, truth: np.ndarray) -> float:
+        return task.metrics(predicted, truth)[task.headline]
+
+    difference, progress = paired_interval(score, after, before, targets), task.progress(before, after, targets)
+    changed = [
+        Change(
+            row=int(rows.numbers[index]),
+            text=shown(rows.text(index)),
+            label=task.spelt(targets[index], names),
+            before=task.spelt(before[index], names),
+            after=task.spelt(after[index], names),
+            outcome="fixed" if progress[index] > 0 else "broken" if progress[index] < 0 else "changed",
+        )
+        for index in np.argsort(progress, kind="stable")
+        if progress[index] or (task.has_classes and (before[index] != after[index]).any())
+    ]
+    return Against(
+        metric=task.headline,
+        rows=len(rows),
+        this=score(after, targets),
+        other=score(before, targets),
+        difference=difference.mean,
+        interval=[difference.low, difference.high],
+        verdict="no difference shown" if not difference.is_shown else "better" if difference.mean > 0 else "worse",
+        fixed=int((progress > 0).sum()),
+        broken=int((progress < 0).sum()),
+        changed=changed,
+    ), cautions

@@ -1,0 +1,73 @@
+"""Several files as one, and which label wins where rows disagree."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate, chain
+
+import numpy as np
+
+from ..cautions import listed
+from ..formats.names import plain
+from ..formats.table import Table
+from .reviewed import CORRECTED
+from .rows import LabelledRows, LeftOut, shown
+from .store import StoredTexts, TextStore
+
+def joined(parts: Sequence[LabelledRows]) -> LabelledRows:
+    """For each text, a correction beats a plain label, and then the later file wins."""
+    first = parts[0]
+    if len(parts) == 1:
+        return _without_overruled(first, np.zeros(len(first), dtype=int))
+    sizes = [len(part) for part in parts]
+    store = TextStore(chain(*(map(p.text, range(len(p))) for p in parts), *(part.unlabelled for part in parts)))
+    names = list(dict.fromkeys(name for part in parts for name in part.label_counts()))
+    doubts = [doubt for part in parts for doubt in part.doubts]
+    if new := [name for name in names if name not in first.label_names]:
+        doubts.append(f"{listed(new)}: not a label in {first.source}. If that is a slip, mend it and train again.")
+    starts = [0, *accumulate(sizes)]
+    rows = replace(
+        first,
+        source=", ".join(part.source for part in parts),
+        label_names=first.label_names + new,
+        store=store,
+        places=np.arange(sum(sizes)),
+        numbers=np.concatenate([part.numbers for part in parts]).astype(np.int64),
+        keys=np.concatenate([part.keys for part in parts]).astype(np.int64),
+        labels=[label for part in parts for label in part.labels],
+        left_out=[item._replace(file=part.source) for part in parts for item in part.left_out],
+        notes=[f"{part.source}: {line}" for part in parts for line in (f"{len(part):,} labelled rows.", *part.notes)],
+        unlabelled=StoredTexts(store, np.arange(sum(sizes), sum(sizes) + sum(len(p.unlabelled) for p in parts))),
+        doubts=doubts,
+        are_names=any(part.are_names for part in parts),
+        corrected=np.concatenate(
+            [start + np.flatnonzero(np.isin(p.places, p.corrected)) for start, p in zip(starts, parts, strict=False)]
+        ),
+        files=[(start, part.source) for start, part in zip(starts, parts, strict=False)],
+    )
+    return _without_overruled(rows, np.repeat(np.arange(len(parts)), sizes))
+
+
+def _without_overruled(rows: LabelledRows, file: np.ndarray) -> LabelledRows:
+    if not len(rows.corrected) and not rows.files:
+        return rows
+    rank = file + np.isin(rows.places, rows.corrected) * (len(rows.files) + 1)
+    winners = {int(rows.keys[row]): row for row in np.argsort(rank, kind="stable").tolist()}
+    lost = {
+        row: winner
+        for row, key in enumerate(rows.keys.tolist())
+        if rank[row] < rank[winner := winners[key]] and rows.labels[row] != rows.labels[winner]
+    }
+    left_out = [
+        LeftOut(
+            int(rows.numbers[row]),
+            f"duplicate of {rows.whereabouts(winner)}, whose label wins",
+            shown(rows.text(row)),
+            rows.file_of(row),
+        )
+        for row, winner in lost.items()
+    ]
+    notes = [f"Corrections: {len(rows.corrected):,} row(s) take their label from {CORRECTED}."] * bool(len(rows.corrected))
+    notes += [f"{len(lost):,} earlier label(s) give way to a later one for the same text."] * bool(lost)
+    kept = rows.select(row for row in range(len(rows)) if row not in lost)
+    return replace(kept, left_out=rows.left_out + left_out, notes=rows.notes + notes)

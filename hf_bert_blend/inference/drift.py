@@ -1,0 +1,69 @@
+"""Whether a stream of predictions still looks like the rows that the model learnt from."""
+
+import heapq
+from collections import Counter
+from statistics import NormalDist
+
+from ..data.rows import Text, shown
+from ..records import Prediction
+from .predictor import Predictor
+
+_FEWEST_ROWS, _EXAMPLES, _MOST_LABELS, _RISK = 30, 3, 3, 0.001
+# With many rows, any difference is more than chance. These are worth a line.
+_LEAST_NOVEL_RATIO, _LEAST_LABEL_RATIO, _LEAST_LABEL_MOVE = 3, 1.5, 0.05
+
+
+def _is_beyond_chance(count: float, rows: int, usual: float, usual_rows: int, tests: int) -> bool:
+    pooled = (count + usual) / (rows + usual_rows)
+    spread = (pooled * (1 - pooled) * (1 / rows + 1 / usual_rows)) ** 0.5
+    return abs(count / rows - usual / usual_rows) - 0.5 / rows > -NormalDist().inv_cdf(_RISK / tests) * spread
+
+
+class Drift:
+    def __init__(self, predictor: Predictor) -> None:
+        results = predictor.results()
+        self.usual_novel = predictor.config.get("novel_share") or 0
+        self.trained = results.get("rows", {}).get("train", 0)
+        self.usual = {} if results.get("from_names") else results.get("label_counts", {})
+        self.usual = self.usual if set(self.usual) <= set(predictor.labels) else {}
+        self.rows, self.novel, self.counts = 0, 0, Counter[str]()
+        self.most_novel: list[tuple[float, str]] = []
+        self.examples: dict[str, str] = {}
+
+    def add(self, text: Text, found: Prediction) -> None:
+        if found["label"] is None:
+            return
+        self.rows += 1
+        if found["novel"]:
+            self.novel += 1
+            if (example := shown(text, 80)) not in (earlier for _, earlier in self.most_novel):
+                self.most_novel = heapq.nlargest(_EXAMPLES, [*self.most_novel, (found["novelty"] or 0, example)])
+        for label in found.get("labels", [found["label"]]):
+            self.counts[label] += 1
+            self.examples.setdefault(label, shown(text, 80))
+
+    def lines(self) -> list[str]:
+        """None if nothing has moved."""
+        return [*self._novelty(), *self._labels()] if self.rows >= _FEWEST_ROWS else []
+
+    def _novelty(self) -> list[str]:
+        share, trained = self.novel / self.rows, max(self.trained, 200)
+        is_high = self.usual_novel and share >= _LEAST_NOVEL_RATIO * self.usual_novel
+        if not (is_high and _is_beyond_chance(self.novel, self.rows, self.usual_novel * trained, trained, 1)):
+            return []
+        return [
+            f"Drift: {share:.0%} of these rows are novel, where {self.usual_novel:.0%} is usual. There may be a new "
+            "topic, and `bert-blend review` picks rows to label. The most novel:",
+            *(f"  {text}" for _, text in self.most_novel),
+        ]
+
+    def _labels(self) -> list[str]:
+        moved = []
+        for label, usual in self.usual.items():
+            now, then = self.counts[label] / self.rows, usual / self.trained
+            is_large = abs(now - then) >= _LEAST_LABEL_MOVE and max(now, then) >= _LEAST_LABEL_RATIO * min(now, then)
+            if is_large and _is_beyond_chance(self.counts[label], self.rows, usual, self.trained, 2 * len(self.usual)):
+                example = f", such as: {self.examples[label]}" if now > then else ""
+                moved.append((now < then, -abs(now - then), f"  {label}: {now:.0%} now, {then:.0%} in training{example}"))
+        lines = [line for *_, line in sorted(moved)[:_MOST_LABELS]]
+        return ["Drift: the mix of labels has moved.", *lines] if lines else []

@@ -1,0 +1,81 @@
+from pathlib import Path
+
+import numpy as np
+
+from ..assessment.assessing import answered_by, assess
+from ..assessment.calibrating import calibration_for
+from ..assessment.kept_rows import keep_rows, kept_training, seen_keys
+from ..assessment.preparing import rows_for
+from ..cautions import Caution, recorded
+from ..data.splits import MIN_TUNING, TUNING_SHARE, apart_from, known_only, new_label_cautions, split_validation
+from ..errors import BertBlendError
+from ..inference.predictor import Predictor
+from ..options import takes
+from ..records import Results
+from ..reporting.card import write_card
+from ..reporting.page import write_report
+from ..reporting.results import model_facts
+from ..reporting.terminal import note
+from ..scoring.routing import DEFAULT_TARGET, check_target, rows_needed
+from ..settings.checking import CalibrateSettings
+from ..storage.folder import CONFIG, ONNX_WEIGHTS, REPORT, RESULTS, write_json
+from ..storage.replacing import amending
+
+# These cautions were about scores and thresholds that are now replaced.
+_OUTDATED = ("collapsed", "few_test_rows", "int8", "keywords_win", "new_labels", "overlap", "uncalibrated", "keywords_missing", "understated", "unscored")
+
+
+@takes(CalibrateSettings)
+def calibrate(settings: CalibrateSettings) -> Results:
+    """Fit the temperature and certify the routing threshold on new labelled rows, in place. The weights stay."""
+    folder = Path(settings.model).expanduser()
+    if not folder.is_dir():
+        raise BertBlendError(f"{folder} is not a folder. For a model on the Hub: download it, calibrate it, and push.")
+    with amending(folder, note) as staging:
+        predictor = Predictor.from_pretrained(staging)
+        if not predictor.task.routes:
+            raise BertBlendError("A regression has no confidence to calibrate. `bert-blend evaluate` scores it.")
+        usual = predictor.routing["target_precision"] if predictor.routing else DEFAULT_TARGET
+        target = usual if settings.target_precision is None else settings.target_precision
+        check_target(target)
+        read, seen = rows_for(predictor, settings.data, settings, "validation"), seen_keys(folder)
+        rows = apart_from(read, seen)
+        tuning, certifying = split_validation(rows)
+        if len(certifying) < (needed := rows_needed(target)):
+            fewest = max(needed + MIN_TUNING, needed / (1 - TUNING_SHARE) + 1)
+            raise BertBlendError(
+                f"Certifying {target * 100:g}% takes about {fewest:,.0f} different rows "
+                f"that the model was not trained on, and {read.source} has {len(tuning) + len(certifying):,}. "
+                "The model is unchanged. Label more, or lower --target-precision."
+            )
+        if settings.verbose:
+            note(f"Read {len(read):,} rows from {read.source}. {len(read) - len(rows):,} are left out as seen before.")
+
+        tuning, config = known_only(tuning, predictor.labels), predictor.config
+        logits, novelty = predictor.logits_and_novelty(rows.texts())
+        by_text = dict(zip(rows.texts(), logits, strict=True))
+        fields, evidence = calibration_for(
+            lambda texts: np.array([by_text[text] for text in texts]), predictor.labels, tuning, certifying, target
+        )
+        if "export" in config:
+            from ..exporting.onnx_graph import divide_logits
+
+            divide_logits(staging / ONNX_WEIGHTS, fields["temperature"])
+        config["temperature"] = config.get("temperature", 1) * fields["temperature"]
+        config["label_thresholds"] = fields["label_thresholds"] or config.get("label_thresholds")
+        config["routing"] = predictor.routing = fields["routing"]
+        write_json(staging / CONFIG, config)
+
+        answered = answered_by(predictor, rows, [logits / fields["temperature"], novelty])
+        found, earlier = assess(predictor, answered, kept_training(predictor), evidence), predictor.results()
+        standing = zip(earlier.get("caution_kinds", []), earlier.get("cautions", []), strict=False)
+        cautions = [Caution(kind, text) for kind, text in standing if kind not in _OUTDATED]
+        results = model_facts(config) | earlier | found.results
+        results |= recorded(found.cautions + new_label_cautions(predictor.labels, rows) + cautions)
+        results["rows"] = earlier.get("rows", {}) | {"tuning": len(tuning), "certifying": len(certifying), "test": len(rows)}
+        results |= {"routing_evidence": evidence, "test_is_held_out": False}
+        write_json(staging / RESULTS, results)
+        write_card(staging, results, folder.absolute().name)
+        write_report(staging / REPORT, results, found.examples, None, rows.source)
+        keep_rows(staging, np.union1d(seen, tuning.keys), tuning=tuning, certifying=certifying)
+    return results
