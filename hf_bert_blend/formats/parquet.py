@@ -62,9 +62,19 @@ def _column(records: tuple[Record, ...], index: int, field: pa.Field) -> list[Ce
     return [None if cell is None else written(cell).encode(errors="replace") for cell in cells]
 
 
+def _common_schema(paths: list[Path]) -> pa.Schema:
+    """A column that is empty throughout one shard has no type there."""
+    try:
+        schemas = [pq.read_schema(path) for path in paths]
+        return pa.unify_schemas(schemas, promote_options="permissive") if paths[1:] else schemas[0]
+    except pa.ArrowException as error:
+        raise BertBlendError(f"A shard in {paths[0].parent} is damaged, or has other types ({error}).") from None
+
+
 def write_parquet(path: Path, table: Table, added: Added, rows: Answered) -> None:
-    source = _batches(table.path) if table.path and table.path.suffix.lower() in SUFFIXES else None
-    own = pq.read_schema(table.path) if source else _schema(table)
+    files = [file for file in (table.path, *table.shards) if file and file.suffix.lower() in SUFFIXES]
+    source = (batch for file in files for batch in _batches(file)) if files else None
+    own = _common_schema(files) if files else _schema(table)
     schema = pa.schema([*own, *((name, _ADDED_TYPES[kind]) for name, kind in added.items())], own.metadata)
     rows = iter(rows)
     with pq.ParquetWriter(path, schema) as writer:

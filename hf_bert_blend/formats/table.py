@@ -61,6 +61,7 @@ class Table:
     verbatim: bool = False  # no spreadsheet has respelt its strings
     # What it takes to write the source again in its own shape.
     path: Path | None = None
+    shards: list[Path] = field(default_factory=list)
     delimiter: str | None = None
     sheet_part: str | None = None
     rebuilt: Callable[[list[Row]], object] | None = None  # the JSON document, with cells added to each row

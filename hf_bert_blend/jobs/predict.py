@@ -1,22 +1,27 @@
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from tqdm import tqdm
+
+from ..bulk.journal import Journal
+from ..bulk.tables import Predicted, added_columns, chunks_of, open_input, predicted_rows, write_predictions
+from ..data.columns import TextColumns
 from ..data.options import ReadOptions
-from ..data.reading import open_texts
-from ..data.rows import Text
-from ..formats.files import check_format, free_names, keeps_lists, write_table
-from ..formats.table import Cell, Record, Table, filled
-from ..inference.inputs import characters, in_chunks
+from ..errors import BertBlendError
+from ..formats.files import check_format
+from ..formats.table import Table
 from ..inference.predictor import Predictor
-from ..records import Prediction
 from ..reporting.terminal import note
 from ..storage.output_file import check_output_file, output_file
-from ..tasks.base import AddedColumn
 
-Predicted = Iterator[tuple[Record, Text, Prediction]]
-_REASON_WORDS = 5
+if TYPE_CHECKING:
+    from ..training.processes import Processes
+
+Item = TypeVar("Item")
 
 
 def predict_rows(
@@ -28,30 +33,24 @@ def predict_rows(
     read_options: Mapping[str, Any],
 ) -> tuple[Table, Predicted]:
     """The source's table, and each of its rows with its text and prediction, a chunk at a time."""
-    texts = open_texts(source, ReadOptions(**read_options), predictor.config.get("columns"))
+    texts = open_input(predictor, source, ReadOptions(**read_options))
     if verbose:
         note(*texts.table.notes)
-
-    def predicted() -> Predicted:
-        rows = ((record, texts.of(record)) for record in texts.table.records())
-        for chunk in in_chunks(rows, lambda item: characters(item[1])):
-            predictions = predictor([text for _, text in chunk], top_k=top_k, explain=explain)
-            yield from ((record, text, found) for (record, text), found in zip(chunk, predictions, strict=True))
-
-    return texts.table, predicted()
+    return texts.table, predicted_rows(texts, partial(predictor, top_k=top_k, explain=explain))
 
 
-def _columns(predictor: Predictor, top_k: int | None, explain: bool, as_lists: bool) -> dict[str, AddedColumn]:
-    separator = None if as_lists else (predictor.config.get("columns") or {}).get("label_sep") or "|"
-    columns = predictor.task.added_columns(separator) | {"decision": (str, lambda found: found["decision"])}
-    if top_k:
-        columns["top_labels"] = (str, lambda f: "; ".join(f"{top['label']} ({top['score']:.3f})" for top in f["top"]))
-    if explain:
-        columns["reasons"] = (
-            str,
-            lambda f: ", ".join(w["word"] for w in f["words"][:_REASON_WORDS] if w["weight"] > 0),
-        )
-    return columns
+def _counted(items: Iterable[Item], title: str, verbose: bool, unit: str = " rows") -> Iterable[Item]:
+    """With a running count, on a terminal."""
+    return tqdm(items, title, unit=unit, smoothing=0, delay=3, leave=False, disable=None if verbose else True)
+
+
+def _answer_a_share(texts: TextColumns, journal: Journal, processes: "Processes", verbose: bool) -> None:
+    """Put this process's chunks into the journal, and wait for the others'."""
+    chunks = _counted(chunks_of(texts), "Predicting", verbose, " chunks")
+    with suppress(BertBlendError):  # the main process meets a bad row again as it writes, and reports it once
+        for chunk in islice(chunks, processes.index, None, processes.count):
+            journal.answer([text for _, text in chunk])
+    processes.any(False)
 
 
 def predict_file(
@@ -62,30 +61,34 @@ def predict_file(
     top_k: int | None = None,
     explain: bool = False,
     verbose: bool = True,
+    processes: "Processes | None" = None,
     **read_options: Any,
 ) -> dict[str, int]:
-    """Write `source` to `output` with the prediction columns added. Returns the counts of auto, review and blank."""
+    """Write `source` to `output` with the prediction columns added. Returns the counts of auto, review and blank.
+
+    Called again after a kill, it carries on. With `processes`, each of a launcher's must call it, and the main one
+    writes and counts.
+    """
     path = Path(output).expanduser()
     check_format(path)
     check_output_file(path, source)
     predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model)
-    table, predicted = predict_rows(predictor, source, top_k, explain, verbose, read_options)
-    columns = _columns(predictor, top_k, explain, keeps_lists(path))
-    counts = Counter(auto=0, review=0, blank=0)
-
-    def rows() -> Iterator[tuple[Record, list[Cell]]]:
-        for record, _, found in predicted:
-            if found["label"] is not None:
-                counts[found["decision"]] += 1
-                yield record, [cell(found) for _, cell in columns.values()]
-            else:
-                counts["blank"] += 1
-                yield record, ["review" if name == "decision" and filled(record.cells) else None for name in columns]
-
-    added = dict(zip(free_names(table, columns), (kind for kind, _ in columns.values()), strict=True))
-    said = len(table.notes)
-    with output_file(path, note) as partial:  # where a file was moved to is said even when all else is quiet
-        write_table(partial, table, added, rows())
+    texts, journal = (
+        open_input(predictor, source, ReadOptions(**read_options)),
+        Journal(path, predictor, top_k, explain),
+    )
+    if processes and not processes.is_main:
+        _answer_a_share(texts, journal, processes, False)
+        return {}
+    table, said = texts.table, len(texts.table.notes)
+    if verbose:
+        note(*table.notes, *[f"Carrying on from the answers in {journal.folder}."] * journal.folder.exists())
+    with output_file(path, note) as unfinished:  # where a file was moved to is said even when all else is quiet
+        if processes:
+            _answer_a_share(texts, journal, processes, verbose)
+        predicted = _counted(predicted_rows(texts, journal.answer), "Writing" if processes else "Predicting", verbose)
+        counts = write_predictions(unfinished, table, predicted, added_columns(predictor, path, top_k, explain))
+    journal.remove()
     if verbose:
         note(*table.notes[said:])
-    return dict(counts)
+    return counts

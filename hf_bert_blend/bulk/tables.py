@@ -1,0 +1,76 @@
+"""A table's texts to predictions, and the table written again with them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from ..data.columns import TextColumns
+from ..data.options import ReadOptions
+from ..data.reading import open_texts
+from ..data.rows import Text
+from ..formats.files import free_names, keeps_lists, read_table, write_table
+from ..formats.shards import joined, shards_in
+from ..formats.table import Cell, Record, Table, filled
+from ..inference.inputs import characters, in_chunks
+from ..inference.predictor import Predictor
+from ..records import Prediction
+from ..tasks.base import AddedColumn
+
+Answer = Callable[[list[Text]], list[Prediction]]
+Predicted = Iterable[tuple[Record, Text, Prediction]]
+_REASON_WORDS = 5
+
+
+def open_input(predictor: Predictor, source: object, options: ReadOptions) -> TextColumns:
+    columns = predictor.config.get("columns")
+    shards = shards_in(Path(source).expanduser()) if isinstance(source, str | Path) else []
+    if not shards:
+        return open_texts(source, options, columns)
+    layout = options.layout(columns or {}, labelled=False)
+    texts = open_texts(next((path for path in shards if read_table(path, layout).sample), shards[0]), options, columns)
+    return replace(texts, table=joined(texts.table, shards, layout))
+
+
+def chunks_of(texts: TextColumns) -> Iterator[list[tuple[Record, Text]]]:
+    rows = ((record, texts.of(record)) for record in texts.table.records())
+    return in_chunks(rows, lambda row: characters(row[1]))
+
+
+def predicted_rows(texts: TextColumns, answer: Answer) -> Predicted:
+    for chunk in chunks_of(texts):
+        predictions = answer([text for _, text in chunk])
+        yield from ((record, text, found) for (record, text), found in zip(chunk, predictions, strict=True))
+
+
+def added_columns(predictor: Predictor, path: Path, top_k: int | None, explain: bool) -> dict[str, AddedColumn]:
+    separator = None if keeps_lists(path) else (predictor.config.get("columns") or {}).get("label_sep") or "|"
+    columns = predictor.task.added_columns(separator) | {"decision": (str, lambda found: found["decision"])}
+    if top_k:
+        columns["top_labels"] = (str, lambda f: "; ".join(f"{top['label']} ({top['score']:.3f})" for top in f["top"]))
+    if explain:
+        columns["reasons"] = (
+            str,
+            lambda f: ", ".join(w["word"] for w in f["words"][:_REASON_WORDS] if w["weight"] > 0),
+        )
+    return columns
+
+
+def write_predictions(
+    path: Path, table: Table, predicted: Predicted, columns: dict[str, AddedColumn]
+) -> dict[str, int]:
+    """Returns the counts of auto, review and blank."""
+    counts = Counter(auto=0, review=0, blank=0)
+
+    def rows() -> Iterator[tuple[Record, list[Cell]]]:
+        for record, _, found in predicted:
+            if found["label"] is not None:
+                counts[found["decision"]] += 1
+                yield record, [cell(found) for _, cell in columns.values()]
+            else:
+                counts["blank"] += 1
+                yield record, ["review" if name == "decision" and filled(record.cells) else None for name in columns]
+
+    added = dict(zip(free_names(table, columns), (kind for kind, _ in columns.values()), strict=True))
+    write_table(path, table, added, rows())
+    return dict(counts)
