@@ -1,5 +1,6 @@
 """The commands that put a model to work."""
 
+import os
 import shlex
 import shutil
 import sys
@@ -22,6 +23,13 @@ def predict(given: settings.PredictSettings, as_json: bool) -> None:
     texts, source, output, reading = given.texts, given.source, given.output, given.reading()
     if bool(texts) == bool(source) and (texts or sys.stdin.isatty()):
         raise BertBlendError("Give either texts or --input FILE, or send lines to standard input.")
+    processes = None
+    if "LOCAL_RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
+        from ..training.processes import Processes
+
+        if output is None or source in (None, "-"):
+            raise BertBlendError("Several processes share a file's rows: give --input FILE and --output FILE.")
+        processes = Processes(verbose=True)  # before the model, since it chooses this process's GPU
     predictor = Predictor.from_pretrained(given.model, target_precision=given.target_precision)
     with ExitStack() as stack:
         rows: object = source
@@ -36,7 +44,11 @@ def predict(given: settings.PredictSettings, as_json: bool) -> None:
             with rows.open("wb") as file:
                 shutil.copyfileobj(sys.stdin.buffer, file)
         if output is not None:
-            counts = predict_file(predictor, rows, output, top_k=given.top_k, explain=given.explain, **reading)
+            counts = predict_file(
+                predictor, rows, output, top_k=given.top_k, explain=given.explain, processes=processes, **reading
+            )
+            if processes and not processes.is_main:
+                return
             if as_json:
                 print_json({"output": str(output), **counts})
             else:
@@ -53,15 +65,27 @@ def predict(given: settings.PredictSettings, as_json: bool) -> None:
 
 @command(settings.ExportSettings)
 def export(given: settings.ExportSettings, as_json: bool) -> None:
-    """Write an ONNX model that predicts without torch, checked against the original."""
+    """Write an ONNX model that predicts without torch, or a stock one, checked against the original."""
     from ..jobs.export import export
 
     results = export(**vars(given))
     if as_json:
         print_json(results)
+    elif given.stock:
+        from ..exporting.stock_card import describe_stock
+
+        terminal.show(*describe_stock(results), f"Next: bert-blend push {shlex.quote(str(given.output_dir))} REPO_ID")
     else:
         example = f'bert-blend predict {shlex.quote(str(given.output_dir))} "your text"'
         terminal.show(*terminal.describe_export(results), f"Next: {example}")
+
+
+@command(settings.ServeSettings)
+def serve(given: settings.ServeSettings) -> None:
+    """Answer over HTTP, with a page for people. BERT_BLEND_API_KEY, if set, is the key that callers must send."""
+    from ..jobs.serve import serve
+
+    serve(**vars(given))
 
 
 @command(settings.PushSettings)

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from ..data.options import ReadSettings
+from ..errors import BertBlendError
 from ..options import Flag
 from .shared import MODEL, TARGET, Output, Overwrite
 
 if TYPE_CHECKING:
-    pass
+    from ..inference.predictor import Predictor
 
 
 @dataclass
@@ -19,7 +20,23 @@ class ExportSettings(ReadSettings):
     _: KW_ONLY
     int8: Annotated[bool, Flag("Quantise. Refused if it loses over a point.", names=("--int8",))] = False
     data: Annotated[object, Flag("Labelled rows, not trained on, to check with.", str, metavar="FILE")] = None
+    stock: Annotated[bool, Flag("Teach a plain transformers model, with no remote code.", names=("--stock",))] = False
+    unlabelled: Annotated[object, Flag("More texts for --stock to learn from.", str, metavar="FILE")] = None
     overwrite: Overwrite = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.unlabelled is not None and not self.stock:
+            raise BertBlendError("Only --stock learns from --unlabelled. Add the one, or leave out the other.")
+
+
+@dataclass
+class ServeSettings:
+    model: Annotated["str | Path | Predictor", MODEL]
+    _: KW_ONLY
+    host: Annotated[str, Flag("0.0.0.0 lets other machines in.", names=("--host",), metavar="HOST")] = "127.0.0.1"
+    port: Annotated[int, Flag("0 takes any that is free.", metavar="N")] = 8000
+    max_queue: Annotated[int, Flag("Texts that may wait. A request past them gets a 429.", metavar="N")] = 1024
 
 
 @dataclass

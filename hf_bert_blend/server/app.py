@@ -1,0 +1,133 @@
+"""The routes."""
+
+from asyncio import wrap_future
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic_core import to_json
+from starlette.exceptions import HTTPException
+
+from ..data.rows import Text
+from ..inference.predictor import Predictor
+from ..records import LabelScore
+from ..reporting.results import model_facts
+from ..tasks import MultiLabel, Regression, SingleLabel
+from .batching import Batcher, Question
+from .bodies import ClassifyBody, HubBody, HubParameters, Input, TeiBody, read_body, texts_in
+from .gate import Gate, error_response
+from .limits import LIMITS
+from .metrics import Metrics
+from .uploads import FORMATS, Uploads
+
+_FUNCTIONS = {"softmax": SingleLabel(), "sigmoid": MultiLabel(), "none": Regression()}
+_PAGE = {
+    "/": ("index.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'self'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+def _json(content: object) -> Response:
+    return Response(to_json(content, inf_nan_mode="null"), media_type="application/json")
+
+
+def _description(predictor: Predictor, name: str, most_waiting: int) -> dict[str, object]:
+    return {
+        "model_id": name,
+        "versions": model_facts(predictor.config)["versions"],
+        "task": predictor.task.name,
+        "labels": predictor.labels,
+        "pairs": predictor.takes_pairs,
+        "max_input_length": predictor.encoder.max_length,
+        "max_client_batch_size": LIMITS.texts,
+        "export": predictor.config.get("export", {}).get("precision"),
+        "routing": predictor.routing,
+        "metrics": predictor.results().get("metrics", {}),
+        "limits": LIMITS._asdict() | {"queued_texts": most_waiting},
+        "file_formats": list(FORMATS),
+    }
+
+
+def create_app(predictor: Predictor, name: str, most_waiting: int, key: str | None) -> FastAPI:
+    metrics = Metrics()
+    batcher = Batcher(predictor, most_waiting, metrics)
+    description, labels = _description(predictor, name, most_waiting), predictor.labels
+    page = {path: ((Path(__file__).parent / "page" / file).read_bytes(), kind) for path, (file, kind) in _PAGE.items()}
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with batcher:
+            yield
+
+    # The generated pages of documentation would load from the network.
+    app = FastAPI(lifespan=lifespan, openapi_url=None)
+
+    async def ranked(texts: list[Text], top_k: int | None, function: str | None) -> list[list[LabelScore]]:
+        """Each text's labels, the best first. `function` makes the scores, in place of the task's own."""
+        if function is None:
+            return [row["top"] for row in await wrap_future(batcher.submit(Question(top_k or len(labels)), texts))]
+        logits = np.array(await wrap_future(batcher.submit(Question(wants_logits=True), texts)))
+        return [
+            [{"label": labels[index], "score": float(scores[index])} for index in np.argsort(-scores)[:top_k]]
+            for scores in _FUNCTIONS[function].answers(logits).scores
+        ]
+
+    @app.post("/")
+    async def as_the_hub(request: Request) -> Response:
+        body = await read_body(request, HubBody)
+        texts = texts_in("inputs", [*body.inputs] if isinstance(body.inputs, list) else [body.inputs], predictor)
+        asked = body.parameters or HubParameters()
+        return _json(await ranked(texts, asked.top_k, asked.function_to_apply))
+
+    @app.post("/predict")
+    async def as_tei(request: Request) -> Response:
+        body = await read_body(request, TeiBody)
+        is_batch = isinstance(body.inputs, list) and all(isinstance(item, list) for item in body.inputs)
+        texts = texts_in("inputs", cast(list[Input | None], body.inputs if is_batch else [body.inputs]), predictor)
+        rows = await ranked(texts, None, "none" if body.raw_scores else None)
+        return _json(rows if is_batch else rows[0])
+
+    @app.post("/classify")
+    async def classify(request: Request) -> Response:
+        body = await read_body(request, ClassifyBody)
+        most = LIMITS.explained_texts if body.explain else LIMITS.texts
+        texts = texts_in("texts", body.texts, predictor, most=most, takes_blanks=True)
+        return _json(await wrap_future(batcher.submit(Question(body.top_k, body.explain), texts)))
+
+    app.post("/file")(Uploads(batcher).respond)
+
+    @app.api_route("/health", methods=["GET", "HEAD"])
+    async def health() -> Response:
+        return _json({"status": "ok"})
+
+    @app.get("/info")
+    async def info() -> Response:
+        return _json(description)
+
+    @app.get("/metrics")
+    async def for_prometheus() -> Response:
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    async def page_file(request: Request) -> Response:
+        content, kind = page[request.scope["path"]]
+        return Response(content, media_type=kind, headers=_PAGE_HEADERS)
+
+    for path in page:
+        app.get(path)(page_file)
+
+    @app.exception_handler(HTTPException)
+    async def refused(_: Request, error: HTTPException) -> Response:
+        return error_response(error.status_code, error.detail, dict(error.headers or {}))
+
+    app.add_middleware(Gate, key=key, metrics=metrics, routes={getattr(route, "path", "") for route in app.routes})
+    return app

@@ -1,0 +1,114 @@
+"""A bounded queue, and a thread for each core. What arrives while they are busy makes their next batches."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from fastapi import HTTPException
+
+from ..data.rows import Text
+from ..inference.inputs import characters
+from ..inference.predictor import Predictor
+from .cores import Cores
+from .limits import LIMITS
+from .metrics import Metrics
+
+
+class Question(NamedTuple):
+    """Requests that ask the same can share a batch."""
+
+    top_k: int | None = None
+    explain: bool = False
+    wants_logits: bool = False  # in place of predictions
+
+
+@dataclass(eq=False)
+class _Job:
+    question: Question
+    texts: Sequence[Text]
+    length: int  # of its longest text
+    weight: int  # in plain texts, so that the queue's bound is one on work
+    answers: "Future[Any]" = field(default_factory=Future)  # a prediction or a row of logits for each text
+
+
+class Batcher:
+    def __init__(self, predictor: Predictor, most_waiting: int, metrics: Metrics) -> None:
+        self.predictor, self.most_waiting, self.metrics = predictor, most_waiting, metrics
+        self._cores, self._changed = Cores(predictor), threading.Condition()
+        self._jobs: list[_Job] = []
+        self._waiting, self._busy, self._is_open = 0, 0, True
+        self._workers = [threading.Thread(target=self._work, daemon=True) for _ in range(self._cores.count)]
+        metrics.waiting.set_function(lambda: self._waiting)
+
+    def __enter__(self) -> None:
+        for worker in self._workers:
+            worker.start()
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._is_open = False
+            self._changed.notify_all()
+        for worker in self._workers:
+            worker.join()
+
+    def submit(self, question: Question, texts: Sequence[Text], *, may_refuse: bool = True) -> "Future[Any]":
+        weight = max(len(texts), 1) * (LIMITS.texts // LIMITS.explained_texts if question.explain else 1)
+        job = _Job(question, texts, max(map(characters, texts), default=0), weight)
+        with self._changed:
+            if not self._is_open:
+                raise HTTPException(503, "The server is stopping.")
+            if may_refuse and self._jobs and self._waiting + weight > self.most_waiting:
+                raise HTTPException(429, "The queue is full. Try again shortly.", {"Retry-After": "1"})
+            self._jobs.append(job)
+            self._waiting += weight
+            self._changed.notify()
+        return job.answers
+
+    def _take_batch(self) -> list[_Job]:
+        """A thread's share of the queue: the oldest job, so that none starves, and those nearest to it in length."""
+        oldest, room = self._jobs[0], min(self._waiting / self._cores.count, LIMITS.texts)
+        alike = (job for job in self._jobs if job.question == oldest.question)
+        batch: list[_Job] = []
+        for job in sorted(alike, key=lambda job: abs(job.length - oldest.length)):
+            if batch and job.weight > room:
+                break
+            batch.append(job)
+            self._jobs.remove(job)
+            room, self._waiting = room - job.weight, self._waiting - job.weight
+        return batch
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._jobs or not self._is_open)
+                if not self._jobs:
+                    return
+                batch, is_alone = self._take_batch(), not (self._busy or self._jobs)
+                self._busy += 1
+            if wanted := [job for job in batch if job.answers.set_running_or_notify_cancel()]:
+                self._answer(self._cores.predictor(is_alone), wanted)
+            with self._changed:
+                self._busy -= 1
+
+    def _answer(self, predictor: Predictor, batch: list[_Job]) -> None:
+        question, texts = batch[0].question, [text for job in batch for text in job.texts]
+        answers: Sequence[Any]
+        try:
+            if question.wants_logits:
+                answers = list(predictor.logits(texts))
+            else:
+                answers = predictor(texts, top_k=question.top_k, explain=question.explain)
+                self.metrics.count(answers)
+        except Exception as error:
+            if len(batch) == 1:
+                batch[0].answers.set_exception(error)
+            else:
+                for job in batch:  # so that only the request at fault fails
+                    self._answer(predictor, [job])
+            return
+        self.metrics.batches.observe(len(texts))
+        start = 0
+        for job in batch:
+            job.answers.set_result(answers[start : (start := start + len(job.texts))])

@@ -1,0 +1,62 @@
+"""A real server on loopback, and a small client for it."""
+
+import json
+import socket
+import threading
+import time
+from contextlib import contextmanager
+from http.client import HTTPConnection
+from typing import NamedTuple
+
+import uvicorn
+
+from hf_bert_blend import Predictor
+from hf_bert_blend.server.app import create_app
+
+
+class Client(NamedTuple):
+    port: int
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    def raw(self, path, body=None, **headers):
+        connection = HTTPConnection("127.0.0.1", self.port, timeout=60)
+        connection.request("GET" if body is None else "POST", path, body, headers)
+        response = connection.getresponse()
+        content = response.read()
+        connection.close()
+        return response.status, content
+
+    def post(self, path, **body):
+        status, content = self.raw(path, json.dumps(body))
+        return status, json.loads(content)
+
+    def metric(self, name):
+        lines = self.raw("/metrics")[1].decode().splitlines()
+        return next(float(line.split()[-1]) for line in lines if line.startswith(f"bert_blend_{name} "))
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@contextmanager
+def serving(model, most_waiting=1024, key=None):
+    predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model)
+    server = uvicorn.Server(
+        uvicorn.Config(create_app(predictor, "router", most_waiting, key), log_config=None, ws="none")
+    )
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            until(lambda: server.started)
+            yield Client(listener.getsockname()[1])
+        finally:
+            server.should_exit = True
+            thread.join(60)
