@@ -1,1 +1,1 @@
-"""A trained model in other forms: ONNX and int8."""
+"""A trained model in other forms: ONNX, int8 and a stock architecture."""

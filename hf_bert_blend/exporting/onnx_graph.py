@@ -27,10 +27,22 @@ class _Graph(nn.Module):
         return tuple(self.model.output_of(reading, name) for name in self.outputs)
 
 
+class _StockGraph(_Graph):
+    def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
+        return (self.model(**dict(zip(self.inputs, values, strict=True))).logits,)
+
+
 def write_onnx(model: PreTrainedModel, encoder: TextEncoder, path: Path) -> None:
+    _trace(_Graph, model, ["logits", "embeddings", *["layer_shares"] * (model.config.head == "blend")], encoder, path)
+
+
+def write_stock_onnx(model: PreTrainedModel, encoder: TextEncoder, path: Path) -> None:
+    _trace(_StockGraph, model, ["logits"], encoder, path)
+
+
+def _trace(kind: type[_Graph], model: PreTrainedModel, outputs: list[str], encoder: TextEncoder, path: Path) -> None:
     # Rows of different lengths, so that the trace goes through the padding mask.
     example = encoder.padded([encoder.features(row) for row in encoder.encode(["a b c d e", "a", "a b"])])
-    outputs = ["logits", "embeddings", *["layer_shares"] * (model.config.head == "blend")]
     free = torch.export.Dim.DYNAMIC
     exporter = logging.getLogger("torch.onnx")
     level = exporter.level
@@ -40,7 +52,7 @@ def write_onnx(model: PreTrainedModel, encoder: TextEncoder, path: Path) -> None
             warnings.simplefilter("ignore")
             exporter.setLevel(logging.ERROR)
             program = torch.onnx.export(
-                _Graph(model, list(example), outputs).eval(),
+                kind(model, list(example), outputs).eval(),
                 tuple(torch.from_numpy(values) for values in example.values()),
                 input_names=list(example),
                 output_names=outputs,

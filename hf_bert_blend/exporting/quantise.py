@@ -83,8 +83,8 @@ class _Rewriter:
                 self.add("Add", output, self.add("Mul", f"{output}/scaled", unit, scale), bias)
 
 
-def quantise(path: Path, batches: Iterable[dict[str, np.ndarray]]) -> None:
-    """Rewrite the encoder's weight products in place. The head stays in fp32."""
+def quantise(path: Path, batches: Iterable[dict[str, np.ndarray]], target: Path | None = None) -> None:
+    """Rewrite the encoder's weight products, in place or as `target`. The head stays in fp32."""
     model = onnx.load(path)
     graph = model.graph
     stored = {tensor.name: tensor for tensor in graph.initializer}
@@ -119,4 +119,4 @@ def quantise(path: Path, batches: Iterable[dict[str, np.ndarray]]) -> None:
             del graph.initializer[index]
     graph.initializer.extend(numpy_helper.from_array(np.asarray(v), name) for name, v in rewriter.constants.items())
     model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
-    save_graph(model, path)
+    save_graph(model, target or path)

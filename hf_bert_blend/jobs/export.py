@@ -87,6 +87,10 @@ def export(settings: ExportSettings) -> Results:
     if original.folder and folder.resolve() == original.folder.resolve():
         raise BertBlendError(f"{folder} is the model itself, which an export cannot stand in for. Choose another -o.")
     check_model_output(folder, settings.overwrite)
+    if settings.stock:
+        from ..exporting.stock import export_stock
+
+        return export_stock(original, original.backend.model, folder, settings)
     kept = _kept_validation(original)
     given = (
         [] if settings.data is None else [rows_for(original, settings.data, settings, "validation").sample(_MAX_ROWS)]

@@ -13,6 +13,8 @@ CONFIG, WEIGHTS, ONNX_WEIGHTS = "config.json", "model.safetensors", "model.onnx"
 TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
 RESULTS, CARD, REPORT, CHECKPOINTS = "results.json", "README.md", "report", "checkpoints"
 NOVELTY = "novelty.npz"
+STOCK_ONNX, STOCK_INT8 = "onnx/model.onnx", "onnx/model_quantized.onnx"  # where transformers.js looks
+STOCK_GRAPHS = [f"{name}{part}" for name in (STOCK_ONNX, STOCK_INT8) for part in ("", ".data")]
 FORMAT_VERSION = 2
 REMOTE_CODE = sorted(Path(__file__).parents[1].glob("model/[!_]*.py"))
 RETIRED_CODE = ("encoders.py", "pretrained.py", "products.py", "unpadded.py")  # the first release saved these too
@@ -37,6 +39,7 @@ def model_files(folder: Path) -> list[Path]:
     """A file of the user's may have a retired name, so one counts only where the saved code imports it."""
     code = "".join(path.read_text(encoding="utf-8") for path in folder.glob("*.py") if path.name in _IMPORTERS)
     found = [path for path in sorted(folder.iterdir()) if is_model_file(path.name)]
+    found += [folder / name for name in STOCK_GRAPHS if (folder / name).exists() and holds_stock(folder)]
     return [path for path in found if path.name not in RETIRED_CODE or f"from .{path.stem} import" in code]
 
 
@@ -71,6 +74,14 @@ def holds_model(folder: Path) -> bool:
     return isinstance(config, dict) and config.get("model_type") == "bert_blend"
 
 
+def holds_stock(folder: Path) -> bool:
+    """Whether it is from `export --stock`. Its config is like any other plain model's."""
+    try:
+        return "architecture" in read_json(folder / RESULTS)["export"]
+    except (BertBlendError, OSError, LookupError, TypeError):
+        return False
+
+
 def checked_config(folder: Path) -> SavedConfig:
     """The folder's config, once it is known to be a model of ours that this release can read."""
     if not (folder / CONFIG).exists() and (folder / CHECKPOINTS).exists():
@@ -78,6 +89,8 @@ def checked_config(folder: Path) -> SavedConfig:
     if not (folder / CONFIG).exists() and (folder / "adapter_config.json").exists():
         raise BertBlendError(f"{folder} holds a peft adapter. Call merge_and_unload(), and save the result.")
     config = read_json(folder / CONFIG)
+    if not holds_model(folder) and holds_stock(folder):
+        raise BertBlendError(f"{folder} is a stock export, for transformers and its hosts. Give the trained folder.")
     if not holds_model(folder):
         raise BertBlendError(f"{folder} is not a bert-blend model. To train one on it, give it as --encoder.")
     if config.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:

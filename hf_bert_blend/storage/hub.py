@@ -10,9 +10,13 @@ from .folder import (
     CARD,
     MODEL_FILES,
     ONNX_WEIGHTS,
+    RESULTS,
     RETIRED_CODE,
+    STOCK_GRAPHS,
+    STOCK_ONNX,
     TOKENIZER,
     TOKENIZER_FILES,
+    holds_stock,
     is_model_file,
     model_files,
 )
@@ -22,6 +26,8 @@ if TYPE_CHECKING:
     from huggingface_hub import CommitInfo, RepoUrl
 
 Token = str | bool | None
+# With these, Inference Endpoints runs a model that has remote code.
+_ENDPOINT_FILES = [Path(__file__).parent / "endpoint" / name for name in ("handler.py", "requirements.txt")]
 
 
 def first_line(error: BaseException) -> str:
@@ -105,7 +111,12 @@ def upload_model(folder: Path, repo_id: str, token: Token, **commit: Any) -> "Co
     from .card_text import for_repo, with_users_text
 
     api, revision = HfApi(token=token), commit.get("revision")
-    files: dict[str, Path | bytes] = {path.name: path for path in model_files(folder)}
+    files: dict[str, Path | bytes] = {path.relative_to(folder).as_posix(): path for path in model_files(folder)}
+    has_code = any(name.endswith(".py") for name in files)
+
+    def fetched(name: str) -> Path:
+        return Path(api.hf_hub_download(repo_id, name, revision=revision))
+
     with _explained(repo_id):
         try:
             present = api.list_repo_files(repo_id, revision=revision)
@@ -115,11 +126,17 @@ def upload_model(folder: Path, repo_id: str, token: Token, **commit: Any) -> "Co
         # A tokenizer may have been pushed apart from its model, and a retired name is ours only beside the others.
         spared = [CARD, *TOKENIZER_FILES * (TOKENIZER not in files), *RETIRED_CODE * ("unpadded.py" not in present)]
         stale = [name for name in present if is_model_file(name) and name not in {*files, *spared}]
+        if STOCK_ONNX in present and RESULTS in present and holds_stock(fetched(RESULTS).parent):
+            stale += [name for name in STOCK_GRAPHS if name in present and name not in files]
+        for path in _ENDPOINT_FILES:  # one that differs from ours is the user's
+            if path.name not in present and has_code:
+                files[path.name] = path
+            elif path.name in present and not has_code and fetched(path.name).read_bytes() == path.read_bytes():
+                stale.append(path.name)
         if CARD in files:
             card = for_repo((folder / CARD).read_text(encoding="utf-8"), repo_id, ONNX_WEIGHTS in files)
             if CARD in present:
-                earlier = Path(api.hf_hub_download(repo_id, CARD, revision=revision))
-                card = with_users_text(card, earlier.read_text(encoding="utf-8"))
+                card = with_users_text(card, fetched(CARD).read_text(encoding="utf-8"))
             files[CARD] = card.encode()
         additions = [CommitOperationAdd(name, content) for name, content in files.items()]
         commit["commit_message"] = commit.get("commit_message") or "Upload the model"

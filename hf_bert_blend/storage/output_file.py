@@ -13,7 +13,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ..errors import BertBlendError
-from .folder import MODEL_FILES, REPORT, holds_model
+from .folder import MODEL_FILES, REPORT, holds_model, holds_stock
 
 _ADVICE = {
     errno.ENOSPC: "Make room, or choose another --output.",
@@ -32,7 +32,9 @@ def check_output_file(path: Path, source: object) -> None:
             )
     for place in (path.absolute(), path.resolve()):
         in_report = place.exists() and any(up.name == REPORT and holds_model(up.parent) for up in place.parents)
-        is_models = holds_model(place.parent) and any(fnmatch(place.name, name) for name in MODEL_FILES)
+        is_models = (holds_model(place.parent) or holds_stock(place.parent)) and any(
+            fnmatch(place.name, name) for name in MODEL_FILES
+        )
         if is_models or (in_report and not _is_ours(place.resolve())):
             raise BertBlendError(f"{path} is a model's own file, and is never overwritten. Choose another --output.")
     if path.exists() and not path.is_file():

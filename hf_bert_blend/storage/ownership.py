@@ -4,7 +4,7 @@ import hashlib
 from itertools import count
 from pathlib import Path
 
-from .folder import CARD, REPORT, RESULTS, holds_model, model_files, read_json, write_json
+from .folder import CARD, REPORT, RESULTS, holds_model, holds_stock, model_files, read_json, write_json
 
 MANIFEST = ".bert-blend-files.json"
 _SAVING_SECONDS = 30
@@ -27,7 +27,7 @@ def write_manifest(folder: Path) -> None:
 
 
 def is_evaluation(folder: Path) -> bool:
-    return (folder / RESULTS).exists() and "versions" in read_json(folder / RESULTS)
+    return (folder / RESULTS).exists() and "versions" in read_json(folder / RESULTS) and not holds_stock(folder)
 
 
 def was_edited(folder: Path, name: str) -> bool:

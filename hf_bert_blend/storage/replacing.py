@@ -18,7 +18,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ..errors import BertBlendError
-from .folder import CARD, CHECKPOINTS, CONFIG, holds_model
+from .folder import CARD, CHECKPOINTS, CONFIG, holds_model, holds_stock
 from .ownership import files_under, free_name, own_files, was_edited, write_manifest
 
 _WRITING, _WHOLE, _ARRIVING, _OLD = (f".bert-blend-{stage}" for stage in ("writing", "whole", "arriving", "old"))
@@ -150,11 +150,11 @@ def check_model_output(folder: Path, overwrite: bool, resume: bool = False) -> N
     if not folder.exists():
         return
     finish_replacing(folder)
-    unfinished = (folder / RUN_FILE).exists()
-    if not unfinished and not holds_model(folder):
+    unfinished, is_stock = (folder / RUN_FILE).exists(), holds_stock(folder)
+    if not (unfinished or is_stock or holds_model(folder)):
         checkpoints = (folder / CHECKPOINTS).glob("[!.]*")
         if any(path.name != CHECKPOINTS for path in folder.glob("[!.]*")) or any(checkpoints):
             raise BertBlendError(f"{folder} holds files that bert-blend did not write. Choose a new or empty folder.")
-    elif not overwrite and not resume:
+    elif not overwrite and (not resume or (is_stock and not unfinished)):
         found, fix = ("an unfinished run", "--resume to carry on, or ") if unfinished else ("a model", "")
         raise BertBlendError(f"{folder} already holds {found}. Add {fix}--overwrite to replace it.")

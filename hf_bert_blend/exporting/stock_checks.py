@@ -1,0 +1,72 @@
+"""A stock model held against its original, on rows that it was not taught with."""
+
+import numpy as np
+import torch
+from scipy.optimize import minimize_scalar
+
+from ..data.rows import LabelledRows
+from ..data.splits import with_new_labels
+from ..errors import BertBlendError
+from ..inference.predictor import Predictor
+from ..records import ExportFacts
+from ..reporting.results import metric_name
+from ..tasks import Task
+from ..training.objectives import OBJECTIVES
+from .checks import MAX_LOSS
+
+_RESAMPLINGS = 200
+
+
+class StockFacts(ExportFacts, total=False):
+    architecture: str
+    texts: int  # those that it was taught with
+    temperature: float  # already divided into the last layer
+    unseen: bool  # whether the checking rows are known to be new to the original too
+    agreement: float  # the share of equal answers or, for a regression, their rank correlation
+    standard_error: float  # of the difference between `original` and `exported`
+    int8: float  # the metric, for the int8 file
+
+
+def matching_temperature(task: Task, logits: np.ndarray, wanted: np.ndarray) -> float:
+    """It is fitted to the original's scores, since the labels of rows that trained it would make it too sure."""
+    if not task.routes:
+        return 1.0
+    objective = OBJECTIVES[task.problem_type]
+    own, scores = torch.from_numpy(logits), objective.expected(torch.from_numpy(wanted))
+    best = minimize_scalar(
+        lambda log: float(objective.loss(own / np.exp(log), scores)), bounds=(-2, 2), method="bounded"
+    )
+    return float(np.exp(best.x))
+
+
+def check_loss(
+    name: str, original: Predictor, wanted: np.ndarray, logits: np.ndarray, parts: list[LabelledRows]
+) -> StockFacts:
+    """Two models that were trained apart disagree on some rows, so a loss is allowed one standard error for chance."""
+    task, names = original.task, original.labels
+    for rows in parts:
+        names = with_new_labels(names, rows)
+    targets = np.concatenate([rows.targets(names) for rows in parts])
+    first, second = (task.widened(original.answers(side).predicted, len(names)) for side in (wanted, logits))
+
+    def scores(rows: np.ndarray) -> list[float]:
+        return [task.metrics(side[rows], targets[rows])[task.headline] for side in (first, second)]
+
+    before, after = scores(np.arange(len(targets)))
+    resamplings = np.random.default_rng(0).integers(len(targets), size=(_RESAMPLINGS, len(targets)))
+    error = float(np.diff([scores(rows) for rows in resamplings]).std())
+    if not np.isfinite(logits).all() or before - after > MAX_LOSS + error:
+        raise BertBlendError(
+            f"{name} lowers {metric_name(task.headline)} from {before:.3f} to {after:.3f} on {len(targets):,} rows, "
+            "which is over a point beyond chance, so nothing was saved. Give it more texts to learn from with "
+            "--unlabelled, or run the original with `bert-blend serve`."
+        )
+    agreement = task.correct(second, first).mean() if task.routes else task.metrics(second, first)[task.headline]
+    return {
+        "metric": task.headline,
+        "rows": len(targets),
+        "original": before,
+        "exported": after,
+        "standard_error": error,
+        "agreement": float(agreement),
+    }

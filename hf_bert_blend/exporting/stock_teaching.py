@@ -1,0 +1,178 @@
+"""The encoder's own classifier class, taught to answer as a model of ours does. Its head cannot hold the blend."""
+
+import copy
+import random
+import re
+import tempfile
+from collections.abc import Callable, Sequence
+from itertools import cycle, islice
+
+import torch
+from torch import Tensor, nn
+from transformers import (
+    AutoModelForSequenceClassification,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+    PrinterCallback,
+    Trainer,
+    set_seed,
+)
+
+from ..data.rows import Text
+from ..fitting.watching import Progress, Watch
+from ..inference.predictor import Predictor
+from ..inference.tokens import TextEncoder
+from ..model.losses import REGRESSION
+from ..training import recipe
+from ..training.arguments import BertBlendTrainingArguments
+from ..training.linear import ridge
+
+_UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]\s*|[^\s{_UNSPACED}]+\s*")
+_PASSES, _FEWEST_EXAMPLES, _ENOUGH_EXAMPLES = 6, 4000, 30_000
+_HEAD_ROWS, _SCALE_ROWS, _SHIFT_ROWS, _HEAD_PENALTY = 2000, 200, 500, 0.003
+_DROPPED_SHARE, _SWAPPED_SHARE, _SPLICED_SHARE = 0.1, 0.1, 0.5
+
+
+class StartKeeper(TextEncoder):
+    """Cuts a long text as the hosts of stock models do."""
+
+    def __init__(self, own: TextEncoder) -> None:
+        super().__init__(copy.deepcopy(own.tokenizer), own.pad_id, own.uses_types, own.max_length)
+        self.tokenizer.enable_truncation(own.max_length)
+
+
+def _varied(text: str, other: str, generator: random.Random) -> str:
+    words, others = _WORD.findall(f"{text} "), _WORD.findall(f"{other} ")
+    if generator.random() < _SPLICED_SHARE:
+        words = words[: generator.randint(1, len(words))] + others[generator.randrange(len(others)) :]
+    kept = [word for word in words if generator.random() > _DROPPED_SHARE] or words
+    return "".join(generator.choice(others) if generator.random() < _SWAPPED_SHARE else word for word in kept).strip()
+
+
+def with_variants(texts: Sequence[Text], count: int) -> list[Text]:
+    """The texts, then mixtures of them. A model knows its own rows by heart, so only new ones show how it decides."""
+    generator, found = random.Random(0), list(texts)
+    for text in islice(cycle(texts), max(count - len(texts), 0)):
+        other = generator.choice(texts)
+        if isinstance(text, str):
+            found.append(_varied(text, str(other), generator))
+        else:
+            found.append((_varied(text[0], other[0], generator), _varied(text[1], other[1], generator)))
+    return found
+
+
+@torch.no_grad()
+def logits_of(model: PreTrainedModel, encoder: TextEncoder, texts: Sequence[Text]) -> Tensor:
+    return _outputs(lambda inputs: model.eval()(**inputs).logits, model, encoder, texts)
+
+
+def _outputs(
+    run: Callable[[dict[str, Tensor]], Tensor], model: PreTrainedModel, encoder: TextEncoder, texts: Sequence[Text]
+) -> Tensor:
+    batches, order = encoder.batches(texts, 1024)
+    parts = [run({name: torch.from_numpy(ids).to(model.device) for name, ids in make().items()}) for make in batches]
+    return torch.cat(parts).float().cpu()[order.argsort()]
+
+
+def _inputs_of(layer: nn.Linear, model: PreTrainedModel, encoder: TextEncoder, texts: Sequence[Text]) -> Tensor:
+    seen: list[Tensor] = []
+
+    def run(inputs: dict[str, Tensor]) -> Tensor:
+        model(**inputs)
+        return seen.pop()
+
+    with layer.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
+        return _outputs(run, model, encoder, texts)
+
+
+def _spread(features: Tensor) -> float:
+    """With a floor: a head that magnified a nearly constant input would make every step of learning overshoot."""
+    return max(float(features.var(0).mean().sqrt()), 0.2)
+
+
+@torch.no_grad()
+def _started(
+    teacher: PreTrainedModel, encoder: TextEncoder, texts: Sequence[Text], targets: Tensor
+) -> tuple[PreTrainedModel, nn.Linear]:
+    """With the teacher's encoder, and the head that best fits it as it is. Also the head's last layer."""
+    config = copy.deepcopy(teacher.config.text_config)
+    config.update({"id2label": teacher.config.id2label, "label2id": teacher.config.label2id})
+    model = AutoModelForSequenceClassification.from_config(config).eval()
+    weights = teacher.base_model.encoder.state_dict()
+    model.base_model.load_state_dict(weights, strict=False)
+    copied = {id(weight) for name, weight in model.base_model.named_parameters() if name in weights}
+    *inner, last = (part for part in model.modules() if isinstance(part, nn.Linear) and id(part.weight) not in copied)
+    for layer in inner:  # a rotation loses nothing, and at this size tanh is nearly straight
+        seen = _inputs_of(layer, model, encoder, texts[:_SCALE_ROWS])
+        nn.init.orthogonal_(layer.weight, 0.5 / _spread(seen))
+        if layer.bias is not None:
+            layer.bias.copy_(-layer.weight @ seen.mean(0))
+    seen = _inputs_of(last, model, encoder, texts)
+    fitted = ridge(seen, targets, _HEAD_PENALTY * len(seen) * _spread(seen) ** 2)
+    last.weight.copy_(fitted.weight.T)
+    last.bias.copy_(fitted.bias)
+    return model, last
+
+
+def _ready_to_learn(model: PreTrainedModel) -> None:
+    """The upper layers learn to carry what the blend reads to the first token. The lower ones are right as they are."""
+    model.config.problem_type = REGRESSION  # the logits themselves are learnt, as they say more than the scores
+    for name, weight in model.named_parameters():
+        layer = re.search(r"\.layers?\.(\d+)\.", name)
+        is_lower = int(layer[1]) < model.config.num_hidden_layers // 2 if layer else ".embeddings." in name
+        weight.requires_grad_(not is_lower)
+    for dropout in (part for part in model.modules() if isinstance(part, nn.Dropout)):
+        dropout.p = 0.0  # no example comes twice
+
+
+def taught(
+    original: Predictor,
+    teacher: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    texts: Sequence[Text],
+    watch: Watch,
+) -> tuple[PreTrainedModel, nn.Linear]:
+    """The stock model and its last layer."""
+    set_seed(0)
+    config, encoder = teacher.config, StartKeeper(original.encoder)
+    examples = with_variants(texts, max(min(_PASSES * len(texts), _ENOUGH_EXAMPLES), _FEWEST_EXAMPLES, 2 * len(texts)))
+    random.Random(0).shuffle(examples)
+    with watch.processes.bar("Asking the model", len(examples), "texts") as bar:
+        parts = []
+        for first in range(0, len(examples), 1000):
+            parts.append(torch.from_numpy(original.logits(examples[first : first + 1000])))
+            bar.update(len(parts[-1]))
+    targets = (torch.cat(parts) - config.target_mean) / config.target_scale
+    model, last = _started(teacher, encoder, examples[:_HEAD_ROWS], targets[:_HEAD_ROWS])
+    _ready_to_learn(model)
+    progress = Progress(watch, "Teaching the stock model", can_evaluate=False)
+    arguments = BertBlendTrainingArguments(
+        output_dir=tempfile.gettempdir(),  # Trainer wants a folder that exists, even where it writes nothing
+        num_train_epochs=1,
+        learning_rate=2 * recipe.learning_rate(config.hidden_size),
+        per_device_train_batch_size=recipe.batch_size(len(texts)),
+        save_strategy="no",
+        disable_tqdm=True,
+        log_level="error",
+    )
+    labelled = zip(encoder.encode(examples), targets.tolist(), strict=True)
+    trainer = Trainer(
+        model,
+        arguments,
+        train_dataset=[encoder.features(row) | {"labels": target} for row, target in labelled],
+        processing_class=tokenizer,
+        callbacks=[progress],
+    )
+    trainer.remove_callback(PrinterCallback)
+    with progress.opened:
+        trainer.train()
+    model = trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False)
+    model.config.problem_type = original.task.problem_type
+    # The last steps can leave every answer shifted alike.
+    shift = (targets[:_SHIFT_ROWS] - logits_of(model, encoder, examples[:_SHIFT_ROWS])).mean(0)
+    model.cpu()
+    with torch.no_grad():
+        last.weight.mul_(config.target_scale)
+        last.bias.add_(shift).mul_(config.target_scale).add_(config.target_mean)
+    return model, last
