@@ -1,6 +1,6 @@
 """`serve` beside a plain FastAPI route, under a long mixed load, and `predict` on a million rows.
 
-    python scripts/benchmarks/serving.py speed FILE --model DIR --int8 DIR
+    python scripts/benchmarks/serving.py speed FILE --model DIR --int8 DIR [DIR]...
     python scripts/benchmarks/serving.py soak FILE [--model DIR]
     python scripts/benchmarks/serving.py million FILE
 
@@ -108,7 +108,7 @@ def encoded(**body: object) -> bytes:
     return json.dumps(body).encode()
 
 
-def speed(texts: list[str], model: Path, int8: Path, seconds: float, rounds: int) -> None:
+def speed(texts: list[str], model: Path, int8: list[Path], seconds: float, rounds: int) -> None:
     bodies = [encoded(inputs=text, parameters={"top_k": 1}) for text in texts]
 
     def timed(server: Server, path: str, clients: int, seconds: float) -> tuple[float, list[float]]:
@@ -120,15 +120,17 @@ def speed(texts: list[str], model: Path, int8: Path, seconds: float, rounds: int
         return len(waits) / (time.perf_counter() - start), waits
 
     with ExitStack() as stack:
-        plain = stack.enter_context(running(sys.executable, "-c", PLAIN, int8))
-        ours = [stack.enter_context(running(*COMMAND, "serve", folder, "--port", 0)) for folder in (model, int8)]
+        plain = stack.enter_context(running(sys.executable, "-c", PLAIN, int8[0]))
         systems = {
             "`pipeline` in a plain `def` route": (plain, "/threads"),
             "`pipeline` in a plain `async def` route": (plain, "/loop"),
             "Our int8 export in a plain `def` route": (plain, "/int8"),
-            "`serve`": (ours[0], "/"),
-            "`serve`, int8": (ours[1], "/"),
         }
+        for folder in (model, *int8):
+            systems[f"`serve {folder.name}`"] = (
+                stack.enter_context(running(*COMMAND, "serve", folder, "--port", 0)),
+                "/",
+            )
         rates, alone = defaultdict(list), defaultdict(list)
         for system in systems.values():
             timed(*system, 32, 1)
@@ -204,7 +206,7 @@ def main() -> None:
     parser.add_argument("part", choices=["speed", "soak", "million"])
     parser.add_argument("file", type=Path)
     parser.add_argument("--model", type=Path)
-    parser.add_argument("--int8", type=Path)
+    parser.add_argument("--int8", type=Path, nargs="+")
     parser.add_argument("--seconds", type=float, default=4)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--requests", type=int, default=100_000)
