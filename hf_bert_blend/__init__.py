@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .jobs.predict import predict_file as predict_file
     from .jobs.push import push as push
     from .jobs.review import review as review
+    from .jobs.serve import serve as serve
     from .jobs.train import train as train
     from .jobs.upgrade import upgrade as upgrade
     from .scoring.hf_metric import BertBlendMetric as BertBlendMetric
@@ -49,6 +50,7 @@ _MODULES = {
     "push": "jobs.push",
     "read_dataset": "data.reading",
     "review": "jobs.review",
+    "serve": "jobs.serve",
     "train": "jobs.train",
     "upgrade": "jobs.upgrade",
     "warm_start": "training.warm_start",

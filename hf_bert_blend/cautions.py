@@ -6,7 +6,6 @@ from typing import NamedTuple
 from .records import CautionKind, Results
 
 
-
 class Caution(NamedTuple):
     kind: CautionKind  # for programs, since the text may be reworded
     text: str

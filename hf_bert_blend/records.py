@@ -102,6 +102,7 @@ class ExportFacts(TypedDict, total=False):
     rows: int
     original: float
     exported: float
+    estimated: bool  # on out-of-fold predictions, with the rounding's noise added
 
 
 class SavedConfig(TypedDict, total=False):
@@ -274,7 +275,7 @@ class Example(TypedDict):
     label: str
     predicted: str
     score: float
-    file: NotRequired[str]  # where there are several
+    file: str  # empty unless there are several
 
 
 class ConfusedPair(TypedDict):

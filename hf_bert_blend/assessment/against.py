@@ -25,7 +25,9 @@ def against(predictor: Predictor, answered: Answered, other: Predictor) -> tuple
         text = "Nearly every row trained one of the two models, so the comparison is unfair. Use rows new to both."
         kept, cautions = np.arange(len(rows)), [Caution("overlap", text)]
     elif len(kept) < len(rows):
-        cautions = [Caution("overlap", f"The comparison leaves out {len(rows) - len(kept):,} rows that trained a model.")]
+        cautions = [
+            Caution("overlap", f"The comparison leaves out {len(rows) - len(kept):,} rows that trained a model.")
+        ]
     rows = rows.select(kept)
 
     # Each model numbers its labels in its own way.

@@ -136,7 +136,11 @@ def _yardsticks(
 
 
 def assess(
-    predictor: Predictor, answered: Answered, trained: LabelledRows | None, evidence: Evidence, out_of_fold: bool = False
+    predictor: Predictor,
+    answered: Answered,
+    trained: LabelledRows | None,
+    evidence: Evidence,
+    out_of_fold: bool = False,
 ) -> Assessment:
     """`trained` is a sample of the training rows, for the yardsticks."""
     rows, answers, _ = answered

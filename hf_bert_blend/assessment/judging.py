@@ -1,6 +1,7 @@
 """A model that has just been fitted, calibrated and then scored."""
 
 from dataclasses import dataclass
+from datetime import date
 from functools import partial
 
 import numpy as np
@@ -35,7 +36,11 @@ class Judgement:
 
 def _novelty(fitted: Fitted, rows: LabelledRows, processes: Processes) -> tuple[novelty.Novelty | None, np.ndarray]:
     """With the keys of the training rows that would have been novel."""
-    if fitted.plan and not fitted.recipe["steps"] and fitted.model.config.num_hidden_layers == fitted.plan.shipped.layers.shape[1]:
+    if (
+        fitted.plan
+        and not fitted.recipe["steps"]
+        and fitted.model.config.num_hidden_layers == fitted.plan.shipped.layers.shape[1]
+    ):
         examples = fitted.plan.examples
         rows, embeddings = examples.rows.select(examples.places), fitted.plan.shipped.layers[:, -1, 1].numpy()
     else:
@@ -63,9 +68,7 @@ def _held_out(
     return held._replace(raw=raw, scored=scored, routed=routed, every=every)
 
 
-def _calibrate(
-    fitted: Fitted, splits: Splits, held: HeldOut | None, target: float, processes: Processes
-) -> Evidence:
+def _calibrate(fitted: Fitted, splits: Splits, held: HeldOut | None, target: float, processes: Processes) -> Evidence:
     if held and not len(splits.certifying):
         raw, routed = (Outcomes.of(part, splits.train) for part in (held.raw, held.routed))
         fields, evidence = estimated_calibration(task_of(splits.train.task), raw, routed, target)
@@ -106,14 +109,16 @@ def judge(fitted: Fitted, splits: Splits, seen: np.ndarray, settings: TrainSetti
 
     answered = out_of_fold(held.scored) if held and not len(splits.test) else None
     if len(splits.test):
-        answered = answered_by(predictor, splits.test, processes.shared(predictor.logits_and_novelty, splits.test.texts()))
+        answered = answered_by(
+            predictor, splits.test, processes.shared(predictor.logits_and_novelty, splits.test.texts())
+        )
     if answered:
         sample = rows.sample(KEYWORD_ROWS)
         found = processes.on_main(lambda: assess(predictor, answered, sample, evidence, not len(splits.test)))
     else:
         cause = "It learnt from label names, so" if fitted.facts.get("from_names") else "With so few new rows,"
         text = f"{cause} no label can be scored. Label more rows, or give --test."
-        found = Assessment({"metrics": {}}, {}, [Caution("unscored", text)])
+        found = Assessment({"metrics": {}, "date": date.today().isoformat()}, {}, [Caution("unscored", text)])
     found.cautions.extend(caution for caution in collapsed if caution.kind not in dict(found.cautions))
     results = found.results
     results.setdefault("routing", predictor.routing)
@@ -124,7 +129,9 @@ def judge(fitted: Fitted, splits: Splits, seen: np.ndarray, settings: TrainSetti
         found.examples["suspects"], doubts = label_doubts(*out_of_fold(held.every)[:2], names)
         results |= doubts | {"outlook": outlook(held.curve, results, evidence, len(rows))}
     if held and held.understates and not len(splits.test):
-        text = f"The scores are those of a rehearsal on {REHEARSED_SHARE:.0%} of the rows, so the model is likely better."
+        text = (
+            f"The scores are those of a rehearsal on {REHEARSED_SHARE:.0%} of the rows, so the model is likely better."
+        )
         found.cautions.append(Caution("understated", f"{text} To score the model itself, give --test."))
     if task.routes and predictor.config["temperature"] == 1:
         text = "The model is not calibrated: a score ranks answers, but is not the chance of being right."

@@ -88,7 +88,10 @@ def prepare_rows(
     if conflicts := len(rows.left_out_rows()["conflicting"]):
         text = f"{conflicts:,} rows were left out because the same text has different labels."
         splits.cautions.append(Caution("conflicting_rows", text))
-    say(describe_split(splits.sizes(), splits.cross_fitted), *(f"Caution: {caution.text}" for caution in splits.cautions))
+    say(
+        describe_split(splits.sizes(), splits.cross_fitted),
+        *(f"Caution: {caution.text}" for caution in splits.cautions),
+    )
     return rows, splits
 
 

@@ -53,6 +53,9 @@ def added_columns(predictor: Predictor, path: Path, top_k: int | None, explain: 
             str,
             lambda f: ", ".join(w["word"] for w in f["words"][:_REASON_WORDS] if w["weight"] > 0),
         )
+    if predictor.novelty:
+        columns["novelty"] = (float, lambda found: round(found["novelty"] or 0, 3))
+        columns["novel"] = (bool, lambda found: found["novel"])
     return columns
 
 

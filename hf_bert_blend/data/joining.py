@@ -1,6 +1,5 @@
 """Several files as one, and which label wins where rows disagree."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, chain
@@ -8,11 +7,10 @@ from itertools import accumulate, chain
 import numpy as np
 
 from ..cautions import listed
-from ..formats.names import plain
-from ..formats.table import Table
 from .reviewed import CORRECTED
 from .rows import LabelledRows, LeftOut, shown
 from .store import StoredTexts, TextStore
+
 
 def joined(parts: Sequence[LabelledRows]) -> LabelledRows:
     """For each text, a correction beats a plain label, and then the later file wins."""
@@ -67,7 +65,9 @@ def _without_overruled(rows: LabelledRows, file: np.ndarray) -> LabelledRows:
         )
         for row, winner in lost.items()
     ]
-    notes = [f"Corrections: {len(rows.corrected):,} row(s) take their label from {CORRECTED}."] * bool(len(rows.corrected))
+    notes = [f"Corrections: {len(rows.corrected):,} row(s) take their label from {CORRECTED}."] * bool(
+        len(rows.corrected)
+    )
     notes += [f"{len(lost):,} earlier label(s) give way to a later one for the same text."] * bool(lost)
     kept = rows.select(row for row in range(len(rows)) if row not in lost)
     return replace(kept, left_out=rows.left_out + left_out, notes=rows.notes + notes)

@@ -32,8 +32,12 @@ def _cells(path: Path) -> list[list[str]]:
 def _entries(source: object) -> Iterable[list[str]]:
     if isinstance(source, str | os.PathLike):
         rows = [cells for cells in _cells(Path(source).expanduser()) if any(cells)]
-        is_header = rows and all(plain(cell) in _HEADINGS or rank(cell, LABEL_NAMES[:2]) is not None for cell in rows[0])
-        is_sure = is_header and (len(rows[0]) > 1 or plain(rows[0][0]) in (*_HEADINGS, *LABEL_NAMES[0].split(), "category", "intent"))
+        is_header = rows and all(
+            plain(cell) in _HEADINGS or rank(cell, LABEL_NAMES[:2]) is not None for cell in rows[0]
+        )
+        is_sure = is_header and (
+            len(rows[0]) > 1 or plain(rows[0][0]) in (*_HEADINGS, *LABEL_NAMES[0].split(), "category", "intent")
+        )
         return rows[bool(is_sure) :]
     if isinstance(source, Mapping):
         return ([cell_text(name), cell_text(text)] for name, text in source.items())
@@ -52,7 +56,9 @@ def read_names(source: object) -> LabelledRows:
     if len(described) < 2:
         raise BertBlendError(f"--names needs two labels or more, one on each line or row, and has {len(described)}.")
     if bare := [name for name, more in described.items() if not more and not re.search(r"[^\W\d_]", name)]:
-        raise BertBlendError(f"The label {bare[0]!r} says nothing of its texts. Describe it: `{bare[0]}: late delivery`.")
+        raise BertBlendError(
+            f"The label {bare[0]!r} says nothing of its texts. Describe it: `{bare[0]}: late delivery`."
+        )
     worded = {name: [plain(name)] * (not name.isdigit()) + more for name, more in described.items()}
     rows = [{"text": ": ".join(parts), "label": name} for name, parts in worded.items()]
     return replace(read_dataset(rows, text="text", label="label", task=SINGLE_LABEL), source="--names", are_names=True)

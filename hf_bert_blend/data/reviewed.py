@@ -22,5 +22,3 @@ def added_columns(table: Table) -> set[int]:
         ours |= {name + suffix for name in (*_WITH_A_CORRECTION, "review reason", "corrected label")}
         ours |= {f"score{suffix}"} if f"predicted label{suffix}" in names else set()
     return {index for index, name in enumerate(names) if name in ours}
-
-

@@ -115,7 +115,12 @@ class LabelledRows:
                 twin = first[row]
             reason = "conflicting labels with" if first[row] in rivals else "duplicate of"
             left_out.append(
-                LeftOut(int(self.numbers[row]), f"{reason} {self.whereabouts(twin)}", shown(self.text(row)), self.file_of(row))
+                LeftOut(
+                    int(self.numbers[row]),
+                    f"{reason} {self.whereabouts(int(twin))}",
+                    shown(self.text(row)),
+                    self.file_of(row),
+                )
             )
         return replace(self.select(np.setdiff1d(np.arange(len(self)), dropped)), left_out=sorted(left_out))
 

@@ -9,17 +9,23 @@ import torch
 from torch import Tensor
 
 from ..data.rows import Text
+from ..fast.hardware import cpu_capabilities
+from ..inference.backends import TorchBackend
 from ..inference.predictor import Predictor
 from ..training.processes import Processes
 from . import cache
 from .starting import Start
 
 _STEP_ROWS, _TIMED_ROWS, _TIMED_CHARACTERS = 256, 64, 6000
+BF16_FROM_WIDTH = 512
 
 
 class Frozen:
     def __init__(self, start: Start) -> None:
         self.predictor, self.config = Predictor.from_model(start.model, start.tokenizer), start.model.config
+        # Where the processor has matrix units, a wide encoder reads over twice as fast in bf16, and ranks the same.
+        rounds = self.config.hidden_size >= BF16_FROM_WIDTH and bool(cpu_capabilities().get("amx_bf16"))
+        self._reader = Predictor(TorchBackend(start.model, rounds), self.predictor.encoder, self.predictor.config)
         # By its weights and not its name, since a folder or a repo can change.
         digest = hashlib.blake2b(repr((self.config.prefix_ids, self.config.reads_last_token)).encode())
         for weight in start.model.model.encoder.parameters():
@@ -45,7 +51,7 @@ class Frozen:
             with processes.bar(title, len(new), "texts") as bar:
                 for start in np.random.default_rng(0).permutation(range(0, len(new), _STEP_ROWS)):
                     step = new[start : start + _STEP_ROWS]
-                    layers[step] = self.predictor.logits([texts[place] for place in step], "layers")
+                    layers[step] = self._reader.logits([texts[place] for place in step], "layers")
                     cache.remember({keys[place]: layers[place].tobytes() for place in step})
                     bar.update(len(step))
         return torch.from_numpy(layers)

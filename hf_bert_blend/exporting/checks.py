@@ -8,6 +8,7 @@ from ..errors import BertBlendError
 from ..inference.predictor import Predictor
 from ..records import ExportFacts
 from ..reporting.results import metric_name
+from ..tasks import Task
 
 MAX_LOSS, _MAX_DIFFERENCE = 0.01, 1e-3
 
@@ -35,9 +36,13 @@ def check_loss(original: Predictor, exported: Predictor, parts: list[LabelledRow
         task.metrics(task.widened(side.answers(side.logits(texts)).predicted, len(names)), targets)[task.headline]
         for side in (original, exported)
     )
+    return checked_loss(task, before, after, len(texts))
+
+
+def checked_loss(task: Task, before: float, after: float, rows: int) -> ExportFacts:
     if before - after > MAX_LOSS:
         raise BertBlendError(
-            f"int8 lowers {metric_name(task.headline)} from {before:.3f} to {after:.3f} on {len(texts):,} rows, "
+            f"int8 lowers {metric_name(task.headline)} from {before:.3f} to {after:.3f} on {rows:,} rows, "
             "which is over a point, so it was not saved. Export without --int8."
         )
-    return {"metric": task.headline, "rows": len(texts), "original": before, "exported": after}
+    return {"metric": task.headline, "rows": rows, "original": before, "exported": after}

@@ -82,7 +82,8 @@ def divide_logits(path: Path, temperature: float) -> None:
     model = onnx.load(path, load_external_data=False)
     graph = model.graph
     last = next(node for node in graph.node if node.output[0] == "logits")
-    last.output[0] = "logits/uncalibrated"
-    graph.initializer.append(onnx.helper.make_tensor("temperature", onnx.TensorProto.FLOAT, [], [temperature]))
-    graph.node.append(onnx.helper.make_node("Div", ["logits/uncalibrated", "temperature"], ["logits"]))
+    name = f"temperature {len(graph.node)}"  # a graph may be calibrated again
+    last.output[0] = f"logits before {name}"
+    graph.initializer.append(onnx.helper.make_tensor(name, onnx.TensorProto.FLOAT, [], [temperature]))
+    graph.node.append(onnx.helper.make_node("Div", [last.output[0], name], ["logits"]))
     onnx.save(model, path)

@@ -61,7 +61,12 @@ def fit_from_names(seeds: LabelledRows, unlabelled: Unlabelled, settings: FitSet
         guessed = zip(texts, processes.on_main(labels), strict=True)
     rows = [*seeds, *({"text": text, "label": names[label]} for text, label in guessed)]
     sorted_rows = replace(read_dataset(rows, text="text", label="label", task=seeds.task), columns=seeds.columns)
-    frozen = replace(settings, encoder=encoder, teacher="none", epochs=settings.epochs if settings.head != "blend" else settings.epochs or 0)
+    frozen = replace(
+        settings,
+        encoder=encoder,
+        teacher="none",
+        epochs=settings.epochs if settings.head != "blend" else settings.epochs or 0,
+    )
     fitted = fit(replace(sorted_rows, label_names=names, are_names=True), frozen, watch=watch)
     counts = {"given": unlabelled.given, "excluded": unlabelled.excluded, "unlike": 0, "used": len(texts)}
     # A candidate's score would be only its agreement with the guesses.

@@ -79,7 +79,9 @@ def _cross_validated(plan: Plan, units: _Units) -> tuple[Part, list[list[float]]
     return Part(examples.places[trial.rows.numpy()], units.of_model(trial.logits)), curve
 
 
-def _beyond_the_sample(plan: Plan, places: np.ndarray, units: _Units, settings: FitSettings, processes: Processes) -> Part:
+def _beyond_the_sample(
+    plan: Plan, places: np.ndarray, units: _Units, settings: FitSettings, processes: Processes
+) -> Part:
     """The frozen head learnt from a sample, so its answers for the other rows are honest as they are."""
     rows = plan.examples.rows
     start = starting_model(plan.encoder, rows, settings)
@@ -110,11 +112,15 @@ def _keeps_up(rehearsed: Part, plan: Plan, units: _Units, settings: FitSettings)
     return gain >= (-(len(held) ** -0.5) if settings.head == "blend" and not settings.max_layers else 0)
 
 
-def held_out(fitted: Fitted, rows: LabelledRows, settings: FitSettings, processes: Processes, rehearses: bool) -> HeldOut:
+def held_out(
+    fitted: Fitted, rows: LabelledRows, settings: FitSettings, processes: Processes, rehearses: bool
+) -> HeldOut:
     """Without `rehearses`, only `every` and `curve` are of use."""
     alone = replace(settings, encoder=fitted.source, teacher=None, max_layers=None)
     language = str(fitted.facts["language"])
-    plan = fitted.plan or processes.on_main(lambda: plan_for(Examples(rows, settings.seed), [], language, alone, processes))
+    plan = fitted.plan or processes.on_main(
+        lambda: plan_for(Examples(rows, settings.seed), [], language, alone, processes)
+    )
     examples, units = plan.examples, _Units(plan.examples, fitted)
     frozen, curve = processes.on_main(lambda: _cross_validated(plan, units))
     is_whole = len(examples.places) == len(rows)

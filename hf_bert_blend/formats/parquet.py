@@ -12,7 +12,7 @@ from .table import SAMPLE_ROWS, Added, Answered, Cell, Record, Table, written
 
 SUFFIXES = (".parquet", ".pq")
 _SIMPLE_TYPES = ("int64", "float64", "bool")
-_ADDED_TYPES = {str: pa.string(), float: pa.float64(), int: pa.int64(), list: pa.list_(pa.string())}
+_ADDED_TYPES = {str: pa.string(), float: pa.float64(), int: pa.int64(), bool: pa.bool_(), list: pa.list_(pa.string())}
 
 
 def _batches(path: Path) -> Iterator[pa.RecordBatch]:

@@ -65,6 +65,8 @@ def _new_cell(prefix: str, place: str, value: Cell, style: str) -> str:
     if isinstance(value, str):
         text = f'<{prefix}t xml:space="preserve">{escape(escaped(value))}</{prefix}t>'
         return f'<{prefix}c r="{place}"{style} t="inlineStr"><{prefix}is>{text}</{prefix}is></{prefix}c>'
+    if isinstance(value, bool):
+        return f'<{prefix}c r="{place}" t="b"><{prefix}v>{value:d}</{prefix}v></{prefix}c>'
     return "" if value is None else f'<{prefix}c r="{place}"><{prefix}v>{value}</{prefix}v></{prefix}c>'
 
 

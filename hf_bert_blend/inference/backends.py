@@ -34,8 +34,8 @@ def _is_worth_streams(batches: Batches, cores: int) -> bool:
 
 
 class TorchBackend:
-    def __init__(self, model: "PreTrainedModel") -> None:
-        self.model = model.eval()
+    def __init__(self, model: "PreTrainedModel", cpu_bf16: bool = False) -> None:
+        self.model, self.cpu_bf16 = model.eval(), cpu_bf16 and model.device.type == "cpu"
         self.batch_tokens = 1536 if model.device.type == "cpu" else 32_768
 
     @classmethod
@@ -58,7 +58,8 @@ class TorchBackend:
         inputs = {name: torch.from_numpy(values).to(device) for name, values in batch.items()}
         with torch.inference_mode():
             half = torch.bfloat16 if device.type == "cuda" and torch.cuda.is_bf16_supported(False) else torch.float16
-            with torch.autocast("cuda", half) if device.type == "cuda" else nullcontext():
+            half = torch.bfloat16 if self.cpu_bf16 else half
+            with torch.autocast(device.type, half) if device.type == "cuda" or self.cpu_bf16 else nullcontext():
                 reading = model.model.read(**inputs)
             reading = reading._replace(layers=reading.layers.to(model.dtype), tokens=reading.tokens.to(model.dtype))
             return [model.output_of(reading, name).float().cpu().numpy() for name in outputs]
@@ -120,7 +121,9 @@ class OnnxBackend:
         session = self._session(cores // streams)
         names = [spec.name for spec in session.get_inputs()]
         if missing := set(outputs) - {spec.name for spec in session.get_outputs()}:
-            raise BertBlendError(f"{self.path} is from an earlier release, and gives no {min(missing)}. Export it again.")
+            raise BertBlendError(
+                f"{self.path} is from an earlier release, and gives no {min(missing)}. Export it again."
+            )
 
         def run_one(make: Callable[[], Batch]) -> list[np.ndarray]:
             batch = make()

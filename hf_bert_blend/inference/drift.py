@@ -64,6 +64,8 @@ class Drift:
             is_large = abs(now - then) >= _LEAST_LABEL_MOVE and max(now, then) >= _LEAST_LABEL_RATIO * min(now, then)
             if is_large and _is_beyond_chance(self.counts[label], self.rows, usual, self.trained, 2 * len(self.usual)):
                 example = f", such as: {self.examples[label]}" if now > then else ""
-                moved.append((now < then, -abs(now - then), f"  {label}: {now:.0%} now, {then:.0%} in training{example}"))
+                moved.append(
+                    (now < then, -abs(now - then), f"  {label}: {now:.0%} now, {then:.0%} in training{example}")
+                )
         lines = [line for *_, line in sorted(moved)[:_MOST_LABELS]]
         return ["Drift: the mix of labels has moved.", *lines] if lines else []

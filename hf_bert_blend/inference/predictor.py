@@ -71,7 +71,7 @@ class Predictor:
         return read_json(self.folder / RESULTS) if self.folder and (self.folder / RESULTS).exists() else {}
 
     def evidence(self) -> Evidence:
-        """The confidence and outcome of the rows behind the threshold. Further training voids it, and clears `routing`."""
+        """What the threshold rests on. Further training voids it, and clears `routing`."""
         found = self.results().get("routing_evidence") if self.config.get("routing") else None
         return found or {"confidence": [], "correct": []}
 
@@ -112,7 +112,7 @@ class Predictor:
         return layer_contributions(self.logits(texts, "layer_shares"), labels, self.task.exclusive)
 
     def __call__(self, texts: object, top_k: int | None = None, explain: bool = False) -> list[Prediction]:
-        """A dict for each text, in order, with `label`, `score`, `decision`, `novelty` and `novel`. A blank gets no label.
+        """For each text, in order: `label`, `score`, `decision`, `novelty` and `novel`. A blank gets no label.
 
         A pair is a tuple or `{"text": ..., "text_pair": ...}`. `top_k` adds `top`. `explain` adds `words` and, for
         the `blend` head, `layers`. Multi-label adds `labels` and `confidence`; regression adds `value`.
@@ -127,7 +127,8 @@ class Predictor:
 
     def _predict(self, chunk: list[Text | None], top_k: int | None, explain: bool) -> list[Prediction]:
         texts = [text for text in chunk if text is not None]
-        return list(with_blanks(chunk, self.predictions(texts, *self.logits_and_novelty(texts), top_k, explain)))
+        logits, novelty = self.logits_and_novelty(texts)
+        return list(with_blanks(chunk, self.predictions(texts, logits, novelty, top_k, explain)))
 
     def predictions(
         self, texts: list[Text], logits: np.ndarray, novelty: np.ndarray, top_k: int | None, explain: bool
@@ -159,5 +160,8 @@ class Predictor:
 
 
 def with_blanks(chunk: Sequence[Text | None], predictions: list[Prediction]) -> Iterator[Prediction]:
-    blank, answered = Prediction(label=None, score=None, decision="review", novelty=None, novel=False), iter(predictions)
+    blank, answered = (
+        Prediction(label=None, score=None, decision="review", novelty=None, novel=False),
+        iter(predictions),
+    )
     return (blank.copy() if text is None else next(answered) for text in chunk)

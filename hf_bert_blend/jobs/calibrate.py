@@ -22,7 +22,18 @@ from ..storage.folder import CONFIG, ONNX_WEIGHTS, REPORT, RESULTS, write_json
 from ..storage.replacing import amending
 
 # These cautions were about scores and thresholds that are now replaced.
-_OUTDATED = ("collapsed", "few_test_rows", "int8", "keywords_win", "new_labels", "overlap", "uncalibrated", "keywords_missing", "understated", "unscored")
+_OUTDATED = (
+    "collapsed",
+    "few_test_rows",
+    "int8",
+    "keywords_win",
+    "new_labels",
+    "overlap",
+    "uncalibrated",
+    "keywords_missing",
+    "understated",
+    "unscored",
+)
 
 
 @takes(CalibrateSettings)
@@ -72,7 +83,11 @@ def calibrate(settings: CalibrateSettings) -> Results:
         cautions = [Caution(kind, text) for kind, text in standing if kind not in _OUTDATED]
         results = model_facts(config) | earlier | found.results
         results |= recorded(found.cautions + new_label_cautions(predictor.labels, rows) + cautions)
-        results["rows"] = earlier.get("rows", {}) | {"tuning": len(tuning), "certifying": len(certifying), "test": len(rows)}
+        results["rows"] = earlier.get("rows", {}) | {
+            "tuning": len(tuning),
+            "certifying": len(certifying),
+            "test": len(rows),
+        }
         results |= {"routing_evidence": evidence, "test_is_held_out": False}
         write_json(staging / RESULTS, results)
         write_card(staging, results, folder.absolute().name)

@@ -14,6 +14,7 @@ from ..data.options import ReadOptions
 from ..errors import BertBlendError
 from ..formats.files import check_format
 from ..formats.table import Table
+from ..inference.drift import Drift
 from ..inference.predictor import Predictor
 from ..reporting.terminal import note
 from ..storage.output_file import check_output_file, output_file
@@ -22,6 +23,12 @@ if TYPE_CHECKING:
     from ..training.processes import Processes
 
 Item = TypeVar("Item")
+
+
+def _watched(predicted: Predicted, drift: Drift) -> Predicted:
+    for record, text, found in predicted:
+        drift.add(text, found)
+        yield record, text, found
 
 
 def predict_rows(
@@ -36,7 +43,13 @@ def predict_rows(
     texts = open_input(predictor, source, ReadOptions(**read_options))
     if verbose:
         note(*texts.table.notes)
-    return texts.table, predicted_rows(texts, partial(predictor, top_k=top_k, explain=explain))
+
+    def rows() -> Predicted:
+        drift = Drift(predictor)
+        yield from _watched(predicted_rows(texts, partial(predictor, top_k=top_k, explain=explain)), drift)
+        note(*drift.lines() * verbose)
+
+    return texts.table, rows()
 
 
 def _counted(items: Iterable[Item], title: str, verbose: bool, unit: str = " rows") -> Iterable[Item]:
@@ -80,15 +93,16 @@ def predict_file(
     if processes and not processes.is_main:
         _answer_a_share(texts, journal, processes, False)
         return {}
-    table, said = texts.table, len(texts.table.notes)
+    table, said, drift = texts.table, len(texts.table.notes), Drift(predictor)
     if verbose:
         note(*table.notes, *[f"Carrying on from the answers in {journal.folder}."] * journal.folder.exists())
     with output_file(path, note) as unfinished:  # where a file was moved to is said even when all else is quiet
         if processes:
             _answer_a_share(texts, journal, processes, verbose)
-        predicted = _counted(predicted_rows(texts, journal.answer), "Writing" if processes else "Predicting", verbose)
+        predicted = _watched(predicted_rows(texts, journal.answer), drift)
+        predicted = _counted(predicted, "Writing" if processes else "Predicting", verbose)
         counts = write_predictions(unfinished, table, predicted, added_columns(predictor, path, top_k, explain))
     journal.remove()
     if verbose:
-        note(*table.notes[said:])
+        note(*table.notes[said:], *drift.lines())
     return counts

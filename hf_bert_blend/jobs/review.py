@@ -4,15 +4,14 @@ from pathlib import Path
 import numpy as np
 
 from ..assessment.kept_rows import seen_keys
+from ..bulk.tables import added_columns, open_input
 from ..data.columns import is_whole
 from ..data.options import ReadOptions
-from ..data.reading import open_texts
 from ..data.reviewed import CORRECTED
 from ..data.rows import Text, text_key
 from ..errors import BertBlendError
-from ..formats.files import check_format, free_names, keeps_lists, write_table
+from ..formats.files import check_format, free_names, write_table
 from ..formats.table import Cell, Record
-from ..inference.columns import prediction_columns
 from ..inference.inputs import characters, in_chunks
 from ..inference.predictor import Predictor
 from ..options import takes
@@ -58,7 +57,7 @@ def review(settings: ReviewSettings) -> dict[str, int]:
     check_format(path)
     check_output_file(path, settings.input)
     predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model)
-    source = open_texts(settings.input, ReadOptions(**settings.reading()), predictor.config.get("columns"))
+    source = open_input(predictor, settings.input, ReadOptions(**settings.reading()))
     table, say = source.table, note if settings.verbose else lambda *_: None
     numbered = [(record.number, text) for record in table.records() if is_whole(text := source.of(record))]
     if not numbered:
@@ -73,8 +72,12 @@ def review(settings: ReviewSettings) -> dict[str, int]:
     reasons = dict.fromkeys(known, "Already in the training rows")
     reasons |= {fresh[row]: f"Nearly the same as row {numbered[fresh[twin]][0]}" for row, twin in twins.items()}
     ranks = {row: rank for rank, row in enumerate([*(fresh[row] for row in order), *known][: settings.rows], 1)}
-    columns = prediction_columns(predictor, None, False, keeps_lists(path))
-    kinds = {name: kind for name, (kind, _) in columns.items()} | {"review_order": int, "review_reason": str, CORRECTED: str}
+    columns = added_columns(predictor, path, None, False)
+    kinds = {name: kind for name, (kind, _) in columns.items()} | {
+        "review_order": int,
+        "review_reason": str,
+        CORRECTED: str,
+    }
 
     def rows() -> Iterator[tuple[Record, list[Cell]]]:
         places = iter(range(len(texts)))

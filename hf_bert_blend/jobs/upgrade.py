@@ -1,4 +1,3 @@
-import shutil
 from pathlib import Path
 
 from ..errors import BertBlendError
@@ -7,9 +6,8 @@ from ..options import takes
 from ..quiet import quiet_libraries
 from ..reporting.terminal import note
 from ..settings.shipping import FolderSettings
-from ..storage.folder import CARD, RETIRED_CODE, checked_config, write_remote_code
-from ..storage.ownership import MANIFEST, own_files
-from ..storage.replacing import explained_write_errors, finish_replacing, replacing
+from ..storage.folder import RETIRED_CODE, checked_config, write_remote_code
+from ..storage.replacing import amending, finish_replacing
 
 
 @takes(FolderSettings)
@@ -21,9 +19,6 @@ def upgrade(settings: FolderSettings) -> None:
     finish_replacing(folder)
     if "export" in checked_config(folder):
         raise BertBlendError(f"{folder} is an export, which holds no code and needs no upgrade.")
-    with quiet_libraries(), explained_write_errors(folder), replacing(folder, note) as staging:
-        for name in {*own_files(folder), *[CARD] * (folder / CARD).exists()} - {*RETIRED_CODE, MANIFEST}:
-            (staging / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(folder / name, staging / name)
+    with quiet_libraries(), amending(folder, note, RETIRED_CODE) as staging:
         write_remote_code(staging)
         save_tokenizer(load_tokenizer(folder), staging)

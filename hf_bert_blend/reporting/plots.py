@@ -46,6 +46,16 @@ def loss_plot(curves: dict[str, list[list[float]]]) -> str:
     return _svg(draw, xlabel="Step", ylabel="Loss")
 
 
+def learning_plot(points: list[list[float]], metric: str) -> str:
+    def draw(axes: "Axes") -> None:
+        axes.plot(*zip(*points, strict=True), color=_BLUE, marker="o")
+        axes.set_xlim(left=0)
+        low, high = axes.get_ylim()
+        axes.set_ylim(min(low, high - 0.15), high + 0.01)  # so that a flat curve looks flat
+
+    return _svg(draw, xlabel="Labelled rows", ylabel=metric_name(metric))
+
+
 def reliability_plot(bins: list[dict[str, float]]) -> str:
     def draw(axes: "Axes") -> None:
         most = max(part["rows"] for part in bins)

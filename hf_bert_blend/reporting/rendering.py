@@ -1,5 +1,6 @@
 import re
 
+from ..data.rows import shown
 from ..records import Results
 from ..tasks import task_of
 from .results import metric_name
@@ -28,6 +29,7 @@ def render(template: str, results: Results, **context: object) -> str:
         "target": target_percent,
         "metric": metric_name,
         "text": _markdown_text,
+        "shown": shown,
         "count": "{:,}".format,
         "score": lambda value: f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}",
         "setting": lambda value: f"{value:.3g}" if isinstance(value, float) else value,

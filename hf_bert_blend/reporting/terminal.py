@@ -8,7 +8,7 @@ from ..data.rows import LabelledRows, Text, shown
 from ..records import Comparison, Inspection, Prediction, Results, WordWeight, Yardstick
 from ..tasks import task_of
 from .results import metric_name
-from .verdict import routing_sentence, verdict
+from .verdict import against_sentence, next_step, routing_sentence, verdict
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _LISTED_ROWS, _SHOWN_ROWS = 8, 3
@@ -68,9 +68,10 @@ def describe_rows(read: LabelledRows, used: LabelledRows) -> list[str]:
     return lines
 
 
-def describe_split(sizes: dict[str, int]) -> str:
+def describe_split(sizes: dict[str, int], cross_fitted: bool) -> str:
     jobs = {"train": "train", "tuning": "calibrate", "certifying": "certify routing", "test": "test"}
-    return "Rows: " + ", ".join(f"{sizes[name]:,} to {job}" for name, job in jobs.items()) + "."
+    line = "Rows: " + ", ".join(f"{sizes[name]:,} to {job}" for name, job in jobs.items() if sizes[name]) + "."
+    return line + " Each is also judged out of fold, by a model that never saw it." * cross_fitted
 
 
 def show_inspection(summary: Inspection, description: list[str], most: int = 20) -> None:
@@ -95,7 +96,13 @@ def show_results(results: Results) -> None:
             for name in results["metrics"]
         ]
         show_table(["Score (95% interval)", *systems], rows)
-    show(*verdict(results), *(f"Caution: {caution}" for caution in results["cautions"]))
+    show(*verdict(results), *filter(None, [next_step(results)]))
+    if "against" in results:
+        show(against_sentence(results["against"]))
+        for change in results["against"].get("changed", [])[:_LISTED_ROWS]:
+            answers = f"{change['before']} -> {change['after']}"
+            show(f"  Row {change['row']}, {change['outcome']}: {shown(change['text'], 60)!r}: {answers}")
+    show(*(f"Caution: {caution}" for caution in results["cautions"]))
 
 
 def show_comparison(results: Comparison) -> None:
@@ -125,7 +132,7 @@ def show_prediction(text: Text, found: Prediction) -> None:
         return
     label = (" | ".join(found["labels"]) or "(none)") if "labels" in found else found["label"]
     cells = [label, f"{found.get('confidence', found['score']):.4f}", found["decision"], shown(text, 80)]
-    print("\t".join(map(printable, cells)))
+    print("\t".join(map(printable, cells + ["novel"] * found["novel"])))
     show(*(f"  {top['score']:.4f}  {top['label']}" for top in found.get("top", [])))
     if "words" in found:
         _show_reasons(text, found["words"])
@@ -158,6 +165,8 @@ def describe_export(results: Results) -> list[str]:
         lines.append(
             f"In int8, {metric_name(check['metric'])} is {check['exported']:.3f}, against the original's "
             f"{check['original']:.3f}, on {check['rows']:,} rows."
+            + " That is an estimate from out-of-fold predictions: --data measures it."
+            * check.get("estimated", False)
         )
         lines.append(routing_sentence(results))
     return lines

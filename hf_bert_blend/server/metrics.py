@@ -1,8 +1,10 @@
 """What `/metrics` tells Prometheus."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from ..records import Prediction
 
 _PREFIX = "bert_blend_"
 
@@ -24,10 +26,10 @@ class Metrics:
             share = Gauge(f"{_PREFIX}{name}_share", f"The share of {name} rows since the start.", registry=registry)
             share.set_function(lambda part=part: _total(part) / max(_total(self._rows), 1))  # type: ignore[misc]
 
-    def count(self, predictions: Sequence[Mapping[str, object]]) -> None:
+    def count(self, predictions: Sequence[Prediction]) -> None:
         self._rows.inc(sum(found["label"] is not None for found in predictions))
         self._routed.inc(sum(found["decision"] == "auto" for found in predictions))
-        self._novel.inc(sum(bool(found.get("novel")) for found in predictions))
+        self._novel.inc(sum(found["novel"] for found in predictions))
 
 
 def _total(counter: Counter) -> float:

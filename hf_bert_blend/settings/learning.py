@@ -115,11 +115,16 @@ class FitSettings:
 @dataclass
 class TrainSettings(ReadSettings, FitSettings):
     data: Annotated[
-        object, Flag("Files, a folder or a Hub dataset id. A later label wins.", list[str], metavar="DATA...", is_argument=True)
+        object,
+        Flag(
+            "Files, a folder or a Hub dataset id. A later label wins.", list[str], metavar="DATA...", is_argument=True
+        ),
     ]
     output_dir: Output
     _: KW_ONLY
-    test: Annotated[object, Flag("Rows for the final score. Without it, the score is out-of-fold.", str, metavar="FILE")] = None
+    test: Annotated[
+        object, Flag("Rows for the final score. Without it, the score is out-of-fold.", str, metavar="FILE")
+    ] = None
     names: Annotated[object, Flag("A label on each line, and a description if you like.", str, metavar="FILE")] = None
     validation: Annotated[object, Flag("Rows that certify the routing threshold.", str, metavar="FILE")] = None
     unlabelled: Annotated[object, Flag("Texts to learn from. Repeat it for several.", list[str], metavar="FILE")] = None

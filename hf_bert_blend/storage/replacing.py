@@ -11,15 +11,15 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from ..errors import BertBlendError
-from .folder import CARD, CHECKPOINTS, CONFIG, holds_model, holds_stock
-from .ownership import files_under, free_name, own_files, was_edited, write_manifest
+from .folder import CARD, CHECKPOINTS, CONFIG, checked_config, holds_model, holds_stock
+from .ownership import MANIFEST, files_under, free_name, own_files, was_edited, write_manifest
 
 _WRITING, _WHOLE, _ARRIVING, _OLD = (f".bert-blend-{stage}" for stage in ("writing", "whole", "arriving", "old"))
 RUN_FILE = f"{CHECKPOINTS}/run.json"
@@ -115,6 +115,18 @@ def replacing(folder: Path, say: Callable[[str], None]) -> Iterator[Path]:
         Path(lock.lock_file).unlink(missing_ok=True)
         if is_new and not any(folder.iterdir()):
             folder.rmdir()
+
+
+@contextmanager
+def amending(folder: Path, say: Callable[[str], None], without: Collection[str] = ()) -> Iterator[Path]:
+    """A copy of the folder's model to change. It takes the model's place if the block ends well."""
+    finish_replacing(folder)
+    checked_config(folder)
+    with explained_write_errors(folder), replacing(folder, say) as staging:
+        for name in {*own_files(folder), *[CARD] * (folder / CARD).exists()} - {*without, MANIFEST}:
+            (staging / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(folder / name, staging / name)
+        yield staging
 
 
 @contextmanager

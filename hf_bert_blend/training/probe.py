@@ -122,4 +122,6 @@ def fit_probe(layers: Tensor, targets: Tensor, objective: Objective, last_layer_
     basis = principal_basis(features[:BASIS_ROWS])
     best, name, trial = best_linear(features @ basis, targets, objective, noise)
     gain, linear = gain * weights.sqrt().view(-1, 2, 1), Linear(basis @ best.weight, best.bias)
-    return Probe(centre, gain, linear, objective.base_rates(targets), name, objective.probes(noise)[name], weights, trial)
+    return Probe(
+        centre, gain, linear, objective.base_rates(targets), name, objective.probes(noise)[name], weights, trial
+    )

@@ -86,7 +86,9 @@ def spread(vectors: Tensor, shares: Tensor, fixed: int) -> Tensor:
     nearest = [(part @ vectors.T).topk(min(_NEIGHBOURS + 1, len(rows))) for part in vectors.split(_STEP_ROWS)]
     weights = torch.cat([found.values[:, 1:] for found in nearest]).clamp(min=0.01) ** 3
     others = torch.cat([found.indices[:, 1:] for found in nearest])
-    links = csr_array((weights.flatten(), (rows.repeat_interleave(others.shape[1]), others.flatten())), (len(rows),) * 2)
+    links = csr_array(
+        (weights.flatten(), (rows.repeat_interleave(others.shape[1]), others.flatten())), (len(rows),) * 2
+    )
     links = (links + links.T) / (links + links.T).sum(1)[:, None]
     own = result = shares.numpy()
     for _ in range(_SPREADING_STEPS):

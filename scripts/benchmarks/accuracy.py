@@ -21,7 +21,8 @@ import numpy as np
 import torch
 from stock import fine_tune
 
-from hf_bert_blend import train
+from hf_bert_blend import FitSettings, fit, read_dataset
+from hf_bert_blend.data.rows import text_key
 from hf_bert_blend.scoring.keywords import keyword_predictions
 from hf_bert_blend.tasks import task_of
 from hf_bert_blend.training.recipe import precision
@@ -144,11 +145,19 @@ def measure(system: str, encoder: str, rows: Rows, following: Rows, test: Rows, 
         _, labels, truth = as_ids(rows, test)
         return TASK.metrics(keyword_predictions(TASK, texts(rows), labels, texts(test)), truth)
     settings = {"encoder": None if system in CHOOSING else encoder} | OURS[system]
-    settings["unlabelled"] = {"text": texts(following)} if system in TAUGHT and following else None
-    with tempfile.TemporaryDirectory() as folder:
-        found = train(rows, folder, test=test, seed=seed, verbose=False, **settings)
+    return fitted_and_scored(rows, texts(following) if system in TAUGHT else [], test, seed=seed, **settings)
+
+
+def fitted_and_scored(rows: Rows, unlabelled: list[str], test: Rows, **settings: Any) -> dict[str, Any]:
+    """`fit` gives the model that `train` ships, without the calibration and report that the baseline lacks too."""
+    held = {text_key(text) for text in texts(test)}
+    unlabelled = [text for text in unlabelled if text_key(text) not in held]
+    fitted = fit(read_dataset(rows).without_repeats(), FitSettings(**settings), unlabelled=unlabelled)
+    known, _, truth = as_ids(rows, test)
+    predicted = np.array([known.index(found["label"]) for found in fitted.predictor()(texts(test))])
+    found = fitted.results()
     chosen = {name: found[name] for name in ("encoder", "candidates", "teachers", "unlabelled")}
-    return found["metrics"] | chosen | {"epochs": found["settings"]["epochs"]}
+    return TASK.metrics(predicted, truth) | chosen | {"epochs": found["settings"]["epochs"]}
 
 
 def table(results: Results) -> str:
