@@ -14,7 +14,7 @@ from ..fitting.fitted import Fitted
 from ..fitting.out_of_fold import REHEARSED_SHARE, HeldOut, Part, held_out
 from ..inference.predictor import Predictor
 from ..records import Evidence
-from ..scoring import novelty
+from ..scoring.novelty import FEWEST_ROWS, MOST_ROWS, NOVEL_SHARE, Novelty, fit_novelty
 from ..settings.learning import TrainSettings
 from ..tasks import task_of
 from ..training.processes import Processes
@@ -29,12 +29,12 @@ _CHECKED_ROWS = 200
 @dataclass
 class Judgement:
     assessment: Assessment
-    novelty: novelty.Novelty | None = None
+    novelty: Novelty | None = None
     outcomes: Outcomes | None = None
     scored_rows: int = 0
 
 
-def _novelty(fitted: Fitted, rows: LabelledRows, processes: Processes) -> tuple[novelty.Novelty | None, np.ndarray]:
+def _novelty(fitted: Fitted, rows: LabelledRows, processes: Processes) -> tuple[Novelty | None, np.ndarray]:
     """With the keys of the training rows that would have been novel."""
     if (
         fitted.plan
@@ -44,12 +44,12 @@ def _novelty(fitted: Fitted, rows: LabelledRows, processes: Processes) -> tuple[
         examples = fitted.plan.examples
         rows, embeddings = examples.rows.select(examples.places), fitted.plan.shipped.layers[:, -1, 1].numpy()
     else:
-        rows = (fitted.plan.examples.rows if fitted.plan else rows).sample(novelty.MOST_ROWS)
+        rows = (fitted.plan.examples.rows if fitted.plan else rows).sample(MOST_ROWS)
         embeddings = processes.logits(fitted.predictor(), rows.texts(), "embeddings")
-    if len(rows) < novelty.FEWEST_ROWS:
+    if len(rows) < FEWEST_ROWS:
         return None, rows.keys[:0]
-    found, is_novel = novelty.fit_novelty(embeddings, task_of(rows.task).groups(rows.targets(rows.label_names)))
-    fitted.model.config.novel_share = novelty.NOVEL_SHARE
+    found, is_novel = fit_novelty(embeddings, task_of(rows.task).groups(rows.targets(rows.label_names)))
+    fitted.model.config.novel_share = NOVEL_SHARE
     return found, rows.keys[is_novel]
 
 

@@ -75,7 +75,9 @@ def good_for(results: Results) -> str:
     if not results["metrics"]:
         return "Good for a first sorting, which a person then checks."
     task = task_of(results["task"])
-    if results["intervals"][task.headline][0] <= results["yardsticks"]["commonest"]["metrics"][task.headline]:
+    at_random = task.exclusive / max(len(results["per_label"]), 1)
+    guess = max(results["yardsticks"]["commonest"]["metrics"][task.headline], at_random)
+    if results["intervals"][task.headline][0] <= guess:
         return "Not ready for use: it is not shown to beat a guess."
     if not task.routes:
         return "Good for ranking texts and for rough estimates."

@@ -40,6 +40,7 @@ def hold_to_plan(plan: Identity, checkpoints: Path) -> None:
     if (checkpoints / PLAN).exists() and any(checkpoints.rglob("checkpoint-*")):
         fix = "Less memory is free, or an encoder is out of reach. Mend that, or start afresh with --overwrite."
         check_same(plan, read_json(checkpoints / PLAN), checkpoints.parent, fix)
+    checkpoints.mkdir(parents=True, exist_ok=True)
     write_json(checkpoints / PLAN, plan)
 
 

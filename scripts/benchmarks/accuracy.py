@@ -21,8 +21,9 @@ import numpy as np
 import torch
 from stock import fine_tune
 
-from hf_bert_blend import FitSettings, fit, read_dataset
+from hf_bert_blend import FitSettings, Predictor, fit, read_dataset
 from hf_bert_blend.data.rows import text_key
+from hf_bert_blend.inference.backends import TorchBackend
 from hf_bert_blend.scoring.keywords import keyword_predictions
 from hf_bert_blend.tasks import task_of
 from hf_bert_blend.training.recipe import precision
@@ -79,6 +80,12 @@ def as_ids(rows: Rows, test: Rows) -> tuple[list[str], np.ndarray, np.ndarray]:
 
 def texts(rows: Rows) -> list[str]:
     return [row["text"] for row in rows]
+
+
+def quick(predictor: Predictor) -> Predictor:
+    """Test rows are scored in bf16 where the processor has it, as the baseline's are."""
+    predictor.backend = TorchBackend(predictor.backend.model, cpu_bf16=precision(use_cpu=True) == "bf16")
+    return predictor
 
 
 def stock(encoder: str, rows: Rows, test: Rows, seed: int, rate: float, epochs: int) -> dict[str, float]:
@@ -154,7 +161,7 @@ def fitted_and_scored(rows: Rows, unlabelled: list[str], test: Rows, **settings:
     unlabelled = [text for text in unlabelled if text_key(text) not in held]
     fitted = fit(read_dataset(rows).without_repeats(), FitSettings(**settings), unlabelled=unlabelled)
     known, _, truth = as_ids(rows, test)
-    predicted = np.array([known.index(found["label"]) for found in fitted.predictor()(texts(test))])
+    predicted = np.array([known.index(found["label"]) for found in quick(fitted.predictor())(texts(test))])
     found = fitted.results()
     chosen = {name: found[name] for name in ("encoder", "candidates", "teachers", "unlabelled")}
     return TASK.metrics(predicted, truth) | chosen | {"epochs": found["settings"]["epochs"]}

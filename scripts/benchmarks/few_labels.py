@@ -25,7 +25,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from accuracy import Results, Rows, fitted_and_scored, read, texts
+from accuracy import Results, Rows, fitted_and_scored, quick, read, texts
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import KFold, cross_val_predict
@@ -52,7 +52,7 @@ class Trial:
             yield Path(folder), train(rows, folder, verbose=False, **self.settings, **options)
 
     def answers(self, folder: Path, test: Rows) -> tuple[list[Any], np.ndarray]:
-        found = Predictor.from_pretrained(folder)(texts(test))
+        found = quick(Predictor.from_pretrained(folder))(texts(test))
         return found, np.array([answer["label"] == row["label"] for answer, row in zip(found, test, strict=True)])
 
 
@@ -85,7 +85,7 @@ def suspects(trial: Trial) -> Figures:
     with trial.trained(rows) as (folder, results), (folder / "report/suspects.csv").open(encoding="utf-8-sig") as file:
         ours = {int(line["row"]) - 1 for line in list(csv.DictReader(file))[: len(flipped)]}
     # As cleanlab's text tutorial has it: a logistic regression on embeddings, here those of our encoder, frozen.
-    frozen = fit(rows, FitSettings(encoder=results["encoder"], epochs=0)).predictor()
+    frozen = quick(fit(rows, FitSettings(encoder=results["encoder"], epochs=0)).predictor())
     vectors, labels = frozen.embed(texts(rows)), np.unique([row["label"] for row in rows], return_inverse=True)[1]
 
     def found_by_cleanlab(strength: float) -> int:
@@ -118,7 +118,13 @@ def novelty(trial: Trial) -> Figures:
 def reviewed(trial: Trial) -> Figures:
     first, pool = trial.rows[:300], trial.rows[300:2300]
     with trial.trained(first) as (folder, _), tempfile.TemporaryDirectory() as place:
-        review(folder, {"text": texts(pool)}, Path(place, "review.csv"), rows=300, verbose=False)
+        review(
+            quick(Predictor.from_pretrained(folder)),
+            {"text": texts(pool)},
+            Path(place, "review.csv"),
+            rows=300,
+            verbose=False,
+        )
         lines = read(Path(place, "review.csv"))
     chosen = [row for row, line in zip(pool, lines, strict=True) if line["review_order"]]
     ours, chance = (fitted_and_scored(first + more, [], trial.test, **trial.settings) for more in (chosen, pool[:300]))

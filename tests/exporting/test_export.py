@@ -52,10 +52,10 @@ def test_int8_is_calibrated_again_and_needs_no_torch(router, tmp_path):
     assert evaluate(tmp_path / "x", tickets(60, seed=7))["metrics"]["accuracy"] > 0.9
 
     block = "import sys; sys.modules.update(torch=None, transformers=None)\n"
-    run = "from hf_bert_blend.cli import main; main()"
-    assert python("-c", block + run, "predict", tmp_path / "x", "refund", "--explain").startswith("billing")
+    run, text = "from hf_bert_blend.cli import main; main()", "please refund my invoice"
+    assert python("-c", block + run, "predict", tmp_path / "x", text, "--explain").startswith("billing")
     snippet = re.search(r"```python\n(.*?)```", (tmp_path / "x" / "README.md").read_text(), re.DOTALL)[1]
-    assert python("-c", block + snippet.replace("Your text here", "refund"), cwd=tmp_path).startswith("billing")
+    assert python("-c", block + snippet.replace("Your text here", text), cwd=tmp_path).startswith("billing")
 
 
 def test_int8_that_loses_accuracy_is_refused(router, tmp_path, monkeypatch):

@@ -57,9 +57,9 @@ def test_the_best_candidate_is_shipped_frozen_and_the_losers_read_only_a_few_row
     outcome = command("train", write_csv(tmp_path / "a.csv", tickets(600)), "-o", tmp_path / "m", "--json")
     results = json.loads(outcome.out)
     assert [(found["outcome"], found["rows"]) for found in results["candidates"]] == [
-        ("finalist", 510),
+        ("finalist", 600),
         ("dropped", 300),
-        ("shipped", 510),
+        ("shipped", 600),
     ]
     shipped, original = (load_file(f"{folder}/model.safetensors") for folder in (tmp_path / "m", shelf["wide"]))
     assert torch.equal(shipped[f"model.encoder.{LAYER}"], original[LAYER]) and results["metrics"]["accuracy"] > 0.9
@@ -88,7 +88,7 @@ def test_a_candidate_that_is_damaged_or_too_large_is_skipped_with_a_line(on_offe
 def test_no_other_encoder_is_loaded_unasked(shelf, texts_read, choice):
     options = {"effort": "quick"} if choice == "quick" else {"encoder": shelf["small"]}
     fitted = fit(tickets(30), FitSettings(epochs=0, **options), unlabelled=TEXTS)
-    assert fitted.model.config.hidden_size == 4 and not texts_read
+    assert fitted.model.config.hidden_size == 4 and len(texts_read) == 30
     assert "--teacher auto" in fitted.cautions[0].text
 
 

@@ -3,7 +3,6 @@ import shutil
 import subprocess
 import sys
 
-import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -27,8 +26,8 @@ def test_the_command_says_what_it_does_and_nothing_else(encoder, tmp_path):
     data = write_csv(tmp_path / "a.csv", tickets(120))
     arguments = [sys.executable, "-m", "hf_bert_blend", "train", data, "-o", tmp_path / "m", "--encoder", encoder]
     done = subprocess.run(arguments, capture_output=True, text=True, check=True)
-    assert all(words in done.stderr for words in ("Read 120 labelled rows", "18 to test", "Encoder:", " left"))
-    assert all(words in done.stdout for words in ("Accuracy", "needs at least 59", "bert-blend predict"))
+    assert all(words in done.stderr for words in ("Read 120 labelled rows", "120 to train", "Encoder:", " left"))
+    assert all(words in done.stdout for words in ("Accuracy", "To do next", "bert-blend predict"))
     assert not any(noise in (done.stdout + done.stderr).lower() for noise in ("warning", "load report", "{'"))
     files = {path.name for path in (tmp_path / "m").rglob("*")}
     assert {"config.json", "model.safetensors", "README.md", "results.json", "index.html", "loss_curve.svg"} <= files
@@ -139,7 +138,7 @@ def test_evaluate_counts_trained_rows_and_says_when_keywords_win(router, command
     assert any("30 of the 30 test rows" in caution for caution in results["cautions"])
     assert set(results["yardsticks"]) == {"commonest", "keywords"} and (tmp_path / "out/report/index.html").exists()
     worse = Predictor.from_pretrained(router)
-    worse.logits = lambda texts, output="logits": np.ones((len(texts), 3, 3)[: 2 + (output != "logits")])
+    worse.backend.model.classifier.weight.data.zero_()
     assert any("keyword model wins" in caution for caution in evaluate(worse, data)["cautions"])
 
 

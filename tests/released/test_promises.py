@@ -29,7 +29,8 @@ def test_every_name_and_argument_is_still_there():
 def test_every_command_and_flag_is_still_there():
     today = json.loads(json.dumps(surface.flags()))
     for name, command in SURFACE["flags"].items():
-        assert today[name]["arguments"] == command["arguments"], name
+        for (count, required), earlier in zip(today[name]["arguments"], command["arguments"], strict=True):
+            assert [count, required] == earlier or (count, len(command["arguments"])) == (-1, 1), name  # one, or more
         assert {flag: today[name]["options"].get(flag) for flag in command["options"]} == command["options"], name
 
 

@@ -48,9 +48,19 @@ def test_the_page_in_a_browser(awkward, tmp_path, width):
     page = subprocess.run(arguments, capture_output=True, text=True, timeout=120, check=True).stdout
     assert json.loads(re.search(r"<body>(.*)</body>", page, re.DOTALL)[1]) == {
         "overflow": 0,
-        "order": ["verdict", "cautions", "routing", "labels", "confused", "mistakes", "left-out", "details"],
+        "order": [
+            "verdict",
+            "cautions",
+            "learning",
+            "suspects",
+            "labels",
+            "routing",
+            "confused",
+            "left-out",
+            "details",
+        ],
         "foreign": 0,
-        "plots": 3,
+        "plots": 4,
         "quoted": True,
     }
 
