@@ -26,10 +26,10 @@ const loading = ask("info").then((response) => response.json());
 function reasonFor(row, info) {
   const routing = info.routing;
   if (row.novel) return "This text is unlike any that the model was trained on.";
-  if (!routing?.threshold) return "This model has no certified threshold, so every answer goes to a person.";
+  if (!routing?.threshold) return "This model has no threshold, so every answer goes to a person.";
   const side = row.decision === "auto" ? "reaches" : "is below";
   return `Its confidence of ${percent(row.confidence ?? row.score)} ${side} the ${percent(routing.threshold)} ` +
-    `that was certified for ${percent(routing.target_precision)} precision.`;
+    `that was ${routing.certified === false ? "estimated" : "certified"} for ${percent(routing.target_precision)} precision.`;
 }
 
 function marked(text, words, strongest) {
