@@ -8,13 +8,13 @@ import numpy as np
 
 from ..cautions import Caution
 from ..data.rows import LabelledRows
-from ..data.splits import Splits, can_judge
+from ..data.splits import Splits, are_alone, can_judge
 from ..errors import BertBlendError
 from ..fitting.fitted import Fitted
 from ..fitting.out_of_fold import REHEARSED_SHARE, HeldOut, Part, held_out
 from ..inference.predictor import Predictor
 from ..records import Evidence
-from ..scoring.novelty import FEWEST_ROWS, MOST_ROWS, NOVEL_SHARE, Novelty, fit_novelty
+from ..scoring.novelty import NOVEL_SHARE, Novelty
 from ..settings.learning import TrainSettings
 from ..tasks import task_of
 from ..training.processes import Processes
@@ -22,6 +22,7 @@ from .assessing import Answered, Assessment, answered_by, assess, collapse_cauti
 from .calibrating import calibration_for
 from .cross_fitted import Outcomes, estimated_calibration, label_doubts, outlook
 from .kept_rows import KEYWORD_ROWS
+from .usual_texts import novelty_of
 
 _CHECKED_ROWS = 200
 
@@ -32,25 +33,6 @@ class Judgement:
     novelty: Novelty | None = None
     outcomes: Outcomes | None = None
     scored_rows: int = 0
-
-
-def _novelty(fitted: Fitted, rows: LabelledRows, processes: Processes) -> tuple[Novelty | None, np.ndarray]:
-    """With the keys of the training rows that would have been novel."""
-    if (
-        fitted.plan
-        and not fitted.recipe["steps"]
-        and fitted.model.config.num_hidden_layers == fitted.plan.shipped.layers.shape[1]
-    ):
-        examples = fitted.plan.examples
-        rows, embeddings = examples.rows.select(examples.places), fitted.plan.shipped.layers[:, -1, 1].numpy()
-    else:
-        rows = (fitted.plan.examples.rows if fitted.plan else rows).sample(MOST_ROWS)
-        embeddings = processes.logits(fitted.predictor(), rows.texts(), "embeddings")
-    if len(rows) < FEWEST_ROWS:
-        return None, rows.keys[:0]
-    found, is_novel = fit_novelty(embeddings, task_of(rows.task).groups(rows.targets(rows.label_names)))
-    fitted.model.config.novel_share = NOVEL_SHARE
-    return found, rows.keys[is_novel]
 
 
 def _held_out(
@@ -99,7 +81,8 @@ def judge(fitted: Fitted, splits: Splits, seen: np.ndarray, settings: TrainSetti
     processes.say("Calibrating and scoring.")
     # Another run's predictions say nothing of a model that has not learnt its own rows.
     evidence = _calibrate(fitted, splits, None if collapsed else held, settings.target_precision, processes)
-    measure, novel_keys = _novelty(fitted, rows, processes)
+    measure, novel_keys = novelty_of(fitted, rows, processes)
+    fitted.model.config.novel_share = NOVEL_SHARE if measure else None
     predictor = fitted.predictor()
     predictor.novelty = measure
 
@@ -126,7 +109,8 @@ def judge(fitted: Fitted, splits: Splits, seen: np.ndarray, settings: TrainSetti
     if not held and answered and splits.test_is_held_out:
         found.examples["suspects"] = label_doubts(*answered[:2], names)[0]
     if held:
-        found.examples["suspects"], doubts = label_doubts(*out_of_fold(held.every)[:2], names)
+        learnable = held.every.where(~are_alone(rows)[held.every.places])
+        found.examples["suspects"], doubts = label_doubts(*out_of_fold(learnable)[:2], names)
         results |= doubts | {"outlook": outlook(held.curve, results, evidence, len(rows))}
     if held and held.understates and not len(splits.test):
         text = (

@@ -53,6 +53,12 @@ def hold_out(rows: LabelledRows, count: int, seed: int) -> tuple[LabelledRows, L
     return rows.select(np.setdiff1d(np.arange(len(rows)), taken)), rows.select(sorted(taken))
 
 
+def are_alone(rows: LabelledRows) -> np.ndarray:
+    """Which rows are the only one of a label. No model can get such a row right without having seen it."""
+    counts, task = rows.label_counts(), task_of(rows.task)
+    return np.array([any(counts[name] == 1 for name in task.names_in(label)) for label in rows.labels], dtype=bool)
+
+
 def can_judge(rows: int, labels: int) -> bool:
     """With fewer rows, a model that lacks some of them says little of one that has them all."""
     return rows >= max(3 * MIN_TEST, TEST_FROM_ROWS_A_LABEL * labels)

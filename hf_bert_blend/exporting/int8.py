@@ -95,7 +95,8 @@ def round_to_int8(
 
     if exported.novelty and trained and len(some := trained.sample(novelty.MOST_ROWS)) >= novelty.FEWEST_ROWS:
         embeddings = exported.logits(some.texts(), "embeddings")
-        novelty.fit_novelty(embeddings, task.groups(some.targets(original.labels)))[0].save(folder / NOVELTY)
+        measure, _ = novelty.fit_novelty(embeddings, task.groups(some.targets(original.labels)))
+        measure._replace(leeway=exported.novelty.leeway).save(folder / NOVELTY)
     divide_logits(folder / ONNX_WEIGHTS, fields["temperature"])
     config = exported.config
     config |= {"routing": fields["routing"], "temperature": fields["temperature"] * config.get("temperature", 1)}

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from transformers import PreTrainedModel
 
-from ..assessment.kept_rows import kept_rows, seen_keys
+from ..assessment.cross_fitted import Outcomes
+from ..assessment.kept_rows import kept_outcomes, kept_rows, seen_keys
 from ..assessment.preparing import rows_for
 from ..data.options import ReadOptions
 from ..data.reading import read_texts
@@ -88,7 +89,9 @@ def export_stock(original: Predictor, teacher: PreTrainedModel, folder: Path, se
     facts = StockFacts(
         precision="fp32", architecture=type(model).__name__, texts=len(texts), temperature=temperature, unseen=are_new
     )
-    facts |= check_loss("The stock model", original, wanted, logits / temperature, checks)
+    kept = None if are_new else kept_outcomes(original.folder)
+    outcomes = Outcomes(*kept) if kept else None
+    facts |= check_loss("The stock model", original, wanted, logits / temperature, checks, outcomes)
     # In a browser, transformers.js looks for an int8 file unless it is told otherwise.
     model.config.update({} if settings.int8 else {"transformers.js_config": {"dtype": "fp32"}})
     if thresholds := original.config.get("label_thresholds"):
@@ -108,7 +111,7 @@ def export_stock(original: Predictor, teacher: PreTrainedModel, folder: Path, se
             samples = [make() for make in encoder.batches(texts[:_RANGE_ROWS], 256)[0]]
             quantise(staging / STOCK_ONNX, samples, staging / STOCK_INT8)
             rounded = Predictor(OnnxBackend(staging / STOCK_INT8), encoder, original.config).logits(held)
-            facts["int8"] = check_loss("Its int8 form", original, wanted, rounded, checks)["exported"]
+            facts["int8"] = check_loss("Its int8 form", original, wanted, rounded, checks, outcomes)["exported"]
         results = Results(metrics={}, rows={}, cautions=[], export=facts) | model_facts(original.config)
         results["language"] = original.results().get("language")
         write_json(staging / RESULTS, results)

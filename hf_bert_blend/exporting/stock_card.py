@@ -52,7 +52,7 @@ def describe_stock(results: Results) -> list[str]:
         lines.append(f"The int8 file scores {facts['int8']:.3f}.")
     if not facts["unseen"]:
         lines.append(
-            "Those rows are from the original's training data, so both scores are flattering, and so is the agreement. "
+            "Those rows are from the original's training data, so this check is a rough one. "
             "For a fair check, export with --data and rows that it has not seen."
         )
     return lines

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from scipy.optimize import minimize_scalar
 
+from ..assessment.cross_fitted import Outcomes
 from ..data.rows import LabelledRows
 from ..data.splits import with_new_labels
 from ..errors import BertBlendError
@@ -40,9 +41,17 @@ def matching_temperature(task: Task, logits: np.ndarray, wanted: np.ndarray) -> 
 
 
 def check_loss(
-    name: str, original: Predictor, wanted: np.ndarray, logits: np.ndarray, parts: list[LabelledRows]
+    name: str,
+    original: Predictor,
+    wanted: np.ndarray,
+    logits: np.ndarray,
+    parts: list[LabelledRows],
+    outcomes: Outcomes | None,
 ) -> StockFacts:
-    """Two models that were trained apart disagree on some rows, so a loss is allowed one standard error for chance."""
+    """Two models that were trained apart disagree on some rows, so a loss is allowed one standard error for chance.
+
+    The original knows its own training rows by heart. On those it is held to `outcomes`, its out-of-fold predictions.
+    """
     task, names = original.task, original.labels
     for rows in parts:
         names = with_new_labels(names, rows)
@@ -55,6 +64,11 @@ def check_loss(
     before, after = scores(np.arange(len(targets)))
     resamplings = np.random.default_rng(0).integers(len(targets), size=(_RESAMPLINGS, len(targets)))
     error = float(np.diff([scores(rows) for rows in resamplings]).std())
+    if outcomes:
+        predicted = outcomes.answers(task).predicted
+        samples = np.random.default_rng(0).integers(len(predicted), size=resamplings.shape)
+        usual = [task.metrics(predicted[rows], outcomes.targets[rows])[task.headline] for rows in samples]
+        before, error = min((before, error), (float(np.mean(usual)), float(np.std(usual))))
     if not np.isfinite(logits).all() or before - after > MAX_LOSS + error:
         raise BertBlendError(
             f"{name} lowers {metric_name(task.headline)} from {before:.3f} to {after:.3f} on {len(targets):,} rows, "

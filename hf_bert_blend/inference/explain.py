@@ -9,13 +9,13 @@ from ..data.rows import Text
 from ..records import WordWeight
 
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+(?:['’-][^\W{_UNSPACED}]+)*|[^\w\s]+")
+WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+(?:['’-][^\W{_UNSPACED}]+)*|[^\w\s]+")
 # Each deletion costs a forward pass, so a long text is judged in runs of words.
 _MAX_SPANS = 96
 
 
 def _spans(text: str, max_words: int) -> list[tuple[int, int]]:
-    words = [match.span() for match in _WORD.finditer(text)]
+    words = [match.span() for match in WORD.finditer(text)]
     halves = [words] if len(words) <= max_words else [words[: max_words // 2], words[-max_words // 2 :]]
     step = max(-(-min(len(words), max_words) // _MAX_SPANS), 1)
     return [(half[i][0], half[i : i + step][-1][1]) for half in halves for i in range(0, len(half), step)]

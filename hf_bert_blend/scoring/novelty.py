@@ -29,6 +29,7 @@ class Novelty(NamedTuple):
     whitening: np.ndarray  # of the spread within a label
     means: np.ndarray  # [labels, directions], whitened
     marks: np.ndarray  # the raw scores that are given as 0 and as 1
+    leeway: np.ndarray  # how many times further out the second is set, for a fine-tuned model
 
     def __call__(self, embeddings: np.ndarray) -> np.ndarray:
         """0 for a typical text like the training rows, and over 1 for a novel one."""
@@ -38,7 +39,11 @@ class Novelty(NamedTuple):
         white = along @ self.whitening
         nearest = (white**2).sum(1) + ((self.means**2).sum(1) - 2 * white @ self.means.T).min(1) + outside
         raw = nearest - _COMMON_PART * ((along**2 / self.variances[:-1]).sum(1) + outside)
-        return (raw - self.marks[0]) / max(self.marks[1] - self.marks[0], 1e-6)
+        return (raw - self.marks[0]) / max(self.marks[1] - self.marks[0], 1e-6) / self.leeway
+
+    def allowing(self, embeddings: np.ndarray) -> "Novelty":
+        """With the leeway that makes these texts usual too."""
+        return self._replace(leeway=self.leeway * np.quantile(self(embeddings), 1 - NOVEL_SHARE).clip(min=1))
 
     def save(self, path: Path) -> None:
         np.savez(path, allow_pickle=False, **self._asdict())
@@ -63,7 +68,7 @@ def _statistics(embeddings: np.ndarray, groups: np.ndarray) -> Novelty:
     spread, axes = np.linalg.eigh((along - means[group]).T @ (along - means[group]) / len(along))
     whitening = axes / np.sqrt(spread + floor)
     kept = means[sizes >= _FEWEST_A_MEAN] @ whitening
-    parts = (centre, directions[:, -count:], np.append(variances[-count:], 0) + floor, whitening, kept, [0, 1])
+    parts = (centre, directions[:, -count:], np.append(variances[-count:], 0) + floor, whitening, kept, [0, 1], 1)
     return Novelty(*(np.array(part, dtype=np.float32) for part in parts))
 
 

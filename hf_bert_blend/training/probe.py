@@ -78,13 +78,17 @@ def principal_basis(anchors: Tensor) -> Tensor:
 def cross_validate(
     fit: Fit, features: Tensor, targets: Tensor, objective: Objective, folds: int = _FOLDS, taught: int | None = None
 ) -> Trial:
-    """`taught` is how many of the other folds each fold's model learns from, if not all."""
+    """`taught` is how many of the other folds each fold's model learns from. With it, every row is predicted.
+
+    A label's only row cannot be learnt. It says nothing about which fit is best, but it does belong in a score:
+    there it stands for the new rows whose label the training rows lack.
+    """
     strata = objective.strata(targets)
     fold = strata.argsort(stable=True).argsort() % folds
     logits, rows = [targets[:0]], [strata[:0]]
     for index in range(folds if len(targets) < 2 * BASIS_ROWS else 1):
         rest = (fold - index - 1) % folds < (taught or folds - 1)
-        held = (fold == index) & torch.isin(strata, strata[fold != index])  # a label's only row cannot be learnt
+        held = (fold == index) & (torch.isin(strata, strata[fold != index]) | bool(taught))
         if held.any() and rest.any():
             logits.append(fit(features[rest], targets[rest])(features[held]))
             rows.append(held.nonzero()[:, 0])

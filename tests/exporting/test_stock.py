@@ -7,7 +7,8 @@ import pytest
 import torch
 from transformers import AutoTokenizer, pipeline
 
-from hf_bert_blend import BertBlendError, Predictor, evaluate, export, train
+from hf_bert_blend import BertBlendError, Predictor, evaluate, export, read_dataset, train
+from hf_bert_blend.assessment.cross_fitted import Outcomes
 from hf_bert_blend.exporting import stock, stock_checks, stock_teaching
 from hf_bert_blend.fitting.watching import Watch
 from hf_bert_blend.settings.shipping import ExportSettings
@@ -50,7 +51,7 @@ def test_it_loads_without_remote_code_and_answers_as_the_original(plain, bare, m
     assert np.mean([abs(found["score"] - wanted["score"]) for found, wanted in pairs]) < 0.08
 
     card = (plain / "README.md").read_text()
-    assert "both scores are flattering" in card
+    assert "this check is a rough one" in card
     monkeypatch.chdir(plain.parent)
     exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1].replace("Your text here", "refund invoice " * 99))
     assert "billing" in capsys.readouterr().out
@@ -89,6 +90,19 @@ def test_a_large_loss_is_refused(bare, tmp_path, monkeypatch):
     with pytest.raises(BertBlendError, match="over a point"):
         export(bare, tmp_path / "x", stock=True)
     assert not (tmp_path / "x").exists()
+
+
+def test_on_rows_that_the_original_knows_by_heart_it_is_held_to_its_out_of_fold_score(bare):
+    original, rows = Predictor.from_pretrained(bare), read_dataset(tickets(100))
+    targets = rows.targets(original.labels)
+    perfect = np.eye(3)[targets]
+    usual, poor = (np.concatenate([np.roll(perfect[:wrong], 1, 1), perfect[wrong:]]) for wrong in (25, 50))
+    outcomes = Outcomes(usual, targets)
+    facts = stock_checks.check_loss("It", original, perfect, usual, [rows], outcomes)
+    assert facts["original"] == pytest.approx(0.75, abs=0.02)
+    for logits, reference in ((usual, None), (poor, outcomes)):
+        with pytest.raises(BertBlendError, match="lowers"):
+            stock_checks.check_loss("It", original, perfect, logits, [rows], reference)
 
 
 def test_the_temperature_undoes_overconfidence():

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from hf_bert_blend import BertBlendError, FitSettings, Predictor, evaluate, fit, train
 from hf_bert_blend.data.unlabelled import sample_unlabelled
-from hf_bert_blend.encoders import cache, candidates, room
+from hf_bert_blend.encoders import cache, candidates, frozen, room
 from hf_bert_blend.encoders.candidates import Candidate
 from hf_bert_blend.training.objectives import SingleLabel
 from hf_bert_blend.training.teacher import member_weights
@@ -188,3 +188,14 @@ def test_a_taught_run_resumes_only_under_the_plan_that_it_began_with(tmp_path, m
         train(output_dir=tmp_path / "m", resume=True, **options)
     assert train(output_dir=tmp_path / "m", resume=True, **options)["teachers"] == unbroken["teachers"]
     torch.testing.assert_close(*(load_file(tmp_path / name / "model.safetensors") for name in ("whole", "m")))
+
+
+def test_features_read_in_bf16_give_the_same_answers(shelf, monkeypatch):
+    monkeypatch.setenv("BERT_BLEND_CACHE", "off")
+    settings = FitSettings(encoder=shelf["wide"], epochs=0)
+    exact = fit(tickets(120), settings).predictor().logits(TEXTS)
+    monkeypatch.setattr(frozen, "BF16_FROM_WIDTH", 64)
+    monkeypatch.setattr(frozen, "cpu_capabilities", lambda: {"amx_bf16": True})
+    rounded = fit(tickets(120), settings).predictor().logits(TEXTS)
+    assert not np.array_equal(exact, rounded)
+    assert (exact.argmax(1) == rounded.argmax(1)).mean() > 0.98

@@ -136,3 +136,13 @@ def test_an_int8_that_ruins_the_answers_is_refused_without_rows_set_aside(judged
     monkeypatch.setattr(Predictor, "logits", ruined)
     with pytest.raises(BertBlendError, match="int8 lowers"):
         export(judged, tmp_path / "export", int8=True)
+
+
+def test_a_labels_only_row_counts_as_a_mistake_but_is_no_suspect(tmp_path, encoder):
+    rows = tiny.tickets(200)
+    for index in range(0, 200, 10):
+        rows[index]["label"] = f"rare {index}"
+    results = train(rows, tmp_path, encoder=encoder, epochs=0, verbose=False)
+    assert len(results["routing_evidence"]["correct"]) == 200
+    assert 0.7 < results["metrics"]["accuracy"] <= 0.9
+    assert not any("rare" in line["label"] for line in lines_of(tmp_path / "report/suspects.csv"))

@@ -161,3 +161,11 @@ def test_names_are_read_as_people_type_them(tmp_path, name, content):
 def test_names_that_cannot_teach_are_refused(names, cause):
     with pytest.raises(BertBlendError, match=cause):
         read_names(names)
+
+
+def test_a_model_that_knows_its_rows_by_heart_does_not_call_usual_texts_novel(encoder, tmp_path):
+    train(tiny.tickets(150, noise=0.3), tmp_path, encoder=encoder, epochs=25, learning_rate=5e-3, verbose=False)
+    predictor, texts = Predictor.from_pretrained(tmp_path), texts_of(tiny.tickets(300, seed=5))
+    assert np.mean([row["novel"] for row in predictor(texts)]) < 0.05
+    predictor.novelty = predictor.novelty._replace(leeway=1)
+    assert np.mean([row["novel"] for row in predictor(texts)]) > 0.1

@@ -16,9 +16,10 @@ from transformers import (
     pipeline,
 )
 
-from hf_bert_blend import BertBlendConfig, BertBlendForSequenceClassification, BertBlendModel, settings
+from hf_bert_blend import BertBlendConfig, BertBlendForSequenceClassification, BertBlendModel
 from hf_bert_blend.model import configuration_bert_blend
 from hf_bert_blend.model.heads import HEAD_CLASSES
+from hf_bert_blend.settings import learning
 
 from ..tiny import HEADS, TOPICS, new_model, tickets, tokenised, without_package
 
@@ -183,4 +184,4 @@ def test_the_choice_of_attention_reaches_the_encoder_and_spares_a_live_one(encod
 
 
 def test_the_command_and_the_config_know_the_same_heads():
-    assert settings.HEADS == configuration_bert_blend.HEADS == tuple(HEAD_CLASSES)
+    assert learning.HEADS == configuration_bert_blend.HEADS == tuple(HEAD_CLASSES)

@@ -64,7 +64,7 @@ def test_a_killed_run_resumes_to_the_same_model(settings, unbroken, tmp_path):
     files = write_csv(tmp_path / "a.csv", settings["data"]), write_csv(tmp_path / "b.csv", settings["validation"])
     options = ["--validation", files[1], "--encoder", settings["encoder"], "--epochs", "6", "-o", tmp_path / "m"]
     process = subprocess.Popen([sys.executable, "-m", "hf_bert_blend", "train", files[0], *options])
-    while process.poll() is None and not (tmp_path / "m/checkpoints/checkpoint-18").exists():
+    while process.poll() is None and not any(tmp_path.glob("m/checkpoints/checkpoint-[23]?")):
         time.sleep(0.002)
     process.kill()
     assert process.wait() == -signal.SIGKILL
