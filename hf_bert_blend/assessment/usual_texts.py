@@ -1,6 +1,7 @@
 """What a trained model takes for a usual text, which its novelty is measured from."""
 
 import random
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,16 +12,18 @@ from ..scoring.novelty import FEWEST_ROWS, MOST_ROWS, Novelty, fit_novelty
 from ..tasks import task_of
 from ..training.processes import Processes
 
-_THINNED_ROWS, _DROPPED_SHARE = 300, 0.3
+_SPLICED_ROWS = 300
 
 
-def _thinned(texts: list[Text]) -> list[Text]:
-    generator = random.Random(0)
+def _middle(text: str) -> int:
+    starts = [word.start() for word in WORD.finditer(text)] or [0]
+    return starts[len(starts) // 2]
 
-    def thin(text: str) -> str:
-        return WORD.sub(lambda word: word[0] * (generator.random() > _DROPPED_SHARE), text).strip() or text
 
-    return [thin(text) if isinstance(text, str) else (thin(text[0]), thin(text[1])) for text in texts]
+def _spliced(first: Text, second: Text) -> Text:
+    if isinstance(first, str) and isinstance(second, str):
+        return first[: _middle(first)] + second[_middle(second) :]
+    return first[0], second[1]
 
 
 def novelty_of(fitted: Fitted, rows: LabelledRows, processes: Processes) -> tuple[Novelty | None, np.ndarray]:
@@ -33,9 +36,12 @@ def novelty_of(fitted: Fitted, rows: LabelledRows, processes: Processes) -> tupl
         embeddings = processes.logits(fitted.predictor(), rows.texts(), "embeddings")
     if len(rows) < FEWEST_ROWS:
         return None, rows.keys[:0]
-    found, is_novel = fit_novelty(embeddings, task_of(rows.task).groups(rows.targets(rows.label_names)))
-    if fitted.recipe["steps"]:
-        # Fine-tuning draws its own rows together. With some words dropped, they scatter as new texts do.
-        texts = _thinned(rows.sample(_THINNED_ROWS).texts())
-        found = found.allowing(processes.logits(fitted.predictor(), texts, "embeddings"))
+    groups, is_fine_tuned = task_of(rows.task).groups(rows.targets(rows.label_names)), bool(fitted.recipe["steps"])
+    found, is_novel = fit_novelty(embeddings, groups, is_fine_tuned)
+    if is_fine_tuned:
+        # It knows its own rows by heart. Halves of two, joined, scatter as new texts do.
+        texts = rows.sample(_SPLICED_ROWS).texts()
+        random.Random(0).shuffle(texts)
+        spliced = [_spliced(*both) for both in pairwise(texts)]
+        found = found.allowing(processes.logits(fitted.predictor(), spliced, "embeddings"))
     return found, rows.keys[is_novel]

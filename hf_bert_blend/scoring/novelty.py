@@ -9,6 +9,8 @@ NOVEL_SHARE = 0.02  # of texts like the training rows
 FEWEST_ROWS, MOST_ROWS = 20, 3000
 _FEWEST_A_MEAN, _ROWS_A_DIRECTION, _MOST_DIRECTIONS, _FOLDS = 3, 5, 160, 5
 _FLOOR, _COMMON_PART = 0.003, 0.8
+# Fine-tuning packs each label's rows tightly. This much of the spread between labels keeps a text between two usual.
+_FINE_TUNED_SLACK = 0.3
 
 
 def _unit(embeddings: np.ndarray) -> np.ndarray:
@@ -54,7 +56,7 @@ class Novelty(NamedTuple):
             return cls(**arrays)
 
 
-def _statistics(embeddings: np.ndarray, groups: np.ndarray) -> Novelty:
+def _statistics(embeddings: np.ndarray, groups: np.ndarray, slack: float) -> Novelty:
     vectors = _unit(embeddings)
     centre = vectors.mean(0)
     vectors -= centre
@@ -65,17 +67,19 @@ def _statistics(embeddings: np.ndarray, groups: np.ndarray) -> Novelty:
     _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     _, group, sizes = np.unique(np.where(sizes[group] < _FEWEST_A_MEAN, -1, group), False, True, True)
     means = np.array([along[group == index].mean(0) for index in range(len(sizes))])
-    spread, axes = np.linalg.eigh((along - means[group]).T @ (along - means[group]) / len(along))
+    within, between = along - means[group], means[group]
+    spread, axes = np.linalg.eigh((within.T @ within + slack * between.T @ between) / len(along))
     whitening = axes / np.sqrt(spread + floor)
     kept = means[sizes >= _FEWEST_A_MEAN] @ whitening
     parts = (centre, directions[:, -count:], np.append(variances[-count:], 0) + floor, whitening, kept, [0, 1], 1)
     return Novelty(*(np.array(part, dtype=np.float32) for part in parts))
 
 
-def fit_novelty(embeddings: np.ndarray, groups: np.ndarray) -> tuple[Novelty, np.ndarray]:
+def fit_novelty(embeddings: np.ndarray, groups: np.ndarray, is_fine_tuned: bool = False) -> tuple[Novelty, np.ndarray]:
     """Also which of these rows would have been novel, had they not been seen."""
+    slack = _FINE_TUNED_SLACK * is_fine_tuned
     fold, raw = np.argsort(np.argsort(groups, kind="stable")) % _FOLDS, np.empty(len(groups))
     for held in (fold == index for index in range(_FOLDS)):
-        raw[held] = _statistics(embeddings[~held], groups[~held])(embeddings[held])
+        raw[held] = _statistics(embeddings[~held], groups[~held], slack)(embeddings[held])
     marks = np.quantile(raw, [0.5, 1 - NOVEL_SHARE], method="higher").astype(np.float32)
-    return _statistics(embeddings, groups)._replace(marks=marks), raw > marks[1]
+    return _statistics(embeddings, groups, slack)._replace(marks=marks), raw > marks[1]

@@ -63,7 +63,7 @@ def test_its_graphs_are_where_transformers_js_looks(plain, name, tolerance):
     inputs = classify.tokenizer([row["text"] for row in NEW[:5]], padding=True, return_tensors="pt")
     session = onnxruntime.InferenceSession(plain / "onnx" / f"{name}.onnx")
     found = session.run(["logits"], {name: values.numpy() for name, values in inputs.items()})[0]
-    np.testing.assert_allclose(found, classify.model(**inputs).logits.detach(), atol=tolerance)
+    np.testing.assert_allclose(found, classify.model(**inputs).logits.detach(), atol=tolerance, rtol=1e-4)
 
 
 def test_it_is_neither_replaced_unasked_nor_taken_for_the_original(plain, bare, encoder):

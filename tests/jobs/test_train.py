@@ -65,7 +65,7 @@ def test_a_label_only_in_the_test_rows_is_named_first_and_scored_wrong(run, caps
 
 
 def test_labels_that_cannot_be_scored_are_named(run):
-    results = run([*tickets(90), {"text": "just the one", "label": "rare"}], epochs=0)
+    results = run([*tickets(90), {"text": "just the one", "label": "rare"}], epochs=0, test=tickets(30, 1))
     assert any("cannot be scored: 'rare'" in caution for caution in results["cautions"])
 
 

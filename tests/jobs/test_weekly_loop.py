@@ -163,9 +163,12 @@ def test_names_that_cannot_teach_are_refused(names, cause):
         read_names(names)
 
 
-def test_a_model_that_knows_its_rows_by_heart_does_not_call_usual_texts_novel(encoder, tmp_path):
-    train(tiny.tickets(150, noise=0.3), tmp_path, encoder=encoder, epochs=25, learning_rate=5e-3, verbose=False)
-    predictor, texts = Predictor.from_pretrained(tmp_path), texts_of(tiny.tickets(300, seed=5))
-    assert np.mean([row["novel"] for row in predictor(texts)]) < 0.05
-    predictor.novelty = predictor.novelty._replace(leeway=1)
-    assert np.mean([row["novel"] for row in predictor(texts)]) > 0.1
+def test_a_fine_tuned_model_has_leeway_for_texts_between_its_labels(router, tmp_path):
+    export(router, tmp_path, int8=True)
+    generator = random.Random(0)
+    between = [tiny.sentence(generator, *generator.sample(list(tiny.TOPICS), 2)) for _ in range(200)]
+    for folder in (router, tmp_path):
+        predictor = Predictor.from_pretrained(folder)
+        novel = sum(row["novel"] for row in predictor(between))
+        predictor.novelty = predictor.novelty._replace(leeway=1)
+        assert 2 * novel < sum(row["novel"] for row in predictor(between))
