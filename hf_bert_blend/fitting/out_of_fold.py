@@ -17,7 +17,7 @@ from ..encoders.frozen import Frozen
 from ..encoders.ranking import Examples
 from ..encoders.starting import starting_model
 from ..settings.learning import FitSettings
-from ..training.probe import BASIS_ROWS, cross_validate, fit_probe, principal_basis
+from ..training.probe import BASIS_ROWS, fit_probe, predict_in_turn, principal_basis
 from ..training.processes import Processes
 from ..training.teacher import in_steps, member_weights, mixed
 from .fit import rehearse
@@ -73,10 +73,9 @@ def _cross_validated(plan: Plan, units: _Units) -> tuple[Part, list[list[float]]
     components, count = features @ principal_basis(features[:BASIS_ROWS]), len(features)
     folds, curve = 10 if count <= BASIS_ROWS else 5, []
     for parts, taught in ((4, 1), (4, 2), (folds, folds - 1)):
-        trial = cross_validate(probe.fit, components, examples.targets, examples.objective, parts, taught)
-        if len(trial.rows):
-            curve.append([round(count * taught / parts), examples.score(trial.rows, trial.logits)])
-    return Part(examples.places[trial.rows.numpy()], units.of_model(trial.logits)), curve
+        logits = predict_in_turn(probe, components, examples.targets, examples.objective, parts, taught)
+        curve.append([round(count * taught / parts), examples.score(torch.arange(count), logits)])
+    return Part(examples.places, units.of_model(logits)), curve
 
 
 def _beyond_the_sample(

@@ -11,8 +11,8 @@ from ..records import Evidence, Routing
 RISK = 0.05  # the chance that a certified threshold misses its target
 DEFAULT_TARGET = 0.95
 _MAX_STARTS = 3
-# An estimate stays this many standard errors above its target.
-_MARGIN = 1.2
+# An estimate stays this many standard errors above its target. The lowest threshold that passes is a lucky one.
+_MARGIN = 2.0
 
 
 def check_target(target: float) -> None:

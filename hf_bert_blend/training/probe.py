@@ -74,22 +74,33 @@ def principal_basis(anchors: Tensor) -> Tensor:
     return anchors.T @ principal_mixes(anchors @ anchors.T)
 
 
-@torch.enable_grad()
-def cross_validate(
-    fit: Fit, features: Tensor, targets: Tensor, objective: Objective, folds: int = _FOLDS, taught: int | None = None
-) -> Trial:
-    """`taught` is how many of the other folds each fold's model learns from. With it, every row is predicted.
+def _folds_of(strata: Tensor, folds: int) -> Tensor:
+    return strata.argsort(stable=True).argsort() % folds
 
-    A label's only row cannot be learnt. It says nothing about which fit is best, but it does belong in a score:
-    there it stands for the new rows whose label the training rows lack.
+
+@torch.enable_grad()
+def predict_in_turn(
+    probe: Probe, components: Tensor, targets: Tensor, objective: Objective, folds: int, taught: int
+) -> Tensor:
+    """Every row's logits, on the probe's own scale, from its like that learnt from `taught` of the other folds.
+
+    A label's only row is included, though it cannot be right: it stands for new rows with a label that these lack.
     """
+    fold, logits = _folds_of(objective.strata(targets), folds), torch.empty_like(targets)
+    for index in fold.unique():
+        rest, held = (fold - index - 1) % folds < taught, fold == index
+        found = probe.fit(components[rest], targets[rest])(components[held])
+        logits[held] = probe.held_out.scale * found + objective.base_rates(targets[rest])
+    return logits
+
+
+def cross_validate(fit: Fit, features: Tensor, targets: Tensor, objective: Objective) -> Trial:
     strata = objective.strata(targets)
-    fold = strata.argsort(stable=True).argsort() % folds
-    logits, rows = [targets[:0]], [strata[:0]]
-    for index in range(folds if len(targets) < 2 * BASIS_ROWS else 1):
-        rest = (fold - index - 1) % folds < (taught or folds - 1)
-        held = (fold == index) & (torch.isin(strata, strata[fold != index]) | bool(taught))
-        if held.any() and rest.any():
+    fold, logits, rows = _folds_of(strata, _FOLDS), [targets[:0]], [strata[:0]]
+    for index in range(_FOLDS if len(targets) < 2 * BASIS_ROWS else 1):
+        rest = fold != index
+        held = ~rest & torch.isin(strata, strata[rest])  # a label's only row cannot be learnt
+        if held.any():
             logits.append(fit(features[rest], targets[rest])(features[held]))
             rows.append(held.nonzero()[:, 0])
     predicted, held, base = torch.cat(logits), torch.cat(rows), objective.base_rates(targets)

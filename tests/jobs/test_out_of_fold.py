@@ -8,7 +8,9 @@ import shutil
 import numpy as np
 import pytest
 
-from hf_bert_blend import BertBlendError, Predictor, calibrate, evaluate, export, train
+from hf_bert_blend import BertBlendError, FitSettings, Predictor, calibrate, evaluate, export, fit, read_dataset, train
+from hf_bert_blend.fitting.out_of_fold import held_out
+from hf_bert_blend.training.processes import Processes
 
 from .. import tiny
 
@@ -146,3 +148,14 @@ def test_a_labels_only_row_counts_as_a_mistake_but_is_no_suspect(tmp_path, encod
     assert len(results["routing_evidence"]["correct"]) == 200
     assert 0.7 < results["metrics"]["accuracy"] <= 0.9
     assert not any("rare" in line["label"] for line in lines_of(tmp_path / "report/suspects.csv"))
+
+
+def test_out_of_fold_logits_are_on_the_shipped_models_scale(encoder):
+    rows = tiny.tickets(300)
+    for index in range(0, 300, 5):
+        rows[index]["label"] = f"rare {index}"
+    rows, settings = read_dataset(rows), FitSettings(encoder=encoder, epochs=0)
+    fitted = fit(rows, settings)
+    held = held_out(fitted, rows, settings, Processes(False), rehearses=True).raw.logits
+    new = fitted.predictor().logits([row["text"] for row in tiny.tickets(300, seed=4)])
+    assert held.std(1).mean() == pytest.approx(new.std(1).mean(), rel=0.15)

@@ -24,17 +24,18 @@ def clusters(generator, centres, count):
 
 
 @pytest.mark.parametrize(("rows", "target"), [(1000, 0.95), (400, 0.9)])
-def test_an_estimated_threshold_seldom_misses_and_routes_more_than_a_certified_one(rows, target):
+def test_an_estimated_threshold_seldom_misses_and_routes_more_than_one_certified_on_a_split(rows, target):
     generator = np.random.default_rng(0)
     population, misses, shares = generator.beta(4, 0.7, 50_000), [], []
     for _ in range(300):
         answers = calibrated_answers(generator, rows)
-        routed, certain = (population[population >= (rule(*answers, target) or 2)] for rule in (estimate, certify))
+        thresholds = estimate(*answers, target), certify(*(part[: round(0.15 * rows)] for part in answers), target)
+        routed, certain = (population[population >= (threshold or 2)] for threshold in thresholds)
         misses.append(target - routed.mean() if len(routed) else 0)
         shares.append([len(routed), len(certain)])
-    assert (np.array(misses) > 0).mean() < 0.12
+    assert (np.array(misses) > 0).mean() < 0.05
     assert np.quantile(misses, 0.99) < 0.02
-    assert np.greater(*np.mean(shares, 0))
+    assert np.greater(*np.mean(shares, 0) * [1, 1.3])
 
 
 def test_an_estimate_routes_nothing_on_few_rows_or_on_equal_scores_that_miss():
