@@ -14,7 +14,8 @@ from ..scoring.routing import routing_for
 from ..scoring.suspects import suspects, twin_labels
 from ..tasks import Answers, Task, task_of
 
-_STRONG_DOUBT, _MOST_TWINS = 0.95, 5
+# A weak model doubts many right labels, so a row is counted as looking wrong only where the model is sure too.
+_STRONG_DOUBT, _SURE, _MOST_TWINS = 0.95, 0.85, 5
 
 
 class Outcomes(NamedTuple):
@@ -57,6 +58,7 @@ def estimated_calibration(task: Task, raw: Outcomes, routed: Outcomes, target: f
 
 def label_doubts(rows: LabelledRows, answers: Answers, names: list[str]) -> tuple[list[Example], Results]:
     task, targets = task_of(rows.task), rows.targets(names)
+    places, doubts = suspects(task, answers, targets)
     found: list[Example] = [
         {
             "row": int(rows.numbers[index]),
@@ -66,11 +68,11 @@ def label_doubts(rows: LabelledRows, answers: Answers, names: list[str]) -> tupl
             "score": float(doubt),
             "file": Path(rows.file_of(index)).name,
         }
-        for index, doubt in zip(*suspects(task, answers, targets), strict=True)
+        for index, doubt in zip(places, doubts, strict=True)
     ]
     twins = twin_labels(answers.scores, targets)[:_MOST_TWINS] if task.has_classes else []
     return found, {
-        "suspects": sum(example["score"] >= _STRONG_DOUBT for example in found),
+        "suspects": int(((doubts >= _STRONG_DOUBT) & (answers.confidence[places] >= _SURE)).sum()),
         "twin_labels": [TwinLabels(labels=[names[a], names[b]], confused=share) for a, b, share in twins],
     }
 

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from hf_bert_blend import read_dataset
+from hf_bert_blend.assessment.cross_fitted import label_doubts
 from hf_bert_blend.scoring.intervals import paired_interval
 from hf_bert_blend.scoring.novelty import Novelty, fit_novelty
 from hf_bert_blend.scoring.outlook import error_decay, labels_to_reach
@@ -105,3 +107,11 @@ def test_a_paired_interval_shows_a_small_steady_gain_but_not_an_even_trade():
 
     assert paired_interval(score, better, before, truth).is_shown
     assert not paired_interval(score, traded, before, truth).is_shown
+
+
+@pytest.mark.parametrize(("confidence", "counted"), [(0.4, 0), (0.97, 1)])
+def test_a_label_looks_wrong_only_to_a_model_that_is_sure(confidence, counted):
+    rows, rest = read_dataset([{"text": name, "label": name} for name in "abcd"]), (0.999 - confidence) / 2
+    scores = np.vstack([[0.001, confidence, rest, rest], np.eye(4)[1:] + 1e-4])
+    found, results = label_doubts(rows, task_of(rows.task).answers(np.log(scores)), rows.label_names)
+    assert ([example["text"] for example in found], results["suspects"]) == (["a"], counted)
