@@ -100,7 +100,9 @@ def next_step(results: Results) -> str | None:
     if results.get("twin_labels"):
         first, second = results["twin_labels"][0]["labels"]
         return f"To do next: decide whether {first!r} and {second!r} are one label. The model cannot tell them apart."
-    if (suspects := results.get("suspects", 0)) >= max(_MANY_SUSPECTS * results["rows"]["train"], 5):
+    # Where more rows would bring much, most of the suspects are the model's own mistakes.
+    many = max(_MANY_SUSPECTS, outlook["gain_if_doubled"] if outlook else 0) * results["rows"]["train"]
+    if (suspects := results.get("suspects", 0)) >= max(many, 5):
         return (
             f"To do next: check the first {suspects:,} rows of suspects.csv, whose labels look wrong, and train again."
         )

@@ -48,7 +48,7 @@ class Novelty(NamedTuple):
         return self._replace(leeway=self.leeway * np.quantile(self(embeddings), 1 - NOVEL_SHARE).clip(min=1))
 
     def save(self, path: Path) -> None:
-        np.savez(path, allow_pickle=False, **self._asdict())
+        np.savez(path, **self._asdict())
 
     @classmethod
     def load(cls, path: Path) -> "Novelty":
