@@ -50,7 +50,7 @@ def check_loss(
 ) -> StockFacts:
     """Two models that were trained apart disagree on some rows, so a loss is allowed one standard error for chance.
 
-    The original knows its own training rows by heart. On those it is held to `outcomes`, its out-of-fold predictions.
+    The original knows its training rows by heart, so a loss on those is judged again by its out-of-fold `outcomes`.
     """
     task, names = original.task, original.labels
     for rows in parts:
@@ -64,7 +64,7 @@ def check_loss(
     before, after = scores(np.arange(len(targets)))
     resamplings = np.random.default_rng(0).integers(len(targets), size=(_RESAMPLINGS, len(targets)))
     error = float(np.diff([scores(rows) for rows in resamplings]).std())
-    if outcomes:
+    if outcomes and before - after > MAX_LOSS + error:
         predicted = outcomes.answers(task).predicted
         samples = np.random.default_rng(0).integers(len(predicted), size=resamplings.shape)
         usual = [task.metrics(predicted[rows], outcomes.targets[rows])[task.headline] for rows in samples]

@@ -100,6 +100,7 @@ def test_on_rows_that_the_original_knows_by_heart_it_is_held_to_its_out_of_fold_
     outcomes = Outcomes(usual, targets)
     facts = stock_checks.check_loss("It", original, perfect, usual, [rows], outcomes)
     assert facts["original"] == pytest.approx(0.75, abs=0.02)
+    assert stock_checks.check_loss("It", original, perfect, perfect, [rows], outcomes)["original"] == 1
     for logits, reference in ((usual, None), (poor, outcomes)):
         with pytest.raises(BertBlendError, match="lowers"):
             stock_checks.check_loss("It", original, perfect, logits, [rows], reference)
