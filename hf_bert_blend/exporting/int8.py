@@ -95,11 +95,8 @@ def round_to_int8(
 
     if exported.novelty and trained and len(some := trained.sample(novelty.MOST_ROWS)) >= novelty.FEWEST_ROWS:
         embeddings = exported.logits(some.texts(), "embeddings")
-        groups, is_fine_tuned = (
-            task.groups(some.targets(original.labels)),
-            bool(results.get("settings", {}).get("steps")),
-        )
-        measure, _ = novelty.fit_novelty(embeddings, groups, is_fine_tuned)
+        is_fine_tuned = bool(results.get("settings", {}).get("steps"))
+        measure, _ = novelty.fit_novelty(embeddings, task.groups(some.targets(original.labels)), is_fine_tuned)
         measure._replace(leeway=exported.novelty.leeway).save(folder / NOVELTY)
     divide_logits(folder / ONNX_WEIGHTS, fields["temperature"])
     config = exported.config
