@@ -93,6 +93,11 @@ class Calibrated(TypedDict):
     routing: Routing | None
 
 
+class ExitFacts(TypedDict):
+    layers: int  # before it
+    share: float  # of texts, that leave there
+
+
 class ExportFacts(TypedDict, total=False):
     precision: str
     pad_id: int
@@ -103,6 +108,22 @@ class ExportFacts(TypedDict, total=False):
     original: float
     exported: float
     estimated: bool  # on out-of-fold predictions, with the rounding's noise added
+    standard_error: float  # of the difference between `original` and `exported`
+    within: float  # the points that --fastest was allowed
+    exits: list[ExitFacts]
+    mean_layers: float  # that a text goes through
+    obstacle: str  # why no exit was tried
+
+
+class EncoderConfig(TypedDict, total=False):
+    model_type: str
+    hidden_act: str
+    hidden_size: int
+    is_decoder: bool
+    layer_norm_eps: float
+    num_attention_heads: int
+    num_hidden_layers: int
+    pad_token_id: int
 
 
 class SavedConfig(TypedDict, total=False):
@@ -110,11 +131,14 @@ class SavedConfig(TypedDict, total=False):
 
     model_type: str
     format_version: int
-    text_config: dict[str, object]
+    text_config: EncoderConfig
     head: str
     problem_type: str | None
     id2label: dict[str, str]
     max_seq_length: int
+    prefix_ids: list[int] | None
+    reads_last_token: bool
+    target_mean: float
     target_scale: float
     temperature: float
     label_thresholds: list[float] | None

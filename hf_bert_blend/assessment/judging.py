@@ -1,6 +1,6 @@
 """A model that has just been fitted, calibrated and then scored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
 
@@ -33,6 +33,7 @@ class Judgement:
     novelty: Novelty | None = None
     outcomes: Outcomes | None = None
     scored_rows: int = 0
+    outcome_keys: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
 
 
 def _held_out(
@@ -121,4 +122,5 @@ def judge(fitted: Fitted, splits: Splits, seen: np.ndarray, settings: TrainSetti
         text = "The model is not calibrated: a score ranks answers, but is not the chance of being right."
         found.cautions.append(Caution("uncalibrated", f"{text} `bert-blend calibrate` mends that, given new rows."))
     outcomes = Outcomes.of(held.routed, rows) if held and not collapsed else None
-    return Judgement(found, measure, outcomes, len(answered.rows) if answered else 0)
+    keys = rows.keys[held.routed.places if held else []]
+    return Judgement(found, measure, outcomes, len(answered.rows) if answered else 0, keys)

@@ -24,8 +24,8 @@ def keep_rows(folder: Path, seen: np.ndarray, **parts: LabelledRows) -> None:
             file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
 
 
-def keep_outcomes(folder: Path, logits: np.ndarray, targets: np.ndarray) -> None:
-    np.savez(folder / _OUTCOMES, logits=logits, targets=targets)
+def keep_outcomes(folder: Path, logits: np.ndarray, targets: np.ndarray, keys: np.ndarray) -> None:
+    np.savez(folder / _OUTCOMES, logits=logits, targets=targets, keys=keys)
 
 
 def kept_outcomes(folder: Path | None) -> tuple[np.ndarray, np.ndarray] | None:
@@ -34,6 +34,14 @@ def kept_outcomes(folder: Path | None) -> tuple[np.ndarray, np.ndarray] | None:
         return None
     with np.load(folder / _OUTCOMES) as arrays:
         return arrays["logits"], arrays["targets"]
+
+
+def kept_logits_by_key(folder: Path | None) -> dict[int, np.ndarray]:
+    """Out-of-fold logits by their row's `text_key`. An earlier release did not keep the keys."""
+    if folder is None or not (folder / _OUTCOMES).exists():
+        return {}
+    with np.load(folder / _OUTCOMES) as arrays:
+        return dict(zip(arrays["keys"].tolist(), arrays["logits"], strict=True)) if "keys" in arrays else {}
 
 
 def kept_rows(folder: Path | None, name: str, task: str) -> LabelledRows | None:

@@ -30,7 +30,10 @@ def predict(given: settings.PredictSettings, as_json: bool) -> None:
         if output is None or source in (None, "-"):
             raise BertBlendError("Several processes share a file's rows: give --input FILE and --output FILE.")
         processes = Processes(verbose=True)  # before the model, since it chooses this process's GPU
-    predictor = Predictor.from_pretrained(given.model, target_precision=given.target_precision)
+    if texts and texts != ["-"] and not given.explain:
+        predictor = Predictor.for_texts(given.model, texts, given.target_precision)
+    else:
+        predictor = Predictor.from_pretrained(given.model, target_precision=given.target_precision)
     with ExitStack() as stack:
         rows: object = source
         if texts and texts != ["-"]:

@@ -23,6 +23,7 @@ BF16_FROM_WIDTH = 512
 class Frozen:
     def __init__(self, start: Start) -> None:
         self.predictor, self.config = Predictor.from_model(start.model, start.tokenizer), start.model.config
+        self.device = start.model.device
         # Where the processor has matrix units, a wide encoder reads over twice as fast in bf16, and ranks the same.
         rounds = self.config.hidden_size >= BF16_FROM_WIDTH and bool(cpu_capabilities().get("amx_bf16"))
         self._reader = Predictor(TorchBackend(start.model, rounds), self.predictor.encoder, self.predictor.config)

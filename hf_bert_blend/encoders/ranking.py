@@ -32,7 +32,7 @@ _FINALISTS = {"quick": 2, "normal": 2, "best": 4}
 class Examples:
     """A bounded sample of the labelled rows, in random order, with every label among its first rows."""
 
-    def __init__(self, rows: LabelledRows, seed: int) -> None:
+    def __init__(self, rows: LabelledRows, seed: int, most: int = MAX_ROWS) -> None:
         self.task, self.rows = task_of(rows.task), rows
         self.objective = OBJECTIVES[self.task.problem_type]
         order, seen = np.random.default_rng(seed).permutation(len(rows)), Counter[str]()
@@ -43,7 +43,7 @@ class Examples:
             seen.update(names)
             return min([_HEAT_ROWS_A_LABEL + 1, *(seen[name] for name in names)])
 
-        self.places = order[np.argsort([turn(index) for index in order], kind="stable")][:MAX_ROWS]
+        self.places = order[np.argsort([turn(index) for index in order], kind="stable")][:most]
         sample = rows.select(self.places)
         self.texts, self.labels = sample.texts(), sample.targets(rows.label_names)
         values = self.objective.as_floats(torch.from_numpy(self.labels), len(rows.label_names))
@@ -87,7 +87,7 @@ class Contest:
         layers = frozen.layers(examples.texts[:count], f"Reading with {result['name']}", self.processes)
         if not layers.isfinite().all():
             raise BertBlendError(f"{source} gives NaN before any training. Its weights are damaged: fetch it again.")
-        probe = fit_probe(layers.float(), examples.targets[:count], examples.objective)
+        probe = fit_probe(layers.float(), examples.targets[:count], examples.objective, device=frozen.device)
         trial = probe.held_out
         if len(trial.rows):
             result |= {"loss": trial.loss / len(trial.rows), "score": examples.score(trial.rows, trial.logits)}

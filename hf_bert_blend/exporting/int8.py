@@ -3,18 +3,21 @@
 from pathlib import Path
 
 import numpy as np
+from transformers import PreTrainedModel
 
 from ..assessment.calibrating import calibration_for
 from ..assessment.cross_fitted import Outcomes
 from ..assessment.kept_rows import kept_outcomes, kept_training, seen_keys
-from ..data.rows import LabelledRows, Text
+from ..data.rows import LabelledRows
 from ..data.splits import apart_from, known_only, split_validation
-from ..inference.predictor import Predictor
+from ..inference.bert_weights import has_plain_layers
+from ..inference.predictor import NEVER_LEAVES, Predictor
 from ..records import Calibrated, Evidence, ExportFacts, Results
 from ..scoring import novelty
 from ..scoring.routing import DEFAULT_TARGET, routing_for, rows_needed
 from ..storage.folder import CONFIG, NOVELTY, ONNX_WEIGHTS, write_json
 from .checks import check_loss, checked_loss
+from .lean_graph import write_lean_onnx
 from .onnx_graph import divide_logits
 from .quantise import quantise
 
@@ -31,19 +34,25 @@ def _tuning_and_certifying(
     return kept[0], kept[1] if len(kept) > 1 else kept[0].select([])
 
 
+def rounding_of(original: Predictor, exported: Predictor, rows: LabelledRows) -> tuple[float, np.ndarray]:
+    """What it multiplies the logits by, and what it then adds to those of some of the rows."""
+    exact, rounded = (side.logits(rows.sample(_NOISE_ROWS).texts()) for side in (original, exported))
+    slope = max(float((exact * rounded).sum() / (exact**2).sum()), 0.1) if original.task.routes else 1.0
+    return slope, rounded / slope - exact
+
+
 def _estimated(
-    original: Predictor, exported: Predictor, outcomes: Outcomes, texts: list[Text], target: float
+    original: Predictor, exported: Predictor, outcomes: Outcomes, rows: LabelledRows, target: float
 ) -> tuple[Calibrated, Evidence, list[float]]:
     """What rounding does to the training rows' logits, done to the out-of-fold ones. Also their score before and after.
 
     The training rows themselves would hide a loss, as a model answers them by a wide margin.
     """
-    task, exact, rounded = original.task, original.logits(texts), exported.logits(texts)
-    slope = max(float((exact * rounded).sum() / (exact**2).sum()), 0.1) if task.routes else 1.0
+    task, (slope, noise) = original.task, rounding_of(original, exported, rows)
     temperature, thresholds = outcomes.fitted(task)
     trials = np.arange(max(_TRIALS, len(outcomes.logits))) % len(outcomes.logits)
     before = outcomes.logits[trials] / temperature
-    after = before + np.random.default_rng(0).choice(rounded / slope - exact, len(trials))
+    after = before + np.random.default_rng(0).choice(noise, len(trials))
     scores = [
         task.metrics(task.answers(side, thresholds).predicted, outcomes.targets[trials])[task.headline]
         for side in (before, after)
@@ -69,16 +78,53 @@ def can_estimate(original: Predictor) -> bool:
     return is_current and kept_outcomes(original.folder) is not None and kept_training(original) is not None
 
 
+def quantise_on(original: Predictor, path: Path, rows: LabelledRows) -> None:
+    batches = (make() for make in original.encoder.batches(rows.sample(_RANGE_ROWS).texts(), 256)[0])
+    factor = NEVER_LEAVES if has_plain_layers(original.config) else 1
+    quantise(path, (batch | {"attention_mask": batch["attention_mask"] * factor} for batch in batches))
+
+
+def refit_novelty(original: Predictor, exported: Predictor, folder: Path) -> None:
+    """Rounding moves every embedding a little."""
+    trained = kept_training(original)
+    if exported.novelty and trained and len(some := trained.sample(novelty.MOST_ROWS)) >= novelty.FEWEST_ROWS:
+        groups = original.task.groups(some.targets(original.labels))
+        is_fine_tuned = bool(original.results().get("settings", {}).get("steps"))
+        measure, _ = novelty.fit_novelty(exported.whole(some.texts(), "embeddings"), groups, is_fine_tuned)
+        measure._replace(leeway=exported.novelty.leeway).save(folder / NOVELTY)
+
+
+def store_calibration(
+    exported: Predictor, folder: Path, fields: Calibrated, evidence: Evidence, results: Results
+) -> None:
+    divide_logits(folder / ONNX_WEIGHTS, fields["temperature"])
+    config = exported.config
+    config |= {"routing": fields["routing"], "temperature": fields["temperature"] * config.get("temperature", 1)}
+    config["label_thresholds"] = fields["label_thresholds"] or config.get("label_thresholds")  # None with too few rows
+    write_json(folder / CONFIG, config)
+    results.pop("routing_table", None)
+    results.pop("calibration", None)
+    results |= {"routing": fields["routing"], "routing_evidence": evidence}
+    change = "early exits" if config["export"].get("exits") else "int8"
+    results["cautions"].append(f"The test scores are those of the original, before {change}.")
+    results.get("caution_kinds", []).append("int8")
+
+
 def round_to_int8(
-    original: Predictor, folder: Path, kept: list[LabelledRows], given: list[LabelledRows], results: Results
+    original: Predictor,
+    model: PreTrainedModel,
+    folder: Path,
+    kept: list[LabelledRows],
+    given: list[LabelledRows],
+    results: Results,
 ) -> None:
     """Quantise the export in `folder`, and bring `results` up to date."""
-    trained, task = kept_training(original), original.task
     parts = _tuning_and_certifying(original, kept, given) if given or kept else None
     # The training sample has the widest range to measure the scales on, where the folder keeps one.
-    sample = trained or (parts and parts[0]) or (given or kept)[0]
-    batches, _ = original.encoder.batches(sample.sample(_RANGE_ROWS).texts(), 256)
-    quantise(folder / ONNX_WEIGHTS, [make() for make in batches])
+    sample = kept_training(original) or (parts and parts[0]) or (given or kept)[0]
+    if has_plain_layers(original.config):
+        write_lean_onnx(model, original, folder / ONNX_WEIGHTS, rounds=True)
+    quantise_on(original, folder / ONNX_WEIGHTS, sample)
     exported = Predictor.from_pretrained(folder)
     target = original.routing["target_precision"] if original.routing else DEFAULT_TARGET
 
@@ -88,23 +134,9 @@ def round_to_int8(
         fields, evidence = calibration_for(exported.logits, original.labels, tuning, parts[1], target)
     outcomes = kept_outcomes(original.folder) if can_estimate(original) else None
     if outcomes and not (parts and len(parts[1]) >= rows_needed(target)):
-        texts = sample.sample(_NOISE_ROWS).texts()
-        fields, evidence, (before, after) = _estimated(original, exported, Outcomes(*outcomes), texts, target)
+        fields, evidence, (before, after) = _estimated(original, exported, Outcomes(*outcomes), sample, target)
         if not parts:
-            results["export"] |= checked_loss(task, before, after, len(outcomes[0])) | ExportFacts(estimated=True)
-
-    if exported.novelty and trained and len(some := trained.sample(novelty.MOST_ROWS)) >= novelty.FEWEST_ROWS:
-        embeddings = exported.logits(some.texts(), "embeddings")
-        is_fine_tuned = bool(results.get("settings", {}).get("steps"))
-        measure, _ = novelty.fit_novelty(embeddings, task.groups(some.targets(original.labels)), is_fine_tuned)
-        measure._replace(leeway=exported.novelty.leeway).save(folder / NOVELTY)
-    divide_logits(folder / ONNX_WEIGHTS, fields["temperature"])
-    config = exported.config
-    config |= {"routing": fields["routing"], "temperature": fields["temperature"] * config.get("temperature", 1)}
-    config["label_thresholds"] = fields["label_thresholds"] or config.get("label_thresholds")  # None with too few rows
-    write_json(folder / CONFIG, config)
-    results.pop("routing_table", None)
-    results.pop("calibration", None)
-    results |= {"routing": fields["routing"], "routing_evidence": evidence}
-    results["cautions"].append("The test scores are those of the original, before int8.")
-    results.get("caution_kinds", []).append("int8")
+            facts = checked_loss(original.task, before, after, len(outcomes[0]))
+            results["export"] |= facts | ExportFacts(estimated=True)
+    refit_novelty(original, exported, folder)
+    store_calibration(exported, folder, fields, evidence, results)

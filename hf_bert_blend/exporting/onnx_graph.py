@@ -32,17 +32,29 @@ class _StockGraph(_Graph):
         return (self.model(**dict(zip(self.inputs, values, strict=True))).logits,)
 
 
+class _Cut(_Graph):
+    def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
+        fitted = self.model.model.fitted(**dict(zip(self.inputs, values, strict=True)))
+        return tuple(fitted[name] for name in self.inputs)
+
+
 def write_onnx(model: PreTrainedModel, encoder: TextEncoder, path: Path) -> None:
-    _trace(_Graph, model, ["logits", "embeddings", *["layer_shares"] * (model.config.head == "blend")], encoder, path)
+    outputs = ["logits", "embeddings", *["layer_shares"] * (model.config.head == "blend")]
+    save_graph(_trace(_Graph, model, outputs, encoder), path)
 
 
 def write_stock_onnx(model: PreTrainedModel, encoder: TextEncoder, path: Path) -> None:
-    _trace(_StockGraph, model, ["logits"], encoder, path)
+    save_graph(_trace(_StockGraph, model, ["logits"], encoder), path)
 
 
-def _trace(kind: type[_Graph], model: PreTrainedModel, outputs: list[str], encoder: TextEncoder, path: Path) -> None:
+def traced_cut(model: PreTrainedModel, encoder: TextEncoder) -> onnx.ModelProto:
+    """From the inputs to the ids, the mask and any types as the encoder gets them."""
+    return _trace(_Cut, model, ["cut ids", "cut mask", *["cut types"] * encoder.uses_types], encoder)
+
+
+def _trace(kind: type[_Graph], model: PreTrainedModel, outputs: list[str], encoder: TextEncoder) -> onnx.ModelProto:
     # Rows of different lengths, so that the trace goes through the padding mask.
-    example = encoder.padded([encoder.features(row) for row in encoder.encode(["a b c d e", "a", "a b"])])
+    example = encoder.padded(encoder.encode(["a b c d e", "a", "a b"]))
     free = torch.export.Dim.DYNAMIC
     exporter = logging.getLogger("torch.onnx")
     level = exporter.level
@@ -65,7 +77,7 @@ def _trace(kind: type[_Graph], model: PreTrainedModel, outputs: list[str], encod
     graph = cast(torch.onnx.ONNXProgram, program).model_proto
     for node in graph.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
-    save_graph(graph, path)
+    return graph
 
 
 def save_graph(graph: onnx.ModelProto, path: Path) -> None:

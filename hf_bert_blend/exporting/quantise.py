@@ -12,14 +12,16 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
+from .graph_writer import RUNTIME, GraphWriter
 from .onnx_graph import save_graph
 
 # Seven bits, since CPUs without VNNI add pairs of products in 16 bits and would saturate on eight.
 _WEIGHT_LEVELS = 63
 # Under a fixed scale, the ordinary token must keep this many of the 255 levels.
 _FEWEST_LEVELS = 64
+_WORTH_DAMPING = 2.0  # times the variance of the rounding's noise
 
 
 class _Range(NamedTuple):
@@ -44,43 +46,49 @@ def _measure(path: Path, names: list[str], batches: Iterable[dict[str, np.ndarra
     return {name: _Range(np.min(f[0], 0), np.max(f[1], 0), np.concatenate(f[2])) for name, f in found.items()}
 
 
-class _Rewriter:
-    def __init__(self) -> None:
-        self.nodes: list[NodeProto] = []
-        self.constants: dict[str, object] = {}
+def _fixed_scale(low: np.ndarray, high: np.ndarray) -> tuple[float, np.uint8]:
+    lowest, highest = min(low.min(), 0), max(high.max(), 1e-9)
+    return float(highest - lowest) / 255, np.uint8(round(-lowest * 255 / (highest - lowest)))
 
-    def add(self, kind: str, output: str, *inputs: object, **attributes: object) -> str:
-        """An input is a name, or the value of a new constant."""
-        names = [value if isinstance(value, str) else f"{output}/{index}" for index, value in enumerate(inputs)]
-        self.constants |= {n: value for n, value in zip(names, inputs, strict=True) if not isinstance(value, str)}
-        self.nodes.append(helper.make_node(kind, names, [output], **attributes))
-        return output
 
-    def products(self, source: str, seen: _Range, products: list[tuple[str, np.ndarray, np.ndarray]]) -> None:
-        """Each `output = source @ weight + bias`, from one quantised copy of the source."""
-        # A loud channel hands half of its range to the weights (SmoothQuant, Xiao et al. 2023).
-        reach = np.max([np.abs(weight).max(1) for _, weight, _ in products], 0)
-        loudness = np.maximum(seen.high, -seen.low)
-        damping = np.sqrt((loudness + 0.05 * loudness.mean() + 1e-9) / (reach + 0.05 * reach.mean() + 1e-9))
-        values = self.add("Mul", f"{source}/even", source, 1 / damping)
-        low, high = min((seen.low / damping).min(), 0), max((seen.high / damping).max(), 1e-9)
-        step, zero, scale = np.float32((high - low) / 255), np.uint8(round(-low * 255 / (high - low))), None
-        if np.median(np.ptp(seen.ordinary / damping, axis=1)) < _FEWEST_LEVELS * step:
-            largest = self.add(
-                "ReduceMax", f"{source}/largest", self.add("Abs", f"{source}/size", values), np.array([-1])
-            )
-            scale = self.add("Max", f"{source}/scale", largest, np.float32(1e-12))
-            values, step, zero = self.add("Div", f"{source}/unit", values, scale), np.float32(1 / 127), np.uint8(128)
-        integers = self.add("QuantizeLinear", f"{source}/int8", values, step, zero)
-        for output, weight, bias in products:
-            weight = weight * damping[:, None]
-            steps = np.maximum(np.abs(weight).max(0), 1e-12) / _WEIGHT_LEVELS
-            operands = [integers, np.round(weight / steps).astype(np.int8), step, steps, zero]
-            if scale is None:
-                self.add("MatMulIntegerToFloat", output, *operands, "", bias, domain="com.microsoft")
-            else:
-                unit = self.add("MatMulIntegerToFloat", f"{output}/unscaled", *operands, domain="com.microsoft")
-                self.add("Add", output, self.add("Mul", f"{output}/scaled", unit, scale), bias)
+def _weight_steps(weight: np.ndarray) -> np.ndarray:
+    return np.maximum(np.abs(weight).max(0), 1e-12) / _WEIGHT_LEVELS
+
+
+def _damping(seen: _Range, weight: np.ndarray) -> np.ndarray | None:
+    """A loud channel hands half of its range to the weights (SmoothQuant, Xiao et al. 2023), where that pays."""
+    reach, loudness = np.abs(weight).max(1), np.maximum(seen.high, -seen.low)
+    damping = np.sqrt((loudness + 0.05 * loudness.mean() + 1e-9) / (reach + 0.05 * reach.mean() + 1e-9))
+
+    def noise(by: np.ndarray) -> float:
+        scaled = weight * by[:, None]
+        from_values = _fixed_scale(seen.low / by, seen.high / by)[0] ** 2 * (scaled**2).sum()
+        return from_values + (_weight_steps(scaled) ** 2).sum() * ((seen.ordinary / by) ** 2).sum(1).mean()
+
+    return damping if noise(np.ones_like(damping)) > _WORTH_DAMPING * noise(damping) else None
+
+
+def _write_products(
+    graph: GraphWriter, values: str, seen: _Range, products: list[tuple[str, np.ndarray, np.ndarray]]
+) -> None:
+    """Each `output = values @ weight + bias`, from one quantised copy of the values."""
+    if (damping := _damping(seen, np.hstack([weight for _, weight, _ in products]))) is not None:
+        values, seen = graph("Mul", values, 1 / damping), _Range(*(part / damping for part in seen))
+        products = [(output, weight * damping[:, None], bias) for output, weight, bias in products]
+    (step, zero), scale = _fixed_scale(seen.low, seen.high), None
+    if np.median(np.ptp(seen.ordinary, axis=1)) < _FEWEST_LEVELS * step:
+        lowest = graph("Neg", graph("ReduceMin", values, [-1]))
+        scale = graph("Max", graph("ReduceMax", values, [-1]), lowest, 1e-12)
+        values, step, zero = graph("Mul", values, graph("Reciprocal", scale)), 1 / 127, np.uint8(128)
+    integers = graph("QuantizeLinear", values, step, zero)
+    for output, weight, bias in products:
+        steps = _weight_steps(weight)
+        operands = [integers, np.round(weight / steps).astype(np.int8), step, steps, zero]
+        if scale is None:
+            graph("MatMulIntegerToFloat", *operands, "", bias, output=output, domain=RUNTIME)
+        else:
+            unit = graph("MatMulIntegerToFloat", *operands, domain=RUNTIME)
+            graph("Add", graph("Mul", unit, scale), bias, output=output)
 
 
 def quantise(path: Path, batches: Iterable[dict[str, np.ndarray]], target: Path | None = None) -> None:
@@ -104,12 +112,12 @@ def quantise(path: Path, batches: Iterable[dict[str, np.ndarray]], target: Path 
                 replaced.add(output)
             products[node.input[0]].append((output, weight, bias))
 
-    ranges, rewriter = _measure(path, list(products), batches), _Rewriter()
+    ranges, rewriter = _measure(path, list(products), batches), GraphWriter("int8")
     for node in graph.node:
         if node.output[0] not in replaced:
             rewriter.nodes.append(node)
         elif node.input[0] in products:
-            rewriter.products(node.input[0], ranges[node.input[0]], products.pop(node.input[0]))
+            _write_products(rewriter, node.input[0], ranges[node.input[0]], products.pop(node.input[0]))
 
     del graph.node[:]
     graph.node.extend(rewriter.nodes)
@@ -117,6 +125,7 @@ def quantise(path: Path, batches: Iterable[dict[str, np.ndarray]], target: Path 
     for index in reversed(range(len(graph.initializer))):
         if graph.initializer[index].name not in used:
             del graph.initializer[index]
-    graph.initializer.extend(numpy_helper.from_array(np.asarray(v), name) for name, v in rewriter.constants.items())
-    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    graph.initializer.extend(rewriter.constants)
+    if RUNTIME not in (found.domain for found in model.opset_import):
+        model.opset_import.append(helper.make_opsetid(RUNTIME, 1))
     save_graph(model, target or path)

@@ -28,6 +28,7 @@ from ..settings.shipping import ExportSettings
 from ..storage.folder import CONFIG, RESULTS, STOCK_INT8, STOCK_ONNX, write_json
 from ..storage.replacing import check_model_output, explained_write_errors, replacing
 from ..training.processes import Processes
+from .int8 import can_estimate
 from .onnx_graph import write_stock_onnx
 from .quantise import quantise
 from .stock_card import write_stock_card
@@ -89,7 +90,7 @@ def export_stock(original: Predictor, teacher: PreTrainedModel, folder: Path, se
     facts = StockFacts(
         precision="fp32", architecture=type(model).__name__, texts=len(texts), temperature=temperature, unseen=are_new
     )
-    kept = None if are_new else kept_outcomes(original.folder)
+    kept = kept_outcomes(original.folder) if can_estimate(original) and not are_new else None
     outcomes = Outcomes(*kept) if kept else None
     facts |= check_loss("The stock model", original, wanted, logits / temperature, checks, outcomes)
     # In a browser, transformers.js looks for an int8 file unless it is told otherwise.

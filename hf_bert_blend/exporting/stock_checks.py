@@ -24,7 +24,6 @@ class StockFacts(ExportFacts, total=False):
     temperature: float  # already divided into the last layer
     unseen: bool  # whether the checking rows are known to be new to the original too
     agreement: float  # the share of equal answers or, for a regression, their rank correlation
-    standard_error: float  # of the difference between `original` and `exported`
     int8: float  # the metric, for the int8 file
 
 

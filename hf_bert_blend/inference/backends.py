@@ -23,6 +23,7 @@ Batches = Sequence[Callable[[], Batch]]  # each is built only when its turn come
 
 class Backend(Protocol):
     batch_tokens: int
+    spare_tokens: float  # the padding that costs as much as one more batch
 
     def run(self, batches: Batches, outputs: Sequence[str]) -> list[list[np.ndarray]]:
         """For each batch, each of `outputs`: `logits`, `embeddings` or, for `blend`, `layer_shares`."""
@@ -34,6 +35,8 @@ def _is_worth_streams(batches: Batches, cores: int) -> bool:
 
 
 class TorchBackend:
+    spare_tokens = np.inf
+
     def __init__(self, model: "PreTrainedModel", cpu_bf16: bool = False) -> None:
         self.model, self.cpu_bf16 = model.eval(), cpu_bf16 and model.device.type == "cpu"
         self.batch_tokens = 1536 if model.device.type == "cpu" else 32_768
@@ -84,7 +87,7 @@ def _cores() -> int:
 
 
 class OnnxBackend:
-    batch_tokens = 512
+    batch_tokens, spare_tokens = 512, 24.0
 
     def __init__(self, path: Path) -> None:
         if not find_spec("onnxruntime"):

@@ -1,4 +1,5 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 from zipfile import BadZipFile
@@ -10,16 +11,33 @@ from ..errors import BertBlendError
 from ..records import Evidence, Prediction, Results, SavedConfig
 from ..scoring.novelty import Novelty
 from ..scoring.routing import goes_unreviewed, routing_for
-from ..storage.folder import NOVELTY, ONNX_WEIGHTS, RESULTS, checked_config, read_json
+from ..storage.folder import EXIT_NOVELTY, NOVELTY, ONNX_WEIGHTS, RESULTS, checked_config, read_json
 from ..storage.hub import local_folder
 from ..tasks import Answers, task_of
-from .backends import Backend, OnnxBackend, TorchBackend
+from .backends import Backend, Batch, OnnxBackend, TorchBackend
 from .explain import layer_contributions, word_weights
 from .inputs import characters, checked_texts, in_chunks
+from .numpy_backend import NumpyBackend
 from .tokens import TextEncoder
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+# In `attention_mask`, in place of 1, it takes a row past an export's early exits.
+NEVER_LEAVES = 2
+_FEW_TOKENS = 256
+
+
+def _novelty_in(path: Path) -> Novelty:
+    try:
+        return Novelty.load(path)
+    except (BadZipFile, EOFError, FileNotFoundError, ValueError) as error:
+        raise BertBlendError(f"{path} is cut short or damaged ({error}). Copy it again.") from None
+
+
+def _never_leaving(make: Callable[[], Batch]) -> Batch:
+    batch = make()
+    return batch | {"attention_mask": batch["attention_mask"] * NEVER_LEAVES}
 
 
 class Predictor:
@@ -30,12 +48,11 @@ class Predictor:
         self.task = task_of(config.get("problem_type"))
         names = {int(index): str(name) for index, name in (config.get("id2label") or {}).items()}
         self.labels = [names[index] for index in range(len(names))] or ["LABEL_0", "LABEL_1"]
-        self.routing, self.novelty = config.get("routing"), None
+        self.routing, self.novelty, self.exit_novelty = config.get("routing"), None, {}
+        self.exits = [found["layers"] for found in config.get("export", {}).get("exits", [])]
         if folder and config.get("novel_share") and (folder / NOVELTY).exists():
-            try:
-                self.novelty = Novelty.load(folder / NOVELTY)
-            except (BadZipFile, EOFError, ValueError) as error:
-                raise BertBlendError(f"{folder / NOVELTY} is cut short or damaged ({error}). Copy it again.") from None
+            self.novelty = _novelty_in(folder / NOVELTY)
+            self.exit_novelty = {depth: _novelty_in(folder / EXIT_NOVELTY.format(depth)) for depth in self.exits}
 
     @classmethod
     def from_pretrained(
@@ -54,9 +71,27 @@ class Predictor:
         else:
             backend = TorchBackend.load(folder, device)
             predictor = cls(backend, TextEncoder.from_folder(folder, config["max_seq_length"]), config, folder)
+        return predictor._aiming_at(target_precision)
+
+    @classmethod
+    def for_texts(cls, model: str | Path, texts: Sequence[str], target_precision: float | None) -> "Predictor":
+        """For these texts alone or in pairs. A few short ones are answered without importing torch."""
+        folder = local_folder(model)
+        config = checked_config(folder)
+        if "export" not in config and (encoder := TextEncoder.from_saved(folder, config)):
+            lengths = sorted(map(len, encoder.encode([text.encode(errors="replace").decode() for text in texts])))
+            longest = (
+                sum(lengths[-2:]) + 2 if (config.get("columns") or {}).get("text_pair") is not None else lengths[-1]
+            )
+            is_short = sum(lengths) <= _FEW_TOKENS and longest <= encoder.max_length
+            if is_short and (backend := NumpyBackend.load(folder, config)):
+                return cls(backend, encoder, config, folder)._aiming_at(target_precision)
+        return cls.from_pretrained(folder, target_precision=target_precision)
+
+    def _aiming_at(self, target_precision: float | None) -> "Predictor":
         if target_precision is not None:
-            predictor.routing = routing_for(predictor.evidence(), target_precision)
-        return predictor
+            self.routing = routing_for(self.evidence(), target_precision)
+        return self
 
     @classmethod
     def from_model(cls, model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase") -> "Predictor":
@@ -75,11 +110,12 @@ class Predictor:
         found = self.results().get("routing_evidence") if self.config.get("routing") else None
         return found or {"confidence": [], "correct": []}
 
-    def outputs(self, texts: Sequence[Text], names: Sequence[str]) -> list[np.ndarray]:
+    def outputs(self, texts: Sequence[Text], names: Sequence[str], is_whole: bool = False) -> list[np.ndarray]:
         """Several of the backend's outputs, from one pass."""
         parts = []
         for chunk in in_chunks(texts, characters):
-            batches, order = self.encoder.batches(chunk, self.backend.batch_tokens)
+            batches, order = self.encoder.batches(chunk, self.backend.batch_tokens, self.backend.spare_tokens)
+            batches = [partial(_never_leaving, make) for make in batches] if is_whole and self.exits else batches
             found = zip(*self.backend.run(batches, names), strict=True)
             parts.append([np.concatenate(output)[np.argsort(order)] for output in found])
         nothing = [np.zeros((0, len(self.labels)), dtype=np.float32)] * len(names)
@@ -88,17 +124,27 @@ class Predictor:
     def logits(self, texts: Sequence[Text], output: str = "logits") -> np.ndarray:
         return self.outputs(texts, [output])[0]
 
+    def whole(self, texts: Sequence[Text], output: str = "logits") -> np.ndarray:
+        """From every layer, past any early exit."""
+        return self.outputs(texts, [output], is_whole=True)[0]
+
     def logits_and_novelty(self, texts: Sequence[Text]) -> list[np.ndarray]:
         """Novelty is NaN where the model has no measure of it."""
         if self.novelty is None or not texts:
             return [self.logits(texts), np.full(len(texts), np.nan)]
-        parts = [self.outputs(chunk, ["logits", "embeddings"]) for chunk in in_chunks(texts, characters)]
-        return [np.concatenate([p[0] for p in parts]), np.concatenate([self.novelty(p[1]) for p in parts])]
+        parts = []
+        for chunk in in_chunks(texts, characters):
+            logits, embeddings, *depths = self.outputs(chunk, ["logits", "embeddings", *["depth"] * bool(self.exits)])
+            left_at, novelty = depths[0] if depths else np.full(len(chunk), -1), np.empty(len(chunk))
+            for depth in set(left_at.tolist()):
+                novelty[left_at == depth] = self.exit_novelty.get(depth, self.novelty)(embeddings[left_at == depth])
+            parts.append((logits, novelty))
+        return [np.concatenate(output) for output in zip(*parts, strict=True)]
 
     def embed(self, texts: object) -> np.ndarray:
         """A unit vector for each text, from the encoder's last layer. A blank text gets zeros."""
         checked = list(self._checked(texts))
-        found = self.logits([text for text in checked if text is not None] or ["."], "embeddings")
+        found = self.whole([text for text in checked if text is not None] or ["."], "embeddings")
         vectors = np.zeros((len(checked), found.shape[1]), dtype=np.float32)
         vectors[np.array([text is not None for text in checked], dtype=bool)] = found
         return vectors
@@ -109,7 +155,7 @@ class Predictor:
     def layer_contributions(self, texts: Sequence[Text], labels: np.ndarray) -> np.ndarray | None:
         if self.config.get("head") != "blend" or not texts:
             return None
-        return layer_contributions(self.logits(texts, "layer_shares"), labels, self.task.exclusive)
+        return layer_contributions(self.whole(texts, "layer_shares"), labels, self.task.exclusive)
 
     def __call__(self, texts: object, top_k: int | None = None, explain: bool = False) -> list[Prediction]:
         """For each text, in order: `label`, `score`, `decision`, `novelty` and `novel`. A blank gets no label.
@@ -150,9 +196,7 @@ class Predictor:
             if top_k:
                 row["top"] = [{"label": self.labels[i], "score": float(scores[i])} for i in np.argsort(-scores)[:top_k]]
             if explain:
-                row["words"] = word_weights(
-                    text, best[index], self.task.exclusive, self.logits, self.encoder.max_length
-                )
+                row["words"] = word_weights(text, best[index], self.task.exclusive, self.whole, self.encoder.max_length)
             if layers is not None:
                 row["layers"] = layers[index].tolist()
             rows.append(row)

@@ -1,7 +1,8 @@
 """Texts to padded batches, with the `tokenizers` library alone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,13 @@ if TYPE_CHECKING:
 _CHARACTERS_A_TOKEN = 10
 
 
+def _tokenizer_in(folder: Path) -> Tokenizer:
+    try:
+        return Tokenizer.from_file(str(folder / TOKENIZER))
+    except Exception as error:  # tokenizers raises the base class
+        raise BertBlendError(f"{folder / TOKENIZER} is cut short or damaged ({error}). Copy it again.") from None
+
+
 class TextEncoder:
     def __init__(self, tokenizer: Tokenizer, pad_id: int, uses_types: bool, max_length: int) -> None:
         self.tokenizer, self.pad_id, self.uses_types, self.max_length = tokenizer, pad_id, uses_types, max_length
@@ -35,11 +43,17 @@ class TextEncoder:
 
     @classmethod
     def from_export(cls, folder: Path, config: SavedConfig) -> "TextEncoder":
-        try:
-            tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
-        except Exception as error:  # tokenizers raises the base class
-            raise BertBlendError(f"{folder / TOKENIZER} is cut short or damaged ({error}). Copy it again.") from None
-        return cls(tokenizer, config["export"]["pad_id"], config["export"]["uses_types"], config["max_seq_length"])
+        facts = config["export"]
+        return cls(_tokenizer_in(folder), facts["pad_id"], facts["uses_types"], config["max_seq_length"])
+
+    @classmethod
+    def from_saved(cls, folder: Path, config: SavedConfig) -> "TextEncoder | None":
+        """For unpadded texts. None unless transformers too would take `tokenizer.json` as it stands."""
+        settings = read_json(folder / TOKENIZER_CONFIG) if (folder / TOKENIZER_CONFIG).exists() else {}
+        if settings.get("tokenizer_class") != "PreTrainedTokenizerFast" or "model_input_names" not in settings:
+            return None
+        uses_types = "token_type_ids" in settings["model_input_names"]
+        return cls(_tokenizer_in(folder), 0, uses_types, config["max_seq_length"])
 
     @classmethod
     def from_folder(cls, folder: Path, max_length: int) -> "TextEncoder":
@@ -73,23 +87,29 @@ class TextEncoder:
         types = {"token_type_ids": encoding.type_ids} if self.uses_types else {}
         return {"input_ids": encoding.ids, "attention_mask": encoding.attention_mask, **types}
 
-    def padded(self, rows: Sequence[dict[str, list[int]]]) -> Batch:
-        shape = (len(rows), max(len(row["input_ids"]) for row in rows))
-        batch = {name: np.full(shape, self.pad_id if name == "input_ids" else 0, dtype=np.int64) for name in rows[0]}
-        for index, row in enumerate(rows):
-            for name, values in row.items():
-                batch[name][index, : len(values)] = values
-        return batch
+    def padded(self, rows: Sequence[Encoding]) -> Batch:
+        lengths = np.array([len(row) for row in rows])
+        mask = np.arange(lengths.max()) < lengths[:, None]
 
-    def batches(self, texts: Sequence[Text], budget: int) -> tuple[Batches, np.ndarray]:
-        """Batches of about `budget` tokens, longest texts first, and the order that they put the texts in."""
-        rows = [self.features(encoding) for encoding in self.encode(texts)]
-        lengths = np.array([len(row["input_ids"]) for row in rows])
+        def filled(values: Iterable[list[int]], padding: int) -> np.ndarray:
+            array = np.full(mask.shape, padding, dtype=np.int64)
+            array[mask] = np.fromiter(chain.from_iterable(values), np.int64)
+            return array
+
+        batch = {"input_ids": filled((row.ids for row in rows), self.pad_id), "attention_mask": mask.astype(np.int64)}
+        return batch | ({"token_type_ids": filled((row.type_ids for row in rows), 0)} if self.uses_types else {})
+
+    def batches(self, texts: Sequence[Text], budget: int, spare: float = np.inf) -> tuple[Batches, np.ndarray]:
+        """Batches of about `budget` tokens, at most `spare` of them padding, and the order of their texts."""
+        rows = self.encode(texts)
+        lengths = np.array([len(row) for row in rows])
         order = np.argsort(-lengths, kind="stable")
+        lengths = lengths[order].clip(1, self.max_length)
         batches: list[Callable[[], Batch]] = []
         start = 0
         while start < len(order):
-            end = start + max(budget // max(min(lengths[order[start]], self.max_length), 1), 1)
+            fitting = lengths[start : start + max(budget // lengths[start], 1)]
+            end = start + int(((fitting[0] - fitting).cumsum() <= spare).sum())
             batches.append(partial(self.padded, [rows[index] for index in order[start:end]]))
             start = end
         return batches, order

@@ -2,12 +2,16 @@ import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
-from ..assessment.kept_rows import KEPT_FOLDER, kept_rows, kept_training
+import numpy as np
+
+from ..assessment.kept_rows import KEPT_FOLDER, kept_rows, kept_training, seen_keys
 from ..assessment.preparing import rows_for
 from ..data.rows import LabelledRows
+from ..data.splits import apart_from, known_only
 from ..errors import BertBlendError
 from ..exporting.checks import check_parity
 from ..inference.backends import TorchBackend
+from ..inference.bert_weights import has_plain_layers
 from ..inference.predictor import Predictor
 from ..options import takes
 from ..records import ExportFacts, Results
@@ -26,18 +30,31 @@ def _kept_validation(original: Predictor) -> list[LabelledRows]:
     return [rows for rows in kept if rows is not None]
 
 
+def _fresh(original: Predictor, parts: list[LabelledRows]) -> list[LabelledRows]:
+    """The rows that neither the model nor an exit learns from, each once."""
+    tuning, fresh = kept_rows(original.folder, "tuning", original.task.name), []
+    taken = np.setdiff1d(seen_keys(original.folder), tuning.keys if tuning else np.zeros(0, np.int64))
+    for rows in parts:
+        fresh.append(known_only(apart_from(rows, taken), original.labels))
+        taken = np.union1d(taken, rows.keys)
+    return [rows for rows in fresh if rows]
+
+
 @takes(ExportSettings)
 def export(settings: ExportSettings) -> Results:
     """Write an ONNX folder that `Predictor` takes like any other, and return its results.
 
     `data` is labelled rows that the model was not trained on. int8 is checked and calibrated again on them or,
-    without them, on the validation rows or the out-of-fold predictions that the folder keeps.
+    without them, on the validation rows or the out-of-fold predictions that the folder keeps. `fastest` adds
+    early exits, for a loss of at most `within` points.
     """
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise BertBlendError(
             "Exporting needs onnx, onnxruntime and onnxscript: install this package with its `onnx` extra."
         )
+    from ..exporting.fastest import make_fastest
     from ..exporting.int8 import can_estimate, round_to_int8
+    from ..exporting.lean_graph import write_lean_onnx
     from ..exporting.onnx_graph import write_onnx
 
     folder, original = Path(settings.output_dir).expanduser(), Predictor.from_pretrained(settings.model, device="cpu")
@@ -54,8 +71,10 @@ def export(settings: ExportSettings) -> Results:
     given = (
         [] if settings.data is None else [rows_for(original, settings.data, settings, "validation").sample(_MAX_ROWS)]
     )
-    if settings.int8 and not (given or kept or can_estimate(original)):
-        raise BertBlendError("--int8 must be checked on real rows. Give labelled ones, not trained on, with --data.")
+    flag = "--fastest" if settings.fastest else "--int8" if settings.int8 else None
+    fresh = _fresh(original, kept + given) if settings.fastest else given or kept
+    if flag and not (fresh or can_estimate(original)):
+        raise BertBlendError(f"{flag} must be checked on real rows. Give labelled ones, not trained on, with --data.")
 
     encoder, precision = original.encoder, "int8" if settings.int8 else "fp32"
     details: ExportFacts = {"precision": precision, "pad_id": encoder.pad_id, "uses_types": encoder.uses_types}
@@ -67,7 +86,11 @@ def export(settings: ExportSettings) -> Results:
 
     with explained_write_errors(folder), replacing(folder, note) as staging:
         check_model_output(folder, settings.overwrite)  # again, now that no other run can write here
-        write_onnx(original.backend.model, encoder, staging / ONNX_WEIGHTS)
+        model = original.backend.model
+        if flag and has_plain_layers(config):
+            write_lean_onnx(model, original, staging / ONNX_WEIGHTS)
+        else:  # standard operators alone, which any runtime has
+            write_onnx(model, encoder, staging / ONNX_WEIGHTS)
         write_json(staging / CONFIG, config)
         encoder.tokenizer.save(str(staging / TOKENIZER))
         if original.novelty:
@@ -75,8 +98,10 @@ def export(settings: ExportSettings) -> Results:
         real = (given or kept)[0] if given or kept else kept_training(original)
         texts = real.sample(_PARITY_ROWS).texts() if real else []
         results["export"] = details | {"difference": check_parity(original, Predictor.from_pretrained(staging), texts)}
-        if settings.int8:
-            round_to_int8(original, staging, kept, given, results)
+        if settings.fastest:
+            make_fastest(original, model, staging, fresh, settings.allowed_loss, results)
+        elif settings.int8:
+            round_to_int8(original, model, staging, kept, given, results)
         write_json(staging / RESULTS, results)
         write_card(staging, results, folder.absolute().name)
         if original.folder and (original.folder / KEPT_FOLDER).exists():

@@ -112,7 +112,7 @@ def _write_folder(
         if judged.novelty:
             judged.novelty.save(staging / NOVELTY)
         if judged.outcomes:
-            keep_outcomes(staging, *judged.outcomes)
+            keep_outcomes(staging, *judged.outcomes, judged.outcome_keys)
     if not fitted.interrupted:
         run.finish()
     return target

@@ -158,13 +158,29 @@ def _show_reasons(text: Text, words: list[WordWeight]) -> None:
     show("  For: " + ", ".join(f"{word['word']} ({word['weight']:+.2f})" for word in words[:5] if word["weight"] > 0))
 
 
+def _describe_fastest(results: Results) -> list[str]:
+    check, layers = results["export"], results["layers"]
+    form = f"The fastest form within {check['within']:g} point{'s' * (check['within'] != 1)} is {check['precision']}"
+    if not check["exits"]:
+        return [f"{form}, with no early exits: {check['obstacle'] or 'each would lose too much'}."]
+    shares = ", ".join(f"{found['share']:.0%} after {found['layers']}" for found in check["exits"])
+    return [
+        f"{form}, with early exits. A text goes through {check['mean_layers']:.1f} of the {layers} layers on average.",
+        f"Texts that leave early, by layers passed: {shares}.",
+    ]
+
+
 def describe_export(results: Results) -> list[str]:
     check = results["export"]
     lines = [f"In fp32, the export's scores differ from the original's by at most {check['difference']:.1g}."]
+    if "within" in check:
+        lines += _describe_fastest(results)
     if "metric" in check:
+        form = "In this form" if "within" in check else "In int8"
+        error = f" (standard error {100 * check['standard_error']:.1f} points)" if "within" in check else ""
         lines.append(
-            f"In int8, {metric_name(check['metric'])} is {check['exported']:.3f}, against the original's "
-            f"{check['original']:.3f}, on {check['rows']:,} rows."
+            f"{form}, {metric_name(check['metric'])} is {check['exported']:.3f}, against the original's "
+            f"{check['original']:.3f}{error}, on {check['rows']:,} rows."
             + " That is an estimate from out-of-fold predictions: --data measures it."
             * check.get("estimated", False)
         )

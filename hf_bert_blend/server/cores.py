@@ -11,8 +11,6 @@ if TYPE_CHECKING:
 
 
 class _OneCoreOnnx(OnnxBackend):
-    batch_tokens = 128  # a graph pays for its padding, and a few texts that arrive together differ in length
-
     def _session(self, threads: int) -> "InferenceSession":
         return super()._session(1)
 

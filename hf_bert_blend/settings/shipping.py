@@ -22,12 +22,26 @@ class ExportSettings(ReadSettings):
     data: Annotated[object, Flag("Labelled rows, not trained on, to check with.", str, metavar="FILE")] = None
     stock: Annotated[bool, Flag("Teach a plain transformers model, with no remote code.", names=("--stock",))] = False
     unlabelled: Annotated[object, Flag("More texts for --stock to learn from.", str, metavar="FILE")] = None
+    fastest: Annotated[bool, Flag("The fastest form that loses little.", names=("--fastest",))] = False
+    within: Annotated[float | None, Flag("The points that --fastest may lose: 1 if not given.", metavar="POINTS")] = (
+        None
+    )
     overwrite: Overwrite = False
+
+    @property
+    def allowed_loss(self) -> float:
+        return (1 if self.within is None else self.within) / 100
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.unlabelled is not None and not self.stock:
             raise BertBlendError("Only --stock learns from --unlabelled. Add the one, or leave out the other.")
+        if self.within is not None and not self.fastest:
+            raise BertBlendError("--within is the loss that --fastest may have. Add the one, or leave out the other.")
+        if not 0 <= self.allowed_loss < 1:
+            raise BertBlendError(f"--within is in points, from 0 to under 100, such as 0.5, not {self.within}.")
+        if self.fastest and self.stock:
+            raise BertBlendError("A stock architecture has no early exits. Give --fastest or --stock, not both.")
 
 
 @dataclass

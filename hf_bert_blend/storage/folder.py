@@ -12,10 +12,10 @@ from ..records import SavedConfig
 CONFIG, WEIGHTS, ONNX_WEIGHTS = "config.json", "model.safetensors", "model.onnx"
 TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
 RESULTS, CARD, REPORT, CHECKPOINTS = "results.json", "README.md", "report", "checkpoints"
-NOVELTY = "novelty.npz"
+NOVELTY, EXIT_NOVELTY = "novelty.npz", "novelty-after-{}-layers.npz"
 STOCK_ONNX, STOCK_INT8 = "onnx/model.onnx", "onnx/model_quantized.onnx"  # where transformers.js looks
 STOCK_GRAPHS = [f"{name}{part}" for name in (STOCK_ONNX, STOCK_INT8) for part in ("", ".data")]
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 REMOTE_CODE = sorted(Path(__file__).parents[1].glob("model/[!_]*.py"))
 RETIRED_CODE = ("encoders.py", "pretrained.py", "products.py", "unpadded.py")  # the first release saved these too
 _IMPORTERS = ("modeling_bert_blend.py", "unpadded.py")
@@ -28,6 +28,7 @@ TOKENIZER_FILES = (
 MODEL_FILES = (
     *(CONFIG, WEIGHTS, ONNX_WEIGHTS, f"{ONNX_WEIGHTS}.data", RESULTS, CARD, NOVELTY, *TOKENIZER_FILES),
     *("model-*-of-*.safetensors", f"{WEIGHTS}.index.json", *(path.name for path in REMOTE_CODE), *RETIRED_CODE),
+    EXIT_NOVELTY.format("*"),
 )
 
 

@@ -44,6 +44,9 @@ class BertBlendTrainingArguments(TrainingArguments):
             launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
             chosen = "fp16" if self.fp16 else launched if launched != "no" else recipe.precision(self.use_cpu)
             self.bf16, self.fp16 = chosen == "bf16", chosen == "fp16"
+        self.accelerator_config: object
+        if self.accelerator_config is None and self.dataloader_pin_memory and torch.cuda.is_available():
+            self.accelerator_config = {"non_blocking": not self.use_cpu}  # or each batch's copy waits for the last step
         super().__post_init__()
 
     @property

@@ -13,6 +13,7 @@ from .objectives import Objective
 _WEIGHTING_ROWS, BASIS_ROWS, _FOLDS = 1000, 1500, 4
 # A lower layer's CLS vector hardly varies between texts. Scaled up without this floor, dropout would swamp it.
 _DEVIATION_FLOOR = 0.15
+_CPU = torch.device("cpu")
 
 
 class Trial(NamedTuple):
@@ -121,10 +122,24 @@ def best_linear(components: Tensor, targets: Tensor, objective: Objective, noise
     return Linear(best.weight * scale, best.bias * scale), name, trials[name]
 
 
-@torch.enable_grad()
-@torch.autocast("cpu", enabled=False)
-def fit_probe(layers: Tensor, targets: Tensor, objective: Objective, last_layer_only: bool = False) -> Probe:
-    """Rows must be in random order. `layers` is overwritten, so that there is never a second copy."""
+def fit_probe(
+    layers: Tensor, targets: Tensor, objective: Objective, last_layer_only: bool = False, device: torch.device = _CPU
+) -> Probe:
+    """Rows must be in random order. `layers` may be overwritten, so that there is never a second copy.
+
+    The work is done on `device` if it is a CUDA GPU, as others lack the decompositions. The probe is on the CPU.
+    """
+    device = device if device.type == "cuda" else _CPU
+    with torch.enable_grad(), torch.autocast(device.type, enabled=False), device:
+        found = _fit_probe(layers.to(device), targets.to(device), objective, last_layer_only)
+    trial = found.held_out._replace(rows=found.held_out.rows.cpu(), logits=found.held_out.logits.cpu())
+    centre, gain, weight, bias, base_rates, weights = (
+        part.cpu() for part in (found.centre, found.gain, *found.linear, found.base_rates, found.block_weights)
+    )
+    return Probe(centre, gain, Linear(weight, bias), base_rates, found.name, found.fit, weights, trial)
+
+
+def _fit_probe(layers: Tensor, targets: Tensor, objective: Objective, last_layer_only: bool) -> Probe:
     centre = layers.mean(0)
     deviation = layers.sub_(centre).var(0, correction=0).sqrt()
     deviation = ((deviation + 0.1 * deviation.mean(-1, keepdim=True)) ** 2 + _DEVIATION_FLOOR**2).sqrt()

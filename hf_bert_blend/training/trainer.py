@@ -27,6 +27,7 @@ from .survey import Survey, is_stream
 from .warm_start import sample_size, warm_start
 
 Loss = Tensor | tuple[Tensor, ModelOutput]
+_STEPS_A_CHECK = 20
 
 
 class _NothingToFineTune(Exception):
@@ -59,6 +60,7 @@ class BertBlendTrainer(SharingTrainer):
         # Trainer's own grouping would also shuffle what `predict` returns.
         self._groups_by_length = args.train_sampling_strategy == "group_by_length"
         args.train_sampling_strategy = "random" if self._groups_by_length else args.train_sampling_strategy
+        args.logging_nan_inf_filter = False  # it looks at every loss, and a NaN stops this trainer anyway
         super().__init__(model, args, *more, **kwargs)
         classifier_in(self.model)
         self.compute_metrics = self.compute_metrics or self._default_metrics
@@ -66,6 +68,7 @@ class BertBlendTrainer(SharingTrainer):
         self._owns_optimizer = self.optimizer is None
         self._survey: Survey | None = None
         self._loss_offset: Tensor | None = None
+        self._unchecked_loss: Tensor | None = None
         self._starting: tuple[ExitStack, bool] | None = None
         if args.world_size == 1 and not args.use_cpu and (gpus := torch.cuda.device_count()) > 1:
             used = "one of them" if args.n_gpu == 1 else "DataParallel, so each step has a batch for each"
@@ -106,12 +109,14 @@ class BertBlendTrainer(SharingTrainer):
         with ExitStack() as stack:
             self._starting = stack, checkpoint is not None
             try:
-                return super().train(checkpoint, *args, **kwargs)
+                output = super().train(checkpoint, *args, **kwargs)
+                self._check_loss()
+                return output
             except _NothingToFineTune:
                 self.is_in_train = False
                 return TrainOutput(0, 0.0, {})
             finally:
-                self._starting = None
+                self._starting = self._unchecked_loss = None
 
     def get_train_dataloader(self) -> DataLoader:
         """The recipe starts here, as `train` has by now applied `model_init`, a search's trial and a checkpoint."""
@@ -157,7 +162,8 @@ class BertBlendTrainer(SharingTrainer):
             config.target_mean, config.target_scale = units
         if self._options.class_weights:
             config.class_weights = objective.balanced_weights(sums, rows)
-        self._loss_offset = objective.loss_offset(sums) if config.class_weights is None else None
+        offset = objective.loss_offset(sums) if config.class_weights is None else None
+        self._loss_offset = None if offset is None else offset.to(args.device)
         self._derive_rate()
         self._derive(args, "num_train_epochs", recipe.epochs(rows, config.num_labels, self._is_warm))
 
@@ -202,6 +208,7 @@ class BertBlendTrainer(SharingTrainer):
         return optimizer
 
     def evaluate(self, *args: object, **kwargs: object) -> Metrics:
+        self._check_loss()
         # A data loader draws a random number, and an evaluation must not change the rest of the run.
         with torch.random.fork_rng(devices=[]):
             return super().evaluate(*args, **kwargs)
@@ -211,15 +218,25 @@ class BertBlendTrainer(SharingTrainer):
     ) -> Loss:
         loss, outputs = super().compute_loss(model, inputs, return_outputs=True, **kwargs)
         if model.training and self._loss_offset is not None and "labels" in inputs:
-            logits = outputs["logits"]
-            loss = task_loss(self.model.config, logits + self._loss_offset.to(logits.device), inputs["labels"])
+            loss = task_loss(self.model.config, outputs["logits"] + self._loss_offset, inputs["labels"])
         return (loss, outputs) if return_outputs else loss
 
     def training_step(self, *args: object, **kwargs: object) -> Tensor:
         loss = super().training_step(*args, **kwargs)
-        if not self.accelerator.reduce(loss).isfinite():
+        self._unchecked_loss = loss if self._unchecked_loss is None else self._unchecked_loss + loss
+        if self.state.global_step % _STEPS_A_CHECK == 0:
+            self._check_loss()
+        return loss
+
+    def _check_loss(self) -> None:
+        """Looking at a loss makes the CPU wait for the device, so it is done seldom, and before anything is kept."""
+        loss, self._unchecked_loss = self._unchecked_loss, None
+        if loss is not None and not self.accelerator.reduce(loss).isfinite():
             raise BertBlendError(
-                f"The loss became NaN or infinite at step {self.state.global_step + 1}, so training stopped. The usual "
+                f"The loss became NaN or infinite by step {self.state.global_step + 1}, so training stopped. The usual "
                 f"causes are too high a learning rate (now {self.args.learning_rate:g}), fp16, or a NaN label."
             )
-        return loss
+
+    def save_model(self, output_dir: str | None = None, *args: object, **kwargs: object) -> None:
+        self._check_loss()
+        super().save_model(output_dir, *args, **kwargs)

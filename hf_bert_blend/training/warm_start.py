@@ -93,7 +93,7 @@ def warm_start(
         layers, labels = layers[known], labels[known]
     targets = (objective.as_floats(labels, config.num_labels) - config.target_mean) / config.target_scale
     is_main = _processes() == 1 or dist.get_rank() == 0
-    fitted = [fit_probe(layers, targets, objective, last_layer_only) if is_main else None]
+    fitted = [fit_probe(layers, targets, objective, last_layer_only, model.device) if is_main else None]
     if _processes() > 1:
         dist.broadcast_object_list(fitted)
     probe = cast(Probe, fitted[0])

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 from datasets import Dataset, load_from_disk
@@ -107,6 +109,23 @@ def test_a_partial_checkpoint_is_passed_over(encoder, trainer_for, tmp_path):
 def test_nan_stops_training(encoder, trainer_for):
     with pytest.raises(BertBlendError, match="NaN.*learning rate"):
         trainer_for(new_model(encoder), learning_rate=1e30).train()
+
+
+def test_a_nan_between_two_checks_is_never_saved(encoder, trainer_for):
+    trainer = trainer_for(new_model(encoder), learning_rate=1e30, warmup_steps=0, save_strategy="steps", save_steps=3)
+    with pytest.raises(BertBlendError, match="NaN"):
+        trainer.train()
+    assert not list(Path(trainer.args.output_dir).glob("*/*.safetensors"))
+
+
+def test_the_loss_is_not_looked_at_in_every_step(encoder, trainer_for, monkeypatch):
+    trainer, looks = trainer_for(new_model(encoder), max_steps=40, logging_strategy="no"), []
+    for name in ("isfinite", "isnan"):
+        for owner in (torch, torch.Tensor):
+            look = getattr(owner, name)
+            monkeypatch.setattr(owner, name, lambda value, look=look: looks.append(value.dim()) or look(value))
+    assert trainer.train().global_step == 40
+    assert 0 < looks.count(0) <= 3
 
 
 def test_balanced_class_weights(encoder, tokenizer, trainer_for):

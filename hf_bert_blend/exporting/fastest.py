@@ -1,0 +1,176 @@
+"""`export --fastest`: int8 and early exits, as far as the allowed loss permits. docs/speed.md gives the method."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from transformers import PreTrainedModel
+
+from ..assessment.cross_fitted import Outcomes
+from ..assessment.kept_rows import kept_logits_by_key, kept_outcomes, kept_training
+from ..data.rows import LabelledRows, Text
+from ..encoders.ranking import Examples
+from ..errors import BertBlendError
+from ..inference.bert_weights import has_plain_layers
+from ..inference.predictor import Predictor
+from ..records import Calibrated, Evidence, ExitFacts, ExportFacts, Results
+from ..scoring import novelty
+from ..scoring.exits import Cascade, Trial, cuts_of, shallowest
+from ..scoring.routing import DEFAULT_TARGET, routing_for
+from ..storage.folder import CONFIG, EXIT_NOVELTY, FORMAT_VERSION, ONNX_WEIGHTS, write_json
+from .exit_heads import ExitHead, exit_depths, fit_exit
+from .int8 import can_estimate, quantise_on, refit_novelty, rounding_of, store_calibration
+from .lean_graph import Exit, write_lean_onnx
+from .onnx_graph import write_onnx
+
+_MOST_ROWS, _MOST_NUMBERS, _STEP_ROWS = 10_000, 150_000_000, 500
+_FEWEST_TRIED, _FEWEST_FRESH, _AMPLE_FRESH = 100, 300, 1000
+
+
+class _Exits(NamedTuple):
+    examples: Examples
+    layers: np.ndarray  # the examples' summaries
+    heads: dict[int, ExitHead]
+
+
+def _summaries(graph: Predictor, texts: list[Text], deepest: int) -> tuple[np.ndarray, np.ndarray]:
+    """The logits, and what the exits down to `deepest` can read."""
+    logits, layers = [], []
+    for start in range(0, len(texts), _STEP_ROWS):
+        found = graph.outputs(texts[start : start + _STEP_ROWS], ["logits", "layers"])
+        logits.append(found[0])
+        layers.append(found[1][:, : deepest + 1].astype(np.float16))
+    return np.concatenate(logits), np.concatenate(layers)
+
+
+def _fit_exits(rounded: Predictor, trained: LabelledRows, depths: list[int], share: float) -> _Exits:
+    trained.label_names = rounded.labels
+    numbers = 2 * rounded.config["text_config"]["hidden_size"] * (depths[-1] + 1)
+    examples = Examples(trained, 0, min(_MOST_ROWS, _MOST_NUMBERS // numbers))
+    layers = _summaries(rounded, examples.texts, depths[-1])[1]
+    return _Exits(examples, layers, {depth: fit_exit(examples, layers[:, : depth + 1], share) for depth in depths})
+
+
+def _out_of_fold_trial(original: Predictor, rounded: Predictor, exits: _Exits | None) -> list[Trial]:
+    outcomes, trained = kept_outcomes(original.folder), kept_training(original)
+    if not (outcomes and trained and can_estimate(original)):
+        return []
+    (logits, targets), held_out = outcomes, {}
+    if exits:
+        by_key, keys = kept_logits_by_key(original.folder), exits.examples.rows.keys[exits.examples.places]
+        if not (known := np.isin(keys, list(by_key))).any():
+            return []
+        logits, targets = np.array([by_key[key] for key in keys[known]]), exits.examples.labels[known]
+        held_out = {depth: head.held_out[known] for depth, head in exits.heads.items()}
+    logits = logits / Outcomes(*outcomes).fitted(original.task)[0]
+    slope, noise = rounding_of(original, rounded, trained)
+    return [Trial(logits, held_out, slope * (logits + np.random.default_rng(0).choice(noise, len(logits))), targets)]
+
+
+def _fresh_trial(
+    original: Predictor, rounded: Predictor, exits: _Exits | None, fresh: list[LabelledRows], recalibrates: bool
+) -> list[Trial]:
+    if not (texts := [text for rows in fresh for text in rows.texts()]):
+        return []
+    targets = np.concatenate([rows.targets(original.labels) for rows in fresh])
+    if not exits:
+        return [Trial(original.logits(texts), {}, rounded.logits(texts), targets)]
+    last, layers = _summaries(rounded, texts, max(exits.heads))
+    if recalibrates:
+        exits.heads.update({at: head.calibrated(original.task, layers, targets) for at, head in exits.heads.items()})
+    return [Trial(original.logits(texts), {at: head(layers) for at, head in exits.heads.items()}, last, targets)]
+
+
+def _tried(original: Predictor, rounded: Predictor, fresh: list[LabelledRows]) -> tuple[_Exits | None, Trial, str]:
+    """The exits that can be judged, the rows that judge them and, where there are none, the reason."""
+    trained, count = kept_training(original), sum(map(len, fresh))
+    known = len(kept_logits_by_key(original.folder)) if can_estimate(original) else 0
+    is_frozen = bool(known) and original.results().get("settings", {}).get("steps") == 0
+    # Fine-tuning leaves a row's label in its layers, so only fresh rows can judge an exit that reads them.
+    needs_fresh = not is_frozen and count >= np.clip(known, _FEWEST_FRESH, _AMPLE_FRESH)
+    depths = exit_depths(original.config["text_config"]["num_hidden_layers"]) if is_frozen or needs_fresh else [0]
+    exits, obstacle = None, ""
+    if not has_plain_layers(original.config):
+        obstacle = "they need the blend head, on BERT, RoBERTa, XLM-R or MPNet"
+    elif not trained:
+        obstacle = "they learn from the training rows, and this folder keeps none"
+    elif known + count < _FEWEST_TRIED:
+        obstacle = f"judging them takes {_FEWEST_TRIED} labelled rows. Give new ones with --data, or train again"
+    else:
+        exits = _fit_exits(rounded, trained, depths, 0.75 if is_frozen and known == len(trained) else 0.5)
+    parts = _fresh_trial(original, rounded, exits, fresh, needs_fresh)
+    parts += [] if needs_fresh else _out_of_fold_trial(original, rounded, exits)
+    if not parts:
+        raise BertBlendError("--fastest must be checked on real rows. Give labelled ones, not trained on, with --data.")
+    return exits, Trial.joined(parts), obstacle
+
+
+def _calibration(original: Predictor, cascade: Cascade, targets: np.ndarray) -> tuple[Calibrated, Evidence]:
+    """The rows chose the exits too, so the threshold is an estimate. The label thresholds stay as they were judged."""
+    task, outcomes = original.task, Outcomes(cascade.logits, targets)
+    fields = Calibrated(temperature=1.0, label_thresholds=None, routing=None)
+    if not task.routes:
+        return fields, Evidence(confidence=[], correct=[])
+    fields["temperature"] = outcomes.fitted(task)[0] if task.exclusive else 1.0
+    answers = task.answers(cascade.logits / fields["temperature"], original.config.get("label_thresholds"))
+    correct = task.correct(answers.predicted, targets).astype(int).tolist()
+    evidence = Evidence(confidence=answers.confidence.round(6).tolist(), correct=correct, out_of_fold=True)
+    target = original.routing["target_precision"] if original.routing else DEFAULT_TARGET
+    return fields | {"routing": routing_for(evidence, target)}, evidence
+
+
+def _keep_exit_novelty(exits: _Exits, depths: list[int], folder: Path, is_fine_tuned: bool) -> None:
+    """A text that leaves early has no last layer to be measured by."""
+    groups, some = exits.examples.task.groups(exits.examples.labels), slice(novelty.MOST_ROWS)
+    for depth in depths:
+        embeddings = exits.layers[some, depth, 1].astype(np.float32)
+        measure, _ = novelty.fit_novelty(embeddings, groups[some], is_fine_tuned and depth > 0)
+        measure.save(folder / EXIT_NOVELTY.format(depth))
+
+
+def make_fastest(
+    original: Predictor, model: PreTrainedModel, folder: Path, fresh: list[LabelledRows], loss: float, results: Results
+) -> None:
+    """Rewrite the fp32 export in `folder`, and bring `results` up to date."""
+    path, task, thresholds = folder / ONNX_WEIGHTS, original.task, original.config.get("label_thresholds")
+    is_plain, sample = has_plain_layers(original.config), kept_training(original) or fresh[0]
+    if is_plain:
+        write_lean_onnx(model, original, path, rounds=True, gives_layers=True)
+    quantise_on(original, path, sample)
+    exits, trial, obstacle = _tried(original, Predictor.from_pretrained(folder), fresh)
+    total = model.config.num_hidden_layers
+    cascade = shallowest(task, trial, total, thresholds, loss)
+    if not (rounds := cascade.is_within(loss)):
+        cascade = shallowest(task, trial._replace(last=trial.original), total, thresholds, loss)
+
+    if is_plain:
+        cuts = cuts_of(task, thresholds, len(original.labels))
+        chosen = [Exit(at, exits.heads[at].head, lead, cuts) for at, lead in cascade.leads.items()] if exits else []
+        write_lean_onnx(model, original, path, rounds=rounds, exits=chosen)
+        if rounds:
+            quantise_on(original, path, sample)
+    elif not rounds:
+        write_onnx(model, original.encoder, path)
+    shares = [ExitFacts(layers=at, share=float((cascade.depths == at).mean())) for at in cascade.leads]
+    config = Predictor.from_pretrained(folder).config
+    config["export"] |= ExportFacts(precision="int8" if rounds else "fp32", exits=shares)
+    # An earlier reader would measure an exit's novelty as if it were the last layer's.
+    write_json(folder / CONFIG, config | ({"format_version": FORMAT_VERSION} if shares else {}))
+    if exits and original.novelty and len(exits.layers) >= novelty.FEWEST_ROWS:
+        _keep_exit_novelty(exits, list(cascade.leads), folder, bool(results.get("settings", {}).get("steps")))
+
+    results["export"] |= config["export"] | ExportFacts(
+        metric=task.headline,
+        rows=len(trial.targets),
+        original=cascade.before,
+        exported=cascade.after,
+        estimated=len(trial.targets) > sum(map(len, fresh)),
+        standard_error=cascade.error,
+        within=100 * loss,
+        mean_layers=float(cascade.depths.mean()),
+        obstacle=obstacle,
+    )
+    if rounds or shares:
+        exported = Predictor.from_pretrained(folder)
+        refit_novelty(original, exported, folder)
+        store_calibration(exported, folder, *_calibration(original, cascade, trial.targets), results)

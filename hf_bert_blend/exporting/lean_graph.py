@@ -1,0 +1,183 @@
+"""The graph of a `blend` model with BERT's layers, written node by node for ONNX Runtime.
+
+It makes fewer passes over memory than a trace, and it drops from the batch the rows that an exit is sure of.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from onnx import TensorProto, helper
+from transformers import PreTrainedModel
+
+from ..inference.bert_weights import FURTHEST, Affine, BertWeights, Layer, bert_weights
+from ..inference.predictor import NEVER_LEAVES, Predictor
+from .graph_writer import RUNTIME, GraphWriter
+from .onnx_graph import save_graph, traced_cut
+
+
+class Exit(NamedTuple):
+    depth: int  # the layers before it
+    head: Affine  # on the normalised summaries so far, with the embeddings' first
+    lead: float  # a row leaves if its answer leads by this much, as `scoring.exits.leads` measures it
+    cuts: np.ndarray | None  # the logits from which labels count as present, unless they compete
+
+
+class _Batch(NamedTuple):
+    """The names of what is held for each row that has not left."""
+
+    states: str  # [rows, tokens, hidden]
+    blocked: str  # [rows, 1, 1, tokens]: added to the attention's scores
+    pooling: str  # [rows, 2, tokens]: it picks CLS, and takes the mean
+    summaries: str  # [rows, depth + 1, 2, hidden]
+    places: str  # [rows, 1]: in the batch that was given
+    may_leave: str  # [rows]
+
+
+class _Writer:
+    def __init__(self, weights: BertWeights, rounds: bool) -> None:
+        self.graph, self.weights, self.rounds = GraphWriter("lean"), weights, rounds
+        self.width = weights.words.shape[1]
+        self.distances = ""
+        self.results: dict[str, str] = {}
+
+    def linear(self, values: str, layer: Affine) -> str:
+        return self.graph("Add", self.graph("MatMul", values, layer.weight), layer.bias)
+
+    def norm(self, values: str, norm: Affine) -> str:
+        return self.graph("LayerNormalization", values, *norm, epsilon=self.weights.epsilon)
+
+    def summary(self, pooled: str) -> str:
+        graph = self.graph
+        return graph("Unsqueeze", graph("LayerNormalization", pooled, np.ones(self.width)), [1])
+
+    def words(self, ids: str) -> str:
+        graph, table = self.graph, self.weights.words
+        if not self.rounds:
+            return graph("Gather", table, ids)
+        steps = np.maximum(np.abs(table).max(1, keepdims=True), 1e-12) / 127
+        integers = graph("Gather", np.round(table / steps).astype(np.int8), ids)
+        return graph("Mul", graph("Cast", integers, to=TensorProto.FLOAT), graph("Gather", steps, ids))
+
+    def start(self, ids: str, mask: str, types: str | None) -> _Batch:
+        graph, weights = self.graph, self.weights
+        rows, columns = (graph("Range", 0, graph("Gather", graph("Shape", ids), axis), 1) for axis in (0, 1))
+        places = columns
+        if weights.padding_id is not None:
+            counts = graph("Cast", graph("Not", graph("Equal", ids, weights.padding_id)), to=TensorProto.INT64)
+            places = graph("Add", graph("Mul", graph("CumSum", counts, 1), counts), weights.padding_id)
+        states = graph("Add", self.words(ids), graph("Gather", weights.positions, places))
+        if weights.types is not None:
+            states = graph("Add", states, graph("Gather", weights.types, types or 0))
+        states = self.norm(states, weights.norm)
+        if weights.distances is not None:
+            apart = graph("Clip", graph("Sub", columns, graph("Unsqueeze", columns, [1])), -FURTHEST, FURTHEST)
+            self.distances = graph("Gather", weights.distances[None], graph("Add", apart, FURTHEST), axis=2)
+
+        real = graph("Cast", graph("Unsqueeze", mask, [1]), to=TensorProto.FLOAT)  # [rows, 1, tokens]
+        first = graph("Mul", real, graph("Cast", graph("Equal", columns, 0), to=TensorProto.FLOAT))
+        mean = graph("Div", real, graph("Max", graph("ReduceSum", real, [2]), 1.0))
+        blocked = graph("Unsqueeze", graph("Mul", graph("Sub", real, 1.0), 1e30), [1])
+        # Before any layer, CLS is the same for every text. Each channel's largest value stands in for it.
+        largest = graph("ReduceMax", graph("Add", states, graph("Reshape", blocked, [0, -1, 1])), [1])
+        summaries = self.summary(graph("Concat", largest, graph("MatMul", mean, states), axis=1))
+        may_leave = graph("Less", graph("ReduceMax", "attention_mask", [1], keepdims=0), NEVER_LEAVES)
+        pooling = graph("Concat", first, mean, axis=1)
+        return _Batch(states, blocked, pooling, summaries, graph("Unsqueeze", rows, [1]), may_leave)
+
+    def attention(self, layer: Layer, batch: _Batch) -> str:
+        graph, heads = self.graph, self.weights.heads
+        size = self.width // heads
+        scaled = Affine(*(part / size**0.5 for part in layer.query))
+        query, key, value = (
+            graph(
+                "Transpose", graph("Reshape", self.linear(batch.states, part), [0, 0, heads, size]), perm=[0, 2, 1, 3]
+            )
+            for part in (scaled, layer.key, layer.value)
+        )
+        scores = graph("Add", graph("FusedMatMul", query, key, transB=1, domain=RUNTIME), batch.blocked)
+        scores = graph("Add", scores, self.distances) if self.distances else scores
+        context = graph("Transpose", graph("MatMul", graph("Softmax", scores), value), perm=[0, 2, 1, 3])
+        return graph("Reshape", context, [0, 0, self.width])
+
+    def through(self, layer: Layer, batch: _Batch) -> _Batch:
+        graph = self.graph
+        states = graph("Add", self.linear(self.attention(layer, batch), layer.attended), batch.states)
+        states = self.norm(states, layer.first_norm)
+        # The approximation takes half the time, and errs by far less than the rounding does.
+        inner = graph("FastGelu" if self.rounds else "Gelu", self.linear(states, layer.inner), domain=RUNTIME)
+        states = self.norm(graph("Add", self.linear(inner, layer.output), states), layer.second_norm)
+        summary = self.summary(graph("MatMul", batch.pooling, states))
+        return batch._replace(states=states, summaries=graph("Concat", batch.summaries, summary, axis=1))
+
+    def answer(self, batch: _Batch, depth: int, logits: str) -> None:
+        """For every row that is still here. A later answer replaces an earlier one."""
+        graph = self.graph
+        mean = graph("Gather", graph("MatMul", batch.pooling, batch.states), 1, axis=1)
+        found = {
+            "logits": logits,
+            "embeddings": graph("LpNormalization", mean),
+            "depth": graph("Expand", depth, graph("Shape", batch.may_leave)),
+        }
+        for name, value in found.items():
+            earlier = self.results.get(name)
+            self.results[name] = graph("ScatterND", earlier, batch.places, value) if earlier else value
+
+    def past(self, exit_: Exit, batch: _Batch) -> _Batch:
+        graph = self.graph
+        logits = graph("Gemm", graph("Flatten", batch.summaries), *exit_.head)
+        self.answer(batch, exit_.depth, logits)
+        if exit_.cuts is None:
+            best = graph("TopK", logits, [2])
+            graph.nodes[-1].output.append(f"{best} places")
+            lead = graph("Sub", graph("Gather", best, 0, axis=1), graph("Gather", best, 1, axis=1))
+        else:
+            lead = graph("ReduceMin", graph("Abs", graph("Sub", logits, exit_.cuts)), [1], keepdims=0)
+        stays = graph("Not", graph("And", graph("GreaterOrEqual", lead, exit_.lead), batch.may_leave))
+        staying = graph("Squeeze", graph("NonZero", stays), [0])
+        return _Batch(*(graph("Gather", name, staying) for name in batch))
+
+    def finish(self, batch: _Batch) -> None:
+        graph, weights, depth = self.graph, self.weights, len(self.weights.layers)
+        layers = graph("Slice", batch.summaries, [1], [depth + 1], [1])
+        features = graph("Mul", graph("Sub", layers, weights.centre), weights.gain)
+        features = graph("Transpose", graph("Reshape", features, [0, depth, 2 * self.width]), perm=[1, 0, 2])
+        shares = graph("Transpose", graph("MatMul", features, weights.classifier.weight), perm=[1, 0, 2])
+        logits = graph("Add", graph("ReduceSum", shares, [1], keepdims=0), weights.classifier.bias)
+        self.answer(batch, depth, graph("Add", graph("Mul", logits, float(weights.scale)), float(weights.shift)))
+        self.results |= {"layer_shares": shares, "layers": batch.summaries}
+
+
+def write_lean_onnx(
+    model: PreTrainedModel,
+    original: Predictor,
+    path: Path,
+    *,
+    rounds: bool = False,
+    exits: Sequence[Exit] = (),
+    gives_layers: bool = False,
+) -> None:
+    """`rounds` stores the vocabulary in int8 and approximates GELU. The matrix products are `quantise`'s to round."""
+    tensors = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
+    writer, whole = _Writer(bert_weights(original.config, tensors), rounds), traced_cut(model, original.encoder)
+    cut = [output.name for output in whole.graph.output]
+    batch, exit_at = writer.start(cut[0], cut[1], cut[2] if len(cut) > 2 else None), {e.depth: e for e in exits}
+    for depth, layer in enumerate(writer.weights.layers):
+        batch = writer.through(layer, writer.past(exit_at[depth], batch) if depth in exit_at else batch)
+    writer.finish(batch)
+
+    ranks = {"logits": 2, "embeddings": 2, "layer_shares": 3}
+    ranks |= ({"depth": 1} if exits else {}) | ({"layers": 4} if gives_layers else {})
+    del whole.graph.output[:]
+    for name, rank in ranks.items():
+        writer.graph("Identity", writer.results[name], output=name)
+        kind = TensorProto.INT64 if name == "depth" else TensorProto.FLOAT
+        whole.graph.output.append(helper.make_tensor_value_info(name, kind, [None] * rank))
+    needed = set(ranks)
+    for node in reversed(writer.graph.nodes):  # ONNX Runtime would compute the unused ones too
+        needed.update(node.input if node.output[0] in needed else ())
+    whole.graph.node.extend(node for node in writer.graph.nodes if node.output[0] in needed)
+    whole.graph.initializer.extend(constant for constant in writer.graph.constants if constant.name in needed)
+    whole.opset_import.append(helper.make_opsetid(RUNTIME, 1))
+    save_graph(whole, path)

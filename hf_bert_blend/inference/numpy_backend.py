@@ -1,0 +1,89 @@
+"""A pass in numpy, which answers a few short texts in less time than torch and transformers take to import."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from ..records import SavedConfig
+from ..storage.folder import WEIGHTS
+from .backends import Batch, Batches
+from .bert_weights import FURTHEST, Affine, BertWeights, Layer, bert_weights, has_plain_layers
+
+_erf = np.vectorize(math.erf, otypes=[np.float32])
+
+
+def _linear(values: np.ndarray, layer: Affine) -> np.ndarray:
+    return values @ layer.weight + layer.bias
+
+
+def _normalised(values: np.ndarray, epsilon: float) -> np.ndarray:
+    return (values - values.mean(-1, keepdims=True)) / np.sqrt(values.var(-1, keepdims=True) + epsilon)
+
+
+class NumpyBackend:
+    """It takes one text at a time, so it has no padding, and it cannot cut a long one."""
+
+    batch_tokens, spare_tokens = 1, 0.0
+
+    def __init__(self, weights: BertWeights, prefix: list[int]) -> None:
+        self.weights, self.prefix = weights, prefix
+
+    @classmethod
+    def load(cls, folder: Path, config: SavedConfig) -> "NumpyBackend | None":
+        """None where it cannot serve. torch then reads the folder, or says what is wrong with it."""
+        try:
+            tensors = load_file(folder / WEIGHTS) if has_plain_layers(config) else {}
+            is_fp32 = {tensor.dtype for tensor in tensors.values()} == {np.dtype(np.float32)}
+            return cls(bert_weights(config, tensors), config.get("prefix_ids") or []) if is_fp32 else None
+        except (OSError, SafetensorError, KeyError, TypeError, ValueError):
+            return None
+
+    def _norm(self, values: np.ndarray, norm: Affine) -> np.ndarray:
+        return _normalised(values, self.weights.epsilon) * norm.weight + norm.bias
+
+    def _embedded(self, batch: Batch) -> np.ndarray:
+        weights, ids = self.weights, np.insert(batch["input_ids"][0], 1, self.prefix)
+        places = np.arange(len(ids))
+        if weights.padding_id is not None:
+            places = (ids != weights.padding_id).cumsum() * (ids != weights.padding_id) + weights.padding_id
+        states = weights.words[ids] + weights.positions[places]
+        if weights.types is not None:
+            types = batch.get("token_type_ids", 0 * batch["input_ids"])[0]
+            states += weights.types[np.insert(types, 1, [0] * len(self.prefix))]
+        return self._norm(states, weights.norm)
+
+    def _through(self, layer: Layer, states: np.ndarray) -> np.ndarray:
+        weights, places = self.weights, np.arange(len(states))
+        query, key, value = (  # [heads, tokens, width]
+            _linear(states, part).reshape(len(states), weights.heads, -1).swapaxes(0, 1) for part in layer[:3]
+        )
+        scores = query @ key.swapaxes(1, 2) / math.sqrt(query.shape[-1])
+        if weights.distances is not None:
+            scores += weights.distances[:, (places - places[:, None]).clip(-FURTHEST, FURTHEST) + FURTHEST]
+        shares = np.exp(scores - scores.max(-1, keepdims=True))
+        context = (shares @ value / shares.sum(-1, keepdims=True)).swapaxes(0, 1).reshape(states.shape)
+        states = self._norm(states + _linear(context, layer.attended), layer.first_norm)
+        inner = _linear(states, layer.inner)
+        inner *= (1 + _erf(inner / math.sqrt(2))) / 2
+        return self._norm(states + _linear(inner, layer.output), layer.second_norm)
+
+    def _run_one(self, batch: Batch, outputs: Sequence[str]) -> list[np.ndarray]:
+        weights, states, summaries = self.weights, self._embedded(batch), []
+        for layer in weights.layers:
+            states = self._through(layer, states)
+            summaries.append([states[0], states.mean(0)])
+        features = (_normalised(np.array(summaries), 1e-5) - weights.centre) * weights.gain
+        shares = (features.reshape(len(features), 1, -1) @ weights.classifier.weight)[:, 0]
+        found = {
+            "logits": (shares.sum(0) + weights.classifier.bias) * weights.scale + weights.shift,
+            "embeddings": states.mean(0) / np.linalg.norm(states.mean(0)),
+            "layer_shares": shares,
+        }
+        return [found[name][None] for name in outputs]
+
+    def run(self, batches: Batches, outputs: Sequence[str]) -> list[list[np.ndarray]]:
+        return [self._run_one(batch(), outputs) for batch in batches]

@@ -1,0 +1,180 @@
+import json
+import pickle
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+from hf_bert_blend import BertBlendError, Predictor, calibrate, evaluate, export, train
+from hf_bert_blend.assessment.kept_rows import kept_outcomes
+from hf_bert_blend.exporting.lean_graph import Exit, write_lean_onnx
+from hf_bert_blend.inference.backends import OnnxBackend
+from hf_bert_blend.inference.bert_weights import Affine
+from hf_bert_blend.scoring.exits import Trial, leads, shallowest
+from hf_bert_blend.storage.folder import model_files
+from hf_bert_blend.tasks import task_of
+
+from ..tiny import lively_model, python, tagged_tickets, tickets
+
+TEXTS = [row["text"] for row in tickets(40, seed=9)]
+ODD = ["refund", "a [PAD] in it", "please help " * 300 + "password locked", ("hello", "why is my parcel late")]
+
+
+@pytest.fixture(scope="module")
+def frozen(tmp_path_factory, encoder):
+    folder = tmp_path_factory.mktemp("frozen") / "m"
+    train(tickets(600, noise=0.02), folder, encoder=encoder, epochs=0, verbose=False)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def fastest(frozen):
+    export(frozen, frozen.with_name("x"), fastest=True, within=2)
+    return frozen.with_name("x")
+
+
+@pytest.mark.parametrize("kind", ["bert", "roberta", "xlm-roberta", "mpnet"])
+def test_the_lean_graph_is_the_model(kind, tokenizer, tmp_path):
+    model = lively_model(tmp_path / "e", kind)
+    original = Predictor.from_model(model, tokenizer)
+    write_lean_onnx(model, original, tmp_path / "lean.onnx")
+    backend, names = OnnxBackend(tmp_path / "lean.onnx"), ["logits", "embeddings", "layer_shares"]
+    backend.spare_tokens, backend.batch_tokens = np.inf, 4000
+    lean = Predictor(backend, original.encoder, original.config)
+    for found, wanted in zip(*(side.outputs(ODD, names) for side in (lean, original)), strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("cuts", [None, np.array([0.5, -1, 0])], ids=["single", "multi"])
+def test_each_row_gets_the_answer_of_the_first_exit_that_is_sure(cuts, tokenizer, tmp_path):
+    model = lively_model(tmp_path / "e", "mpnet")
+    original = Predictor.from_model(model, tokenizer)
+
+    def written(name, **options):
+        write_lean_onnx(model, original, tmp_path / name, **options)
+        return Predictor(OnnxBackend(tmp_path / name), original.encoder, original.config)
+
+    wanted, layers = written("whole", gives_layers=True).outputs(TEXTS, ["logits", "layers"])
+    exits, depths = [], np.full(len(TEXTS), 3)
+    for depth in (2, 0):
+        features = layers[:, : depth + 1].reshape(len(TEXTS), -1)
+        weight = np.random.default_rng(depth).normal(size=(features.shape[1], 3))
+        logits = (features - features.mean(0)) @ weight
+        lead = float(np.median(leads(logits, cuts)))
+        exits.append(Exit(depth, Affine(weight, -features.mean(0) @ weight), lead, cuts))
+        leaves = leads(logits, cuts) >= lead
+        wanted[leaves], depths[leaves] = logits[leaves], depth
+    assert set(depths) == {0, 2, 3}
+    graph = written("exits", exits=exits)
+    together = graph.outputs(TEXTS, ["logits", "depth"])
+    alone = map(np.concatenate, zip(*(graph.outputs([text], ["logits", "depth"]) for text in TEXTS), strict=True))
+    for logits, left_at in (together, alone):
+        np.testing.assert_allclose(logits, wanted, atol=1e-3)
+        assert left_at.tolist() == depths.tolist()
+
+
+def simulated(rows, seed):
+    """A weak exit and a strong last layer, both calibrated, which share some of their evidence."""
+    generator = np.random.default_rng(seed)
+    targets = generator.integers(4, size=rows)
+    first, more = (size * (size * np.eye(4)[targets] + generator.normal(size=(rows, 4))) for size in (1.6, 2))
+    return Trial(first + more, {1: first}, first + more, targets)
+
+
+@pytest.mark.parametrize("loss", [0.01, 0.03])
+def test_the_stated_loss_holds_on_new_rows(loss):
+    task, new, losses, left = task_of("single_label"), simulated(50_000, 99), [], []
+    for seed in range(12):
+        leaves = leads(new.exits[1], None) >= shallowest(task, simulated(1000, seed), 6, None, loss).leads[1]
+        answers = np.where(leaves, new.exits[1].argmax(1), new.last.argmax(1))
+        losses.append((new.last.argmax(1) == new.targets).mean() - (answers == new.targets).mean())
+        left.append(leaves.mean())
+    assert loss / 3 < np.mean(losses) < loss and np.mean(np.array(losses) > loss) <= 0.25
+    assert min(left) > 0.2
+
+
+def test_the_fastest_form_answers_like_any_export(frozen, fastest, tmp_path):
+    predictor, facts = Predictor.from_pretrained(fastest), json.loads((fastest / "results.json").read_text())["export"]
+    assert facts["exits"] and facts["mean_layers"] < 1.5 and facts["original"] - facts["exported"] <= 0.02
+    scores = [evaluate(folder, tickets(300, seed=7))["metrics"]["macro_f1"] for folder in (frozen, fastest)]
+    assert scores[1] > scores[0] - 0.03
+    together = predictor(TEXTS)
+    assert [predictor(text)[0] for text in TEXTS] == [pytest.approx(row, abs=1e-3) for row in together]
+    assert pickle.loads(pickle.dumps(predictor))(TEXTS) == together
+    assert np.mean([row["novel"] for row in together]) < 0.2
+    assert all(
+        row["novel"] and row["decision"] == "review" for row in predictor(["好 坏 ? ! 好", "9 8 7 6 refund z q"])
+    )
+    assert not predictor.routing["certified"] and predictor.config["format_version"] == 3
+    assert {path.name for path in fastest.glob("*.npz")} <= {path.name for path in model_files(fastest)}
+
+    block = "import sys; sys.modules.update(torch=None, transformers=None)\n"
+    snippet = re.search(r"```python\n(.*?)```", (fastest / "README.md").read_text(), re.DOTALL)[1]
+    assert (
+        python("-c", block + snippet.replace("Your text here", "refund my invoice"), cwd=fastest.parent)[:4] == "bill"
+    )
+    assert calibrate(shutil.copytree(fastest, tmp_path / "c"), tickets(600, seed=5), verbose=False)["routing"][
+        "certified"
+    ]
+
+
+def test_embeddings_and_reasons_come_from_every_layer(frozen, fastest):
+    original, exported = Predictor.from_pretrained(frozen), Predictor.from_pretrained(fastest)
+    assert exported.logits(TEXTS, "depth").min() < 3
+    np.testing.assert_allclose(exported.embed(TEXTS), original.embed(TEXTS), atol=0.01)
+    np.testing.assert_allclose(exported.whole(TEXTS, "layer_shares"), original.whole(TEXTS, "layer_shares"), atol=0.3)
+    assert exported("please refund today", explain=True)[0]["words"][0]["word"] == "refund"
+
+
+def test_a_fine_tuned_models_own_rows_judge_no_exit_above_the_embeddings(encoder, tmp_path, monkeypatch):
+    from hf_bert_blend.exporting import fastest as module
+
+    train(tickets(300), tmp_path / "m", encoder=encoder, epochs=1, verbose=False)
+    tried, choose = [], module.shallowest
+    monkeypatch.setattr(
+        module, "shallowest", lambda task, trial, *rest: tried.append(trial) or choose(task, trial, *rest)
+    )
+    assert export(tmp_path / "m", tmp_path / "a", fastest=True, data=tickets(300))["export"]["estimated"]
+    assert list(tried[-1].exits) == [0]
+    assert not export(tmp_path / "m", tmp_path / "b", fastest=True, data=tickets(900)[300:])["export"]["estimated"]
+    assert list(tried[-1].exits) == [0, 1, 2] and len(tried[-1].targets) == 600
+
+
+def test_multi_label_and_regression(tagger, pricer, tmp_path):
+    assert export(tagger, tmp_path / "t", fastest=True, within=10)["export"]["exits"]
+    scores = [evaluate(f, tagged_tickets(700)[400:])["metrics"]["macro_f1"] for f in (tagger, tmp_path / "t")]
+    assert scores[1] > scores[0] - 0.15
+    assert export(pricer, tmp_path / "p", fastest=True, within=20)["export"]["mean_layers"] == 0
+    cheap, dear = Predictor.from_pretrained(tmp_path / "p")(
+        [("hello", "my refund price"), ("hello", "my password reset")]
+    )
+    assert 5000 < cheap["value"] < 18_000 < 22_000 < dear["value"] < 35_000
+
+
+def test_a_folder_that_cannot_judge_exits_is_told_why(frozen, tmp_path, command):
+    earlier = shutil.copytree(frozen, tmp_path / "earlier")
+    logits, targets = kept_outcomes(earlier)
+    np.savez(earlier / "report/rows/out_of_fold.npz", logits=logits, targets=targets)
+    done = command("export", earlier, "-o", tmp_path / "x", "--fastest")
+    assert done.status == 0 and "with no early exits" in done.out and "--data" in done.out
+    shutil.rmtree(earlier / "report")
+    with pytest.raises(BertBlendError, match="--fastest must be checked on real rows"):
+        export(earlier, tmp_path / "y", fastest=True)
+
+
+def test_rounding_that_loses_too_much_is_left_out(frozen, tmp_path, monkeypatch):
+    from hf_bert_blend.exporting import fastest as module
+
+    monkeypatch.setattr(module, "rounding_of", lambda *_: (1.0, 30 * np.eye(3)))
+    assert export(frozen, tmp_path / "x", fastest=True)["export"]["precision"] == "fp32"
+    exported, original = (Predictor.from_pretrained(folder) for folder in (tmp_path / "x", frozen))
+    np.testing.assert_allclose(exported.embed(TEXTS), original.embed(TEXTS), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "options", [{"within": 1}, {"fastest": True, "within": -1}, {"fastest": True, "within": float("nan")}]
+)
+def test_a_loss_that_makes_no_sense_is_refused(options, frozen, tmp_path):
+    with pytest.raises(BertBlendError, match="--within"):
+        export(frozen, tmp_path / "x", **options)
