@@ -112,6 +112,7 @@ class ExportFacts(TypedDict, total=False):
     within: float  # the points that --fastest was allowed
     exits: list[ExitFacts]
     mean_layers: float  # that a text goes through
+    routed: list[float]  # the share of texts that need no review: the original's, and the export's
     obstacle: str  # why no exit was tried
 
 

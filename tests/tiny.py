@@ -68,7 +68,7 @@ def new_model(encoder, head="blend", **fields):
 
 def lively_model(folder, kind):
     """No weight is at its starting value, so a pass that leaves one out gives another answer."""
-    encoder = save_encoder(folder, kind, max_position_embeddings=200, layer_norm_eps=1e-3)
+    encoder = save_encoder(folder, kind, max_position_embeddings=300, layer_norm_eps=1e-3)
     model = new_model(encoder, prefix_ids=[7, 8], temperature=1.5).eval()
     for tensor in model.state_dict().values():
         tensor.add_(0.2 * torch.randn_like(tensor))

@@ -13,10 +13,11 @@ from ..encoders.ranking import Examples
 from ..errors import BertBlendError
 from ..inference.bert_weights import has_plain_layers
 from ..inference.predictor import Predictor
-from ..records import Calibrated, Evidence, ExitFacts, ExportFacts, Results
+from ..records import Calibrated, Evidence, ExitFacts, ExportFacts, Results, Routing
+from ..reporting.terminal import note
 from ..scoring import novelty
 from ..scoring.exits import Cascade, Trial, cuts_of, shallowest
-from ..scoring.routing import DEFAULT_TARGET, routing_for
+from ..scoring.routing import DEFAULT_TARGET, goes_unreviewed, routing_for
 from ..storage.folder import CONFIG, EXIT_NOVELTY, FORMAT_VERSION, ONNX_WEIGHTS, write_json
 from .exit_heads import ExitHead, exit_depths, fit_exit
 from .int8 import can_estimate, quantise_on, refit_novelty, rounding_of, store_calibration
@@ -25,6 +26,7 @@ from .onnx_graph import write_onnx
 
 _MOST_ROWS, _MOST_NUMBERS, _STEP_ROWS = 10_000, 150_000_000, 500
 _FEWEST_TRIED, _FEWEST_FRESH, _AMPLE_FRESH = 100, 300, 1000
+_DRAWS = 21  # of the rounding's noise, of which the typical one is used
 
 
 class _Exits(NamedTuple):
@@ -64,7 +66,15 @@ def _out_of_fold_trial(original: Predictor, rounded: Predictor, exits: _Exits | 
         held_out = {depth: head.held_out[known] for depth, head in exits.heads.items()}
     logits = logits / Outcomes(*outcomes).fitted(original.task)[0]
     slope, noise = rounding_of(original, rounded, trained)
-    return [Trial(logits, held_out, slope * (logits + np.random.default_rng(0).choice(noise, len(logits))), targets)]
+    task, thresholds = original.task, original.config.get("label_thresholds")
+
+    def with_noise(seed: int) -> np.ndarray:
+        return slope * (logits + np.random.default_rng(seed).choice(noise, len(logits)))
+
+    def score(seed: int) -> float:
+        return task.metrics(task.answers(with_noise(seed), thresholds).predicted, targets)[task.headline]
+
+    return [Trial(logits, held_out, with_noise(sorted(range(_DRAWS), key=score)[_DRAWS // 2]), targets)]
 
 
 def _fresh_trial(
@@ -97,6 +107,7 @@ def _tried(original: Predictor, rounded: Predictor, fresh: list[LabelledRows]) -
     elif known + count < _FEWEST_TRIED:
         obstacle = f"judging them takes {_FEWEST_TRIED} labelled rows. Give new ones with --data, or train again"
     else:
+        note("Fitting early exits to the training rows.")
         exits = _fit_exits(rounded, trained, depths, 0.75 if is_frozen and known == len(trained) else 0.5)
     parts = _fresh_trial(original, rounded, exits, fresh, needs_fresh)
     parts += [] if needs_fresh else _out_of_fold_trial(original, rounded, exits)
@@ -117,6 +128,11 @@ def _calibration(original: Predictor, cascade: Cascade, targets: np.ndarray) -> 
     evidence = Evidence(confidence=answers.confidence.round(6).tolist(), correct=correct, out_of_fold=True)
     target = original.routing["target_precision"] if original.routing else DEFAULT_TARGET
     return fields | {"routing": routing_for(evidence, target)}, evidence
+
+
+def _routed_share(routing: Routing, evidence: Evidence) -> float:
+    confidence = np.array(evidence["confidence"] or [0.0])
+    return float(goes_unreviewed(routing, confidence, np.zeros(len(confidence), dtype=bool)).mean())
 
 
 def _keep_exit_novelty(exits: _Exits, depths: list[int], folder: Path, is_fine_tuned: bool) -> None:
@@ -173,4 +189,8 @@ def make_fastest(
     if rounds or shares:
         exported = Predictor.from_pretrained(folder)
         refit_novelty(original, exported, folder)
-        store_calibration(exported, folder, *_calibration(original, cascade, trial.targets), results)
+        fields, evidence = _calibration(original, cascade, trial.targets)
+        if original.routing and fields["routing"]:
+            sides = (original.routing, original.evidence()), (fields["routing"], evidence)
+            results["export"]["routed"] = [_routed_share(*side) for side in sides]
+        store_calibration(exported, folder, fields, evidence, results)

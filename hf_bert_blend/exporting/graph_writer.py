@@ -1,5 +1,5 @@
 import numpy as np
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 RUNTIME = "com.microsoft"  # the domain of ONNX Runtime's own operators
 
@@ -25,3 +25,21 @@ class GraphWriter:
         output = output or f"{self.prefix} {kind} {len(self.nodes)}"
         self.nodes.append(helper.make_node(kind, names, [output], **attributes))
         return output
+
+    def branch(self, name: str) -> "GraphWriter":
+        return GraphWriter(f"{self.prefix} {name} {len(self.nodes)}")
+
+    def as_graph(self) -> GraphProto:
+        """For a branch of `If`, whose result is the last node's."""
+        result = helper.make_tensor_value_info(self.nodes[-1].output[0], TensorProto.FLOAT, None)
+        return helper.make_graph(self.nodes, self.prefix, [], [result], self.constants)
+
+    def add_to(self, graph: GraphProto) -> None:
+        """Only what its outputs need, since ONNX Runtime would compute the rest too."""
+        needed = {output.name for output in graph.output}
+        for node in reversed(self.nodes):
+            if node.output[0] in needed:
+                inner = [part for attribute in node.attribute for part in attribute.g.node]
+                needed.update(name for part in (node, *inner) for name in part.input)
+        graph.node.extend(node for node in self.nodes if node.output[0] in needed)
+        graph.initializer.extend(constant for constant in self.constants if constant.name in needed)

@@ -11,6 +11,7 @@ import numpy as np
 from onnx import TensorProto, helper
 from transformers import PreTrainedModel
 
+from ..inference.backends import OnnxBackend
 from ..inference.bert_weights import FURTHEST, Affine, BertWeights, Layer, bert_weights
 from ..inference.predictor import NEVER_LEAVES, Predictor
 from .graph_writer import RUNTIME, GraphWriter
@@ -39,7 +40,7 @@ class _Writer:
     def __init__(self, weights: BertWeights, rounds: bool) -> None:
         self.graph, self.weights, self.rounds = GraphWriter("lean"), weights, rounds
         self.width = weights.words.shape[1]
-        self.distances = ""
+        self.distances = self.is_long_and_whole = ""
         self.results: dict[str, str] = {}
 
     def linear(self, values: str, layer: Affine) -> str:
@@ -76,6 +77,9 @@ class _Writer:
             self.distances = graph("Gather", weights.distances[None], graph("Add", apart, FURTHEST), axis=2)
 
         real = graph("Cast", graph("Unsqueeze", mask, [1]), to=TensorProto.FLOAT)  # [rows, 1, tokens]
+        is_unpadded = graph("Equal", graph("ReduceSum", mask, keepdims=0), graph("Size", mask))
+        is_long = graph("Greater", graph("Size", columns), OnnxBackend.batch_tokens)  # and so always alone in its batch
+        self.is_long_and_whole = graph("And", is_unpadded, is_long)
         first = graph("Mul", real, graph("Cast", graph("Equal", columns, 0), to=TensorProto.FLOAT))
         mean = graph("Div", real, graph("Max", graph("ReduceSum", real, [2]), 1.0))
         blocked = graph("Unsqueeze", graph("Mul", graph("Sub", real, 1.0), 1e30), [1])
@@ -88,17 +92,23 @@ class _Writer:
 
     def attention(self, layer: Layer, batch: _Batch) -> str:
         graph, heads = self.graph, self.weights.heads
-        size = self.width // heads
-        scaled = Affine(*(part / size**0.5 for part in layer.query))
-        query, key, value = (
-            graph(
-                "Transpose", graph("Reshape", self.linear(batch.states, part), [0, 0, heads, size]), perm=[0, 2, 1, 3]
-            )
-            for part in (scaled, layer.key, layer.value)
-        )
-        scores = graph("Add", graph("FusedMatMul", query, key, transB=1, domain=RUNTIME), batch.blocked)
+        scaled = Affine(*(part / (self.width // heads) ** 0.5 for part in layer.query))
+        parts = [self.linear(batch.states, part) for part in (scaled, layer.key, layer.value)]
+        if self.distances:
+            return self.stepwise(graph, parts, batch.blocked)
+        # The fused operator keeps a long text's scores in the cache, but only where nothing is added to them.
+        fused, stepwise = graph.branch("fused"), graph.branch("stepwise")
+        fused("MultiHeadAttention", *parts, num_heads=heads, scale=1.0, domain=RUNTIME)
+        self.stepwise(stepwise, parts, batch.blocked)
+        is_alone = graph("And", self.is_long_and_whole, graph("Greater", graph("Size", batch.places), 0))
+        return graph("If", is_alone, then_branch=fused.as_graph(), else_branch=stepwise.as_graph())
+
+    def stepwise(self, graph: GraphWriter, parts: list[str], blocked: str) -> str:
+        shape, swap = [0, 0, self.weights.heads, self.width // self.weights.heads], [0, 2, 1, 3]
+        query, key, value = (graph("Transpose", graph("Reshape", part, shape), perm=swap) for part in parts)
+        scores = graph("Add", graph("FusedMatMul", query, key, transB=1, domain=RUNTIME), blocked)
         scores = graph("Add", scores, self.distances) if self.distances else scores
-        context = graph("Transpose", graph("MatMul", graph("Softmax", scores), value), perm=[0, 2, 1, 3])
+        context = graph("Transpose", graph("MatMul", graph("Softmax", scores), value), perm=swap)
         return graph("Reshape", context, [0, 0, self.width])
 
     def through(self, layer: Layer, batch: _Batch) -> _Batch:
@@ -174,10 +184,6 @@ def write_lean_onnx(
         writer.graph("Identity", writer.results[name], output=name)
         kind = TensorProto.INT64 if name == "depth" else TensorProto.FLOAT
         whole.graph.output.append(helper.make_tensor_value_info(name, kind, [None] * rank))
-    needed = set(ranks)
-    for node in reversed(writer.graph.nodes):  # ONNX Runtime would compute the unused ones too
-        needed.update(node.input if node.output[0] in needed else ())
-    whole.graph.node.extend(node for node in writer.graph.nodes if node.output[0] in needed)
-    whole.graph.initializer.extend(constant for constant in writer.graph.constants if constant.name in needed)
+    writer.graph.add_to(whole.graph)
     whole.opset_import.append(helper.make_opsetid(RUNTIME, 1))
     save_graph(whole, path)

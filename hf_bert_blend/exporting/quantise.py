@@ -21,7 +21,6 @@ from .onnx_graph import save_graph
 _WEIGHT_LEVELS = 63
 # Under a fixed scale, the ordinary token must keep this many of the 255 levels.
 _FEWEST_LEVELS = 64
-_WORTH_DAMPING = 2.0  # times the variance of the rounding's noise
 
 
 class _Range(NamedTuple):
@@ -46,43 +45,25 @@ def _measure(path: Path, names: list[str], batches: Iterable[dict[str, np.ndarra
     return {name: _Range(np.min(f[0], 0), np.max(f[1], 0), np.concatenate(f[2])) for name, f in found.items()}
 
 
-def _fixed_scale(low: np.ndarray, high: np.ndarray) -> tuple[float, np.uint8]:
-    lowest, highest = min(low.min(), 0), max(high.max(), 1e-9)
-    return float(highest - lowest) / 255, np.uint8(round(-lowest * 255 / (highest - lowest)))
-
-
-def _weight_steps(weight: np.ndarray) -> np.ndarray:
-    return np.maximum(np.abs(weight).max(0), 1e-12) / _WEIGHT_LEVELS
-
-
-def _damping(seen: _Range, weight: np.ndarray) -> np.ndarray | None:
-    """A loud channel hands half of its range to the weights (SmoothQuant, Xiao et al. 2023), where that pays."""
-    reach, loudness = np.abs(weight).max(1), np.maximum(seen.high, -seen.low)
-    damping = np.sqrt((loudness + 0.05 * loudness.mean() + 1e-9) / (reach + 0.05 * reach.mean() + 1e-9))
-
-    def noise(by: np.ndarray) -> float:
-        scaled = weight * by[:, None]
-        from_values = _fixed_scale(seen.low / by, seen.high / by)[0] ** 2 * (scaled**2).sum()
-        return from_values + (_weight_steps(scaled) ** 2).sum() * ((seen.ordinary / by) ** 2).sum(1).mean()
-
-    return damping if noise(np.ones_like(damping)) > _WORTH_DAMPING * noise(damping) else None
-
-
 def _write_products(
     graph: GraphWriter, values: str, seen: _Range, products: list[tuple[str, np.ndarray, np.ndarray]]
 ) -> None:
     """Each `output = values @ weight + bias`, from one quantised copy of the values."""
-    if (damping := _damping(seen, np.hstack([weight for _, weight, _ in products]))) is not None:
-        values, seen = graph("Mul", values, 1 / damping), _Range(*(part / damping for part in seen))
-        products = [(output, weight * damping[:, None], bias) for output, weight, bias in products]
-    (step, zero), scale = _fixed_scale(seen.low, seen.high), None
-    if np.median(np.ptp(seen.ordinary, axis=1)) < _FEWEST_LEVELS * step:
+    # A loud channel hands half of its range to the weights (SmoothQuant, Xiao et al. 2023).
+    reach = np.max([np.abs(weight).max(1) for _, weight, _ in products], 0)
+    loudness = np.maximum(seen.high, -seen.low)
+    damping = np.sqrt((loudness + 0.05 * loudness.mean() + 1e-9) / (reach + 0.05 * reach.mean() + 1e-9))
+    values = graph("Mul", values, 1 / damping)
+    low, high = min((seen.low / damping).min(), 0), max((seen.high / damping).max(), 1e-9)
+    step, zero, scale = float(high - low) / 255, np.uint8(round(-low * 255 / (high - low))), None
+    if np.median(np.ptp(seen.ordinary / damping, axis=1)) < _FEWEST_LEVELS * step:
         lowest = graph("Neg", graph("ReduceMin", values, [-1]))
         scale = graph("Max", graph("ReduceMax", values, [-1]), lowest, 1e-12)
         values, step, zero = graph("Mul", values, graph("Reciprocal", scale)), 1 / 127, np.uint8(128)
     integers = graph("QuantizeLinear", values, step, zero)
     for output, weight, bias in products:
-        steps = _weight_steps(weight)
+        weight = weight * damping[:, None]
+        steps = np.maximum(np.abs(weight).max(0), 1e-12) / _WEIGHT_LEVELS
         operands = [integers, np.round(weight / steps).astype(np.int8), step, steps, zero]
         if scale is None:
             graph("MatMulIntegerToFloat", *operands, "", bias, output=output, domain=RUNTIME)

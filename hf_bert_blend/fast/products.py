@@ -10,6 +10,8 @@ from transformers.activations import GELUActivation
 from .hardware import cpu_capabilities
 
 USE_ONEDNN = torch.backends.mkldnn.is_available() and "AMD" in str(cpu_capabilities().get("cpu_name"))
+# Without AVX-512, GELU inside the product is a quarter slower than GELU after it.
+FUSES_GELU = bool(cpu_capabilities().get("avx512_f"))
 # oneDNN takes longer to set a product up, which one short text does not repay.
 FEWEST_TOKENS = 64
 
@@ -60,6 +62,7 @@ def linear(layer: nn.Linear, values: Tensor) -> Tensor:
 
 def activated(layer: nn.Linear, activation: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
     """`activation(layer(values))`, in one pass over memory where no gradient is needed."""
-    if not torch.is_grad_enabled() and _is_plain(activation, GELUActivation) and _suits_onednn(layer, values):
+    can_fuse = FUSES_GELU and not torch.is_grad_enabled() and _is_plain(activation, GELUActivation)
+    if can_fuse and _suits_onednn(layer, values):
         return torch.ops.mkldnn._linear_pointwise(values, layer.weight, layer.bias, "gelu", [], "none")
     return activation(linear(layer, values))

@@ -87,7 +87,7 @@ def _cores() -> int:
 
 
 class OnnxBackend:
-    batch_tokens, spare_tokens = 512, 24.0
+    batch_tokens, spare_tokens = 256, 24.0
 
     def __init__(self, path: Path) -> None:
         if not find_spec("onnxruntime"):

@@ -184,5 +184,7 @@ def describe_export(results: Results) -> list[str]:
             + " That is an estimate from out-of-fold predictions: --data measures it."
             * check.get("estimated", False)
         )
-        lines.append(routing_sentence(results))
+        lines += [routing_sentence(results)] * task_of(results["task"]).routes
+    if "routed" in check:
+        lines.append("The original routes about {:.0%} of texts, and this form {:.0%}.".format(*check["routed"]))
     return lines

@@ -32,9 +32,10 @@ class Cascade(NamedTuple):
     before: float
     after: float
     error: float  # the standard error of their difference
+    foreseen: float  # the loss of accuracy that the original's own scores foretell, plus its standard error
 
     def is_within(self, loss: float) -> bool:
-        return self.before - self.after + self.error <= loss
+        return max(self.before - self.after + self.error, self.foreseen) <= loss
 
 
 def cuts_of(task: Task, thresholds: Sequence[float] | None, labels: int) -> np.ndarray | None:
@@ -45,6 +46,15 @@ def cuts_of(task: Task, thresholds: Sequence[float] | None, labels: int) -> np.n
 def leads(logits: np.ndarray, cuts: np.ndarray | None) -> np.ndarray:
     """How far the logits would have to move to change each row's answer."""
     return np.diff(np.sort(logits, 1)[:, -2:])[:, 0] if cuts is None else np.abs(logits - cuts).min(1)
+
+
+def _foreseen_loss(task: Task, original: np.ndarray, logits: np.ndarray) -> float:
+    """A few lucky labels can hide a loss from the score. This uses no label, so it varies far less."""
+    if not task.exclusive:
+        return 0.0
+    scores = task.answers(original).scores
+    lost = scores.max(1) - scores[np.arange(len(scores)), logits.argmax(1)]
+    return float(lost.mean() + lost.std() / len(lost) ** 0.5)
 
 
 def _cascades(task: Task, trial: Trial, layers: int, thresholds: Sequence[float] | None) -> Iterator[Cascade]:
@@ -69,7 +79,8 @@ def _cascades(task: Task, trial: Trial, layers: int, thresholds: Sequence[float]
             leaves = lead_at[depth] >= asked[depth]
             logits[leaves], depths[leaves] = trial.exits[depth][leaves], depth
         after, used = scores(logits), {depth: lead for depth, lead in asked.items() if depth in depths}
-        yield Cascade(used, logits, depths, float(before[0]), float(after[0]), float((before - after)[1:].std()))
+        error, foreseen = float((before - after)[1:].std()), _foreseen_loss(task, trial.original, logits)
+        yield Cascade(used, logits, depths, float(before[0]), float(after[0]), error, foreseen)
 
 
 def shallowest(task: Task, trial: Trial, layers: int, thresholds: Sequence[float] | None, loss: float) -> Cascade:

@@ -127,6 +127,7 @@ def taught_probe(probe: Probe, layers: Tensor, logits: Tensor, targets: Tensor, 
     change = ridge(components, logits - in_steps(probe, layers), _STUDENT_PENALTY)
     # The head was fitted to the first anchors, so the basis holds all of it.
     taught = Linear(basis.T @ probe.linear.weight + change.weight, probe.linear.bias + change.bias)
-    if is_exclusive:
+    # Two labels are seldom two clusters of topics, and they have rows enough to show how each varies.
+    if is_exclusive and logits.shape[1] > 2:
         taught = _with_clusters(taught, components, logits, targets, probe.base_rates)
     return replace(probe, linear=Linear(basis @ taught.weight, taught.bias))

@@ -1,24 +1,21 @@
-"""Our default against tuned stock fine-tuning, TF-IDF, SetFit and the other heads.
+"""Our default against tuned stock fine-tuning, TF-IDF and the other heads.
 
     python scripts/benchmarks/accuracy.py DATA_FOLDER [--systems stock,default] [--sets trec] [--runs 3]
 
 DATA_FOLDER has a folder for each set, with train.csv and test.csv. Each result is appended to --results as it
 arrives, so the script resumes, and several copies can share the work. `--runs 0` only prints the table.
 Times are fair only with BERT_BLEND_CACHE=off, since the runs share rows.
-SetFit is not a dependency: `pip install setfit` first, or leave it out of --systems.
 """
 
 import argparse
 import csv
 import json
 import statistics
-import tempfile
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from stock import fine_tune
 
 from hf_bert_blend import FitSettings, Predictor, fit, read_dataset
@@ -62,7 +59,7 @@ OURS: dict[str, dict[str, Any]] = {
     "blend_cnn": {"head": "blend_cnn"},
     "text_cnn": {"head": "text_cnn"},
 }
-SYSTEMS = ["stock", *OURS, "stock on the shipped encoder", "tfidf", "setfit"]
+SYSTEMS = ["stock", *OURS, "stock on the shipped encoder", "tfidf"]
 REPEATED = ("stock", "default", "labelled only", "small taught", "blend", "tfidf")
 BASE_SIZE_RATE = 4e-5
 
@@ -94,23 +91,6 @@ def stock(encoder: str, rows: Rows, test: Rows, seed: int, rate: float, epochs: 
     settings = {"learning_rate": rate, "num_train_epochs": epochs, "seed": seed}
     logits, _ = fine_tune(encoder, columns, {"text": texts(test)}, len(names), **settings)
     return TASK.metrics(logits.argmax(1), truth)
-
-
-def setfit(encoder: str, rows: Rows, test: Rows, seed: int) -> dict[str, float]:
-    """5 iterations (10 pairs a row) for one epoch, at SetFit's own rate, batch and logistic head."""
-    from datasets import Dataset
-    from setfit import SetFitModel, Trainer, TrainingArguments
-
-    _, labels, truth = as_ids(rows, test)
-    model = SetFitModel.from_pretrained(encoder)
-    with tempfile.TemporaryDirectory() as folder:
-        arguments = TrainingArguments(output_dir=folder, num_iterations=5, seed=seed, save_strategy="no")
-        trainer = Trainer(model, arguments, Dataset.from_dict({"text": texts(rows), "label": labels.tolist()}))
-        # Autocast's cache would keep the weights of the first step.
-        with torch.autocast("cpu", enabled=precision(use_cpu=True) == "bf16", cache_enabled=False):
-            trainer.train_embeddings(texts(rows), labels.tolist())
-        trainer.train_classifier(texts(rows), labels.tolist())
-    return TASK.metrics(np.asarray(model.predict(texts(test))), truth)
 
 
 class Results:
@@ -146,8 +126,6 @@ def tuned(name: str, rows: Rows, results: Results) -> tuple[float, int]:
 
 def measure(system: str, encoder: str, rows: Rows, following: Rows, test: Rows, seed: int) -> dict[str, Any]:
     """`following` is the training rows after the block, whose labels nothing sees."""
-    if system == "setfit":
-        return setfit(encoder, rows, test, seed)
     if system == "tfidf":
         _, labels, truth = as_ids(rows, test)
         return TASK.metrics(keyword_predictions(TASK, texts(rows), labels, texts(test)), truth)
@@ -214,7 +192,7 @@ def main() -> None:
                         # The longest schedule in the set's grid, at a rate that suits a base-size encoder.
                         epochs = max(epochs for _, epochs in SETS[name].stock_grid)
                         results.get(key, stock, shipped["encoder"], rows, test, run, BASE_SIZE_RATE, epochs)
-                elif (system in REPEATED or run == 0) and (system != "setfit" or encoder == ENGLISH):
+                elif system in REPEATED or run == 0:
                     following = everything[(run + 1) * block :][:UNLABELLED_ROWS]
                     results.get(key, measure, system, encoder, rows, following, test, run)
     print(table(results))

@@ -42,8 +42,9 @@ def test_the_lean_graph_is_the_model(kind, tokenizer, tmp_path):
     backend, names = OnnxBackend(tmp_path / "lean.onnx"), ["logits", "embeddings", "layer_shares"]
     backend.spare_tokens, backend.batch_tokens = np.inf, 4000
     lean = Predictor(backend, original.encoder, original.config)
-    for found, wanted in zip(*(side.outputs(ODD, names) for side in (lean, original)), strict=True):
-        np.testing.assert_allclose(found, wanted, atol=1e-4)
+    for texts in (ODD, ODD[2:3]):  # a long text alone takes another route through attention
+        for found, wanted in zip(*(side.outputs(texts, names) for side in (lean, original)), strict=True):
+            np.testing.assert_allclose(found, wanted, atol=1e-4)
 
 
 @pytest.mark.parametrize("cuts", [None, np.array([0.5, -1, 0])], ids=["single", "multi"])

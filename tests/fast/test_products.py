@@ -11,8 +11,9 @@ TEXTS = ["refund", "why is my parcel still late today please help"] * 8
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
 
 
-@pytest.fixture(autouse=True)
-def on_any_processor(monkeypatch):
+@pytest.fixture(autouse=True, params=[True, False])
+def on_any_processor(monkeypatch, request):
+    monkeypatch.setattr(products, "FUSES_GELU", request.param)
     monkeypatch.setattr(products, "USE_ONEDNN", True)
 
 
