@@ -11,7 +11,7 @@ import numpy as np
 from onnx import TensorProto, helper
 from transformers import PreTrainedModel
 
-from ..inference.backends import OnnxBackend
+from ..inference.backends import ALONE_BEYOND
 from ..inference.bert_weights import FURTHEST, Affine, BertWeights, Layer, bert_weights
 from ..inference.predictor import NEVER_LEAVES, Predictor
 from .graph_writer import RUNTIME, GraphWriter
@@ -78,7 +78,7 @@ class _Writer:
 
         real = graph("Cast", graph("Unsqueeze", mask, [1]), to=TensorProto.FLOAT)  # [rows, 1, tokens]
         is_unpadded = graph("Equal", graph("ReduceSum", mask, keepdims=0), graph("Size", mask))
-        is_long = graph("Greater", graph("Size", columns), OnnxBackend.batch_tokens)  # and so always alone in its batch
+        is_long = graph("Greater", graph("Size", columns), ALONE_BEYOND)
         self.is_long_and_whole = graph("And", is_unpadded, is_long)
         first = graph("Mul", real, graph("Cast", graph("Equal", columns, 0), to=TensorProto.FLOAT))
         mean = graph("Div", real, graph("Max", graph("ReduceSum", real, [2]), 1.0))

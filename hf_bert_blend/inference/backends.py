@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Batch = dict[str, np.ndarray]
 Batches = Sequence[Callable[[], Batch]]  # each is built only when its turn comes
+ALONE_BEYOND = 256  # an export gives a text of more tokens a batch to itself
 
 
 class Backend(Protocol):
@@ -87,17 +88,18 @@ def _cores() -> int:
 
 
 class OnnxBackend:
-    batch_tokens, spare_tokens = 256, 24.0
+    spare_tokens = 24.0
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, has_exits: bool = False) -> None:
         if not find_spec("onnxruntime"):
             raise BertBlendError("An export needs ONNX Runtime: install this package with its `onnx` extra.")
-        self.path = path.absolute()
+        self.path, self.has_exits = path.absolute(), has_exits
+        self.batch_tokens = ALONE_BEYOND * (2 if has_exits else 1)  # a small batch stays in the cache
         self._sessions: dict[int, InferenceSession] = {}
 
-    def __reduce__(self) -> tuple[type["OnnxBackend"], tuple[Path]]:
+    def __reduce__(self) -> tuple[type["OnnxBackend"], tuple[Path, bool]]:
         """A session cannot be pickled, so the copy opens the same file."""
-        return OnnxBackend, (self.path,)
+        return OnnxBackend, (self.path, self.has_exits)
 
     def _session(self, threads: int) -> "InferenceSession":
         import onnxruntime

@@ -67,7 +67,8 @@ class Predictor:
         folder = local_folder(model, **hub_options)
         config = checked_config(folder)
         if "export" in config:
-            predictor = cls(OnnxBackend(folder / ONNX_WEIGHTS), TextEncoder.from_export(folder, config), config, folder)
+            graph = OnnxBackend(folder / ONNX_WEIGHTS, bool(config["export"].get("exits")))
+            predictor = cls(graph, TextEncoder.from_export(folder, config), config, folder)
         else:
             backend = TorchBackend.load(folder, device)
             predictor = cls(backend, TextEncoder.from_folder(folder, config["max_seq_length"]), config, folder)

@@ -28,8 +28,10 @@ def _read(predictor: Predictor, texts: list[Text]) -> tuple[list[Prediction], np
     """The predictions, the embeddings, and how much each row's label would teach."""
     predictions, embeddings, uncertainty = [], [], []
     for chunk in in_chunks(texts, characters):
-        logits, vectors = predictor.outputs(chunk, ["logits", "embeddings"])
+        logits, vectors = predictor.outputs(chunk, ["logits", "embeddings"], is_whole=True)
         novelty = predictor.novelty(vectors) if predictor.novelty else np.zeros(len(chunk))
+        if predictor.exits:  # the answers are `predict`'s, but only vectors of one layer can be compared
+            logits, novelty = predictor.logits_and_novelty(chunk)
         predictions += predictor.predictions(chunk, logits, novelty, 2, False)
         embeddings.append(vectors.astype(np.float16))
         # A confident answer to a novel row is no knowledge.

@@ -103,9 +103,7 @@ def next_step(results: Results) -> str | None:
     # Where more rows would bring much, most of the suspects are the model's own mistakes.
     many = max(_MANY_SUSPECTS, outlook["gain_if_doubled"] if outlook else 0) * results["rows"]["train"]
     if (suspects := results.get("suspects", 0)) >= max(many, 5):
-        return (
-            f"To do next: check the first {suspects:,} rows of suspects.csv, whose labels look wrong, and train again."
-        )
+        return f"To do next: about {suspects:,} labels look wrong. Check suspects.csv from the top, and train again."
     routes_few = bool(routing and routing.get("coverage", 0) < _ENOUGH_ROUTED)
     if outlook and outlook["gain_if_doubled"] >= _WORTHWHILE_GAIN and (routes_few or not routing):
         return f"To do next: label more rows. {label_more}."

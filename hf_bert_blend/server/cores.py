@@ -20,7 +20,7 @@ class Cores:
         backend, self._all, self._one = predictor.backend, predictor, copy(predictor)
         self.count, self._is_torch = 1, False  # a GPU takes one batch at a time
         if isinstance(backend, OnnxBackend):
-            self.count, self._one.backend = _cores(), _OneCoreOnnx(backend.path)
+            self.count, self._one.backend = _cores(), _OneCoreOnnx(backend.path, backend.has_exits)
             self._one.logits(["Its session opens now, and not in several threads at once."])
         elif isinstance(backend, TorchBackend) and backend.model.device.type == "cpu":
             import torch
