@@ -1,5 +1,6 @@
 """`export --fastest`: int8 and early exits, as far as the allowed loss permits. docs/speed.md gives the method."""
 
+from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from transformers import PreTrainedModel
 from ..assessment.cross_fitted import Outcomes
 from ..assessment.kept_rows import kept_logits_by_key, kept_outcomes, kept_training
 from ..data.rows import LabelledRows, Text
+from ..data.splits import known_only, with_new_labels
 from ..encoders.ranking import Examples
 from ..errors import BertBlendError
 from ..inference.bert_weights import has_plain_layers
@@ -16,8 +18,9 @@ from ..inference.predictor import Predictor
 from ..records import Calibrated, Evidence, ExitFacts, ExportFacts, Results, Routing
 from ..reporting.terminal import note
 from ..scoring import novelty
-from ..scoring.exits import Cascade, Trial, cuts_of, shallowest
-from ..scoring.routing import DEFAULT_TARGET, goes_unreviewed, routing_for
+from ..scoring.calibration import fit_temperature
+from ..scoring.exits import Trial, cuts_of, shallowest
+from ..scoring.routing import DEFAULT_TARGET, goes_unreviewed, routing_for, rows_needed
 from ..storage.folder import CONFIG, EXIT_NOVELTY, FORMAT_VERSION, ONNX_WEIGHTS, write_json
 from .exit_heads import ExitHead, exit_depths, fit_exit
 from .int8 import can_estimate, quantise_on, refit_novelty, rounding_of, store_calibration
@@ -25,7 +28,7 @@ from .lean_graph import Exit, write_lean_onnx
 from .onnx_graph import write_onnx
 
 _MOST_ROWS, _MOST_NUMBERS, _STEP_ROWS = 10_000, 150_000_000, 500
-_FEWEST_TRIED, _FEWEST_FRESH, _AMPLE_FRESH = 100, 300, 1000
+_FEWEST_TRIED, _ENOUGH_FRESH = 100, 300
 _DRAWS = 21  # of the rounding's noise, of which the typical one is used
 
 
@@ -92,14 +95,15 @@ def _fresh_trial(
 
 
 def _tried(original: Predictor, rounded: Predictor, fresh: list[LabelledRows]) -> tuple[_Exits | None, Trial, str]:
-    """The exits that can be judged, the rows that judge them and, where there are none, the reason."""
+    """The exits that can be judged, the rows that judge them and why any others cannot be."""
     trained, count = kept_training(original), sum(map(len, fresh))
     known = len(kept_logits_by_key(original.folder)) if can_estimate(original) else 0
     is_frozen = bool(known) and original.results().get("settings", {}).get("steps") == 0
     # Fine-tuning leaves a row's label in its layers, so only fresh rows can judge an exit that reads them.
-    needs_fresh = not is_frozen and count >= np.clip(known, _FEWEST_FRESH, _AMPLE_FRESH)
-    depths = exit_depths(original.config["text_config"]["num_hidden_layers"]) if is_frozen or needs_fresh else [0]
-    exits, obstacle = None, ""
+    only_fresh = count >= _ENOUGH_FRESH
+    depths = exit_depths(original.config["text_config"]["num_hidden_layers"]) if is_frozen or only_fresh else [0]
+    exits = None
+    obstacle = "" if is_frozen or only_fresh else f"all but the first need {_ENOUGH_FRESH} new rows, given with --data"
     if not has_plain_layers(original.config):
         obstacle = "they need the blend head, on BERT, RoBERTa, XLM-R or MPNet"
     elif not trained:
@@ -109,24 +113,30 @@ def _tried(original: Predictor, rounded: Predictor, fresh: list[LabelledRows]) -
     else:
         note("Fitting early exits to the training rows.")
         exits = _fit_exits(rounded, trained, depths, 0.75 if is_frozen and known == len(trained) else 0.5)
-    parts = _fresh_trial(original, rounded, exits, fresh, needs_fresh)
-    parts += [] if needs_fresh else _out_of_fold_trial(original, rounded, exits)
+    parts = _fresh_trial(original, rounded, exits, fresh, only_fresh and not is_frozen)
+    parts += [] if only_fresh else _out_of_fold_trial(original, rounded, exits)
     if not parts:
         raise BertBlendError("--fastest must be checked on real rows. Give labelled ones, not trained on, with --data.")
     return exits, Trial.joined(parts), obstacle
 
 
-def _calibration(original: Predictor, cascade: Cascade, targets: np.ndarray) -> tuple[Calibrated, Evidence]:
+def _calibration(exported: Predictor, tried: Outcomes, fresh: list[LabelledRows]) -> tuple[Calibrated, Evidence]:
     """The rows chose the exits too, so the threshold is an estimate. The label thresholds stay as they were judged."""
-    task, outcomes = original.task, Outcomes(cascade.logits, targets)
+    task, names, (logits, targets) = exported.task, exported.labels, tried
     fields = Calibrated(temperature=1.0, label_thresholds=None, routing=None)
     if not task.routes:
         return fields, Evidence(confidence=[], correct=[])
-    fields["temperature"] = outcomes.fitted(task)[0] if task.exclusive else 1.0
-    answers = task.answers(cascade.logits / fields["temperature"], original.config.get("label_thresholds"))
-    correct = task.correct(answers.predicted, targets).astype(int).tolist()
+    target = exported.routing["target_precision"] if exported.routing else DEFAULT_TARGET
+    # New rows may be unlike the training rows, which must not outvote them. A new label counts as a wrong answer.
+    if sum(map(len, fresh)) >= rows_needed(target):
+        names = reduce(with_new_labels, fresh, names)
+        logits = exported.logits([text for rows in fresh for text in rows.texts()])
+        targets = np.concatenate([rows.targets(names) for rows in fresh])
+    if task.exclusive and (is_known := targets < len(exported.labels)).any():
+        fields["temperature"] = fit_temperature(task, logits[is_known], targets[is_known])
+    answers = task.answers(logits / fields["temperature"], exported.config.get("label_thresholds"))
+    correct = task.correct(task.widened(answers.predicted, len(names)), targets).astype(int).tolist()
     evidence = Evidence(confidence=answers.confidence.round(6).tolist(), correct=correct, out_of_fold=True)
-    target = original.routing["target_precision"] if original.routing else DEFAULT_TARGET
     return fields | {"routing": routing_for(evidence, target)}, evidence
 
 
@@ -135,13 +145,15 @@ def _routed_share(routing: Routing, evidence: Evidence) -> float:
     return float(goes_unreviewed(routing, confidence, np.zeros(len(confidence), dtype=bool)).mean())
 
 
-def _keep_exit_novelty(exits: _Exits, depths: list[int], folder: Path, is_fine_tuned: bool) -> None:
+def _keep_exit_novelty(
+    exits: _Exits, depths: list[int], folder: Path, last: novelty.Novelty, is_fine_tuned: bool
+) -> None:
     """A text that leaves early has no last layer to be measured by."""
     groups, some = exits.examples.task.groups(exits.examples.labels), slice(novelty.MOST_ROWS)
     for depth in depths:
         embeddings = exits.layers[some, depth, 1].astype(np.float32)
         measure, _ = novelty.fit_novelty(embeddings, groups[some], is_fine_tuned and depth > 0)
-        measure.save(folder / EXIT_NOVELTY.format(depth))
+        measure._replace(leeway=last.leeway if depth else measure.leeway).save(folder / EXIT_NOVELTY.format(depth))
 
 
 def make_fastest(
@@ -153,10 +165,11 @@ def make_fastest(
     if is_plain:
         write_lean_onnx(model, original, path, rounds=True, gives_layers=True)
     quantise_on(original, path, sample)
-    exits, trial, obstacle = _tried(original, Predictor.from_pretrained(folder), fresh)
+    known = [known_only(rows, original.labels) for rows in fresh]
+    exits, trial, obstacle = _tried(original, Predictor.from_pretrained(folder), known)
     total = model.config.num_hidden_layers
     cascade = shallowest(task, trial, total, thresholds, loss)
-    if not (rounds := cascade.is_within(loss)):
+    if not (rounds := cascade.before - cascade.after <= loss):
         cascade = shallowest(task, trial._replace(last=trial.original), total, thresholds, loss)
 
     if is_plain:
@@ -173,14 +186,16 @@ def make_fastest(
     # An earlier reader would measure an exit's novelty as if it were the last layer's.
     write_json(folder / CONFIG, config | ({"format_version": FORMAT_VERSION} if shares else {}))
     if exits and original.novelty and len(exits.layers) >= novelty.FEWEST_ROWS:
-        _keep_exit_novelty(exits, list(cascade.leads), folder, bool(results.get("settings", {}).get("steps")))
+        _keep_exit_novelty(
+            exits, list(cascade.leads), folder, original.novelty, bool(results.get("settings", {}).get("steps"))
+        )
 
     results["export"] |= config["export"] | ExportFacts(
         metric=task.headline,
         rows=len(trial.targets),
         original=cascade.before,
         exported=cascade.after,
-        estimated=len(trial.targets) > sum(map(len, fresh)),
+        estimated=len(trial.targets) > sum(map(len, known)),
         standard_error=cascade.error,
         within=100 * loss,
         mean_layers=float(cascade.depths.mean()),
@@ -189,7 +204,7 @@ def make_fastest(
     if rounds or shares:
         exported = Predictor.from_pretrained(folder)
         refit_novelty(original, exported, folder)
-        fields, evidence = _calibration(original, cascade, trial.targets)
+        fields, evidence = _calibration(exported, Outcomes(cascade.logits, trial.targets), fresh)
         if original.routing and fields["routing"]:
             sides = (original.routing, original.evidence()), (fields["routing"], evidence)
             results["export"]["routed"] = [_routed_share(*side) for side in sides]

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..assessment.kept_rows import KEPT_FOLDER, kept_rows, kept_training, seen_keys
+from ..assessment.kept_rows import KEPT_FOLDER, keep_rows, kept_rows, kept_training, seen_keys
 from ..assessment.preparing import rows_for
 from ..data.rows import LabelledRows
-from ..data.splits import apart_from, known_only
+from ..data.splits import apart_from
 from ..errors import BertBlendError
 from ..exporting.checks import check_parity
 from ..inference.backends import TorchBackend
@@ -35,7 +35,7 @@ def _fresh(original: Predictor, parts: list[LabelledRows]) -> list[LabelledRows]
     tuning, fresh = kept_rows(original.folder, "tuning", original.task.name), []
     taken = np.setdiff1d(seen_keys(original.folder), tuning.keys if tuning else np.zeros(0, np.int64))
     for rows in parts:
-        fresh.append(known_only(apart_from(rows, taken), original.labels))
+        fresh.append(apart_from(rows, taken))
         taken = np.union1d(taken, rows.keys)
     return [rows for rows in fresh if rows]
 
@@ -73,6 +73,8 @@ def export(settings: ExportSettings) -> Results:
     )
     flag = "--fastest" if settings.fastest else "--int8" if settings.int8 else None
     fresh = _fresh(original, kept + given) if settings.fastest else given or kept
+    if settings.fastest and (repeated := sum(map(len, kept + given)) - sum(map(len, fresh))):
+        note(f"{repeated:,} rows of --data are left out, as the folder has seen them before.")
     if flag and not (fresh or can_estimate(original)):
         raise BertBlendError(f"{flag} must be checked on real rows. Give labelled ones, not trained on, with --data.")
 
@@ -106,4 +108,6 @@ def export(settings: ExportSettings) -> Results:
         write_card(staging, results, folder.absolute().name)
         if original.folder and (original.folder / KEPT_FOLDER).exists():
             shutil.copytree(original.folder / KEPT_FOLDER, staging / KEPT_FOLDER)
+        if settings.fastest and fresh:  # they chose the exits, so `calibrate` must not certify on them
+            keep_rows(staging, np.concatenate([seen_keys(original.folder), *(rows.keys for rows in fresh)]))
     return results

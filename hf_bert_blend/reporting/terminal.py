@@ -161,12 +161,14 @@ def _show_reasons(text: Text, words: list[WordWeight]) -> None:
 def _describe_fastest(results: Results) -> list[str]:
     check, layers = results["export"], results["layers"]
     form = f"The fastest form within {check['within']:g} point{'s' * (check['within'] != 1)} is {check['precision']}"
+    untried = [f"Some exits could not be tried: {check['obstacle']}."] * bool(check["obstacle"])
     if not check["exits"]:
-        return [f"{form}, with no early exits: {check['obstacle'] or 'each would lose too much'}."]
-    shares = ", ".join(f"{found['share']:.0%} after {found['layers']}" for found in check["exits"])
+        return [f"{form}, with no early exits.", *untried]
+    shares = ", ".join(f"{found['share']:.1%} after {found['layers']}" for found in check["exits"])
     return [
         f"{form}, with early exits. A text goes through {check['mean_layers']:.1f} of the {layers} layers on average.",
         f"Texts that leave early, by layers passed: {shares}.",
+        *untried,
     ]
 
 
@@ -176,12 +178,12 @@ def describe_export(results: Results) -> list[str]:
     if "within" in check:
         lines += _describe_fastest(results)
     if "metric" in check:
-        form = "In this form" if "within" in check else "In int8"
+        form, remedy = ("In this form", "evaluate --against") if "within" in check else ("In int8", "--data")
         error = f" (standard error {100 * check['standard_error']:.1f} points)" if "within" in check else ""
         lines.append(
             f"{form}, {metric_name(check['metric'])} is {check['exported']:.3f}, against the original's "
             f"{check['original']:.3f}{error}, on {check['rows']:,} rows."
-            + " That is an estimate from out-of-fold predictions: --data measures it."
+            + f" That is an estimate from out-of-fold predictions: {remedy} measures it."
             * check.get("estimated", False)
         )
         lines += [routing_sentence(results)] * task_of(results["task"]).routes

@@ -48,7 +48,8 @@ def routing_sentence(results: Results) -> str:
     if routing["threshold"] is None:
         cause = f"on {have:,} rows{' set aside' * is_certified}, no threshold was shown to be {target} right"
         return f"Every text goes to review: {cause}.{_within_reach(results)}"
-    standing = "" if is_certified else " That is an estimate from the training rows, not a guarantee."
+    source = "" if "within" in results.get("export", {}) else " from the training rows"
+    standing = "" if is_certified else f" That is an estimate{source}, not a guarantee."
     if "routed" not in routing:
         threshold = routing["threshold"]
         return f"Answers with a confidence of {threshold:.3f} or more are routed, for {target} precision.{standing}"

@@ -218,7 +218,8 @@ class BertBlendTrainer(SharingTrainer):
     ) -> Loss:
         loss, outputs = super().compute_loss(model, inputs, return_outputs=True, **kwargs)
         if model.training and self._loss_offset is not None and "labels" in inputs:
-            loss = task_loss(self.model.config, outputs["logits"] + self._loss_offset, inputs["labels"])
+            logits = outputs["logits"]
+            loss = task_loss(self.model.config, logits + self._loss_offset.to(logits.device), inputs["labels"])
         return (loss, outputs) if return_outputs else loss
 
     def training_step(self, *args: object, **kwargs: object) -> Tensor:
@@ -233,7 +234,7 @@ class BertBlendTrainer(SharingTrainer):
         loss, self._unchecked_loss = self._unchecked_loss, None
         if loss is not None and not self.accelerator.reduce(loss).isfinite():
             raise BertBlendError(
-                f"The loss became NaN or infinite by step {self.state.global_step + 1}, so training stopped. The usual "
+                f"The loss became NaN or infinite by step {self.state.global_step or 1}, so training stopped. The usual "
                 f"causes are too high a learning rate (now {self.args.learning_rate:g}), fp16, or a NaN label."
             )
 

@@ -136,10 +136,20 @@ def test_a_fine_tuned_models_own_rows_judge_no_exit_above_the_embeddings(encoder
     monkeypatch.setattr(
         module, "shallowest", lambda task, trial, *rest: tried.append(trial) or choose(task, trial, *rest)
     )
-    assert export(tmp_path / "m", tmp_path / "a", fastest=True, data=tickets(300))["export"]["estimated"]
+    facts = export(tmp_path / "m", tmp_path / "a", fastest=True, data=tickets(300))["export"]
+    assert facts["estimated"] and "300 new rows" in facts["obstacle"]
     assert list(tried[-1].exits) == [0]
     assert not export(tmp_path / "m", tmp_path / "b", fastest=True, data=tickets(900)[300:])["export"]["estimated"]
     assert list(tried[-1].exits) == [0, 1, 2] and len(tried[-1].targets) == 600
+
+
+@pytest.mark.parametrize("spoilt", ["other", "login"])
+def test_new_rows_are_not_outvoted_and_cannot_certify_later(spoilt, frozen, tmp_path):
+    rows = [row | {"label": spoilt} if index % 5 < 2 else row for index, row in enumerate(tickets(800)[600:])]
+    assert Predictor.from_pretrained(frozen).routing["threshold"]
+    assert export(frozen, tmp_path / "x", fastest=True, within=5, data=rows)["routing"]["threshold"] is None
+    with pytest.raises(BertBlendError, match="not trained on"):
+        calibrate(tmp_path / "x", rows, verbose=False)
 
 
 def test_multi_label_and_regression(tagger, pricer, tmp_path):
