@@ -5,25 +5,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..data.rows import LabelledRows, Text
+from ..data.rows import LabelledRows
+from ..data.variations import spliced
 from ..fitting.fitted import Fitted
-from ..inference.explain import WORD
 from ..scoring.novelty import FEWEST_ROWS, MOST_ROWS, Novelty, fit_novelty
 from ..tasks import task_of
 from ..training.processes import Processes
 
 _SPLICED_ROWS = 300
-
-
-def _middle(text: str) -> int:
-    starts = [word.start() for word in WORD.finditer(text)] or [0]
-    return starts[len(starts) // 2]
-
-
-def _spliced(first: Text, second: Text) -> Text:
-    if isinstance(first, str) and isinstance(second, str):
-        return first[: _middle(first)] + second[_middle(second) :]
-    return first[0], second[1]
 
 
 def novelty_of(fitted: Fitted, rows: LabelledRows, processes: Processes) -> tuple[Novelty | None, np.ndarray]:
@@ -42,6 +31,6 @@ def novelty_of(fitted: Fitted, rows: LabelledRows, processes: Processes) -> tupl
         # It knows its own rows by heart. Halves of two, joined, scatter as new texts do.
         texts = rows.sample(_SPLICED_ROWS).texts()
         random.Random(0).shuffle(texts)
-        spliced = [_spliced(*both) for both in pairwise(texts)]
-        found = found.allowing(processes.logits(fitted.predictor(), spliced, "embeddings"))
+        joined = [spliced(*both) for both in pairwise(texts)]
+        found = found.allowing(processes.logits(fitted.predictor(), joined, "embeddings"))
     return found, rows.keys[is_novel]

@@ -2,7 +2,6 @@
 
 from functools import reduce
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from transformers import PreTrainedModel
@@ -11,52 +10,25 @@ from ..assessment.cross_fitted import Outcomes
 from ..assessment.kept_rows import kept_logits_by_key, kept_outcomes, kept_training
 from ..data.rows import LabelledRows, Text
 from ..data.splits import known_only, with_new_labels
-from ..encoders.ranking import Examples
 from ..errors import BertBlendError
 from ..inference.bert_weights import has_plain_layers
 from ..inference.predictor import Predictor
 from ..records import Calibrated, Evidence, ExitFacts, ExportFacts, Results, Routing
-from ..reporting.terminal import note
 from ..scoring import novelty
 from ..scoring.calibration import fit_temperature
 from ..scoring.exits import Trial, cuts_of, shallowest
 from ..scoring.routing import DEFAULT_TARGET, goes_unreviewed, routing_for, rows_needed
 from ..storage.folder import CONFIG, EXIT_NOVELTY, FORMAT_VERSION, ONNX_WEIGHTS, write_json
-from .exit_heads import ExitHead, exit_depths, fit_exit
+from .exit_heads import Exits, exit_depths, fit_exits, summaries
 from .int8 import can_estimate, quantise_on, refit_novelty, rounding_of, store_calibration
 from .lean_graph import Exit, write_lean_onnx
 from .onnx_graph import write_onnx
 
-_MOST_ROWS, _MOST_NUMBERS, _STEP_ROWS = 10_000, 150_000_000, 500
 _FEWEST_TRIED, _ENOUGH_FRESH = 100, 300
 _DRAWS = 21  # of the rounding's noise, of which the typical one is used
 
 
-class _Exits(NamedTuple):
-    examples: Examples
-    layers: np.ndarray  # the examples' summaries
-    heads: dict[int, ExitHead]
-
-
-def _summaries(graph: Predictor, texts: list[Text], deepest: int) -> tuple[np.ndarray, np.ndarray]:
-    """The logits, and what the exits down to `deepest` can read."""
-    logits, layers = [], []
-    for start in range(0, len(texts), _STEP_ROWS):
-        found = graph.outputs(texts[start : start + _STEP_ROWS], ["logits", "layers"])
-        logits.append(found[0])
-        layers.append(found[1][:, : deepest + 1].astype(np.float16))
-    return np.concatenate(logits), np.concatenate(layers)
-
-
-def _fit_exits(rounded: Predictor, trained: LabelledRows, depths: list[int], share: float) -> _Exits:
-    trained.label_names = rounded.labels
-    numbers = 2 * rounded.config["text_config"]["hidden_size"] * (depths[-1] + 1)
-    examples = Examples(trained, 0, min(_MOST_ROWS, _MOST_NUMBERS // numbers))
-    layers = _summaries(rounded, examples.texts, depths[-1])[1]
-    return _Exits(examples, layers, {depth: fit_exit(examples, layers[:, : depth + 1], share) for depth in depths})
-
-
-def _out_of_fold_trial(original: Predictor, rounded: Predictor, exits: _Exits | None) -> list[Trial]:
+def _out_of_fold_trial(original: Predictor, rounded: Predictor, exits: Exits | None) -> list[Trial]:
     outcomes, trained = kept_outcomes(original.folder), kept_training(original)
     if not (outcomes and trained and can_estimate(original)):
         return []
@@ -81,20 +53,22 @@ def _out_of_fold_trial(original: Predictor, rounded: Predictor, exits: _Exits | 
 
 
 def _fresh_trial(
-    original: Predictor, rounded: Predictor, exits: _Exits | None, fresh: list[LabelledRows], recalibrates: bool
+    original: Predictor, rounded: Predictor, exits: Exits | None, fresh: list[LabelledRows], recalibrates: bool
 ) -> list[Trial]:
     if not (texts := [text for rows in fresh for text in rows.texts()]):
         return []
     targets = np.concatenate([rows.targets(original.labels) for rows in fresh])
     if not exits:
         return [Trial(original.logits(texts), {}, rounded.logits(texts), targets)]
-    last, layers = _summaries(rounded, texts, max(exits.heads))
+    last, layers = summaries(rounded, texts, max(exits.heads))
     if recalibrates:
         exits.heads.update({at: head.calibrated(original.task, layers, targets) for at, head in exits.heads.items()})
     return [Trial(original.logits(texts), {at: head(layers) for at, head in exits.heads.items()}, last, targets)]
 
 
-def _tried(original: Predictor, rounded: Predictor, fresh: list[LabelledRows]) -> tuple[_Exits | None, Trial, str]:
+def _tried(
+    original: Predictor, rounded: Predictor, fresh: list[LabelledRows], unlabelled: list[Text]
+) -> tuple[Exits | None, Trial, str]:
     """The exits that can be judged, the rows that judge them and why any others cannot be."""
     trained, count = kept_training(original), sum(map(len, fresh))
     known = len(kept_logits_by_key(original.folder)) if can_estimate(original) else 0
@@ -111,8 +85,7 @@ def _tried(original: Predictor, rounded: Predictor, fresh: list[LabelledRows]) -
     elif known + count < _FEWEST_TRIED:
         obstacle = f"judging them takes {_FEWEST_TRIED} labelled rows. Give new ones with --data, or train again"
     else:
-        note("Fitting early exits to the training rows.")
-        exits = _fit_exits(rounded, trained, depths, 0.75 if is_frozen and known == len(trained) else 0.5)
+        exits = fit_exits(rounded, trained, unlabelled, depths, is_frozen)
     parts = _fresh_trial(original, rounded, exits, fresh, only_fresh and not is_frozen)
     parts += [] if only_fresh else _out_of_fold_trial(original, rounded, exits)
     if not parts:
@@ -146,7 +119,7 @@ def _routed_share(routing: Routing, evidence: Evidence) -> float:
 
 
 def _keep_exit_novelty(
-    exits: _Exits, depths: list[int], folder: Path, last: novelty.Novelty, is_fine_tuned: bool
+    exits: Exits, depths: list[int], folder: Path, last: novelty.Novelty, is_fine_tuned: bool
 ) -> None:
     """A text that leaves early has no last layer to be measured by."""
     groups, some = exits.examples.task.groups(exits.examples.labels), slice(novelty.MOST_ROWS)
@@ -157,7 +130,13 @@ def _keep_exit_novelty(
 
 
 def make_fastest(
-    original: Predictor, model: PreTrainedModel, folder: Path, fresh: list[LabelledRows], loss: float, results: Results
+    original: Predictor,
+    model: PreTrainedModel,
+    folder: Path,
+    fresh: list[LabelledRows],
+    unlabelled: list[Text],
+    loss: float,
+    results: Results,
 ) -> None:
     """Rewrite the fp32 export in `folder`, and bring `results` up to date."""
     path, task, thresholds = folder / ONNX_WEIGHTS, original.task, original.config.get("label_thresholds")
@@ -166,7 +145,7 @@ def make_fastest(
         write_lean_onnx(model, original, path, rounds=True, gives_layers=True)
     quantise_on(original, path, sample)
     known = [known_only(rows, original.labels) for rows in fresh]
-    exits, trial, obstacle = _tried(original, Predictor.from_pretrained(folder), known)
+    exits, trial, obstacle = _tried(original, Predictor.from_pretrained(folder), known, unlabelled)
     total = model.config.num_hidden_layers
     cascade = shallowest(task, trial, total, thresholds, loss)
     if not (rounds := cascade.before - cascade.after <= loss):

@@ -1,15 +1,13 @@
 """Reasons: how much an answer falls when a word is deleted. It needs only logits, so it serves exports too."""
 
-import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ..data.rows import Text
+from ..data.variations import WORD
 from ..records import WordWeight
 
-_UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
-WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+(?:['’-][^\W{_UNSPACED}]+)*|[^\w\s]+")
 # Each deletion costs a forward pass, so a long text is judged in runs of words.
 _MAX_SPANS = 96
 

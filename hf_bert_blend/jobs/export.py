@@ -6,8 +6,11 @@ import numpy as np
 
 from ..assessment.kept_rows import KEPT_FOLDER, keep_rows, kept_rows, kept_training, seen_keys
 from ..assessment.preparing import rows_for
+from ..data.options import ReadOptions
+from ..data.reading import read_texts
 from ..data.rows import LabelledRows
 from ..data.splits import apart_from
+from ..data.unlabelled import sample_unlabelled
 from ..errors import BertBlendError
 from ..exporting.checks import check_parity
 from ..inference.backends import TorchBackend
@@ -52,6 +55,7 @@ def export(settings: ExportSettings) -> Results:
         raise BertBlendError(
             "Exporting needs onnx, onnxruntime and onnxscript: install this package with its `onnx` extra."
         )
+    from ..exporting.exit_heads import MOST_TAUGHT
     from ..exporting.fastest import make_fastest
     from ..exporting.int8 import can_estimate, round_to_int8
     from ..exporting.lean_graph import write_lean_onnx
@@ -78,6 +82,13 @@ def export(settings: ExportSettings) -> Results:
     if flag and not (fresh or can_estimate(original)):
         raise BertBlendError(f"{flag} must be checked on real rows. Give labelled ones, not trained on, with --data.")
 
+    unlabelled = []
+    if settings.unlabelled is not None:
+        options = ReadOptions(**settings.reading(), inherited=True)
+        judges = {*seen_keys(original.folder), *(key for rows in fresh for key in rows.keys)}
+        read = read_texts(settings.unlabelled, options, original.config.get("columns"))
+        unlabelled = sample_unlabelled(read, judges, MOST_TAUGHT).texts
+
     encoder, precision = original.encoder, "int8" if settings.int8 else "fp32"
     details: ExportFacts = {"precision": precision, "pad_id": encoder.pad_id, "uses_types": encoder.uses_types}
     config = original.config | {"export": details}
@@ -101,7 +112,7 @@ def export(settings: ExportSettings) -> Results:
         texts = real.sample(_PARITY_ROWS).texts() if real else []
         results["export"] = details | {"difference": check_parity(original, Predictor.from_pretrained(staging), texts)}
         if settings.fastest:
-            make_fastest(original, model, staging, fresh, settings.allowed_loss, results)
+            make_fastest(original, model, staging, fresh, unlabelled, settings.allowed_loss, results)
         elif settings.int8:
             round_to_int8(original, model, staging, kept, given, results)
         write_json(staging / RESULTS, results)

@@ -21,7 +21,9 @@ class ExportSettings(ReadSettings):
     int8: Annotated[bool, Flag("Quantise. Refused if it loses over a point.", names=("--int8",))] = False
     data: Annotated[object, Flag("Labelled rows, not trained on, to check with.", str, metavar="FILE")] = None
     stock: Annotated[bool, Flag("Teach a plain transformers model, with no remote code.", names=("--stock",))] = False
-    unlabelled: Annotated[object, Flag("More texts for --stock to learn from.", str, metavar="FILE")] = None
+    unlabelled: Annotated[object, Flag("More texts for --stock or --fastest to learn from.", str, metavar="FILE")] = (
+        None
+    )
     fastest: Annotated[bool, Flag("The fastest form that loses little.", names=("--fastest",))] = False
     within: Annotated[float | None, Flag("The points that --fastest may lose: 1 if not given.", metavar="POINTS")] = (
         None
@@ -34,8 +36,8 @@ class ExportSettings(ReadSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.unlabelled is not None and not self.stock:
-            raise BertBlendError("Only --stock learns from --unlabelled. Add the one, or leave out the other.")
+        if self.unlabelled is not None and not (self.stock or self.fastest):
+            raise BertBlendError("Only --stock and --fastest learn from --unlabelled. Add one, or leave it out.")
         if self.within is not None and not self.fastest:
             raise BertBlendError("--within is the loss that --fastest may have. Add the one, or leave out the other.")
         if not 0 <= self.allowed_loss < 1:

@@ -75,7 +75,7 @@ def principal_basis(anchors: Tensor) -> Tensor:
     return anchors.T @ principal_mixes(anchors @ anchors.T)
 
 
-def _folds_of(strata: Tensor, folds: int) -> Tensor:
+def folds_of(strata: Tensor, folds: int) -> Tensor:
     return strata.argsort(stable=True).argsort() % folds
 
 
@@ -87,7 +87,7 @@ def predict_in_turn(
 
     A label's only row is included, though it cannot be right: it stands for new rows with a label that these lack.
     """
-    fold, logits = _folds_of(objective.strata(targets), folds), torch.empty_like(targets)
+    fold, logits = folds_of(objective.strata(targets), folds), torch.empty_like(targets)
     for index in fold.unique():
         rest, held = (fold - index - 1) % folds < taught, fold == index
         found = probe.fit(components[rest], targets[rest])(components[held])
@@ -97,7 +97,7 @@ def predict_in_turn(
 
 def cross_validate(fit: Fit, features: Tensor, targets: Tensor, objective: Objective) -> Trial:
     strata = objective.strata(targets)
-    fold, logits, rows = _folds_of(strata, _FOLDS), [targets[:0]], [strata[:0]]
+    fold, logits, rows = folds_of(strata, _FOLDS), [targets[:0]], [strata[:0]]
     for index in range(_FOLDS if len(targets) < 2 * BASIS_ROWS else 1):
         rest = fold != index
         held = ~rest & torch.isin(strata, strata[rest])  # a label's only row cannot be learnt

@@ -234,8 +234,8 @@ class BertBlendTrainer(SharingTrainer):
         loss, self._unchecked_loss = self._unchecked_loss, None
         if loss is not None and not self.accelerator.reduce(loss).isfinite():
             raise BertBlendError(
-                f"The loss became NaN or infinite by step {self.state.global_step or 1}, so training stopped. The usual "
-                f"causes are too high a learning rate (now {self.args.learning_rate:g}), fp16, or a NaN label."
+                f"The loss became NaN or infinite by step {self.state.global_step or 1}, so training stopped. The "
+                f"usual causes are too high a learning rate (now {self.args.learning_rate:g}), fp16, or a NaN label."
             )
 
     def save_model(self, output_dir: str | None = None, *args: object, **kwargs: object) -> None:

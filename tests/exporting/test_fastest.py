@@ -152,6 +152,29 @@ def test_new_rows_are_not_outvoted_and_cannot_certify_later(spoilt, frozen, tmp_
         calibrate(tmp_path / "x", rows, verbose=False)
 
 
+def test_the_full_model_teaches_the_exits_but_not_their_held_out_answers(encoder, tmp_path, monkeypatch):
+    from hf_bert_blend.exporting import exit_heads
+
+    train(tickets(240, noise=1), tmp_path / "m", encoder=encoder, epochs=1, verbose=False)
+    config = tmp_path / "m" / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"encoder_name": encoder}))
+    read, fit, seen = exit_heads.summaries, exit_heads._fit_exit, []
+
+    def sure_of_the_first_label(*arguments):
+        logits, layers = read(*arguments)
+        return 0 * logits + np.float32([20, 0, 0]), layers
+
+    monkeypatch.setattr(exit_heads, "summaries", sure_of_the_first_label)
+    monkeypatch.setattr(exit_heads, "_fit_exit", lambda *given: seen.append(given) or fit(*given))
+    export(tmp_path / "m", tmp_path / "x", fastest=True, unlabelled=[{"text": text} for text in TEXTS])
+    examples, _, targets, turns = seen[0]
+    assert len(targets) == 4 * 240 + len(TEXTS) and (targets[240:, 0] > 0.99).all()
+    assert sorted(row for turn in turns for row in turn.held.tolist()) == list(range(len(examples.texts)))
+    for turn in turns:
+        assert turn.targets[:, 0].mean() < 0.5 and not turn.teaches[turn.held].any()
+        assert turn.teaches.sum() == 0.75 * 4 * 240 + len(TEXTS)
+
+
 def test_multi_label_and_regression(tagger, pricer, tmp_path):
     assert export(tagger, tmp_path / "t", fastest=True, within=10)["export"]["exits"]
     scores = [evaluate(f, tagged_tickets(700)[400:])["metrics"]["macro_f1"] for f in (tagger, tmp_path / "t")]
