@@ -26,7 +26,7 @@ from ..settings.learning import FitSettings
 from ..tasks import Task
 from ..training.probe import BASIS_ROWS, Probe, fit_probe, folds_of, principal_basis
 from ..training.processes import Processes
-from ..training.teacher import in_steps
+from ..training.teacher import in_steps, member_weights, mixed
 
 _SHARES, _FOLDS = (0, 1 / 6, 1 / 3, 1 / 2, 2 / 3), 4
 _MOST_ROWS, _MOST_NUMBERS, _STEP_ROWS = 10_000, 100_000_000, 500
@@ -99,21 +99,29 @@ def _turns(examples: Examples, fold: Tensor, untrained: Tensor, share: float) ->
 
 @torch.enable_grad()
 def _fit_exit(examples: Examples, layers: Tensor, targets: Tensor, turns: list[_Turn]) -> ExitHead:
+    """A mix of the head that learns the labels alone and the one that is taught, as either may be the better."""
     objective, (probe, basis, components) = examples.objective, _on_components(examples, layers)
+    count, heads, members = len(examples.texts), [], []
     # A discriminant cannot learn soft labels. The first of the probes can.
-    fit = next(iter(objective.probes(_RIDGE_NOISE).values())) if len(targets) > len(examples.texts) else probe.fit
-    linear, held_out = fit(components, targets), torch.empty_like(examples.targets)
-    for turn in turns:
-        held_out[turn.held] = fit(components[turn.teaches], turn.targets)(components[turn.held])
+    for end, fit in {len(targets): next(iter(objective.probes(_RIDGE_NOISE).values())), count: probe.fit}.items():
+        linear, held_out = fit(components[:end], targets[:end]), torch.empty_like(examples.targets)
+        for turn in turns:
+            teaching = components[:end][turn.teaches[:end]]
+            held_out[turn.held] = fit(teaching, turn.targets[: len(teaching)])(components[turn.held])
+        _, scale = min(
+            (float(objective.loss(s * held_out + probe.base_rates, examples.targets)), s)
+            for s in objective.scales(held_out)
+        )
+        heads.append([scale * part for part in linear])
+        members.append(scale * held_out + probe.base_rates)
+    shares = member_weights(members, examples.targets, probe.base_rates, objective)
+    weight, bias = (torch.stack(parts, -1) @ shares * examples.scale for parts in zip(*heads, strict=True))
+    held_out = (mixed(members, shares, probe.base_rates) - probe.base_rates) * examples.scale
 
-    def loss(scale: float) -> float:
-        return float(objective.loss(scale * held_out + probe.base_rates, examples.targets))
-
-    scale = min(objective.scales(held_out), key=loss) * examples.scale
     offset = objective.starting_bias(probe.base_rates, None) * examples.scale + examples.mean
-    weight = scale * probe.gain.flatten()[:, None] * (basis @ linear.weight)
-    bias = scale * linear.bias + offset - probe.centre.flatten() @ weight
-    return ExitHead(Affine(weight.numpy(), bias.numpy()), (scale * held_out + offset).numpy())
+    weight = probe.gain.flatten()[:, None] * (basis @ weight)
+    bias = bias + offset - probe.centre.flatten() @ weight
+    return ExitHead(Affine(weight.numpy(), bias.numpy()), (held_out + offset).numpy())
 
 
 def _taught_texts(
