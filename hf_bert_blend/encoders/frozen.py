@@ -24,8 +24,8 @@ class Frozen:
     def __init__(self, start: Start) -> None:
         self.predictor, self.config = Predictor.from_model(start.model, start.tokenizer), start.model.config
         self.device = start.model.device
-        # Where the processor has matrix units, a wide encoder reads over twice as fast in bf16, and ranks the same.
-        rounds = self.config.hidden_size >= BF16_FROM_WIDTH and bool(cpu_capabilities().get("amx_bf16"))
+        # With the instructions for it, a wide encoder reads nearly twice as fast in bf16, and ranks the same.
+        rounds = self.config.hidden_size >= BF16_FROM_WIDTH and bool(cpu_capabilities().get("avx512_bf16"))
         self._reader = Predictor(TorchBackend(start.model, rounds), self.predictor.encoder, self.predictor.config)
         # By its weights and not its name, since a folder or a repo can change.
         digest = hashlib.blake2b(repr((self.config.prefix_ids, self.config.reads_last_token)).encode())

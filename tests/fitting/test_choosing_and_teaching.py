@@ -195,7 +195,7 @@ def test_features_read_in_bf16_give_the_same_answers(shelf, monkeypatch):
     settings = FitSettings(encoder=shelf["wide"], epochs=0)
     exact = fit(tickets(120), settings).predictor().logits(TEXTS)
     monkeypatch.setattr(frozen, "BF16_FROM_WIDTH", 64)
-    monkeypatch.setattr(frozen, "cpu_capabilities", lambda: {"amx_bf16": True})
+    monkeypatch.setattr(frozen, "cpu_capabilities", lambda: {"avx512_bf16": True})
     rounded = fit(tickets(120), settings).predictor().logits(TEXTS)
     assert not np.array_equal(exact, rounded)
     assert (exact.argmax(1) == rounded.argmax(1)).mean() > 0.98
