@@ -15,7 +15,7 @@ from hf_bert_blend.scoring.exits import Trial, leads, shallowest
 from hf_bert_blend.storage.folder import model_files
 from hf_bert_blend.tasks import task_of
 
-from ..tiny import lively_model, python, tagged_tickets, tickets
+from ..tiny import lively_model, priced_pairs, python, tagged_tickets, tickets
 
 TEXTS = [row["text"] for row in tickets(40, seed=9)]
 ODD = ["refund", "a [PAD] in it", "please help " * 300 + "password locked", ("hello", "why is my parcel late")]
@@ -180,10 +180,10 @@ def test_multi_label_and_regression(tagger, pricer, tmp_path):
     scores = [evaluate(f, tagged_tickets(700)[400:])["metrics"]["macro_f1"] for f in (tagger, tmp_path / "t")]
     assert scores[1] > scores[0] - 0.15
     assert export(pricer, tmp_path / "p", fastest=True, within=20)["export"]["mean_layers"] == 0
-    cheap, dear = Predictor.from_pretrained(tmp_path / "p")(
-        [("hello", "my refund price"), ("hello", "my password reset")]
-    )
-    assert 5000 < cheap["value"] < 18_000 < 22_000 < dear["value"] < 35_000
+    new = priced_pairs(300)[200:]
+    found = Predictor.from_pretrained(tmp_path / "p")([(row["text"], row["text_pair"]) for row in new])
+    errors = [abs(answer["value"] - row["label"]) for answer, row in zip(found, new, strict=True)]
+    assert np.mean(errors) < 3000  # the mean price errs by 6,700
 
 
 def test_a_folder_that_cannot_judge_exits_is_told_why(frozen, tmp_path, command):
