@@ -11,6 +11,7 @@ class Candidate(NamedTuple):
     name: str
     megabytes: int = 0  # of its weights; 0 if they are the user's own choice
     only_for_best: bool = False
+    adapts: bool = False  # a BERT whose masked-language training is worth carrying on
 
 
 # The first of each is the small default. Sentence encoders and masked-language models win on different tasks.
@@ -24,7 +25,7 @@ CANDIDATES = {
         Candidate("intfloat/e5-large-v2", 1340, only_for_best=True),
     ],
     "zh": [
-        Candidate("google-bert/bert-base-chinese", 412),
+        Candidate("google-bert/bert-base-chinese", 412, adapts=True),
         Candidate("BAAI/bge-base-zh-v1.5", 409),
         Candidate("intfloat/multilingual-e5-base", 1110),
         Candidate("FacebookAI/xlm-roberta-base", 1120, only_for_best=True),

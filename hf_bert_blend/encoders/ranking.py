@@ -1,6 +1,9 @@
 """Ranking encoders by the cross-validated loss of a `blend` head on their frozen features."""
 
 import math
+import shutil
+import tempfile
+import weakref
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +22,8 @@ from ..training.objectives import OBJECTIVES
 from ..training.probe import Probe, fit_probe
 from ..training.processes import Processes
 from . import room
+from .adapted import origin_of, save_adapted
+from .adapting import adapt
 from .candidates import Candidate
 from .frozen import Frozen
 from .starting import Start, starting_model
@@ -139,10 +144,29 @@ class Contest:
             kept = [self._try(Frozen(self._load(found.source)), found.source, found.result, rows) for found in kept]
         return sorted(kept, key=_loss)
 
+    def with_adapted(
+        self, finalists: list[Entrant], entrant: Entrant, texts: Sequence[Text], place: Path | None
+    ) -> list[Entrant]:
+        """`entrant` competes again, adapted to `texts`. A resumed run finds its weights in `place`."""
+        folder = (place or Path(tempfile.mkdtemp())).resolve()
+        if not place:
+            weakref.finalize(self.examples, shutil.rmtree, folder, ignore_errors=True)  # a plan holds its examples
+        if not origin_of(folder):
+            start = self._load(entrant.source)
+            adapt(start, entrant.source, texts, self.settings.effort, self.settings.seed, self.processes)
+            save_adapted(start.model.model.encoder, entrant.source, folder)
+            del start
+        source = str(folder)
+        self.results.append(result := entrant.result | {"name": shareable(source)})
+        adapted = self._try(Frozen(self._load(source)), source, result, len(self.examples.texts))
+        return sorted([*finalists, adapted], key=_loss)
+
 
 def _loss(entrant: Entrant) -> float:
     return entrant.probe.held_out.loss
 
 
 def shareable(name: str) -> str:
+    if origin := origin_of(name):
+        return f"{shareable(origin)}, adapted"
     return "a local folder" if Path(name).is_absolute() else name

@@ -20,6 +20,7 @@ from ..settings.learning import FitSettings
 from ..storage.folder import checked_config, holds_model
 from ..storage.hub import first_line
 from ..tasks import task_of
+from .adapted import load_adapted, origin_of
 from .candidates import language_of, small_encoder
 
 _SAMPLE, _MIN_LENGTH, _MAX_LENGTH = 2000, 64, 512
@@ -64,6 +65,10 @@ def language_in(rows: LabelledRows) -> str:
 
 
 def starting_model(name: str, rows: LabelledRows, settings: FitSettings) -> Start:
+    if origin := origin_of(name):
+        start = starting_model(origin, rows, settings)
+        load_adapted(start.model.model.encoder, Path(name))
+        return start
     texts, language, max_length = rows.sample(_SAMPLE).texts(), language_in(rows), settings.max_length
     cautions = []
     if holds_model(Path(name)):

@@ -107,8 +107,9 @@ def _trained(
     with quiet_libraries():
         # The trainer's own warm start can read more rows than a plan does.
         if is_open or (settings.head == "blend" and len(rows) <= MAX_ROWS):
+            place = watch.within("adapted").checkpoints
             plan = processes.on_main(
-                lambda: plan_for(Examples(rows, settings.seed), texts, language, settings, processes)
+                lambda: plan_for(Examples(rows, settings.seed), texts, language, settings, processes, place)
             )
             if like:
                 plan.tuned_teacher = like.tuned_teacher if plan.lesson and plan.lesson.texts else None

@@ -3,12 +3,15 @@
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import compress
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from ..data.rows import Text
 from ..encoders import room
+from ..encoders.adapted import origin_of
+from ..encoders.adapting import FEWEST_TEXTS
 from ..encoders.candidates import Candidate, candidates_for, small_encoder
 from ..encoders.ranking import MAX_ROWS, Contest, Entrant, Examples
 from ..errors import BertBlendError
@@ -51,18 +54,27 @@ class Plan:
 
     def decisions(self) -> dict[str, object]:
         return {
-            "the encoder": self.encoder,
+            "the encoder": _steady(self.encoder),
             "whether to fine-tune": self.fine_tunes,
             "the teachers": [
-                self.tuned_teacher,
+                self.tuned_teacher and _steady(self.tuned_teacher),
                 *(found["name"] for found in (self.lesson.teachers if self.lesson else [])),
             ],
         }
 
 
+def _steady(source: str) -> str:
+    """An adapted encoder's folder moves with its run."""
+    return f"{origin}, adapted" if (origin := origin_of(source)) else source
+
+
+def _has_room_to_train(entrant: Entrant) -> bool:
+    return entrant.result["megabytes"] * room.TO_TRAIN <= room.free_megabytes()
+
+
 def _fine_tuning_pays(entrant: Entrant, examples: Examples) -> bool:
     rows = examples.rows
-    if entrant.result["megabytes"] * room.TO_TRAIN > room.free_megabytes():
+    if not _has_room_to_train(entrant):
         return False
     # A frozen encoder was never taught to compare two texts, and its head reads only a sample of many rows.
     if len(rows) > MAX_ROWS or not isinstance(rows.text(0), str):
@@ -124,8 +136,15 @@ def _teach(
     return lesson, probe if teachers[0] is shipped else learn(shipped.probe, layers, logits)
 
 
-def plan_for(examples: Examples, texts: list[Text], language: str, settings: FitSettings, processes: Processes) -> Plan:
-    """`texts` are the unlabelled ones to teach with, if any."""
+def plan_for(
+    examples: Examples,
+    texts: list[Text],
+    language: str,
+    settings: FitSettings,
+    processes: Processes,
+    place: Path | None = None,
+) -> Plan:
+    """`texts` are the unlabelled ones to teach with, if any. `place` is for an adapted encoder's weights."""
     given = None if settings.chooses_encoder else str(settings.encoder or small_encoder(language))
     asked = settings.teachers if texts else []
     named = [name for name in asked if name != "auto"]
@@ -136,6 +155,11 @@ def plan_for(examples: Examples, texts: list[Text], language: str, settings: Fit
     shipped = next((found for found in finalists if found.source in ([given] if given else ours)), None)
     if shipped is None:
         raise BertBlendError("None of the candidates could be used. Name the encoder to ship with --encoder.")
+    adapts = not given and len(texts) >= FEWEST_TEXTS and pool[ours.index(shipped.source)].adapts
+    # Another machine could not read the adapted weights.
+    if adapts and _has_room_to_train(shipped) and processes.share_a_machine:
+        finalists = contest.with_adapted(finalists, shipped, texts, place)
+        shipped = next(found for found in finalists if found is shipped or origin_of(found.source))
     shipped.result["outcome"] = "shipped"
 
     is_frozen = settings.for_trainer().get("num_train_epochs") == 0

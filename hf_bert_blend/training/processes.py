@@ -1,5 +1,6 @@
 """Sharing work between the processes that a launcher started."""
 
+import os
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import TypeVar, cast
@@ -24,6 +25,7 @@ class Processes:
         state = PartialState(cpu=not torch.accelerator.is_available(), timeout=timedelta(days=1))
         self.count, self.index, self.is_main = state.num_processes, state.process_index, state.is_main_process
         self.verbose = verbose and self.is_main
+        self.share_a_machine = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) >= self.count
 
     def say(self, *lines: str) -> None:
         if self.verbose:
