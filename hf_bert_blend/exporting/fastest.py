@@ -75,7 +75,6 @@ def _tried(
     is_frozen = bool(known) and original.results().get("settings", {}).get("steps") == 0
     # Fine-tuning leaves a row's label in its layers, so only fresh rows can judge an exit that reads them.
     only_fresh = count >= _ENOUGH_FRESH
-    depths = exit_depths(original.config["text_config"]["num_hidden_layers"]) if is_frozen or only_fresh else [0]
     exits = None
     obstacle = "" if is_frozen or only_fresh else f"all but the first need {_ENOUGH_FRESH} new rows, given with --data"
     if not has_plain_layers(original.config):
@@ -85,6 +84,7 @@ def _tried(
     elif known + count < _FEWEST_TRIED:
         obstacle = f"judging them takes {_FEWEST_TRIED} labelled rows. Give new ones with --data, or train again"
     else:
+        depths = exit_depths(original.config["text_config"]["num_hidden_layers"]) if is_frozen or only_fresh else [0]
         exits = fit_exits(rounded, trained, unlabelled, depths, is_frozen)
     parts = _fresh_trial(original, rounded, exits, fresh, only_fresh and not is_frozen)
     parts += [] if only_fresh else _out_of_fold_trial(original, rounded, exits)

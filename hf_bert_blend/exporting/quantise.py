@@ -14,6 +14,7 @@ import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
+from ..errors import BertBlendError
 from .graph_writer import RUNTIME, GraphWriter
 from .onnx_graph import save_graph
 
@@ -21,6 +22,7 @@ from .onnx_graph import save_graph
 _WEIGHT_LEVELS = 63
 # Under a fixed scale, the ordinary token must keep this many of the 255 levels.
 _FEWEST_LEVELS = 64
+_PLAIN_GEMM = {"alpha": 1, "beta": 1, "transA": 0, "transB": 0}
 
 
 class _Range(NamedTuple):
@@ -72,6 +74,12 @@ def _write_products(
             graph("Add", graph("Mul", unit, scale), bias, output=output)
 
 
+def _is_product(node: onnx.NodeProto) -> bool:
+    """GPT-2's layers are exported as plain Gemm nodes, and a head's as transposing ones."""
+    is_plain = (helper.get_attribute_value(found) == _PLAIN_GEMM[found.name] for found in node.attribute)
+    return node.op_type in ("MatMul", "Gemm") and all(is_plain)
+
+
 def quantise(path: Path, batches: Iterable[dict[str, np.ndarray]], target: Path | None = None) -> None:
     """Rewrite the encoder's weight products, in place or as `target`. The head stays in fp32."""
     model = onnx.load(path)
@@ -84,15 +92,18 @@ def quantise(path: Path, batches: Iterable[dict[str, np.ndarray]], target: Path 
 
     products, replaced = defaultdict(list), set()
     for node in graph.node:
-        if node.op_type == "MatMul" and node.input[1] in stored and len(stored[node.input[1]].dims) == 2:
+        if _is_product(node) and stored.keys() >= {*node.input[1:]} and len(stored[node.input[1]].dims) == 2:
             output, weight = node.output[0], numpy_helper.to_array(stored[node.input[1]])
             bias, after = np.zeros(weight.shape[1], np.float32), readers[output]
+            bias += sum(numpy_helper.to_array(stored[name]) for name in node.input[2:])
             replaced.add(output)
             if len(after) == 1 and after[0].op_type == "Add" and after[0].input[1] in stored:
                 output, bias = after[0].output[0], bias + numpy_helper.to_array(stored[after[0].input[1]])
                 replaced.add(output)
             products[node.input[0]].append((output, weight, bias))
 
+    if not products:
+        raise BertBlendError("This encoder has no matrix product that can be rounded to int8. Export it in fp32.")
     ranges, rewriter = _measure(path, list(products), batches), GraphWriter("int8")
     for node in graph.node:
         if node.output[0] not in replaced:

@@ -70,7 +70,7 @@ def test_a_few_checking_rows_do_not_switch_routing_off(router, tmp_path):
     assert export(router, tmp_path / "x", int8=True, data=tickets(40, seed=7))["routing"]["threshold"]
 
 
-@pytest.mark.parametrize("kind", ["bert", "modernbert", "albert"])
+@pytest.mark.parametrize("kind", ["bert", "modernbert", "albert", "gpt2"])
 def test_int8_stays_close_and_ignores_neighbours(kind, tokenizer, tmp_path, monkeypatch):
     model = new_model(save_encoder(tmp_path / "e", kind, layers=2, initializer_range=0.2))
     original, texts = Predictor.from_model(model, tokenizer), [row["text"] for row in tickets(30)]

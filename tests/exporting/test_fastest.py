@@ -15,7 +15,7 @@ from hf_bert_blend.scoring.exits import Trial, leads, shallowest
 from hf_bert_blend.storage.folder import model_files
 from hf_bert_blend.tasks import task_of
 
-from ..tiny import lively_model, priced_pairs, python, tagged_tickets, tickets
+from ..tiny import lively_model, priced_pairs, python, save_encoder, tagged_tickets, tickets
 
 TEXTS = [row["text"] for row in tickets(40, seed=9)]
 ODD = ["refund", "a [PAD] in it", "please help " * 300 + "password locked", ("hello", "why is my parcel late")]
@@ -212,3 +212,11 @@ def test_rounding_that_loses_too_much_is_left_out(frozen, tmp_path, monkeypatch)
 def test_a_loss_that_makes_no_sense_is_refused(options, frozen, tmp_path):
     with pytest.raises(BertBlendError, match="--within"):
         export(frozen, tmp_path / "x", **options)
+
+
+@pytest.mark.parametrize("kind", ["distilbert", "gpt2"])
+def test_an_encoder_that_can_have_no_exits_is_still_rounded(kind, tmp_path):
+    train(tickets(150), tmp_path / "m", encoder=save_encoder(tmp_path / "e", kind, layers=2), epochs=0, verbose=False)
+    facts = export(tmp_path / "m", tmp_path / "x", fastest=True, within=10)["export"]
+    assert (facts["precision"], facts["exits"]) == ("int8", []) and "BERT" in facts["obstacle"]
+    assert Predictor.from_pretrained(tmp_path / "x")("refund the invoice charge")[0]["label"] == "billing"
