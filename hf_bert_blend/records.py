@@ -201,6 +201,7 @@ class CandidateResult(TypedDict):
     loss: NotRequired[float]
     score: NotRequired[float]
     texts_per_second: NotRequired[float]
+    adapted_on: NotRequired[int]  # unlabelled texts
 
 
 class TeacherResult(TypedDict):

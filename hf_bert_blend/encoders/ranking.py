@@ -32,6 +32,7 @@ from .starting import Start, starting_model
 MAX_ROWS = 2700
 _HEAT_ROWS, _HEAT_ROWS_A_LABEL = 300, 4
 _FINALISTS = {"quick": 2, "normal": 2, "best": 4}
+_UNUSABLE = (BertBlendError, MemoryError, torch.OutOfMemoryError)
 
 
 class Examples:
@@ -124,7 +125,7 @@ class Contest:
             try:
                 entrants.append(self._enter(candidate, heat))
                 self.results.append(entrants[-1].result)
-            except (BertBlendError, MemoryError, torch.OutOfMemoryError) as error:
+            except _UNUSABLE as error:
                 if candidate.name in required:
                     raise
                 causes.append(f"{candidate.name}: {str(error) or 'it does not fit in memory.'}")
@@ -151,14 +152,19 @@ class Contest:
         folder = (place or Path(tempfile.mkdtemp())).resolve()
         if not place:
             weakref.finalize(self.examples, shutil.rmtree, folder, ignore_errors=True)  # a plan holds its examples
-        if not origin_of(folder):
-            start = self._load(entrant.source)
-            adapt(start, entrant.source, texts, self.settings.effort, self.settings.seed, self.processes)
-            save_adapted(start.model.model.encoder, entrant.source, folder)
-            del start
-        source = str(folder)
-        self.results.append(result := entrant.result | {"name": shareable(source)})
-        adapted = self._try(Frozen(self._load(source)), source, result, len(self.examples.texts))
+        result = entrant.result | {"name": f"{entrant.result['name']}, adapted", "adapted_on": len(texts)}
+        try:
+            if not origin_of(folder):
+                start = self._load(entrant.source)
+                adapt(start, entrant.source, texts, self.settings.effort, self.settings.seed, self.processes)
+                save_adapted(start.model.model.encoder, entrant.source, folder)
+                del start
+            adapted = self._try(Frozen(self._load(str(folder))), str(folder), result, len(self.examples.texts))
+        except _UNUSABLE as error:
+            cause = "its weights are unusable" if isinstance(error, BertBlendError) else "it does not fit in memory"
+            self.processes.say(f"Skipping {result['name']}: {cause}.")
+            return finalists
+        self.results.append(result)
         return sorted([*finalists, adapted], key=_loss)
 
 

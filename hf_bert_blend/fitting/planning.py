@@ -157,7 +157,7 @@ def plan_for(
         raise BertBlendError("None of the candidates could be used. Name the encoder to ship with --encoder.")
     adapts = not given and len(texts) >= FEWEST_TEXTS and pool[ours.index(shipped.source)].adapts
     # Another machine could not read the adapted weights.
-    if adapts and _has_room_to_train(shipped) and processes.share_a_machine:
+    if adapts and processes.share_a_machine and ((place and origin_of(place)) or _has_room_to_train(shipped)):
         finalists = contest.with_adapted(finalists, shipped, texts, place)
         shipped = next(found for found in finalists if found is shipped or origin_of(found.source))
     shipped.result["outcome"] = "shipped"

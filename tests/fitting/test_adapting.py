@@ -57,6 +57,8 @@ def test_it_is_shipped_in_a_folder_that_stands_alone(bert, monkeypatch, tmp_path
     assert [found["outcome"] for found in results["candidates"]] == ["finalist", "shipped"]
     assert not is_original(load_file(tmp_path / "m" / "model.safetensors"), bert)
     assert not (tmp_path / "m" / "checkpoints").exists() and str(tmp_path) not in json.dumps(results["teachers"])
+    count = results["candidates"][1]["adapted_on"]
+    assert 200 <= count <= 300 and f"up to {count} unlabelled texts" in (tmp_path / "m" / "README.md").read_text()
     shutil.rmtree(bert)
     assert Predictor.from_pretrained(tmp_path / "m")(["refund the invoice charge"])[0]["label"] == "billing"
 
@@ -66,6 +68,23 @@ def test_one_that_does_harm_is_not_shipped(bert, monkeypatch):
     fitted = fit(tickets(90), FitSettings(epochs=0), unlabelled=TEXTS)
     assert [found["outcome"] for found in fitted.results()["candidates"]] == ["shipped", "finalist"]
     assert is_original(fitted.model.state_dict(), bert)
+
+
+def run_out_of_memory(*_):
+    raise torch.OutOfMemoryError
+
+
+def diverge(start, *_):
+    torch.nn.init.constant_(start.model.model.encoder.get_parameter(LAYER), torch.nan)
+
+
+@pytest.mark.parametrize("failure", [run_out_of_memory, diverge])
+def test_a_failed_adaptation_leaves_the_original(bert, monkeypatch, tmp_path, failure):
+    monkeypatch.setattr(ranking, "adapt", failure)
+    results = train(tickets(90), tmp_path / "m", unlabelled={"text": TEXTS}, epochs=0, verbose=False)
+    assert [found["outcome"] for found in results["candidates"]] == ["shipped"]
+    assert is_original(load_file(tmp_path / "m" / "model.safetensors"), bert)
+    assert "masked-language" not in (tmp_path / "m" / "README.md").read_text()
 
 
 @pytest.mark.parametrize("cause", ["few texts", "named", "no memory"])
