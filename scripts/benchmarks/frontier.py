@@ -1,6 +1,6 @@
 """Accuracy against texts a second, for our forms and every peer, all trained on a set's first 1,000 rows.
 
-    pip install setfit "model2vec[distill,train]"
+    pip install setfit "model2vec[train]" skeletoken    # its `distill` extra would downgrade transformers
     python scripts/benchmarks/frontier.py DATA/banking77 WORK_FOLDER --plot docs/frontier.svg
 
 Models are kept in WORK_FOLDER, so the script resumes. Without --plot it only trains. Plot on a quiet machine.
@@ -38,6 +38,8 @@ OURS = {  # the model, and the export's options
     "quick, --within 5": ("quick", {"fastest": True, "within": 5}),
     "quick, --within 20": ("quick", {"fastest": True, "within": 20}),
 }
+LABEL_OFFSETS = dict.fromkeys(["SetFit", "stock pipeline", "stock, ONNX Runtime int8", "quick, --int8"], (0, -13))
+LABEL_OFFSETS["quick, fp32"] = (-30, 0)
 System = Callable[[list[str]], Any]  # gives each text's label id
 
 
@@ -124,10 +126,8 @@ def plot(points: dict[str, tuple[float, float]], path: Path) -> None:
     for name, (rate, score) in points.items():
         colour, marker = ("#0b63ce", "o") if name in OURS else ("#555555", "s")
         axes.scatter(rate, score, color=colour, marker=marker)
-        below = name in ("stock pipeline", "quick, --int8", "default, --fastest")
-        axes.annotate(
-            name, (rate, score), (0, -13 if below else 7), textcoords="offset points", ha="center", color=colour, size=8
-        )
+        offset = LABEL_OFFSETS.get(name, (0, 7))
+        axes.annotate(name, (rate, score), offset, textcoords="offset points", ha="center", color=colour, size=8)
     axes.set(xscale="log", xlabel="Texts a second, on two cores", ylabel="Macro-F1")
     axes.set_title("banking77 from 1,000 labelled rows: our forms (circles) and peers (squares)", size=11)
     axes.xaxis.set_major_formatter("{x:,.0f}")

@@ -16,16 +16,16 @@ from hf_bert_blend.scoring.routing import certify
 
 
 def bound(predictor: Predictor, rows: Any) -> None:
-    """The certifying and test scores are pooled, and split again at random."""
+    """The model's own scores and the test's stand for all texts, so the true precision of a threshold is known."""
     answers, evidence = predictor.answers(predictor.logits(rows.texts())), predictor.evidence()
     confidence = np.concatenate([evidence["confidence"], answers.confidence])
     correct = np.concatenate([evidence["correct"], answers.predicted == rows.targets(predictor.labels)]).astype(bool)
     target, generator, outcomes = predictor.routing["target_precision"], np.random.default_rng(0), []
     for _ in range(200):
-        certifying, test = np.split(generator.permutation(len(correct)), [len(evidence["correct"])])
+        certifying = generator.integers(len(correct), size=len(evidence["correct"]))
         threshold = certify(confidence[certifying], correct[certifying], target)
-        routed = test[confidence[test] >= (np.inf if threshold is None else threshold)]
-        outcomes.append((len(routed) and correct[routed].mean() < target, len(routed) / len(test)))
+        routed = confidence >= (np.inf if threshold is None else threshold)
+        outcomes.append((routed.any() and correct[routed].mean() < target, routed.mean()))
     missed, coverage = np.mean(outcomes, axis=0)
     print(f"The target was missed in {missed:.1%} of 200 resamplings; on average {coverage:.1%} of rows were routed.")
 
