@@ -105,6 +105,8 @@ def fine_tune(
         processes.on_main(lambda: remove_partial_checkpoints(checkpoints, processes.count))
     with progress.opened:
         trainer.train(resume_from_checkpoint=bool(checkpoints))
+    if trainer.optimizer:
+        trainer.optimizer.state.clear()  # twice the model's size, which a reference cycle would keep into the next fit
     model = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False).eval()
     if progress.stopped and trainer.state.best_model_checkpoint:
         trainer.accelerator.wait_for_everyone()

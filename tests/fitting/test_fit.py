@@ -1,8 +1,10 @@
+import gc
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 
 from hf_bert_blend import FitSettings, cross_fit, fit
 
@@ -43,3 +45,16 @@ def test_cross_fit_predicts_each_row_from_a_model_that_never_saw_it(encoder):
 def test_cross_fit_takes_every_task(encoder, rows, outputs):
     logits = cross_fit(rows, FitSettings(encoder=encoder, epochs=0), folds=2).logits
     assert logits.shape == (60, outputs) and logits.std(0).all()
+
+
+def test_the_optimisers_state_is_freed_without_waiting_for_the_collector(encoder):
+    gc.collect()
+    gc.disable()
+    try:
+        before = gc.get_objects()
+        assert fit(tickets(60), FitSettings(encoder=encoder, epochs=1)).recipe["steps"]
+        known = set(map(id, before))
+        left = [found for found in gc.get_objects() if type(found) is torch.optim.AdamW and id(found) not in known]
+    finally:
+        gc.enable()
+    assert not any(optimiser.state for optimiser in left)
