@@ -73,9 +73,12 @@ def main() -> None:
             predicted = model(**batch).logits.argmax(-1)
         predicted, truth = accelerator.gather_for_metrics((predicted, batch["labels"]))
         metric.add_batch(predictions=predicted, references=truth)
+    # Torch can deadlock on freeing a distributed wrapper that has outlived its process group.
+    model = accelerator.unwrap_model(model)
+    accelerator.free_memory()
     if accelerator.is_main_process:
         print(json.dumps({**metric.compute(), "processes": accelerator.num_processes}))
-        accelerator.unwrap_model(model).save_pretrained(options.output_dir)
+        model.save_pretrained(options.output_dir)
         tokenizer.save_pretrained(options.output_dir)
     accelerator.end_training()
 
