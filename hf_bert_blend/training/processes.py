@@ -1,5 +1,7 @@
 """Sharing work between the processes that a launcher started."""
 
+import atexit
+import gc
 import os
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -9,6 +11,7 @@ import numpy as np
 import torch
 from accelerate import PartialState
 from accelerate.utils import broadcast_object_list, gather_object
+from torch import distributed
 from tqdm import tqdm
 
 from ..data.rows import Text
@@ -17,6 +20,14 @@ from ..inference.predictor import Predictor
 from ..reporting.terminal import note, printable
 
 Result = TypeVar("Result")
+
+
+@atexit.register
+def _end_gloo_threads() -> None:
+    """One that frees a tensor while the interpreter ends aborts its process, and the launcher then kills the rest."""
+    if distributed.is_available() and distributed.is_initialized() and distributed.get_backend() == "gloo":
+        gc.collect()  # a finished trainer's wrapper still holds the group
+        distributed.destroy_process_group()
 
 
 class Processes:

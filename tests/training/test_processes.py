@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 import torch
@@ -28,3 +29,24 @@ def test_the_command_runs_unchanged_under_a_launcher(encoder, tmp_path):
     assert sum(label["rows"] for label in results["per_label"]) == 101
     assert evaluate(tmp_path / "m", files[2])["metrics"] == pytest.approx(results["metrics"])
     assert not (tmp_path / "m" / "checkpoints").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads the threads' names from /proc.")
+def test_no_gloo_thread_lives_to_see_the_interpreter_end(encoder, tmp_path):
+    (tmp_path / "run.py").write_text(
+        f"""
+import atexit, os, pathlib
+
+def note():
+    names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+    with open({str(tmp_path)!r} + "/threads" + os.environ["RANK"], "a") as file:
+        print(any("gloo_run" in name for name in names), file=file)
+
+atexit.register(note)  # the first registered is the last to run
+from hf_bert_blend import train
+train({tickets(60)!r}, {str(tmp_path / "m")!r}, encoder={encoder!r}, epochs=1, verbose=False)
+note()
+"""
+    )
+    two_processes(tmp_path / "run.py")
+    assert [(tmp_path / f"threads{rank}").read_text().split() for rank in (0, 1)] == [["True", "False"]] * 2
