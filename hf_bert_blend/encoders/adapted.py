@@ -17,6 +17,10 @@ def origin_of(name: str | Path) -> str | None:
         return file.metadata()["origin"]
 
 
+def adapted_name(origin: str) -> str:
+    return f"{origin}, adapted"
+
+
 def save_adapted(encoder: nn.Module, origin: str, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     save_file(encoder.state_dict(), folder / "partial", {"origin": origin})

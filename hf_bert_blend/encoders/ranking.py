@@ -22,7 +22,7 @@ from ..training.objectives import OBJECTIVES
 from ..training.probe import Probe, fit_probe
 from ..training.processes import Processes
 from . import room
-from .adapted import origin_of, save_adapted
+from .adapted import adapted_name, origin_of, save_adapted
 from .adapting import adapt
 from .candidates import Candidate
 from .frozen import Frozen
@@ -152,7 +152,7 @@ class Contest:
         folder = (place or Path(tempfile.mkdtemp())).resolve()
         if not place:
             weakref.finalize(self.examples, shutil.rmtree, folder, ignore_errors=True)  # a plan holds its examples
-        result = entrant.result | {"name": f"{entrant.result['name']}, adapted", "adapted_on": len(texts)}
+        result = entrant.result | {"name": adapted_name(entrant.result["name"]), "adapted_on": len(texts)}
         try:
             if not origin_of(folder):
                 start = self._load(entrant.source)
@@ -174,5 +174,5 @@ def _loss(entrant: Entrant) -> float:
 
 def shareable(name: str) -> str:
     if origin := origin_of(name):
-        return f"{shareable(origin)}, adapted"
+        return adapted_name(shareable(origin))
     return "a local folder" if Path(name).is_absolute() else name

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..data.rows import Text
 from ..encoders import room
-from ..encoders.adapted import origin_of
+from ..encoders.adapted import adapted_name, origin_of
 from ..encoders.adapting import FEWEST_TEXTS
 from ..encoders.candidates import Candidate, candidates_for, small_encoder
 from ..encoders.ranking import MAX_ROWS, Contest, Entrant, Examples
@@ -65,7 +65,7 @@ class Plan:
 
 def _steady(source: str) -> str:
     """An adapted encoder's folder moves with its run."""
-    return f"{origin}, adapted" if (origin := origin_of(source)) else source
+    return adapted_name(origin) if (origin := origin_of(source)) else source
 
 
 def _has_room_to_train(entrant: Entrant) -> bool:
