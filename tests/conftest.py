@@ -23,7 +23,7 @@ from transformers import AutoTokenizer  # noqa: E402
 from hf_bert_blend import cli, train  # noqa: E402
 
 from . import tiny  # noqa: E402
-from .released import RELEASE  # noqa: E402
+from .released import RELEASES  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -68,7 +68,7 @@ def pricer(tmp_path_factory, encoder):
 @pytest.fixture
 def released(tmp_path):
     """The folders that the first release saved, code and exports included."""
-    shutil.unpack_archive(RELEASE / "models.tar.xz", tmp_path / "released", filter="data")
+    shutil.unpack_archive(RELEASES["a5c387c"] / "models.tar.xz", tmp_path / "released", filter="data")
     return tmp_path / "released"
 
 

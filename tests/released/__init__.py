@@ -1,3 +1,3 @@
 from pathlib import Path
 
-RELEASE = Path(__file__).parent / "a5c387c"
+RELEASES = {commit: Path(__file__).parent / commit for commit in ("a5c387c", "73a4df9")}

@@ -28,6 +28,8 @@ def record(target, scratch):
     train(rows[:90], models / "mpnet", encoder=tiny.save_encoder(scratch / "mpnet", "mpnet", layers=2), epochs=1)
     export(models / "blend", models / "onnx")
     export(models / "blend", models / "int8", int8=True)
+    train(tiny.tickets(600, noise=0.02), models / "frozen", encoder=encoder, epochs=0)
+    assert export(models / "frozen", models / "fastest", fastest=True, within=2)["export"]["exits"]
 
     expected = {}
     for folder in sorted(models.iterdir()):
@@ -35,6 +37,7 @@ def record(target, scratch):
         inputs = [{"text": "hello", "text_pair": text} for text in TEXTS] if predictor.takes_pairs else TEXTS
         expected[folder.name] = {"inputs": inputs, "predictions": predictor(inputs)}
     found = {"python": surface.python_names(), "flags": surface.flags(), "json": surface.json_keys(encoder, scratch)}
+    found["routes"] = surface.routes(models / "blend")
     target.mkdir()
     shutil.make_archive(target / "models", "xztar", models, owner="root", group="root")
     for name, content in (("expected", expected), ("surface", found)):

@@ -1,4 +1,4 @@
-"""What a program can depend on: names, arguments, flags and JSON keys. It reads whichever release is importable."""
+"""What a program can depend on: names, arguments, flags, routes and JSON keys, of whichever release is importable."""
 
 import contextlib
 import inspect
@@ -12,6 +12,7 @@ import hf_bert_blend
 from hf_bert_blend import cli
 
 from .. import tiny
+from ..server.running import serving
 
 # Their keys are the user's own labels and heads.
 _KEYED_BY_DATA = ("label_counts", "labels", "heads")
@@ -88,10 +89,32 @@ def json_keys(encoder, folder):
         }
         if task == "single_label":
             commands["export"] = ["export", model, "-o", folder / "int8", "--int8"]
+            commands["review"] = ["review", model, "-i", more, "-o", folder / "review.csv"]
+            commands["against"] = ["evaluate", model, more, "--against", folder / "int8"]
+            commands["calibrate"] = ["calibrate", model, tiny.write_csv(folder / "new.csv", tiny.tickets(300, seed=7))]
             commands["compare"] = ["compare", data, "-o", folder / "compared", "--seeds", 2, *quick]
         found |= {f"{name}, {task}": sorted(keys(printed_json(*words))) for name, words in commands.items()}
         found[f"results.json, {task}"] = sorted(keys(json.loads((model / "results.json").read_text())))
     return found
+
+
+def routes(model):
+    """The keys of each route's answer, and the names of the metrics."""
+    requests = {
+        "/": {"inputs": "refund", "parameters": {"top_k": 2, "function_to_apply": "softmax"}},
+        "/predict": {"inputs": [["refund"]], "raw_scores": True, "truncate": True},
+        "/classify": {"texts": ["refund my invoice"], "top_k": 2, "explain": True},
+        "/classify?refused": {"texts": 1},
+        "/info": None,
+        "/health": None,
+    }
+    with serving(model) as server:
+        answers = {path: json.loads(server.raw(path, body and json.dumps(body))[1]) for path, body in requests.items()}
+        lines = server.raw("/file?name=a.csv&text=b&encoding=utf-8", b"a,b\nhello,late parcel\n")[1].splitlines()
+        answers["/file"] = list(map(json.loads, lines))
+        metrics = server.raw("/metrics")[1].decode().splitlines()
+    names = sorted(line.split()[2] for line in metrics if line.startswith("# TYPE bert_blend_"))
+    return {path: sorted(keys(answer)) for path, answer in answers.items()} | {"/metrics": names}
 
 
 def python_names():

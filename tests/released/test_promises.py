@@ -1,6 +1,7 @@
 """A program written against a release keeps working, and a model that it saved keeps opening."""
 
 import json
+import shutil
 import sys
 
 import pytest
@@ -9,14 +10,29 @@ import torch
 from hf_bert_blend import Predictor, evaluate
 
 from ..tiny import HEADS, tickets
-from . import RELEASE, surface
+from . import RELEASES, surface
 
-SURFACE, EXPECTED = (json.loads((RELEASE / f"{name}.json").read_text()) for name in ("surface", "expected"))
+SURFACES = {commit: json.loads((folder / "surface.json").read_text()) for commit, folder in RELEASES.items()}
+EXPECTED = {commit: json.loads((folder / "expected.json").read_text()) for commit, folder in RELEASES.items()}
+FORMAT_1 = RELEASES["a5c387c"].parent / "format-1"
 
 
-def test_every_name_and_argument_is_still_there():
+@pytest.fixture(scope="module")
+def saved_by(tmp_path_factory):
+    folders = {commit: tmp_path_factory.mktemp(commit) for commit in RELEASES}
+    for commit, folder in folders.items():
+        shutil.unpack_archive(RELEASES[commit] / "models.tar.xz", folder, filter="data")
+    return folders
+
+
+def lost_keys(earlier, today):
+    return {name: lost for name, keys in earlier.items() if (lost := set(keys) - set(today[name]))}
+
+
+@pytest.mark.parametrize("commit", RELEASES)
+def test_every_name_and_argument_is_still_there(commit):
     today = surface.python_names()
-    for name, arguments in SURFACE["python"].items():
+    for name, arguments in SURFACES[commit]["python"].items():
         owner, _, member = name.partition(".")
         found = getattr(surface.hf_bert_blend, owner)
         assert not member or hasattr(found, member), name
@@ -26,9 +42,10 @@ def test_every_name_and_argument_is_still_there():
             assert all(default != "required" for key, (_, default) in now.items() if key not in arguments), name
 
 
-def test_every_command_and_flag_is_still_there():
+@pytest.mark.parametrize("commit", RELEASES)
+def test_every_command_and_flag_is_still_there(commit):
     today = json.loads(json.dumps(surface.flags()))
-    for name, command in SURFACE["flags"].items():
+    for name, command in SURFACES[commit]["flags"].items():
         for (count, required), earlier in zip(today[name]["arguments"], command["arguments"], strict=True):
             assert [count, required] == earlier or (count, len(command["arguments"])) == (-1, 1), name  # one, or more
         assert {flag: today[name]["options"].get(flag) for flag in command["options"]} == command["options"], name
@@ -37,29 +54,40 @@ def test_every_command_and_flag_is_still_there():
 def test_every_json_key_is_still_printed(encoder, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["bert-blend"])
     today = surface.json_keys(encoder, tmp_path)
-    assert {name: lost for name, keys in SURFACE["json"].items() if (lost := set(keys) - set(today[name]))} == {}
+    for earlier in SURFACES.values():
+        assert lost_keys(earlier["json"], today) == {}
 
 
-@pytest.mark.parametrize("name", EXPECTED)
-def test_a_released_folder_gives_the_answers_that_it_gave(released, name):
-    found = Predictor.from_pretrained(released / name)(EXPECTED[name]["inputs"])
+def test_every_route_still_gives_its_keys(saved_by):
+    assert lost_keys(SURFACES["73a4df9"]["routes"], surface.routes(saved_by["73a4df9"] / "blend")) == {}
+
+
+@pytest.mark.parametrize(("commit", "name"), [(commit, name) for commit in RELEASES for name in EXPECTED[commit]])
+def test_a_released_folder_gives_the_answers_that_it_gave(saved_by, commit, name):
+    expected = EXPECTED[commit][name]
+    found = Predictor.from_pretrained(saved_by[commit] / name)(expected["inputs"])
     # Integer kernels round differently from one processor to another.
-    tolerance = {"abs": 1e-2} if name == "int8" else {"abs": 1e-4, "rel": 1e-5}
-    for now, then in zip(found, EXPECTED[name]["predictions"], strict=True):
+    tolerance = {"abs": 1e-2} if name in ("int8", "fastest") else {"abs": 1e-4, "rel": 1e-5}
+    for now, then in zip(found, expected["predictions"], strict=True):
+        if then.get("novelty") is not None:  # a distance magnifies those differences
+            assert now["novelty"] == pytest.approx(
+                then.pop("novelty"), abs=20 * tolerance["abs"], rel=tolerance["abs"] * 10
+            )
         for key, value in then.items():
             assert now[key] == (pytest.approx(value, **tolerance) if isinstance(value, float) else value)
 
 
+@pytest.mark.parametrize("commit", RELEASES)
 @pytest.mark.parametrize("name", ["blend", "int8"])
-def test_a_released_folder_keeps_its_rows_and_its_routing_evidence(released, name):
-    results = evaluate(released / name, tickets(60, seed=4), target_precision=0.9)
+def test_a_released_folder_keeps_its_rows_and_its_routing_evidence(saved_by, commit, name):
+    results = evaluate(saved_by[commit] / name, tickets(60, seed=4), target_precision=0.9)
     assert "keywords" in results["yardsticks"] and results["routing"]["threshold"]
 
 
 @pytest.mark.parametrize("head", HEADS)
 def test_bare_weights_in_format_1_still_open(head):
-    expected = json.loads((RELEASE.parent / "format-1" / "expected.json").read_text())
-    predictor = Predictor.from_pretrained(RELEASE.parent / "format-1" / head)
+    expected = json.loads((FORMAT_1 / "expected.json").read_text())
+    predictor = Predictor.from_pretrained(FORMAT_1 / head)
     logits = torch.tensor(predictor.logits(expected["texts"]))
     torch.testing.assert_close(logits, torch.tensor(expected[head]["logits"]), atol=1e-4, rtol=1e-4)
     assert [[row["label"], row["decision"]] for row in predictor(expected["texts"])] == expected[head]["answers"]
