@@ -11,6 +11,7 @@ from pathlib import Path
 from ..errors import BertBlendError
 from ..reporting import terminal
 from ..settings import shipping as settings
+from ..settings.serving import ServeSettings
 from .commands import command, print_json
 
 
@@ -83,8 +84,8 @@ def export(given: settings.ExportSettings, as_json: bool) -> None:
         terminal.show(*terminal.describe_export(results), f"Next: {example}")
 
 
-@command(settings.ServeSettings)
-def serve(given: settings.ServeSettings) -> None:
+@command(ServeSettings)
+def serve(given: ServeSettings) -> None:
     """Answer over HTTP, with a page for people. BERT_BLEND_API_KEY, if set, is the key that callers must send."""
     from ..jobs.serve import serve
 

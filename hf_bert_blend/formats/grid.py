@@ -1,14 +1,17 @@
 """A CSV file or a sheet as a table: finding the header under any title rows, and laying rows out again."""
 
+import re
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from statistics import median
 
 from ..errors import BertBlendError
 from .names import TEXT_NAMES, is_known, plain, rank
-from .table import SAMPLE_ROWS, Answered, Cell, Layout, Record, Table, as_number, cell_text, column_values, filled
+from .table import Answered, Cell, Layout, Record, Table, as_number, cell_text, column_values, filled, first_rows
 
 _TITLE_ROWS = 20
+_DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}")
+_SURVEY_HEADING = re.compile(r'\{"ImportId"|Open-Ended Response$')  # Qualtrics' and SurveyMonkey's
 
 
 def used_width(cells: list[Cell]) -> int:
@@ -91,25 +94,44 @@ def _find_start(rows: list[Record], layout: Layout) -> tuple[int, bool]:
     return start, bool(layout.header or (named and not _recurs(row, below)) or _looks_like_header(row, below))
 
 
+def _subheaders(rows: list[Record]) -> list[Record]:
+    """Of the rows under a header, those in which a survey tool words its questions. They have words for a date."""
+    top, below = rows[:2], rows[2:]
+    marked = [place for place, row in enumerate(top, 1) if any(map(_SURVEY_HEADING.match, map(cell_text, row.cells)))]
+    if marked or len(below) < 5:
+        return top[: max(marked, default=0)]
+    columns = enumerate(column_values(below[:50], index) for index in range(len(below[0].cells)))
+    dates = [index for index, values in columns if values and all(map(_DATE.match, values))]
+
+    def is_heading(row: Record) -> bool:
+        cells = [text for index in dates for text in column_values([row], index)]
+        return bool(cells) and not re.search(r"\d", "".join(cells)) and filled(row.cells) == len(row.cells) > 2
+
+    return list(takewhile(lambda row: is_heading(row) and not _recurs(row, below), top))
+
+
 def grid_table(name: str, rows: Callable[[], Iterator[Record]], layout: Layout, width: int = 0) -> Table:
     """Without a `width`, the table is as wide as its header or its usual row."""
-    first = list(islice(rows(), SAMPLE_ROWS))
+    first = first_rows(rows())
     if not any(filled(row.cells) for row in first):
         raise BertBlendError(f"{name} is empty.")
     start, has_header = _find_start(first, layout)
     header = first[start] if has_header else None
+    subheaders = _subheaders(first[start + 1 :]) if header else []
     names = [cell_text(cell) for cell in header.cells] if header else []
     width = width or len(names) or round(median(len(row.cells) for row in first[start:] if filled(row.cells)))
     names += [""] * (width - len(names))
 
     def records() -> Iterator[Record]:
-        for row in islice(rows(), start + has_header, None):
+        for row in islice(rows(), start + has_header + len(subheaders), None):
             yield row if len(row.cells) >= width else row._replace(cells=row.cells + [None] * (width - len(row.cells)))
 
     columns = [column or f"column {index}" for index, column in enumerate(names, 1)]
-    table = Table(name, columns, records, header, first[:start], has_header)
+    table = Table(name, columns, records, header, first[:start], subheaders, has_header)
     if skipped := [str(row.number) for row in table.titles if filled(row.cells)]:
         table.notes.append(f"Skipped as a title: row {', '.join(skipped)}.")
+    if subheaders:
+        table.notes.append(f"Skipped as more of the header: row {', '.join(str(row.number) for row in subheaders)}.")
     if layout.header is None:
         table.notes.append(f"Header: row {header.number}." if header else "No header (--header says there is one).")
     return table
@@ -122,4 +144,5 @@ def laid_out(table: Table, added: list[Cell], rows: Answered) -> Iterator[tuple[
     if table.has_names:
         header = table.header.cells if table.header else table.columns
         yield [*header, *[None] * (width - len(header))], added
+    yield from ((row.cells, [None] * len(added)) for row in table.subheaders)
     yield from ((record.cells[:width], values) for record, values in rows)

@@ -5,13 +5,12 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import BertBlendError
 
-SAMPLE_ROWS = 2000
+SAMPLE_ROWS, _SAMPLE_CELLS, _SAMPLE_CHARACTERS = 2000, 1_000_000, 20_000_000
 MAX_CHARACTERS, MAX_COLUMNS = 1_000_000, 16_384
 Cell = object
 Row = dict[str, Cell]
@@ -52,11 +51,15 @@ class Table:
     records: Callable[[], Iterator[Record]]  # each call starts again, and includes empty rows
     header: Record | None = None
     titles: list[Record] = field(default_factory=list)
+    subheaders: list[Record] = field(default_factory=list)  # further header rows, under the names
     has_names: bool = True
     notes: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # the notes that are worth a caution
+    sheet: str | None = None
     # What the format says about labels.
     class_names: dict[str, list[str]] = field(default_factory=dict)
     label_columns: list[str] = field(default_factory=list)
+    labels_in_doubt: bool = False  # some of `label_columns` were imported with the texts, and names cannot tell which
     lists_choices: bool = False  # a single choice comes in a list too
     verbatim: bool = False  # no spreadsheet has respelt its strings
     # What it takes to write the source again in its own shape.
@@ -72,18 +75,21 @@ class Table:
     @cached_property
     def sample(self) -> list[Record]:
         """The first rows that hold something."""
-        most = min(SAMPLE_ROWS, 1_000_000 // len(self.columns))
-        return list(islice((record for record in self.records() if filled(record.cells)), most))
+        return first_rows(record for record in self.records() if filled(record.cells))
 
     @cached_property
     def values(self) -> list[list[str]]:
         """The filled cells of each column of the sample."""
         return [column_values(self.sample, index) for index in range(len(self.columns))]
 
+    def doubt(self, note: str) -> None:
+        self.notes.append(note)
+        self.doubts.append(note)
+
     def row(self, record: Record) -> Row:
         return dict(zip(self.columns, record.cells, strict=False))
 
-    def with_labels(self, names: Sequence[str], labels: Callable[[Row], Row], note: str) -> "Table":
+    def with_labels(self, names: Sequence[str], labels: Callable[[Row], Row], *notes: str) -> "Table":
         """With label columns worked out from each row of a labelling tool's export."""
         columns = list(dict.fromkeys([*self.columns, *names]))
 
@@ -92,11 +98,28 @@ class Table:
                 row = self.row(record)
                 yield record._replace(cells=list(map((row | labels(row)).get, columns)))
 
-        return replace(self, columns=columns, records=records, label_columns=list(names), notes=[note, *self.notes])
+        return replace(self, columns=columns, records=records, label_columns=list(names), notes=[*notes, *self.notes])
 
     def unique_columns(self) -> list[str]:
         first = {name: index for index, name in reversed(list(enumerate(self.columns)))}
         return [name if first[name] == index else f"{name} ({index + 1})" for index, name in enumerate(self.columns)]
+
+
+def first_rows(records: Iterable[Record]) -> list[Record]:
+    """Enough to guess from, and fewer where they are wide or long."""
+    rows, cells, characters = [], 0, 0
+    for record in records:
+        rows.append(record)
+        cells += len(record.cells)
+        characters += sum(len(cell) for cell in record.cells if isinstance(cell, str))
+        if len(rows) == SAMPLE_ROWS or cells > _SAMPLE_CELLS or characters > _SAMPLE_CHARACTERS:
+            break
+    return rows
+
+
+def numbered(noun: str, numbers: Sequence[int], most: int = 12) -> str:
+    more = f" and {len(numbers) - most:,} more" if len(numbers) > most else ""
+    return f"{noun}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:most]))}{more}"
 
 
 def check_width(name: str, columns: int) -> None:

@@ -11,7 +11,7 @@ from ..errors import BertBlendError
 from ..inference.predictor import Predictor
 from ..options import takes
 from ..reporting.terminal import note
-from ..settings.shipping import ServeSettings
+from ..settings.serving import ServeSettings
 
 _STOPPING_SECONDS = 120
 
@@ -43,7 +43,7 @@ def serve(settings: ServeSettings) -> None:
         raise BertBlendError(f"{KEY_VARIABLE} is empty. Give it a key or, to serve without one, unset it.")
     if settings.max_queue < 1:
         raise BertBlendError(f"--max-queue must be 1 or more, not {settings.max_queue}.")
-    predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model)
+    predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model, device=settings.device)
     predictor.logits(["A damaged model must not look healthy."])
     is_hub_id = isinstance(model, str) and not Path(model).expanduser().exists()
     name = str(model) if is_hub_id else predictor.folder.resolve().name if predictor.folder else "model"

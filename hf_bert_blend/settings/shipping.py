@@ -2,15 +2,12 @@
 
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from ..data.options import ReadSettings
 from ..errors import BertBlendError
 from ..options import Flag
 from .shared import MODEL, TARGET, Output, Overwrite
-
-if TYPE_CHECKING:
-    from ..inference.predictor import Predictor
 
 
 @dataclass
@@ -44,15 +41,6 @@ class ExportSettings(ReadSettings):
             raise BertBlendError(f"--within is in points, from 0 to under 100, such as 0.5, not {self.within}.")
         if self.fastest and self.stock:
             raise BertBlendError("A stock architecture has no early exits. Give --fastest or --stock, not both.")
-
-
-@dataclass
-class ServeSettings:
-    model: Annotated["str | Path | Predictor", MODEL]
-    _: KW_ONLY
-    host: Annotated[str, Flag("0.0.0.0 lets other machines in.", names=("--host",), metavar="HOST")] = "127.0.0.1"
-    port: Annotated[int, Flag("0 takes any that is free.", metavar="N")] = 8000
-    max_queue: Annotated[int, Flag("Texts that may wait. A request past them gets a 429.", metavar="N")] = 1024
 
 
 @dataclass
