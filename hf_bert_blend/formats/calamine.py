@@ -16,6 +16,7 @@ class OtherWorkbook:
 
     def read(self, sheet: Sheet, most_rows: int | None = None) -> tuple[Cells, list[Range]]:
         found = self.book.get_sheet_by_name(sheet.name)
+        most_rows = most_rows and most_rows + (found.start or (0, 0))[0]
         cells: Cells = {
             number: {column: cell for column, cell in enumerate(row, 1) if cell != ""}
             for number, row in enumerate(found.to_python(skip_empty_area=False, nrows=most_rows), 1)

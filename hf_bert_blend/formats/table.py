@@ -56,6 +56,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)  # the notes that are worth a caution
     sheet: str | None = None
+    sheets: list[str] = field(default_factory=list)  # the visible ones that hold something
     # What the format says about labels.
     class_names: dict[str, list[str]] = field(default_factory=dict)
     label_columns: list[str] = field(default_factory=list)

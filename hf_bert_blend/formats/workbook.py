@@ -20,7 +20,7 @@ from .calamine import OtherWorkbook
 from .grid import grid_table, laid_out
 from .names import is_known
 from .table import MAX_COLUMNS, Added, Answered, Cell, Layout, Record, Table, cell_text, filled, is_missing, written
-from .xlsx import Cells, Range, Sheet, Xlsx
+from .xlsx import Sheet, Xlsx
 from .xlsx_columns import add_columns, escaped
 
 MAX_WORKBOOK_BYTES = 500_000_000
@@ -53,21 +53,6 @@ def _choose_sheet(path: Path, book: Xlsx | OtherWorkbook, layout: Layout) -> She
     return (candidates or book.sheets)[0]
 
 
-def _read(path: Path, layout: Layout) -> tuple[Sheet, Cells, list[Range]]:
-    if is_zipfile(path):
-        with ZipFile(path) as archive:
-            if (size := sum(member.file_size for member in archive.infolist())) > MAX_WORKBOOK_BYTES:
-                raise BertBlendError(
-                    f"{path} unpacks to {size / 1e6:,.0f} MB, over the limit of {MAX_WORKBOOK_BYTES / 1e6:,.0f} MB for "
-                    "a workbook. Save the sheet as CSV, which has no limit."
-                )
-            if not {"content.xml", "xl/workbook.bin"} & set(archive.namelist()):
-                sheet = _choose_sheet(path, xlsx := Xlsx(archive), layout)
-                return sheet, *xlsx.read(sheet)
-    sheet = _choose_sheet(path, book := OtherWorkbook(path), layout)
-    return sheet, *book.read(sheet)
-
-
 @contextmanager
 def _damage_explained(path: Path) -> Iterator[None]:
     try:
@@ -82,9 +67,36 @@ def _damage_explained(path: Path) -> Iterator[None]:
         ) from None
 
 
-def workbook_table(path: Path, layout: Layout) -> Table:
+@contextmanager
+def _opened(path: Path) -> Iterator[Xlsx | OtherWorkbook]:
     with _damage_explained(path):
-        sheet, cells, merged = _read(path, layout)
+        if is_zipfile(path):
+            with ZipFile(path) as archive:
+                if (size := sum(member.file_size for member in archive.infolist())) > MAX_WORKBOOK_BYTES:
+                    raise BertBlendError(
+                        f"{path} unpacks to {size / 1e6:,.0f} MB, over the limit of {MAX_WORKBOOK_BYTES / 1e6:,.0f} MB "
+                        "for a workbook. Save the sheet as CSV, which has no limit."
+                    )
+                if not {"content.xml", "xl/workbook.bin"} & set(archive.namelist()):
+                    yield Xlsx(archive)
+                    return
+        yield OtherWorkbook(path)
+
+
+def _names(book: Xlsx | OtherWorkbook) -> list[str]:
+    return [sheet.name for sheet in book.sheets if sheet.is_visible and book.read(sheet, 1)[0]]
+
+
+def sheet_names(path: Path) -> list[str]:
+    """The visible sheets that hold something."""
+    with _opened(path) as book:
+        return _names(book)
+
+
+def workbook_table(path: Path, layout: Layout) -> Table:
+    with _opened(path) as book:
+        sheet, names = _choose_sheet(path, book, layout), _names(book)
+        cells, merged = book.read(sheet)
     numbers = sorted(cells)
     for left, top, _, bottom in merged:  # a cell merged downwards shows on each of its rows
         for number in numbers[bisect(numbers, top) : bisect(numbers, bottom)] if left in cells.get(top, ()) else ():
@@ -100,7 +112,7 @@ def workbook_table(path: Path, layout: Layout) -> Table:
     table = grid_table(str(path), rows, layout, width)
     notes = [f"Sheet {sheet.name!r}.", *table.notes]
     notes += [f"Cells far to the right of column {width} are not read."] * (width < used[-1])
-    return replace(table, notes=notes, path=path, sheet_part=sheet.part)
+    return replace(table, notes=notes, path=path, sheet=sheet.name, sheets=names, sheet_part=sheet.part)
 
 
 def _storable(cell: Cell, row: int) -> Cell:
