@@ -2,6 +2,7 @@ import os
 import signal
 import socket
 import threading
+from collections.abc import Sequence
 from contextlib import ExitStack
 from importlib.util import find_spec
 from ipaddress import ip_address
@@ -12,8 +13,6 @@ from ..inference.predictor import Predictor
 from ..options import takes
 from ..reporting.terminal import note
 from ..settings.serving import ServeSettings
-
-_STOPPING_SECONDS = 120
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -28,34 +27,36 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
+def _as_list(given: str | Sequence[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else list(given or ())
+
+
 @takes(ServeSettings)
 def serve(settings: ServeSettings) -> None:
     """Answer over HTTP until SIGTERM or Ctrl-C, and then finish the requests in flight."""
-    if not all(map(find_spec, ("fastapi", "prometheus_client", "uvicorn"))):
+    if not all(map(find_spec, ("fastapi", "httptools", "prometheus_client", "uvicorn"))):
         raise BertBlendError("Serving needs FastAPI and uvicorn: install this package with its `serve` extra.")
-    import uvicorn
-
     from ..server.app import create_app
+    from ..server.connections import http_server
     from ..server.gate import KEY_VARIABLE
+    from ..server.sites import Sites
 
     key, model = os.environ.get(KEY_VARIABLE), settings.model
     if key is not None and not (key := key.strip()):
         raise BertBlendError(f"{KEY_VARIABLE} is empty. Give it a key or, to serve without one, unset it.")
     if settings.max_queue < 1:
         raise BertBlendError(f"--max-queue must be 1 or more, not {settings.max_queue}.")
+    sites = Sites(_as_list(settings.allow_host), _as_list(settings.allow_origin))
     predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model, device=settings.device)
     predictor.logits(["A damaged model must not look healthy."])
     is_hub_id = isinstance(model, str) and not Path(model).expanduser().exists()
     name = str(model) if is_hub_id else predictor.folder.resolve().name if predictor.folder else "model"
-    app = create_app(predictor, name, settings.max_queue, key)
+    app = create_app(predictor, name, settings.max_queue, key, sites)
     with _listen(settings.host, settings.port) as listener:
         host, port = listener.getsockname()[:2]
         if not key and not ip_address(host).is_loopback:
             note(f"Caution: anyone who can reach this machine can use the model. Set {KEY_VARIABLE} to ask for a key.")
-        config = uvicorn.Config(
-            app, ws="none", access_log=False, log_level="warning", timeout_graceful_shutdown=_STOPPING_SECONDS
-        )
-        server = uvicorn.Server(config)
+        server = http_server(app, log_level="warning")
         with ExitStack() as stack:
             if threading.current_thread() is threading.main_thread():
                 # uvicorn raises the signal again once it has stopped, and a clean stop is no failure.

@@ -1,6 +1,6 @@
 """The routes."""
 
-from asyncio import wrap_future
+from asyncio import to_thread, wrap_future
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -11,6 +11,7 @@ from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 
 from ..data.rows import Text
 from ..inference.predictor import Predictor
@@ -22,6 +23,7 @@ from .bodies import ClassifyBody, HubBody, HubParameters, Input, TeiBody, read_b
 from .gate import Gate, error_response
 from .limits import LIMITS
 from .metrics import Metrics
+from .sites import Sites
 from .uploads import FORMATS, Uploads
 
 _FUNCTIONS = {"softmax": SingleLabel(), "sigmoid": MultiLabel(), "none": Regression()}
@@ -58,7 +60,10 @@ def _description(predictor: Predictor, name: str, most_waiting: int) -> dict[str
     }
 
 
-def create_app(predictor: Predictor, name: str, most_waiting: int, key: str | None) -> FastAPI:
+def create_app(
+    predictor: Predictor, name: str, most_waiting: int, key: str | None, sites: Sites | None = None
+) -> FastAPI:
+    sites = sites or Sites()
     metrics = Metrics()
     batcher = Batcher(predictor, most_waiting, metrics)
     description, labels = _description(predictor, name, most_waiting), predictor.labels
@@ -77,10 +82,11 @@ def create_app(predictor: Predictor, name: str, most_waiting: int, key: str | No
         if function is None:
             return [row["top"] for row in await wrap_future(batcher.submit(Question(top_k or len(labels)), texts))]
         logits = np.array(await wrap_future(batcher.submit(Question(wants_logits=True), texts)))
-        return [
-            [{"label": labels[index], "score": float(scores[index])} for index in np.argsort(-scores)[:top_k]]
+        rows = (
+            [LabelScore(label=labels[index], score=float(scores[index])) for index in np.argsort(-scores)[:top_k]]
             for scores in _FUNCTIONS[function].answers(logits).scores
-        ]
+        )
+        return await to_thread(list, rows)  # a model may have thousands of labels
 
     @app.post("/")
     async def as_the_hub(request: Request) -> Response:
@@ -129,5 +135,14 @@ def create_app(predictor: Predictor, name: str, most_waiting: int, key: str | No
     async def refused(_: Request, error: HTTPException) -> Response:
         return error_response(error.status_code, error.detail, dict(error.headers or {}))
 
-    app.add_middleware(Gate, key=key, metrics=metrics, routes={getattr(route, "path", "") for route in app.routes})
+    routes = {getattr(route, "path", "") for route in app.routes}
+    app.add_middleware(Gate, key=key, sites=sites, metrics=metrics, routes=routes)
+    if sites.origins:  # outside the gate, since a preflight carries no key
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=sites.origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=["Retry-After"],
+        )
     return app

@@ -1,7 +1,9 @@
 """A request's bytes to checked texts and options. Whatever is wrong is refused here, before it can join a batch."""
 
 import asyncio
-from typing import Literal, TypeVar
+import time
+from collections.abc import AsyncIterator
+from typing import Annotated, Literal, TypeVar
 
 from fastapi import HTTPException, Request
 from pydantic import BaseModel, Field, ValidationError
@@ -9,6 +11,11 @@ from pydantic import BaseModel, Field, ValidationError
 from ..data.rows import Text
 from ..inference.predictor import Predictor
 from .limits import LIMITS
+
+_LONGEST_NUMBER = 100
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+Item = TypeVar("Item")
+List = Annotated[list[Item], Field(fail_fast=True)]  # else pydantic builds an error for every item
 
 
 class Strict(BaseModel, strict=True):
@@ -20,7 +27,7 @@ class NamedText(Strict):
     text_pair: str | None = None
 
 
-Input = str | list[str] | NamedText
+Input = str | List[str] | NamedText
 _INPUT = 'a text, or a pair as [text, text] or {"text": ..., "text_pair": ...}'
 
 
@@ -32,21 +39,21 @@ class HubParameters(Strict):
 class HubBody(Strict):
     """As `InferenceClient` sends it. A list is a batch."""
 
-    inputs: str | NamedText | list[Input] = Field(description=f"{_INPUT}, or a list of those")
+    inputs: str | NamedText | List[Input] = Field(description=f"{_INPUT}, or a list of those")
     parameters: HubParameters | None = None
 
 
 class TeiBody(Strict):
     """As Text Embeddings Inference takes it. A list of strings is one input, and a list of lists is a batch."""
 
-    inputs: str | list[str] | list[list[str]] = Field(
+    inputs: str | List[str] | List[List[str]] = Field(
         description="a text, a pair as [text, text], or a batch as [[text], [text], ...]"
     )
     raw_scores: bool = False
 
 
 class ClassifyBody(Strict, extra="forbid"):
-    texts: list[Input | None] = Field(description=f"a list, each item being {_INPUT}")
+    texts: List[Input | None] = Field(description=f"a list, each item being {_INPUT}")
     top_k: int | None = Field(default=None, ge=1)
     explain: bool = False
 
@@ -54,24 +61,48 @@ class ClassifyBody(Strict, extra="forbid"):
 Body = TypeVar("Body", bound=Strict)
 
 
-async def read_bytes(request: Request, most: int) -> bytearray:
-    content, declared = bytearray(), int(request.headers.get("content-length", 0))
-    try:
-        async with asyncio.timeout(LIMITS.sending_seconds):
-            if declared <= most:
-                async for part in request.stream():
-                    content += part
-                    if len(content) > most:
-                        break
-    except TimeoutError:
-        raise HTTPException(408, f"The body took over {LIMITS.sending_seconds} seconds to arrive.") from None
-    if max(declared, len(content)) > most:
-        raise HTTPException(413, f"The body is over the limit of {most:,} bytes. Send it in parts.")
-    return content
+async def body_parts(request: Request, most: int) -> AsyncIterator[bytes]:
+    """The body as it arrives, for as long as it keeps arriving and is within `most` bytes."""
+    too_large = HTTPException(413, f"The body is over the limit of {most:,} bytes. Send it in parts.")
+    if int(request.headers.get("content-length", 0)) > most:
+        raise too_large
+    deadline = time.monotonic() + LIMITS.sending_seconds
+    parts = request.stream()
+    size = 0
+    while True:
+        try:
+            async with asyncio.timeout(min(LIMITS.silent_seconds, deadline - time.monotonic())):
+                part = await anext(parts, None)
+        except TimeoutError:
+            late = f"paused for {LIMITS.silent_seconds} seconds, or took over {LIMITS.sending_seconds} to arrive"
+            raise HTTPException(408, f"The body {late}.", {"Connection": "close"}) from None
+        if part is None:
+            return
+        size += len(part)
+        if size > most:
+            raise too_large
+        yield part
+
+
+def _check_shape(content: bytes) -> None:
+    """Parsing and validating cost by the value, so values are counted first, in a few passes over the bytes."""
+    most = LIMITS.json_values
+    unescaped = content.replace(b"\\\\", b"").replace(b'\\"', b"")
+    pieces = unescaped.split(b'"', 4 * most)  # a value and its key have four quotes
+    outside_strings = b"".join(pieces[::2])
+    if len(pieces) > 4 * most or outside_strings.count(b",") >= most:
+        raise HTTPException(
+            413, f"The body has over {most:,} JSON values, and the limit is {LIMITS.texts} texts. Send them in parts."
+        )
+    if outside_strings.count(b"[") + outside_strings.count(b"{") > most:
+        raise HTTPException(400, "The JSON is nested too deeply.")
+    if b"0" * _LONGEST_NUMBER in outside_strings.translate(_DIGITS_AS_ZERO):
+        raise HTTPException(422, f"The JSON has a number of {_LONGEST_NUMBER} digits or more.")
 
 
 async def read_body(request: Request, kind: type[Body]) -> Body:
-    content = await read_bytes(request, LIMITS.body_bytes)
+    content = b"".join([part async for part in body_parts(request, LIMITS.body_bytes)])
+    _check_shape(content)
     try:
         return kind.model_validate_json(content)
     except ValidationError as error:

@@ -1,23 +1,37 @@
-"""What every request passes through: the key, the count, and a log that holds no text."""
+"""What every request passes through: the key or the site, the counts, and a log that holds no text."""
 
 import logging
 import time
 import traceback
 from base64 import b64decode
 from contextlib import suppress
+from html import escape
 from secrets import compare_digest
 
 from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from starlette.responses import JSONResponse
+from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from .limits import LIMITS
 from .metrics import Metrics
+from .sites import Sites
 
 KEY_VARIABLE = "BERT_BLEND_API_KEY"
 FAILURE = "The server failed on this request. Its log says where."
 # Clients of Text Embeddings Inference read these.
 _ERROR_TYPES = {429: "Overloaded", 500: "Backend", 503: "Unhealthy"}
+_SMALL_BODY = 65_536  # is taken however many large ones are in flight
+_WRONG_KEY = (
+    "This page needs its key, and the right one was not given. Reload the page, and type the key as the password, with "
+    "any name. Whoever sent you the address has the key."
+)
+_REFUSAL_PAGE = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<title>Text classifier</title>
+<body style="margin: 2rem auto; padding: 1rem; max-width: 40rem; font: 16px/1.5 system-ui, sans-serif"><p>{}</p>
+"""
 
 
 def error_response(status: int, message: str, headers: dict[str, str] | None = None) -> JSONResponse:
@@ -39,31 +53,60 @@ def _key_in(scope: Scope) -> bytes:
     return value.encode("latin-1") if scheme.lower() == "bearer" else b""
 
 
+def _refusal(scope: Scope, status: int, message: str, for_people: str, headers: dict[str, str]) -> Response:
+    """A browser that is opening the page shows the answer as it is."""
+    if scope["method"] == "GET" and "text/html" in Headers(scope=scope).get("accept", ""):
+        return HTMLResponse(_REFUSAL_PAGE.format(escape(for_people)), status, headers)
+    return error_response(status, message, headers)
+
+
 class Gate:
-    def __init__(self, app: ASGIApp, key: str | None, metrics: Metrics, routes: set[str]) -> None:
-        self.app, self.key, self.metrics, self.routes = app, key, metrics, routes
+    def __init__(self, app: ASGIApp, key: str | None, sites: Sites, metrics: Metrics, routes: set[str]) -> None:
+        self.app, self.key, self.sites, self.metrics, self.routes = app, key, sites, metrics, routes
+        self._bytes_in_flight = 0
+
+    def _answerer(self, scope: Scope) -> ASGIApp:
+        if scope["path"] == "/health":
+            return self.app
+        if not self.key and (objection := self.sites.objection(scope)):
+            return _refusal(scope, 403, objection, objection, {})
+        if self.key and not compare_digest(_key_in(scope), self.key.encode()):
+            asking = {"WWW-Authenticate": 'Basic realm="Any name, with the key as the password", charset="UTF-8"'}
+            return _refusal(scope, 401, "Send the server's key, as `Authorization: Bearer KEY`.", _WRONG_KEY, asking)
+        return self.app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        app, start, status = self.app, time.perf_counter(), None
+        start = time.perf_counter()
+        status = None
+        received = 0
+
+        async def counting() -> Message:
+            nonlocal received
+            message = await receive()
+            size = len(message.get("body", b""))
+            received += size
+            self._bytes_in_flight += size
+            if size and received > _SMALL_BODY and self._bytes_in_flight > LIMITS.bytes_at_once:
+                raise HTTPException(429, "Too many large requests are in flight. Try again.", {"Retry-After": "5"})
+            return message
 
         async def noting(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             await send(message)
 
-        if self.key and scope["path"] != "/health" and not compare_digest(_key_in(scope), self.key.encode()):
-            asking = {"WWW-Authenticate": 'Basic realm="Any name, with the key as the password", charset="UTF-8"'}
-            app = error_response(401, "Send the server's key, as `Authorization: Bearer KEY`.", asking)
         try:
-            await app(scope, receive, noting)
+            await self._answerer(scope)(scope, counting, noting)
         except ClientDisconnect:
             return None
         except Exception as error:
             log_failure(error)
             if status is None:
                 await error_response(500, FAILURE)(scope, receive, noting)
+        finally:
+            self._bytes_in_flight -= received
         route = scope["path"] if scope["path"] in self.routes else "other"  # a series for each path would pile up
         self.metrics.requests.labels(route, status).inc()
         self.metrics.seconds.labels(route).observe(time.perf_counter() - start)

@@ -18,7 +18,7 @@ from ..data.rows import Text
 from ..errors import BertBlendError
 from ..records import Prediction
 from .batching import Batcher, Question
-from .bodies import read_bytes
+from .bodies import body_parts
 from .gate import FAILURE, log_failure
 from .limits import LIMITS
 
@@ -40,7 +40,7 @@ class Uploads:
         if not self._places.acquire(blocking=False):
             raise HTTPException(429, "Other files are being labelled. Try again shortly.", {"Retry-After": "5"})
         try:
-            content = await read_bytes(request, LIMITS.file_bytes)
+            content = b"".join([part async for part in body_parts(request, LIMITS.file_bytes)])
         except BaseException:
             self._places.release()
             raise
@@ -75,7 +75,7 @@ class Uploads:
         return StreamingResponse(lines(), media_type="application/x-ndjson", headers={"X-Accel-Buffering": "no"})
 
     def _labelled(
-        self, name: PurePath, content: bytearray, given: Mapping[str, str], tell: Callable[[Event], None]
+        self, name: PurePath, content: bytes, given: Mapping[str, str], tell: Callable[[Event], None]
     ) -> Event:
         predictor, suffix, done = self.batcher.predictor, name.suffix.lower(), 0
         text, pair, sheet, encoding = (given.get(key) or None for key in ("text", "text_pair", "sheet", "encoding"))

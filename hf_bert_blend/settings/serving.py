@@ -1,5 +1,6 @@
 """The server's options."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -19,3 +20,11 @@ class ServeSettings:
     port: Annotated[int, Flag("0 takes any that is free.", metavar="N")] = 8000
     max_queue: Annotated[int, Flag("Texts that may wait. A request past them gets a 429.", metavar="N")] = 1024
     device: Device = None
+    allow_host: Annotated[
+        str | Sequence[str] | None,
+        Flag("A public name that it is reached by, as behind a proxy. Repeat it for more.", list[str], metavar="NAME"),
+    ] = None
+    allow_origin: Annotated[
+        str | Sequence[str] | None,
+        Flag("Another site whose pages may call it, such as https://app.example.com.", list[str], metavar="URL"),
+    ] = None

@@ -2,16 +2,16 @@
 
 import json
 import socket
+import sys
 import threading
 import time
 from contextlib import contextmanager
 from http.client import HTTPConnection
 from typing import NamedTuple
 
-import uvicorn
-
 from hf_bert_blend import Predictor
 from hf_bert_blend.server.app import create_app
+from hf_bert_blend.server.connections import http_server
 
 
 class Client(NamedTuple):
@@ -29,6 +29,15 @@ class Client(NamedTuple):
         connection.close()
         return response.status, content
 
+    def opened(self, start=b""):
+        """A connection that has sent only this."""
+        connection = socket.create_connection(("127.0.0.1", self.port), timeout=60)
+        connection.sendall(start)
+        return connection
+
+    def uploaded(self, path, content):
+        return [json.loads(line) for line in self.raw(path, content)[1].splitlines()]
+
     def post(self, path, **body):
         status, content = self.raw(path, json.dumps(body))
         return status, json.loads(content)
@@ -45,12 +54,16 @@ def until(condition):
         time.sleep(0.01)
 
 
+def limit(monkeypatch, **changes):
+    for name, module in list(sys.modules.items()):
+        if name.startswith("hf_bert_blend.server.") and hasattr(module, "LIMITS"):
+            monkeypatch.setattr(module, "LIMITS", module.LIMITS._replace(**changes))
+
+
 @contextmanager
-def serving(model, most_waiting=1024, key=None):
+def serving(model, most_waiting=1024, key=None, **options):
     predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model)
-    server = uvicorn.Server(
-        uvicorn.Config(create_app(predictor, "router", most_waiting, key), log_config=None, ws="none")
-    )
+    server = http_server(create_app(predictor, "router", most_waiting, key, **options), log_config=None)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

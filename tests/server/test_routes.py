@@ -73,6 +73,12 @@ def test_every_route_and_the_real_client_give_the_scores_of_predictor_and_pipeli
         ("/classify", {"texts": ["a", "a" * 100_001]}, 413, "texts[1] is over the limit of 100,000"),
         ("/", {"inputs": "a" * 2_000_000}, 413, "2,000,000 bytes"),
         ("/", iter([b" " * 1_000_001] * 2), 413, "2,000,000 bytes"),
+        ("/classify", {"texts": [1] * 600_000}, 413, "over 2,048 JSON values"),
+        ("/predict", {"inputs": [[1] * 200] * 200}, 413, "over 2,048 JSON values"),
+        ("/", {"inputs": "a", "unused": dict.fromkeys(range(9999))}, 413, "over 2,048 JSON values"),
+        ("/", {"inputs": ["\\", *[1] * 9999, '"']}, 413, "over 2,048 JSON values"),
+        ("/", {"inputs": json.loads(f"[{','.join(['[' * 99 + ']' * 99] * 99)}]")}, 400, "nested too deeply"),
+        ("/classify", {"texts": ["a"], "top_k": 10**4000}, 422, "100 digits"),
         ("/file?name=a.exe", b"a", 422, ".xlsx"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -80,6 +86,13 @@ def test_every_route_and_the_real_client_give_the_scores_of_predictor_and_pipeli
 def test_a_bad_request_is_told_what_is_wrong(server, path, body, status, words):
     found, content = server.raw(path, json.dumps(body) if isinstance(body, dict | list) else body)
     assert found == status and words in json.loads(content)["error"]
+
+
+def test_the_largest_batch_is_taken_whatever_its_texts_hold(pricer):
+    text = '", [{\\' * 20 + "7" * 200 + "\\"
+    with serving(pricer) as server:
+        status, rows = server.post("/classify", texts=[{"text": text, "text_pair": text}] * 256)
+    assert (status, len(rows)) == (200, 256)
 
 
 def test_no_file_of_the_folder_and_no_path_is_served(server, router):
