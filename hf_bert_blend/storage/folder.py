@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sys
+import time
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -30,6 +32,19 @@ MODEL_FILES = (
     *("model-*-of-*.safetensors", f"{WEIGHTS}.index.json", *(path.name for path in REMOTE_CODE), *RETIRED_CODE),
     EXIT_NOVELTY.format("*"),
 )
+# On Windows, a virus scanner or the indexer opens each new file for a moment, and nothing can rename it meanwhile.
+_RENAME_PAUSES = (0.05, 0.1, 0.25, 0.5, 1, 2) if sys.platform == "win32" else ()
+
+
+def rename(source: Path, target: Path) -> None:
+    """In one step, and over any file at `target`."""
+    for pause in _RENAME_PAUSES:
+        try:
+            source.replace(target)
+            return
+        except PermissionError:
+            time.sleep(pause)
+    source.replace(target)
 
 
 def is_model_file(name: str) -> bool:
@@ -62,7 +77,7 @@ def write_json(path: Path, content: object) -> None:
     partial = path.with_name(f".{path.name}.partial")
     try:
         partial.write_text(json.dumps(content, ensure_ascii=False, indent=1) + "\n", encoding="utf-8")
-        partial.replace(path)
+        rename(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 

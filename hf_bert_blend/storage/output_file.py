@@ -10,10 +10,9 @@ from fnmatch import fnmatch
 from itertools import count
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from ..errors import BertBlendError
-from .folder import MODEL_FILES, REPORT, holds_model, holds_stock
+from .folder import MODEL_FILES, REPORT, holds_model, holds_stock, rename
+from .locking import locked
 
 _ADVICE = {
     errno.ENOSPC: "Make room, or choose another --output.",
@@ -33,7 +32,8 @@ def check_output_file(path: Path, source: object) -> None:
     for place in (path.absolute(), path.resolve()):
         in_report = place.exists() and any(up.name == REPORT and holds_model(up.parent) for up in place.parents)
         is_models = (holds_model(place.parent) or holds_stock(place.parent)) and any(
-            fnmatch(place.name, name) for name in MODEL_FILES
+            fnmatch(place.name.lower(), name.lower())  # a Mac's disk ignores case, and its fnmatch does not
+            for name in MODEL_FILES
         )
         if is_models or (in_report and not _is_ours(place.resolve())):
             raise BertBlendError(f"{path} is a model's own file, and is never overwritten. Choose another --output.")
@@ -71,7 +71,7 @@ def _put_in_place(partial: Path, path: Path, say: Callable[[str], None]) -> None
     try:
         if kept:
             path.rename(kept)
-        partial.replace(path)
+        rename(partial, path)
     finally:
         if kept and kept.exists() and not path.exists():
             kept.rename(path)
@@ -98,8 +98,8 @@ def output_file(given: Path, say: Callable[[str], None]) -> Iterator[Path]:
             for folder in reversed([folder for folder in path.parents if not folder.exists()]):
                 folder.mkdir(exist_ok=True)
                 cleanup.callback(_remove, folder.rmdir)  # only an empty one goes
-            cleanup.enter_context(FileLock(lock, timeout=0))
-            cleanup.callback(_remove, lock.unlink)
+            busy = f"Another run is writing {given}. Wait for it, or choose another --output."
+            cleanup.enter_context(locked(lock, busy))
             cleanup.callback(_remove, partial.unlink)
             partial.touch()
             if path.exists():
@@ -107,8 +107,6 @@ def output_file(given: Path, say: Callable[[str], None]) -> Iterator[Path]:
             yield partial
             is_whole = True
             _put_in_place(partial, path, say)
-    except Timeout:
-        raise BertBlendError(f"Another run is writing {given}. Wait for it, or choose another --output.") from None
     except OSError as error:
         advice = _ADVICE.get(error.errno or 0, "Choose another --output.")
         if is_whole and isinstance(error, PermissionError):

@@ -10,15 +10,14 @@ import errno
 import os
 import re
 import shutil
-import tempfile
+import uuid
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from ..errors import BertBlendError
-from .folder import CARD, CHECKPOINTS, CONFIG, checked_config, holds_model, holds_stock
+from .folder import CARD, CHECKPOINTS, CONFIG, checked_config, holds_model, holds_stock, rename
+from .locking import locked
 from .ownership import MANIFEST, files_under, free_name, own_files, was_edited, write_manifest
 
 _WRITING, _WHOLE, _ARRIVING, _OLD = (f".bert-blend-{stage}" for stage in ("writing", "whole", "arriving", "old"))
@@ -35,7 +34,7 @@ _CAUSES = {
 def _move(names: list[str], source: Path, target: Path) -> None:
     for name in names:
         (target / name).parent.mkdir(parents=True, exist_ok=True)
-        (source / name).replace(target / name)
+        rename(source / name, target / name)
 
 
 def _clear_the_way(folder: Path) -> list[Path]:
@@ -54,15 +53,18 @@ def _clear_the_way(folder: Path) -> list[Path]:
     kept = [free_name(folder / name) for name in in_the_way]
     try:
         for name, place in zip(in_the_way, kept, strict=True):
-            (folder / name).replace(place)
+            rename(folder / name, place)
         # The report is likeliest to be open, and the manifest is needed to the end.
         _move(sorted(ours, key=lambda name: ("/" not in name, name != CONFIG, name[0] == ".")), folder, folder / _OLD)
     except OSError:
         _move(sorted(files_under(folder / _OLD), key=CONFIG.__eq__), folder / _OLD, folder)
+        for name, place in zip(in_the_way, kept, strict=True):
+            if os.path.lexists(place):
+                rename(place, folder / name)
         for stage in (_WHOLE, _OLD):
             shutil.rmtree(folder / stage, ignore_errors=True)
         raise
-    (folder / _WHOLE).replace(folder / _ARRIVING)
+    rename(folder / _WHOLE, folder / _ARRIVING)
     return kept
 
 
@@ -70,17 +72,25 @@ def finish_replacing(folder: Path) -> list[Path]:
     """Returns the new names of the user's files that stood where the model's go."""
     if not any((folder / stage).exists() for stage in (_WHOLE, _ARRIVING, _OLD)):
         return []
-    lock = folder / ".bert-blend-moving"
-    try:
-        with FileLock(lock):  # a reader may arrive while the writer is still at it
-            kept = _clear_the_way(folder) if (folder / _WHOLE).exists() else []
-            _move(sorted(files_under(folder / _ARRIVING), key=CONFIG.__eq__), folder / _ARRIVING, folder)
-            for stage in (_ARRIVING, _OLD):
-                shutil.rmtree(folder / stage, ignore_errors=True)
-    finally:
-        with suppress(OSError):
-            lock.unlink()
+    with locked(folder / ".bert-blend-moving"):  # a reader may arrive while the writer is still at it
+        kept = _clear_the_way(folder) if (folder / _WHOLE).exists() else []
+        _move(sorted(files_under(folder / _ARRIVING), key=CONFIG.__eq__), folder / _ARRIVING, folder)
+        for stage in (_ARRIVING, _OLD):
+            shutil.rmtree(folder / stage, ignore_errors=True)
     return kept
+
+
+def _remove_leftovers(folder: Path) -> None:
+    """Windows keeps an old model's weights while a program maps them. Undoing a move must not bring those back."""
+    finish_replacing(folder)
+    for stage in (_ARRIVING, _OLD, _WRITING):
+        if (folder / stage).exists():
+            shutil.rmtree(folder / stage)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 @contextmanager
@@ -88,15 +98,15 @@ def replacing(folder: Path, say: Callable[[str], None]) -> Iterator[Path]:
     """An empty folder to write into. Its contents become `folder`'s model if the block ends well."""
     from .card_text import with_users_text
 
-    staging, is_new = folder / _WRITING, not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".bert-blend-writer")
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise BertBlendError(f"Another run is writing to {folder}. Wait, or choose another -o.") from None
-    try:
-        shutil.rmtree(staging, ignore_errors=True)
+    staging = folder / _WRITING
+    with ExitStack() as cleanup:
+        if not folder.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            cleanup.callback(_remove_if_empty, folder)
+        busy = f"Another run is writing to {folder}. Wait, or choose another -o."
+        cleanup.enter_context(locked(folder / ".bert-blend-writer", busy))
+        _remove_leftovers(folder)
+        cleanup.callback(shutil.rmtree, staging, ignore_errors=True)
         staging.mkdir()
         yield staging
         if (folder / CARD).exists() and (staging / CARD).exists():
@@ -106,15 +116,9 @@ def replacing(folder: Path, say: Callable[[str], None]) -> Iterator[Path]:
         for name in files_under(staging):
             with (staging / name).open("r+b") as file:
                 os.fsync(file.fileno())
-        staging.replace(folder / _WHOLE)
+        rename(staging, folder / _WHOLE)
         for path in finish_replacing(folder):
             say(f"A file of yours stood where one of the model's goes. It is now {path}.")
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
-        lock.release()
-        Path(lock.lock_file).unlink(missing_ok=True)
-        if is_new and not any(folder.iterdir()):
-            folder.rmdir()
 
 
 @contextmanager
@@ -138,7 +142,10 @@ def explained_write_errors(folder: Path) -> Iterator[None]:
         number, reported = getattr(error, "errno", None), re.search(r"os error (\d+)", str(error))
         if not number and any(sign in str(error) for sign in ("PytorchStreamWriter", "unexpected pos", "No space")):
             number = errno.ENOSPC
-        if not (number := number or (reported and int(reported[1]))):
+        if not number and reported:
+            # On Windows it is a Win32 code, which OSError translates from its fourth argument.
+            number = OSError(int(reported[1]), "", None, int(reported[1])).errno
+        if not number:
             raise
         raise BertBlendError(
             f"Could not write to {getattr(error, 'filename', None) or folder}: {os.strerror(number)}. "
@@ -148,10 +155,13 @@ def explained_write_errors(folder: Path) -> Iterator[None]:
 
 
 def check_writable(folder: Path) -> None:
-    existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    # On Windows, even the drive may be missing.
+    existing = next((path for path in (folder, *folder.absolute().parents) if os.path.lexists(path)), folder)
+    # Not with tempfile, which on Windows takes a refusal for a name that is taken, and goes on trying others.
+    probe = existing / f".bert-blend-{uuid.uuid4().hex}"
     try:
-        with tempfile.TemporaryFile(dir=existing):
-            pass
+        probe.touch(exist_ok=False)
+        probe.unlink()
     except OSError as error:
         raise BertBlendError(f"Cannot write to {folder}: {existing}: {error.strerror}. Choose another -o.") from None
 

@@ -5,14 +5,13 @@ import json
 import re
 import shutil
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from ..errors import BertBlendError
 from ..records import Results
 from .folder import CHECKPOINTS, REMOTE_CODE, RESULTS, holds_model, read_json, write_json
+from .locking import locked
 from .replacing import RUN_FILE, check_model_output
 
 # All that decides a result: the data's digests and the settings.
@@ -48,7 +47,7 @@ class Run:
     def __init__(self, folder: Path, identity: Identity) -> None:
         self.folder, self.identity, self.checkpoints = folder, identity, folder / CHECKPOINTS
         self._is_new, self._has_begun = not folder.exists(), False
-        self._lock = FileLock(self.checkpoints / ".lock")
+        self._lock: ExitStack | None = None
 
     def _finished_results(self) -> Results | None:
         results: Results = read_json(self.folder / RESULTS) if (self.folder / RESULTS).exists() else {}
@@ -61,10 +60,10 @@ class Run:
     def begin(self, resume: bool, overwrite: bool) -> Results | None:
         """Take the folder. If this very run has already finished there, return its results instead."""
         self.checkpoints.mkdir(parents=True, exist_ok=True)
-        try:
-            self._lock.acquire(timeout=0)
-        except Timeout:
-            raise BertBlendError(f"Another run is training into {self.folder}. Wait, or choose another -o.") from None
+        busy = f"Another run is training into {self.folder}. Wait, or choose another -o."
+        lock = ExitStack()
+        lock.enter_context(locked(self.checkpoints / ".lock", busy))
+        self._lock = lock
         # Again, as another run may have finished here while this one was reading its data.
         check_model_output(self.folder, overwrite, resume)
         unfinished = (self.folder / RUN_FILE).exists()
@@ -93,11 +92,12 @@ class Run:
 
     def finish(self) -> None:
         for checkpoint in self._own_checkpoints():
-            shutil.rmtree(checkpoint)
+            # The model is saved by now, and Windows removes no file that is still mapped into memory.
+            shutil.rmtree(checkpoint, ignore_errors=True)
 
     def close(self) -> None:
         """A run that has no checkpoint has nothing to resume, and so leaves nothing behind."""
-        if not self._lock.is_locked:
+        if self._lock is None:
             return
         if self._has_begun and not self._own_checkpoints():
             # Saving a checkpoint also puts the code beside it.
@@ -107,9 +107,9 @@ class Run:
                 *(self.checkpoints / code.name for code in REMOTE_CODE),
             ):
                 path.unlink(missing_ok=True)
-        self._lock.release()
+        self._lock.close()
+        self._lock = None
         with suppress(OSError):  # they hold a run, or the user's files
-            Path(self._lock.lock_file).unlink(missing_ok=True)
             self.checkpoints.rmdir()
             if self._is_new:
                 self.folder.rmdir()

@@ -54,7 +54,7 @@ def test_int8_is_calibrated_again_and_needs_no_torch(router, tmp_path):
     block = "import sys; sys.modules.update(torch=None, transformers=None)\n"
     run, text = "from hf_bert_blend.cli import main; main()", "please refund my invoice"
     assert python("-c", block + run, "predict", tmp_path / "x", text, "--explain").startswith("billing")
-    snippet = re.search(r"```python\n(.*?)```", (tmp_path / "x" / "README.md").read_text(), re.DOTALL)[1]
+    snippet = re.search(r"```python\n(.*?)```", (tmp_path / "x" / "README.md").read_text("utf-8"), re.DOTALL)[1]
     assert python("-c", block + snippet.replace("Your text here", text), cwd=tmp_path).startswith("billing")
 
 

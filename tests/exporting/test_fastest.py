@@ -96,7 +96,10 @@ def test_the_stated_loss_holds_on_new_rows(loss):
 
 
 def test_the_fastest_form_answers_like_any_export(frozen, fastest, tmp_path):
-    predictor, facts = Predictor.from_pretrained(fastest), json.loads((fastest / "results.json").read_text())["export"]
+    predictor, facts = (
+        Predictor.from_pretrained(fastest),
+        json.loads((fastest / "results.json").read_text("utf-8"))["export"],
+    )
     assert facts["exits"] and facts["mean_layers"] < 1.5 and facts["original"] - facts["exported"] <= 0.02
     scores = [evaluate(folder, tickets(300, seed=7))["metrics"]["macro_f1"] for folder in (frozen, fastest)]
     assert scores[1] > scores[0] - 0.03
@@ -111,7 +114,7 @@ def test_the_fastest_form_answers_like_any_export(frozen, fastest, tmp_path):
     assert {path.name for path in fastest.glob("*.npz")} <= {path.name for path in model_files(fastest)}
 
     block = "import sys; sys.modules.update(torch=None, transformers=None)\n"
-    snippet = re.search(r"```python\n(.*?)```", (fastest / "README.md").read_text(), re.DOTALL)[1]
+    snippet = re.search(r"```python\n(.*?)```", (fastest / "README.md").read_text("utf-8"), re.DOTALL)[1]
     assert (
         python("-c", block + snippet.replace("Your text here", "refund my invoice"), cwd=fastest.parent)[:4] == "bill"
     )
@@ -157,7 +160,7 @@ def test_the_full_model_teaches_the_exits_but_not_their_held_out_answers(encoder
 
     train(tickets(240, noise=1), tmp_path / "m", encoder=encoder, epochs=1, verbose=False)
     config = tmp_path / "m" / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"encoder_name": encoder}))
+    config.write_text(json.dumps(json.loads(config.read_text("utf-8")) | {"encoder_name": encoder}))
     read, fit, seen = exit_heads.summaries, exit_heads._fit_exit, []
 
     def sure_of_the_first_label(*arguments):

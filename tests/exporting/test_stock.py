@@ -50,7 +50,7 @@ def test_it_loads_without_remote_code_and_answers_as_the_original(plain, bare, m
     assert np.mean([found["label"] == wanted["label"] for found, wanted in pairs]) > 0.9
     assert np.mean([abs(found["score"] - wanted["score"]) for found, wanted in pairs]) < 0.08
 
-    card = (plain / "README.md").read_text()
+    card = (plain / "README.md").read_text("utf-8")
     assert "this check is a rough one" in card
     monkeypatch.chdir(plain.parent)
     exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1].replace("Your text here", "refund invoice " * 99))

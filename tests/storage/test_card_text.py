@@ -15,7 +15,7 @@ ADDED = [
 @pytest.mark.parametrize("start", ["", "\ufeff"])
 @pytest.mark.parametrize("origin", ["today", "the first release"])
 def test_all_that_the_user_added_stays_and_no_old_figure_does(router, released, origin, start):
-    card = ((router if origin == "today" else released / "blend") / "README.md").read_text()
+    card = ((router if origin == "today" else released / "blend") / "README.md").read_text("utf-8")
     card = card.replace("---", "---\nlicense: mit", 1).replace(
         "- The model repeats", f"{ADDED[0]}\n- The model repeats"
     )

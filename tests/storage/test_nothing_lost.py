@@ -29,6 +29,7 @@ from hf_bert_blend.storage.replacing import replacing
 from ..tiny import tickets, write_csv
 
 ROWS = tickets(260, noise=0.1)
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX file modes or symbolic links")
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +68,7 @@ def test_a_killed_run_resumes_to_the_same_model(settings, unbroken, tmp_path):
     while process.poll() is None and not any(tmp_path.glob("m/checkpoints/checkpoint-[23]?")):
         time.sleep(0.002)
     process.kill()
-    assert process.wait() == -signal.SIGKILL
+    assert process.wait() == (-signal.SIGKILL if os.name == "posix" else 1)
     with pytest.raises(BertBlendError, match="unfinished run.*--resume"):
         train(output_dir=tmp_path / "m", **settings)
     for change, named in (({"seed": 1}, "seed"), ({"data": ROWS[1:160]}, "train data")):
@@ -164,7 +165,7 @@ def test_overwriting_replaces_only_what_we_wrote(settings, router, released, tmp
     for _ in range(2):
         train(data, folder, encoder=settings["encoder"], epochs=0, overwrite=True)
     assert all((folder / name).read_text() == "mine" for name in mine)
-    card = (folder / "README.md").read_text()
+    card = (folder / "README.md").read_text("utf-8")
     assert card.count("Lisbon") == card.count("## Scores") == card.count("| Accuracy") == 1
     assert not (folder / "unpadded.py").exists()
     # The first release left no mark in its card, so an edited one is also kept whole.
@@ -189,6 +190,7 @@ def test_a_locked_file_leaves_the_old_model_loading_and_no_litter(settings, rout
         return rename(source, target)
 
     monkeypatch.setattr(Path, "replace", as_windows_does)
+    monkeypatch.setattr(folder_format, "_RENAME_PAUSES", ())
     with pytest.raises(BertBlendError, match=f"{locked}.*open in another program"):
         train(output_dir=folder, overwrite=True, **settings | {"epochs": 0})
     assert {path.relative_to(folder) for path in folder.rglob("*")} == {
@@ -217,6 +219,7 @@ def test_sigterm_while_saving_leaves_the_old_model_and_no_litter(encoder, router
     assert_same_model(folder, router)
 
 
+@posix_only
 def test_every_saved_file_follows_the_umask(settings, tmp_path):
     earlier = os.umask(0o027)
     try:
@@ -226,7 +229,7 @@ def test_every_saved_file_follows_the_umask(settings, tmp_path):
     assert {path.stat().st_mode & 0o777 for path in tmp_path.rglob("*") if path.is_file()} == {0o640}
 
 
-@pytest.mark.parametrize("obstacle", ["link", "file"])
+@pytest.mark.parametrize("obstacle", [pytest.param("link", marks=posix_only), "file"])
 def test_something_else_in_the_reports_place_is_moved_aside(settings, router, tmp_path, obstacle):
     folder = shutil.copytree(router, tmp_path / "m")
     elsewhere = (folder / "report").rename(tmp_path / "elsewhere")
