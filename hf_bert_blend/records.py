@@ -61,6 +61,7 @@ class Columns(TypedDict, total=False):
     text_pair: Column | None
     label: list[Column]
     label_sep: str | None
+    missing_labels: list[str]
     count: int
 
 

@@ -8,12 +8,12 @@ from ..cautions import Caution, listed
 from ..data.columns import reference
 from ..data.joining import joined
 from ..data.options import ReadOptions, ReadSettings
-from ..data.reading import NoLabels, open_texts, read_dataset, read_like, read_texts
+from ..data.reading import open_texts, read_dataset, read_like, read_texts
 from ..data.rows import LabelledRows
 from ..data.sources import several
 from ..data.splits import Splits, known_only, new_label_cautions, split_rows
 from ..data.unlabelled import Unlabelled, sample_unlabelled
-from ..errors import BertBlendError
+from ..errors import BertBlendError, NoLabels
 from ..inference.predictor import Predictor
 from ..reporting.terminal import describe_rows, describe_split
 from ..settings.learning import FitSettings, TrainSettings

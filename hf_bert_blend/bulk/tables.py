@@ -2,15 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from ..data.columns import TextColumns
 from ..data.options import ReadOptions
 from ..data.reading import open_texts
 from ..data.rows import Text
-from ..formats.files import free_names, keeps_lists, read_table, write_table
-from ..formats.shards import joined, shards_in
+from ..formats.files import free_names, keeps_lists, write_table
 from ..formats.table import Cell, Record, Table, filled
 from ..inference.inputs import characters, in_chunks
 from ..inference.predictor import Predictor
@@ -23,13 +21,7 @@ _REASON_WORDS = 5
 
 
 def open_input(predictor: Predictor, source: object, options: ReadOptions) -> TextColumns:
-    columns = predictor.config.get("columns")
-    shards = shards_in(Path(source).expanduser()) if isinstance(source, str | Path) else []
-    if not shards:
-        return open_texts(source, options, columns)
-    layout = options.layout(columns or {}, labelled=False)
-    texts = open_texts(next((path for path in shards if read_table(path, layout).sample), shards[0]), options, columns)
-    return replace(texts, table=joined(texts.table, shards, layout))
+    return open_texts(source, options, predictor.config.get("columns"))
 
 
 def chunks_of(texts: TextColumns) -> Iterator[list[tuple[Record, Text]]]:

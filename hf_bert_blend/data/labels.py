@@ -8,14 +8,18 @@ from dataclasses import dataclass, field
 from itertools import compress
 
 from ..errors import BertBlendError
+from ..formats.lists import written_list
 from ..formats.names import LABEL_NAMES, rank
 from ..formats.table import Cell, Record, Table, as_number, cell_text
+from ..shell import quoted
 from ..tasks import TASKS, Label, MultiLabel, Regression, SingleLabel, Task
 from .columns import FLAGS, SHEET_ERRORS, clean_text, computed
 from .options import ReadOptions
-from .spelling import SEPARATORS, WEAK_SEPARATORS, joins_labels, near_twins, respellings, written_list
+from .spelling import SEPARATORS, WEAK_SEPARATORS, joins_labels, near_twins, respellings
 
 MAX_LABELS = 10_000
+# What R, SQL, pandas and people write for a label that is not known. Each could also be a label.
+_PLACEHOLDERS = {"NA", "N/A", "n/a", "<NA>", "NULL", "null", "NaN", "nan", "None", "\\N", "?", "-", "TBD", "-1"}
 RawLabel = str | tuple[str, ...] | None  # what a row's label cells hold, before the task is known
 Cells = dict[RawLabel, str | tuple[str, ...]]
 
@@ -74,11 +78,16 @@ class Labelling:
         if names and isinstance(cell, int) and cell < len(names):
             return names[cell] if cell >= 0 else ""  # -1 marks a hidden label
         name = "" if cell == {} else cell_text(cell)
+        if name.removesuffix(".0") in self.options.missing_labels:
+            return ""
         # Spellings that look the same on screen are one label.
         return name if name.isascii() else unicodedata.normalize("NFC", clean_text(name)).replace("\xa0", " ")
 
     def _flagged(self, cells: list[Cell]) -> RawLabel:
         flags = {self.table.columns[i]: cell_text(cell).lower() for i, cell in zip(self.columns, cells, strict=True)}
+        flags = {
+            name: "" if flag in map(str.lower, self.options.missing_labels) else flag for name, flag in flags.items()
+        }
         for name, flag in flags.items():
             if flag and flag not in FLAGS:
                 raise ValueError(f"{name!r} holds {flag!r}. With several label columns, each must hold 0 or 1")
@@ -96,6 +105,14 @@ class Labelling:
             cells |= self._lists(cells, given)
         if given is None and self.table.lists_choices and all(isinstance(c, str) or len(c) < 2 for c in cells.values()):
             cells = {raw: cell if isinstance(cell, str) else cell[0] for raw, cell in cells.items() if cell}
+        elif given is None and self.table.lists_choices:
+            several = sum(self.counts[raw] for raw, cell in cells.items() if isinstance(cell, tuple) and cell)
+            if several * 10 < sum(self.counts[raw] for raw in cells):
+                row = min(self.first_rows[raw][1] for raw, cell in cells.items() if isinstance(cell, tuple) and cell)
+                self.doubts.append(
+                    f"Only {several:,} text(s) have several labels, the first on row {row}, and they make the task "
+                    "multi-label. If that is a slip, mend them."
+                )
         task, separator = self._task(cells, given)
         parts = {raw: _split(cell, separator) for raw, cell in cells.items()}
         if positions := self._flag_positions(list(parts.values())):
@@ -111,8 +128,24 @@ class Labelling:
                 if (label := task.parse_label(names)) is not None:
                     labels[raw] = label
             except ValueError as error:
-                raise BertBlendError(f"{self.table.name}, row {self.first_rows[raw][1]}: {error}.") from None
+                advice = f" If that means no label, add --missing-label={quoted(raw)}." * (raw in _PLACEHOLDERS)
+                raise BertBlendError(f"{self.table.name}, row {self.first_rows[raw][1]}: {error}.{advice}") from None
+        if task.has_classes and not is_exact and len(self.columns) == 1:
+            self._doubt_placeholders({raw: names for raw, names in parts.items() if raw in labels})
         return task, separator, positions or self._names(task, labels), labels
+
+    def _doubt_placeholders(self, parts: dict[RawLabel, tuple[str, ...]]) -> None:
+        counts: Counter[str] = Counter()
+        for raw, names in parts.items():
+            counts["|".join(names).removesuffix(".0")] += self.counts[raw]
+        # -1 is a label on a scale that runs through it, as sentiment's does.
+        is_scale = "-2" in counts or counts.keys() == {"-1", "1"}
+        is_scale = is_scale or (counts.keys() == {"-1", "0", "1"} and counts["-1"] * 2 <= counts.total())
+        for name in sorted(counts.keys() & _PLACEHOLDERS - {*self.known} - ({"-1"} if is_scale else set())):
+            self.doubts.append(
+                f"{name!r} is read as a label, on {counts[name]:,} of {counts.total():,} rows. If it means that they "
+                f"have none, add --missing-label={quoted(name)}."
+            )
 
     def _lists(self, cells: Cells, given: Task | None) -> Cells:
         """Brackets make a list where a program wrote them, or where every label has them and some hold several."""
@@ -130,7 +163,7 @@ class Labelling:
         if self.options.label_sep or any(isinstance(cell, tuple) for cell in cells.values()):
             return TASKS[MultiLabel.name], self.options.label_sep
         values = Counter({str(cell): self.counts[raw] for raw, cell in cells.items()})
-        are_whole = self.table.label_columns and self.table.verbatim  # a labelling tool's JSON has lists for several
+        are_whole = self.table.columns[self.columns[0]] in self.table.label_columns  # a tool has lists for several
         unknown = set() if are_whole else values.keys() - self.known
         marks = [mark for mark in SEPARATORS if any(mark in value[1:-1] for value in unknown)]
         separator = next((mark for mark in marks if joins_labels({*values, *self.known}, mark)), None)
@@ -154,7 +187,7 @@ class Labelling:
             note("Whole-number labels are read as classes (--task regression reads them as amounts).")
         for mark in [*marks, *(mark for mark in WEAK_SEPARATORS if joins_labels(values, mark))][:1]:
             example = next(value for value in values if mark in value)
-            self.doubts.append(f"{example!r} is read as one label. If it is several, add --label-sep {mark!r}.")
+            self.doubts.append(f"{example!r} is read as one label. If it is several, add --label-sep {quoted(mark)}.")
         return TASKS[SingleLabel.name], None
 
     def _flag_positions(self, lists: list[tuple[str, ...]]) -> list[str]:

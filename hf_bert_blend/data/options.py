@@ -26,6 +26,9 @@ class ReadSettings:
     label: Annotated[Chosen, _flag("The label column. Repeat it for a 0/1 column for each label.", list[str])] = None
     text_pair: Annotated[Column | None, _flag("The column with the second text of a pair.", str)] = None
     label_sep: Annotated[str | None, _flag("What stands between several labels in a cell.")] = None
+    missing_label: Annotated[
+        str | Sequence[str] | None, _flag("What a label cell holds on a row with no label, such as NA.", list[str])
+    ] = None
     task: Annotated[str | None, _flag("single_label, multi_label or regression.")] = None
     sheet: Annotated[str | int | None, _flag("The workbook's sheet, by name or position.", str)] = None
     delimiter: Annotated[str | None, _flag("The separator between cells: one character, or tab.")] = None
@@ -61,6 +64,10 @@ class ReadOptions(ReadSettings):
     @property
     def labels(self) -> list[Column]:
         return _as_list(self.label)
+
+    @property
+    def missing_labels(self) -> list[str]:
+        return [str(name).strip() for name in _as_list(self.missing_label)]
 
     def layout(self, trained_on: Columns, labelled: bool = True) -> Layout:
         earlier = [*trained_on.get("text", []), *trained_on.get("label", []), trained_on.get("text_pair")]

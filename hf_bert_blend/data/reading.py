@@ -2,60 +2,98 @@
 
 from array import array
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..errors import BertBlendError
+from ..errors import BertBlendError, NoLabels
 from ..formats.files import with_tool_labels
-from ..formats.table import Table, as_number, filled
+from ..formats.table import Layout, Table, as_number, cell_text, filled
 from ..records import Columns
-from .columns import TextColumns, find_labels, find_text, is_whole, locate, note_unused_text, reference, with_remembered
+from ..shell import command
+from .columns import ColumnDoubt, TextColumns, find_text, is_whole, locate, note_unused_text, reference, with_remembered
 from .joining import joined
+from .label_columns import find_labels
 from .labels import Labelling, RawLabel
-from .options import ReadOptions
+from .options import REGRESSION, ReadOptions
 from .reviewed import correction_columns
 from .rows import LabelledRows, LeftOut, Text, shown, text_key
 from .sources import open_source, several
 from .store import StoredTexts, TextStore
 
 
-class NoLabels(BertBlendError):
-    """The source has texts, and no label on any."""
-
-
 def read_dataset(source: object, **options: Any) -> LabelledRows:
     """Read labelled rows from a file, a folder, a DataFrame, a `datasets` object, a Hub dataset id or a list of them.
 
-    The options are `text`, `label`, `text_pair`, `label_sep`, `task`, `sheet`, `delimiter`, `encoding` and `header`.
-    Blank rows are listed in `left_out`; `without_repeats()` drops duplicates and conflicts too. Texts with an empty
-    label are in `unlabelled`, and a source's own validation and test splits are in `splits`.
+    The options are `text`, `label`, `text_pair`, `label_sep`, `missing_label`, `task`, `sheet`, `delimiter`, `encoding`
+    and `header`. Blank rows are listed in `left_out`; `without_repeats()` drops duplicates and conflicts too. Texts
+    with an empty label are in `unlabelled`, and a source's own validation and test splits are in `splits`.
     """
     if isinstance(source, LabelledRows):
         return source
-    (first, *others), chosen = several(source), ReadOptions(**options)
-    parts = [_read_first(first, chosen)]
-    for other in others:
-        columns, inherited = parts[0].columns, replace(chosen, inherited=True)
-        tables = open_source(other, inherited.layout(columns))
-        table = with_tool_labels(tables[min(tables, key="train".__ne__)])
-        parts.append(_labelled_like(table, inherited, columns, parts[0].task, parts[0].label_names))
-    return joined(parts)
+    sources, chosen = several(source), ReadOptions(**options)
+    inherited = replace(chosen, inherited=True)
+    corrections = [label for other in sources[1:] for label in _corrections_in(other, inherited)]
+    parts: list[LabelledRows] = []
+    without_labels: list[tuple[object, NoLabels]] = []
+    for one in sources:
+        try:
+            if parts:
+                first = parts[0]
+                table = with_tool_labels(_training_split(one, inherited.layout(first.columns)))
+                parts.append(_labelled_like(table, inherited, first.columns, first.task, first.label_names))
+            else:
+                parts.append(_read_first(one, chosen, corrections))
+        except NoLabels as error:
+            without_labels.append((one, error))
+    if not parts:
+        raise without_labels[0][1]
+    return joined(parts + [_unlabelled(one, error, inherited, parts[0]) for one, error in without_labels])
 
 
-def _read_first(source: object, chosen: ReadOptions) -> LabelledRows:
+def _training_split(source: object, layout: Layout) -> Table:
+    tables = open_source(source, layout)
+    return tables[min(tables, key="train".__ne__)]
+
+
+def _corrections_in(source: object, options: ReadOptions) -> set[str]:
+    with suppress(BertBlendError):  # it is met again when the source is read
+        table = _training_split(source, options.layout({}))
+        return {cell_text(row.cells[index]) for index in correction_columns(table) for row in table.records()} - {""}
+    return set()
+
+
+def _unlabelled(source: object, error: NoLabels, options: ReadOptions, like: LabelledRows) -> LabelledRows:
+    """One of several sources that has no labels, such as the file that the first `review` was made from."""
+    texts = open_texts(source, options, like.columns)
+    whole = [text for text in map(texts.of, texts.table.records()) if is_whole(text)]
+    flags = error.flags if isinstance(error, ColumnDoubt) else []
+    advice = f" If {flags[1]!r} holds its labels, add {command(flags)}." if flags else ""
+    doubt = f"{texts.table.name} has no labels that could be found, so its texts count as unlabelled.{advice}"
+    return replace(
+        like.select([]),
+        source=texts.table.name,
+        left_out=[],
+        notes=[*texts.table.notes, doubt],
+        doubts=[*texts.table.doubts, doubt],
+        unlabelled=whole,
+    )
+
+
+def _read_first(source: object, chosen: ReadOptions, expected: Sequence[str]) -> LabelledRows:
     tables = open_source(source, chosen.layout({}))
     if "train" not in tables:
         raise BertBlendError(f"Found only {' and '.join(tables)} rows, and none named train. Give the file itself.")
-    rows = _labelled(with_tool_labels(tables.pop("train")), chosen, {}, ())
+    rows = _labelled(with_tool_labels(tables.pop("train")), chosen, {}, (), expected)
     if not rows:
         raise NoLabels(f"{rows.source} has no row with both a text and a label. Check --text and --label.")
     for split, table in tables.items():
         table = with_tool_labels(table)
         is_there = all(locate(table, name) is not None for name in rows.columns["label"])
         if is_there or (not table.has_names and len(table.columns) > 1):
-            other = _labelled_like(table, ReadOptions(), rows.columns, rows.task, rows.label_names)
+            other = _labelled_like(table, ReadOptions(label=chosen.label), rows.columns, rows.task, rows.label_names)
             rows.splits |= {split: other} if _shows_labels(other) else {}
         if split not in rows.splits:
             rows.notes.append(f"The {split} split has no labels, or hides them as -1, and is not used.")
@@ -84,7 +122,10 @@ def read_like(
 def open_texts(source: object, options: ReadOptions, columns: Columns | None) -> TextColumns:
     """The table of a source that needs no labels, and where its texts are."""
     tables = open_source(source, options.layout(columns or {}, labelled=False))
-    table = tables.get("test") or next(iter(tables.values()))
+    split = "test" if "test" in tables else next(iter(tables))
+    table = tables.pop(split)
+    if tables:
+        table.doubt(f"This is the {split} split alone. For the {' or '.join(tables)} rows, give their own file.")
     options = with_remembered(table, options, columns or {})
     texts = find_text(table, options, columns or {})
     note_unused_text(texts, [locate(table, name) for name in options.labels])
@@ -107,12 +148,15 @@ def _labelled_like(
 ) -> LabelledRows:
     options = with_remembered(table, options, columns)
     options = replace(options, task=task, label_sep=options.label_sep or columns.get("label_sep"))
-    return _labelled(table, options, columns, names)
+    options = replace(options, missing_label=options.missing_label or columns.get("missing_labels"))
+    return _labelled(table, options, columns, names, () if task == REGRESSION else names)
 
 
-def _labelled(table: Table, options: ReadOptions, trained_on: Columns, known: Sequence[str]) -> LabelledRows:
+def _labelled(
+    table: Table, options: ReadOptions, trained_on: Columns, known: Sequence[str], expected: Sequence[str]
+) -> LabelledRows:
     texts = find_text(table, options, trained_on)
-    label_columns, corrections = find_labels(table, options, texts), correction_columns(table)
+    label_columns, corrections = find_labels(texts, options, expected), correction_columns(table)
     labelling = Labelling(table, label_columns or corrections[:1], options, known, corrections)
     note_unused_text(texts, labelling.columns)
     numbers, keys, header = array("q"), array("q"), table.header
@@ -146,6 +190,8 @@ def _labelled(table: Table, options: ReadOptions, trained_on: Columns, known: Se
         "label_sep": separator,
         "count": len(table.columns),
     }
+    if options.missing_labels:
+        columns["missing_labels"] = options.missing_labels
     return LabelledRows(
         source=table.name,
         task=task.name,
@@ -159,6 +205,6 @@ def _labelled(table: Table, options: ReadOptions, trained_on: Columns, known: Se
         left_out=sorted(left_out),
         notes=table.notes + labelling.doubts,
         unlabelled=StoredTexts(store, others),
-        doubts=labelling.doubts,
+        doubts=table.doubts + labelling.doubts,
         corrected=np.array(corrected, dtype=int),
     )

@@ -1,4 +1,4 @@
-"""The columns of a file that has been through `review`."""
+"""The columns that `predict` and `review` add to a file."""
 
 import re
 
@@ -6,7 +6,9 @@ from ..formats.names import plain
 from ..formats.table import Table
 
 CORRECTED = "corrected_label"
-_WITH_A_CORRECTION = ("predicted label", "predicted value", "decision", "novelty", "novel", "review order")
+_OURS = re.compile(r"(?:predicted label|predicted value|corrected label)( \d+)?")
+_ALWAYS = ("predicted label", "predicted value", "decision", "novelty", "novel", "review order", "review reason")
+_ON_REQUEST = ("top labels", "reasons")
 
 
 def correction_columns(table: Table) -> list[int]:
@@ -16,9 +18,15 @@ def correction_columns(table: Table) -> list[int]:
 
 
 def added_columns(table: Table) -> set[int]:
-    """What `review` wrote is neither the user's text nor their label."""
-    names, ours = [plain(name) for name in table.columns], set()
-    for suffix in (names[index].removeprefix("corrected label") for index in correction_columns(table)):
-        ours |= {name + suffix for name in (*_WITH_A_CORRECTION, "review reason", "corrected label")}
-        ours |= {f"score{suffix}"} if f"predicted label{suffix}" in names else set()
-    return {index for index, name in enumerate(names) if name in ours}
+    """What we wrote is neither the user's text nor their label. All the columns of one run have one suffix."""
+    names = [plain(name) for name in table.columns]
+    ours = set()
+    for start, found in enumerate(map(_OURS.fullmatch, names)):
+        if found:
+            suffix = found[1] or ""
+            anywhere = {found[0], *(name + suffix for name in _ALWAYS)}
+            anywhere |= {f"score{suffix}"} if found[0].startswith("predicted label") else set()
+            # Where these were not asked for, a column of the user's may have the name. It then stands before ours.
+            after = {name + suffix for name in _ON_REQUEST}
+            ours |= {index for index, name in enumerate(names) if name in anywhere or (name in after and index > start)}
+    return ours

@@ -3,14 +3,14 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
+from ..cautions import listed
 from ..errors import BertBlendError
-from ..formats.decoding import encoding_of, lines_of
-from ..formats.files import DATA_SUFFIXES, read_table
+from ..formats.decoding import encoding_of, lines_of, suffix_of
+from ..formats.files import DATA_SUFFIXES, TABLE_SUFFIXES, read_table
 from ..formats.objects import dataset_table, frame_table, objects_table
+from ..formats.shards import joined
 from ..formats.table import Layout, Record, Table
 
 _SPLITS = {"train": "train|training", "validation": "validation|valid|val|dev|eval", "test": "test|testing"}
@@ -32,7 +32,7 @@ def open_source(source: object, layout: Layout) -> dict[str, Table]:
         path = Path(source).expanduser()
         if path.exists():
             return _open_folder(path, layout) if path.is_dir() else {"train": read_table(path, layout)}
-        if isinstance(source, str) and _HUB_ID.fullmatch(source) and path.suffix.lower() not in DATA_SUFFIXES:
+        if isinstance(source, str) and _HUB_ID.fullmatch(source) and suffix_of(path) not in DATA_SUFFIXES:
             return _open_hub(source)
         raise BertBlendError(f"{path} does not exist.")
     if isinstance(source, Mapping) and not all(isinstance(value, list) for value in source.values()):
@@ -59,12 +59,19 @@ def _by_split(tables: dict[str, Table]) -> dict[str, Table]:
     splits = {split: table for name, table in reversed(tables.items()) if (split := _split_of(str(name)))}
     if "train" not in splits and "test" not in splits:
         raise BertBlendError(f"None of the splits ({', '.join(tables)}) is named train. Give the one to use.")
-    return splits
+    used = [id(table) for table in splits.values()]
+    return _with_skipped(splits, "splits", [str(name) for name, table in tables.items() if id(table) not in used])
+
+
+def _with_skipped(tables: dict[str, Table], what: str, names: list[str], is_data: bool = False) -> dict[str, Table]:
+    for table in tables.values() if names else ():
+        (table.doubt if is_data else table.notes.append)(f"These {what} are not read: {listed(names)}.")
+    return tables
 
 
 def _visible(folder: Path) -> list[Path]:
-    """A folder's entries, without what operating systems and Office leave there."""
-    litter = ("thumbs.db", "desktop.ini", "__macosx")
+    """A folder's entries, without what operating systems, Office and Spark leave there."""
+    litter = ("thumbs.db", "desktop.ini", "__macosx", "_success", "_metadata", "_common_metadata", "_temporary")
     entries = sorted(folder.iterdir())
     return [path for path in entries if not path.name.startswith((".", "~$")) and path.name.lower() not in litter]
 
@@ -79,22 +86,36 @@ def _open_folder(folder: Path, layout: Layout) -> dict[str, Table]:
 
         return open_source(load_from_disk(str(folder)), layout)
     entries = _visible(folder)
-    found = {split: [path for path in entries if _split_of(path.name) == split] for split in _SPLITS}
-    folders = [path for path in entries if path.is_dir()]
+    subfolders = [path for path in entries if path.is_dir()]
+    data = [path for path in entries if path.is_dir() or suffix_of(path) in DATA_SUFFIXES]
+    found = {split: paths for split in _SPLITS if (paths := [path for path in data if _split_of(path.name) == split])}
     # A class may well be called "training" or "test".
-    if not (found["train"] or found["test"]) or sum(_split_of(path.name) is None for path in folders) > 1:
-        files = [path for path in entries if path.suffix.lower() in DATA_SUFFIXES]
-        is_one_file = len(files) == 1 and not folders
-        return {"train": read_table(files[0], layout) if is_one_file else _open_classes(folder, folders, layout)}
-    return {split: _open_shards(paths, layout) for split, paths in found.items() if paths}
+    if found.keys() & {"train", "test"} and sum(_split_of(path.name) is None for path in subfolders) <= 1:
+        tables = {split: _open_split(paths, layout, len(found) > 1) for split, paths in found.items()}
+        read = [path for paths in found.values() for path in paths]
+    else:
+        # A class's folder holds documents, which may be JSON. A partition's holds tables.
+        inner = [suffix_of(file) for path in subfolders for file in _files_under(path)]
+        if len(subfolders) > 1 and sum(suffix in TABLE_SUFFIXES and suffix != ".json" for suffix in inner) * 2 < len(
+            inner
+        ):
+            read, tables = subfolders, {"train": _open_classes(folder, subfolders, layout)}
+        else:
+            entries = _files_under(folder)
+            read = [path for path in entries if suffix_of(path) in TABLE_SUFFIXES]
+            read = read or [path for path in entries if suffix_of(path) in DATA_SUFFIXES and path.parent == folder]
+            tables = {"train": joined(str(folder), read, layout) if read else _open_classes(folder, subfolders, layout)}
+            read = read or entries
+    skipped = sorted(set(entries) - set(read))
+    is_data = any(path.suffix.lower() not in ("", ".md", ".txt", ".py") or path.is_dir() for path in skipped)
+    return _with_skipped(tables, "files", [path.relative_to(folder).as_posix() for path in skipped], is_data)
 
 
 def _open_classes(folder: Path, classes: list[Path], layout: Layout) -> Table:
     files = [(path.name, file) for path in classes for file in _files_under(path)]
     if not files:
         raise BertBlendError(
-            f"{folder} has neither a subfolder of text files for each class, nor files named train and test. "
-            "Give the file itself."
+            f"{folder} has no data file, nor a subfolder of text files for each class. Give the file itself."
         )
 
     def records() -> Iterator[Record]:
@@ -106,21 +127,17 @@ def _open_classes(folder: Path, classes: list[Path], layout: Layout) -> Table:
     return Table(str(folder), ["file", "text", "label"], records, notes=[note])
 
 
-def _open_shards(paths: list[Path], layout: Layout) -> Table:
-    if len({re.sub(r"\d+", "", path.name) for path in paths}) > 1:
+def _open_split(paths: list[Path], layout: Layout, has_others: bool) -> Table:
+    stems = [path.name.partition(".")[0] for path in paths]
+    patterns = {re.sub(r"-[\da-f]{8,}|\d+", "", stem) for stem in stems}
+    numbers = {re.sub(r"\D", "", path.name) + stem for path, stem in zip(paths, stems, strict=True)}
+    if len(paths) > 1 and (
+        len(numbers) < len(paths) or (has_others and len(patterns) > 1) or any(map(Path.is_dir, paths))
+    ):
         raise BertBlendError(f"{' and '.join(map(str, paths))} could each be the same split. Give the file to use.")
-    first, *others = tables = [open_source(path, layout)["train"] for path in paths]
-    if not others:
-        return first
-    if any(table.columns != first.columns for table in others):
-        raise BertBlendError(f"{paths[0]} and the other parts of its split have different columns.")
-
-    def records() -> Iterator[Record]:
-        joined = chain.from_iterable(table.records() for table in tables)
-        return (record._replace(number=number) for number, record in enumerate(joined, 1))
-
-    name = f"{paths[0]} and {len(others)} more"
-    return replace(first, name=name, records=records, path=None, sheet_part=None, rebuilt=None)
+    if paths[0].is_dir():
+        return next(iter(open_source(paths[0], layout).values()))
+    return joined(f"{paths[0]} and {len(paths) - 1} more", paths, layout)
 
 
 def _open_hub(name: str) -> dict[str, Table]:

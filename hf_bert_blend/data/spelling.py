@@ -1,6 +1,5 @@
-"""How labels are written: lists in a cell, marks between labels, and what other programs do to a name."""
+"""How labels are written: marks between labels, and what other programs do to a name."""
 
-import ast
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -9,25 +8,6 @@ from collections.abc import Collection, Iterable, Sequence
 from ..formats.table import as_number
 
 SEPARATORS, WEAK_SEPARATORS = "|;,；，、#", "/+& \n"
-_BRACKETED = re.compile(r"\[(.*)\]|(?:c|set)?\((.*)\)|\{(.*)\}", re.DOTALL)
-_STRING = re.compile(
-    r"""'(?:[^'\\\r\n\0]|\\['"\\nt]|\\x[\da-f]{2})*+'|"(?:[^"\\\r\n\0]|\\['"\\nt]|\\u[\da-fA-F]{4})*+\""""
-)
-_NUMPY_SCALAR = re.compile(r"np\.\w+\(([^()]*)\)")
-
-
-def written_list(cell: str) -> tuple[tuple[str, ...], bool] | None:
-    """The items of a list as Python, NumPy, JSON, R, SQL or a person writes it, and whether a program surely did."""
-    if not (found := _BRACKETED.fullmatch(cell)):
-        return None
-    inner = _NUMPY_SCALAR.sub(r"\1", found[found.lastindex or 0])
-    if not _STRING.sub("", inner).strip(", \r\n"):
-        items = (ast.literal_eval(item) for item in _STRING.findall(inner))
-        return tuple(item.encode("utf-16", "surrogatepass").decode("utf-16", "replace") for item in items), True
-    words = inner.replace(",", " ").split()
-    if all(as_number(word) is not None or word.lower() in ("true", "false") for word in words):
-        return tuple(re.sub(r"\.0*$", "", word) for word in words), cell[0] == "["
-    return tuple(item.strip(" '\"") for item in re.split(r"[,;|，]", inner)), False
 
 
 def joins_labels(values: Collection[str], mark: str) -> bool:

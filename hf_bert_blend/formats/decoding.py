@@ -1,6 +1,10 @@
 import codecs
+import gzip
+import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import chardet
 
@@ -10,14 +14,29 @@ from ..errors import BertBlendError
 _DETECTION_BYTES = 32_000_000
 # One broken byte rules the true encoding out, and a script that is far from the text's then scores below this.
 _SURE = 0.13
+_LONGEST_LINE = 20_000_000
 _ENCODINGS = chardet.EncodingEra.MODERN_WEB
 # ASCII may be followed by more than was examined, and Windows writes a superset of each of the others.
 _WIDER = {"ascii": "utf-8", "gb2312": "gb18030", "gbk": "gb18030", "iso8859-1": "cp1252", "euc_kr": "cp949"}
 
 
+def suffix_of(path: Path) -> str:
+    """That of what the file holds, which may be packed with gzip."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+@contextmanager
+def _opened(path: Path, mode: str, **options: Any) -> Iterator[Any]:
+    try:
+        with gzip.open(path, mode, **options) if path.suffix.lower() == ".gz" else path.open(mode, **options) as file:
+            yield file
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise BertBlendError(f"{path} is cut short or damaged ({error}). Copy it again.") from None
+
+
 def encoding_of(path: Path, given: str | None = None) -> str:
     if given is None:
-        with path.open("rb") as file:
+        with _opened(path, "rb") as file:
             start = file.read(_DETECTION_BYTES).replace(b"\x1b[", b"  ")  # a pasted log's colours pass for binary
         found = chardet.detect(start, encoding_era=_ENCODINGS, max_bytes=_DETECTION_BYTES, prefer_superset=False)
         given = found["encoding"]
@@ -40,17 +59,21 @@ def encoding_of(path: Path, given: str | None = None) -> str:
     return _WIDER.get(name, name)
 
 
-def lines_of(path: Path, encoding: str) -> Iterator[str]:
-    """The file's lines, each with its own ending."""
+def lines_of(path: Path, encoding: str, longest: int = _LONGEST_LINE) -> Iterator[str]:
+    """The file's lines, each with its own ending. A `longest` of -1 allows any length."""
     try:
-        with path.open(encoding=encoding, newline="") as file:
-            if first := file.readline().removeprefix("\ufeff"):
-                yield first
-            yield from file
+        with _opened(path, "rt", encoding=encoding, newline="") as file:
+            line = file.readline(longest).removeprefix("\ufeff")
+            while line:
+                if len(line) >= longest - 1 > 0:
+                    raise BertBlendError(f"{path} has a line over the limit of {longest:,} characters. Shorten it.")
+                yield line
+                line = file.readline(longest)
     except UnicodeError:
-        before = path.read_bytes().decode(encoding, "replace").partition("\ufffd")[0]
-        line = max(before.count("\n"), before.count("\r")) + 1
+        with _opened(path, "rt", encoding=encoding, errors="replace") as file:
+            number, line = next((found for found in enumerate(file, 1) if "\ufffd" in found[1]), (1, ""))
+        before = line.partition("\ufffd")[0]
         raise BertBlendError(
-            f"{path}, line {line}: what follows {before[-30:]!r} is not {encoding}. Mend or remove that line, or name "
-            "the file's encoding with --encoding."
+            f"{path}, line {number}: what follows {before[-30:]!r} is not {encoding}. Mend or remove that line, or "
+            "name the file's encoding with --encoding."
         ) from None

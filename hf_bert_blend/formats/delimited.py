@@ -1,66 +1,40 @@
-"""CSV and TSV, including the quotes that people leave unbalanced."""
+"""CSV and TSV as a table, and a table as CSV."""
 
 import csv
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
-import clevercsv
-
 from ..errors import BertBlendError
+from .csv_rows import DELIMITERS, EXCEL_HINT, ONE_COLUMN, csv_rows, parsed, usual_width
 from .decoding import lines_of
 from .grid import grid_table, laid_out, used_width
-from .table import (
-    MAX_CHARACTERS,
-    SAMPLE_ROWS,
-    Added,
-    Answered,
-    Cell,
-    Layout,
-    Record,
-    Table,
-    cell_text,
-    check_width,
-    column_values,
-    filled,
-    written,
-)
+from .table import Added, Answered, Cell, Layout, Record, Table, check_width, filled, numbered, written
 
-DELIMITERS, ONE_COLUMN = ",\t;|", "\x1f"
-_EXCEL_HINT = re.compile(r"sep=(.)\s*")
 _QUOTED = re.compile(r'"[^"]*"')
-_SINGLE_QUOTED = re.compile(r"(?<![^,\t;|\r\n])'(?:[^']|'')*+'(?![^,\t;|\r\n])")
 # What a spreadsheet would try to compute, and the part of that which it would succeed with.
 _SIGNED = re.compile(r"\s*+(=.|[+-](?![\d\s.,()%-]*$|[\d.]+[eE][+-]?\d+$)|@[\w.]+\()", re.DOTALL)
 _FORMULA = re.compile(r"\s*+(=.|[+@-](.*?(\w\(|\|\s?')|[\d.]+[+*^]\d|\$?[A-Z]+\$?\d+\b))", re.DOTALL)
 
 
-def detect_delimiter(lines: list[str]) -> str | None:
-    """The separator that splits most of these lines into the same number of cells, if there is one."""
-    if hint := _EXCEL_HINT.fullmatch(lines[0]):
+def detect_delimiter(path: Path, encoding: str, first: list[str]) -> str | None:
+    """The separator that splits the most rows into the same number of cells, if one splits enough of them."""
+    if hint := EXCEL_HINT.fullmatch(first[0]):
         return hint[1]
-    text = "".join(lines)
-    for unquoted in (_SINGLE_QUOTED.sub("x", _QUOTED.sub("x", text)), text):
-        # Only the shape matters. Without the words, apostrophes and slashes cannot pass for quotes and escapes.
-        rows = [row for row in re.sub(r"[^,\t;|\r\n]+", "x", unquoted).splitlines() if row.strip(DELIMITERS)][:300]
-        candidates = [mark for mark in DELIMITERS if _splits_evenly(rows, mark)]
-        candidates = [mark for mark in candidates if not is_punctuation(lines, mark)] or candidates
-        if len(candidates) > 1 and "\t" not in candidates:
-            dialect = clevercsv.Detector().detect("\n".join(rows)[:100_000], delimiters=candidates)
-            if dialect is not None and dialect.delimiter:
-                return dialect.delimiter
-        if candidates:
-            return "\t" if "\t" in candidates else candidates[0]
+    for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE):
+        share = {mark: usual_width(parsed(lines_of(path, encoding), mark, quoting=quoting))[1] for mark in DELIMITERS}
+        even = [mark for mark in DELIMITERS if share[mark] >= 0.6]
+        even = [mark for mark in even if not is_punctuation(first, mark)] or even
+        best = [mark for mark in even if share[mark] == max(map(share.__getitem__, even))]
+        if len(best) > 1 and "\t" not in best:
+            raise BertBlendError(f"{path} splits evenly at {best[0]!r} and at {best[1]!r}. Choose with --delimiter.")
+        if best:
+            return "\t" if "\t" in best else best[0]
     return None
-
-
-def _splits_evenly(rows: list[str], mark: str) -> bool:
-    counts = Counter(row.count(mark) for row in rows if mark in row)
-    return bool(counts) and max(counts.values()) >= 0.6 * len(rows)
 
 
 def is_punctuation(lines: list[str], mark: str) -> bool:
@@ -70,128 +44,59 @@ def is_punctuation(lines: list[str], mark: str) -> bool:
     return sum(bool(tight.search(row)) for row in rows) <= 0.2 * sum(bool(row.strip()) for row in rows)
 
 
-class _Rows:
-    """Splits lines into rows. A line whose quotes do not pair up, and which fits without them, is taken literally."""
+def _check_rows(table: Table, delimiter: str) -> None:
+    """Refuse a row that is too long, and point out those that are valid and were probably not meant."""
+    width = len(table.columns)
+    named = (used_width(table.header.cells) if table.header else 0) or width
+    usual = [{value for value, count in Counter(values).items() if count > 1} for values in table.values]
+    short, spilt, swallowed = [], [], []
 
-    def __init__(self, path: Path, encoding: str, delimiter: str) -> None:
-        self.path, self.encoding, self.delimiter, self.mark = path, encoding, delimiter, re.escape(delimiter)
-        csv.field_size_limit(max(csv.field_size_limit(), 10 * MAX_CHARACTERS))
-        first = [line for line in islice(lines_of(path, encoding), SAMPLE_ROWS) if line.strip()]
-        check_width(str(path), min((line.count(delimiter) + 1 for line in first), default=0))
-        double, single = (self._enclosed(first, quote) for quote in "\"'")
-        needed = any(delimiter in cell or "''" in cell[1:-1] or "\n" in cell for cell in single)
-        self.quote = "'" if len(single) > len(double) and (needed or len(single) >= 0.9 * len(first)) else '"'
-        self.always_quotes = max(len(double), len(single)) >= 0.9 * len(first)
-        balanced = [line for line in first if delimiter in line and line.count(self.quote) % 2 == 0]
-        split = [cells for line in balanced if (cells := self._parsed(line, [line]))]
-        self.width = max(Counter(map(len, split)).items(), key=lambda item: item[1], default=(0, 0))[0]
-        whole = [cells for cells in split if len(cells) == self.width]
-        columns = [Counter(filter(str.strip, column)) for column in zip(*whole, strict=True)]
-        # The columns that are filled from a short list, such as the label.
-        self.categories = {
-            index: seen for index, seen in enumerate(columns) if seen.total() >= max(2 * len(seen), 0.9 * len(whole))
-        }
+    def holds_rows(index: int, cell: str) -> bool:
+        inner = (cells for line in cell.splitlines() if len(cells := line.split(delimiter)) == width)
+        return any(part in usual[place] for cells in inner for place, part in enumerate(cells) if place != index)
 
-    def _enclosed(self, lines: list[str], quote: str) -> list[str]:
-        edge = rf"[^{self.mark}\r\n]"
-        return re.findall(rf"(?<!{edge}){quote}(?:[^{quote}]|{quote * 2})*+{quote}(?!{edge})", "".join(lines))
-
-    def _split(self, line: str) -> list[str]:
-        return line.rstrip("\r\n").split(self.delimiter)
-
-    def _is_whole_row(self, line: str) -> bool:
-        cells = self._split(line)
-        fits = len(cells) == self.width and bool(self.categories)
-        return fits and all(cells[index] in seen for index, seen in self.categories.items())
-
-    def _parsed(self, line: str, lines: Iterable[str], escape: str | None = None) -> list[str] | None:
-        if self.quote not in line:
-            return self._split(line)
-        spaced = f"{self.delimiter} {self.quote}" in line and self.delimiter + self.quote not in line
-        rows = csv.reader(
-            lines,
-            delimiter=self.delimiter,
-            quotechar=self.quote,
-            escapechar=escape,
-            skipinitialspace=spaced,
-            strict=True,
+    for row in table.records():
+        if len(row.cells) > width and filled(row.cells[width:]):
+            raise BertBlendError(
+                f"{table.name}, line {row.line}: {used_width(row.cells)} cells where the other rows have {width}. "
+                f"A text probably contains {delimiter!r}: put it in double quotes."
+            )
+        if row.cells[named - 1] is None and filled(row.cells):
+            short.append(row.line)
+        # Excel pads every line to the widest one, so a text that spilt over ends up under an empty name.
+        if named < width and filled(row.cells[named:]) and row.cells[named - 1] not in usual[named - 1]:
+            spilt.append(row.line)
+        if any(
+            holds_rows(index, cell)
+            for index, cell in enumerate(row.cells[:width])
+            if isinstance(cell, str) and "\n" in cell
+        ):
+            swallowed.append(row.line)
+    if short:
+        table.notes.append(f"Cells are missing from the end of {numbered('line', short)}, and are taken as empty.")
+    if spilt and len(spilt) <= max(0.1 * len(table.sample), 1):
+        table.doubt(f"A text may have spilt into the next cell, on {numbered('line', spilt)}. If so, put it in quotes.")
+    if swallowed:
+        table.doubt(
+            f"A quoted cell holds lines that look like rows, from {numbered('line', swallowed)}. If they are, a stray "
+            "quote has joined them: remove it."
         )
-        try:
-            return next(rows)
-        except csv.Error:
-            return None
-
-    def __call__(self) -> Iterator[Record]:
-        source = lines_of(self.path, self.encoding)
-        ahead: deque[str] = deque()
-        number, line_number = 0, 1
-
-        def following(taken: list[str]) -> Iterator[str]:
-            yield taken[0]
-            while line := ahead.popleft() if ahead else next(source, ""):
-                taken.append(line)
-                yield line
-
-        while line := ahead.popleft() if ahead else next(source, ""):
-            taken = [line]
-            cells = self._parsed(line, following(taken))
-            # Two stray quotes can pair up and swallow the rows between them.
-            if cells is None or (len(taken) > 1 and sum(map(self._is_whole_row, taken)) > 1):
-                ahead.extendleft(reversed(taken[1:]))
-                taken, cells = [line], self._mended(line, line_number)
-            if line_number > 1 or not _EXCEL_HINT.fullmatch(line):
-                number += 1
-                yield Record(number, [*cells], line=line_number)
-            line_number += len(taken)
-
-    def _mended(self, line: str, line_number: int) -> list[str]:
-        quote, mark, split = self.quote, self.mark, self._split(line)
-        tidy = re.sub(rf"{quote} ++(?={mark}|[\r\n]*$)", quote, line)  # a space typed after a closing quote
-        readings = [self._parsed(tidy, [tidy]), self._parsed(tidy, [tidy], "\\") if "\\" + quote in line else None]
-        readings.append([self._unquoted(cell) for cell in split])
-        if len(split) < self.width + 100:  # a quoted cell with both a separator and a bare quote in it
-            cell = rf"(?:^|{mark})(?:{quote}(.*?){quote}(?={mark}|$)|([^{mark}{quote}]*)(?={mark}|$))"
-            found = list(re.finditer(cell, tidy.rstrip("\r\n")))
-            if "".join(match[0] for match in found) == tidy.rstrip("\r\n"):
-                readings.append([(match[1] or match[2] or "").replace(quote * 2, quote) for match in found])
-        for cells in readings:
-            if cells and len(cells) == (self.width or 1):
-                return cells
-        raise BertBlendError(
-            f"{self.path}, line {line_number}: a quote ({quote}) is opened and not closed where its cell ends, or the "
-            f"cell has over {MAX_CHARACTERS:,} characters. Put the cell in quotes and double each quote inside it."
-        )
-
-    def _unquoted(self, cell: str) -> str:
-        inner, is_enclosed = cell[1:-1], len(cell) > 1 and cell[0] == cell[-1] == self.quote
-        # In a file that does not quote, `"Yes" or "no"` is the text itself.
-        is_speech = self.quote in inner and inner.count(self.quote) % 2 == 0 and not self.always_quotes
-        return inner.replace(self.quote * 2, self.quote) if is_enclosed and not is_speech else cell
 
 
 def delimited_table(path: Path, encoding: str, delimiter: str, layout: Layout) -> Table:
-    table = grid_table(str(path), _Rows(path, encoding, delimiter), layout)
-    width = len(table.columns)
-    # Excel pads every line to the widest one, so a text that spilled over ends up under an empty name.
-    named = used_width(table.header.cells) if table.header else width
-    fitting = [row for row in table.sample if not filled(row.cells[named:])]
-    checked = named if len(fitting) >= 0.9 * len(table.sample) else width
-    last_values = set(column_values(fitting, checked - 1))
+    read, repairs = csv_rows(path, encoding, delimiter)
+    has_hint = bool(EXCEL_HINT.fullmatch(next(lines_of(path, encoding))))
 
-    def records() -> Iterator[Record]:
-        for row in table.records():
-            # Where the last named column holds one of its usual values, what follows it is only a note.
-            is_long = len(row.cells) > checked and filled(row.cells[checked:])
-            if is_long and (filled(row.cells[width:]) or cell_text(row.cells[checked - 1]) not in last_values):
-                raise BertBlendError(
-                    f"{path}, line {row.line}: {used_width(row.cells)} cells where the other rows have {checked}. "
-                    f"A text probably contains {delimiter!r}: put it in double quotes."
-                )
-            yield row
+    def rows() -> Iterator[Record]:
+        for number, (line, cells) in enumerate(islice(read(), has_hint, None), 1):
+            check_width(str(path), len(cells or ()) or 1)
+            yield Record(number, [*(cells or ())], line=line)
 
+    table = grid_table(str(path), rows, layout)
+    _check_rows(table, delimiter)
     shape = "one column" if delimiter == ONE_COLUMN else f"separator {delimiter!r}"
     note = f"Encoding {encoding}, {shape} (--encoding and --delimiter choose others)."
-    return replace(table, records=records, notes=[note, *table.notes], delimiter=delimiter)
+    return replace(table, notes=[note, *repairs, *table.notes], delimiter=delimiter)
 
 
 def _as_text(cell: Cell, formula: re.Pattern[str] = _SIGNED) -> str:

@@ -2,51 +2,33 @@
 
 import re
 from collections.abc import Iterable
-from itertools import islice
 from pathlib import Path
 
-from ..errors import BertBlendError
-from . import doccano, label_studio, lines, prodigy, rasa, spacy
-from .decoding import encoding_of, lines_of
-from .delimited import (
-    DELIMITERS,
-    ONE_COLUMN,
-    delimited_table,
-    detect_delimiter,
-    is_punctuation,
-    write_delimited,
-)
+from ..errors import BertBlendError, NoLabels
+from . import argilla, doccano, label_studio, lines, prodigy, rasa, spacy
+from .csv_rows import DELIMITERS, ONE_COLUMN
+from .decoding import encoding_of, lines_of, suffix_of
+from .delimited import delimited_table, detect_delimiter, is_punctuation, write_delimited
 from .json_rows import json_table, write_json
 from .names import is_known, plain
-from .table import Added, Answered, Layout, Table
+from .table import Added, Answered, Layout, Record, Table, first_rows
 
 _TABLES, _JSON = (".csv", ".tsv", ".tab"), (".jsonl", ".ndjson", ".json")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 _WRITTEN = (*_TABLES, ".txt", *_JSON, ".xlsx", ".xlsm", ".parquet")
-DATA_SUFFIXES = (*_TABLES, ".txt", *_JSON, *_WORKBOOKS, ".parquet", ".yml", ".yaml")
-_PACKED = (".numbers", ".zip", ".gz", ".pdf", ".docx", ".spacy")
-_MARKUP = (
-    ".yml",
-    ".yaml",
-    ".md",
-    ".xml",
-    ".html",
-    ".htm",
-    ".toml",
-    ".ini",
-    ".arff",
-    ".sql",
-    ".rtf",
-    ".conll",
-    ".conllu",
-)
+TABLE_SUFFIXES = (*_TABLES, *_JSON, *_WORKBOOKS, ".parquet")
+DATA_SUFFIXES = (*TABLE_SUFFIXES, ".txt", ".yml", ".yaml")
+_PACKED = re.compile(r"\.(numbers|zip|bz2|zst|xz|7z|pdf|docx|spacy|(tar|xls.?|ods|parquet)\.gz)$", re.IGNORECASE)
+_MARKUP = re.compile(r"\.(ya?ml|md|xml|html?|toml|ini|arff|sql|rtf|conllu?)")
 _MARKUP_START = re.compile(r"<\?xml|<!doctype|<html|<table|\{\\rtf|@relation|-docstart-|%yaml", re.IGNORECASE)
 
 
 def read_table(path: Path, layout: Layout) -> Table:
-    suffix = path.suffix.lower()
-    if suffix in _PACKED:
-        raise BertBlendError(f"{path}: {suffix} files are not read. Unpack it, or save it as .xlsx, CSV or JSON Lines.")
+    if packed := _PACKED.search(path.name):
+        raise BertBlendError(
+            f"{path}: {packed[0]} files are not read. Unpack it, or save it as .xlsx, CSV or JSON Lines."
+        )
+    suffix = suffix_of(path)
     if suffix in _WORKBOOKS:
         from .workbook import workbook_table
 
@@ -55,11 +37,16 @@ def read_table(path: Path, layout: Layout) -> Table:
         from .parquet import parquet_table
 
         return parquet_table(path)
-    return _text_table(path, encoding_of(path, layout.encoding), layout)
+    encoding = encoding_of(path, layout.encoding)
+    if suffix in _JSON and not layout.delimiter:
+        return json_table(path, encoding)
+    return _text_table(path, encoding, layout)
 
 
 def _text_table(path: Path, encoding: str, layout: Layout) -> Table:
-    suffix, first = path.suffix.lower(), list(islice(filter(str.strip, lines_of(path, encoding)), 1000))
+    suffix = suffix_of(path)
+    sample = first_rows(Record(0, [line]) for line in lines_of(path, encoding) if line.strip())
+    first = [str(row.cells[0]) for row in sample]
     if not first:
         raise BertBlendError(f"{path} is empty.")
     top, is_table = first[0].strip(), suffix in _TABLES
@@ -67,20 +54,21 @@ def _text_table(path: Path, encoding: str, layout: Layout) -> Table:
         return lines.label_first_table(path, encoding)
     if layout.delimiter:
         return delimited_table(path, encoding, layout.delimiter, layout)
-    if suffix in _JSON or (not is_table and re.match(r'(\[\s*)?\{\s*"', "".join(first[:3]).lstrip())):
+    if not is_table and re.match(r'(\[\s*)?\{\s*"', "".join(first[:3]).lstrip()):
         return json_table(path, encoding)
     if not is_table and rasa.is_rasa(path, encoding, first):
         return rasa.rasa_table(path, encoding)
-    if layout.labelled and (suffix in _MARKUP or _MARKUP_START.match(top)):
+    if layout.labelled and (_MARKUP.fullmatch(suffix) or _MARKUP_START.match(top)):
         raise BertBlendError(
             f"{path} starts with {top[:50]!r}, and is in no format that is read here. Save it as CSV, xlsx or JSON "
             "Lines, with a column of texts and one of labels."
         )
     named = next((mark for mark in DELIMITERS if sum(map(is_known, top.split(mark))) >= 2), None)
-    delimiter = named or detect_delimiter(first)
-    marked = [line for line in first if lines.FASTTEXT_MARK in line]
-    if sum(line.startswith(lines.FASTTEXT_MARK) or not delimiter for line in marked) * 2 > len(first):
-        return lines.fasttext_table(path, encoding, marked)
+    if not named and lines.is_fasttext(first, is_table):
+        return lines.fasttext_table(path, encoding, first)
+    delimiter = named or detect_delimiter(path, encoding, first)
+    if not delimiter and sum(lines.FASTTEXT_MARK in line for line in first) * 2 > len(first):  # labels after the text
+        return lines.fasttext_table(path, encoding, first)
 
     names = top.split(delimiter) if delimiter else []
     if delimiter and is_punctuation(first, delimiter) and any(len(name.split()) > 3 for name in names):
@@ -98,7 +86,7 @@ def _text_table(path: Path, encoding: str, layout: Layout) -> Table:
     if delimiter or is_table:
         return delimited_table(path, encoding, delimiter or ONE_COLUMN, layout)
     if layout.labelled:
-        raise BertBlendError(
+        raise NoLabels(
             f"{path}: found no label column in lines such as {top[:50]!r}. Name the separator with --delimiter. If "
             "each line is a label, a space and a text, that is --delimiter space."
         )
@@ -107,7 +95,8 @@ def _text_table(path: Path, encoding: str, layout: Layout) -> Table:
 
 def with_tool_labels(table: Table) -> Table:
     """A labelling tool's export with its labels in a column. Any other table comes back as it is."""
-    return next((found for tool in (label_studio, prodigy, spacy, doccano) if (found := tool.labelled(table))), table)
+    tools = (label_studio, argilla, prodigy, spacy, doccano)
+    return next((found for tool in tools if (found := tool.labelled(table))), table)
 
 
 def check_format(path: Path) -> None:

@@ -144,5 +144,5 @@ def laid_out(table: Table, added: list[Cell], rows: Answered) -> Iterator[tuple[
     if table.has_names:
         header = table.header.cells if table.header else table.columns
         yield [*header, *[None] * (width - len(header))], added
-    yield from ((row.cells, [None] * len(added)) for row in table.subheaders)
+    yield from ((row.cells, list[Cell]([None] * len(added))) for row in table.subheaders)
     yield from ((record.cells[:width], values) for record, values in rows)

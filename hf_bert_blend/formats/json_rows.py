@@ -138,10 +138,12 @@ def json_table(path: Path, encoding: str) -> Table:
             if line.strip():
                 yield number, _parse(path, line.rstrip(), number)
 
-    first = [line.strip() for line in islice(filter(str.strip, lines_of(path, encoding)), 2)]
+    first = [line.strip() for line in islice(filter(str.strip, lines_of(path, encoding, -1)), 2)]
     if len(first) == 2 and first[0][0] + first[0][-1] in ("{}", "[]", '""'):
         return replace(objects_table(str(path), by_line), verbatim=True)
-    rows, rebuilt = _shape(path, _parse(path, "".join(lines_of(path, encoding)), 1))
+    if not first:
+        raise BertBlendError(f"{path} is empty.")
+    rows, rebuilt = _shape(path, _parse(path, "".join(lines_of(path, encoding, -1)), 1))
     return replace(objects_table(str(path), lambda: enumerate(rows, 1)), verbatim=True, rebuilt=rebuilt)
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from .csv_rows import ONE_COLUMN, csv_rows
 from .decoding import lines_of
 from .table import Cell, Record, Table, as_number
 
@@ -21,7 +22,15 @@ def _table(path: Path, encoding: str, columns: list[str], split: Callable[[str],
     return Table(str(path), columns, records, notes=[f"Encoding {encoding}, {note}."])
 
 
-def fasttext_table(path: Path, encoding: str, lines: list[str]) -> Table:
+def is_fasttext(lines: list[str], is_table: bool) -> bool:
+    """doccano starts a text that has no label with a space, and quotes a line as if it were a CSV's one cell."""
+    marked = sum(line.removeprefix('"').startswith(FASTTEXT_MARK) for line in lines)
+    starts = sum(line.startswith(FASTTEXT_MARK) for line in lines)
+    return starts * 2 > len(lines) or (marked > 0 and not is_table and not any('",' in line for line in lines[:1]))
+
+
+def fasttext_table(path: Path, encoding: str, first: list[str]) -> Table:
+    lines = [line for line in first if FASTTEXT_MARK in line]
     several = any(line.count(FASTTEXT_MARK) > 1 for line in lines_of(path, encoding))
     # Saved from a table, the labels end at its separator, and the text may be in quotes.
     ends = Counter(found[1] for line in lines if (found := re.match(rf"{FASTTEXT_MARK}[^\s,;|]+ ?([,;|])", line)))
@@ -29,12 +38,18 @@ def fasttext_table(path: Path, encoding: str, lines: list[str]) -> Table:
     label = re.compile(rf"{FASTTEXT_MARK}([^\s{mark}]+?)(?=[\s{mark}]|$|[,;|]?{FASTTEXT_MARK})[,;|]?")
 
     def split(line: str) -> list[Cell]:
+        line = line.partition(" __comment__")[0]  # doccano's
         labels, text = label.findall(line), label.sub("", line).strip().removeprefix(mark).strip()
         if mark and len(text) > 1 and text[0] == text[-1] == '"':
             text = text[1:-1].replace('""', '"')
         return [text, (labels if several else labels[0]) if labels else None]
 
-    return _table(path, encoding, ["text", "label"], split, "fastText lines")
+    table = _table(path, encoding, ["text", "label"], split, "fastText lines")
+    if any(line.startswith((f'"{FASTTEXT_MARK}', '" ')) for line in lines_of(path, encoding)):
+        read, repairs = csv_rows(path, encoding, ONE_COLUMN)
+        table.records = lambda: (Record(line, split("".join(cells or ()))) for line, cells in read())
+        table.notes += repairs
+    return table
 
 
 def starts_with_labels(lines: list[str]) -> bool:

@@ -12,6 +12,7 @@ TEXT_NAMES = (
 LABEL_NAMES = (
     "label labels 标签",
     "category categories class classes intent sentiment topic topics target tag tags emotion emotions polarity y "
+    "kategorie klasse catégorie classe étiquette categoria categoría clase etiqueta категория カテゴリ ラベル "
     "类别 分类 类目 意图 情感 情绪 主题",
     "type queue team department score rating stars similarity 类型 部门 评分 星级",
 )
@@ -30,6 +31,11 @@ PAIR_NAMES = (
 )
 _KNOWN = {*" ".join(TEXT_NAMES + LABEL_NAMES).split(), *(name for pair in PAIR_NAMES for name in pair)}
 _ID = re.compile(r"(^|\s)(id|idx|index|no|number|key|url|date|time)$|^unnamed|编号$|序号$|日期$|时间$|号$")
+_ABOUT_THE_ROW = re.compile(
+    r"\b(channel|source|medium|region|country|city|language|lang|locale|platform|device|browser|status|state|agent|"
+    r"author|user|name|customer|client|assignee|owner|annotator|split|fold|year|month|week|day|weekday)( type)?$"
+    r"|(渠道|来源|地区|城市|状态|客服|用户|姓名)$"
+)
 
 
 def plain(name: str) -> str:
@@ -40,6 +46,11 @@ def plain(name: str) -> str:
 
 def is_id(name: str) -> bool:
     return bool(_ID.search(plain(name)))
+
+
+def is_metadata(name: str) -> bool:
+    """Whether a column says where a row came from, or when, and not what its text means."""
+    return is_id(name) or (bool(_ABOUT_THE_ROW.search(plain(name))) and not re.match("label|class|categ", plain(name)))
 
 
 def rank(name: str, tiers: tuple[str, ...]) -> int | None:

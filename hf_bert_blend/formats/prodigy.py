@@ -1,7 +1,9 @@
 """Prodigy's `db-out`. A task's `label` is only what was asked: its `answer` says whether it holds."""
 
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Sequence
 
+from .annotations import Annotation, Choices, choices_in, decided, majority
 from .table import Row, Table, cell_text
 
 
@@ -11,18 +13,29 @@ def labelled(table: Table) -> Table | None:
     answers = set(table.values[table.columns.index("answer")])
     if not answers or not answers <= {"accept", "reject", "ignore"}:
         return None
-    rows = map(table.row, table.records())
-    asked = {"" if "accept" in table.columns else cell_text(row["label"]) for row in rows} - {""}
+    has_options = "accept" in table.columns
+    asked = {"" if has_options else cell_text(table.row(record)["label"]) for record in table.records()} - {""}
 
-    def verdict(row: Row) -> Row:
-        return {"label": None if row["answer"] == "ignore" else row["answer"]}
+    def annotations(row: Row) -> list[Annotation]:
+        if has_options:
+            chosen = row.get("label") if row["accept"] is None else row["accept"]
+            return [{"label": choices_in(chosen)}] if row["answer"] == "accept" else []
+        return [] if row["answer"] == "ignore" else [{"label": (cell_text(row["label"]), cell_text(row["answer"]))}]
 
-    def accepted(row: Row) -> Row:
-        chosen = row.get("label") if row.get("accept") is None else row["accept"]
-        return {"label": chosen if row["answer"] == "accept" else None}
+    def accepted(questions: Sequence[Choices]) -> Choices | None:
+        """Each of a text's labels was a task of its own. Rejecting some of them says nothing of the others."""
+        votes = defaultdict(list)
+        for label, answer in questions:
+            votes[label].append((answer,))
+        verdicts = {label: majority(found) for label, found in votes.items()}
+        if None in verdicts.values() or len(asked) == 1:
+            return None if len(asked) > 1 else verdicts.popitem()[1]
+        chosen = tuple(label for label, verdict in verdicts.items() if verdict == ("accept",))
+        return chosen if chosen or verdicts.keys() == asked else None
 
+    keys = [name for name in ("text", "_input_hash") if name in table.columns]
+    task_of = (lambda row: cell_text(row[keys[0]])) if keys else None
+    found = decided(table, "A Prodigy", ["label"], annotations, task_of, majority if has_options else accepted)
     if len(asked) == 1:
-        note = f"A Prodigy export that asks only about {asked.pop()!r}, so the labels are accept and reject."
-        return table.with_labels(["label"], verdict, note)
-    found = table.with_labels(["label"], accepted, "A Prodigy export. A rejected or ignored text is unlabelled.")
-    return replace(found, lists_choices=True)
+        found.notes.append(f"It asks only about {min(asked)!r}, so the labels are accept and reject.")
+    return found

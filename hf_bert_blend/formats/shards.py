@@ -1,52 +1,83 @@
-"""A folder of files with the same columns, such as Spark and `datasets` write, as one table."""
+"""Several files with the same columns, such as Spark and `datasets` write, as one table."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ..errors import BertBlendError
+from .decoding import lines_of, suffix_of
 from .files import read_table
-from .table import Cell, Layout, Record, Table
+from .table import Layout, Record, Table
 
-_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet")
-_SPLIT = re.compile(r"(?<![a-z])(train|val|dev|eval|test)(?:ing|id|idation)?(?![a-z])")
+_MOST_NOTES = 20
 
 
 def _in_counting_order(path: Path) -> list[str | int]:
     """So that part-2 comes before part-10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path.name))]
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(path)))]
 
 
-def shards_in(folder: Path) -> list[Path]:
-    """Those that are not empty. There are none if the folder holds subfolders, several formats or several splits."""
-    entries = [path for path in folder.glob("[!._]*") if path.is_dir() or path.suffix.lower() in _SUFFIXES]
-    kinds = {(path.is_dir(), path.suffix.lower(), *_SPLIT.findall(path.name.lower())) for path in entries}
-    if len(entries) < 2 or len(kinds) > 1 or entries[0].is_dir() or (folder / "dataset_info.json").exists():
-        return []
-    return sorted((path for path in entries if path.stat().st_size), key=_in_counting_order)
+def _is_empty(path: Path) -> bool:
+    return path.stat().st_size < 100 and not any(lines_of(path, "latin-1"))
 
 
-def joined(first: Table, shards: list[Path], layout: Layout) -> Table:
-    """`first` is one of the shards, and says how to read the others. Only one is open at a time."""
-    if first.delimiter:
-        layout = layout._replace(delimiter=first.delimiter, header=first.has_names)
+def _read_again(path: Path, layout: Layout) -> Iterator[Record]:
+    return read_table(path, layout).records()
 
-    def cells_of(table: Table, record: Record) -> list[Cell]:
-        return record.cells if table.columns == first.columns else list(map(table.row(record).get, first.columns))
+
+def joined(name: str, paths: list[Path], layout: Layout) -> Table:
+    """The commonest format leads. A file in another, such as `info.json`, is a shard only if it has the columns."""
+    paths = sorted([path for path in paths if not _is_empty(path)] or paths[:1], key=_in_counting_order)
+    if len(paths) == 1:
+        return read_table(paths[0], layout)
+    formats = Counter(map(suffix_of, paths))
+    main = suffix_of(max(paths, key=lambda path: (formats[suffix_of(path)], path.stat().st_size)))
+    tables = (read_table(path, layout) for path in paths if suffix_of(path) == main)
+    first = next((table for table in tables if table.sample), None) or read_table(paths[0], layout)
+    columns, notes, doubts = list(first.columns), list(first.notes), list(first.doubts)
+    parts: dict[Path, tuple[list[str], Callable[[], Iterator[Record]]]] = {}
+    for path in paths:
+        is_main = suffix_of(path) == main
+        like = layout._replace(delimiter=first.delimiter, header=first.has_names) if is_main else layout
+        try:
+            table = read_table(path, like)
+            own, theirs = set(table.columns), set(first.columns)
+            is_ragged = table.verbatim and first.verbatim and (own <= theirs or theirs <= own)  # JSON may omit a key
+            if own != theirs and not is_ragged:
+                raise BertBlendError(f"{path} has the columns {table.columns}, and {first.name} has {first.columns}.")
+        except BertBlendError as error:
+            if is_main:
+                raise BertBlendError(f"{error} Mend that shard, or move it out of the folder.") from None
+            doubts.append(f"Skipped: {error}")
+            notes.append(doubts[-1])
+            continue
+        columns += [column for column in table.columns if column not in columns]
+        doubts += [f"{path.name}: {doubt}" for doubt in table.doubts if table.name != first.name]
+        notes += [
+            f"{path.name}: {note}" for note in table.notes if note not in first.notes and not note.startswith("Header")
+        ]
+        # A workbook or a JSON document is held in memory, so only one is open at a time.
+        parts[path] = table.columns, partial(_read_again, path, like) if table.sheet or table.rebuilt else table.records
 
     def records() -> Iterator[Record]:
-        for path in shards:
-            table = read_table(path, layout)
-            # JSON rows may leave a key out.
-            if table.columns != first.columns and not (table.verbatim and set(table.columns) <= set(first.columns)):
-                raise BertBlendError(
-                    f"{path} has the columns {table.columns}, and {first.name} has {first.columns}. Give the shards "
-                    "the same columns, or predict them one at a time."
-                )
-            yield from (record._replace(cells=cells_of(table, record)) for record in table.records())
+        rows = ((names, record) for names, read in parts.values() for record in read())
+        for number, (names, record) in enumerate(rows, 2 if first.header else 1):
+            cells = (
+                record.cells
+                if names == columns
+                else list(map(dict(zip(names, record.cells, strict=False)).get, columns))
+            )
+            yield record._replace(number=number, cells=cells)
 
-    notes = [f"{len(shards):,} shards, in order of name.", *first.notes]
-    return replace(
-        first, name=str(shards[0].parent), records=records, notes=notes, path=None, shards=shards, rebuilt=None
-    )
+    names = ", ".join(path.name for path in [*parts][:5]) + ", ..." * (len(parts) > 5)
+    more = [f"And {len(notes) - _MOST_NOTES:,} more notes."] * (len(notes) > _MOST_NOTES)
+    notes = [f"{len(parts):,} file(s), in order of name: {names}.", *notes[:_MOST_NOTES], *more]
+    is_uniform = all(suffix_of(path) == main for path in parts)
+    table = replace(first, name=name, columns=columns, records=records, notes=notes, doubts=doubts[:_MOST_NOTES])
+    # Only files that are all alike can be written back as they were.
+    is_alike = is_uniform and all(names == columns for names, _ in parts.values())
+    delimiter = first.delimiter if is_uniform else None
+    return replace(table, path=None, sheet_part=None, rebuilt=None, shards=[*parts] * is_alike, delimiter=delimiter)

@@ -3,7 +3,7 @@
 import re
 
 from ..errors import BertBlendError
-from .table import Row, Table
+from .table import Record, Row, Table
 
 _CATEGORY = re.compile(r"(?:column 2\.)?cats\.(.+)", re.DOTALL)
 
@@ -24,8 +24,8 @@ def labelled(table: Table) -> Table | None:
 
     is_exclusive = all(len(found) == 1 for r in table.records() if (found := present(table.row(r))) is not None)
 
-    def label(row: Row) -> Row:
-        found = present(row)
+    def label(record: Record) -> Row:
+        found = present(table.row(record))
         if found is not None and len(names) == 1:
             return {"cats": found[0] if found else f"not {next(iter(names.values()))}"}
         return {"cats": found[0] if found and is_exclusive else found}

@@ -61,7 +61,7 @@ class Table:
     class_names: dict[str, list[str]] = field(default_factory=dict)
     label_columns: list[str] = field(default_factory=list)
     labels_in_doubt: bool = False  # some of `label_columns` were imported with the texts, and names cannot tell which
-    lists_choices: bool = False  # a single choice comes in a list too
+    lists_choices: bool = False  # an empty list is a label only where other rows have several
     verbatim: bool = False  # no spreadsheet has respelt its strings
     # What it takes to write the source again in its own shape.
     path: Path | None = None
@@ -90,14 +90,13 @@ class Table:
     def row(self, record: Record) -> Row:
         return dict(zip(self.columns, record.cells, strict=False))
 
-    def with_labels(self, names: Sequence[str], labels: Callable[[Row], Row], *notes: str) -> "Table":
+    def with_labels(self, names: Sequence[str], labels: Callable[[Record], Row], *notes: str) -> "Table":
         """With label columns worked out from each row of a labelling tool's export."""
         columns = list(dict.fromkeys([*self.columns, *names]))
 
         def records() -> Iterator[Record]:
             for record in self.records():
-                row = self.row(record)
-                yield record._replace(cells=list(map((row | labels(row)).get, columns)))
+                yield record._replace(cells=list(map((self.row(record) | labels(record)).get, columns)))
 
         return replace(self, columns=columns, records=records, label_columns=list(names), notes=[*notes, *self.notes])
 

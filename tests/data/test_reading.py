@@ -144,10 +144,10 @@ def test_every_row_is_accounted_for(read):
     assert rows.left_out_rows() == {"blank": [3, 5], "duplicate": [6, 10], "conflicting": [7, 8]}
 
 
-def test_two_stray_quotes_swallow_nothing(read):
+def test_two_stray_quotes_that_make_a_valid_cell_are_a_doubt(read):
     lines = ["text,label", *PLAIN[:4], '"an opening quote,login', *PLAIN[4:8], 'a screen of 6",billing', *PLAIN[8:]]
     rows = read("\n".join(lines))
-    assert len(rows) == 14 and rows[4] == {"text": '"an opening quote', "label": "login"}
+    assert len(rows) == 9 and "lines that look like rows, from line 6" in rows.doubts[0]
 
 
 @pytest.mark.parametrize("line", ["hello, my parcel,delivery", '"open, and never closed,delivery'])
@@ -270,8 +270,7 @@ def test_a_data_row_of_usual_column_names_is_not_the_header(read):
 def test_a_note_beside_a_row_is_not_a_spilled_text(read):
     lines = [f"{line}," for line in PLAIN]
     assert list(read("\n".join(["text,label,", *lines[:-1], lines[-1] + "check this"]))) == ROWS[:-1]
-    with pytest.raises(BertBlendError, match="line 14"):
-        read("\n".join(["text,label,", *lines, "hello, my parcel,delivery"]))
+    assert "line 14" in read("\n".join(["text,label,", *lines, "hello, my parcel,delivery"])).doubts[0]
 
 
 def test_utf8_after_the_part_that_is_examined(read, monkeypatch):

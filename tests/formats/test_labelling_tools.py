@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -9,6 +10,7 @@ from hf_bert_blend.data.options import ReadOptions
 from hf_bert_blend.data.reading import read_like
 
 from ..files import FAULTS, ROWS, read, saved, with_labels
+from .exports.make import ONE, SEVERAL
 
 
 def annotation(*choices, control="fault", **more):
@@ -21,7 +23,7 @@ def task(text, *annotations):
 
 TASKS = [task(row["text"], annotation(row["label"])) for row in ROWS]
 FLAT = [
-    {"id": 1, "annotator": n % 2, "annotation_id": n, "text": r["text"], "fault": r["label"]}
+    {"id": n, "annotator": n % 2, "annotation_id": n, "text": r["text"], "fault": r["label"]}
     for n, r in enumerate(ROWS)
 ]
 CATS = [{name: float(name == row["label"]) for name in FAULTS} for row in ROWS]
@@ -30,6 +32,19 @@ EXPORTS = {
     "Label Studio, JSON-MIN": FLAT,
     "doccano": [{"id": 1, "text": row["text"], "label": [row["label"]], "Comments": []} for row in ROWS],
     "doccano, early": [{"id": 1, "data": row["text"], "label": [row["label"]]} for row in ROWS],
+    "doccano, intents": [{"id": 1, "text": r["text"], "cats": [r["label"]], "entities": []} for r in ROWS],
+    "Argilla, feedback": [
+        {
+            "text": r["text"],
+            "fault": [{"user_id": "a", "value": r["label"], "status": "submitted"}],
+            "fault-suggestion": "x",
+        }
+        for r in ROWS
+    ],
+    "Argilla, early": [
+        {"text": r["text"], "prediction": [{"label": "x"}], "annotation": r["label"], "annotation_agent": "a"}
+        for r in ROWS
+    ],
     "Prodigy, binary": [row | {"answer": "accept", "_input_hash": 1} for row in ROWS],
     "Prodigy, choice": [
         {"text": row["text"], "options": [{"id": "damp", "text": "a b"}], "accept": [row["label"]], "answer": "accept"}
@@ -57,6 +72,78 @@ def test_each_export_gives_the_same_rows(export, tool):
     assert (rows.task, list(rows)) == ("single_label", ROWS)
 
 
+@pytest.mark.parametrize("path", sorted(Path(__file__).with_name("exports").glob("[a-z]*.*.*")), ids=lambda p: p.name)
+def test_what_the_tools_themselves_write(path):
+    """Several annotators, a tie, an untouched text, an imported `label` and a model's suggestions, in every format."""
+    kind, labels = path.name.split(".")[1], ["damp", "draught", "pests"] * 2
+    several = [*((label,) for label in labels), ("damp", "pests")]
+    expected = {
+        "one": labels,
+        "rating": [str(len(label)) for label in labels],
+        "several": several,
+        "taxonomy": [tuple(f"house > {label}" for label in row) for row in several],
+    }[kind]
+    rows, texts = read_dataset(path), list(ONE if kind in ("one", "rating") else SEVERAL)
+    assert (rows.labels, rows.texts(), list(rows.unlabelled)) == (expected, texts[:3] + texts[5:], texts[3:5])
+    assert not rows.doubts and any("1 stay undecided" in note for note in rows.notes)
+
+
+def test_label_studio_csv_that_does_not_say_which_column_was_imported(tmp_path):
+    frame = pd.DataFrame(FLAT).assign(label=["old", "older"] * 18, channel=["mail", "chat"] * 18).sort_index(axis=1)
+    with pytest.raises(ColumnDoubt, match="(?s)fault.*label"):
+        read(tmp_path, frame.to_csv(index=False))
+    assert list(read(tmp_path, frame.to_csv(index=False), label="fault")) == ROWS
+    assert list(read(tmp_path, frame.drop(columns="label").to_csv(index=False))) == ROWS
+    rows = read(tmp_path, frame.rename(columns={"fault": "sentiment"}).to_csv(index=False))
+    assert list(rows) == ROWS and "taken for theirs" in rows.doubts[0]
+
+
+def test_argilla_with_suggestions_alone_has_no_labels(export):
+    rows = [{"id": r["text"], "status": "pending", "text": r["text"], "label.suggestion": r["label"]} for r in ROWS]
+    with pytest.raises(BertBlendError, match="no row with both"):
+        export(rows)
+
+
+def test_prodigy_tasks_of_one_text_are_merged(export):
+    answers = {"wet and cold": "AAR", "only mice": "RRA", "all is well": "RRR", "half done": "R", "wet": "A"}
+    tasks = [
+        {"text": text, "label": label, "answer": {"A": "accept", "R": "reject"}[answer]}
+        for text, given in answers.items()
+        for label, answer in zip(FAULTS, given, strict=False)
+    ]
+    rows = export(tasks)
+    assert (rows.labels, list(rows.unlabelled)) == ([("damp", "draught"), ("pests",), (), ("damp",)], ["half done"])
+
+
+def test_doccano_texts_that_someone_else_labelled_erase_nothing(tmp_path):
+    def of_user(person):
+        labels = [[row["label"], "soon"][: 1 + n % 3 // 2] * (n % 2 == person) for n, row in enumerate(ROWS)]
+        items = [row | {"id": n, "label": labels[n], "Comments": []} for n, row in enumerate(ROWS)]
+        return saved(tmp_path / f"user{person}.json", json.dumps(items))
+
+    rows = read_dataset([of_user(0), of_user(1)])
+    assert (len(rows), rows.label_counts()) == (36, {"damp": 12, "draught": 12, "pests": 12, "soon": 12})
+
+
+def test_early_doccano_has_a_mark_for_each_person(export, tmp_path):
+    marks = {"wet wall": [(4, 1), (5, 2), (4, 3)], "cold hall": [(5, 1)], "not done": []}
+    items = [
+        {"id": n, "text": text, "annotations": [{"label": label, "user": user} for label, user in found]}
+        for n, (text, found) in enumerate(marks.items())
+    ]
+    flat = [f"{item['id']},{item['text']},{m['label']},{m['user']}" for item in items for m in item["annotations"]]
+    assert export(items).labels == read(tmp_path, "\n".join(["id,text,label,user", *flat])).labels == ["4", "5"]
+
+
+def test_tables_that_only_look_like_doccano(export, tmp_path):
+    items = [{"id": n, "text": f"remark {n}", "label": label} for n, label in enumerate([["a", "b"], ["a"], []])]
+    assert read_dataset(items).labels == [("a", "b"), ("a",), ()]
+    assert "rename `label`" in export(items).doubts[0]
+    assert export([item | {"label": [1, 0, 1]} for item in items]).labels == [("0", "2")] * 3
+    content = "id,text,label,Comments\n1,wet and cold,a|b,\n2,wet wall,a,\n3,cold hall,b,\n"
+    assert read(tmp_path, content).labels == [("a", "b"), ("a",), ("b",)]
+
+
 def test_label_studio_takes_only_what_people_agreed_on(export):
     damp, pests = annotation("damp"), annotation("pests")
     undecided = [task("not done"), task("skipped", annotation("damp", was_cancelled=True)), task("a tie", damp, pests)]
@@ -69,8 +156,8 @@ def test_label_studio_with_several_choices(export, tmp_path):
     both = {"choices": ["pests", "damp"]}
     for rows in (
         export([task("wet and gnawed", annotation("pests", "damp")), *TASKS]),
-        export([FLAT[0] | {"fault": both}, *FLAT]),
-        read(tmp_path, pd.DataFrame([FLAT[0] | {"fault": json.dumps(both)}, *FLAT]).to_csv(index=False)),
+        export([FLAT[0] | {"id": 99, "fault": both}, *FLAT]),
+        read(tmp_path, pd.DataFrame([FLAT[0] | {"id": 99, "fault": json.dumps(both)}, *FLAT]).to_csv(index=False)),
     ):
         assert (rows.labels[:2], len(rows)) == ([("damp", "pests"), ("damp",)], 37)
 
@@ -108,6 +195,7 @@ def test_doccano_with_no_label_or_with_several(export, tmp_path):
     assert list(export([{"id": 0, "text": "not done", "label": []}, *EXPORTS["doccano"]]).unlabelled) == ["not done"]
     several = export([{"id": 0, "text": "wet and cold", "label": ["damp", "draught"]}, *EXPORTS["doccano"]])
     assert several.labels[0] == read(tmp_path, with_labels(["damp#draught", "damp", "draught"])).labels[0]
+    assert "Only 1 text(s) have several" in several.doubts[0]
 
 
 def test_spacy_categories_that_are_not_exclusive(export):

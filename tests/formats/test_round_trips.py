@@ -7,6 +7,8 @@ from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
 from hf_bert_blend import BertBlendError, read_dataset
+from hf_bert_blend.formats.files import read_table
+from hf_bert_blend.formats.table import Layout
 
 from ..files import saved_sheet, sheet_of
 
@@ -54,6 +56,50 @@ def test_the_csv_module(tmp_path_factory, table, dialect, encoding, has_header):
     with path.open("w", encoding=encoding, newline="") as file:
         csv.writer(file, **dialect).writerows([list(frame)] * has_header + frame.to_numpy().tolist())
     check(path, rows, may_refuse=not has_header or dialect["quotechar"] == "'")
+
+
+# Lines that recur from cell to cell, as greetings and signatures do, and that could pass for rows.
+LINES = [
+    "Hi team,",
+    "Thanks, Jo",
+    "it is wet, can you fix it",
+    '"',
+    'she said "no"',
+    "",
+    " ",
+    "a;b",
+    "c\td",
+    "x|y",
+    "\\",
+    "'",
+]
+LINES += ["text,label", "wet wall,damp", "damp,wet wall", '","', "Regards,", "> sent on 3 May, 9:00", "好,坏"]
+CELLS = st.tuples(st.lists(st.sampled_from(LINES), min_size=1, max_size=5), st.sampled_from(["\n", "\r\n"]))
+
+
+@settings(max_examples=400)
+@given(
+    st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=25),
+    st.sampled_from(
+        [["text", "label"], ["label", "text"], ["id", "text", "label"], ["text", "note", "label"], ["text"]]
+    ),
+    st.sampled_from(",,;\t|"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC, "pandas"]),
+)
+def test_every_cell_of_a_valid_table_comes_back_exactly(tmp_path_factory, cells, columns, delimiter, writer):
+    rows = [
+        {"id": str(n), "text": end.join(text), "note": other.join(note), "label": ["damp", "pests"][n % 2]}
+        for n, ((text, end), (note, other)) in enumerate(cells)
+    ]
+    grid = [[row[name] for name in columns] for row in rows]
+    path, delimiter = tmp_path_factory.mktemp("any") / "a.csv", delimiter if columns[1:] else ","
+    if writer == "pandas":
+        pd.DataFrame(grid, columns=columns).to_csv(path, sep=delimiter, index=False)
+    else:
+        with path.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file, delimiter=delimiter, quoting=writer).writerows([columns, *grid])
+    table = read_table(path, Layout(encoding="utf-8", labelled=len(columns) > 1))
+    assert (table.columns, [record.cells for record in table.records()]) == (columns, grid)
 
 
 @given(tables(), st.sampled_from(["csv", "xlsx", "parquet", "records", "columns", "index", "split", "table", "jsonl"]))

@@ -50,6 +50,21 @@ def test_a_pasted_log_keeps_its_colour_codes(tmp_path):
 def test_a_bare_quote_in_a_quoted_cell(tmp_path, cell, text):
     rows = read(tmp_path, lines('"{text}","{label}"', f'text,label\n{cell},"damp"\n'))
     assert list(rows) == [{"text": text, "label": "damp"}, *ROWS]
+    assert any("line 2" in note.lower() for note in rows.notes)
+
+
+@pytest.mark.parametrize(
+    ("rows", "line"), [('"Hello,\nit drips",damp\n"a 2" pipe",damp', 4), ('"Hello,\na 2" pipe",damp', 2)]
+)
+def test_a_broken_quote_among_line_breaks_is_refused(tmp_path, rows, line):
+    with pytest.raises(BertBlendError, match=f"line {line}: a quote"):
+        read(tmp_path, lines('"{text}",{label}', f"text,label\n{rows}\n"))
+
+
+@pytest.mark.parametrize("third", ['"{""ImportId"":""start""}","{""ImportId"":""Q1""}","{""ImportId"":""Q2""}"\n', ""])
+def test_a_survey_has_more_header_rows(tmp_path, third):
+    top = f"StartDate,Q1,Q2\nStart Date,What is wrong?,Whose job is it?\n{third}"
+    assert list(read(tmp_path, lines("2026-05-01,{text},{label}", top))) == ROWS
 
 
 def test_speech_in_a_file_that_does_not_quote(tmp_path):

@@ -110,7 +110,7 @@ def test_shards_give_what_one_file_gives(router, tmp_path, kind):
 def test_shards_with_other_columns_are_refused_and_splits_are_not_shards(router, tmp_path):
     (folder := tmp_path / "shards").mkdir()
     write_csv(folder / "a.csv", ROWS[:5])
-    write_csv(folder / "b.csv", [{"text": "late parcel", "id": 6}])
+    write_csv(folder / "b.csv", [{"text": "late parcel", "number": 6}])
     with pytest.raises(BertBlendError, match=r"b\.csv has the columns"):
         predict_file(router, folder, tmp_path / "out.csv")
     (folder / "a.csv").rename(folder / "train.csv")
