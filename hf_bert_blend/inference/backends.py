@@ -4,12 +4,14 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from copy import copy
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from ..devices import current_device, explained_memory_errors, is_out_of_memory
 from ..errors import BertBlendError
 from ..quiet import quiet_libraries
 
@@ -43,19 +45,36 @@ class TorchBackend:
         self.batch_tokens = 1536 if model.device.type == "cpu" else 32_768
 
     @classmethod
-    def load(cls, folder: Path, device: str | None) -> "TorchBackend":
+    def load(cls, folder: Path) -> "TorchBackend":
         import torch
 
         from ..installed import BertBlendForSequenceClassification
 
         try:
-            with quiet_libraries():
+            with quiet_libraries(), explained_memory_errors():
                 model = BertBlendForSequenceClassification.from_pretrained(folder, dtype=torch.float32)
         except (OSError, ValueError, RuntimeError) as error:
             raise BertBlendError(f"Cannot load {folder}: {error}") from None
-        return cls(model.to(device or torch.accelerator.current_accelerator(check_available=True) or "cpu"))
+        return cls(model.to(current_device()))
 
     def _run_one(self, batch: Batch, outputs: Sequence[str]) -> list[np.ndarray]:
+        """A batch that does not fit in memory is halved, and later ones are made no larger."""
+        rows, length = batch["input_ids"].shape
+        with explained_memory_errors():
+            try:
+                return self._forward(batch, outputs)
+            except RuntimeError as error:
+                if rows == 1 or not is_out_of_memory(error):
+                    raise
+        # Outside the handler, whose traceback would keep the failed pass's tensors alive.
+        self.batch_tokens = min(self.batch_tokens, rows * length // 2)
+        halves = [
+            self._run_one({name: values[half] for name, values in batch.items()}, outputs)
+            for half in (slice(rows // 2), slice(rows // 2, None))
+        ]
+        return [np.concatenate(parts) for parts in zip(*halves, strict=True)]
+
+    def _forward(self, batch: Batch, outputs: Sequence[str]) -> list[np.ndarray]:
         import torch
 
         model, device = self.model, self.model.device
@@ -88,6 +107,8 @@ def _cores() -> int:
 
 
 class OnnxBackend:
+    """It holds the graph's bytes, since each number of threads opens a session of its own, at any later time."""
+
     spare_tokens = 24.0
 
     def __init__(self, path: Path, has_exits: bool = False) -> None:
@@ -95,11 +116,21 @@ class OnnxBackend:
             raise BertBlendError("An export needs ONNX Runtime: install this package with its `onnx` extra.")
         self.path, self.has_exits = path.absolute(), has_exits
         self.batch_tokens = ALONE_BEYOND * (2 if has_exits else 1)  # a small batch stays in the cache
+        self._graph = path.read_bytes()
+        weights = path.with_name(f"{path.name}.data")  # only a graph of about 2 GB or more has one
+        self._weights = {weights.name: weights.read_bytes()} if weights.exists() else {}
         self._sessions: dict[int, InferenceSession] = {}
+        self._threads: int | None = None
 
-    def __reduce__(self) -> tuple[type["OnnxBackend"], tuple[Path, bool]]:
-        """A session cannot be pickled, so the copy opens the same file."""
-        return OnnxBackend, (self.path, self.has_exits)
+    def __getstate__(self) -> dict[str, object]:
+        """A session cannot be pickled, so a copy opens its own."""
+        return vars(self) | {"_sessions": {}}
+
+    def on_one_core(self) -> "OnnxBackend":
+        """The same graph, for a caller that gives each core a batch."""
+        other = copy(self)
+        other._threads = 1
+        return other
 
     def _session(self, threads: int) -> "InferenceSession":
         import onnxruntime
@@ -112,16 +143,18 @@ class OnnxBackend:
             options.enable_mem_pattern = False
             # On a CPU these two fused operators are slower than their parts.
             slow = ["SkipLayerNormFusion", "BiasGeluFusion"]
+            for name, content in self._weights.items():
+                options.add_external_initializers_from_files_in_memory([name], [content], [len(content)])
             try:
                 self._sessions[threads] = onnxruntime.InferenceSession(
-                    self.path, options, ["CPUExecutionProvider"], disabled_optimizers=slow
+                    self._graph, options, ["CPUExecutionProvider"], disabled_optimizers=slow
                 )
             except Exception as error:  # ONNX Runtime's errors share no base class
                 raise BertBlendError(f"{self.path} is cut short or damaged ({error}). Export it again.") from None
         return self._sessions[threads]
 
     def run(self, batches: Batches, outputs: Sequence[str]) -> list[list[np.ndarray]]:
-        cores = _cores()
+        cores = self._threads or _cores()
         streams = cores if _is_worth_streams(batches, cores) else 1
         session = self._session(cores // streams)
         names = [spec.name for spec in session.get_inputs()]

@@ -1,3 +1,4 @@
+import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -7,11 +8,12 @@ from zipfile import BadZipFile
 import numpy as np
 
 from ..data.rows import Text
+from ..devices import named_device, on_device
 from ..errors import BertBlendError
 from ..records import Evidence, Prediction, Results, SavedConfig
 from ..scoring.novelty import Novelty
 from ..scoring.routing import goes_unreviewed, routing_for
-from ..storage.folder import EXIT_NOVELTY, NOVELTY, ONNX_WEIGHTS, RESULTS, checked_config, read_json
+from ..storage.folder import EXIT_NOVELTY, NOVELTY, ONNX_WEIGHTS, RESULTS, WEIGHTS, checked_config
 from ..storage.hub import local_folder
 from ..tasks import Answers, task_of
 from .backends import Backend, Batch, OnnxBackend, TorchBackend
@@ -35,16 +37,29 @@ def _novelty_in(path: Path) -> Novelty:
         raise BertBlendError(f"{path} is cut short or damaged ({error}). Copy it again.") from None
 
 
+def _weights_stamp(folder: Path) -> list[tuple[int, int]] | None:
+    """It changes whenever the weights are written."""
+    paths = [folder / name for name in (WEIGHTS, ONNX_WEIGHTS, f"{WEIGHTS}.index.json")]
+    try:
+        return [(found.st_size, found.st_mtime_ns) for found in map(Path.stat, filter(Path.exists, paths))]
+    except OSError:
+        return None
+
+
 def _never_leaving(make: Callable[[], Batch]) -> Batch:
     batch = make()
     return batch | {"attention_mask": batch["attention_mask"] * NEVER_LEAVES}
 
 
 class Predictor:
-    """Predictions from a trained folder, an export or a Hub id. Threads can share one, and it can be pickled."""
+    """Predictions from a trained folder, an export or a Hub id. Threads can share one, and it can be pickled.
+
+    It stays as it was loaded, whatever then happens to its folder.
+    """
 
     def __init__(self, backend: Backend, encoder: TextEncoder, config: SavedConfig, folder: Path | None = None) -> None:
         self.backend, self.encoder, self.config, self.folder = backend, encoder, config, folder
+        self._results = (folder / RESULTS).read_bytes() if folder and (folder / RESULTS).exists() else b"{}"
         self.task = task_of(config.get("problem_type"))
         names = {int(index): str(name) for index, name in (config.get("id2label") or {}).items()}
         self.labels = [names[index] for index in range(len(names))] or ["LABEL_0", "LABEL_1"]
@@ -53,6 +68,16 @@ class Predictor:
         if folder and config.get("novel_share") and (folder / NOVELTY).exists():
             self.novelty = _novelty_in(folder / NOVELTY)
             self.exit_novelty = {depth: _novelty_in(folder / EXIT_NOVELTY.format(depth)) for depth in self.exits}
+
+    @property
+    def folder(self) -> Path | None:
+        """None once its weights have been replaced, since the rows and files there are then another model's."""
+        return self._folder if self._folder and _weights_stamp(self._folder) == self._stamp else None
+
+    @folder.setter
+    def folder(self, folder: Path | None) -> None:
+        self._folder = folder
+        self._stamp = _weights_stamp(folder) if folder else None
 
     @classmethod
     def from_pretrained(
@@ -63,15 +88,16 @@ class Predictor:
         target_precision: float | None = None,
         **hub_options: object,
     ) -> "Predictor":
-        """`target_precision` routes to another target than the one given in training."""
-        folder = local_folder(model, **hub_options)
-        config = checked_config(folder)
-        if "export" in config:
-            graph = OnnxBackend(folder / ONNX_WEIGHTS, bool(config["export"].get("exits")))
-            predictor = cls(graph, TextEncoder.from_export(folder, config), config, folder)
-        else:
-            backend = TorchBackend.load(folder, device)
-            predictor = cls(backend, TextEncoder.from_folder(folder, config["max_seq_length"]), config, folder)
+        """`target_precision` routes to another target than the one given in training. An export runs on the CPU."""
+        with on_device(device):
+            folder = local_folder(model, **hub_options)
+            config = checked_config(folder)
+            if "export" in config:
+                graph = OnnxBackend(folder / ONNX_WEIGHTS, bool(config["export"].get("exits")))
+                predictor = cls(graph, TextEncoder.from_export(folder, config), config, folder)
+            else:
+                backend = TorchBackend.load(folder)
+                predictor = cls(backend, TextEncoder.from_folder(folder, config["max_seq_length"]), config, folder)
         return predictor._aiming_at(target_precision)
 
     @classmethod
@@ -79,7 +105,8 @@ class Predictor:
         """For these texts alone or in pairs. A few short ones are answered without importing torch."""
         folder = local_folder(model)
         config = checked_config(folder)
-        if "export" not in config and (encoder := TextEncoder.from_saved(folder, config)):
+        suits_numpy = "export" not in config and named_device() in (None, "cpu")
+        if suits_numpy and (encoder := TextEncoder.from_saved(folder, config)):
             lengths = sorted(map(len, encoder.encode([text.encode(errors="replace").decode() for text in texts])))
             longest = (
                 sum(lengths[-2:]) + 2 if (config.get("columns") or {}).get("text_pair") is not None else lengths[-1]
@@ -104,7 +131,11 @@ class Predictor:
         return (self.config.get("columns") or {}).get("text_pair") is not None
 
     def results(self) -> Results:
-        return read_json(self.folder / RESULTS) if self.folder and (self.folder / RESULTS).exists() else {}
+        try:
+            return json.loads(self._results)
+        except ValueError as error:  # only now, as predicting does not need them
+            path = Path(self._folder or "", RESULTS)
+            raise BertBlendError(f"{path} is cut short or damaged ({error}). Copy it again.") from None
 
     def evidence(self) -> Evidence:
         """What the threshold rests on. Further training voids it, and clears `routing`."""

@@ -21,6 +21,19 @@ from .tokenizer_files import save_tokenizer, tokenizer_of
 logger = logging.get_logger("transformers.bert_blend")
 
 
+def _copy_into_memory(model: PreTrainedModel) -> None:
+    """transformers leaves weights mapped to their file: a copy over it changes them, and a shorter one is a SIGBUS.
+
+    Its own `disable_mmap` would hold the file twice over while it loads.
+    """
+    for weight in model.parameters():
+        if weight.is_cpu:
+            weight.data = weight.data.clone()
+    for module in model.modules():
+        for name, buffer in module.named_buffers(recurse=False):
+            setattr(module, name, buffer.clone())  # a buffer is a view, whose base would keep the mapping
+
+
 class Saving(BertBlendPreTrainedModel):
     # transformers would otherwise save the installed class's file as the remote code.
     _auto_class = None
@@ -34,7 +47,7 @@ class Saving(BertBlendPreTrainedModel):
     def from_pretrained(
         cls, pretrained_model_name_or_path: str | Path, *args: object, **kwargs: object
     ) -> PreTrainedModel:
-        """As in transformers, except that a damaged checkpoint is refused instead of filled with random weights."""
+        """As in transformers, but a damaged checkpoint is refused, and the model no longer depends on its files."""
         source = pretrained_model_name_or_path
         wants_info = kwargs.pop("output_loading_info", False)
         try:
@@ -49,6 +62,7 @@ class Saving(BertBlendPreTrainedModel):
                 f"model.safetensors in {source} lacks {', '.join(sorted(missing)[:3])}. Copy it again or, to put "
                 "another head on this encoder, use from_encoder_pretrained."
             )
+        _copy_into_memory(model)
         model._source = str(source)
         return (model, info) if wants_info else model
 

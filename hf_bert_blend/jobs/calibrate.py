@@ -68,6 +68,7 @@ def calibrate(settings: CalibrateSettings) -> Results:
         fields, evidence = calibration_for(
             lambda texts: np.array([by_text[text] for text in texts]), predictor.labels, tuning, certifying, target
         )
+        training = kept_training(predictor)  # while the folder's weights are still the predictor's
         if "export" in config:
             from ..exporting.onnx_graph import divide_logits
 
@@ -78,7 +79,7 @@ def calibrate(settings: CalibrateSettings) -> Results:
         write_json(staging / CONFIG, config)
 
         answered = answered_by(predictor, rows, [logits / fields["temperature"], novelty])
-        found, earlier = assess(predictor, answered, kept_training(predictor), evidence), predictor.results()
+        found, earlier = assess(predictor, answered, training, evidence), predictor.results()
         standing = zip(earlier.get("caution_kinds", []), earlier.get("cautions", []), strict=False)
         cautions = [Caution(kind, text) for kind, text in standing if kind not in _OUTDATED]
         results = model_facts(config) | earlier | found.results

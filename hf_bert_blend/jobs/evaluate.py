@@ -48,6 +48,8 @@ def evaluate(settings: EvaluateSettings) -> Results:
     rows = rows_for(predictor, settings.data, settings, "test")
     if settings.verbose:
         note(f"Read {len(rows):,} rows from {rows.source}, leaving out {len(rows.left_out):,} blank.", *rows.notes)
+        if not predictor.folder:
+            note("This model has no folder, or it has been replaced. Rows that it was trained on cannot be told apart.")
 
     answered = answered_by(predictor, rows)
     assessment = assess(predictor, answered, kept_training(predictor), predictor.evidence())

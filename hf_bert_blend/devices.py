@@ -1,0 +1,80 @@
+"""Where torch runs. A job chooses once, and all the code that it calls obeys. Choosing the CPU imports no torch."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+from .errors import BertBlendError
+
+if TYPE_CHECKING:
+    import torch
+
+_named: ContextVar[str | None] = ContextVar("device", default=None)
+# Only CUDA's allocator has an exception of its own. MPS, cuBLAS, cuDNN and the CPU's raise a RuntimeError.
+_ALLOCATION_FAILED = re.compile("out of memory|_ALLOC_FAILED|DefaultCPUAllocator|Invalid buffer size")
+
+
+class OutOfMemory(BertBlendError, MemoryError):
+    """The memory of the machine, or of its GPU, ran out."""
+
+
+def checked_device(device: object) -> str | None:
+    """The name of a device that this machine has. A number is a GPU's, as in torch."""
+    if device is None:
+        return None
+    name = f"cuda:{device}" if isinstance(device, int) else str(device)
+    if name == "cpu":
+        return name
+    import torch
+
+    present = ["cpu"]
+    if accelerator := torch.accelerator.current_accelerator(check_available=True):
+        present.append(accelerator.type)
+        present += [f"{accelerator.type}:{index}" for index in range(torch.accelerator.device_count())]
+    if name not in present:
+        raise BertBlendError(f"torch finds no device {name!r} here. Give --device one of: {', '.join(present)}.")
+    return name
+
+
+def named_device() -> str | None:
+    """What the running job was asked to use, if anything."""
+    return _named.get()
+
+
+def current_device() -> "torch.device":
+    """The running job's device or, where it names none, the fastest there is."""
+    import torch
+
+    return torch.device(named_device() or torch.accelerator.current_accelerator(check_available=True) or "cpu")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError)
+        and (type(error).__name__ == "OutOfMemoryError" or bool(_ALLOCATION_FAILED.search(str(error))))
+    )
+
+
+@contextmanager
+def explained_memory_errors(fix: str = "Close other programs, or use a smaller model") -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, OutOfMemory) or not is_out_of_memory(error):
+            raise
+        if isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error):
+            raise OutOfMemory(f"This machine ran out of memory. {fix}.") from error
+        raise OutOfMemory(f"The GPU ran out of memory. {fix}. --device cpu needs no GPU.") from error
+
+
+@contextmanager
+def on_device(device: object) -> Iterator[None]:
+    """Within the block, `current_device` is this one. None leaves the choice as it is."""
+    token = _named.set(checked_device(device) or named_device())
+    try:
+        with explained_memory_errors():
+            yield
+    finally:
+        _named.reset(token)
