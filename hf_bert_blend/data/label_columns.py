@@ -13,6 +13,7 @@ from .columns import FLAGS, ColumnDoubt, TextColumns, best_named, doubt, locate,
 from .options import ReadOptions
 from .reviewed import added_columns, correction_columns
 
+_USUAL_LABELS = {"positive", "negative", "neutral", "pos", "neg", "spam", "ham", "正面", "负面", "中性"}
 _TESTED_ROWS, _PERMUTATIONS, _SIGNIFICANCE = 500, 299, 0.01
 
 
@@ -101,7 +102,8 @@ def _guess_labels(texts: TextColumns, free: list[int], known: Sequence[str]) -> 
             return likely
     else:
         plausible = [index for index in candidates if not is_metadata(table.columns[index])]
-        likely = [index for index in plausible[:8] if _follows_the_text(texts, table, index)]
+        likely = [index for index in plausible if _parts(table.values[index]) <= _USUAL_LABELS]
+        likely = likely or [index for index in plausible[:8] if _follows_the_text(texts, table, index)]
         if len(plausible) == 1 and likely:
             return likely
     ordered = likely + [index for index in candidates if index not in likely]

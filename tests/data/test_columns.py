@@ -25,6 +25,7 @@ def test_an_unknown_name_is_the_label_only_if_its_values_follow_the_text(name):
     with pytest.raises(ColumnDoubt, match="may not be the label") as doubt:
         read_dataset(TEXTS.assign(**{name: AT_RANDOM}))
     assert doubt.value.flags == ["--label", name]
+    assert read_dataset(TEXTS.assign(**{name: ["ham", "spam"] * 18})).label_names == ["ham", "spam"]
 
 
 @pytest.mark.parametrize("name", ["channel", "Device type", "来源"])
