@@ -15,7 +15,7 @@ from ..shell import quoted
 from ..tasks import TASKS, Label, MultiLabel, Regression, SingleLabel, Task
 from .columns import FLAGS, SHEET_ERRORS, clean_text, computed
 from .options import ReadOptions
-from .spelling import SEPARATORS, WEAK_SEPARATORS, joins_labels, near_twins, respellings
+from .spelling import SEPARATORS, WEAK_SEPARATORS, joins_labels, near_twins, respellings, weakly_joins_labels
 
 MAX_LABELS = 10_000
 # What R, SQL, pandas and people write for a label that is not known. Each could also be a label.
@@ -185,7 +185,7 @@ class Labelling:
             return TASKS[Regression.name], None
         if len(numbers) == len(values) > 20:
             note("Whole-number labels are read as classes (--task regression reads them as amounts).")
-        for mark in [*marks, *(mark for mark in WEAK_SEPARATORS if joins_labels(values, mark))][:1]:
+        for mark in [*marks, *(mark for mark in WEAK_SEPARATORS if weakly_joins_labels(values, mark))][:1]:
             example = next(value for value in values if mark in value)
             self.doubts.append(f"{example!r} is read as one label. If it is several, add --label-sep {quoted(mark)}.")
         return TASKS[SingleLabel.name], None

@@ -21,6 +21,12 @@ def joins_labels(values: Collection[str], mark: str) -> bool:
     return bool(parts) and proven >= 0.7 * parts.total()
 
 
+def weakly_joins_labels(values: Collection[str], mark: str) -> bool:
+    """A mark that names often hold needs more: two whole labels joined, which "very positive" is not."""
+    splits = ([part.strip() for part in value.split(mark)] for value in values)
+    return joins_labels(values, mark) and any(sum(part in values for part in split) > 1 for split in splits)
+
+
 def _resaved(name: str) -> str:
     """The same for the spellings that one file gets from passing through a spreadsheet or pandas."""
     return name.lower() if name.lower() in ("true", "false") else re.sub(r"^(-?\d+)\.0+$", r"\1", name)

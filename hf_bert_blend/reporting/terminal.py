@@ -52,15 +52,15 @@ def describe_rows(read: LabelledRows, used: LabelledRows) -> list[str]:
     labels = f", {len(read.label_names):,} labels" if task_of(read.task).routes else ""
     lines = [f"Read {len(read):,} labelled rows from {read.source}: {read.task.replace('_', '-')}{labels}."]
     lines += [f"  {line}" for line in read.notes]
-    unlabelled = {item.row for item in used.left_out if item.reason == "blank label"}
-    lines += [f"  Unlabelled: {len(unlabelled):,} rows have a text and no label."] * bool(unlabelled)
-    for cause, found in used.left_out_rows().items():
-        numbers = [number for number in found if number not in unlabelled]
-        if numbers:
-            more = ", ..." if len(numbers) > _LISTED_ROWS else ""
-            lines.append(
-                f"  Left out, {cause}: {len(numbers):,} (row {', '.join(map(str, numbers[:_LISTED_ROWS]))}{more})."
-            )
+    if unlabelled := sum(item.reason == "blank label" for item in used.left_out):
+        lines.append(f"  Unlabelled: {unlabelled:,} rows have a text and no label.")
+    left_out: dict[tuple[str, str], list[int]] = {}
+    for item in used.left_out:
+        if item.reason != "blank label":
+            left_out.setdefault((item.file, item.reason.split()[0]), []).append(item.row)
+    for (file, cause), numbers in sorted(left_out.items()):
+        listed = ", ".join(map(str, numbers[:_LISTED_ROWS])) + (", ..." if len(numbers) > _LISTED_ROWS else "")
+        lines.append(f"  Left out, {cause}: {len(numbers):,} (row {listed}{f' of {file}' if file else ''}).")
     for index in range(min(len(used), _SHOWN_ROWS)):
         label = used.labels[index]
         spelt = " | ".join(task_of(used.task).names_in(label)) or label or "(none)"

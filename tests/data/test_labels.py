@@ -50,7 +50,14 @@ def test_a_tag_that_never_stands_alone(labelled):
 
 
 @pytest.mark.parametrize(
-    "cells", [["[BUG]", "[IDEA]"], ["C#", "C", "F#", "F"], ["(none)", "damp"], ["roof/tile", "wall"]]
+    "cells",
+    [
+        ["[BUG]", "[IDEA]"],
+        ["C#", "C", "F#", "F"],
+        ["(none)", "damp"],
+        ["roof/tile", "wall"],
+        ["very dry", "dry", "damp", "very damp"],
+    ],
 )
 def test_names_that_only_look_like_lists(labelled, cells):
     rows = labelled(cells)
