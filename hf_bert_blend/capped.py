@@ -5,13 +5,14 @@ multiprocessing would import the user's `__main__` again in the child, and torch
 
 import os
 import pickle
-import subprocess
 import sys
+import tempfile
 import threading
 import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from subprocess import DEVNULL, PIPE
 from typing import IO, Any, Self
 
 import psutil
@@ -56,9 +57,9 @@ class Capped(Pipe):
 
     def __init__(self, function: Callable[..., object], *arguments: object, memory: int = MAX_MEMORY) -> None:
         command = [sys.executable, "-c", _START, str(os.getpid()), *map(str, sys.path)]
-        self.process = psutil.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=os.environ | _FRUGAL
-        )
+        self._temporary = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)  # a killed child cannot tidy up
+        variables = os.environ | _FRUGAL | {"TMPDIR": self._temporary.name}
+        self.process = psutil.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=variables)
         super().__init__(self.process.stdout, self.process.stdin)
         self._memory, self._is_killed = memory, False
         threading.Thread(target=self._watch, daemon=True).start()
@@ -103,6 +104,7 @@ class Capped(Pipe):
     def __exit__(self, *_: object) -> None:
         self.kill()
         self.process.wait()
+        self._temporary.cleanup()
         for stream in (self._incoming, self._outgoing):
             with suppress(OSError):
                 stream.close()
@@ -132,5 +134,7 @@ def _serve(parent: int) -> None:
         pipe.send(function(pipe, *arguments))
     except (BertBlendError, OSError, MemoryError) as error:
         pipe.send(error)
-    except BaseException:  # a panic in Rust is no Exception
-        pipe.send(RuntimeError(traceback.format_exc()))
+    except BaseException as error:  # a panic in Rust is no Exception, and not every error can be pickled
+        failure = RuntimeError(f"{type(error).__name__}: {error}")
+        failure.add_note(traceback.format_exc())
+        pipe.send(failure)

@@ -4,6 +4,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -115,3 +116,10 @@ def test_another_thread_kills_the_child_and_its_children():
 def test_a_child_ends_with_its_parent():
     with Capped(start_another) as child:
         assert ends(child.receive())
+
+
+def test_temporary_files_go_with_the_child():
+    with Capped(evaluate, "__import__('tempfile').mkstemp()[1]") as child:
+        path = Path(child.receive())
+        assert path.exists()
+    assert not path.exists()

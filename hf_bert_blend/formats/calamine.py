@@ -1,26 +1,44 @@
-"""The workbooks that are read and never written: xls, xlsb and ods."""
+"""The workbooks that are read and never written: xls, xlsb and ods.
+
+calamine fills the whole rectangle that a sheet spans, and aborts if it cannot, so it runs in a process of its own.
+"""
 
 from pathlib import Path
 
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
+from ..capped import MAX_MEMORY, Capped, OutOfMemory, Pipe
+from .budget import ITEM, Budget
 from .xlsx import Cells, Range, Sheet
+
+
+def _contents(_: Pipe, budget: Budget) -> dict[Sheet, tuple[Cells, list[Range]]]:
+    with budget.path.open("rb") as file:
+        book, contents = CalamineWorkbook.from_filelike(file), {}
+    for sheet in (sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet):
+        found = book.get_sheet_by_name(sheet.name)
+        cells: Cells = {}
+        for number, row in enumerate(found.iter_rows() if found.start else (), 1):
+            if found.start and (count := len(row) - row.count("")):
+                budget.spend(ITEM * (count + 1))
+                cells[number] = {column: cell for column, cell in enumerate(row, found.start[1] + 1) if cell != ""}
+        merged = [(a[1] + 1, a[0] + 1, b[1] + 1, b[0] + 1) for a, b in found.merged_cell_ranges or []]
+        contents[Sheet(sheet.name, sheet.visible == SheetVisibleEnum.Visible)] = cells, merged
+    return contents
 
 
 class OtherWorkbook:
     def __init__(self, path: Path) -> None:
-        with path.open("rb") as file:
-            self.book = CalamineWorkbook.from_filelike(file)
-        found = [sheet for sheet in self.book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-        self.sheets = [Sheet(sheet.name, sheet.visible == SheetVisibleEnum.Visible) for sheet in found]
+        try:
+            with Capped(_contents, Budget(path)) as child:
+                self.contents = child.receive()
+        except OutOfMemory:
+            raise OutOfMemory(
+                f"{path} needs more than {MAX_MEMORY / 1e6:,.0f} MB of memory. The usual cause is a stray cell far "
+                "from the data: Ctrl+End goes to it. Delete it, or save the sheet as .xlsx or CSV."
+            ) from None
+        self.sheets = list(self.contents)
 
     def read(self, sheet: Sheet, most_rows: int | None = None) -> tuple[Cells, list[Range]]:
-        found = self.book.get_sheet_by_name(sheet.name)
-        most_rows = most_rows and most_rows + (found.start or (0, 0))[0]
-        cells: Cells = {
-            number: {column: cell for column, cell in enumerate(row, 1) if cell != ""}
-            for number, row in enumerate(found.to_python(skip_empty_area=False, nrows=most_rows), 1)
-            if row.count("") < len(row)
-        }
-        merged = found.merged_cell_ranges or []
-        return cells, [(left + 1, top + 1, right + 1, bottom + 1) for (top, left), (bottom, right) in merged]
+        cells, merged = self.contents[sheet]
+        return dict(list(cells.items())[:most_rows]), merged

@@ -1,38 +1,98 @@
 import json
 from collections.abc import Iterator
-from itertools import islice
+from contextlib import contextmanager, suppress
+from itertools import chain, islice, product, tee
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from ..capped import Capped, OutOfMemory, Pipe
 from ..errors import BertBlendError
+from .budget import ITEM, Budget
 from .objects import class_names
-from .table import SAMPLE_ROWS, Added, Answered, Cell, Record, Table, written
+from .table import SAMPLE_ROWS, Added, Answered, Cell, Record, Table, first_rows, written
 
 SUFFIXES = (".parquet", ".pq")
 _SIMPLE_TYPES = ("int64", "float64", "bool")
 _ADDED_TYPES = {str: pa.string(), float: pa.float64(), int: pa.int64(), bool: pa.bool_(), list: pa.list_(pa.string())}
+_BATCH_BYTES, _TRIAL_MEMORY = 50_000_000, 700_000_000
 
 
-def _batches(path: Path) -> Iterator[pa.RecordBatch]:
+@contextmanager
+def _opened(path: Path, **options: object) -> Iterator[pq.ParquetFile]:
     try:
-        with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-            yield from file.iter_batches(SAMPLE_ROWS, use_threads=False)
+        with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20, **options) as file:
+            yield file
+    except MemoryError:
+        raise OutOfMemory(f"{path} needs more memory than there is. Write it with smaller row groups.") from None
     except (pa.ArrowException, OSError) as error:
-        raise BertBlendError(f"{path} is damaged ({error}). Copy it again.") from None
+        raise BertBlendError(f"{path} is damaged or is not a Parquet file ({error}). Copy it again.") from None
+
+
+def _batches(path: Path, rows: int) -> Iterator[pa.RecordBatch]:
+    with _opened(path) as file:
+        yield from file.iter_batches(rows, use_threads=False)
+
+
+def _repeatable(file: pq.ParquetFile, group: int, index: int) -> int:
+    """The most bytes that a value in a column can take from other values, and so not store."""
+    chunk = file.metadata.row_group(group).column(index)
+    if chunk.physical_type != "BYTE_ARRAY" or not chunk.num_values:
+        return file.schema.column(index).length or 0
+    if "DELTA_BYTE_ARRAY" not in chunk.encodings:
+        if not any("DICTIONARY" in encoding for encoding in chunk.encodings):
+            return 0
+        array = next(file.reader.iter_batches(1, [group], [index], use_threads=False)).column(0)
+        while isinstance(array, pa.StructArray | pa.ListArray | pa.LargeListArray):
+            array = array.field(0) if isinstance(array, pa.StructArray) else array.values
+        if isinstance(array, pa.DictionaryArray) and len(array.dictionary):  # the first row brings all of it
+            return pc.max(pc.binary_length(array.dictionary)).as_py()
+    return chunk.total_uncompressed_size
+
+
+def _fits(_: Pipe, budget: Budget, rows: int) -> bool:
+    for batch in _batches(budget.path, rows):
+        size = sum(len(str(c.to_pylist())) if "dictionary" in str(c.type) else c.nbytes for c in batch.columns)
+        if size > _BATCH_BYTES:
+            return False
+        budget.spend(size)
+    return True
+
+
+def _batch_rows(path: Path) -> int:
+    """How many rows to expand at once. A file that could expand far is first tried in a capped process."""
+    with _opened(path) as file:
+        about, budget = file.metadata, Budget(path)
+    places = product(range(about.num_row_groups), range(about.num_columns))
+    chunks = {(group, index): about.row_group(group).column(index) for group, index in places}
+    budget.spend(ITEM * sum(chunk.num_values for chunk in chunks.values()))
+    most = sum(chunk.total_uncompressed_size + 8 * chunk.num_values for chunk in chunks.values())
+    if most < (safe := budget.limit // 10):
+        with _opened(path, metadata=about, read_dictionary=range(about.num_columns)) as file:
+            most += sum(chunk.num_values * _repeatable(file, *place) for place, chunk in chunks.items())
+    if most < safe:
+        return min(SAMPLE_ROWS, 1 + _BATCH_BYTES * about.num_rows // (most + 1))
+    for rows in (SAMPLE_ROWS, 40, 1):
+        with suppress(OutOfMemory), Capped(_fits, budget, rows, memory=_TRIAL_MEMORY) as child:
+            if child.receive():
+                return rows
+    raise BertBlendError(
+        f"{path} has a row that expands to over {_BATCH_BYTES / 1e6:,.0f} MB, or a page that takes over "
+        f"{_TRIAL_MEMORY / 1e6:,.0f} MB to read. Delete the longest cells, or save it as CSV."
+    )
 
 
 def parquet_table(path: Path) -> Table:
-    try:
-        schema = pq.read_schema(path)
-    except (pa.ArrowException, OSError) as error:
-        raise BertBlendError(f"{path} is damaged or is not a Parquet file ({error}).") from None
+    with _opened(path) as file:
+        schema = file.schema_arrow
+    at_once = _batch_rows(path)
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
 
     def records() -> Iterator[Record]:
-        rows = (row for batch in _batches(path) for row in zip(*(c.to_pylist() for c in batch.columns), strict=True))
-        return (Record(number, list(row)) for number, row in enumerate(rows, 1))
+        batches = (zip(*(c.to_pylist() for c in batch.columns), strict=True) for batch in _batches(path, at_once))
+        return (Record(number, list(row)) for number, row in enumerate(chain.from_iterable(batches), 1))
 
     return Table(str(path), schema.names, records, path=path, class_names=class_names(features))
 
@@ -55,7 +115,7 @@ def _schema(table: Table) -> pa.Schema:
     return pa.schema(zip(table.unique_columns(), kinds, strict=True))
 
 
-def _column(records: tuple[Record, ...], index: int, field: pa.Field) -> list[Cell]:
+def _column(records: list[Record], index: int, field: pa.Field) -> list[Cell]:
     cells = [record.cells[index] for record in records]
     if field.type != "string":
         return cells
@@ -73,15 +133,15 @@ def _common_schema(paths: list[Path]) -> pa.Schema:
 
 def write_parquet(path: Path, table: Table, added: Added, rows: Answered) -> None:
     files = [file for file in (table.path, *table.shards) if file and file.suffix.lower() in SUFFIXES]
-    source = (batch for file in files for batch in _batches(file)) if files else None
+    source = (batch for file in files for batch in _batches(file, _batch_rows(file))) if files else None
     own = _common_schema(files) if files else _schema(table)
     schema = pa.schema([*own, *((name, _ADDED_TYPES[kind]) for name, kind in added.items())], own.metadata)
-    rows = iter(rows)
+    ahead, rows = tee(rows)
     with pq.ParquetWriter(path, schema) as writer:
         while True:
-            batch = next(source, None) if source else None
-            if not (chunk := list(islice(rows, len(batch) if batch else SAMPLE_ROWS))):
+            batch, coming = next(source, None) if source else None, (record for record, _ in ahead)
+            if not (records := list(islice(coming, len(batch))) if batch else first_rows(coming)):
                 break
-            records, values = zip(*chunk, strict=True)
+            values = [new for _, new in islice(rows, len(records))]
             columns = batch.columns if batch else [_column(records, *field) for field in enumerate(own)]
             writer.write_batch(pa.record_batch([*columns, *map(list, zip(*values, strict=True))], schema=schema))

@@ -6,6 +6,7 @@ would drop charts and the stored results of formulas, and round long numbers.
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from html import escape
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -13,6 +14,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 from openpyxl.utils import column_index_from_string, get_column_letter, range_boundaries
 
 from ..errors import BertBlendError
+from .budget import Budget
 from .grid import used_width
 from .table import MAX_COLUMNS, Cell, Table
 from .xlsx import linked_parts
@@ -21,6 +23,7 @@ _ROW = re.compile(r"<((?:\w+:)?)row\b([^>]*?)(?:/>|>(.*?)</\1row>)", re.DOTALL)
 _CELL = re.compile(r"<((?:\w+:)?)c\b([^>]*?)(?:/>|>(.*?)</\1c>)", re.DOTALL)
 _COLUMNS = re.compile(r"<((?:\w+:)?)col\b([^>]*?)(?:/>|>\s*</\1col>)")
 _UNWRITABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+_BYTES = "latin-1"  # a byte for each character, where one emoji would make a whole sheet take four
 _BANNER = 256  # a merged range wider than this runs across the sheet, and is in nothing's way
 
 
@@ -53,7 +56,7 @@ def _ranges(xml: str, tags: str) -> list[tuple[int, int, int, int]]:
 def _free_columns(sheet: str, tables: list[str], top: int, after: int, count: int) -> range:
     """The first run of columns that holds nothing from the table's top row down."""
     used = {column for number, row in _rows(sheet) if number >= top for column, cell in _cells(row) if cell[3]}
-    for left, _, right, bottom in _ranges("".join([sheet, *tables]), "mergeCell|table"):
+    for left, _, right, bottom in (found for xml in (sheet, *tables) for found in _ranges(xml, "mergeCell|table")):
         used.update(range(left, right + 1) if bottom >= top and right - left < _BANNER else ())
     for first in range(after + 1, MAX_COLUMNS - count + 2):
         if used.isdisjoint(columns := range(first, first + count)):
@@ -70,22 +73,23 @@ def _new_cell(prefix: str, place: str, value: Cell, style: str) -> str:
     return "" if value is None else f'<{prefix}c r="{place}"><{prefix}v>{value}</{prefix}v></{prefix}c>'
 
 
-def _with_cells(sheet: str, columns: range, values: dict[int, list[Cell]], header: int | None) -> str:
-    pieces, copied = [], 0
+def _with_cells(sheet: str, columns: range, values: dict[int, list[Cell]], header: int | None) -> Iterator[bytes]:
+    """The sheet, a row at a time. A filter takes in the new columns, so that sorting keeps each row together."""
+    copied = 0
     for number, row in _rows(sheet):
+        pieces = [sheet[copied : row.start()] if copied else _in_sight(sheet[: row.start()], columns)]
         if number in values:
             prefix, cells = row[1], list(_cells(row))
             before = [cell for column, cell in cells if column < columns[0]]
-            style = re.search(r" s=.\d+.", before[-1][2]) if number == header and before else None
-            pieces += [sheet[copied : row.start()], f"<{prefix}row", re.sub(r""" spans=["'][^"']*.""", "", row[2]), ">"]
-            pieces += [cell[0] for cell in before]
+            found = re.search(r" s=.\d+.", before[-1][2]) if number == header and before else None
+            pieces += [f"<{prefix}row", re.sub(r""" spans=["'][^"']*.""", "", row[2]), ">", *(c[0] for c in before)]
             for column, value in zip(columns, values[number], strict=True):
-                pieces.append(
-                    _new_cell(prefix, f"{get_column_letter(column)}{number}", value, style[0] if style else "")
-                )
+                cell = _new_cell(prefix, f"{get_column_letter(column)}{number}", value, found[0] if found else "")
+                pieces.append(cell.encode().decode(_BYTES))
             pieces += [*(cell[0] for column, cell in cells if column > columns[-1]), f"</{prefix}row>"]
-            copied = row.end()
-    return "".join([*pieces, sheet[copied:]])
+        yield "".join(pieces if number in values else [*pieces, row[0]]).encode(_BYTES)
+        copied = row.end()
+    yield _stretched(sheet[copied:], "autoFilter|sortState", columns[-1]).encode(_BYTES)
 
 
 def _in_sight(sheet: str, columns: range) -> str:
@@ -99,7 +103,7 @@ def _in_sight(sheet: str, columns: range) -> str:
     listed = "".join(
         f'<{prefix}col min="{low}" max="{high}"{rest}/>' for low, high, rest in sorted(spans) if low <= high
     )
-    head = re.sub(r"</?(\w+:)?cols\b[^>]*>", "", _COLUMNS.sub("", head))
+    head = re.sub(r"</?(\w+:)?cols\b[^>]*>", "", _COLUMNS.sub("", _stretched(head, "dimension", columns[-1])))
     return f"{head}<{prefix}cols>{listed}</{prefix}cols><{prefix}sheetData{body}"
 
 
@@ -120,24 +124,23 @@ def _with_table_columns(xml: str, names: list[str], end: int) -> str:
     return _stretched(xml, "table|autoFilter|sortState", end)
 
 
-def add_columns(path: Path, table: Table, names: list[str], values: dict[int, list[Cell]]) -> None:
+def add_columns(path: Path, table: Table, budget: Budget, names: list[str], values: dict[int, list[Cell]]) -> None:
     """Copy the table's workbook to `path`, with `values`, by row number, in the nearest free columns."""
     header, part = table.header.number if table.header else None, str(table.sheet_part)
-    with ZipFile(str(table.path)) as old, ZipFile(path, "w", ZIP_DEFLATED) as new:
-        sheet = old.read(part).decode()
-        tables = {name: old.read(name).decode() for name in linked_parts(old, part, "table").values()}
+    with ZipFile(budget.path) as old, ZipFile(path, "w", ZIP_DEFLATED) as new:
+        sheet, changed = old.read(part).decode(_BYTES), {}
+        tables = {name: old.read(name).decode() for name in linked_parts(old, budget, part, "table").values()}
         edges = {name: right for name in tables for _, top, right, _ in _ranges(tables[name], "table") if top == header}
         ends = [*edges.values(), *(right for _, top, right, _ in _ranges(sheet, "autoFilter") if top == header)]
         after = min([*ends, used_width(table.header.cells) if table.header else len(table.columns)])
         columns = _free_columns(sheet, list(tables.values()), header or min(values, default=1), after, len(names))
-        sheet = _with_cells(sheet, columns, values | ({header: [*names]} if header else {}), header)
-        # A filter or an Excel table takes in the new columns, so that sorting it keeps each row together.
-        changed = {part: _stretched(_in_sight(sheet, columns), "dimension|autoFilter|sortState", columns[-1])}
         # A query or an XML map decides its table's columns, and Excel repairs a file where the two disagree.
         for name, edge in edges.items():
             if edge + 1 == columns[0] and not re.search(r"tableType=.(queryTable|xml)", tables[name]):
-                changed[name] = _with_table_columns(tables[name], names, columns[-1])
-        if edges and len(changed) == 1:
+                changed[name] = iter([_with_table_columns(tables[name], names, columns[-1]).encode()])
+        if edges and not changed:
             table.notes.append("The new columns stand outside the Excel table: sorting or refreshing it leaves them.")
+        changed[part] = _with_cells(sheet, columns, values | ({header: [*names]} if header else {}), header)
         for name in old.namelist():
-            new.writestr(name, changed.get(name) or old.read(name))
+            with old.open(name) as source, new.open(name, "w") as copy:
+                copy.writelines(changed.get(name) or iter(partial(source.read, 1 << 20), b""))

@@ -9,6 +9,7 @@ from openpyxl.worksheet.table import Table
 from hf_bert_blend import BertBlendError, read_dataset
 from hf_bert_blend.formats.files import read_table, write_table
 from hf_bert_blend.formats.table import Layout
+from hf_bert_blend.formats.workbook import sheet_names
 
 from ..files import GRID, ROWS, converted, needs_libreoffice, saved_sheet, sheet_of
 
@@ -138,3 +139,39 @@ def test_a_query_keeps_its_table_and_the_user_is_told(tmp_path):
 def test_libreoffice_shows_what_was_written(tmp_path):
     for path in converted([answered(tmp_path, name)[0] for name in AWKWARD], "csv", tmp_path / "shown"):
         assert path.read_text().count("=1+1,0.5") == len(ROWS), path.name
+
+
+def book_of(folder, hidden=(), **grids):
+    book = openpyxl.Workbook()  # its first sheet stays empty
+    for name, grid in grids.items():
+        sheet = book.create_sheet(name.replace("_", " "))
+        sheet.sheet_state = "hidden" if name in hidden else "visible"
+        for row in grid:
+            sheet.append(row)
+    book.save(folder / "a.xlsx")
+    return folder / "a.xlsx"
+
+
+def test_sheets_that_are_not_read_are_named(tmp_path):
+    path = book_of(tmp_path, Notes=[["Ask Ann"]], Faults=GRID)
+    table = read_table(path, Layout())
+    assert table.sheet == "Faults" and table.sheets == sheet_names(path) == ["Notes", "Faults"]
+    assert "'Notes' (--sheet Notes" in table.notes[-1] and not table.doubts
+
+    table = read_table(book_of(tmp_path, ["Last_year"], Faults=GRID, Last_year=GRID), Layout())
+    assert table.sheets == ["Faults"] and "'Last year' (hidden) (--sheet \"Last year\"" in table.doubts[0]
+
+
+def test_a_hidden_sheet_is_read_if_it_is_the_only_one_with_cells(tmp_path):
+    assert list(read_dataset(book_of(tmp_path, ["Faults"], Faults=GRID))) == ROWS
+
+
+@pytest.mark.parametrize("name", ["message", "what they said"])
+def test_texts_on_several_sheets_are_a_question(tmp_path, name):
+    chat = [["id", name], *([number, row["text"]] for number, row in enumerate(ROWS))]
+    totals = [["label", "count"], *([place, 1] for place in "abcdef")]
+    path = book_of(tmp_path, Email=[["subject", "body"], ["Help", "it drips"]], Live_chat=chat, Totals=totals)
+    with pytest.raises(BertBlendError, match='with --sheet Email or --sheet "Live chat".$'):
+        read_table(path, Layout(labelled=False))
+    path = book_of(tmp_path, Totals=totals, Chat=chat)
+    assert read_table(path, Layout(labelled=False, expected=frozenset({"text", "label"}))).sheet == "Chat"
