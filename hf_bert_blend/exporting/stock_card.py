@@ -1,6 +1,5 @@
 """What is said of a stock export, in the terminal and on its card."""
 
-import json
 from pathlib import Path
 from typing import cast
 
@@ -11,21 +10,19 @@ from ..reporting.results import metric_name
 from ..storage.card_text import marked
 from ..storage.folder import CARD
 from ..tasks import task_of
-from .stock_checks import StockFacts
+from .stock_calls import js_call, python_call, tei_call
+from .stock_checks import StockFacts, worded_agreement
+from .stock_hosts import Hosts
 
 _BODY = """# A plain {title}
 
-It needs no remote code, and `onnx/` has it for transformers.js. hf-bert-blend taught it from a `{head}` model.
+It needs no remote code. hf-bert-blend taught it from a `{head}` model.
 
 ## Use
 
-```python
-from transformers import pipeline
+{hosts}
 
-model_id = {model_id}
-classify = pipeline("text-classification", model=model_id, trust_remote_code=False)
-print(classify({example}, truncation=True))
-```
+{calls}
 
 ## Against the original
 
@@ -37,17 +34,39 @@ print(classify({example}, truncation=True))
 - It gives scores alone. The original's routing threshold was not certified for it.
 - It repeats any bias or mistake in the original's training labels.
 """
+_TEI = "Text Embeddings Inference (TEI)"
 
 
-def describe_stock(results: Results) -> list[str]:
-    facts, task = cast(StockFacts, results["export"]), task_of(results["task"])
-    agreement = f"{facts['agreement']:.1%}" if task.routes else f"a rank correlation of {facts['agreement']:.3f}"
+def _describe_hosts(hosts: Hosts) -> list[str]:
+    if hosts["tei_gpu"]:
+        tei = f"Going by its source, {_TEI} can run it on a CPU or a GPU."
+    elif hosts["tei_cpu"]:
+        tei = (
+            f"Going by its source, {_TEI} can run it only on a CPU, from the ONNX file. For TEI on a GPU, train "
+            "with an --encoder that is a plain BERT, RoBERTa or ModernBERT, such as intfloat/e5-base-v2."
+        )
+    else:
+        tei = f"{_TEI} cannot run it."
+    js = "and transformers.js can run it." if hosts["transformers_js"] else "can run it, and transformers.js cannot."
+    return [f"transformers {js}", tei]
+
+
+def _describe_check(results: Results) -> list[str]:
+    facts = cast(StockFacts, results["export"])
+    agreement = worded_agreement(task_of(results["task"]), facts["agreement"])
     lines = [
         f"This is a {facts['architecture']}, taught with {facts['texts']:,} texts.",
         f"On {facts['rows']:,} other rows, its agreement with the original is {agreement}.",
-        f"{metric_name(facts['metric'])} is {facts['exported']:.3f}, against the original's {facts['original']:.3f}. "
-        f"The difference has a standard error of {facts['standard_error']:.3f}.",
     ]
+    if "metric" not in facts:
+        if "int8_agreement" in facts:
+            rounded = worded_agreement(task_of(results["task"]), facts["int8_agreement"])
+            lines.append(f"The int8 file's is {rounded}.")
+        return [*lines, "Those rows have no labels. To learn how often it is right, export with labelled --data."]
+    lines.append(
+        f"{metric_name(facts['metric'])} is {facts['exported']:.3f}, against the original's {facts['original']:.3f}. "
+        f"The difference has a standard error of {facts['standard_error']:.3f}."
+    )
     if "int8" in facts:
         lines.append(f"The int8 file scores {facts['int8']:.3f}.")
     if not facts["unseen"]:
@@ -58,22 +77,34 @@ def describe_stock(results: Results) -> list[str]:
     return lines
 
 
+def describe_stock(results: Results) -> list[str]:
+    advice = f"Its {CARD} gives the call for each host."
+    if results["task"] != "single_label" or results["pairs"]:
+        advice += " Use those calls: the hosts' usual ones are for a single text with one label."
+    return [*_describe_check(results), *_describe_hosts(cast(StockFacts, results["export"])["hosts"]), advice]
+
+
 def write_stock_card(folder: Path, name: str, results: Results) -> None:
+    hosts = cast(StockFacts, results["export"])["hosts"]
     metadata = ModelCardData(
         library_name="transformers",
         pipeline_tag="text-classification",
         base_model=results["encoder"],
         language=results["language"],
-        tags=["bert-blend", "transformers.js"],
+        tags=["bert-blend", "transformers.js"] if hosts["transformers_js"] else ["bert-blend"],
     )
+    sections = [
+        ("transformers", python_call, hosts["transformers"]),
+        ("transformers.js", js_call, hosts["transformers_js"]),
+        ("TEI", tei_call, hosts["tei_cpu"]),
+    ]
+    calls = [f"### {host}\n\n{call(name, results['task'], results['pairs'])}" for host, call, runs in sections if runs]
     body = _BODY.format(
         title=task_of(results["task"]).title,
         head=results["head"],
-        model_id=json.dumps(name, ensure_ascii=False),
-        example='{"text": "Your text here", "text_pair": "The second text"}'
-        if results["pairs"]
-        else '"Your text here"',
-        comparison="\n".join(describe_stock(results)),
+        hosts="\n".join(_describe_hosts(hosts)),
+        calls="\n\n".join(calls),
+        comparison="\n".join(_describe_check(results)),
         max_length=results["max_length"],
     )
     (folder / CARD).write_text(f"---\n{metadata.to_yaml()}\n---\n\n{marked(body)}", "utf-8")

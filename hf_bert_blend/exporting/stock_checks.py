@@ -14,8 +14,10 @@ from ..reporting.results import metric_name
 from ..tasks import Task
 from ..training.objectives import OBJECTIVES
 from .checks import MAX_LOSS
+from .stock_hosts import Hosts
 
 _RESAMPLINGS = 200
+_LEAST_AGREEMENT = 0.9
 
 
 class StockFacts(ExportFacts, total=False):
@@ -25,6 +27,8 @@ class StockFacts(ExportFacts, total=False):
     unseen: bool  # whether the checking rows are known to be new to the original too
     agreement: float  # the share of equal answers or, for a regression, their rank correlation
     int8: float  # the metric, for the int8 file
+    int8_agreement: float
+    hosts: Hosts
 
 
 def matching_temperature(task: Task, logits: np.ndarray, wanted: np.ndarray) -> float:
@@ -37,6 +41,27 @@ def matching_temperature(task: Task, logits: np.ndarray, wanted: np.ndarray) -> 
         lambda log: float(objective.loss(own / np.exp(log), scores)), bounds=(-2, 2), method="bounded"
     )
     return float(np.exp(best.x))
+
+
+def _agreement(task: Task, first: np.ndarray, second: np.ndarray) -> float:
+    return float(task.correct(second, first).mean() if task.routes else task.metrics(second, first)[task.headline])
+
+
+def worded_agreement(task: Task, agreement: float) -> str:
+    return f"{agreement:.1%}" if task.routes else f"a rank correlation of {agreement:.3f}"
+
+
+def check_agreement(name: str, original: Predictor, wanted: np.ndarray, logits: np.ndarray) -> StockFacts:
+    """For texts with no labels, where a loss cannot be measured."""
+    task = original.task
+    agreement = _agreement(task, *(original.answers(side).predicted for side in (wanted, logits)))
+    if not np.isfinite(logits).all() or agreement < _LEAST_AGREEMENT:
+        raise BertBlendError(
+            f"{name} has an agreement with the original of {worded_agreement(task, agreement)} on {len(logits):,} "
+            f"texts, and {worded_agreement(task, _LEAST_AGREEMENT)} is needed, so nothing was saved. Give it more "
+            "texts to learn from with --unlabelled, or labelled rows to be judged on with --data."
+        )
+    return {"rows": len(logits), "agreement": agreement}
 
 
 def check_loss(
@@ -74,12 +99,11 @@ def check_loss(
             "which is over a point beyond chance, so nothing was saved. Give it more texts to learn from with "
             "--unlabelled, or run the original with `bert-blend serve`."
         )
-    agreement = task.correct(second, first).mean() if task.routes else task.metrics(second, first)[task.headline]
     return {
         "metric": task.headline,
         "rows": len(targets),
         "original": before,
         "exported": after,
         "standard_error": error,
-        "agreement": float(agreement),
+        "agreement": _agreement(task, first, second),
     }

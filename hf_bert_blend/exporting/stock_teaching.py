@@ -4,9 +4,11 @@ import copy
 import random
 import re
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from itertools import cycle, islice
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import (
@@ -15,6 +17,7 @@ from transformers import (
     PreTrainedTokenizerBase,
     PrinterCallback,
     Trainer,
+    TrainerCallback,
     set_seed,
 )
 
@@ -32,6 +35,7 @@ _WORD = re.compile(rf"[{_UNSPACED}]\s*|[^\s{_UNSPACED}]+\s*")
 _PASSES, _FEWEST_EXAMPLES, _ENOUGH_EXAMPLES = 6, 4000, 30_000
 _HEAD_ROWS, _SCALE_ROWS, _SHIFT_ROWS, _HEAD_PENALTY = 2000, 200, 500, 0.003
 _DROPPED_SHARE, _SWAPPED_SHARE, _SPLICED_SHARE = 0.1, 0.1, 0.5
+_TIMED_STEPS = 6
 
 
 class StartKeeper(TextEncoder):
@@ -91,14 +95,18 @@ def _spread(features: Tensor) -> float:
     return max(float(features.var(0).mean().sqrt()), 0.2)
 
 
+def _blank(teacher: PreTrainedModel) -> PreTrainedModel:
+    config = copy.deepcopy(teacher.config.text_config)
+    config.update({"id2label": teacher.config.id2label, "label2id": teacher.config.label2id})
+    return AutoModelForSequenceClassification.from_config(config).eval()
+
+
 @torch.no_grad()
 def _started(
     teacher: PreTrainedModel, encoder: TextEncoder, texts: Sequence[Text], targets: Tensor
 ) -> tuple[PreTrainedModel, nn.Linear]:
     """With the teacher's encoder, and the head that best fits it as it is. Also the head's last layer."""
-    config = copy.deepcopy(teacher.config.text_config)
-    config.update({"id2label": teacher.config.id2label, "label2id": teacher.config.label2id})
-    model = AutoModelForSequenceClassification.from_config(config).eval()
+    model = _blank(teacher)
     weights = teacher.base_model.encoder.state_dict()
     model.base_model.load_state_dict(weights, strict=False)
     copied = {id(weight) for name, weight in model.base_model.named_parameters() if name in weights}
@@ -126,6 +134,78 @@ def _ready_to_learn(model: PreTrainedModel) -> None:
         dropout.p = 0.0  # no example comes twice
 
 
+def _trainer(
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    rows: list[dict[str, object]],
+    callback: TrainerCallback,
+    **options: object,
+) -> Trainer:
+    _ready_to_learn(model)
+    arguments = BertBlendTrainingArguments(
+        output_dir=tempfile.gettempdir(),  # Trainer wants a folder that exists, even where it writes nothing
+        num_train_epochs=1,
+        learning_rate=2 * recipe.learning_rate(model.config.hidden_size),
+        save_strategy="no",
+        disable_tqdm=True,
+        log_level="error",
+        **options,  # type: ignore[arg-type]
+    )
+    trainer = Trainer(model, arguments, train_dataset=rows, processing_class=tokenizer, callbacks=[callback])
+    trainer.remove_callback(PrinterCallback)
+    return trainer
+
+
+def _labelled(encoder: TextEncoder, texts: Sequence[Text], targets: Tensor) -> list[dict[str, object]]:
+    pairs = zip(encoder.encode(texts), targets.tolist(), strict=True)
+    return [{**encoder.features(row), "labels": target} for row, target in pairs]
+
+
+class _StepClock(TrainerCallback):
+    def __init__(self) -> None:
+        self.ends: list[float] = []
+
+    def on_step_end(self, *_: object, **__: object) -> None:
+        self.ends.append(time.perf_counter())
+
+
+def _seconds_needed(
+    original: Predictor,
+    teacher: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    examples: Sequence[Text],
+    batch_size: int,
+) -> float:
+    """From a few real steps of each part, on a model that is then thrown away."""
+    encoder, model = StartKeeper(original.encoder), _blank(teacher)
+    # Batches hold texts of like length, so the timed ones are spread evenly from the short to the long.
+    sample = examples[:_HEAD_ROWS]
+    order = np.argsort([len(row) for row in encoder.encode(sample)])
+    middles = (np.arange(_TIMED_STEPS) + 0.5) / _TIMED_STEPS * (len(sample) - batch_size)
+    timed = [sample[place] for first in middles.astype(int) for place in order[first : first + batch_size]]
+
+    def seconds_a_text(read: Callable[[Sequence[Text]], object]) -> float:
+        read(timed[:2])  # the first call is slow
+        began = time.perf_counter()
+        read(timed)
+        return (time.perf_counter() - began) / len(timed)
+
+    asking = seconds_a_text(original.logits) * len(examples)
+    head_rows = len(sample) + _SCALE_ROWS + _SHIFT_ROWS
+    fitting_the_head = seconds_a_text(lambda texts: logits_of(model, encoder, texts)) * head_rows
+    texts, clock = timed[:batch_size] + timed, _StepClock()  # and so is the first step
+    rows = _labelled(encoder, texts, torch.zeros(len(texts), model.config.num_labels))
+    options = {"per_device_train_batch_size": batch_size, "train_sampling_strategy": "sequential"}
+    _trainer(model, tokenizer, rows, clock, **options).train()
+    return asking + fitting_the_head + float(np.diff(clock.ends).mean()) * len(examples) / batch_size
+
+
+def _roughly(seconds: float) -> str:
+    if seconds < 100:
+        return f"{max(round(seconds, -1), 10):.0f} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 6000 else f"{seconds / 3600:.1f} hours"
+
+
 def taught(
     original: Predictor,
     teacher: PreTrainedModel,
@@ -134,10 +214,16 @@ def taught(
     watch: Watch,
 ) -> tuple[PreTrainedModel, nn.Linear]:
     """The stock model and its last layer."""
-    set_seed(0)
     config, encoder = teacher.config, StartKeeper(original.encoder)
     examples = with_variants(texts, max(min(_PASSES * len(texts), _ENOUGH_EXAMPLES), _FEWEST_EXAMPLES, 2 * len(texts)))
     random.Random(0).shuffle(examples)
+    batch_size = recipe.batch_size(len(texts))
+    seconds = _seconds_needed(original, teacher, tokenizer, examples, batch_size)
+    watch.say(
+        f"Teaching with {len(examples):,} texts and mixtures of them will take about {_roughly(seconds)}, going by "
+        "a few trial steps. The files are then written and checked."
+    )
+    set_seed(0)
     with watch.processes.bar("Asking the model", len(examples), "texts") as bar:
         parts = []
         for first in range(0, len(examples), 1000):
@@ -145,26 +231,9 @@ def taught(
             bar.update(len(parts[-1]))
     targets = (torch.cat(parts) - config.target_mean) / config.target_scale
     model, last = _started(teacher, encoder, examples[:_HEAD_ROWS], targets[:_HEAD_ROWS])
-    _ready_to_learn(model)
     progress = Progress(watch, "Teaching the stock model", can_evaluate=False)
-    arguments = BertBlendTrainingArguments(
-        output_dir=tempfile.gettempdir(),  # Trainer wants a folder that exists, even where it writes nothing
-        num_train_epochs=1,
-        learning_rate=2 * recipe.learning_rate(config.hidden_size),
-        per_device_train_batch_size=recipe.batch_size(len(texts)),
-        save_strategy="no",
-        disable_tqdm=True,
-        log_level="error",
-    )
-    labelled = zip(encoder.encode(examples), targets.tolist(), strict=True)
-    trainer = Trainer(
-        model,
-        arguments,
-        train_dataset=[encoder.features(row) | {"labels": target} for row, target in labelled],
-        processing_class=tokenizer,
-        callbacks=[progress],
-    )
-    trainer.remove_callback(PrinterCallback)
+    rows = _labelled(encoder, examples, targets)
+    trainer = _trainer(model, tokenizer, rows, progress, per_device_train_batch_size=batch_size)
     with progress.opened:
         trainer.train()
     model = trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False)

@@ -15,9 +15,11 @@ _HEADER = re.compile(r"\s*---\n(.*?)\n---\n", re.DOTALL)
 _PARAGRAPH = re.compile(r"(?m)^```(?s:.*?)\n```|^(?:- |\|).*|^[ \t]*\S.*(?:\n(?!- |\||```)[ \t]*\S.*)*")
 # The line that names the model differs between a folder and a repo.
 _MODEL_ID = re.compile(r"(?m)^(from huggingface_hub import snapshot_download\n\n)?model_id = .*$")
+_JS_MODEL_ID = re.compile(r"(?m)^const modelId = .*$")
+_TEI_MODEL_ID = re.compile(r"(?m)^(text-embeddings-router .*?--model-id) .*$")
 # These describe one model. The rest of the header, such as a licence, outlives it.
 _OWN_KEYS = ("base_model", "library_name", "model-index", "model_name", "pipeline_tag")
-_HEAD_TAGS = ("blend", "pooler", "blend_cnn", "text_cnn")
+_OWN_TAGS = ("blend", "pooler", "blend_cnn", "text_cnn", "transformers.js")
 # The first release left no comment, so its paragraphs are known by their wording.
 _METRIC = r"(Accuracy|(Macro-|Weighted |Micro-)F1|Spearman|Pearson|(Mean|RMS) error)"
 _FIRST_RELEASE = re.compile(
@@ -38,7 +40,9 @@ _FIRST_RELEASE = re.compile(
 
 
 def _digest(paragraph: str) -> str:
-    return hashlib.sha256(" ".join(_MODEL_ID.sub("", paragraph).split()).encode()).hexdigest()[:6]
+    for naming in (_MODEL_ID, _JS_MODEL_ID, _TEI_MODEL_ID):
+        paragraph = naming.sub("", paragraph)
+    return hashlib.sha256(" ".join(paragraph.split()).encode()).hexdigest()[:6]
 
 
 def _parts(card: str) -> tuple[dict[str, object], str]:
@@ -70,15 +74,17 @@ def with_users_text(card: str, earlier: str) -> str:
         kept = [text for text in kept if not _FIRST_RELEASE.fullmatch(text) and (text != title or text[:2] != "# ")]
     # Items of one list, and rows of one table, stay together.
     gaps = ["\n" if one[:1] == other[:1] in "-|" else "\n\n" for one, other in pairwise([" ", *kept])]
-    tags = dict.fromkeys(_tags(header) + [tag for tag in _tags(old_header) if tag not in _HEAD_TAGS])
+    tags = dict.fromkeys(_tags(header) + [tag for tag in _tags(old_header) if tag not in _OWN_TAGS])
     header = {key: value for key, value in old_header.items() if key not in _OWN_KEYS} | header | {"tags": list(tags)}
     front = yaml.safe_dump(header, allow_unicode=True, sort_keys=False)
     return f"---\n{front}---\n\n{body.strip()}{''.join(map(str.__add__, gaps, kept))}\n"
 
 
 def for_repo(card: str, repo_id: str, is_export: bool) -> str:
-    """The snippet loads the repo, not the folder. All of it is marked, so that the next push can change any of it."""
+    """The snippets load the repo, not the folder. All of it is marked, so that the next push can change any of it."""
     body = _parts(card)[1]
     card = card.removesuffix(body) + "\n" + marked(_MARK.sub("", body))
+    card = _JS_MODEL_ID.sub(f'const modelId = "{repo_id}";', card)
+    card = _TEI_MODEL_ID.sub(rf"\1 {repo_id}", card)
     download = 'from huggingface_hub import snapshot_download\n\nmodel_id = snapshot_download("{}")'
     return _MODEL_ID.sub((download if is_export else 'model_id = "{}"').format(repo_id), card)

@@ -16,6 +16,7 @@ TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
 RESULTS, CARD, REPORT, CHECKPOINTS = "results.json", "README.md", "report", "checkpoints"
 NOVELTY, EXIT_NOVELTY = "novelty.npz", "novelty-after-{}-layers.npz"
 STOCK_ONNX, STOCK_INT8 = "onnx/model.onnx", "onnx/model_quantized.onnx"  # where transformers.js looks
+STOCK_LENGTH = "sentence_bert_config.json"  # where TEI looks for the longest input
 STOCK_GRAPHS = [f"{name}{part}" for name in (STOCK_ONNX, STOCK_INT8) for part in ("", ".data")]
 FORMAT_VERSION = 3
 REMOTE_CODE = sorted(Path(__file__).parents[1].glob("model/[!_]*.py"))
@@ -30,7 +31,7 @@ TOKENIZER_FILES = (
 MODEL_FILES = (
     *(CONFIG, WEIGHTS, ONNX_WEIGHTS, f"{ONNX_WEIGHTS}.data", RESULTS, CARD, NOVELTY, *TOKENIZER_FILES),
     *("model-*-of-*.safetensors", f"{WEIGHTS}.index.json", *(path.name for path in REMOTE_CODE), *RETIRED_CODE),
-    EXIT_NOVELTY.format("*"),
+    *(EXIT_NOVELTY.format("*"), STOCK_LENGTH),
 )
 # On Windows, a virus scanner or the indexer opens each new file for a moment, and nothing can rename it meanwhile.
 _RENAME_PAUSES = (0.05, 0.1, 0.25, 0.5, 1, 2) if sys.platform == "win32" else ()

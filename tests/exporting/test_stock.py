@@ -1,20 +1,28 @@
+import ast
+import json
 import re
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
 import pytest
 import torch
-from transformers import AutoTokenizer, pipeline
+from scipy.special import expit
+from transformers import AutoTokenizer, Trainer, pipeline
 
 from hf_bert_blend import BertBlendError, Predictor, evaluate, export, read_dataset, train
 from hf_bert_blend.assessment.cross_fitted import Outcomes
-from hf_bert_blend.exporting import stock, stock_checks, stock_teaching
+from hf_bert_blend.exporting import stock_checks, stock_teaching
+from hf_bert_blend.exporting.stock_card import describe_stock
+from hf_bert_blend.exporting.stock_rows import stock_rows
 from hf_bert_blend.fitting.watching import Watch
 from hf_bert_blend.settings.shipping import ExportSettings
 from hf_bert_blend.tasks import SingleLabel
+from hf_bert_blend.training.processes import Processes
 
-from ..tiny import ENCODERS, new_model, priced_pairs, save_encoder, tagged_tickets, tickets
+from ..tiny import ENCODERS, TOPICS, new_model, priced_pairs, save_encoder, tagged_tickets, tickets
+from .stand_in_tei import OnCpu, starts_on_a_gpu
 
 NEW = tickets(60, seed=7)
 
@@ -42,6 +50,17 @@ def plain(bare, short_lesson):
     return bare.parent / "plain"
 
 
+def by_the_card(folder, text, second_text, monkeypatch, capsys):
+    """What the card's Python prints, and what TEI answers to the card's request."""
+    card = (folder / "README.md").read_text("utf-8")
+    card = card.replace("Your text here", text).replace("The second text", second_text)
+    monkeypatch.chdir(folder.parent)
+    capsys.readouterr()
+    exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1], {})
+    body = json.loads(re.search(r"curl .* -d '(.*)'", card)[1])
+    return ast.literal_eval(capsys.readouterr().out), OnCpu(folder).predict(**body)
+
+
 def test_it_loads_without_remote_code_and_answers_as_the_original(plain, bare, monkeypatch, capsys):
     assert not list(plain.rglob("*.py")) and not (plain / "report").exists()
     classify, texts = pipeline("text-classification", str(plain), trust_remote_code=False), [r["text"] for r in NEW]
@@ -50,11 +69,10 @@ def test_it_loads_without_remote_code_and_answers_as_the_original(plain, bare, m
     assert np.mean([found["label"] == wanted["label"] for found, wanted in pairs]) > 0.9
     assert np.mean([abs(found["score"] - wanted["score"]) for found, wanted in pairs]) < 0.08
 
-    card = (plain / "README.md").read_text("utf-8")
-    assert "this check is a rough one" in card
-    monkeypatch.chdir(plain.parent)
-    exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1].replace("Your text here", "refund invoice " * 99))
-    assert "billing" in capsys.readouterr().out
+    assert "this check is a rough one" in (plain / "README.md").read_text("utf-8")
+    (printed,), from_tei = by_the_card(plain, "refund invoice " * 99, "", monkeypatch, capsys)
+    assert printed == {"label": "billing", "score": pytest.approx(from_tei["billing"], abs=1e-4)}
+    assert all(json.loads((plain / "results.json").read_bytes())["export"]["hosts"].values()) and starts_on_a_gpu(plain)
 
 
 @pytest.mark.parametrize(("name", "tolerance"), [("model", 1e-4), ("model_quantized", 0.5)])
@@ -80,7 +98,7 @@ def test_it_is_neither_replaced_unasked_nor_taken_for_the_original(plain, bare, 
 @pytest.mark.parametrize(("data", "are_new"), [(None, False), (tickets(300, noise=0.02), False), (NEW, True)])
 def test_no_checking_row_is_taught_and_trained_rows_are_not_called_new(bare, data, are_new):
     settings = ExportSettings(bare, "", stock=True, data=data, unlabelled=["a parcel of my own", NEW[0]["text"]])
-    texts, (checks,), found = stock._rows(Predictor.from_pretrained(bare), settings)
+    texts, _, (checks,), found = stock_rows(Predictor.from_pretrained(bare), settings)
     assert found == are_new and len(checks) >= 30 and len(texts) > 250
     assert "a parcel of my own" in texts and not set(texts) & set(checks.texts())
 
@@ -112,19 +130,83 @@ def test_the_temperature_undoes_overconfidence():
 
 
 @pytest.mark.parametrize("model", ["tagger", "pricer"])
-def test_other_tasks_keep_their_function_and_their_units(model, request):
-    folder, rows = request.getfixturevalue(model), (tagged_tickets if model == "tagger" else priced_pairs)(200)
-    original, tokenizer = (
-        Predictor.from_pretrained(folder),
-        AutoTokenizer.from_pretrained(folder, trust_remote_code=False),
-    )
-    texts = [(row["text"], row["text_pair"]) if model == "pricer" else row["text"] for row in rows]
-    student, _ = stock_teaching.taught(original, original.backend.model, tokenizer, texts[20:], Watch())
-    inputs = [{name: row[name] for name in row if name.startswith("text")} for row in rows[:20]]
-    found = pipeline("text-classification", student, tokenizer=tokenizer)(inputs, top_k=None)
+def test_other_tasks_keep_their_function_and_their_units_in_every_host(model, request, tmp_path, monkeypatch, capsys):
+    folder, rows = request.getfixturevalue(model), (tagged_tickets if model == "tagger" else priced_pairs)(20)
+    monkeypatch.setattr(stock_checks, "MAX_LOSS", 1)
+    assert "Use those calls" in describe_stock(export(folder, tmp_path / "plain", stock=True))[-1]
+    original, classify = Predictor.from_pretrained(folder), pipeline("text-classification", str(tmp_path / "plain"))
+    found = classify([{name: row[name] for name in row if name.startswith("text")} for row in rows], top_k=None)
     scores = [[entry["score"] for entry in sorted(row, key=lambda entry: entry["label"])] for row in found]
-    wanted = original.answers(original.logits(texts[:20])).scores
+    texts = [(row["text"], row["text_pair"]) if model == "pricer" else row["text"] for row in rows]
+    wanted = original.answers(original.logits(texts)).scores
     assert np.abs(scores - wanted).mean() < 0.35 * wanted.std()
+
+    if model == "pricer":
+        printed, from_tei = by_the_card(tmp_path / "plain", *texts[0], monkeypatch, capsys)
+        assert printed == pytest.approx(scores[0]) and list(from_tei.values()) == pytest.approx(scores[0], rel=1e-4)
+    else:
+        row = next(index for index, row in enumerate(rows) if len(row["labels"]) == 2)
+        printed, from_tei = by_the_card(tmp_path / "plain", texts[row], "", monkeypatch, capsys)
+        assert sorted(entry["label"] for entry in printed) == sorted(rows[row]["labels"])
+        assert expit(list(from_tei.values())) == pytest.approx(scores[row], abs=1e-4)
+
+
+@pytest.fixture(scope="module")
+def named(encoder, tmp_path_factory):
+    folder, names = tmp_path_factory.mktemp("named") / "model", {name: " ".join(TOPICS[name]) for name in TOPICS}
+    train([{"text": row["text"]} for row in tickets(200)], folder, names=names, encoder=encoder, verbose=False)
+    return folder
+
+
+def test_a_model_from_names_asks_for_texts_and_is_then_checked_by_agreement(named, tmp_path, monkeypatch):
+    texts = [row["text"] for row in tickets(300)]
+    for options in ({}, {"data": NEW}, {"unlabelled": texts[:50]}):
+        with pytest.raises(BertBlendError, match="label names.*200 or more with --unlabelled"):
+            export(named, tmp_path / "x", stock=True, **options)
+    judged = stock_rows(
+        Predictor.from_pretrained(named), ExportSettings(named, "", stock=True, data=NEW, unlabelled=texts)
+    )
+    assert judged.are_new and len(judged.labelled[0]) == len(NEW)
+
+    monkeypatch.setattr(stock_checks, "_LEAST_AGREEMENT", 0.7)
+    results = export(named, tmp_path / "x", stock=True, unlabelled=texts)
+    facts = results["export"]
+    assert (facts["texts"], facts["rows"]) == (255, 45) and "exported" not in facts
+    assert "Those rows have no labels" in " ".join(describe_stock(results))
+
+
+def test_too_little_agreement_is_refused(bare):
+    original, wanted = Predictor.from_pretrained(bare), np.eye(3)[np.arange(100) % 3]
+    near, far = (np.concatenate([np.roll(wanted[:wrong], 1, 1), wanted[wrong:]]) for wrong in (5, 15))
+    assert stock_checks.check_agreement("It", original, wanted, near) == {"rows": 100, "agreement": 0.95}
+    with pytest.raises(BertBlendError, match="85.0% on 100 texts"):
+        stock_checks.check_agreement("It", original, wanted, far)
+
+
+@pytest.mark.parametrize("seconds_a_token", [0.02, 0.1])
+def test_the_time_that_is_foretold_follows_the_cost_of_the_work(bare, seconds_a_token, monkeypatch, capsys):
+    """On a clock that only work moves: asking, reading and learning each cost so much for a text or a token."""
+    clock, original = SimpleNamespace(now=0.0, foretold_at=None), Predictor.from_pretrained(bare)
+
+    def charge(owner, name, cost):
+        work = getattr(owner, name)
+
+        def charged(*arguments, **options):
+            clock.now += cost(*arguments)
+            return work(*arguments, **options)
+
+        monkeypatch.setattr(owner, name, charged)
+
+    charge(Predictor, "logits", lambda _, texts: 0.1 * len(texts))
+    charge(stock_teaching, "_outputs", lambda *arguments: 0.1 * len(arguments[-1]))
+    charge(Trainer, "training_step", lambda _, __, batch, *___: seconds_a_token * batch["input_ids"].numel())
+    charge(Watch, "say", lambda *_: setattr(clock, "foretold_at", clock.now) or 0)
+    monkeypatch.setattr(stock_teaching, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    tokenizer, texts = AutoTokenizer.from_pretrained(bare, trust_remote_code=False), [row["text"] for row in NEW]
+    stock_teaching.taught(original, original.backend.model, tokenizer, texts, Watch(Processes(verbose=True)))
+    minutes = int(re.search(r"will take about (\d+) minutes", capsys.readouterr().err)[1])
+    assert 60 * minutes == pytest.approx(clock.now - clock.foretold_at, rel=0.1)
+    assert clock.foretold_at < 0.1 * clock.now
 
 
 @pytest.mark.parametrize("kind", [kind for kind in ENCODERS if kind != "gpt2"])

@@ -27,6 +27,7 @@ def test_a_full_model_gets_a_handler_a_stock_one_its_graph_and_the_users_files_s
     plain = shutil.copytree(encoder, tmp_path / "plain")
     AutoModelForSequenceClassification.from_pretrained(encoder).save_pretrained(plain)
     (plain / "results.json").write_text(json.dumps({"export": {"architecture": "BertForSequenceClassification"}}))
+    (plain / "sentence_bert_config.json").write_text("{}")
     (plain / "onnx").mkdir()
     (plain / "onnx" / "model.onnx").write_text("a graph")
     mine = {"handler.py": b"mine", "requirements.txt": b"mine", "onnx/model.onnx": b"mine"}
@@ -34,7 +35,8 @@ def test_a_full_model_gets_a_handler_a_stock_one_its_graph_and_the_users_files_s
     pushes = [router, "me/mine", router, "me/plain", plain, "me/plain", plain, "me/full", router, "me/full"]
     python("-c", PUSHES, *pushes, env=environment)
     assert mine.items() <= hub.repos["me/mine"].items()
-    assert "onnx/model.onnx" in hub.repos["me/plain"] and "onnx/model.onnx" not in hub.repos["me/full"]
+    for name in ("onnx/model.onnx", "sentence_bert_config.json"):
+        assert name in hub.repos["me/plain"] and name not in hub.repos["me/full"]
     assert not [name for name in hub.repos["me/plain"] if name.endswith((".py", ".txt"))]
     assert b"transformers" in hub.repos["me/full"]["requirements.txt"]
 

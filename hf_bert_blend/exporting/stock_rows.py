@@ -1,0 +1,74 @@
+"""The texts that teach a stock model, and the others that check it."""
+
+from collections.abc import Iterable
+from itertools import chain
+from typing import NamedTuple
+
+from ..assessment.kept_rows import kept_rows, seen_keys
+from ..assessment.preparing import rows_for
+from ..data.options import ReadOptions
+from ..data.reading import read_texts
+from ..data.rows import LabelledRows, Text
+from ..data.splits import apart_from
+from ..data.unlabelled import sample_unlabelled
+from ..errors import BertBlendError
+from ..inference.predictor import Predictor
+from ..settings.shipping import ExportSettings
+
+_MOST_TEXTS, _MOST_CHECKS, _FEWEST_CHECKS = 50_000, 5000, 30
+_HELD_SHARE, _MOST_HELD = 0.15, 500
+_FEWEST_UNLABELLED = round(_FEWEST_CHECKS / _HELD_SHARE)
+
+
+class StockRows(NamedTuple):
+    taught: list[Text]
+    held: list[Text]  # kept out of the teaching, for the checks
+    labelled: list[LabelledRows]  # the held texts with their labels, where they have any
+    are_new: bool  # whether those are known to be new to the original too
+
+
+def _held_count(rows: int) -> int:
+    return min(max(round(_HELD_SHARE * rows), 1), _MOST_HELD)
+
+
+def _all_texts(
+    parts: list[LabelledRows | None], original: Predictor, settings: ExportSettings, held: list[LabelledRows]
+) -> list[Text]:
+    """Each once and in no telling order, without those that are held."""
+    texts: Iterable[Text] = chain(*(chain(rows.texts(), rows.unlabelled) for rows in parts if rows))
+    if settings.unlabelled is not None:
+        options = ReadOptions(**settings.reading(), inherited=True)
+        texts = chain(texts, read_texts(settings.unlabelled, options, original.config.get("columns")))
+    return sample_unlabelled(texts, {key for rows in held for key in rows.keys}, _MOST_TEXTS).texts
+
+
+def stock_rows(original: Predictor, settings: ExportSettings) -> StockRows:
+    train, *validation = (
+        kept_rows(original.folder, name, original.task.name) for name in ("train", "tuning", "certifying")
+    )
+    given = None if settings.data is None else rows_for(original, settings.data, settings, "validation")
+    from_names = original.results().get("from_names", False)
+    knows_its_rows = train or from_names
+    fresh = [apart_from(given, seen_keys(original.folder)).sample(_MOST_CHECKS)] if knows_its_rows and given else []
+    labelled = max(fresh, [rows for rows in validation if rows], key=lambda parts: sum(map(len, parts)))
+    are_new = sum(map(len, labelled)) >= _FEWEST_CHECKS
+    if not are_new:
+        pool = None if from_names else train or given  # the names are no rows to check with
+        labelled = [pool.sample(_held_count(len(pool)))] if pool else []
+
+    texts = _all_texts([None if from_names else train, given], original, settings, labelled)
+    if (from_names or not labelled) and len(texts) < _FEWEST_UNLABELLED:
+        cause = "was made from label names, and keeps no texts" if from_names else "keeps no rows"
+        raise BertBlendError(
+            f"--stock learns from texts, and {settings.model} {cause}. Give {_FEWEST_UNLABELLED} or more with "
+            "--unlabelled FILE, such as the file that it was trained on."
+            + (f" So far there are {len(texts):,} different ones." if texts else "")
+        )
+    if not texts:
+        raise BertBlendError(
+            f"{labelled[0].source} has too few rows to both teach and check with. Give more with --data."
+        )
+    if not labelled:
+        count = _held_count(len(texts))
+        return StockRows(texts[count:], texts[:count], [], are_new=False)
+    return StockRows(texts, [text for rows in labelled for text in rows.texts()], labelled, are_new)
