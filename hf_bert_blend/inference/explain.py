@@ -7,6 +7,7 @@ import numpy as np
 from ..data.rows import Text
 from ..data.variations import WORD
 from ..records import WordWeight
+from ..tasks import Answers
 
 # Each deletion costs a forward pass, so a long text is judged in runs of words.
 _MAX_SPANS = 96
@@ -19,16 +20,34 @@ def _spans(text: str, max_words: int) -> list[tuple[int, int]]:
     return [(half[i][0], half[i : i + step][-1][1]) for half in halves for i in range(0, len(half), step)]
 
 
-def _evidence(logits: np.ndarray, label: int, competing: bool) -> np.ndarray:
-    """Log-odds, which unlike a probability do not flatten out on a confident answer."""
-    rivals = np.logaddexp.reduce(np.delete(logits, label, axis=1), axis=1) if competing else 0
-    return logits[:, label] - rivals
+def labels_given(answers: Answers) -> np.ndarray:
+    """What to explain: each row's label or, for multi-label, its flags.
+
+    Each label has a threshold of its own there, so the highest score may be that of a label which was not given.
+    """
+    return answers.predicted if answers.predicted.ndim == 2 else answers.scores.argmax(1)
+
+
+def _evidence(logits: np.ndarray, given: int | np.ndarray, competing: bool) -> np.ndarray:
+    """[texts, labels given] of log-odds, which unlike a probability do not flatten out on a confident answer."""
+    if np.ndim(given):
+        return logits[:, given] if np.any(given) else -np.logaddexp.reduce(logits, axis=1, keepdims=True)
+    rivals = np.logaddexp.reduce(np.delete(logits, given, axis=1), axis=1) if competing else 0
+    return (logits[:, given] - rivals)[:, None]
 
 
 def word_weights(
-    text: Text, label: int, competing: bool, logits_of: Callable[[Sequence[Text]], np.ndarray], max_words: int
+    text: Text,
+    given: int | np.ndarray,
+    competing: bool,
+    logits_of: Callable[[Sequence[Text]], np.ndarray],
+    max_words: int,
 ) -> list[WordWeight]:
-    """Each word with its place and weight, the strongest for the answer first. `part` is 1 in a pair's second text."""
+    """Each word with its place and weight, the strongest for the answer first. `part` is 1 in a pair's second text.
+
+    `given` is a row of `labels_given`. With several labels, a word has its weight for the one that it helps most, as
+    a sum would cancel a word that tells them apart. With none, it has its weight against there being any.
+    """
     parts = [text] if isinstance(text, str) else list(text)
     places = [(part, start, end) for part, whole in enumerate(parts) for start, end in _spans(whole, max_words)]
 
@@ -36,10 +55,11 @@ def word_weights(
         rest = [whole[:start] + whole[end:] if index == part else whole for index, whole in enumerate(parts)]
         return rest[0] if len(rest) == 1 else (rest[0], rest[1])
 
-    evidence = _evidence(logits_of([text, *(without(*place) for place in places)]), label, competing)
+    evidence = _evidence(logits_of([text, *(without(*place) for place in places)]), given, competing)
+    weights = (evidence[0] - evidence[1:]).max(1)
     words: list[WordWeight] = [
-        {"word": parts[part][start:end], "weight": float(evidence[0] - left), "part": part, "start": start, "end": end}
-        for (part, start, end), left in zip(places, evidence[1:], strict=True)
+        {"word": parts[part][start:end], "weight": float(weight), "part": part, "start": start, "end": end}
+        for (part, start, end), weight in zip(places, weights, strict=True)
     ]
     return sorted(words, key=lambda word: -word["weight"])
 
@@ -48,5 +68,8 @@ def layer_contributions(shares: np.ndarray, labels: np.ndarray, competing: bool)
     """From [rows, layers, labels]: each layer's signed part in each row's answer. Their sizes add up to 1."""
     if competing:
         shares = shares - shares.mean(2, keepdims=True)
-    own = shares[np.arange(len(labels)), :, labels]
+    if labels.ndim == 1:
+        own = shares[np.arange(len(labels)), :, labels]
+    else:  # flags: the labels given count together, and no label is the opposite of them all
+        own = np.einsum("rdl,rl->rd", shares, np.where(labels.any(1, keepdims=True), labels, -1))
     return own / np.maximum(np.abs(own).sum(1, keepdims=True), 1e-12)

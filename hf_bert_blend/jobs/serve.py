@@ -14,6 +14,8 @@ from ..options import takes
 from ..reporting.terminal import note
 from ..settings.serving import ServeSettings
 
+_LEAST_FILE_MEMORY = 200  # the readers' own libraries take much of this
+
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
@@ -46,12 +48,14 @@ def serve(settings: ServeSettings) -> None:
         raise BertBlendError(f"{KEY_VARIABLE} is empty. Give it a key or, to serve without one, unset it.")
     if settings.max_queue < 1:
         raise BertBlendError(f"--max-queue must be 1 or more, not {settings.max_queue}.")
+    if settings.file_memory < _LEAST_FILE_MEMORY:
+        raise BertBlendError(f"--file-memory must be {_LEAST_FILE_MEMORY} (MB) or more, not {settings.file_memory}.")
     sites = Sites(_as_list(settings.allow_host), _as_list(settings.allow_origin))
     predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model, device=settings.device)
     predictor.logits(["A damaged model must not look healthy."])
     is_hub_id = isinstance(model, str) and not Path(model).expanduser().exists()
     name = str(model) if is_hub_id else predictor.folder.resolve().name if predictor.folder else "model"
-    app = create_app(predictor, name, settings.max_queue, key, sites)
+    app = create_app(predictor, name, settings.max_queue, key, sites, settings.file_memory * 10**6)
     with _listen(settings.host, settings.port) as listener:
         host, port = listener.getsockname()[:2]
         if not key and not ip_address(host).is_loopback:

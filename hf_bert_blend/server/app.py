@@ -12,25 +12,26 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import Route
 
 from ..data.rows import Text
 from ..inference.predictor import Predictor
 from ..records import LabelScore
-from ..reporting.results import model_facts
 from ..tasks import MultiLabel, Regression, SingleLabel
 from .batching import Batcher, Question
 from .bodies import ClassifyBody, HubBody, HubParameters, Input, TeiBody, read_body, texts_in
+from .description import describe
 from .gate import Gate, error_response
 from .limits import LIMITS
 from .metrics import Metrics
 from .sites import Sites
-from .uploads import FORMATS, Uploads
+from .uploads import TASKS, Uploads
 
 _FUNCTIONS = {"softmax": SingleLabel(), "sigmoid": MultiLabel(), "none": Regression()}
 _PAGE = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
+    **{f"/{name}": (name, "text/javascript") for name in ("page.js", "common.js", "text.js", "file.js", "choices.js")},
 }
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'self'",
@@ -43,30 +44,19 @@ def _json(content: object) -> Response:
     return Response(to_json(content, inf_nan_mode="null"), media_type="application/json")
 
 
-def _description(predictor: Predictor, name: str, most_waiting: int) -> dict[str, object]:
-    return {
-        "model_id": name,
-        "versions": model_facts(predictor.config)["versions"],
-        "task": predictor.task.name,
-        "labels": predictor.labels,
-        "pairs": predictor.takes_pairs,
-        "max_input_length": predictor.encoder.max_length,
-        "max_client_batch_size": LIMITS.texts,
-        "export": predictor.config.get("export", {}).get("precision"),
-        "routing": predictor.routing,
-        "metrics": predictor.results().get("metrics", {}),
-        "limits": LIMITS._asdict() | {"queued_texts": most_waiting},
-        "file_formats": list(FORMATS),
-    }
-
-
 def create_app(
-    predictor: Predictor, name: str, most_waiting: int, key: str | None, sites: Sites | None = None
+    predictor: Predictor,
+    name: str,
+    most_waiting: int,
+    key: str | None,
+    sites: Sites | None = None,
+    file_memory: int = LIMITS.file_memory,
 ) -> FastAPI:
     sites = sites or Sites()
     metrics = Metrics()
     batcher = Batcher(predictor, most_waiting, metrics)
-    description, labels = _description(predictor, name, most_waiting), predictor.labels
+    description = describe(predictor, name, most_waiting, file_memory)
+    labels = predictor.labels
     page = {path: ((Path(__file__).parent / "page" / file).read_bytes(), kind) for path, (file, kind) in _PAGE.items()}
 
     @asynccontextmanager
@@ -110,7 +100,8 @@ def create_app(
         texts = texts_in("texts", body.texts, predictor, most=most, takes_blanks=True)
         return _json(await wrap_future(batcher.submit(Question(body.top_k, body.explain), texts)))
 
-    app.post("/file")(Uploads(batcher).respond)
+    uploads = Uploads(batcher, file_memory)
+    app.router.routes.extend(Route(path, uploads, methods=["POST"]) for path in TASKS)
 
     @app.api_route("/health", methods=["GET", "HEAD"])
     async def health() -> Response:

@@ -23,6 +23,9 @@ FAILURE = "The server failed on this request. Its log says where."
 # Clients of Text Embeddings Inference read these.
 _ERROR_TYPES = {429: "Overloaded", 500: "Backend", 503: "Unhealthy"}
 _SMALL_BODY = 65_536  # is taken however many large ones are in flight
+_LOG = logging.getLogger("uvicorn.error")
+_LOGGED_OBJECTIONS = 20
+_WRONG_ADDRESS = "The server does not answer at this address. Whoever runs it can allow that, and its log says how."
 _WRONG_KEY = (
     "This page needs its key, and the right one was not given. Reload the page, and type the key as the password, with "
     "any name. Whoever sent you the address has the key."
@@ -41,7 +44,7 @@ def error_response(status: int, message: str, headers: dict[str, str] | None = N
 def log_failure(error: Exception) -> None:
     """Without its message, which may quote a text."""
     frames = "".join(traceback.format_tb(error.__traceback__))
-    logging.getLogger("uvicorn.error").error("%s, from:\n%s", type(error).__name__, frames)
+    _LOG.error("%s, from:\n%s", type(error).__name__, frames)
 
 
 def _key_in(scope: Scope) -> bytes:
@@ -64,12 +67,16 @@ class Gate:
     def __init__(self, app: ASGIApp, key: str | None, sites: Sites, metrics: Metrics, routes: set[str]) -> None:
         self.app, self.key, self.sites, self.metrics, self.routes = app, key, sites, metrics, routes
         self._bytes_in_flight = 0
+        self._logged: set[str] = set()
 
     def _answerer(self, scope: Scope) -> ASGIApp:
         if scope["path"] == "/health":
             return self.app
         if not self.key and (objection := self.sites.objection(scope)):
-            return _refusal(scope, 403, objection, objection, {})
+            if objection not in self._logged and len(self._logged) < _LOGGED_OBJECTIONS:
+                self._logged.add(objection)
+                _LOG.warning("Refused: %s", objection)
+            return _refusal(scope, 403, objection, _WRONG_ADDRESS, {})
         if self.key and not compare_digest(_key_in(scope), self.key.encode()):
             asking = {"WWW-Authenticate": 'Basic realm="Any name, with the key as the password", charset="UTF-8"'}
             return _refusal(scope, 401, "Send the server's key, as `Authorization: Bearer KEY`.", _WRONG_KEY, asking)

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from ..settings.serving import ServeSettings
+
 
 class Limits(NamedTuple):
     header_bytes: int = 65_536
@@ -11,6 +13,10 @@ class Limits(NamedTuple):
     explained_texts: int = 4  # each costs up to a hundred passes
     text_characters: int = 100_000
     file_bytes: int = 20_000_000
+    file_rows: int = 2_000_000
+    file_characters: int = 200_000_000
+    file_memory: int = ServeSettings.file_memory * 10**6
+    reading_seconds: float = 300  # that a child may go without a word
     files_at_once: int = 2
     bytes_at_once: int = 200_000_000  # in the bodies of all requests in flight
     sending_seconds: float = 120

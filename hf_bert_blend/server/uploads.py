@@ -1,106 +1,196 @@
-"""A spreadsheet from the page. One response carries the progress and then the file, so the server keeps nothing."""
+"""A file from the page. One response carries the progress and then the file, so the server keeps nothing.
+
+A child process reads and writes it, so a file that exhausts memory, or whose client has left, costs only that child.
+"""
 
 import asyncio
 import threading
 from base64 import b64encode
-from collections.abc import AsyncIterator, Callable, Mapping
-from concurrent.futures import CancelledError
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import CancelledError, Future
+from contextlib import asynccontextmanager
 from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
 
 from fastapi import HTTPException, Request
-from fastapi.responses import StreamingResponse
 from pydantic_core import to_json
+from starlette.datastructures import QueryParams
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
-from ..bulk.tables import added_columns, open_input, predicted_rows, write_predictions
+from ..capped import Capped, Killed
 from ..data.options import ReadOptions
-from ..data.rows import Text
 from ..errors import BertBlendError
 from ..records import Prediction
 from .batching import Batcher, Question
 from .bodies import body_parts
+from .file_tasks import FORMATS, Event, FileTask, ModelOutline, Unanswered, Upload, label, last_event, preview
 from .gate import FAILURE, log_failure
 from .limits import LIMITS
 
-Event = dict[str, object]
-# What is taken, and what it comes back as.
-FORMATS = {suffix: suffix for suffix in (".csv", ".tsv", ".xlsx", ".xlsm", ".json", ".jsonl", ".parquet")}
-FORMATS |= {".txt": ".csv", ".xls": ".xlsx", ".xlsb": ".xlsx", ".ods": ".xlsx"}
+TASKS: dict[str, FileTask] = {"/file": label, "/preview": preview}
 _STEP_ROWS = 64  # other requests get their turn between steps
+_PATIENCE_SECONDS = 2  # for a place, which a client that has just left may be about to free
+_BLOCK_BYTES = 3 * 2**16  # a multiple of 3, so that the blocks' base64 can be joined
+_HEADERS = [(b"content-type", b"application/x-ndjson"), (b"x-accel-buffering", b"no")]
+
+
+def _positions(query: QueryParams, key: str) -> list[int]:
+    """A position has a key of its own, since a column may be named "2"."""
+    given = list(filter(None, query.getlist(key)))
+    if not all(value.isdecimal() and len(value) < 10 for value in given):
+        raise HTTPException(422, f"{key}: expected a column's position, counted from 1.")
+    return list(map(int, given))
+
+
+def _read_options(query: QueryParams) -> ReadOptions:
+    header = query.get("header") or None
+    if header not in (None, "true", "false"):
+        raise HTTPException(422, "header: expected true or false.")
+    try:
+        return ReadOptions(
+            text=_positions(query, "text_position") or list(filter(None, query.getlist("text"))) or None,
+            text_pair=next(iter(_positions(query, "pair_position")), query.get("text_pair") or None),
+            sheet=query.get("sheet") or None,
+            encoding=query.get("encoding") or None,
+            delimiter=query.get("delimiter") or None,
+            header=None if header is None else header == "true",
+        )
+    except BertBlendError as error:
+        raise HTTPException(422, str(error).removeprefix("--")) from None
+
+
+class _Run:
+    """One upload's child. A thread waits on it, and any other may stop it."""
+
+    def __init__(self, batcher: Batcher, tell: Callable[[Event], None]) -> None:
+        self._batcher = batcher
+        self._tell = tell
+        self._child: Capped | None = None
+        self._answers: Future | None = None
+        self._is_stopped = False
+        self._done = 0
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        if self._child:
+            self._child.kill()
+        if self._answers:
+            self._answers.cancel()
+
+    def _predictions(self, asked: Unanswered) -> list[Prediction]:
+        found: list[Prediction] = []
+        while not self._is_stopped and (step := asked.texts[len(found) : len(found) + _STEP_ROWS]):
+            self._answers = self._batcher.submit(Question(), step, may_refuse=False)
+            found += self._answers.result()
+            self._done += len(step)
+            self._tell({"done": self._done, "total": asked.total})
+        return found
+
+    def _converse(self, child: Capped, seconds: float) -> Event:
+        while not self._is_stopped:
+            alarm = threading.Timer(seconds, child.kill)
+            alarm.start()
+            try:
+                message = child.receive()
+            finally:
+                alarm.cancel()
+            if not isinstance(message, Unanswered):
+                return message
+            child.send(self._predictions(message))
+        raise Killed
+
+    def result(self, task: FileTask, upload: Upload) -> Event:
+        seconds = upload.limits.reading_seconds
+        try:
+            with Capped(last_event, task, upload, memory=upload.limits.file_memory) as self._child:
+                return self._converse(self._child, seconds)
+        except (Killed, CancelledError):
+            if self._is_stopped:
+                raise ClientDisconnect from None
+            slow = f"{upload.name.name} takes over {seconds} seconds to read or write. Split it, or save it as CSV."
+            return upload.refusal(BertBlendError(slow))
+        except BertBlendError as error:
+            return upload.refusal(error)
+        except Exception as error:
+            log_failure(error)
+            return {"error": FAILURE}
 
 
 class Uploads:
-    def __init__(self, batcher: Batcher) -> None:
-        self.batcher, self._places = batcher, threading.Semaphore(LIMITS.files_at_once)
+    """An ASGI app rather than a route's function, so that one block owns the folder, the place and the child."""
 
-    async def respond(self, request: Request) -> StreamingResponse:
+    def __init__(self, batcher: Batcher, file_memory: int) -> None:
+        predictor = batcher.predictor
+        self._batcher = batcher
+        self._model = ModelOutline(predictor.config, predictor.task, bool(predictor.novelty))
+        self._file_memory = file_memory
+        self._places = asyncio.Semaphore(LIMITS.files_at_once)
+
+    @asynccontextmanager
+    async def _place(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                await self._places.acquire()
+        except TimeoutError:
+            busy = "Other files are being labelled. Try again shortly."
+            raise HTTPException(429, busy, {"Retry-After": "5"}) from None
+        try:
+            yield
+        finally:
+            self._places.release()
+
+    async def _run(self, task: FileTask, upload: Upload, receive: Receive, send: Send) -> Event:
+        loop = asyncio.get_running_loop()
+
+        def tell(event: Event) -> None:
+            asyncio.run_coroutine_threadsafe(_write(send, to_json(event) + b"\n"), loop).result()
+
+        async def stop_when_left() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            await asyncio.to_thread(run.stop)
+
+        run = _Run(self._batcher, tell)
+        watcher = asyncio.create_task(stop_when_left())
+        try:
+            return await asyncio.to_thread(run.result, task, upload)
+        except asyncio.CancelledError:  # the server is stopping
+            run.stop()
+            raise
+        finally:
+            watcher.cancel()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
         name = PurePath(request.query_params.get("name", ""))
         if name.suffix.lower() not in FORMATS:
             raise HTTPException(422, f"name: expected a file's name that ends with one of {', '.join(FORMATS)}.")
-        if not self._places.acquire(blocking=False):
-            raise HTTPException(429, "Other files are being labelled. Try again shortly.", {"Retry-After": "5"})
-        try:
-            content = b"".join([part async for part in body_parts(request, LIMITS.file_bytes)])
-        except BaseException:
-            self._places.release()
-            raise
-        loop, is_left = asyncio.get_running_loop(), threading.Event()
-        events: asyncio.Queue[Event] = asyncio.Queue()
+        options = _read_options(request.query_params)
+        with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            upload = Upload(name, Path(folder), options, self._model, LIMITS._replace(file_memory=self._file_memory))
+            # It takes a place only once it has arrived, so that a slow sender holds none.
+            with upload.source.open("wb") as file:
+                async for part in body_parts(request, LIMITS.file_bytes):
+                    await asyncio.to_thread(file.write, part)
+            async with self._place():
+                await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+                event = await self._run(TASKS[scope["path"]], upload, receive, send)
+            if "name" in event:
+                await _write_with_file(send, event, upload.output)
+            else:
+                await _write(send, to_json(event) + b"\n")
+        await send({"type": "http.response.body"})
 
-        def tell(event: Event) -> None:
-            if is_left.is_set():
-                raise CancelledError
-            loop.call_soon_threadsafe(events.put_nowait, event)
 
-        def work() -> None:
-            try:
-                tell(self._labelled(name, content, request.query_params, tell))
-            except CancelledError:
-                pass
-            except Exception as error:
-                log_failure(error)
-                tell({"error": FAILURE})
-            finally:
-                self._places.release()
+async def _write(send: Send, part: bytes) -> None:
+    await send({"type": "http.response.body", "body": part, "more_body": True})
 
-        async def lines() -> AsyncIterator[bytes]:
-            try:
-                while "done" in (event := await events.get()):
-                    yield to_json(event) + b"\n"
-                yield to_json(event) + b"\n"
-            finally:
-                is_left.set()
 
-        threading.Thread(target=work, daemon=True).start()
-        return StreamingResponse(lines(), media_type="application/x-ndjson", headers={"X-Accel-Buffering": "no"})
-
-    def _labelled(
-        self, name: PurePath, content: bytes, given: Mapping[str, str], tell: Callable[[Event], None]
-    ) -> Event:
-        predictor, suffix, done = self.batcher.predictor, name.suffix.lower(), 0
-        text, pair, sheet, encoding = (given.get(key) or None for key in ("text", "text_pair", "sheet", "encoding"))
-
-        def answer(texts: list[Text]) -> list[Prediction]:
-            nonlocal done
-            found: list[Prediction] = []
-            while step := texts[len(found) : len(found) + _STEP_ROWS]:
-                found += self.batcher.submit(Question(), step, may_refuse=False).result()
-                tell({"done": (done := done + len(step)), "total": total})
-            return found
-
-        with TemporaryDirectory() as folder:
-            source, output = Path(folder, f"given{suffix}"), Path(folder, f"labelled{FORMATS[suffix]}")
-            source.write_bytes(content)
-            try:
-                options = ReadOptions(text=text, text_pair=pair, sheet=sheet, encoding=encoding)
-                texts = open_input(predictor, source, options)
-                total, columns = sum(1 for _ in texts.table.records()), added_columns(predictor, output, None, False)
-                counts = write_predictions(output, texts.table, predicted_rows(texts, answer), columns)
-            except BertBlendError as error:
-                return {"error": str(error).replace(str(source), name.name).replace(folder, "")}
-            return {
-                "name": f"{name.stem}.{output.name}",
-                "counts": counts,
-                "notes": texts.table.notes,
-                "base64": b64encode(output.read_bytes()).decode(),
-            }
+async def _write_with_file(send: Send, event: Event, path: Path) -> None:
+    """The file is the event's `base64`, and is never in memory whole."""
+    await _write(send, to_json(event).removesuffix(b"}") + b',"base64":"')
+    with path.open("rb") as file:
+        while block := await asyncio.to_thread(file.read, _BLOCK_BYTES):
+            await _write(send, b64encode(block))
+    await _write(send, b'"}\n')

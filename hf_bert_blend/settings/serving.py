@@ -19,6 +19,8 @@ class ServeSettings:
     host: Annotated[str, Flag("0.0.0.0 lets other machines in.", names=("--host",), metavar="HOST")] = "127.0.0.1"
     port: Annotated[int, Flag("0 takes any that is free.", metavar="N")] = 8000
     max_queue: Annotated[int, Flag("Texts that may wait. A request past them gets a 429.", metavar="N")] = 1024
+    # Two uploads and a small model's server then fit in 2 GB.
+    file_memory: Annotated[int, Flag("Megabytes that reading one uploaded file may take.", metavar="MB")] = 750
     device: Device = None
     allow_host: Annotated[
         str | Sequence[str] | None,

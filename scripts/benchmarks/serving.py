@@ -89,7 +89,7 @@ def send(port: int, requests: Iterator[Request], clients: int) -> tuple[list[flo
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         for path, body, is_right in requests:
             start = time.perf_counter()
-            head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+            head = f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
             writer.write(f"{head}\r\n\r\n".encode() + body)
             headers = (await reader.readuntil(b"\r\n\r\n")).lower()
             content = await reader.readexactly(int(headers.partition(b"content-length:")[2].split()[0]))

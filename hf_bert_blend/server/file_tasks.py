@@ -1,0 +1,178 @@
+"""What a child process does with an upload. It has no model, and asks the server for its predictions."""
+
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+from ..bulk.tables import added_columns, open_input, predicted_rows, write_predictions
+from ..capped import OutOfMemory, Pipe
+from ..data.columns import TextColumns
+from ..data.options import ReadOptions
+from ..data.rows import Text
+from ..errors import BertBlendError
+from ..formats.files import read_table
+from ..formats.table import Table, cell_text, filled
+from ..records import Prediction, SavedConfig
+from ..tasks import Task
+from .limits import Limits
+from .wording import choice_needed, without_flags
+
+if TYPE_CHECKING:
+    from ..inference.predictor import Predictor
+
+Event = dict[str, object]
+# What is taken, and what it comes back as.
+FORMATS = {suffix: suffix for suffix in (".csv", ".tsv", ".xlsx", ".xlsm", ".json", ".jsonl", ".parquet")}
+FORMATS |= {".txt": ".csv", ".xls": ".xlsx", ".xlsb": ".xlsx", ".ods": ".xlsx"}
+_SHOWN_ROWS = 5
+_SHOWN_CHARACTERS = 120
+
+
+class ModelOutline(NamedTuple):
+    """All that reading and writing a table ask of a `Predictor`."""
+
+    config: SavedConfig
+    task: Task
+    novelty: bool
+
+
+class Upload(NamedTuple):
+    name: PurePath  # as its user knows it
+    folder: Path
+    options: ReadOptions
+    model: ModelOutline
+    limits: Limits
+
+    @property
+    def source(self) -> Path:
+        return self.folder / f"given{self.name.suffix.lower()}"
+
+    @property
+    def output(self) -> Path:
+        return self.folder / f"labelled{FORMATS[self.source.suffix]}"
+
+    def renamed(self, message: str) -> str:
+        """With none of the server's paths."""
+        return message.replace(str(self.source), self.name.name).replace(str(self.folder), "")
+
+    def refusal(self, error: BertBlendError) -> Event:
+        message = self.renamed(str(error))
+        problem = without_flags(message) or f"{self.name.name} could not be read."
+        return {"error": message, "problem": problem, "needs": choice_needed(error)}
+
+
+class Unanswered(NamedTuple):
+    """The child's message when it wants predictions."""
+
+    texts: list[Text]
+    total: int  # rows in the file
+
+
+FileTask = Callable[[Pipe, Upload], Event]
+
+
+def _count_rows(table: Table, limits: Limits) -> tuple[int, int]:
+    """All the rows, and those that hold something. A few packed bytes can stand for hours of work and a full disk."""
+    rows = filled_rows = characters = 0
+    for record in table.records():
+        rows += 1
+        filled_rows += bool(filled(record.cells))
+        characters += sum(len(str(cell)) for cell in record.cells if cell is not None)
+        if rows > limits.file_rows or characters > limits.file_characters:
+            over = f"{limits.file_rows:,} rows" if rows > limits.file_rows else f"{limits.file_characters:,} characters"
+            raise BertBlendError(f"{table.name} holds more than the limit of {over}. Split it into smaller files.")
+    return rows, filled_rows
+
+
+def _how_it_was_read(upload: Upload, table: Table) -> Event:
+    def plain(notes: list[str]) -> list[str]:
+        return [found for note in notes if (found := without_flags(upload.renamed(note)))]
+
+    cautions = plain(table.doubts)
+    if table.sheet is not None and not table.sheet_part:
+        cautions.append(
+            f"This file comes back as a new .xlsx with one sheet, the values of {table.sheet!r}. It will have no other "
+            "sheets, formulas or formatting. To keep those, save the file as .xlsx first, and choose that."
+        )
+    remarks = plain([note for note in table.notes if note not in table.doubts])
+    return {"sheet": table.sheet, "sheets": table.sheets, "cautions": cautions, "remarks": remarks}
+
+
+def _columns(table: Table) -> list[Event]:
+    rows = table.sample[:_SHOWN_ROWS]
+
+    def shown(index: int) -> list[str]:
+        return [cell_text(row.cells[index])[:_SHOWN_CHARACTERS].encode(errors="replace").decode() for row in rows]
+
+    return [
+        {"position": index + 1, "name": name, "cells": shown(index)}
+        for index, name in enumerate(table.unique_columns())
+        if table.values[index] or name != f"column {index + 1}"
+    ]
+
+
+def _opened(upload: Upload) -> TextColumns:
+    return open_input(cast("Predictor", upload.model), upload.source, upload.options)
+
+
+def preview(_: Pipe, upload: Upload) -> Event:
+    """The columns with their first cells, and those that would be labelled. A doubt about them is no error here."""
+    chosen: Event
+    try:
+        texts = _opened(upload)
+    except BertBlendError as error:
+        if choice_needed(error) != "text":
+            raise
+        table = read_table(upload.source, upload.options.layout(upload.model.config.get("columns") or {}, False))
+        chosen = {"text_position": [], "pair_position": None, "needs": "text"}
+    else:
+        table = texts.table
+        pair = None if texts.pair is None else texts.pair + 1
+        chosen = {"text_position": [index + 1 for index in texts.text], "pair_position": pair, "needs": None}
+    rows = _count_rows(table, upload.limits)[1]
+    return {"rows": rows, "columns": _columns(table), **chosen, **_how_it_was_read(upload, table)}
+
+
+def label(pipe: Pipe, upload: Upload) -> Event:
+    """Writes `upload.output`."""
+    texts = _opened(upload)
+    table = texts.table
+    total = _count_rows(table, upload.limits)[0]
+
+    def answer(some: list[Text]) -> list[Prediction]:
+        pipe.send(Unanswered(some, total))
+        return pipe.receive()
+
+    columns = added_columns(cast("Predictor", upload.model), upload.output, None, False)
+    counts = write_predictions(upload.output, table, predicted_rows(texts, answer), columns)
+    names = table.unique_columns()
+    return {
+        "name": f"{upload.name.stem}.{upload.output.name}",
+        "counts": counts,
+        "notes": list(map(upload.renamed, table.notes)),
+        "text": [names[index] for index in texts.text],
+        "text_pair": None if texts.pair is None else names[texts.pair],
+        **_how_it_was_read(upload, table),
+    }
+
+
+def _sheets(upload: Upload) -> list[str]:
+    if upload.output.suffix in (".xlsx", ".xlsm"):
+        from ..formats.workbook import sheet_names
+
+        with suppress(BertBlendError):
+            return sheet_names(upload.source)
+    return []
+
+
+def last_event(pipe: Pipe, task: FileTask, upload: Upload) -> Event:
+    tempfile.tempdir = str(upload.folder)  # which the server removes, even if this process is killed
+    try:
+        return task(pipe, upload)
+    except OutOfMemory:
+        raise
+    except BertBlendError as error:
+        refusal = upload.refusal(error)
+    return refusal | {"sheets": _sheets(upload)}
