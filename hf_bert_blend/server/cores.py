@@ -1,18 +1,9 @@
 """How a model is spread over the cores. A lone batch gets them all; under load, a batch for each is faster."""
 
 from copy import copy
-from typing import TYPE_CHECKING
 
 from ..inference.backends import OnnxBackend, TorchBackend, _cores
 from ..inference.predictor import Predictor
-
-if TYPE_CHECKING:
-    from onnxruntime import InferenceSession
-
-
-class _OneCoreOnnx(OnnxBackend):
-    def _session(self, threads: int) -> "InferenceSession":
-        return super()._session(1)
 
 
 class Cores:
@@ -20,7 +11,7 @@ class Cores:
         backend, self._all, self._one = predictor.backend, predictor, copy(predictor)
         self.count, self._is_torch = 1, False  # a GPU takes one batch at a time
         if isinstance(backend, OnnxBackend):
-            self.count, self._one.backend = _cores(), _OneCoreOnnx(backend.path, backend.has_exits)
+            self.count, self._one.backend = _cores(), backend.on_one_core()
             self._one.logits(["Its session opens now, and not in several threads at once."])
         elif isinstance(backend, TorchBackend) and backend.model.device.type == "cpu":
             import torch

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 from ..bulk.tables import added_columns, open_input, predicted_rows, write_predictions
 from ..capped import OutOfMemory, Pipe
-from ..data.columns import TextColumns
+from ..data.columns import find_text, with_remembered
 from ..data.options import ReadOptions
 from ..data.rows import Text
 from ..errors import BertBlendError
@@ -113,22 +113,16 @@ def _columns(table: Table) -> list[Event]:
     ]
 
 
-def _opened(upload: Upload) -> TextColumns:
-    return open_input(cast("Predictor", upload.model), upload.source, upload.options)
-
-
 def preview(_: Pipe, upload: Upload) -> Event:
-    """The columns with their first cells, and those that would be labelled. A doubt about them is no error here."""
+    """The columns with their first cells, and those that would be labelled."""
+    trained_on = upload.model.config.get("columns") or {}
+    table = read_table(upload.source, upload.options.layout(trained_on, labelled=False))
     chosen: Event
     try:
-        texts = _opened(upload)
-    except BertBlendError as error:
-        if choice_needed(error) != "text":
-            raise
-        table = read_table(upload.source, upload.options.layout(upload.model.config.get("columns") or {}, False))
+        texts = find_text(table, with_remembered(table, upload.options, trained_on), trained_on)
+    except BertBlendError:  # the page's lists settle any doubt about columns, and a broken file fails again below
         chosen = {"text_position": [], "pair_position": None, "needs": "text"}
     else:
-        table = texts.table
         pair = None if texts.pair is None else texts.pair + 1
         chosen = {"text_position": [index + 1 for index in texts.text], "pair_position": pair, "needs": None}
     rows = _count_rows(table, upload.limits)[1]
@@ -137,7 +131,8 @@ def preview(_: Pipe, upload: Upload) -> Event:
 
 def label(pipe: Pipe, upload: Upload) -> Event:
     """Writes `upload.output`."""
-    texts = _opened(upload)
+    model = cast("Predictor", upload.model)
+    texts = open_input(model, upload.source, upload.options)
     table = texts.table
     total = _count_rows(table, upload.limits)[0]
 
@@ -145,7 +140,7 @@ def label(pipe: Pipe, upload: Upload) -> Event:
         pipe.send(Unanswered(some, total))
         return pipe.receive()
 
-    columns = added_columns(cast("Predictor", upload.model), upload.output, None, False)
+    columns = added_columns(model, upload.output, None, False)
     counts = write_predictions(upload.output, table, predicted_rows(texts, answer), columns)
     names = table.unique_columns()
     return {

@@ -6,11 +6,12 @@ function score(info) {
   const { metrics, scored_on: scored } = info;
   if (!scored) return "It has not been scored.";
   const rows = scored.source === "cross_validation"
-    ? `its ${count(scored.rows)} training rows, in cross-validation (each row judged by a model that had not seen it)`
+    ? `${counted(scored.rows, "training row")}, each judged by a copy of the model that had not seen it`
     : scored.rows ? counted(scored.rows, "test row") : "the rows that it was checked on";
-  if (info.task === "regression") return `It was off by ${amount(metrics.mae, info)} on average on ${rows}.`;
+  const it = info.export === "int8" ? "Before it was made smaller and faster, it" : "It"; // an export is not scored again
+  if (info.task === "regression") return `${it} was off by ${amount(metrics.mae, info)} on average on ${rows}.`;
   const verb = info.task === "multi_label" ? "got every label right" : "was right";
-  return `It ${verb} on ${percent(metrics.accuracy)} of ${rows}.`;
+  return `${it} ${verb} on ${percent(metrics.accuracy)} of ${rows}.`;
 }
 
 document.addEventListener("model", ({ detail: info }) => {
