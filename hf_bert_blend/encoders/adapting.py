@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from transformers import BertForMaskedLM, DataCollatorForLanguageModeling, get_linear_schedule_with_warmup
 
 from ..data.rows import Text
+from ..storage.downloads import encoder_source
 from ..training import recipe
 from ..training.processes import Processes
 from .starting import Start
@@ -32,7 +33,7 @@ def _batches(start: Start, texts: Sequence[Text]) -> list[list[list[int]]]:
 def adapt(start: Start, name: str, texts: Sequence[Text], effort: str, seed: int, processes: Processes) -> None:
     """Trains `start`'s encoder in place. `name` is its checkpoint, which also holds the head that guesses tokens."""
     model, device, more = start.model.model, start.model.device, 2.5 if effort == "best" else 1
-    guesser = BertForMaskedLM.from_pretrained(name, dtype=torch.float32).cls.to(device)
+    guesser = BertForMaskedLM.from_pretrained(encoder_source(name), dtype=torch.float32).cls.to(device)
     # A few thousand texts would move only the common tokens' vectors, and the guesser shares the table.
     model.encoder.get_input_embeddings().requires_grad_(False)
     weights = [weight for weight in model.encoder.parameters() if weight.requires_grad]

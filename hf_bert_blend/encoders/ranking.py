@@ -17,6 +17,7 @@ from ..data.rows import LabelledRows, Text
 from ..errors import BertBlendError
 from ..records import CandidateResult
 from ..settings.learning import FitSettings
+from ..storage.downloads import HubUnreachable, encoder_source, needs_download
 from ..tasks import task_of
 from ..training.objectives import OBJECTIVES
 from ..training.probe import Probe, fit_probe
@@ -77,6 +78,7 @@ class Contest:
     def __init__(self, examples: Examples, settings: FitSettings, processes: Processes) -> None:
         self.examples, self.settings, self.processes = examples, settings, processes
         self.results: list[CandidateResult] = []
+        self._hub_answers = True
 
     def _load(self, name: str) -> Start:
         start = starting_model(name, self.examples.rows, self.settings)
@@ -100,11 +102,22 @@ class Contest:
         result["rows"] = len(layers)
         return Entrant(source, result, probe, layers)
 
+    def _check_hub(self, name: str) -> None:
+        """A Hub that is out of reach is waited for once, and not for each candidate."""
+        if not self._hub_answers:
+            raise BertBlendError("it is not in the cache either.")
+        try:
+            encoder_source(name)
+        except HubUnreachable:
+            self._hub_answers = False
+            raise
+
     def _enter(self, candidate: Candidate, count: int) -> Entrant:
         name, free = candidate.name, room.free_megabytes()
         if candidate.megabytes * room.TO_LOAD > free:
             raise BertBlendError(f"it needs {candidate.megabytes * room.TO_LOAD:,.0f} MB, and {free:,.0f} MB is free.")
-        if room.needs_download(name):
+        if needs_download(name):
+            self._check_hub(name)
             size = f" ({candidate.megabytes:,} MB)" if candidate.megabytes else ""
             less = " --effort quick needs only the small encoder." * bool(candidate.megabytes)
             self.processes.say(f"Downloading {name}{size}.{less}")
@@ -128,7 +141,8 @@ class Contest:
             except _UNUSABLE as error:
                 if candidate.name in required:
                     raise
-                causes.append(f"{candidate.name}: {str(error) or 'it does not fit in memory.'}")
+                cause = str(error) or "it does not fit in memory."
+                causes.append(cause if cause.startswith(candidate.name) else f"{candidate.name}: {cause}")
                 self.processes.say(f"Skipping {causes[-1]}")
                 self.results.append(
                     CandidateResult(name=shareable(candidate.name), outcome="skipped", megabytes=candidate.megabytes)

@@ -17,8 +17,9 @@ from ..inference.tokens import TextEncoder
 from ..installed import BertBlendForSequenceClassification
 from ..installed.tokenizer_files import load_tokenizer
 from ..settings.learning import FitSettings
+from ..storage.downloads import encoder_source, not_fetched
 from ..storage.folder import checked_config, holds_model
-from ..storage.hub import first_line
+from ..storage.hub import first_line, is_connection_error
 from ..tasks import task_of
 from .adapted import load_adapted, origin_of
 from .candidates import language_of, small_encoder
@@ -49,14 +50,20 @@ def _unknown_share(tokenizer: PreTrainedTokenizerBase, encodings: list[Encoding]
 def _explained(name: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, SafetensorError) as error:
-        raise BertBlendError(f"Cannot load the encoder {name}: {first_line(error)}") from None
+    except BertBlendError:
+        raise
+    except Exception as error:
+        if is_connection_error(error):
+            raise not_fetched(name, error) from None
+        if isinstance(error, OSError | ValueError | SafetensorError):
+            raise BertBlendError(f"Cannot load the encoder {name}: {first_line(error)}") from None
+        raise
 
 
 def check_encoder(name: str) -> None:
     """Cheaply, so that a mistyped name is found before anything is replaced."""
     with _explained(name):
-        if "model_type" not in PreTrainedConfig.get_config_dict(name)[0]:
+        if "model_type" not in PreTrainedConfig.get_config_dict(encoder_source(name))[0]:
             raise ValueError("it has no config.json that names a model.")
 
 
@@ -88,7 +95,7 @@ def starting_model(name: str, rows: LabelledRows, settings: FitSettings) -> Star
             problem_type=task_of(rows.task).problem_type,
             columns=rows.columns,
         )
-        tokenizer = load_tokenizer(name)
+        tokenizer = load_tokenizer(encoder_source(name))
 
     limit = model.config.max_seq_length
     encodings = TextEncoder.from_transformers(tokenizer, min(limit, _MAX_LENGTH)).encode(texts)

@@ -13,8 +13,10 @@ from ..encoders.candidates import language_of, sentence_encoder
 from ..encoders.frozen import Frozen
 from ..encoders.ranking import MAX_ROWS
 from ..encoders.starting import starting_model
+from ..errors import BertBlendError
 from ..quiet import quiet_libraries
 from ..settings.learning import FitSettings
+from ..storage.downloads import encoder_source, needs_download
 from ..training.teacher import spread
 from .fit import fit
 from .fitted import Fitted
@@ -45,10 +47,23 @@ def _sorted_by(seeds: Tensor, flags: Tensor, texts: Tensor) -> Tensor:
     return spread(texts, shares, 0).argmax(1)
 
 
+def _encoder_in_reach(language: str, effort: str, watch: Watch) -> str:
+    wanted, small = sentence_encoder(language, effort), sentence_encoder(language, "quick")
+    try:
+        encoder_source(wanted)
+    except BertBlendError as error:
+        if needs_download(small):
+            raise
+        watch.say(f"Skipping {error}")
+        return small
+    return wanted
+
+
 def fit_from_names(seeds: LabelledRows, unlabelled: Unlabelled, settings: FitSettings, watch: Watch) -> Fitted:
     """`seeds` is a row for each name, and any few rows that have a label."""
     texts, names, processes = unlabelled.texts[: max(MAX_ROWS - len(seeds), 0)], seeds.label_names, watch.processes
-    encoder = str(settings.encoder or sentence_encoder(language_of([*seeds.texts(), *texts]), settings.effort))
+    language = language_of([*seeds.texts(), *texts])
+    encoder = str(settings.encoder or processes.on_main(lambda: _encoder_in_reach(language, settings.effort, watch)))
 
     def labels() -> list[int]:
         start = starting_model(encoder, seeds, settings)

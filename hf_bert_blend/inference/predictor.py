@@ -13,8 +13,8 @@ from ..errors import BertBlendError
 from ..records import Evidence, Prediction, Results, SavedConfig
 from ..scoring.novelty import Novelty
 from ..scoring.routing import goes_unreviewed, routing_for
+from ..storage.downloads import local_folder
 from ..storage.folder import EXIT_NOVELTY, NOVELTY, ONNX_WEIGHTS, RESULTS, WEIGHTS, checked_config
-from ..storage.hub import local_folder
 from ..tasks import Answers, task_of
 from .backends import Backend, Batch, OnnxBackend, TorchBackend
 from .explain import layer_contributions, word_weights

@@ -13,6 +13,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 from ..model.configuration_bert_blend import BertBlendConfig
 from ..model.modeling_bert_blend import BertBlendPreTrainedModel
+from ..storage.downloads import encoder_source
 from .tokenizer_files import tokenizer_of
 
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
@@ -38,19 +39,19 @@ def _is_decoder(kind: str) -> bool:
     return kind in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and kind not in MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 
-def _load_encoder(name: str, kind: str | None, depth: int | None, **options: object) -> PreTrainedModel:
+def _load_encoder(name: str, source: str, kind: str | None, depth: int | None, **options: object) -> PreTrainedModel:
     if kind is not None and kind not in CONFIG_MAPPING:
         raise ValueError(
             f"{name} is a {kind!r} model, which needs its own remote code. Use an encoder that transformers includes."
         )
     hub = {key: value for key, value in options.items() if key in _HUB_OPTIONS}
-    config = AutoConfig.from_pretrained(name, trust_remote_code=False, **hub)
+    config = AutoConfig.from_pretrained(source, trust_remote_code=False, **hub)
     if config.is_encoder_decoder:
         raise ValueError(f"{name} is an encoder-decoder. Use a text encoder such as BERT.")
     if _is_decoder(config.model_type):
         config.use_cache = False
     _shorten(config, depth)
-    return AutoModel.from_pretrained(name, config=config, trust_remote_code=False, **options)
+    return AutoModel.from_pretrained(source, config=config, trust_remote_code=False, **options)
 
 
 class Starting(BertBlendPreTrainedModel):
@@ -61,7 +62,8 @@ class Starting(BertBlendPreTrainedModel):
         """A new head on a pretrained encoder, or on the encoder of a model that this package trained.
 
         `max_layers` keeps only the lowest layers. Other keywords are `BertBlendConfig` fields, `dtype`,
-        `attn_implementation`, or the Hub options of `from_pretrained`.
+        `attn_implementation`, or the Hub options of `from_pretrained`. A cached encoder is used as it is, with no
+        network, unless `force_download` is given.
         """
         name = str(encoder)
         hub = {key: kwargs.pop(key) for key in _HUB_OPTIONS if key in kwargs}
@@ -72,14 +74,15 @@ class Starting(BertBlendPreTrainedModel):
         if unknown := sorted(set(kwargs) - known):
             raise TypeError(f"from_encoder_pretrained got keywords that BertBlendConfig lacks: {', '.join(unknown)}")
 
-        kind = PreTrainedConfig.get_config_dict(name, **hub)[0].get("model_type")
-        tokenizer = tokenizer_of(name, **hub)
+        source = encoder_source(name, **hub)
+        kind = PreTrainedConfig.get_config_dict(source, **hub)[0].get("model_type")
+        tokenizer = tokenizer_of(source, **hub)
         if kind == BertBlendConfig.model_type:
-            earlier = cls.from_pretrained(name, **options).base_model
+            earlier = cls.from_pretrained(source, **options).base_model
             pretrained, pooler = earlier.encoder, getattr(earlier.head, "dense", None)
             facts = {field: getattr(earlier.config, field) for field in _ENCODER_FIELDS}
         else:
-            pretrained = _load_encoder(name, kind, max_layers, **options)
+            pretrained = _load_encoder(name, source, kind, max_layers, **options)
             pooler = getattr(pretrained, "pooler", None)
             pooler = getattr(pooler, "dense", pooler)
             facts = {"encoder_name": None if Path(name).exists() else name, "reads_last_token": _is_decoder(kind)}

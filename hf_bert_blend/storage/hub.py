@@ -1,4 +1,4 @@
-"""To and from the Hub. Every push goes through `open_repo` and `upload_model`."""
+"""To the Hub. Every push goes through `open_repo` and `upload_model`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from ..errors import BertBlendError
 from .folder import (
     CARD,
-    MODEL_FILES,
     ONNX_WEIGHTS,
     RESULTS,
     RETIRED_CODE,
@@ -20,7 +19,6 @@ from .folder import (
     is_model_file,
     model_files,
 )
-from .replacing import finish_replacing
 
 if TYPE_CHECKING:
     from huggingface_hub import CommitInfo, RepoUrl
@@ -34,22 +32,9 @@ def first_line(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
-def local_folder(model: str | Path, **hub_options: Any) -> Path:
-    """A model's folder, downloaded first if `model` is a Hub id."""
-    path = Path(model).expanduser()
-    if path.is_dir():
-        finish_replacing(path)
-        return path
-    if path.exists() or path.is_absolute() or str(model).count("/") != 1 or str(model).startswith("."):
-        raise BertBlendError(f"{model} is not a model folder, nor a Hub id such as me/router.")
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(str(model), allow_patterns=list(MODEL_FILES), **hub_options))
-    except Exception as error:  # the Hub client and the HTTP client each have their own
-        raise BertBlendError(
-            f"{model} is not a folder here, and the Hub did not give it: {first_line(error)}"
-        ) from None
+def is_connection_error(error: BaseException) -> bool:
+    """The HTTP client's share no base class with Python's, and it is another package in each release of the Hub's."""
+    return isinstance(error, ConnectionError | TimeoutError) or type(error).__module__.startswith("http")
 
 
 @contextmanager
@@ -74,7 +59,7 @@ def _explained(repo_id: str) -> Iterator[None]:
             raise BertBlendError(
                 f"The Hub rejected the header of {CARD}: {' '.join(str(error).split())} Mend it and push again."
             ) from None
-        if not isinstance(error, ConnectionError | TimeoutError) and not type(error).__module__.startswith("http"):
+        if not is_connection_error(error):
             raise
         raise BertBlendError(
             f"The connection to the Hub failed while pushing {repo_id} ({first_line(error)}). Your folder is "
