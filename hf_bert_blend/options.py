@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import NamedTuple, ParamSpec, TypeVar
 
+from .devices import on_device
+
 Arguments = ParamSpec("Arguments")
 Settings = TypeVar("Settings")
 Result = TypeVar("Result")
@@ -24,12 +26,14 @@ class Flag(NamedTuple):
 def takes(
     settings: Callable[Arguments, Settings],
 ) -> Callable[[Callable[[Settings], Result]], Callable[Arguments, Result]]:
-    """Make `job(settings)` a function of the settings' fields."""
+    """Make `job(settings)` a function of the settings' fields. It runs on their `device`, if they have one."""
 
     def decorate(job: Callable[[Settings], Result]) -> Callable[Arguments, Result]:
         @functools.wraps(job)
         def function(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-            return job(settings(*args, **kwargs))
+            given = settings(*args, **kwargs)
+            with on_device(getattr(given, "device", None)):
+                return job(given)
 
         returns = inspect.signature(job).return_annotation
         vars(function)["__signature__"] = inspect.signature(settings).replace(return_annotation=returns)

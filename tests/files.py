@@ -5,6 +5,8 @@ import subprocess
 import zipfile
 
 import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from hf_bert_blend import read_dataset
@@ -13,6 +15,7 @@ PLACES = ["attic", "barn", "cellar", "dairy", "forge", "garden", "hall", "kitche
 FAULTS = {"damp": "water drips in the", "draught": "cold air blows through the", "pests": "mice have got into the"}
 ROWS = [{"text": f"{words} {place}", "label": label} for place in PLACES for label, words in FAULTS.items()]
 GRID = [["text", "label"], *([row["text"], row["label"]] for row in ROWS)]
+LONG = "word " * 20_000
 needs_libreoffice = pytest.mark.skipif(not shutil.which("soffice"), reason="LibreOffice is not installed")
 
 
@@ -58,3 +61,29 @@ def converted(paths, kind, folder):
     profile = f"-env:UserInstallation={(folder.parent / 'profile').as_uri()}"
     subprocess.run(["soffice", profile, "--headless", "--convert-to", kind, "--outdir", folder, *paths], check=True)
     return [folder / f"{path.stem}.{kind}" for path in paths]
+
+
+def repeated(text, count):
+    return pa.DictionaryArray.from_arrays(pa.array([0] * count, pa.int32()), [text])
+
+
+def saved_parquet(folder, column, **options):
+    pq.write_table(pa.table({"text": column}), folder / "a.parquet", compression="zstd", **options)
+    return folder / "a.parquet"
+
+
+def after_rows(xml):
+    return {"</sheetData>": f"{xml}</sheetData>"}
+
+
+def saved_ods(path, down, across):
+    """With one stray cell, so far from the data."""
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'.format
+    rows = "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in GRID)
+    rows += f'<table:table-row table:number-rows-repeated="{down}"><table:table-cell/></table:table-row>'
+    rows += f'<table:table-row><table:table-cell table:number-columns-repeated="{across}"/>{cell(1)}</table:table-row>'
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr("content.xml", f'<content><table:table table:name="S">{rows}</table:table></content>')
+    return path

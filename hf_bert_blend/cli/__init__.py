@@ -1,10 +1,10 @@
 """Arguments and printing only. Each command imports its job when it runs, so `--help` is quick."""
 
 import io
-import shlex
 import signal
 import sys
 
+from .. import shell
 from ..data.columns import ColumnDoubt
 from ..errors import BertBlendError
 from ..reporting import terminal
@@ -30,7 +30,7 @@ def main() -> None:
         if is_main_process():
             terminal.note(*f"Error: {error}".split("\n"))
             if isinstance(error, ColumnDoubt) and error.flags:
-                terminal.note("", "  " + shlex.join(["bert-blend", *sys.argv[1:], *error.flags]))
+                terminal.note("", "  " + shell.command(["bert-blend", *sys.argv[1:], *error.flags]))
         sys.exit(2)
     finally:
         signal.signal(signal.SIGTERM, earlier)

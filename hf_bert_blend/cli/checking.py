@@ -1,8 +1,8 @@
 """The commands that look at data, or at a model's answers to it."""
 
-import shlex
 from pathlib import Path
 
+from .. import shell
 from ..reporting import terminal
 from ..settings import checking as settings
 from .commands import command, print_json
@@ -31,7 +31,7 @@ def review(given: settings.ReviewSettings, as_json: bool) -> None:
         f"Wrote {given.output}: {counts['chosen']:,} of {counts['rows']:,} rows are in order, and {counts['novel']:,} "
         "are novel.",
         "Sort by review_order, and fill corrected_label from the top. Where predicted_label is right, copy it there.",
-        f"Next: bert-blend train EARLIER_FILE {shlex.quote(str(given.output))} -o NEW_FOLDER",
+        f"Next: bert-blend train EARLIER_FILE {shell.quoted(given.output)} -o NEW_FOLDER",
     )
 
 

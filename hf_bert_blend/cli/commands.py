@@ -10,6 +10,7 @@ from typing import Annotated, TypeVar, get_args
 import typer
 
 from .. import __version__
+from ..devices import on_device
 from ..options import Flag
 
 Settings = TypeVar("Settings")
@@ -42,7 +43,8 @@ def command(kind: Callable[..., Settings]) -> Callable[[Callable[..., None]], No
 
         def called(**given: object) -> None:
             printing = {"as_json": given.pop("as_json")} if own else {}
-            run(kind(**given), **printing)
+            with on_device(given.get("device")):
+                run(kind(**given), **printing)
 
         vars(called)["__signature__"] = inspect.Signature(parameters)
         called.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

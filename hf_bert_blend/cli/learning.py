@@ -1,8 +1,8 @@
 """The commands that train."""
 
-import shlex
 from pathlib import Path
 
+from .. import shell
 from ..reporting import terminal
 from ..settings import learning as settings
 from .commands import command, is_main_process, print_json
@@ -23,7 +23,7 @@ def train(given: settings.TrainSettings, as_json: bool) -> None:
     terminal.show_results(results)
     example = "--input FILE" if results["pairs"] else '"your text"'
     terminal.show("", f"Report: {Path(given.output_dir, 'report', 'index.html')}")
-    terminal.show(f"Next:   bert-blend predict {shlex.quote(str(given.output_dir))} {example}")
+    terminal.show(f"Next:   bert-blend predict {shell.quoted(given.output_dir)} {example}")
 
 
 @command(settings.CompareSettings)

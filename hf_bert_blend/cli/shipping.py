@@ -1,13 +1,13 @@
 """The commands that put a model to work."""
 
 import os
-import shlex
 import shutil
 import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+from .. import shell
 from ..errors import BertBlendError
 from ..reporting import terminal
 from ..settings import shipping as settings
@@ -78,9 +78,9 @@ def export(given: settings.ExportSettings, as_json: bool) -> None:
     elif given.stock:
         from ..exporting.stock_card import describe_stock
 
-        terminal.show(*describe_stock(results), f"Next: bert-blend push {shlex.quote(str(given.output_dir))} REPO_ID")
+        terminal.show(*describe_stock(results), f"Next: bert-blend push {shell.quoted(given.output_dir)} REPO_ID")
     else:
-        example = f'bert-blend predict {shlex.quote(str(given.output_dir))} "your text"'
+        example = f'bert-blend predict {shell.quoted(given.output_dir)} "your text"'
         terminal.show(*terminal.describe_export(results), f"Next: {example}")
 
 

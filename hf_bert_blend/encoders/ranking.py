@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from ..data.rows import LabelledRows, Text
+from ..devices import current_device
 from ..errors import BertBlendError
 from ..records import CandidateResult
 from ..settings.learning import FitSettings
@@ -82,7 +83,7 @@ class Contest:
 
     def _load(self, name: str) -> Start:
         start = starting_model(name, self.examples.rows, self.settings)
-        start.model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        start.model.to(current_device())
         return start
 
     def layers(self, entrant: Entrant, texts: Sequence[Text]) -> Tensor:

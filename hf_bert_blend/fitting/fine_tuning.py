@@ -11,6 +11,7 @@ from torch import Tensor
 from transformers import PrinterCallback
 
 from ..data.rows import LabelledRows, Text
+from ..devices import explained_memory_errors
 from ..encoders.starting import Start
 from ..inference.tokens import TextEncoder
 from ..installed import BertBlendForSequenceClassification
@@ -103,7 +104,9 @@ def fine_tune(
     trainer.label_means = dataset.floats(rows.sample(20_000)).mean(0) if soft else None
     if checkpoints := watch.checkpoints:
         processes.on_main(lambda: remove_partial_checkpoints(checkpoints, processes.count))
-    with progress.opened:
+    half = max(trainer.args.per_device_train_batch_size // 2, 1)
+    less = f"Give --batch-size {half} with --gradient-accumulation 2, a lower --max-length, or --effort quick"
+    with progress.opened, explained_memory_errors(less):
         trainer.train(resume_from_checkpoint=bool(checkpoints))
     if trainer.optimizer:
         trainer.optimizer.state.clear()  # twice the model's size, which a reference cycle would keep into the next fit

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from ..data.reading import read_dataset
 from ..data.rows import LabelledRows
 from ..data.unlabelled import Unlabelled
+from ..devices import current_device
 from ..encoders.candidates import language_of, sentence_encoder
 from ..encoders.frozen import Frozen
 from ..encoders.ranking import MAX_ROWS
@@ -67,7 +68,7 @@ def fit_from_names(seeds: LabelledRows, unlabelled: Unlabelled, settings: FitSet
 
     def labels() -> list[int]:
         start = starting_model(encoder, seeds, settings)
-        start.model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        start.model.to(current_device())
         vectors = Frozen(start).layers(texts + seeds.texts(), "Sorting by the names", processes)[:, -1, 1].float()
         flags = F.one_hot(torch.from_numpy(seeds.targets(names)), len(names)).float()
         return _sorted_by(vectors[len(texts) :], flags, vectors[: len(texts)]).tolist()

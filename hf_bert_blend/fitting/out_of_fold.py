@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..data.rows import LabelledRows
 from ..data.splits import hold_out
+from ..devices import current_device
 from ..encoders.frozen import Frozen
 from ..encoders.ranking import Examples
 from ..encoders.starting import starting_model
@@ -84,7 +85,7 @@ def _beyond_the_sample(
     """The frozen head learnt from a sample, so its answers for the other rows are honest as they are."""
     rows = plan.examples.rows
     start = starting_model(plan.encoder, rows, settings)
-    start.model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+    start.model.to(current_device())
     frozen, steps = Frozen(start), np.array_split(places, len(places) // _STEP_ROWS + 1)
     layers = (frozen.layers(rows.select(step).texts(), "Checking the labels", processes) for step in steps)
     return Part(places, units.of_model(torch.cat([in_steps(plan.shipped.probe, part) for part in layers])))

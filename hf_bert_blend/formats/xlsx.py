@@ -65,7 +65,7 @@ def _elements(archive: ZipFile, budget: Budget, part: str, *tags: str) -> Iterat
         return chunk
 
     with archive.open(part) as file:
-        for _, element in iterparse(SimpleNamespace(read=read), parser=XMLParser(target=builder)):
+        for _, element in iterparse(SimpleNamespace(read=read), ["end"], XMLParser(target=builder)):
             element.tag = element.tag.rpartition("}")[2]
             if element.tag in tags:
                 yield element

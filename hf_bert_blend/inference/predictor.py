@@ -17,7 +17,7 @@ from ..storage.downloads import local_folder
 from ..storage.folder import EXIT_NOVELTY, NOVELTY, ONNX_WEIGHTS, RESULTS, WEIGHTS, checked_config
 from ..tasks import Answers, task_of
 from .backends import Backend, Batch, OnnxBackend, TorchBackend
-from .explain import layer_contributions, word_weights
+from .explain import labels_given, layer_contributions, word_weights
 from .inputs import characters, checked_texts, in_chunks
 from .numpy_backend import NumpyBackend
 from .tokens import TextEncoder
@@ -214,7 +214,8 @@ class Predictor:
         answers = self.answers(logits)
         best = answers.scores.argmax(1)
         is_auto = goes_unreviewed(self.routing, answers.confidence, novelty > 1)
-        layers = self.layer_contributions(texts, best) if explain else None
+        given = labels_given(answers)
+        layers = self.layer_contributions(texts, given) if explain else None
         rows = []
         for index, text in enumerate(texts):
             scores = answers.scores[index]
@@ -228,7 +229,8 @@ class Predictor:
             if top_k:
                 row["top"] = [{"label": self.labels[i], "score": float(scores[i])} for i in np.argsort(-scores)[:top_k]]
             if explain:
-                row["words"] = word_weights(text, best[index], self.task.exclusive, self.whole, self.encoder.max_length)
+                most = self.encoder.max_length
+                row["words"] = word_weights(text, given[index], self.task.exclusive, self.whole, most)
             if layers is not None:
                 row["layers"] = layers[index].tolist()
             rows.append(row)

@@ -73,6 +73,7 @@ def predict_file(
     *,
     top_k: int | None = None,
     explain: bool = False,
+    device: str | None = None,
     verbose: bool = True,
     processes: "Processes | None" = None,
     **read_options: Any,
@@ -85,7 +86,7 @@ def predict_file(
     path = Path(output).expanduser()
     check_format(path)
     check_output_file(path, source)
-    predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model)
+    predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model, device=device)
     texts, journal = (
         open_input(predictor, source, ReadOptions(**read_options)),
         Journal(path, predictor, top_k, explain),

@@ -51,7 +51,7 @@ def serve(settings: ServeSettings) -> None:
     if settings.file_memory < _LEAST_FILE_MEMORY:
         raise BertBlendError(f"--file-memory must be {_LEAST_FILE_MEMORY} (MB) or more, not {settings.file_memory}.")
     sites = Sites(_as_list(settings.allow_host), _as_list(settings.allow_origin))
-    predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model, device=settings.device)
+    predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model)
     predictor.logits(["A damaged model must not look healthy."])
     is_hub_id = isinstance(model, str) and not Path(model).expanduser().exists()
     name = str(model) if is_hub_id else predictor.folder.resolve().name if predictor.folder else "model"

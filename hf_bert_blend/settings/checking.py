@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from ..data.options import ReadSettings
 from ..errors import BertBlendError
 from ..options import Flag
-from .shared import MODEL, OUTPUT_NAMES, TARGET, Data
+from .shared import MODEL, OUTPUT_NAMES, TARGET, Data, Device
 
 if TYPE_CHECKING:
     from ..inference.predictor import Predictor
@@ -21,6 +21,7 @@ class EvaluateSettings(ReadSettings):
     _: KW_ONLY
     target_precision: Annotated[float | None, TARGET] = None
     against: Annotated["str | Path | Predictor | None", Flag("A model to beat.", str, metavar="OTHER_MODEL")] = None
+    device: Device = None
     verbose: bool = True
 
 
@@ -30,6 +31,7 @@ class CalibrateSettings(ReadSettings):
     data: Data
     _: KW_ONLY
     target_precision: Annotated[float | None, TARGET] = None
+    device: Device = None
     verbose: bool = True
 
 
@@ -40,6 +42,7 @@ class ReviewSettings(ReadSettings):
     output: Annotated[str | Path, Flag("The input, with the order to label it in.", Path, ("--output", "-o"), "FILE")]
     _: KW_ONLY
     rows: Annotated[int | None, Flag("Choose only this many. Without it, all are put in order.", metavar="N")] = None
+    device: Device = None
     verbose: bool = True
 
     def __post_init__(self) -> None:

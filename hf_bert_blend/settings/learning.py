@@ -4,16 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import Annotated, cast
 
 from ..data.options import ReadSettings
 from ..errors import BertBlendError
 from ..options import Flag
 from ..scoring.routing import DEFAULT_TARGET, check_target
-from .shared import TARGET, Data, Encoder, Epochs, MaxLength, Output, Overwrite, Test
-
-if TYPE_CHECKING:
-    pass
+from .shared import TARGET, Data, Device, Encoder, Epochs, MaxLength, Output, Overwrite, Test
 
 HEADS = ("blend", "pooler", "blend_cnn", "text_cnn")
 EFFORTS = ("quick", "normal", "best")
@@ -132,6 +129,7 @@ class TrainSettings(ReadSettings, FitSettings):
     dataset_name: Annotated[str | None, Flag("What the model card calls the data.")] = None
     resume: Annotated[bool, Flag("Carry on from the last whole checkpoint.", names=("--resume",))] = False
     overwrite: Overwrite = False
+    device: Device = None
     verbose: bool = True
 
     def __post_init__(self) -> None:
@@ -151,6 +149,7 @@ class CompareSettings(ReadSettings):
     seeds: Annotated[int, Flag("Runs of each head.")] = 3
     epochs: Epochs = None
     max_length: MaxLength = None
+    device: Device = None
     verbose: bool = True
 
     def runs(self) -> list[FitSettings]:

@@ -17,4 +17,4 @@ Epochs = Annotated[float | None, Flag("Passes over the rows. 0 gives the warm st
 MaxLength = Annotated[int | None, Flag("Tokens kept of a text. Without it, follows the data.")]
 TARGET = Flag("The share of `auto` answers that must be right, such as 0.98.")
 Overwrite = Annotated[bool, Flag("Replace a model that is already in the folder.", names=("--overwrite",))]
-Device = Annotated[str | None, Flag("cpu, cuda, cuda:1 or mps. Without it, the fastest there is.", metavar="NAME")]
+Device = Annotated[str | None, Flag("cpu, cuda or mps. Without it, the fastest there is.", metavar="NAME")]

@@ -7,7 +7,7 @@ from typing import Annotated
 from ..data.options import ReadSettings
 from ..errors import BertBlendError
 from ..options import Flag
-from .shared import MODEL, TARGET, Output, Overwrite
+from .shared import MODEL, TARGET, Device, Output, Overwrite
 
 
 @dataclass
@@ -26,6 +26,7 @@ class ExportSettings(ReadSettings):
         None
     )
     overwrite: Overwrite = False
+    device: Device = None  # for teaching a stock model. ONNX is traced and checked on the CPU
 
     @property
     def allowed_loss(self) -> float:
@@ -69,3 +70,4 @@ class PredictSettings(ReadSettings):
     top_k: Annotated[int | None, Flag("Also give this many best labels.")] = None
     explain: Annotated[bool, Flag("Show the words that drove each answer.", names=("--explain",))] = False
     target_precision: Annotated[float | None, TARGET] = None
+    device: Device = None

@@ -51,7 +51,8 @@ def _hub_trouble(name: str, options: dict[str, Any], seconds: float) -> Exceptio
 def not_fetched(name: str, cause: BaseException) -> BertBlendError:
     from huggingface_hub.errors import HfHubHTTPError
 
-    kind, said = HubUnreachable, f"{type(cause).__name__}: {first_line(cause)}"
+    kind: type[BertBlendError] = HubUnreachable
+    said = f"{type(cause).__name__}: {first_line(cause)}"
     if isinstance(cause, HfHubHTTPError):  # a mirror may refuse one model and have the next
         kind, said = BertBlendError, f"HTTP {cause.response.status_code} {cause.response.reason_phrase}"
     return kind(

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 import torch
 from transformers import TrainingArguments
 
+from ..devices import current_device
 from . import recipe
 
 
@@ -38,7 +39,7 @@ class BertBlendTrainingArguments(TrainingArguments):
         if self.class_weights not in (None, "balanced"):
             raise ValueError(f"class_weights must be 'balanced' or None, not {self.class_weights!r}.")
         # Without this, a launcher on a machine with no GPU starts independent runs, silently.
-        self.use_cpu: bool = self.use_cpu or not torch.accelerator.is_available()
+        self.use_cpu: bool = self.use_cpu or current_device().type == "cpu"
         self.fp16: bool
         if self.bf16 is None:
             launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")

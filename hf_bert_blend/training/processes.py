@@ -8,13 +8,13 @@ from datetime import timedelta
 from typing import TypeVar, cast
 
 import numpy as np
-import torch
 from accelerate import PartialState
 from accelerate.utils import broadcast_object_list, gather_object
 from torch import distributed
 from tqdm import tqdm
 
 from ..data.rows import Text
+from ..devices import current_device
 from ..errors import BertBlendError
 from ..inference.predictor import Predictor
 from ..reporting.terminal import note, printable
@@ -32,8 +32,14 @@ def _end_gloo_threads() -> None:
 
 class Processes:
     def __init__(self, verbose: bool) -> None:
+        device = current_device()
+        if device.index:  # Trainer always takes the first, and a launcher gives each process its own
+            raise BertBlendError(
+                f"--device {device} is only for predicting in one process. Give --device {device.type}, and choose the "
+                f"GPU with CUDA_VISIBLE_DEVICES={device.index}."
+            )
         # The others wait while the main process downloads encoders and reads every row with them.
-        state = PartialState(cpu=not torch.accelerator.is_available(), timeout=timedelta(days=1))
+        state = PartialState(cpu=device.type == "cpu", timeout=timedelta(days=1))
         self.count, self.index, self.is_main = state.num_processes, state.process_index, state.is_main_process
         self.verbose = verbose and self.is_main
         self.share_a_machine = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) >= self.count

@@ -1,7 +1,6 @@
 """Small files that stand for far more than they hold, and honest ones that look like them."""
 
 import errno
-import zipfile
 
 import openpyxl
 import pyarrow as pa
@@ -14,24 +13,13 @@ from hf_bert_blend.formats.files import read_table, write_table
 from hf_bert_blend.formats.objects import objects_table
 from hf_bert_blend.formats.table import Layout
 
-from ..files import GRID, ROWS, saved_sheet, sheet_of
-
-LONG = "word " * 20_000
+from ..files import LONG, ROWS, after_rows, repeated, saved_ods, saved_parquet, saved_sheet, sheet_of
 
 
 @pytest.fixture
 def small_budget(monkeypatch):
     monkeypatch.setattr(budget, "_FREE", 1_000_000)
     monkeypatch.setattr(budget, "_PER_BYTE", 10)
-
-
-def repeated(text, count):
-    return pa.DictionaryArray.from_arrays(pa.array([0] * count, pa.int32()), [text])
-
-
-def saved_parquet(folder, column, **options):
-    pq.write_table(pa.table({"text": column}), folder / "a.parquet", compression="zstd", **options)
-    return folder / "a.parquet"
 
 
 DELTA = {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}
@@ -78,10 +66,6 @@ def test_long_parquet_rows_come_a_few_at_a_time(tmp_path):
     assert pq.read_table(tmp_path / "out.parquet", columns=["n"])["n"].to_pylist() == list(range(1, 5601))
 
 
-def after_rows(xml):
-    return {"</sheetData>": f"{xml}</sheetData>"}
-
-
 def test_one_long_row(tmp_path, monkeypatch):
     monkeypatch.setattr(xlsx, "_LARGEST_ELEMENT", 5_000_000)
     for inside in ("<c/>" * 100_000, "<row/>" * 100_000, f"<c><v>{'1' * 6_000_000}</v></c>"):
@@ -124,19 +108,6 @@ def test_a_workbook_may_not_define_entities(tmp_path):
     changes = {"<worksheet": '<!-- a --><!DOCTYPE w [<!ENTITY e "x">]><!-- b --><worksheet'}
     with pytest.raises(BertBlendError, match="not plain XML"):
         read_dataset(saved_sheet(tmp_path / "a.xlsx", sheet_of(), changes))
-
-
-def saved_ods(path, down, across):
-    """With one stray cell, so far from the data."""
-    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'.format
-    rows = "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in GRID)
-    rows += f'<table:table-row table:number-rows-repeated="{down}"><table:table-cell/></table:table-row>'
-    rows += f'<table:table-row><table:table-cell table:number-columns-repeated="{across}"/>{cell(1)}</table:table-row>'
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
-        archive.writestr("META-INF/manifest.xml", "<manifest/>")
-        archive.writestr("content.xml", f'<content><table:table table:name="S">{rows}</table:table></content>')
-    return path
 
 
 def test_a_stray_cell_in_ods_is_read_or_named(tmp_path):

@@ -1,15 +1,12 @@
-import io
 import json
-from base64 import b64decode, b64encode
+from base64 import b64encode
 
-import openpyxl
 import pytest
 from huggingface_hub import InferenceClient
 from transformers import pipeline
 
-from hf_bert_blend import Predictor, predict_file
+from hf_bert_blend import Predictor
 
-from ..tiny import tickets, write_csv
 from .running import serving
 
 TEXTS = ["refund", "why is my parcel late 好", "please help " * 300 + "password locked"]
@@ -131,31 +128,3 @@ def test_metrics_have_the_share_of_routed_and_of_novel_rows(router):
         server.post("/predict", inputs="sure")
         assert [server.metric(name) for name in ("rows_total", "routed_share", "novel_share")] == [4, 0.5, 0.25]
         assert server.metric('requests_total{route="/predict",status="200"}') == 1
-
-
-def uploaded(server, query, content):
-    return [json.loads(line) for line in server.raw(f"/file?{query}", content)[1].splitlines()]
-
-
-def test_a_file_comes_back_after_its_progress_as_predict_writes_it(server, router, tmp_path):
-    source = write_csv(tmp_path / "in.csv", tickets(150))
-    counts = predict_file(router, source, tmp_path / "out.csv")
-    *steps, last = uploaded(server, "name=../in.csv", source.read_bytes())
-    assert steps == [{"done": done, "total": 150} for done in (64, 128, 150)]
-    assert (last["name"], last["counts"]) == ("in.labelled.csv", counts)
-    files = b64decode(last["base64"]), (tmp_path / "out.csv").read_bytes()
-    found, wanted = ([line.split(b",")[:3] for line in content.splitlines()] for content in files)
-    assert found == wanted
-
-
-def test_a_workbook_keeps_text_as_text_and_a_bad_file_frees_its_place(server):
-    for _ in range(3):
-        assert uploaded(server, "name=mine.xlsx", b"PK, and no more")[0]["error"].startswith("mine.xlsx is damaged")
-    book, content = openpyxl.Workbook(), io.BytesIO()
-    for row in (["a", "b"], ["late parcel", "=refund invoice"]):
-        book.active.append(row)
-    book.active["B2"].data_type = "s"
-    book.save(content)
-    last = uploaded(server, "name=mine.xlsx&text=b", content.getvalue())[-1]
-    cells = openpyxl.load_workbook(io.BytesIO(b64decode(last["base64"]))).active[2][1:3]
-    assert [(cell.value, cell.data_type) for cell in cells] == [("=refund invoice", "s"), ("billing", "s")]

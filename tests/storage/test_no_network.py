@@ -41,7 +41,8 @@ from tests.tiny import TOPICS, tickets
 
 CANDIDATES["en"] = [Candidate(name, 1) for name in ("me/small", "me/base", "me/large")]
 texts, errors = {"text": [row["text"] for row in tickets(30)]}, []
-for attempt in (lambda: train(tickets(60), sys.argv[1], encoder="me/base"), lambda: Predictor.from_pretrained("me/new")):
+attempts = lambda: train(tickets(60), sys.argv[1], encoder="me/base"), lambda: Predictor.from_pretrained("me/new")
+for attempt in attempts:
     try:
         attempt()
     except BertBlendError as error:

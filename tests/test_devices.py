@@ -1,0 +1,89 @@
+"""The machine's GPU is a stand-in: torch's `meta` device, on which any real work fails."""
+
+import shlex
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import Trainer
+
+from hf_bert_blend import BertBlendError, BertBlendTrainingArguments, Predictor, shell, train
+from hf_bert_blend.devices import current_device, on_device
+from hf_bert_blend.inference.backends import TorchBackend
+
+from .tiny import tickets, write_csv
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("meta"))
+    monkeypatch.setattr(torch.accelerator, "device_count", lambda: 2)
+
+
+def test_every_command_keeps_to_the_cpu_when_told_to(gpu, command, encoder, tmp_path):
+    rows, fresh = (write_csv(tmp_path / f"{seed}.csv", tickets(300, seed)) for seed in (0, 5))
+    model = tmp_path / "m"
+    for arguments in (
+        ["train", rows, "-o", model, "--encoder", encoder, "--epochs", 1],
+        ["evaluate", model, fresh],
+        ["predict", model, "--input", fresh, "--output", tmp_path / "routed.csv"],
+        ["review", model, "--input", fresh, "--output", tmp_path / "review.csv"],
+        ["calibrate", model, fresh],
+        ["compare", rows, "-o", tmp_path / "c", "--encoder", encoder, "--epochs", 0.1, "--seeds", 1],
+    ):
+        assert command(*arguments, "--device", "cpu").status == 0
+    assert Predictor.from_pretrained(model, device="cpu")("refund invoice")[0]["label"] == "billing"
+    assert Predictor.from_pretrained(model).backend.model.device.type == "meta"
+
+
+def test_the_choice_ends_with_its_job(gpu):
+    with on_device("cpu"), on_device(None):
+        assert BertBlendTrainingArguments("unused").use_cpu
+    assert current_device().type == "meta"
+
+
+def test_a_device_that_cannot_be_used_is_refused_before_any_work(gpu, command, tmp_path):
+    arguments = ["train", tmp_path / "missing.csv", "-o", tmp_path / "m", "--device"]
+    assert "one of: cpu, meta, meta:0, meta:1" in command(*arguments, "gpu").err
+    assert "CUDA_VISIBLE_DEVICES=1" in command(*arguments, "meta:1").err
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError("CUDA"), RuntimeError("MPS backend out of memory")])
+def test_training_that_does_not_fit_says_what_to_change(encoder, tmp_path, monkeypatch, error):
+    def step(*_):
+        raise error
+
+    monkeypatch.setattr(Trainer, "training_step", step)
+    with pytest.raises(BertBlendError, match="GPU ran out of memory. Give --batch-size 8 .* --device cpu"):
+        train(tickets(60), tmp_path / "m", encoder=encoder, epochs=1, batch_size=16, verbose=False)
+
+
+def test_prediction_halves_a_batch_that_does_not_fit(router, monkeypatch):
+    predictor, texts, forward = (
+        Predictor.from_pretrained(router),
+        [r["text"] for r in tickets(40)],
+        TorchBackend._forward,
+    )
+    expected = predictor.logits(texts)
+
+    def cramped(self, batch, outputs):
+        if batch["input_ids"].size > 40:
+            raise torch.OutOfMemoryError("CUDA")
+        return forward(self, batch, outputs)
+
+    monkeypatch.setattr(TorchBackend, "_forward", cramped)
+    assert predictor.logits(texts) == pytest.approx(expected, abs=1e-4)
+    with pytest.raises(BertBlendError, match="GPU ran out of memory"):
+        predictor("refund " * 60)
+
+
+@given(st.text(" '\"$`!\\,;*a好-", min_size=1))
+def test_a_posix_shell_reads_a_quoted_word_back(word):
+    assert shlex.split(shell.quoted(word, windows=False)) == [word]
+
+
+def test_cmd_gets_double_quotes():
+    words = ["C:\\data\\a.csv", "my file's.csv", "a,b", 'say "hi"', "my folder\\"]
+    expected = ["C:\\data\\a.csv", '"my file\'s.csv"', '"a,b"', '"say ""hi"""', '"my folder\\\\"']
+    assert [shell.quoted(word, windows=True) for word in words] == expected
