@@ -20,6 +20,12 @@ class OutOfMemory(BertBlendError, MemoryError):
     """The memory of the machine, or of its GPU, ran out."""
 
 
+def _accelerator() -> "torch.device | None":
+    import torch
+
+    return torch.accelerator.current_accelerator(check_available=True)
+
+
 def checked_device(device: object) -> str | None:
     """The name of a device that this machine has. A number is a GPU's, as in torch."""
     if device is None:
@@ -30,7 +36,7 @@ def checked_device(device: object) -> str | None:
     import torch
 
     present = ["cpu"]
-    if accelerator := torch.accelerator.current_accelerator(check_available=True):
+    if accelerator := _accelerator():
         present.append(accelerator.type)
         present += [f"{accelerator.type}:{index}" for index in range(torch.accelerator.device_count())]
     if name not in present:
@@ -47,7 +53,7 @@ def current_device() -> "torch.device":
     """The running job's device or, where it names none, the fastest there is."""
     import torch
 
-    return torch.device(named_device() or torch.accelerator.current_accelerator(check_available=True) or "cpu")
+    return torch.device(named_device() or _accelerator() or "cpu")
 
 
 def is_out_of_memory(error: BaseException) -> bool:

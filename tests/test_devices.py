@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import Trainer
 
-from hf_bert_blend import BertBlendError, BertBlendTrainingArguments, Predictor, shell, train
+from hf_bert_blend import BertBlendError, BertBlendTrainingArguments, Predictor, devices, shell, train
 from hf_bert_blend.devices import current_device, on_device
 from hf_bert_blend.inference.backends import TorchBackend
 
@@ -17,7 +17,7 @@ from .tiny import tickets, write_csv
 
 @pytest.fixture
 def gpu(monkeypatch):
-    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("meta"))
+    monkeypatch.setattr(devices, "_accelerator", lambda: torch.device("meta"))
     monkeypatch.setattr(torch.accelerator, "device_count", lambda: 2)
 
 
@@ -60,11 +60,8 @@ def test_training_that_does_not_fit_says_what_to_change(encoder, tmp_path, monke
 
 
 def test_prediction_halves_a_batch_that_does_not_fit(router, monkeypatch):
-    predictor, texts, forward = (
-        Predictor.from_pretrained(router),
-        [r["text"] for r in tickets(40)],
-        TorchBackend._forward,
-    )
+    predictor, forward = Predictor.from_pretrained(router), TorchBackend._forward
+    texts = [row["text"] for row in tickets(40)]
     expected = predictor.logits(texts)
 
     def cramped(self, batch, outputs):

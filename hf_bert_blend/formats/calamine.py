@@ -3,18 +3,31 @@
 calamine fills the whole rectangle that a sheet spans, and aborts if it cannot, so it runs in a process of its own.
 """
 
+from contextlib import suppress
 from pathlib import Path
 
-from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from ..capped import MAX_MEMORY, Capped, OutOfMemory, Pipe
+from ..capped import Capped, OutOfMemory, Pipe
 from .budget import ITEM, Budget
 from .xlsx import Cells, Range, Sheet
 
 
+def _opened(path: Path) -> CalamineWorkbook:
+    """By its content, as the ending may be wrong. Only opening it by its ending says why it failed."""
+    with suppress(CalamineError), path.open("rb") as file:
+        return CalamineWorkbook.from_filelike(file)
+    try:
+        return CalamineWorkbook.from_path(path)
+    except CalamineError as error:
+        if "limit exceeded" in str(error):
+            raise MemoryError from None
+        raise
+
+
 def _contents(_: Pipe, budget: Budget) -> dict[Sheet, tuple[Cells, list[Range]]]:
-    with budget.path.open("rb") as file:
-        book, contents = CalamineWorkbook.from_filelike(file), {}
+    book = _opened(budget.path)
+    contents = {}
     for sheet in (sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet):
         found = book.get_sheet_by_name(sheet.name)
         cells: Cells = {}
@@ -34,8 +47,8 @@ class OtherWorkbook:
                 self.contents = child.receive()
         except OutOfMemory:
             raise OutOfMemory(
-                f"{path} needs more than {MAX_MEMORY / 1e6:,.0f} MB of memory. The usual cause is a stray cell far "
-                "from the data: Ctrl+End goes to it. Delete it, or save the sheet as .xlsx or CSV."
+                f"{path} spans too many cells to fit in memory. The usual cause is a stray cell far from the data: "
+                "Ctrl+End goes to it. Delete it, or save the sheet as .xlsx or CSV."
             ) from None
         self.sheets = list(self.contents)
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import threading
 from base64 import b64decode
@@ -68,7 +69,7 @@ SWELLING = {
 @pytest.mark.parametrize("name", SWELLING)
 def test_a_small_file_that_stands_for_gigabytes_is_refused(server, tmp_path, name):
     (found,) = server.uploaded(f"/file?name={name}", SWELLING[name](tmp_path).read_bytes())
-    assert " MB" in found["problem"] and "damaged" not in found["problem"]
+    assert re.search("stray cell|expands to over", found["problem"])
     assert server.post("/classify", texts=["refund invoice"])[1][0]["label"] == "billing"
 
 
