@@ -1,4 +1,4 @@
-# docs/deploying.md says how to build and run this.
+# docs/serving.md says how to build and run this.
 FROM python:3.11-slim
 
 # torch's CPU build, which is several GB smaller. It goes first and alone, so that no other package picks its build.

@@ -1,5 +1,6 @@
 """Small files to read, and ways to change a workbook below what openpyxl allows."""
 
+import os
 import shutil
 import subprocess
 import zipfile
@@ -16,6 +17,7 @@ FAULTS = {"damp": "water drips in the", "draught": "cold air blows through the",
 ROWS = [{"text": f"{words} {place}", "label": label} for place in PLACES for label, words in FAULTS.items()]
 GRID = [["text", "label"], *([row["text"], row["label"]] for row in ROWS)]
 LONG = "word " * 20_000
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX file modes, links or signals")
 needs_libreoffice = pytest.mark.skipif(not shutil.which("soffice"), reason="LibreOffice is not installed")
 
 

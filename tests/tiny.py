@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 from transformers import AutoConfig, AutoModel, BertTokenizer
 
@@ -125,6 +126,8 @@ def without_package(code, **options):
 
 
 def two_processes(*arguments, launcher="torchrun"):
+    if sys.platform == "win32":
+        pytest.skip("Windows has no name for the loopback interface that gloo takes")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]

@@ -8,13 +8,14 @@ on:
 permissions:
   contents: read
 
+env:
+  # torch's CPU build, which is several GB smaller.
+  PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
+
 jobs:
-  test:
+  pinned:
     runs-on: ubuntu-latest
     timeout-minutes: 45
-    env:
-      # torch's CPU build, which is several GB smaller.
-      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -22,3 +23,19 @@ jobs:
           python-version: "3.11"
           cache: pip
       - run: scripts/test
+
+  # As a user installs it: the newest release of everything that pyproject.toml allows.
+  unpinned:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-latest, windows-latest, macos-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: python -m pip install --editable ".[test]"
+      - run: python -m pytest --numprocesses 2 --dist loadfile

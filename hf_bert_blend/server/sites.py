@@ -39,13 +39,13 @@ def _as_browsers_send(origin: str) -> str:
         return origin
     scheme, _, host = origin.lower().removesuffix("/").partition("://")
     if not _hostname(host) or set(host) & set("/*, "):
-        raise BertBlendError(f"--allow-origin takes a site such as https://app.example.com, or '*', not {origin!r}.")
+        raise BertBlendError(f'--allow-origin takes a site such as https://app.example.com, or "*", not {origin!r}.')
     return f"{scheme}://{host.removesuffix(_DEFAULT_PORTS.get(scheme, ''))}"
 
 
 def _checked_host(host: str) -> str:
     if host != ANY and (not _hostname(host) or set(host) & set("*, ")):
-        raise BertBlendError(f"--allow-host takes a name such as labels.example.com, or '*', not {host!r}.")
+        raise BertBlendError(f'--allow-host takes a name such as labels.example.com, or "*", not {host!r}.')
     return _hostname(host)
 
 

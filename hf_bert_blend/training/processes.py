@@ -3,7 +3,8 @@
 import atexit
 import gc
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import TypeVar, cast
 
@@ -30,6 +31,18 @@ def _end_gloo_threads() -> None:
         distributed.destroy_process_group()
 
 
+@contextmanager
+def _native_output_to_stderr() -> Iterator[None]:
+    """In torch 2.10 gloo announces its peers on standard output, which would spoil `--json`."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
+
+
 class Processes:
     def __init__(self, verbose: bool) -> None:
         device = current_device()
@@ -38,8 +51,9 @@ class Processes:
                 f"--device {device} is only for predicting in one process. Give --device {device.type}, and choose the "
                 f"GPU with CUDA_VISIBLE_DEVICES={device.index}."
             )
-        # The others wait while the main process downloads encoders and reads every row with them.
-        state = PartialState(cpu=device.type == "cpu", timeout=timedelta(days=1))
+        with _native_output_to_stderr() if "LOCAL_RANK" in os.environ else nullcontext():
+            # The others wait while the main process downloads encoders and reads every row with them.
+            state = PartialState(cpu=device.type == "cpu", timeout=timedelta(days=1))
         self.count, self.index, self.is_main = state.num_processes, state.process_index, state.is_main_process
         self.verbose = verbose and self.is_main
         self.share_a_machine = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) >= self.count

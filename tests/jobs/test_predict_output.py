@@ -12,7 +12,7 @@ import pytest
 
 from hf_bert_blend import BertBlendError, Predictor, predict_file
 
-from ..files import saved
+from ..files import posix_only, saved
 
 TEXTS = ["refund my invoice", "late parcel"]
 
@@ -38,6 +38,7 @@ def test_an_unrelated_file_is_kept_under_a_name_that_is_printed(model, tmp_path,
         assert f"out.kept-{number}.csv" in capsys.readouterr().err
 
 
+@posix_only
 def test_our_own_output_is_replaced_with_its_mode_unless_it_was_edited(model, tmp_path):
     output = tmp_path / "out.csv"
     predict_file(model, TEXTS, output)
@@ -49,6 +50,7 @@ def test_our_own_output_is_replaced_with_its_mode_unless_it_was_edited(model, tm
     assert contents(tmp_path)["out.kept-1.csv"] == edited
 
 
+@posix_only
 def test_an_input_or_a_file_of_a_model_is_refused(model, router, tmp_path):
     (tmp_path / "inbox").mkdir()
     source, folder = saved(tmp_path / "inbox" / "a.csv", "text\nlate parcel\n"), shutil.copytree(router, tmp_path / "m")

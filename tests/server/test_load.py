@@ -13,6 +13,7 @@ import pytest
 
 from hf_bert_blend import Predictor
 
+from ..files import posix_only
 from ..tiny import tickets
 from .running import Client, serving, until
 
@@ -69,6 +70,7 @@ def is_refused(port):
         return probe.connect_ex(("127.0.0.1", port)) != 0
 
 
+@posix_only
 def test_an_export_is_served_on_two_cores_without_torch_and_sigterm_lets_a_request_finish(released):
     code = "import sys; sys.modules.update(torch=None, transformers=None); from hf_bert_blend.cli import main; main()"
     arguments = [sys.executable, "-c", code, "serve", released / "int8", "--port", "0"]

@@ -26,10 +26,10 @@ from hf_bert_blend.model import configuration_bert_blend
 from hf_bert_blend.storage import folder as folder_format
 from hf_bert_blend.storage.replacing import replacing
 
+from ..files import posix_only
 from ..tiny import tickets, write_csv
 
 ROWS = tickets(260, noise=0.1)
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX file modes or symbolic links")
 
 
 @pytest.fixture(scope="module")
