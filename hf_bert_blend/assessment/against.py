@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..cautions import Caution
-from ..data.rows import shown
+from ..data.rows import LabelledRows, shown
 from ..data.splits import with_new_labels
 from ..errors import BertBlendError
 from ..inference.predictor import Predictor
@@ -15,24 +15,36 @@ from .kept_rows import seen_keys
 _FEWEST_ROWS = 20
 
 
-def against(predictor: Predictor, answered: Answered, other: Predictor) -> tuple[Against, list[Caution]]:
-    """Rows that either model was trained on are left out, if enough others remain."""
+def against(
+    predictor: Predictor, answered: Answered, other: Predictor, theirs: LabelledRows
+) -> tuple[Against, list[Caution]]:
+    """Rows that either model was trained on are left out, if enough others remain.
+
+    `theirs` is the same source as the other model reads it, which may be from other columns.
+    """
     task, rows, cautions = predictor.task, answered.rows, []
     if (other.task, other.takes_pairs) != (task, predictor.takes_pairs):
         raise BertBlendError("The two models do different tasks, so they cannot be compared.")
-    kept = np.flatnonzero(~np.isin(rows.keys, np.concatenate([seen_keys(predictor.folder), seen_keys(other.folder)])))
-    if len(kept) < _FEWEST_ROWS and len(kept) < len(rows):
+    shared = places = np.arange(len(rows))
+    if not np.array_equal(rows.numbers, theirs.numbers):  # a row may be blank for only one of them
+        _, shared, places = np.intersect1d(rows.numbers, theirs.numbers, return_indices=True)
+    if not len(shared):
+        raise BertBlendError("No row has a text for both models, which read different columns. Choose with --text.")
+    seen = np.concatenate([seen_keys(predictor.folder), seen_keys(other.folder)])
+    is_new = ~np.isin(rows.keys[shared], seen) & ~np.isin(theirs.keys[places], seen)
+    if is_new.sum() < _FEWEST_ROWS and not is_new.all():
         text = "Nearly every row trained one of the two models, so the comparison is unfair. Use rows new to both."
-        kept, cautions = np.arange(len(rows)), [Caution("overlap", text)]
-    elif len(kept) < len(rows):
-        cautions = [
-            Caution("overlap", f"The comparison leaves out {len(rows) - len(kept):,} rows that trained a model.")
-        ]
+        cautions.append(Caution("overlap", text))
+        is_new[:] = True
+    elif not is_new.all():
+        cautions.append(Caution("overlap", f"The comparison leaves out {(~is_new).sum():,} rows that trained a model."))
+    kept = shared[is_new]
     rows = rows.select(kept)
+    other_answers = answered_by(other, theirs.select(places[is_new])).answers
 
     # Each model numbers its labels in its own way.
     names = with_new_labels(list(dict.fromkeys(predictor.labels + other.labels)), rows)
-    given = ((predictor, answered.answers.predicted[kept]), (other, answered_by(other, rows).answers.predicted))
+    given = ((predictor, answered.answers.predicted[kept]), (other, other_answers.predicted))
     after, before = (task.targets([task.label_of(one, model.labels) for one in found], names) for model, found in given)
     targets = rows.targets(names)
 

@@ -81,7 +81,7 @@ def prepare_rows(
     splits = split_rows(rows, *given, settings.seed, settings.max_layers == "auto", seen_by_any(settings), cross_fits)
     splits.tuning = known_only(splits.tuning, splits.label_names)
     splits.cautions += new_label_cautions(splits.label_names, splits.test)
-    splits.cautions += [Caution("doubtful_labels", note) for note in read.doubts]
+    splits.cautions += [Caution("doubtful_labels", note) for note in dict.fromkeys(read.doubts)]
     if rare := [name for name, count in splits.train.label_counts().items() if count < _RARE_LABEL_ROWS]:
         text = f"{len(rare)} label(s) have under {_RARE_LABEL_ROWS} training rows: {listed(rare)}."
         splits.cautions.append(Caution("rare_labels", text))

@@ -17,6 +17,7 @@ Text = str | tuple[str, str]
 FLAGS = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}
 SHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!"}
 _LETTER = re.compile(r"[^\W\d_]")
+_HEADINGS = ("subject", "title", "summary", "headline", "标题", "主题")  # text, however often it repeats
 _WORDS = re.compile(r"[^\W\d_]{2}[^\w]{0,9}\s|[^\x00-\u024f]{2}")
 _SENTENCE = re.compile(r"([^\W\d_]\S*\s+\S*?){2}[^\W\d_]|[^\x00-\u052f]{4}")
 _CODE = re.compile(r"[!-~]*([\d@]|://)[!-~]*( [\d:.+ -]*([AP]M|UTC|GMT)?)?")  # references, addresses and dates
@@ -204,7 +205,11 @@ def find_text(table: Table, options: ReadOptions, trained_on: Columns) -> TextCo
 
 def note_unused_text(texts: TextColumns, labels: Sequence[int | None]) -> None:
     table, taken = texts.table, {*texts.text, texts.pair, *labels, *added_columns(texts.table)}
-    unused = [repr(name) for index, name in enumerate(table.columns) if index not in taken and _is_prose(table, index)]
+    unused = [
+        repr(name)
+        for index, name in enumerate(table.columns)
+        if index not in taken and table.values[index] and (_is_prose(table, index) or plain(name) in _HEADINGS)
+    ]
     if unused:
         table.notes.append(f"Text that is not used: {', '.join(unused[:8])} (repeat --text to join columns).")
 

@@ -15,6 +15,7 @@ from .reviewed import added_columns, correction_columns
 
 _USUAL_LABELS = {"positive", "negative", "neutral", "pos", "neg", "spam", "ham", "正面", "负面", "中性"}
 _TESTED_ROWS, _PERMUTATIONS, _SIGNIFICANCE = 500, 299, 0.01
+_FEWEST_TO_REPEAT = 50  # in this many rows, a column of labels repeats itself
 
 
 class NoLabelColumn(ColumnDoubt, NoLabels):
@@ -106,6 +107,8 @@ def _guess_labels(texts: TextColumns, free: list[int], known: Sequence[str]) -> 
         likely = likely or [index for index in plausible[:8] if _follows_the_text(texts, table, index)]
         if len(plausible) == 1 and likely:
             return likely
+    if not (likely or named or by_tool or repeating) and len(table.sample) >= _FEWEST_TO_REPEAT:
+        raise doubt(table, "label", [], NoLabelColumn)
     ordered = likely + [index for index in candidates if index not in likely]
     raise doubt(table, "label", ordered, ColumnDoubt if likely or named or by_tool else NoLabelColumn)
 

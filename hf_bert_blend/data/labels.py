@@ -187,7 +187,7 @@ class Labelling:
             note("Whole-number labels are read as classes (--task regression reads them as amounts).")
         for mark in [*marks, *(mark for mark in WEAK_SEPARATORS if weakly_joins_labels(values, mark))][:1]:
             example = next(value for value in values if mark in value)
-            self.doubts.append(f"{example!r} is read as one label. If it is several, add --label-sep {quoted(mark)}.")
+            self.doubts.append(f'{example!r} is read as one label. If it is several, add --label-sep "{mark}".')
         return TASKS[SingleLabel.name], None
 
     def _flag_positions(self, lists: list[tuple[str, ...]]) -> list[str]:

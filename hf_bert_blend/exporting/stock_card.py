@@ -22,6 +22,8 @@ It needs no remote code. hf-bert-blend taught it from a `{head}` model.
 
 {hosts}
 
+Run these from the folder that holds this one, or give its whole path or Hub id.
+
 {calls}
 
 ## Against the original

@@ -45,11 +45,12 @@ def encoding_of(path: Path, given: str | None = None) -> str:
                 f"{path} is not a text file, or is full of control characters. Save it as CSV, xlsx, JSON Lines or "
                 "Parquet. If it is text, name its encoding with --encoding."
             )
-        if start and found["confidence"] < _SURE:
+        is_english = (given, found["language"]) == ("Windows-1252", "en")  # a few accents give little confidence
+        if start and found["confidence"] < _SURE and not is_english:
             raise BertBlendError(
                 f"Cannot tell the encoding of {path}: a character in it is broken, or there is too little to go by. "
                 "Name it with --encoding: utf-8, gb18030 (Chinese), cp1252 (Western Windows) or mac_roman (old Excel "
-                "for Mac). A broken character is then reported with its line."
+                "for Mac)."
             )
     try:
         "".encode(given)
@@ -74,6 +75,6 @@ def lines_of(path: Path, encoding: str, longest: int = _LONGEST_LINE) -> Iterato
             number, line = next((found for found in enumerate(file, 1) if "\ufffd" in found[1]), (1, ""))
         before = line.partition("\ufffd")[0]
         raise BertBlendError(
-            f"{path}, line {number}: what follows {before[-30:]!r} is not {encoding}. Mend or remove that line, or "
-            "name the file's encoding with --encoding."
+            f"{path}, line {number}: what follows {before[-30:]!r} is not {encoding}. Either the file has another "
+            "encoding (--encoding names it), or that line is broken and must be mended."
         ) from None

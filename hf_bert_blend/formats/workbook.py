@@ -52,6 +52,10 @@ def _flags(sheets: list[Sheet]) -> str:
 
 
 def _choose_sheet(path: Path, sheets: list[Sheet], tops: dict[Sheet, Top], layout: Layout) -> Sheet:
+    # `review` adds its columns to one sheet and keeps the others, which may be the very ones that were trained on.
+    reviewed = [sheet for sheet, top in tops.items() if any(plain(c) == "corrected label" for row in top for c in row)]
+    if layout.inherited and layout.labelled and len(reviewed) == 1:
+        return reviewed[0]
     if (wanted := layout.sheet) is not None:
         by_name = [sheet for sheet in sheets if sheet.name.strip().casefold() == str(wanted).strip().casefold()]
         by_position = [sheet for position, sheet in enumerate(sheets, 1) if str(position) == str(wanted)]

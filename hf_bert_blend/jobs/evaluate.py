@@ -1,3 +1,4 @@
+from contextlib import suppress
 from copy import copy
 from pathlib import Path
 from typing import cast
@@ -7,6 +8,10 @@ from ..assessment.assessing import answered_by, assess
 from ..assessment.kept_rows import kept_training, seen_keys
 from ..assessment.preparing import rows_for
 from ..cautions import recorded
+from ..data.columns import ColumnDoubt
+from ..data.options import ReadOptions
+from ..data.reading import read_like
+from ..data.rows import LabelledRows
 from ..data.splits import new_label_cautions, overlap_cautions
 from ..errors import BertBlendError
 from ..inference.predictor import Predictor
@@ -34,6 +39,21 @@ def _check_output(folder: Path) -> None:
             raise BertBlendError(f"{path} was not written by bert-blend. Choose another -o.")
 
 
+def _as_read_by(other: Predictor, settings: EvaluateSettings, rows: LabelledRows) -> LabelledRows:
+    """The texts in the columns that `other` was trained on, where the data has them."""
+    if other.task.name != rows.task:
+        return rows
+    columns = rows.columns | {
+        "text": (other.config.get("columns") or {}).get("text", []),
+        "text_pair": (other.config.get("columns") or {}).get("text_pair"),
+    }
+    if columns == rows.columns:
+        return rows
+    with suppress(ColumnDoubt):
+        return read_like(settings.data, ReadOptions(**settings.reading()), columns, rows.task, rows.label_names, "test")
+    return rows
+
+
 @takes(EvaluateSettings)
 def evaluate(settings: EvaluateSettings) -> Results:
     """Score a model on labelled rows. With `output_dir`, also write `results.json` and `report/index.html` there."""
@@ -55,7 +75,7 @@ def evaluate(settings: EvaluateSettings) -> Results:
     assessment = assess(predictor, answered, kept_training(predictor), predictor.evidence())
     cautions = overlap_cautions(rows, seen_keys(predictor.folder)) + new_label_cautions(predictor.labels, rows)
     if other is not None:
-        assessment.results["against"], unfair = against(predictor, answered, other)
+        assessment.results["against"], unfair = against(predictor, answered, other, _as_read_by(other, settings, rows))
         assessment.examples["changes"] = assessment.results["against"].pop("changed")
         cautions += unfair
     earlier = cast(Results, {name: value for name, value in predictor.results().items() if name in _FROM_TRAINING})

@@ -90,7 +90,8 @@ def _how_it_was_read(upload: Upload, table: Table) -> Event:
     def plain(notes: list[str]) -> list[str]:
         return [found for note in notes if (found := without_flags(upload.renamed(note)))]
 
-    cautions = plain(table.doubts)
+    # The page lists the sheets, and names the one that was used.
+    cautions = plain([doubt for doubt in table.doubts if not doubt.startswith("Sheets not read")])
     if table.sheet is not None and not table.sheet_part:
         cautions.append(
             f"This file comes back as a new .xlsx with one sheet, the values of {table.sheet!r}. It will have no other "

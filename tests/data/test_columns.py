@@ -124,3 +124,16 @@ def test_a_file_of_names_in_any_layout(tmp_path, name, content):
 def test_names_that_share_a_group_stay_apart(tmp_path):
     content = "Roof: Leak\nRoof: Tiles: loose or lost\nWall: Damp\nPests: mice, rats or wasps in the house\n"
     assert read_names(saved(tmp_path / "a.txt", content)).labels == ["Roof: Leak", "Roof: Tiles", "Wall: Damp", "Pests"]
+
+
+def test_an_unused_subject_is_named_however_often_it_repeats():
+    notes = read_dataset([{"Subject": "Question", **row} for row in ROWS]).notes
+    assert any(note.startswith("Text that is not used: 'Subject'") for note in notes)
+
+
+def test_references_are_not_offered_as_the_label():
+    rows = [
+        {"Ref": f"{n:06}", "text": f"the tap in room {n * 37 % 61} drips", "Field": n * 613 % 997} for n in range(60)
+    ]
+    with pytest.raises(BertBlendError, match="found no label column"):
+        read_dataset(rows)

@@ -96,7 +96,7 @@ def test_a_workbook(tmp_path):
 
     book.copy_worksheet(sheet)
     book.save(tmp_path / "a.xlsx")
-    with pytest.raises(BertBlendError, match="--sheet 'Tickets'"):
+    with pytest.raises(BertBlendError, match='--sheet Tickets or --sheet "Tickets Copy"'):
         read_dataset(tmp_path / "a.xlsx")
     assert list(read_dataset(tmp_path / "a.xlsx", sheet=3)) == ROWS
 

@@ -147,7 +147,8 @@ def test_other_tasks_keep_their_function_and_their_units_in_every_host(model, re
     else:
         row = next(index for index, row in enumerate(rows) if len(row["labels"]) == 2)
         printed, from_tei = by_the_card(tmp_path / "plain", texts[row], "", monkeypatch, capsys)
-        assert sorted(entry["label"] for entry in printed) == sorted(rows[row]["labels"])
+        reached = np.array(scores[row]) >= original.config["label_thresholds"]
+        assert sorted(entry["label"] for entry in printed) == np.array(original.labels)[reached].tolist() != []
         assert expit(list(from_tei.values())) == pytest.approx(scores[row], abs=1e-4)
 
 

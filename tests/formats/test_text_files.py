@@ -141,3 +141,8 @@ def test_rows_under_several_keys_are_not_guessed_between(tmp_path):
 def test_a_file_that_is_all_ours_stays_text():
     write_csv(file := io.StringIO(), [["=1+1", "-$5", "-5", "@home", 2.5, None]])
     assert file.getvalue() == "'=1+1,'-$5,-5,@home,2.5,\r\n"
+
+
+def test_english_with_a_few_windows_characters_needs_no_encoding(tmp_path):
+    content = lines('"{text} — thanks,\n\nZoë Müller > José Peña",{label}', "text,label\n")
+    assert read(tmp_path, content.encode("cp1252"))[0]["text"].endswith("— thanks,\n\nZoë Müller > José Peña")

@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import shlex
 
 import numpy as np
 import openpyxl
@@ -12,6 +13,8 @@ from hf_bert_blend import BertBlendError, Predictor, evaluate, export, predict_f
 from hf_bert_blend.data.label_names import read_names
 
 from .. import tiny
+from ..files import sheet_of
+from ..tiny import tickets
 
 
 def strange_texts(count):
@@ -172,3 +175,36 @@ def test_a_fine_tuned_model_has_leeway_for_texts_between_its_labels(router, tmp_
         novel = sum(row["novel"] for row in predictor(between))
         predictor.novelty = predictor.novelty._replace(leeway=1)
         assert 2 * novel < sum(row["novel"] for row in predictor(between))
+
+
+def mails(count, seed):
+    return [
+        {"subject": r["text"], "body": f"hello {i}", "kind": r["label"]} for i, r in enumerate(tickets(count, seed))
+    ]
+
+
+def test_each_model_of_a_comparison_reads_its_own_columns(encoder, tmp_path):
+    for name, text in (("both", ["subject", "body"]), ("body", "body")):
+        train(mails(90, 0), tmp_path / name, text=text, label="kind", encoder=encoder, epochs=0, verbose=False)
+    fresh = [row | {"body": f"thanks {index}"} for index, row in enumerate(mails(90, 9))]
+    fresh[0]["body"] = ""
+    found = evaluate(tmp_path / "body", fresh, against=tmp_path / "both", verbose=False)["against"]
+    assert (found["verdict"], found["rows"]) == ("worse", 89) and found["other"] > 0.8 > 0.5 > found["this"]
+
+
+def test_the_command_that_review_suggests_keeps_the_columns_and_finds_the_reviewed_sheet(encoder, tmp_path, command):
+    march = sheet_of([["subject", "body", "kind"], *([*row.values()] for row in mails(60, 0))])
+    april = march.parent.create_sheet("April")
+    for row in [["subject", "body", "kind"], *([row["subject"], "thanks"] for row in mails(9, 9))]:
+        april.append(row)
+    march.parent.save(book := tmp_path / "my mails.xlsx")
+    frozen = ["--sheet", "Sheet", "--encoder", encoder, "--epochs", 0]
+    command("train", book, "-o", tmp_path / "m", "--text", "subject", "--text", "body", "--label", "kind", *frozen)
+    said = command("review", tmp_path / "m", "-i", book, "--sheet", "April", "-o", tmp_path / "to label.xlsx").out
+    reviewed = openpyxl.load_workbook(tmp_path / "to label.xlsx")
+    reviewed["April"].cell(2, reviewed["April"].max_column, "login")
+    reviewed.save(tmp_path / "to label.xlsx")
+    filled = {"EARLIER_FILE": book, "NEW_FOLDER": tmp_path / "next"}
+    words = [filled.get(word, word) for word in shlex.split(said.partition("Next: bert-blend ")[2])]
+    assert json.loads(command(*words, *frozen, "--json").out)["rows"]["train"] == 61
+    assert Predictor.from_pretrained(tmp_path / "next").config["columns"]["text"] == ["subject", "body"]

@@ -6,7 +6,7 @@ const TEXT_FILE = /\.(csv|tsv|txt|jsonl?)$/i;
 const QUESTIONS = {
   sheet: "This file has several sheets. Choose the one to label.",
   text: "It is not clear where the texts are. Choose below.",
-  encoding: "Try an encoding below, until the rows read as they should.",
+  encoding: "Choose an encoding below. The first rows then appear: check that they read as they should.",
   delimiter: "Try another separator below.",
   header: "Say below whether the first row names the columns.",
 };
@@ -91,7 +91,7 @@ export function showColumns({ columns, rows, text_position, pair_position, cauti
   showCautions(cautions);
   markChosen();
   $("found").hidden = false;
-  const first = $("rows").querySelector(".chosen");
+  const last = Array.from($("rows").querySelectorAll("th.chosen")).at(-1);
   const frame = $("rows").parentNode;
-  frame.scrollLeft = first ? first.offsetLeft + first.offsetWidth - frame.clientWidth : 0;
+  frame.scrollLeft = last ? last.offsetLeft + last.offsetWidth - frame.clientWidth : 0;
 }

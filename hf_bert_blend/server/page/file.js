@@ -120,6 +120,7 @@ function offer({ name, counts, base64, sheet, text, text_pair, cautions, remarks
   const second = text_pair === null ? "" : `, paired with ${quoted(text_pair)}`;
   $("used").textContent = `Labelled the ${columns}${second}${sheet === null ? "" : `, on the sheet ${quoted(sheet)}`}.` +
     (isNumber ? ` ${scaleOf(info)}` : "");
+  $("added").hidden = isNumber;
   $("notes").textContent = remarks.join(" ");
   choices.showCautions(cautions);
   $("result").hidden = false;

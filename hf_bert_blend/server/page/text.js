@@ -2,7 +2,7 @@
 import { $, amount, ask, count, element, modelInfo, percent, scaleOf } from "./common.js";
 
 const FAINTEST = 0.15; // of the strongest word's weight
-const NOVEL = "This text is unlike any that the model was trained on.";
+const NOVEL = "This text is unlike any that the model was trained on, so its scores mean little, however high.";
 
 function reasonFor(row, info) {
   if ("value" in row) return `${scaleOf(info)} ${row.novel ? NOVEL : ""}`;
@@ -10,8 +10,8 @@ function reasonFor(row, info) {
   if (row.novel) return NOVEL;
   if (!routing?.threshold) return "This model has not been shown to be right often enough, so a person checks every answer.";
   const evidence = routing.certified === false ? "estimated" : "shown";
-  return `The model is ${percent(row.confidence ?? row.score)} sure. Answers are automatic from ` +
-    `${percent(routing.threshold)}, where at least ${percent(routing.target_precision)} were ${evidence} to be right.`;
+  return `The model is ${percent(row.confidence ?? row.score)} sure, and an answer is automatic from ` +
+    `${percent(routing.threshold)}. At least ${percent(routing.target_precision)} of those are ${evidence} to be right.`;
 }
 
 function marked(text, words, strongest) {
