@@ -4,55 +4,61 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .classifier import TextClassifier as TextClassifier
+    from .commands.calibrate import calibrate as calibrate
+    from .commands.compare import compare as compare
+    from .commands.evaluate import evaluate as evaluate
+    from .commands.export import export as export
+    from .commands.predict import predict_file as predict_file
+    from .commands.push import push as push
+    from .commands.review import review as review
+    from .commands.serve import serve as serve
+    from .commands.train import train as train
+    from .commands.upgrade import upgrade as upgrade
     from .data.reading import read_dataset as read_dataset
     from .errors import BertBlendError as BertBlendError
-    from .fitting.fit import cross_fit as cross_fit
-    from .fitting.fit import fit as fit
+    from .evaluation.hf_metric import BertBlendMetric as BertBlendMetric
+    from .functional import cross_fit as cross_fit
+    from .functional import fit as fit
     from .inference.predictor import Predictor as Predictor
-    from .installed import BertBlendConfig as BertBlendConfig
-    from .installed import BertBlendForSequenceClassification as BertBlendForSequenceClassification
-    from .installed import BertBlendModel as BertBlendModel
-    from .jobs.calibrate import calibrate as calibrate
-    from .jobs.compare import compare as compare
-    from .jobs.evaluate import evaluate as evaluate
-    from .jobs.export import export as export
-    from .jobs.predict import predict_file as predict_file
-    from .jobs.push import push as push
-    from .jobs.review import review as review
-    from .jobs.serve import serve as serve
-    from .jobs.train import train as train
-    from .jobs.upgrade import upgrade as upgrade
-    from .scoring.hf_metric import BertBlendMetric as BertBlendMetric
-    from .settings.learning import FitSettings as FitSettings
+    from .modeling import BertBlendConfig as BertBlendConfig
+    from .modeling import BertBlendForSequenceClassification as BertBlendForSequenceClassification
+    from .modeling import BertBlendModel as BertBlendModel
+    from .progress import Callback as Callback
+    from .recipe import Recipe as Recipe
     from .training.arguments import BertBlendTrainingArguments as BertBlendTrainingArguments
+    from .training.settings import FitSettings as FitSettings
     from .training.trainer import BertBlendTrainer as BertBlendTrainer
     from .training.warm_start import warm_start as warm_start
 
 __version__ = "0.1.0"
 
 _MODULES = {
-    "BertBlendConfig": "installed",
+    "BertBlendConfig": "modeling",
     "BertBlendError": "errors",
-    "BertBlendForSequenceClassification": "installed",
-    "BertBlendMetric": "scoring.hf_metric",
-    "BertBlendModel": "installed",
+    "BertBlendForSequenceClassification": "modeling",
+    "BertBlendMetric": "evaluation.hf_metric",
+    "BertBlendModel": "modeling",
     "BertBlendTrainer": "training.trainer",
     "BertBlendTrainingArguments": "training.arguments",
-    "FitSettings": "settings.learning",
+    "Callback": "progress",
+    "FitSettings": "training.settings",
     "Predictor": "inference.predictor",
-    "calibrate": "jobs.calibrate",
-    "compare": "jobs.compare",
-    "cross_fit": "fitting.fit",
-    "evaluate": "jobs.evaluate",
-    "export": "jobs.export",
-    "fit": "fitting.fit",
-    "predict_file": "jobs.predict",
-    "push": "jobs.push",
+    "Recipe": "recipe",
+    "TextClassifier": "classifier",
+    "calibrate": "commands.calibrate",
+    "compare": "commands.compare",
+    "cross_fit": "functional",
+    "evaluate": "commands.evaluate",
+    "export": "commands.export",
+    "fit": "functional",
+    "predict_file": "commands.predict",
+    "push": "commands.push",
     "read_dataset": "data.reading",
-    "review": "jobs.review",
-    "serve": "jobs.serve",
-    "train": "jobs.train",
-    "upgrade": "jobs.upgrade",
+    "review": "commands.review",
+    "serve": "commands.serve",
+    "train": "commands.train",
+    "upgrade": "commands.upgrade",
     "warm_start": "training.warm_start",
 }
 __all__ = list(_MODULES)
@@ -61,7 +67,13 @@ __all__ = list(_MODULES)
 def __getattr__(name: str) -> object:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_MODULES[name]}", __name__), name)
+    try:
+        module = import_module(f".{_MODULES[name]}", __name__)
+    except AttributeError as error:  # `from ... import` would take it for a missing name, and hide it
+        raise ImportError(
+            f"{name} could not be imported: {error}. If a package was upgraded while Python was running, restart it."
+        ) from error
+    return getattr(module, name)
 
 
 def __dir__() -> list[str]:

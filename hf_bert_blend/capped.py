@@ -38,7 +38,8 @@ class Pipe:
     """Carries whatever can be pickled. An exception that is sent is raised where it is received."""
 
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
-        self._incoming, self._outgoing = incoming, outgoing
+        self._incoming = incoming
+        self._outgoing = outgoing
 
     def send(self, message: object) -> None:
         pickled = pickle.dumps(message)
@@ -61,7 +62,8 @@ class Capped(Pipe):
         variables = os.environ | _FRUGAL | {"TMPDIR": self._temporary.name}
         self.process = psutil.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=variables)
         super().__init__(self.process.stdout, self.process.stdin)
-        self._memory, self._is_killed = memory, False
+        self._memory = memory
+        self._is_killed = False
         threading.Thread(target=self._watch, daemon=True).start()
         self.send(memory)
         self.send((function, arguments))

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .errors import BertBlendError
@@ -84,3 +85,31 @@ def on_device(device: object) -> Iterator[None]:
             yield
     finally:
         _named.reset(token)
+
+
+def cpu_capabilities() -> dict[str, object]:
+    """Empty where torch is too old to say."""
+    import torch
+
+    return dict(torch.cpu.get_capabilities()) if hasattr(torch.cpu, "get_capabilities") else {}
+
+
+def mixed_precision(use_cpu: bool) -> str | None:
+    """`bf16` or `fp16` where the hardware has it. Without the instructions, bf16 is slower than fp32."""
+    import torch
+
+    if not use_cpu and torch.cuda.is_available():
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    on_cpu = use_cpu or not torch.accelerator.is_available()
+    return "bf16" if on_cpu and cpu_capabilities().get("avx512_bf16") else None
+
+
+def free_megabytes() -> float:
+    """The machine's free memory, within any limit that a container sets."""
+    import psutil
+
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # psutil does not see a cgroup's limit
+        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
+        free = min(free, limit - psutil.Process().memory_info().rss)
+    return free / 1e6

@@ -3,7 +3,8 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import NamedTuple, ParamSpec, TypeVar
+from pathlib import Path
+from typing import Annotated, NamedTuple, ParamSpec, TypeVar
 
 from .devices import on_device
 
@@ -21,6 +22,23 @@ class Flag(NamedTuple):
     metavar: str | None = None
     is_argument: bool = False
     panel: str | None = None
+
+
+# The options that several commands take.
+OUTPUT_NAMES = ("--output-dir", "--output", "-o")
+MODEL = Flag("A trained folder, an export or a Hub id.", str, metavar="MODEL", is_argument=True)
+
+# Data is anything that `read_dataset` takes.
+Data = Annotated[object, Flag("A file, a folder or a Hub dataset id.", str, metavar="DATA", is_argument=True)]
+Folder = Annotated[str | Path, Flag("A trained folder.", Path, metavar="DIR", is_argument=True)]
+Output = Annotated[str | Path, Flag("The folder to write.", Path, OUTPUT_NAMES, "DIR")]
+Test = Annotated[object, Flag("Rows for the final score. Without it, some are held out.", str, metavar="FILE")]
+Encoder = Annotated[str | Path | None, Flag("A Hub id or a folder, ours too. Without it, one is chosen.", str)]
+Epochs = Annotated[float | None, Flag("Passes over the rows. 0 gives the warm start alone, in seconds.")]
+MaxLength = Annotated[int | None, Flag("Tokens kept of a text. Without it, follows the data.")]
+TARGET = Flag("The share of `auto` answers that must be right, such as 0.98.")
+Overwrite = Annotated[bool, Flag("Replace a model that is already in the folder.", names=("--overwrite",))]
+Device = Annotated[str | None, Flag("cpu, cuda or mps. Without it, the fastest there is.", metavar="NAME")]
 
 
 def takes(

@@ -7,7 +7,8 @@ def quiet_libraries() -> Iterator[None]:
     """Hide transformers' load reports and progress bars within a block, and put its settings back after."""
     from transformers.utils import logging
 
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    had_bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:

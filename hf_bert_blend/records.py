@@ -62,6 +62,8 @@ class Columns(TypedDict, total=False):
     label: list[Column]
     label_sep: str | None
     missing_labels: list[str]
+    label_type: str  # int, float or bool, where Python gave the labels as that type and not as strings
+    label_matrix: bool  # whether Python gave them as a 0/1 matrix
     count: int
 
 
@@ -84,14 +86,6 @@ class Routing(TypedDict):
     wrong: NotRequired[int]
     coverage: NotRequired[float]
     precision: NotRequired[float | None]
-
-
-class Calibrated(TypedDict):
-    """The fields of a config that are fitted after training."""
-
-    temperature: float
-    label_thresholds: list[float] | None
-    routing: Routing | None
 
 
 class ExitFacts(TypedDict):
@@ -162,18 +156,18 @@ class LabelResult(TypedDict):
     f1: float
 
 
-class Yardstick(TypedDict):
+class Baseline(TypedDict):
     metrics: Metrics
     intervals: Intervals
 
 
-class Calibration(TypedDict):
+class Reliability(TypedDict):
     temperature: float
     error: float
     bins: list[dict[str, float]]
 
 
-class Recipe(TypedDict):
+class TrainerSettings(TypedDict):
     """The settings that training used, derived ones included."""
 
     rows: NotRequired[int | None]
@@ -211,7 +205,7 @@ class TeacherResult(TypedDict):
     fine_tuned: bool
 
 
-class Outlook(TypedDict):
+class LearningCurve(TypedDict):
     learning_curve: list[list[float]]  # [rows, the headline metric], with the encoder frozen
     gain_if_doubled: float
     labels_to_target: int | None  # where the routing target is out of reach
@@ -270,7 +264,7 @@ class Results(TypedDict, total=False):
     cut_share: float
     cautions: list[str]
     caution_kinds: list[CautionKind]
-    settings: Recipe
+    settings: TrainerSettings
     candidates: list[CandidateResult]
     teachers: list[TeacherResult]
     unlabelled: dict[str, int]  # given, excluded (they match a labelled row), unlike, and used
@@ -282,13 +276,13 @@ class Results(TypedDict, total=False):
     seconds: float
     metrics: Metrics
     intervals: Intervals
-    yardsticks: dict[str, Yardstick]
+    yardsticks: dict[str, Baseline]
     per_label: list[LabelResult]
-    calibration: Calibration
+    calibration: Reliability
     routing: Routing | None
     routing_evidence: Evidence
     routing_table: list[Routing]
-    outlook: Outlook
+    outlook: LearningCurve
     suspects: int  # the labels that the model disputes strongly
     twin_labels: list[TwinLabels]
     against: Against

@@ -11,12 +11,7 @@ import torch
 from matplotlib.figure import Figure
 from transformers import AutoTokenizer, PrinterCallback, Trainer, TrainingArguments, logging, set_seed
 
-from hf_bert_blend import (
-    BertBlendForSequenceClassification,
-    BertBlendTrainer,
-    BertBlendTrainingArguments,
-    read_dataset,
-)
+from hf_bert_blend import BertBlendForSequenceClassification, BertBlendTrainer, BertBlendTrainingArguments, read_dataset
 
 
 def trainer_for(settings: str, epochs: int | None, folder: Path, **parts: Any) -> Trainer:

@@ -20,7 +20,8 @@ settings.load_profile("seeded")
 
 from transformers import AutoTokenizer  # noqa: E402
 
-from hf_bert_blend import cli, train  # noqa: E402
+from hf_bert_blend import train  # noqa: E402
+from hf_bert_blend.commands.main import main  # noqa: E402
 
 from . import tiny  # noqa: E402
 from .released import RELEASES  # noqa: E402
@@ -87,7 +88,7 @@ def command(monkeypatch, capsys):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
         capsys.readouterr()
         with pytest.raises(SystemExit) as stop:
-            cli.main()
+            main()
         return Outcome(stop.value.code, *capsys.readouterr())
 
     return run

@@ -55,7 +55,7 @@ def test_training_that_does_not_fit_says_what_to_change(encoder, tmp_path, monke
         raise error
 
     monkeypatch.setattr(Trainer, "training_step", step)
-    with pytest.raises(BertBlendError, match="GPU ran out of memory. Give --batch-size 8 .* --device cpu"):
+    with pytest.raises(BertBlendError, match="GPU ran out of memory. Give batch_size=8 .* device='cpu'"):
         train(tickets(60), tmp_path / "m", encoder=encoder, epochs=1, batch_size=16, verbose=False)
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from ..errors import BertBlendError
-from ..formats.names import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, is_metadata, plain, rank
-from ..formats.table import MAX_CHARACTERS, Cell, Record, Table, Uncomputed, cell_text, filled
 from ..records import Column, Columns
 from ..shell import command
+from .formats.names import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, is_metadata, plain, rank
+from .formats.table import MAX_CHARACTERS, Cell, Record, Table, Uncomputed, cell_text, filled
 from .options import ReadOptions
 from .reviewed import added_columns
 
@@ -165,7 +165,8 @@ def _guess_text(table: Table, free: list[int]) -> int:
         and others
         and (not others[1:] or (prose and _length(table, others[0]) >= 2.5 * _length(table, others[1])))
     ):
-        name, values = table.columns[others[0]], table.values[others[0]]
+        name = table.columns[others[0]]
+        values = table.values[others[0]]
         # A word or two, such as a product's name, can be the text where there is nothing else but a label.
         is_varied = len(worded) <= 2 and len(set(values)) * 3 >= len(values) and not is_metadata(name)
         if is_varied or rank(name, TEXT_NAMES) is not None or _share(table, others[0], _SENTENCE.search) >= 0.4:
@@ -189,7 +190,8 @@ def find_text(table: Table, options: ReadOptions, trained_on: Columns) -> TextCo
         names = [plain(name) for name in table.columns]
         both = next((both for both in PAIR_NAMES if set(both) <= set(names)), None)
         if both and pair is None and (wants_pair or not trained_on):
-            text, pair = [names.index(both[0])], names.index(both[1])
+            text = [names.index(both[0])]
+            pair = names.index(both[1])
             table.notes.append(f"Second text: {table.columns[pair]!r} (--text-pair chooses another).")
         else:
             taken = {pair, *added_columns(table), *(locate(table, column) for column in options.labels)}
@@ -204,7 +206,8 @@ def find_text(table: Table, options: ReadOptions, trained_on: Columns) -> TextCo
 
 
 def note_unused_text(texts: TextColumns, labels: Sequence[int | None]) -> None:
-    table, taken = texts.table, {*texts.text, texts.pair, *labels, *added_columns(texts.table)}
+    table = texts.table
+    taken = {*texts.text, texts.pair, *labels, *added_columns(texts.table)}
     unused = [
         repr(name)
         for index, name in enumerate(table.columns)
@@ -223,9 +226,12 @@ def with_remembered(table: Table, options: ReadOptions, columns: Columns) -> Rea
         places = [locate(table, name) if same_layout or isinstance(name, str) else None for name in names]
         return bool(names) and not {None, *added_columns(table)}.intersection(places)
 
-    text, pair, label = columns.get("text") or [], columns.get("text_pair"), columns.get("label") or []
+    text = columns.get("text") or []
+    pair = columns.get("text_pair")
+    label = columns.get("label") or []
     if (options.inherited or not options.texts) and has(text):
-        options, places = replace(options, text=text), [require(table, name) for name in text]
+        options = replace(options, text=text)
+        places = [require(table, name) for name in text]
         if not any(filled(record.cells[index] for index in places) for record in table.records()):
             free = set(range(len(table.columns))) - added_columns(table)
             if prose := sorted((i for i in free if _is_prose(table, i)), key=lambda index: -_length(table, index)):
@@ -235,3 +241,11 @@ def with_remembered(table: Table, options: ReadOptions, columns: Columns) -> Rea
     if (options.inherited or options.text_pair is None) and pair is not None and has([pair]):
         options = replace(options, text_pair=pair)
     return replace(options, label=label) if (options.inherited or not options.labels) and has(label) else options
+
+
+def as_given(cell: object) -> str:
+    """A Python value as a text. Spaces and line ends stay, as they do in `pipeline`: some tokenizers read them."""
+    if not isinstance(cell, str):
+        # pandas' NA is the one missing value that is neither None nor a float.
+        return "" if type(cell).__name__ == "NAType" else cell_text(cell)
+    return cell if cell.isascii() else cell.encode(errors="replace").decode()

@@ -12,6 +12,26 @@ from .rows import LabelledRows, LeftOut, shown
 from .store import StoredTexts, TextStore
 
 
+def _joined_soft_labels(parts: Sequence[LabelledRows], names: list[str]) -> np.ndarray | None:
+    """A part with hard labels gets probabilities of 0 and 1."""
+    if all(part.soft_labels is None for part in parts):
+        return None
+    targets = [part.training_targets(names) for part in parts]
+    return np.concatenate([np.eye(len(names))[values] if values.ndim == 1 else values for values in targets])
+
+
+def _joined_weights(parts: Sequence[LabelledRows]) -> np.ndarray | None:
+    """Only the first part can have any. The other rows, such as those for the label names, get its mean."""
+    weights = parts[0].weights
+    return None if weights is None else np.append(weights, [weights.mean()] * sum(map(len, parts[1:])))
+
+
+def _joined_groups(parts: Sequence[LabelledRows]) -> np.ndarray | None:
+    """Only the first part can have any. Each other row is a group of its own."""
+    groups = parts[0].groups
+    return None if groups is None else np.append(groups, groups.max() + 1 + np.arange(sum(map(len, parts[1:]))))
+
+
 def joined(parts: Sequence[LabelledRows]) -> LabelledRows:
     """For each text, a correction beats a plain label, and then the later file wins."""
     first = parts[0]
@@ -37,6 +57,9 @@ def joined(parts: Sequence[LabelledRows]) -> LabelledRows:
         notes=[f"{part.source}: {line}" for part in parts for line in (f"{len(part):,} labelled rows.", *part.notes)],
         unlabelled=StoredTexts(store, np.arange(sum(sizes), sum(sizes) + sum(len(p.unlabelled) for p in parts))),
         doubts=doubts,
+        soft_labels=_joined_soft_labels(parts, first.label_names + new),
+        weights=_joined_weights(parts),
+        groups=_joined_groups(parts),
         are_names=any(part.are_names for part in parts),
         corrected=np.concatenate(
             [start + np.flatnonzero(np.isin(p.places, p.corrected)) for start, p in zip(starts, parts, strict=False)]
@@ -65,9 +88,12 @@ def _without_overruled(rows: LabelledRows, file: np.ndarray) -> LabelledRows:
         )
         for row, winner in lost.items()
     ]
-    notes = [f"Corrections: {len(rows.corrected):,} row(s) take their label from {CORRECTED}."] * bool(
-        len(rows.corrected)
+    notes = (
+        [f"Corrections: {len(rows.corrected):,} row(s) take their label from {CORRECTED}."]
+        if len(rows.corrected)
+        else []
     )
-    notes += [f"{len(lost):,} earlier label(s) give way to a later one for the same text."] * bool(lost)
+    if lost:
+        notes.append(f"{len(lost):,} earlier label(s) give way to a later one for the same text.")
     kept = rows.select(row for row in range(len(rows)) if row not in lost)
     return replace(kept, left_out=rows.left_out + left_out, notes=rows.notes + notes)

@@ -7,14 +7,16 @@ from dataclasses import replace
 import numpy as np
 
 from ..errors import BertBlendError, NoLabels
-from ..formats.names import LABEL_NAMES, is_id, is_metadata, rank
-from ..formats.table import Table, as_number, cell_text, filled
 from .columns import FLAGS, ColumnDoubt, TextColumns, best_named, doubt, locate, require
+from .formats.names import LABEL_NAMES, is_id, is_metadata, rank
+from .formats.table import Table, as_number, cell_text, filled
 from .options import ReadOptions
 from .reviewed import added_columns, correction_columns
 
 _USUAL_LABELS = {"positive", "negative", "neutral", "pos", "neg", "spam", "ham", "正面", "负面", "中性"}
-_TESTED_ROWS, _PERMUTATIONS, _SIGNIFICANCE = 500, 299, 0.01
+_TESTED_ROWS = 500
+_PERMUTATIONS = 299
+_SIGNIFICANCE = 0.01
 _FEWEST_TO_REPEAT = 50  # in this many rows, a column of labels repeats itself
 
 
@@ -36,7 +38,8 @@ def _parts(labels: Sequence[str]) -> set[str]:
 
 
 def _shares_labels(values: Sequence[str], known: Sequence[str]) -> bool:
-    ours, theirs = _parts(known), _parts(values)
+    ours = _parts(known)
+    theirs = _parts(values)
     return len(ours & theirs) * 2 >= min(len(ours), len(theirs)) > 0
 
 
@@ -119,7 +122,8 @@ def find_labels(texts: TextColumns, options: ReadOptions, known: Sequence[str]) 
     `known` are labels from elsewhere, of a model or of another file, that this one's are expected to share.
     """
     table = texts.table
-    taken, is_reviewed = {*texts.text, texts.pair}, bool(correction_columns(table))
+    taken = {*texts.text, texts.pair}
+    is_reviewed = bool(correction_columns(table))
     if is_reviewed and options.inherited and any(locate(table, column) is None for column in options.labels):
         return []
     labels = [require(table, column) for column in options.labels]

@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import BertBlendError
-from ..formats.decoding import encoding_of, lines_of
-from ..formats.files import read_table
-from ..formats.names import LABEL_NAMES, is_id, plain, rank
-from ..formats.table import Layout, cell_text
+from .formats.decoding import encoding_of, lines_of
+from .formats.files import read_table
+from .formats.names import LABEL_NAMES, is_id, plain, rank
+from .formats.table import Layout, cell_text
 from .options import SINGLE_LABEL
 from .reading import read_dataset
 from .rows import LabelledRows
@@ -47,7 +47,7 @@ def _rows_in(path: Path) -> list[list[str]]:
     table = read_table(path, Layout(header=False))
     if len(table.sample) == 1 and isinstance(described := table.sample[0].original, dict):
         return [[name, cell_text(description)] for name, description in described.items()]
-    keys = [table.columns] * (table.has_names and table.columns != ["text"])  # JSON's and Parquet's
+    keys = [table.columns] if table.has_names and table.columns != ["text"] else []  # JSON's and Parquet's
     return [cells for cells in [*keys, *([*map(cell_text, row.cells)] for row in table.records())] if any(cells)]
 
 
@@ -93,6 +93,6 @@ def read_names(source: object) -> LabelledRows:
         raise BertBlendError(
             f"The label {bare[0]!r} says nothing of its texts. Describe it: `{bare[0]}: late delivery`."
         )
-    worded = {name: [plain(name)] * (not name.isdigit()) + more for name, more in described.items()}
+    worded = {name: ([plain(name)] if not name.isdigit() else []) + more for name, more in described.items()}
     rows = [{"text": ": ".join(parts), "label": name} for name, parts in worded.items()]
     return replace(read_dataset(rows, text="text", label="label", task=SINGLE_LABEL), source="--names", are_names=True)

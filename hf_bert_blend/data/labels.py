@@ -7,14 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 
+import numpy as np
+
+from ..cautions import listed
 from ..errors import BertBlendError
-from ..formats.lists import written_list
-from ..formats.names import LABEL_NAMES, rank
-from ..formats.table import Cell, Record, Table, as_number, cell_text
 from ..shell import quoted
 from ..tasks import TASKS, Label, MultiLabel, Regression, SingleLabel, Task
 from .columns import FLAGS, SHEET_ERRORS, clean_text, computed
+from .formats.lists import written_list
+from .formats.names import LABEL_NAMES, rank
+from .formats.table import Cell, Record, Table, as_number, cell_text
 from .options import ReadOptions
+from .soft_labels import are_soft, interpret
 from .spelling import SEPARATORS, WEAK_SEPARATORS, joins_labels, near_twins, respellings, weakly_joins_labels
 
 MAX_LABELS = 10_000
@@ -36,9 +40,11 @@ class Labelling:
     counts: Counter[RawLabel] = field(default_factory=Counter)
     first_rows: dict[RawLabel, tuple[RawLabel, int]] = field(default_factory=dict)
     doubts: list[str] = field(default_factory=list)
+    probabilities: dict[RawLabel, np.ndarray] = field(default_factory=dict)  # where the labels are soft
 
     def take(self, record: Record) -> RawLabel:
-        cells, correction = [computed(self.table, record, index) for index in self.columns], self.correction(record)
+        cells = [computed(self.table, record, index) for index in self.columns]
+        correction = self.correction(record)
         try:
             if correction is not None:
                 raw = self._named(cell_text(correction)) if len(cells) > 1 else self._raw(correction)
@@ -103,6 +109,8 @@ class Labelling:
             self.doubts.append(f"{errors:,} label cell(s) hold a spreadsheet error such as #N/A, and count as empty.")
         if given is None or given.takes_several or not is_exact:
             cells |= self._lists(cells, given)
+        if soft := self._soft_labels(cells, given):
+            return soft
         if given is None and self.table.lists_choices and all(isinstance(c, str) or len(c) < 2 for c in cells.values()):
             cells = {raw: cell if isinstance(cell, str) else cell[0] for raw, cell in cells.items() if cell}
         elif given is None and self.table.lists_choices:
@@ -128,24 +136,33 @@ class Labelling:
                 if (label := task.parse_label(names)) is not None:
                     labels[raw] = label
             except ValueError as error:
-                advice = f" If that means no label, add --missing-label={quoted(raw)}." * (raw in _PLACEHOLDERS)
+                advice = f" If that means no label, add --missing-label={quoted(raw)}." if raw in _PLACEHOLDERS else ""
                 raise BertBlendError(f"{self.table.name}, row {self.first_rows[raw][1]}: {error}.{advice}") from None
         if task.has_classes and not is_exact and len(self.columns) == 1:
             self._doubt_placeholders({raw: names for raw, names in parts.items() if raw in labels})
         return task, separator, positions or self._names(task, labels), labels
 
+    def _soft_labels(
+        self, cells: Cells, given: Task | None
+    ) -> tuple[Task, None, list[str], dict[RawLabel, Label]] | None:
+        """What `settle` returns, where every cell is a list of probabilities."""
+        if not cells or not all(isinstance(cell, tuple) for cell in cells.values()):
+            return None
+        numbers = [list(map(as_number, cell)) for cell in cells.values()]
+        width = len(numbers[0])
+        if any(len(row) != width or None in row for row in numbers) or not are_soft(values := np.array(numbers)):
+            return None
+        names = list(self.known) if len(self.known) == width else [str(position) for position in range(width)]
+        task, values, labels = interpret(values, names, given)
+        self.probabilities = dict(zip(cells, values, strict=True))
+        self.table.notes.append(f"Soft labels: each cell holds the probabilities of {listed(names)}, in that order.")
+        return task, None, names, dict(zip(cells, labels, strict=True))
+
     def _doubt_placeholders(self, parts: dict[RawLabel, tuple[str, ...]]) -> None:
         counts: Counter[str] = Counter()
         for raw, names in parts.items():
             counts["|".join(names).removesuffix(".0")] += self.counts[raw]
-        # -1 is a label on a scale that runs through it, as sentiment's does.
-        is_scale = "-2" in counts or counts.keys() == {"-1", "1"}
-        is_scale = is_scale or (counts.keys() == {"-1", "0", "1"} and counts["-1"] * 2 <= counts.total())
-        for name in sorted(counts.keys() & _PLACEHOLDERS - {*self.known} - ({"-1"} if is_scale else set())):
-            self.doubts.append(
-                f"{name!r} is read as a label, on {counts[name]:,} of {counts.total():,} rows. If it means that they "
-                f"have none, add --missing-label={quoted(name)}."
-            )
+        self.doubts += placeholder_doubts(counts, self.known)
 
     def _lists(self, cells: Cells, given: Task | None) -> Cells:
         """Brackets make a list where a program wrote them, or where every label has them and some hold several."""
@@ -200,7 +217,8 @@ class Labelling:
         return list(self.known) if len(self.known) == width else [str(position) for position in range(width)]
 
     def _names(self, task: Task, labels: dict[RawLabel, Label]) -> list[str]:
-        table, column = self.table, self.table.columns[self.columns[0]]
+        table = self.table
+        column = self.table.columns[self.columns[0]]
         if not task.has_classes:
             return [column if table.has_names else "value"]
         if len(self.columns) > 1:
@@ -211,7 +229,8 @@ class Labelling:
                 f"{table.name} has {len(names):,} different labels, over the limit of {MAX_LABELS:,}. Check --label, "
                 "or use --task regression if they are amounts."
             )
-        rows, is_guessed = sum(self.counts[raw] for raw in labels), not self.options.labels and not self.options.task
+        rows = sum(self.counts[raw] for raw in labels)
+        is_guessed = not self.options.labels and not self.options.task
         if (
             is_guessed
             and task.exclusive
@@ -234,3 +253,15 @@ class Labelling:
 def _split(cell: str | tuple[str, ...], separator: str | None) -> tuple[str, ...]:
     parts = cell if isinstance(cell, tuple) else cell.split(separator) if separator else [cell]
     return tuple(filter(None, map(str.strip, parts)))
+
+
+def placeholder_doubts(counts: Counter[str], known: Sequence[str] = ()) -> list[str]:
+    """A caution for each label that usually stands for no label. `known` are those of a model."""
+    # -1 is a label on a scale that runs through it, as sentiment's does.
+    is_scale = "-2" in counts or counts.keys() == {"-1", "1"}
+    is_scale = is_scale or (counts.keys() == {"-1", "0", "1"} and counts["-1"] * 2 <= counts.total())
+    return [
+        f"{name!r} is read as a label, on {counts[name]:,} of {counts.total():,} rows. If it means that they have "
+        f"none, add --missing-label={quoted(name)}."
+        for name in sorted(counts.keys() & _PLACEHOLDERS - {*known} - ({"-1"} if is_scale else set()))
+    ]

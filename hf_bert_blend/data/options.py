@@ -4,13 +4,15 @@ from functools import partial
 from typing import Annotated, Any
 
 from ..errors import BertBlendError
-from ..formats.names import plain
-from ..formats.table import MAX_CHARACTERS as MAX_CHARACTERS
-from ..formats.table import Layout
 from ..options import Flag
 from ..records import Column, Columns
+from .formats.names import plain
+from .formats.table import MAX_CHARACTERS as MAX_CHARACTERS
+from .formats.table import Layout
 
-SINGLE_LABEL, MULTI_LABEL, REGRESSION = "single_label", "multi_label", "regression"
+SINGLE_LABEL = "single_label"
+MULTI_LABEL = "multi_label"
+REGRESSION = "regression"
 _TYPED_DELIMITERS = {"\\t": "\t", "tab": "\t", "space": " "}
 _flag = partial(Flag, panel="Reading the data (guessed if left out)")
 Chosen = Column | Sequence[Column] | None

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import BertBlendError, NoLabels
-from ..formats.files import with_tool_labels
-from ..formats.table import Layout, Table, as_number, cell_text, filled
 from ..records import Columns
 from ..shell import command
 from .columns import ColumnDoubt, TextColumns, find_text, is_whole, locate, note_unused_text, reference, with_remembered
+from .formats.files import with_tool_labels
+from .formats.table import Layout, Table, as_number, cell_text, filled
 from .joining import joined
 from .label_columns import find_labels
 from .labels import Labelling, RawLabel
@@ -33,7 +33,8 @@ def read_dataset(source: object, **options: Any) -> LabelledRows:
     """
     if isinstance(source, LabelledRows):
         return source
-    sources, chosen = several(source), ReadOptions(**options)
+    sources = several(source)
+    chosen = ReadOptions(**options)
     inherited = replace(chosen, inherited=True)
     corrections = [label for other in sources[1:] for label in _corrections_in(other, inherited)]
     parts: list[LabelledRows] = []
@@ -111,7 +112,8 @@ def read_like(
     for tried, name in enumerate(held_out or [min(tables, key="train".__ne__)]):
         rows = _labelled_like(with_tool_labels(tables[name]), options, columns or {}, task, names)
         if _shows_labels(rows):
-            rows.notes += [f"The {split} split has no labels, or hides them as -1, so this is {name}."] * tried
+            if tried:
+                rows.notes.append(f"The {split} split has no labels, or hides them as -1, so this is {name}.")
             return joined([rows])
     raise BertBlendError(
         f"{rows.source} has no row with both a text and a label: its labels are empty, or are all -1, which is how "
@@ -156,12 +158,16 @@ def _labelled(
     table: Table, options: ReadOptions, trained_on: Columns, known: Sequence[str], expected: Sequence[str]
 ) -> LabelledRows:
     texts = find_text(table, options, trained_on)
-    label_columns, corrections = find_labels(texts, options, expected), correction_columns(table)
+    label_columns = find_labels(texts, options, expected)
+    corrections = correction_columns(table)
     labelling = Labelling(table, label_columns or corrections[:1], options, known, corrections)
     note_unused_text(texts, labelling.columns)
-    numbers, keys, header = array("q"), array("q"), table.header
+    numbers = array("q")
+    keys = array("q")
+    header = table.header
     raw: list[RawLabel] = []
-    left_out, corrected = [], []
+    left_out = []
+    corrected = []
 
     def whole_texts() -> Iterator[Text]:
         for record in table.records():
@@ -172,7 +178,8 @@ def _labelled(
             elif header and record.cells[: len(header.cells)] == header.cells:
                 left_out.append(LeftOut(record.number, f"duplicate of the header, row {header.number}", shown(text)))
             else:
-                corrected.extend([len(numbers)] * (labelling.correction(record) is not None))
+                if labelling.correction(record) is not None:
+                    corrected.append(len(numbers))
                 numbers.append(record.number)
                 keys.append(text_key(text))
                 raw.append(labelling.take(record))
@@ -181,7 +188,8 @@ def _labelled(
     store = TextStore(whole_texts())
     task, separator, names, labels = labelling.settle()
     has_label = np.array([label in labels for label in raw], dtype=bool)
-    places, others = np.flatnonzero(has_label), np.flatnonzero(~has_label)
+    places = np.flatnonzero(has_label)
+    others = np.flatnonzero(~has_label)
     left_out += [LeftOut(numbers[place], "blank label", shown(store[place])) for place in others.tolist()]
     columns: Columns = {
         "text": [reference(table, index) for index in texts.text],
@@ -192,6 +200,7 @@ def _labelled(
     }
     if options.missing_labels:
         columns["missing_labels"] = options.missing_labels
+    soft = [labelling.probabilities[label] for label in raw if label in labelling.probabilities]
     return LabelledRows(
         source=table.name,
         task=task.name,
@@ -207,4 +216,5 @@ def _labelled(
         unlabelled=StoredTexts(store, others),
         doubts=table.doubts + labelling.doubts,
         corrected=np.array(corrected, dtype=int),
+        soft_labels=np.array(soft) if soft else None,
     )

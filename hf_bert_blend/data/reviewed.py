@@ -2,8 +2,8 @@
 
 import re
 
-from ..formats.names import plain
-from ..formats.table import Table
+from .formats.names import plain
+from .formats.table import Table
 
 CORRECTED = "corrected_label"
 _OURS = re.compile(r"(?:predicted label|predicted value|corrected label)( \d+)?")

@@ -57,12 +57,16 @@ class LabelledRows:
     corrected: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=int))  # places, set by `corrected_label`
     are_names: bool = False  # so a row for each label is no mistake
     files: list[tuple[int, str]] = field(default_factory=list)  # where there are several: each one's first place
+    soft_labels: np.ndarray | None = None  # [rows, label_names] of probabilities. `labels` then holds the likeliest
+    weights: np.ndarray | None = None  # [rows], each above 0
+    groups: np.ndarray | None = None  # [rows] of integers, equal for rows that must share a fold
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, index: int) -> dict[str, object]:
-        text, label = self.text(index), self.labels[index]
+        text = self.text(index)
+        label = self.labels[index]
         texts = {"text": text} if isinstance(text, str) else {"text": text[0], "text_pair": text[1]}
         return {**texts, "label": list(label) if isinstance(label, tuple) else label}
 
@@ -83,9 +87,15 @@ class LabelledRows:
 
     def select(self, indexes: Iterable[int]) -> "LabelledRows":
         chosen = np.fromiter(indexes, dtype=np.int64)
-        labels = [self.labels[index] for index in chosen]
         return replace(
-            self, places=self.places[chosen], numbers=self.numbers[chosen], keys=self.keys[chosen], labels=labels
+            self,
+            places=self.places[chosen],
+            numbers=self.numbers[chosen],
+            keys=self.keys[chosen],
+            labels=[self.labels[index] for index in chosen],
+            soft_labels=None if self.soft_labels is None else self.soft_labels[chosen],
+            weights=None if self.weights is None else self.weights[chosen],
+            groups=None if self.groups is None else self.groups[chosen],
         )
 
     def sample(self, count: int) -> "LabelledRows":
@@ -100,6 +110,18 @@ class LabelledRows:
     def targets(self, names: Sequence[str]) -> np.ndarray:
         """The labels as numbers, in the order of `names`, which must include them all."""
         return TASKS[self.task].targets(self.labels, names)
+
+    def soft_targets(self, names: Sequence[str]) -> np.ndarray | None:
+        """[rows, names] of probabilities, if the labels are soft."""
+        if self.soft_labels is None:
+            return None
+        columns = dict(zip(self.label_names, self.soft_labels.T, strict=False))
+        return np.stack([columns.get(name, np.zeros(len(self))) for name in names], 1)
+
+    def training_targets(self, names: Sequence[str]) -> np.ndarray:
+        """The soft targets where there are any, and otherwise the hard ones."""
+        soft = self.soft_targets(names)
+        return self.targets(names) if soft is None else soft
 
     def without_repeats(self) -> "LabelledRows":
         """Keep the first of identical rows, and none of the rows whose text has conflicting labels."""
@@ -124,6 +146,10 @@ class LabelledRows:
             )
         return replace(self.select(np.setdiff1d(np.arange(len(self)), dropped)), left_out=sorted(left_out))
 
+    def fold_groups(self) -> np.ndarray:
+        """[rows], equal for rows that must share a fold: the user's groups or, without those, equal texts."""
+        return self.keys if self.groups is None else self.groups
+
     def left_out_rows(self) -> dict[str, list[int]]:
         """Row numbers by cause: blank, duplicate, conflicting."""
         causes: dict[str, list[int]] = {"blank": [], "duplicate": [], "conflicting": []}
@@ -135,6 +161,8 @@ class LabelledRows:
         digest = hashlib.sha256()
         for index, label in enumerate(self.labels):
             digest.update(repr((self.text(index), label)).encode())
+        for values in (self.soft_labels, self.weights, self.groups):
+            digest.update(b"" if values is None else values.tobytes())
         return digest.hexdigest()
 
     def to_dataset(self) -> "Dataset":

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from ..cautions import listed
 from ..errors import BertBlendError
-from ..formats.decoding import encoding_of, lines_of, suffix_of
-from ..formats.files import DATA_SUFFIXES, TABLE_SUFFIXES, read_table
-from ..formats.objects import dataset_table, frame_table, objects_table
-from ..formats.shards import joined
-from ..formats.table import Layout, Record, Table
+from .formats.decoding import encoding_of, lines_of, suffix_of
+from .formats.files import DATA_SUFFIXES, TABLE_SUFFIXES, read_table
+from .formats.objects import dataset_table, frame_table, objects_table
+from .formats.shards import joined
+from .formats.table import Layout, Record, Table
 
 _SPLITS = {"train": "train|training", "validation": "validation|valid|val|dev|eval", "test": "test|testing"}
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(:[\w.-]+)?")
@@ -99,7 +99,8 @@ def _open_folder(folder: Path, layout: Layout) -> dict[str, Table]:
         if len(subfolders) > 1 and sum(suffix in TABLE_SUFFIXES and suffix != ".json" for suffix in inner) * 2 < len(
             inner
         ):
-            read, tables = subfolders, {"train": _open_classes(folder, subfolders, layout)}
+            read = subfolders
+            tables = {"train": _open_classes(folder, subfolders, layout)}
         else:
             entries = _files_under(folder)
             read = [path for path in entries if suffix_of(path) in TABLE_SUFFIXES]

@@ -5,9 +5,10 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from ..formats.table import as_number
+from .formats.table import as_number
 
-SEPARATORS, WEAK_SEPARATORS = "|;,；，、#", "/+& \n"
+SEPARATORS = "|;,；，、#"
+WEAK_SEPARATORS = "/+& \n"
 
 
 def joins_labels(values: Collection[str], mark: str) -> bool:
@@ -40,7 +41,8 @@ def _value(name: str) -> str | float:
 
 def respellings(names: Iterable[str], known: Sequence[str]) -> dict[str, str]:
     """Each name's one spelling: the model's where it has that label, or else the shortest in the file."""
-    exact, by_value = set(known), defaultdict(list)
+    exact = set(known)
+    by_value = defaultdict(list)
     for name in known:
         by_value[_value(name)].append(name)
     chosen: dict[str, str] = {}

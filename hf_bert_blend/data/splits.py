@@ -8,14 +8,22 @@ import numpy as np
 from ..cautions import Caution, listed
 from ..errors import BertBlendError
 from ..tasks import task_of
+from .folds import deal_folds
 from .rows import LabelledRows
 
-TEST_SHARE, MIN_TEST, MAX_TEST, TEST_FROM_ROWS_A_LABEL = 0.15, 10, 3000, 2.5
-VALIDATION_SHARE, MIN_VALIDATION, MAX_VALIDATION, VALIDATION_FROM_ROWS_A_LABEL = 0.08, 120, 3000, 20
+TEST_SHARE = 0.15
+MIN_TEST = 10
+MAX_TEST = 3000
+TEST_FROM_ROWS_A_LABEL = 2.5
+VALIDATION_SHARE = 0.08
+MIN_VALIDATION = 120
+MAX_VALIDATION = 3000
+VALIDATION_FROM_ROWS_A_LABEL = 20
 VALIDATION_FROM_ROWS = 1200
 # Beyond this, a few thousand rows set aside cost nothing, and out-of-fold predictions would.
 MOST_CROSS_FITTED = 20_000
-TUNING_SHARE, MIN_TUNING = 0.3, 20
+TUNING_SHARE = 0.3
+MIN_TUNING = 20
 
 
 @dataclass
@@ -40,26 +48,32 @@ class Splits:
 
 
 def hold_out(rows: LabelledRows, count: int, seed: int) -> tuple[LabelledRows, LabelledRows]:
-    """The rest, and a random `count` rows. A label's last row is never taken."""
-    remaining, task = Counter(rows.label_counts()), task_of(rows.task)
+    """The rest, and a random `count` rows. A group is taken whole, and a label's last row is never taken."""
+    task = task_of(rows.task)
+    remaining = Counter(rows.label_counts())
+    groups = np.arange(len(rows)) if rows.groups is None else rows.groups
+    by_group = np.argsort(groups, kind="stable")
+    bounds = [*np.unique(groups[by_group], return_index=True)[1], len(rows)]
     taken: list[int] = []
-    for index in np.random.default_rng(seed).permutation(len(rows)):
-        if len(taken) == count:
+    for group in np.random.default_rng(seed).permutation(len(bounds) - 1):
+        if len(taken) >= count:
             break
-        names = task.names_in(rows.labels[index])
-        if all(remaining[name] > 1 for name in names):
+        members = by_group[bounds[group] : bounds[group + 1]].tolist()
+        names = Counter(name for index in members for name in task.names_in(rows.labels[index]))
+        if len(taken) + len(members) < len(rows) and all(remaining[name] > names[name] for name in names):
             remaining.subtract(names)
-            taken.append(int(index))
+            taken += members
     return rows.select(np.setdiff1d(np.arange(len(rows)), taken)), rows.select(sorted(taken))
 
 
 def are_alone(rows: LabelledRows) -> np.ndarray:
     """Which rows are the only one of a label. No model can get such a row right without having seen it."""
-    counts, task = rows.label_counts(), task_of(rows.task)
+    counts = rows.label_counts()
+    task = task_of(rows.task)
     return np.array([any(counts[name] == 1 for name in task.names_in(label)) for label in rows.labels], dtype=bool)
 
 
-def can_judge(rows: int, labels: int) -> bool:
+def can_score(rows: int, labels: int) -> bool:
     """With fewer rows, a model that lacks some of them says little of one that has them all."""
     return rows >= max(3 * MIN_TEST, TEST_FROM_ROWS_A_LABEL * labels)
 
@@ -87,7 +101,8 @@ def with_new_labels(names: list[str], rows: LabelledRows) -> list[str]:
 
 
 def known_only(rows: LabelledRows, names: list[str]) -> LabelledRows:
-    known, task = set(names), task_of(rows.task)
+    known = set(names)
+    task = task_of(rows.task)
     return rows.select(index for index, label in enumerate(rows.labels) if known.issuperset(task.names_in(label)))
 
 
@@ -98,21 +113,26 @@ def new_label_cautions(names: list[str], rows: LabelledRows) -> list[Caution]:
 
 
 def folds_of(rows: LabelledRows, count: int, seed: int) -> np.ndarray:
-    """Each row's fold. Labels are spread evenly, and rows with the same text stay together."""
-    _, first, group = np.unique(rows.keys, return_index=True, return_inverse=True)
-    shuffled = np.random.default_rng(seed).permutation(len(first))
-    order = sorted(shuffled, key=lambda index: rows.labels[first[index]])
-    return (np.argsort(order) % count)[group]
+    """[rows]: each one's fold. Labels are spread evenly, and a group, or the copies of a text, stay together."""
+    _, groups = np.unique(rows.fold_groups(), return_inverse=True)
+    ranks = {label: rank for rank, label in enumerate(sorted(set(rows.labels)))}
+    strata = np.array([ranks[label] for label in rows.labels])
+    shuffled_groups = np.argsort(np.random.default_rng(seed).permutation(groups.max() + 1))[groups]
+    order = np.argsort(shuffled_groups, kind="stable")
+    return deal_folds(strata[order], count, groups[order])[np.argsort(order)]
 
 
 def check_learnable(rows: LabelledRows) -> None:
-    distinct, task = set(rows.labels), task_of(rows.task)
+    distinct = set(rows.labels)
+    task = task_of(rows.task)
     if len(distinct) < 2 or (task.routes and len(rows.label_names) < 2):
         found = f"only one label, {next(iter(distinct))!r}" if distinct else "no label"
         raise BertBlendError(
             f"{rows.source} has {found}, once blank and conflicting rows are left out. A model needs examples of at "
             "least two. Add some, or check --label."
         )
+    if rows.groups is not None and len(set(rows.groups)) < 2:
+        raise BertBlendError("All the rows are in one group, so none can be held out. Give two groups or more.")
     if task.exclusive and len(rows) > 30 and len(distinct) == len(rows) and not rows.are_names:
         raise BertBlendError(
             f"{rows.source}: every row has a label of its own. Check --label, or use --task regression for amounts."
@@ -131,7 +151,7 @@ def split_rows(
     """`rows` has no repeats. `seen` holds the keys of rows that trained the encoder earlier: none is held out."""
     check_learnable(rows)
     task = task_of(rows.task)
-    if task.exclusive:
+    if task.exclusive and rows.soft_labels is None:
         rows.label_names = list(rows.label_counts())
     labels = len(rows.label_names)
     seen = np.array([], dtype=np.int64) if seen is None else seen
@@ -143,7 +163,8 @@ def split_rows(
         rows = apart_from(rows, held.keys)
         return held
 
-    held_out, cross_fits = test is None, cross_fits and len(rows) <= MOST_CROSS_FITTED
+    held_out = test is None
+    cross_fits = cross_fits and len(rows) <= MOST_CROSS_FITTED
     if test is None and cross_fits:
         test = rows.select([])
     elif test is None:
@@ -157,7 +178,8 @@ def split_rows(
             # Label thresholds and a depth cannot be chosen without some rows, so those runs spare a few anyway.
             wanted = needs_tuning or (len(rows) >= task.tunes_from_rows and not cross_fits)
             count = min(MIN_VALIDATION, len(rows) // 6) if wanted else 0
-            tuning, certifying = take(count, 1), rows.select([])
+            tuning = take(count, 1)
+            certifying = rows.select([])
         else:
             tuning, certifying = split_validation(take(count // (1 if task.routes else 2), 1), seed)
     else:

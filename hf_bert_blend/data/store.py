@@ -18,7 +18,8 @@ _IN_MEMORY = 4_000_000
 
 def _spooled(chunks: Iterable[bytes]) -> bytes | mmap.mmap:
     """A mapping has no file position, so threads and forked workers can read it at once."""
-    start, chunks = bytearray(), iter(chunks)
+    start = bytearray()
+    chunks = iter(chunks)
     for chunk in chunks:
         start += chunk
         if len(start) > _IN_MEMORY:
@@ -41,7 +42,8 @@ def _spooled(chunks: Iterable[bytes]) -> bytes | mmap.mmap:
 
 class TextStore:
     def __init__(self, texts: Iterable[Text]) -> None:
-        self._ends, self._splits = array("q", [0]), array("q")
+        self._ends = array("q", [0])
+        self._splits = array("q")
         self._data = _spooled(map(self._encoded, texts))
 
     def _encoded(self, text: Text) -> bytes:
@@ -51,14 +53,17 @@ class TextStore:
         return first + second
 
     def __getitem__(self, index: int) -> Text:
-        data, split = self._data[self._ends[index] : self._ends[index + 1]], self._splits[index]
+        data = self._data[self._ends[index] : self._ends[index + 1]]
+        split = self._splits[index]
         return data.decode() if split < 0 else (data[:split].decode(), data[split:].decode())
 
     def __getstate__(self) -> tuple["array[int]", "array[int]", bytes]:
         return self._ends, self._splits, self._data[:]
 
     def __setstate__(self, state: tuple["array[int]", "array[int]", bytes]) -> None:
-        self._ends, self._splits, self._data = state[0], state[1], _spooled([state[2]])
+        self._ends = state[0]
+        self._splits = state[1]
+        self._data = _spooled([state[2]])
 
 
 @dataclass(eq=False)

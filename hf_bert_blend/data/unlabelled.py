@@ -19,7 +19,8 @@ def sample_unlabelled(texts: Iterable[Text], excluded_keys: set[int], limit: int
     kept: dict[int, Text] = {}
     given = excluded = 0
     for text in texts:
-        given, key = given + 1, text_key(text)
+        given = given + 1
+        key = text_key(text)
         if key in excluded_keys:
             excluded += 1
         elif key not in kept:

@@ -1,6 +1,6 @@
 """A linear head for each early exit, and its answers for rows that it did not learn from.
 
-The labels alone teach a shallow head little. So the full model labels variations of the rows, and it learns those too.
+The labels alone teach a shallow head little. So it also learns the full model's answers to augmented rows.
 """
 
 import random
@@ -11,36 +11,41 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.augmentation import augment
 from ..data.rows import LabelledRows, Text
-from ..data.variations import variations
-from ..encoders.frozen import Frozen
-from ..encoders.ranking import MAX_ROWS, Examples
-from ..encoders.starting import starting_model
 from ..errors import BertBlendError
+from ..evaluation.calibration import fit_temperature
 from ..inference.bert_weights import Affine
 from ..inference.predictor import Predictor
+from ..progress import announce, tracking
 from ..quiet import quiet_libraries
-from ..reporting.terminal import note
-from ..scoring.calibration import fit_temperature
-from ..settings.learning import FitSettings
 from ..tasks import Task
-from ..training.probe import BASIS_ROWS, Probe, fit_probe, folds_of, principal_basis
-from ..training.processes import Processes
-from ..training.teacher import in_steps, member_weights, mixed
+from ..training.frozen_features import FrozenEncoder
+from ..training.initial_model import initial_model
+from ..training.linear_probe import BASIS_ROWS, Probe, chunked, fit_probe, principal_basis
+from ..training.probe_data import MAX_PROBE_ROWS, ProbeData
+from ..training.settings import FitSettings
+from ..training.stacking import stack, stacking_weights
+from ..training.targets import Targets
 
-_SHARES, _FOLDS = (0, 1 / 6, 1 / 3, 1 / 2, 2 / 3), 4
-_MOST_ROWS, _MOST_NUMBERS, _STEP_ROWS = 10_000, 100_000_000, 500
-MOST_TAUGHT, _TAUGHT_TOKENS, _VARIATIONS_A_ROW = 6000, 80_000, 3
+_DEPTH_SHARES = (0, 1 / 6, 1 / 3, 1 / 2, 2 / 3)
+_FOLDS = 4
+_MOST_ROWS = 10_000
+_MOST_NUMBERS = 100_000_000
+_STEP_ROWS = 500
+MOST_PSEUDO_LABELLED = 6000
+_PSEUDO_LABELLED_TOKENS = 80_000
+_AUGMENTED_A_ROW = 3
 _RIDGE_NOISE = 0.3
 
 
 def exit_depths(layers: int) -> list[int]:
-    return sorted({round(share * layers) for share in _SHARES} - {layers})
+    return sorted({round(share * layers) for share in _DEPTH_SHARES} - {layers})
 
 
 class ExitHead(NamedTuple):
     head: Affine
-    held_out: np.ndarray  # logits for the examples
+    held_out: np.ndarray  # [rows, outputs], out of fold
 
     def __call__(self, layers: np.ndarray) -> np.ndarray:
         weight, bias = self.head
@@ -52,120 +57,138 @@ class ExitHead(NamedTuple):
 
 
 class Exits(NamedTuple):
-    examples: Examples
-    layers: np.ndarray  # the examples' summaries
+    data: ProbeData
+    layers: np.ndarray  # [rows, layers, 2, hidden], for those rows
     heads: dict[int, ExitHead]
 
 
-class _Turn(NamedTuple):
-    teaches: Tensor  # which texts
-    targets: Tensor  # theirs
-    held: Tensor
+class _Fold(NamedTuple):
+    is_training: Tensor  # [texts]: the labelled rows, and then the pseudo-labelled ones
+    targets: Targets  # of the training texts
+    held: Tensor  # indexes of labelled rows
 
 
 def summaries(graph: Predictor, texts: list[Text], deepest: int) -> tuple[np.ndarray, np.ndarray]:
     """The logits, and what the exits down to `deepest` can read."""
-    logits, layers = [], []
-    with Processes(verbose=True).bar("Reading for the early exits", len(texts), "texts") as bar:
+    logits = []
+    layers = []
+    with tracking("Reading for the early exits", len(texts), "texts") as advance:
         for start in range(0, len(texts), _STEP_ROWS):
             found = graph.outputs(texts[start : start + _STEP_ROWS], ["logits", "layers"])
             logits.append(found[0])
             layers.append(found[1][:, : deepest + 1].astype(np.float16))
-            bar.update(len(found[0]))
+            advance(len(found[0]))
     return np.concatenate(logits), np.concatenate(layers)
 
 
-def _on_components(examples: Examples, layers: Tensor) -> tuple[Probe, Tensor, Tensor]:
-    """The examples' own head, its principal directions, and every text's place along them."""
-    probe = fit_probe(layers[: len(examples.texts)].float(), examples.targets, examples.objective)
-    basis = principal_basis(in_steps(probe.features, layers[:BASIS_ROWS]))
-    return probe, basis, in_steps(lambda part: probe.features(part) @ basis, layers)
+def _on_components(data: ProbeData, layers: Tensor) -> tuple[Probe, Tensor, Tensor]:
+    """The labelled rows' own probe, its principal basis, and every text's [texts, directions] in that basis."""
+    probe = fit_probe(layers[: len(data.texts)].float(), data.targets, data.objective)
+    basis = principal_basis(chunked(probe.features, layers[:BASIS_ROWS]))
+    return probe, basis, chunked(lambda part: probe.features(part) @ basis, layers)
 
 
 @torch.enable_grad()
-def _turns(examples: Examples, fold: Tensor, untrained: Tensor, share: float) -> list[_Turn]:
-    """The full model would betray a held-out row's label, so each turn has a frozen teacher that never saw it."""
-    count, objective, turns = len(examples.texts), examples.objective, []
-    probe, _, components = _on_components(examples, untrained) if len(fold) > count else (None, None, untrained)
-    for index in fold[:count].unique():
-        teaches, targets = (fold < 0) | ((fold - index - 1) % _FOLDS < share * _FOLDS), examples.targets
+def _folds(data: ProbeData, fold_of: Tensor, frozen_layers: Tensor, training_share: float) -> list[_Fold]:
+    """The full model would betray a held-out row's label, so each fold gets a frozen teacher that never saw it.
+
+    Args:
+        fold_of: [texts]. An augmented text has the fold of the rows that it was made from, and an unlabelled one -1.
+        frozen_layers: [texts, layers, 2, hidden], from the encoder before any fine-tuning.
+    """
+    count = len(data.texts)
+    probe, _, components = _on_components(data, frozen_layers) if len(fold_of) > count else (None, None, frozen_layers)
+    folds = []
+    for fold in fold_of[:count].unique():
+        is_training = (fold_of < 0) | ((fold_of - fold - 1) % _FOLDS < training_share * _FOLDS)
+        targets = data.targets
         if probe:
-            teacher = probe.fit(components[:count][teaches[:count]], targets[teaches[:count]])
-            said = probe.held_out.scale * teacher(components[count:]) + probe.base_rates
-            targets = torch.cat([targets, objective.expected(said)])
-        turns.append(_Turn(teaches, targets[teaches], (fold[:count] == index).nonzero()[:, 0]))
-    return turns
+            teacher = probe.fit(components[:count][is_training[:count]], targets[is_training[:count]])
+            logits = probe.held_out.scale * teacher(components[count:]) + probe.prior_logits
+            targets = targets.followed_by(data.objective.probabilities(logits))
+        folds.append(_Fold(is_training, targets[is_training], (fold_of[:count] == fold).nonzero()[:, 0]))
+    return folds
 
 
 @torch.enable_grad()
-def _fit_exit(examples: Examples, layers: Tensor, targets: Tensor, turns: list[_Turn]) -> ExitHead:
-    """A mix of the head that learns the labels alone and the one that is taught, as either may be the better."""
-    objective, (probe, basis, components) = examples.objective, _on_components(examples, layers)
-    count, heads, members = len(examples.texts), [], []
-    # A discriminant cannot learn soft labels. The first of the probes can.
-    for end, fit in {len(targets): next(iter(objective.probes(_RIDGE_NOISE).values())), count: probe.fit}.items():
-        linear, held_out = fit(components[:end], targets[:end]), torch.empty_like(examples.targets)
-        for turn in turns:
-            teaching = components[:end][turn.teaches[:end]]
-            held_out[turn.held] = fit(teaching, turn.targets[: len(teaching)])(components[turn.held])
-        _, scale = min(
-            (float(objective.loss(s * held_out + probe.base_rates, examples.targets)), s)
-            for s in objective.scales(held_out)
-        )
-        heads.append([scale * part for part in linear])
-        members.append(scale * held_out + probe.base_rates)
-    shares = member_weights(members, examples.targets, probe.base_rates, objective)
-    weight, bias = (torch.stack(parts, -1) @ shares * examples.scale for parts in zip(*heads, strict=True))
-    held_out = (mixed(members, shares, probe.base_rates) - probe.base_rates) * examples.scale
+def _fit_exit(data: ProbeData, layers: Tensor, targets: Targets, folds: list[_Fold]) -> ExitHead:
+    """A head that learns the pseudo-labels too, stacked with one that learns only the labels. Either may be better."""
+    objective = data.objective
+    probe, basis, components = _on_components(data, layers)
+    prior = probe.prior_logits
+    # A discriminant cannot learn soft labels. The first of the linear models can.
+    soft_fit = next(iter(objective.linear_models(_RIDGE_NOISE).values()))
+    heads = []
+    members = []
+    for end, fit in {len(targets): soft_fit, len(data.texts): probe.fit}.items():
+        held_out = torch.empty_like(data.targets.values)
+        for fold in folds:
+            training = components[:end][fold.is_training[:end]]
+            held_out[fold.held] = fit(training, fold.targets[: len(training)])(components[fold.held])
+        _, scale = objective.best_scale(held_out, prior, data.targets)
+        heads.append(fit(components[:end], targets[:end]).scaled(scale))
+        members.append(scale * held_out + prior)
+    weights = stacking_weights(members, data.targets, prior, objective)
+    weight, bias = (torch.stack(parts, -1) @ weights * data.scale for parts in zip(*heads, strict=True))
 
-    offset = objective.starting_bias(probe.base_rates, None) * examples.scale + examples.mean
+    # The graph applies one affine map to the raw features.
     weight = probe.gain.flatten()[:, None] * (basis @ weight)
-    bias = bias + offset - probe.centre.flatten() @ weight
-    return ExitHead(Affine(weight.numpy(), bias.numpy()), (held_out + offset).numpy())
+    offset = data.to_model_logits(prior) - (probe.centre.flatten() @ weight).numpy()
+    return ExitHead(Affine(weight.numpy(), bias.numpy() + offset), data.to_model_logits(stack(members, weights, prior)))
 
 
-def _taught_texts(
-    graph: Predictor, examples: Examples, own: list[int], unlabelled: list[Text]
+def _texts_to_pseudo_label(
+    graph: Predictor, data: ProbeData, folds: list[int], unlabelled: list[Text]
 ) -> list[tuple[Text, int]]:
-    """Each with its fold: that of the rows that it was made from, or -1."""
-    length = np.mean([min(len(row), graph.encoder.max_length) for row in graph.encoder.encode(examples.texts[:200])])
-    room = min(MOST_TAUGHT, int(_TAUGHT_TOKENS / length))
-    found = [(text, -1) for text in unlabelled[:room]]
-    each = min(room - len(found), _VARIATIONS_A_ROW * len(own)) // _FOLDS
-    for index in sorted(set(own)):
-        members = [text for text, place in zip(examples.texts, own, strict=True) if place == index]
-        found += [(text, index) for text in variations(members, each, random.Random(index))]
+    """Each with its fold: that of the rows that it was made from, or -1. `folds` are the labelled rows'."""
+    length = np.mean([min(len(row), graph.encoder.max_length) for row in graph.encoder.encode(data.texts[:200])])
+    most = min(MOST_PSEUDO_LABELLED, int(_PSEUDO_LABELLED_TOKENS / length))
+    found = [(text, -1) for text in unlabelled[:most]]
+    each = min(most - len(found), _AUGMENTED_A_ROW * len(folds)) // _FOLDS
+    for fold in sorted(set(folds)):
+        members = [text for text, own in zip(data.texts, folds, strict=True) if own == fold]
+        found += [(text, fold) for text in augment(members, each, random.Random(fold))]
     return found
 
 
-def _before_fine_tuning(graph: Predictor, rows: LabelledRows) -> Frozen | None:
+def _before_fine_tuning(graph: Predictor, rows: LabelledRows) -> FrozenEncoder | None:
     with suppress(BertBlendError), quiet_libraries():
         if name := graph.config.get("encoder_name"):
-            return Frozen(starting_model(name, rows, FitSettings(max_length=graph.encoder.max_length)))
+            return FrozenEncoder(initial_model(name, rows, FitSettings(max_length=graph.encoder.max_length)))
     return None
 
 
 def fit_exits(
     graph: Predictor, rows: LabelledRows, unlabelled: list[Text], depths: list[int], is_frozen: bool
 ) -> Exits:
-    rows.label_names, shape = graph.labels, graph.config["text_config"]
-    examples = Examples(rows, 0, min(_MOST_ROWS, _MOST_NUMBERS // (2 * shape["hidden_size"] * (depths[-1] + 1))))
-    objective, count, is_small = examples.objective, len(examples.texts), len(rows) <= MAX_ROWS
-    encoder = _before_fine_tuning(graph, rows) if is_small and not is_frozen else None
-    own, is_taught = folds_of(objective.strata(examples.targets), _FOLDS).tolist(), is_small and (is_frozen or encoder)
-    taught = _taught_texts(graph, examples, own, unlabelled) if is_taught else []
-    if unlabelled and not is_taught:
-        cause = "the encoder as it was before fine-tuning cannot be loaded" if is_small else "the labelled rows suffice"
-        note(f"--unlabelled is not used: {cause}.")
-    texts, fold = [*examples.texts, *(text for text, _ in taught)], torch.tensor([*own, *(at for _, at in taught)])
-    deepest = shape["num_hidden_layers"] if is_taught and is_frozen else depths[-1]
-    logits, layers = map(torch.from_numpy, summaries(graph, texts, deepest))
-    untrained = encoder.layers(texts, "Reading with the frozen encoder", Processes(verbose=True)) if encoder else layers
-    # Else the full model was judged by a rehearsal on under half of the rows, and an exit must have no more.
-    turns = _turns(examples, fold, untrained, 0.75 if is_taught else 0.5)
+    """Fit an exit after each of `depths` layers.
 
-    base_rates = objective.base_rates(examples.targets)
-    said = (logits[count:] - examples.mean) / examples.scale + base_rates - objective.starting_bias(base_rates, None)
-    targets = torch.cat([examples.targets, objective.expected(said)])
-    heads = {depth: _fit_exit(examples, layers[:, : depth + 1], targets, turns) for depth in depths}
-    return Exits(examples, layers[:count].numpy(), heads)
+    Args:
+        graph: The export, giving every layer's features.
+        rows: The model's training rows.
+        is_frozen: Whether the model's encoder was left as it was.
+    """
+    rows.label_names = graph.labels
+    shape = graph.config["text_config"]
+    data = ProbeData(rows, 0, min(_MOST_ROWS, _MOST_NUMBERS // (2 * shape["hidden_size"] * (depths[-1] + 1))))
+    count = len(data.texts)
+    is_small = len(rows) <= MAX_PROBE_ROWS
+    encoder = _before_fine_tuning(graph, rows) if is_small and not is_frozen else None
+    own_folds = data.objective.folds(data.targets, _FOLDS).tolist()
+    distils = is_small and (is_frozen or encoder)
+    extra = _texts_to_pseudo_label(graph, data, own_folds, unlabelled) if distils else []
+    if unlabelled and not distils:
+        cause = "the encoder as it was before fine-tuning cannot be loaded" if is_small else "the labelled rows suffice"
+        announce(f"--unlabelled is not used: {cause}.")
+
+    texts = [*data.texts, *(text for text, _ in extra)]
+    deepest = shape["num_hidden_layers"] if distils and is_frozen else depths[-1]
+    logits, layers = summaries(graph, texts, deepest)
+    features = torch.from_numpy(layers)
+    frozen_layers = encoder.layers(texts, "Reading with the frozen encoder") if encoder else features
+    fold_of = torch.tensor([*own_folds, *(fold for _, fold in extra)])
+    # Without distillation the full model was judged by a refit on under half of the rows, and an exit gets no more.
+    folds = _folds(data, fold_of, frozen_layers, 0.75 if distils else 0.5)
+    targets = data.targets.followed_by(data.objective.probabilities(data.to_probe_logits(logits[count:])))
+    heads = {depth: _fit_exit(data, features[:, : depth + 1], targets, folds) for depth in depths}
+    return Exits(data, layers[:count], heads)

@@ -1,77 +1,84 @@
 """`export --fastest`: int8 and early exits, as far as the allowed loss permits. docs/speed.md gives the method."""
 
-from functools import reduce
 from pathlib import Path
 
 import numpy as np
 from transformers import PreTrainedModel
 
-from ..assessment.cross_fitted import Outcomes
-from ..assessment.kept_rows import kept_logits_by_key, kept_outcomes, kept_training
 from ..data.rows import LabelledRows, Text
-from ..data.splits import known_only, with_new_labels
+from ..data.splits import known_only
 from ..errors import BertBlendError
+from ..evaluation import out_of_distribution
+from ..evaluation.calibration import Calibration, LabelledLogits, Scaling
+from ..evaluation.out_of_distribution import OutOfDistributionDetector, fit_detector
+from ..evaluation.selective_prediction import DEFAULT_TARGET, goes_unreviewed, rows_needed
 from ..inference.bert_weights import has_plain_layers
 from ..inference.predictor import Predictor
-from ..records import Calibrated, Evidence, ExitFacts, ExportFacts, Results, Routing
-from ..scoring import novelty
-from ..scoring.calibration import fit_temperature
-from ..scoring.exits import Trial, cuts_of, shallowest
-from ..scoring.routing import DEFAULT_TARGET, goes_unreviewed, routing_for, rows_needed
+from ..records import Evidence, ExitFacts, ExportFacts, Results, Routing
 from ..storage.folder import CONFIG, EXIT_NOVELTY, FORMAT_VERSION, ONNX_WEIGHTS, write_json
+from ..storage.kept_rows import kept_logits_by_key, kept_training
+from .checks import texts_and_targets
 from .exit_heads import Exits, exit_depths, fit_exits, summaries
-from .int8 import can_estimate, quantise_on, refit_novelty, rounding_of, store_calibration
+from .exit_thresholds import ExitLogits, logit_thresholds, shallowest
+from .int8 import quantization_error, quantize_on, refit_detector, store_calibration, usable_out_of_fold
 from .lean_graph import Exit, write_lean_onnx
 from .onnx_graph import write_onnx
 
-_FEWEST_TRIED, _ENOUGH_FRESH = 100, 300
-_DRAWS = 21  # of the rounding's noise, of which the typical one is used
+_FEWEST_TRIED = 100
+_ENOUGH_FRESH = 300
+_DRAWS = 21  # of the quantization's noise, of which the typical one is used
 
 
-def _out_of_fold_trial(original: Predictor, rounded: Predictor, exits: Exits | None) -> list[Trial]:
-    outcomes, trained = kept_outcomes(original.folder), kept_training(original)
-    if not (outcomes and trained and can_estimate(original)):
+def _out_of_fold_trial(original: Predictor, quantized: Predictor, exits: Exits | None) -> list[ExitLogits]:
+    out_of_fold = usable_out_of_fold(original)
+    trained = kept_training(original)
+    if not (out_of_fold and trained):
         return []
-    (logits, targets), held_out = outcomes, {}
+    logits, targets, _ = out_of_fold
+    held_out = {}
     if exits:
-        by_key, keys = kept_logits_by_key(original.folder), exits.examples.rows.keys[exits.examples.places]
+        by_key = kept_logits_by_key(original.folder)
+        keys = exits.data.rows.keys[exits.data.places]
         if not (known := np.isin(keys, list(by_key))).any():
             return []
-        logits, targets = np.array([by_key[key] for key in keys[known]]), exits.examples.labels[known]
+        logits = np.array([by_key[key] for key in keys[known]])
+        targets = exits.data.labels[known]
         held_out = {depth: head.held_out[known] for depth, head in exits.heads.items()}
-    logits = logits / Outcomes(*outcomes).fitted(original.task)[0]
-    slope, noise = rounding_of(original, rounded, trained)
-    task, thresholds = original.task, original.config.get("label_thresholds")
+    logits = logits / out_of_fold.scaling(original.task).temperature
+    factor, noise = quantization_error(original, quantized, trained)
+    task = original.task
+    thresholds = original.config.get("label_thresholds")
 
     def with_noise(seed: int) -> np.ndarray:
-        return slope * (logits + np.random.default_rng(seed).choice(noise, len(logits)))
+        return factor * (logits + np.random.default_rng(seed).choice(noise, len(logits)))
 
     def score(seed: int) -> float:
-        return task.metrics(task.answers(with_noise(seed), thresholds).predicted, targets)[task.headline]
+        return task.score(task.answers(with_noise(seed), thresholds).predicted, targets)
 
-    return [Trial(logits, held_out, with_noise(sorted(range(_DRAWS), key=score)[_DRAWS // 2]), targets)]
+    return [ExitLogits(logits, held_out, with_noise(sorted(range(_DRAWS), key=score)[_DRAWS // 2]), targets)]
 
 
 def _fresh_trial(
-    original: Predictor, rounded: Predictor, exits: Exits | None, fresh: list[LabelledRows], recalibrates: bool
-) -> list[Trial]:
+    original: Predictor, quantized: Predictor, exits: Exits | None, fresh: list[LabelledRows], recalibrates: bool
+) -> list[ExitLogits]:
     if not (texts := [text for rows in fresh for text in rows.texts()]):
         return []
     targets = np.concatenate([rows.targets(original.labels) for rows in fresh])
     if not exits:
-        return [Trial(original.logits(texts), {}, rounded.logits(texts), targets)]
-    last, layers = summaries(rounded, texts, max(exits.heads))
+        return [ExitLogits(original.logits(texts), {}, quantized.logits(texts), targets)]
+    last, layers = summaries(quantized, texts, max(exits.heads))
     if recalibrates:
         exits.heads.update({at: head.calibrated(original.task, layers, targets) for at, head in exits.heads.items()})
-    return [Trial(original.logits(texts), {at: head(layers) for at, head in exits.heads.items()}, last, targets)]
+    return [ExitLogits(original.logits(texts), {at: head(layers) for at, head in exits.heads.items()}, last, targets)]
 
 
 def _tried(
-    original: Predictor, rounded: Predictor, fresh: list[LabelledRows], unlabelled: list[Text]
-) -> tuple[Exits | None, Trial, str]:
+    original: Predictor, quantized: Predictor, fresh: list[LabelledRows], unlabelled: list[Text]
+) -> tuple[Exits | None, ExitLogits, str]:
     """The exits that can be judged, the rows that judge them and why any others cannot be."""
-    trained, count = kept_training(original), sum(map(len, fresh))
-    known = len(kept_logits_by_key(original.folder)) if can_estimate(original) else 0
+    trained = kept_training(original)
+    count = sum(map(len, fresh))
+    known = len(kept_logits_by_key(original.folder)) if usable_out_of_fold(original) else 0
     is_frozen = bool(known) and original.results().get("settings", {}).get("steps") == 0
     # Fine-tuning leaves a row's label in its layers, so only fresh rows can judge an exit that reads them.
     only_fresh = count >= _ENOUGH_FRESH
@@ -85,32 +92,28 @@ def _tried(
         obstacle = f"judging them takes {_FEWEST_TRIED} labelled rows. Give new ones with --data, or train again"
     else:
         depths = exit_depths(original.config["text_config"]["num_hidden_layers"]) if is_frozen or only_fresh else [0]
-        exits = fit_exits(rounded, trained, unlabelled, depths, is_frozen)
-    parts = _fresh_trial(original, rounded, exits, fresh, only_fresh and not is_frozen)
-    parts += [] if only_fresh else _out_of_fold_trial(original, rounded, exits)
+        exits = fit_exits(quantized, trained, unlabelled, depths, is_frozen)
+    parts = _fresh_trial(original, quantized, exits, fresh, only_fresh and not is_frozen)
+    parts += [] if only_fresh else _out_of_fold_trial(original, quantized, exits)
     if not parts:
         raise BertBlendError("--fastest must be checked on real rows. Give labelled ones, not trained on, with --data.")
-    return exits, Trial.joined(parts), obstacle
+    return exits, ExitLogits.joined(parts), obstacle
 
 
-def _calibration(exported: Predictor, tried: Outcomes, fresh: list[LabelledRows]) -> tuple[Calibrated, Evidence]:
+def _calibration(exported: Predictor, tried: LabelledLogits, fresh: list[LabelledRows]) -> Calibration:
     """The rows chose the exits too, so the threshold is an estimate. The label thresholds stay as they were judged."""
-    task, names, (logits, targets) = exported.task, exported.labels, tried
-    fields = Calibrated(temperature=1.0, label_thresholds=None, routing=None)
-    if not task.routes:
-        return fields, Evidence(confidence=[], correct=[])
+    task = exported.task
     target = exported.routing["target_precision"] if exported.routing else DEFAULT_TARGET
-    # New rows may be unlike the training rows, which must not outvote them. A new label counts as a wrong answer.
-    if sum(map(len, fresh)) >= rows_needed(target):
-        names = reduce(with_new_labels, fresh, names)
-        logits = exported.logits([text for rows in fresh for text in rows.texts()])
-        targets = np.concatenate([rows.targets(names) for rows in fresh])
+    logits, targets, _ = tried
+    # New rows may be unlike the training rows, which must not outvote them.
+    if task.routes and sum(map(len, fresh)) >= rows_needed(target):
+        texts, targets = texts_and_targets(fresh, exported.labels)
+        logits = exported.logits(texts)
+    scaling = Scaling()
     if task.exclusive and (is_known := targets < len(exported.labels)).any():
-        fields["temperature"] = fit_temperature(task, logits[is_known], targets[is_known])
-    answers = task.answers(logits / fields["temperature"], exported.config.get("label_thresholds"))
-    correct = task.correct(task.widened(answers.predicted, len(names)), targets).astype(int).tolist()
-    evidence = Evidence(confidence=answers.confidence.round(6).tolist(), correct=correct, out_of_fold=True)
-    return fields | {"routing": routing_for(evidence, target)}, evidence
+        scaling = LabelledLogits(logits[is_known], targets[is_known]).scaling(task)
+    answers = task.answers(logits / scaling.temperature, exported.config.get("label_thresholds"))
+    return Calibration.assemble(task, scaling, answers, targets, target, certifies=False)
 
 
 def _routed_share(routing: Routing, evidence: Evidence) -> float:
@@ -118,15 +121,16 @@ def _routed_share(routing: Routing, evidence: Evidence) -> float:
     return float(goes_unreviewed(routing, confidence, np.zeros(len(confidence), dtype=bool)).mean())
 
 
-def _keep_exit_novelty(
-    exits: Exits, depths: list[int], folder: Path, last: novelty.Novelty, is_fine_tuned: bool
+def _keep_exit_detectors(
+    exits: Exits, depths: list[int], folder: Path, last: OutOfDistributionDetector, is_fine_tuned: bool
 ) -> None:
     """A text that leaves early has no last layer to be measured by."""
-    groups, some = exits.examples.task.groups(exits.examples.labels), slice(novelty.MOST_ROWS)
+    groups = exits.data.task.groups(exits.data.labels)
+    some = slice(out_of_distribution.MOST_ROWS)
     for depth in depths:
         embeddings = exits.layers[some, depth, 1].astype(np.float32)
-        measure, _ = novelty.fit_novelty(embeddings, groups[some], is_fine_tuned and depth > 0)
-        measure._replace(leeway=last.leeway if depth else measure.leeway).save(folder / EXIT_NOVELTY.format(depth))
+        detector, _ = fit_detector(embeddings, groups[some], is_fine_tuned and depth > 0)
+        detector._replace(leeway=last.leeway if depth else detector.leeway).save(folder / EXIT_NOVELTY.format(depth))
 
 
 def make_fastest(
@@ -139,52 +143,60 @@ def make_fastest(
     results: Results,
 ) -> None:
     """Rewrite the fp32 export in `folder`, and bring `results` up to date."""
-    path, task, thresholds = folder / ONNX_WEIGHTS, original.task, original.config.get("label_thresholds")
-    is_plain, sample = has_plain_layers(original.config), kept_training(original) or fresh[0]
+    path = folder / ONNX_WEIGHTS
+    task = original.task
+    thresholds = original.config.get("label_thresholds")
+    is_plain = has_plain_layers(original.config)
+    sample = kept_training(original) or fresh[0]
     if is_plain:
-        write_lean_onnx(model, original, path, rounds=True, gives_layers=True)
-    quantise_on(original, path, sample)
+        write_lean_onnx(model, original, path, quantizes=True, gives_layers=True)
+    quantize_on(original, path, sample)
     known = [known_only(rows, original.labels) for rows in fresh]
     exits, trial, obstacle = _tried(original, Predictor.from_pretrained(folder), known, unlabelled)
     total = model.config.num_hidden_layers
     cascade = shallowest(task, trial, total, thresholds, loss)
-    if not (rounds := cascade.before - cascade.after <= loss):
+    if not (quantizes := cascade.change.loss <= loss):
         cascade = shallowest(task, trial._replace(last=trial.original), total, thresholds, loss)
 
     if is_plain:
-        cuts = cuts_of(task, thresholds, len(original.labels))
-        chosen = [Exit(at, exits.heads[at].head, lead, cuts) for at, lead in cascade.leads.items()] if exits else []
-        write_lean_onnx(model, original, path, rounds=rounds, exits=chosen)
-        if rounds:
-            quantise_on(original, path, sample)
-    elif not rounds:
+        boundaries = logit_thresholds(task, thresholds, len(original.labels))
+        chosen = (
+            [Exit(at, exits.heads[at].head, margin, boundaries) for at, margin in cascade.margins.items()]
+            if exits
+            else []
+        )
+        write_lean_onnx(model, original, path, quantizes=quantizes, exits=chosen)
+        if quantizes:
+            quantize_on(original, path, sample)
+    elif not quantizes:
         write_onnx(model, original.encoder, path)
-    shares = [ExitFacts(layers=at, share=float((cascade.depths == at).mean())) for at in cascade.leads]
+    shares = [ExitFacts(layers=at, share=float((cascade.depths == at).mean())) for at in cascade.margins]
     config = Predictor.from_pretrained(folder).config
-    config["export"] |= ExportFacts(precision="int8" if rounds else "fp32", exits=shares)
+    config["export"] |= ExportFacts(precision="int8" if quantizes else "fp32", exits=shares)
     # An earlier reader would measure an exit's novelty as if it were the last layer's.
     write_json(folder / CONFIG, config | ({"format_version": FORMAT_VERSION} if shares else {}))
-    if exits and original.novelty and len(exits.layers) >= novelty.FEWEST_ROWS:
-        _keep_exit_novelty(
-            exits, list(cascade.leads), folder, original.novelty, bool(results.get("settings", {}).get("steps"))
+    if exits and original.novelty and len(exits.layers) >= out_of_distribution.FEWEST_ROWS:
+        _keep_exit_detectors(
+            exits, list(cascade.margins), folder, original.novelty, bool(results.get("settings", {}).get("steps"))
         )
 
-    results["export"] |= config["export"] | ExportFacts(
-        metric=task.headline,
-        rows=len(trial.targets),
-        original=cascade.before,
-        exported=cascade.after,
-        estimated=len(trial.targets) > sum(map(len, known)),
-        standard_error=cascade.error,
-        within=100 * loss,
-        mean_layers=float(cascade.depths.mean()),
-        obstacle=obstacle,
+    results["export"] |= (
+        config["export"]
+        | cascade.change.facts()
+        | ExportFacts(
+            estimated=len(trial.targets) > sum(map(len, known)),
+            within=100 * loss,
+            mean_layers=float(cascade.depths.mean()),
+            obstacle=obstacle,
+        )
     )
-    if rounds or shares:
+    if quantizes or shares:
         exported = Predictor.from_pretrained(folder)
-        refit_novelty(original, exported, folder)
-        fields, evidence = _calibration(exported, Outcomes(cascade.logits, trial.targets), fresh)
-        if original.routing and fields["routing"]:
-            sides = (original.routing, original.evidence()), (fields["routing"], evidence)
-            results["export"]["routed"] = [_routed_share(*side) for side in sides]
-        store_calibration(exported, folder, fields, evidence, results)
+        refit_detector(original, exported, folder)
+        calibration = _calibration(exported, LabelledLogits(cascade.logits, trial.targets), fresh)
+        if original.routing and calibration.routing:
+            results["export"]["routed"] = [
+                _routed_share(original.routing, original.evidence()),
+                _routed_share(calibration.routing, calibration.evidence),
+            ]
+        store_calibration(exported, folder, calibration, results)

@@ -13,7 +13,8 @@ class GraphWriter:
         self.constants: list[TensorProto] = []
 
     def constant(self, value: object) -> str:
-        array, name = np.asarray(value), f"{self.prefix} constant {len(self.constants)}"
+        array = np.asarray(value)
+        name = f"{self.prefix} constant {len(self.constants)}"
         self.constants.append(
             numpy_helper.from_array(array.astype(np.float32) if array.dtype == float else array, name)
         )

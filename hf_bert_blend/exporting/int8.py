@@ -1,27 +1,29 @@
-"""An export rounded to int8: checked against its original, and given its own temperature, threshold and novelty."""
+"""An export quantized to int8: checked against its original, and given its own temperature, threshold and novelty."""
 
 from pathlib import Path
 
 import numpy as np
 from transformers import PreTrainedModel
 
-from ..assessment.calibrating import calibration_for
-from ..assessment.cross_fitted import Outcomes
-from ..assessment.kept_rows import kept_outcomes, kept_training, seen_keys
 from ..data.rows import LabelledRows
-from ..data.splits import apart_from, known_only, split_validation
+from ..data.splits import apart_from, split_validation
+from ..evaluation import out_of_distribution
+from ..evaluation.calibration import Calibration, LabelledLogits, Scaling, calibrate_on_new_rows, calibrate_out_of_fold
+from ..evaluation.out_of_distribution import fit_detector
+from ..evaluation.selective_prediction import DEFAULT_TARGET, rows_needed
 from ..inference.bert_weights import has_plain_layers
 from ..inference.predictor import NEVER_LEAVES, Predictor
-from ..records import Calibrated, Evidence, ExportFacts, Results
-from ..scoring import novelty
-from ..scoring.routing import DEFAULT_TARGET, routing_for, rows_needed
+from ..records import ExportFacts, Results
 from ..storage.folder import CONFIG, NOVELTY, ONNX_WEIGHTS, write_json
-from .checks import check_loss, checked_loss
+from ..storage.kept_rows import kept_out_of_fold, kept_training, seen_keys
+from .checks import ScoreChange, predictions_of, texts_and_targets
 from .lean_graph import write_lean_onnx
 from .onnx_graph import divide_logits
-from .quantise import quantise
+from .quantization import quantize
 
-_RANGE_ROWS, _NOISE_ROWS, _TRIALS = 200, 500, 10_000
+_RANGE_ROWS = 200
+_NOISE_ROWS = 500
+_NOISE_DRAWS = 10_000
 
 
 def _tuning_and_certifying(
@@ -34,83 +36,77 @@ def _tuning_and_certifying(
     return kept[0], kept[1] if len(kept) > 1 else kept[0].select([])
 
 
-def rounding_of(original: Predictor, exported: Predictor, rows: LabelledRows) -> tuple[float, np.ndarray]:
-    """What it multiplies the logits by, and what it then adds to those of some of the rows."""
-    exact, rounded = (side.logits(rows.sample(_NOISE_ROWS).texts()) for side in (original, exported))
-    slope = max(float((exact * rounded).sum() / (exact**2).sum()), 0.1) if original.task.routes else 1.0
-    return slope, rounded / slope - exact
+def quantization_error(original: Predictor, exported: Predictor, rows: LabelledRows) -> tuple[float, np.ndarray]:
+    """The factor by which quantization scales the logits, and the [some rows, labels] of noise that is left."""
+    texts = rows.sample(_NOISE_ROWS).texts()
+    exact = original.logits(texts)
+    quantized = exported.logits(texts)
+    factor = max(float((exact * quantized).sum() / (exact**2).sum()), 0.1) if original.task.routes else 1.0
+    return factor, quantized / factor - exact
 
 
 def _estimated(
-    original: Predictor, exported: Predictor, outcomes: Outcomes, rows: LabelledRows, target: float
-) -> tuple[Calibrated, Evidence, list[float]]:
-    """What rounding does to the training rows' logits, done to the out-of-fold ones. Also their score before and after.
+    original: Predictor, exported: Predictor, out_of_fold: LabelledLogits, rows: LabelledRows, target: float
+) -> tuple[Calibration, ScoreChange]:
+    """Add to the out-of-fold logits the noise that quantization adds to those of the training `rows`.
 
     The training rows themselves would hide a loss, as a model answers them by a wide margin.
     """
-    task, (slope, noise) = original.task, rounding_of(original, exported, rows)
-    temperature, thresholds = outcomes.fitted(task)
-    trials = np.arange(max(_TRIALS, len(outcomes.logits))) % len(outcomes.logits)
-    before = outcomes.logits[trials] / temperature
-    after = before + np.random.default_rng(0).choice(noise, len(trials))
-    scores = [
-        task.metrics(task.answers(side, thresholds).predicted, outcomes.targets[trials])[task.headline]
-        for side in (before, after)
-    ]
-    if not task.routes:
-        return (
-            Calibrated(temperature=1.0, label_thresholds=None, routing=None),
-            Evidence(confidence=[], correct=[]),
-            scores,
-        )
-    noisy = Outcomes(after[: len(outcomes.logits)], outcomes.targets)
-    temperature, evidence = slope * noisy.fitted(task)[0], noisy.evidence(task)
-    return (
-        Calibrated(temperature=temperature, label_thresholds=None, routing=routing_for(evidence, target)),
-        evidence,
-        scores,
-    )
+    task = original.task
+    factor, noise = quantization_error(original, exported, rows)
+    temperature, thresholds = out_of_fold.scaling(task)
+    count = len(out_of_fold.logits)
+    draws = np.arange(max(_NOISE_DRAWS, count)) % count
+    before = out_of_fold.logits[draws] / temperature
+    after = before + np.random.default_rng(0).choice(noise, len(draws))
+    predictions = [task.answers(side, thresholds).predicted for side in (before, after)]
+    change = ScoreChange.of(task, predictions[0], predictions[1], out_of_fold.targets[draws])._replace(rows=count)
+    noisy = out_of_fold._replace(logits=after[:count])
+    return calibrate_out_of_fold(task, Scaling(factor * noisy.scaling(task).temperature), noisy, target), change
 
 
-def can_estimate(original: Predictor) -> bool:
-    """Further training clears `routing`, and voids the out-of-fold predictions."""
+def usable_out_of_fold(original: Predictor) -> LabelledLogits | None:
+    """The logits that the folder keeps, with its training rows. Further training clears `routing`, and voids them."""
     is_current = bool(original.routing) or not original.task.routes
-    return is_current and kept_outcomes(original.folder) is not None and kept_training(original) is not None
+    arrays = kept_out_of_fold(original.folder)
+    return LabelledLogits(**arrays) if is_current and arrays and kept_training(original) is not None else None
 
 
-def quantise_on(original: Predictor, path: Path, rows: LabelledRows) -> None:
+def quantize_on(original: Predictor, path: Path, rows: LabelledRows) -> None:
     batches = (make() for make in original.encoder.batches(rows.sample(_RANGE_ROWS).texts(), 256)[0])
     factor = NEVER_LEAVES if has_plain_layers(original.config) else 1
-    quantise(path, (batch | {"attention_mask": batch["attention_mask"] * factor} for batch in batches))
+    quantize(path, (batch | {"attention_mask": batch["attention_mask"] * factor} for batch in batches))
 
 
-def refit_novelty(original: Predictor, exported: Predictor, folder: Path) -> None:
-    """Rounding moves every embedding a little."""
+def refit_detector(original: Predictor, exported: Predictor, folder: Path) -> None:
+    """Quantization moves every embedding a little."""
     trained = kept_training(original)
-    if exported.novelty and trained and len(some := trained.sample(novelty.MOST_ROWS)) >= novelty.FEWEST_ROWS:
-        groups = original.task.groups(some.targets(original.labels))
+    if (
+        exported.novelty
+        and trained
+        and len(some := trained.sample(out_of_distribution.MOST_ROWS)) >= out_of_distribution.FEWEST_ROWS
+    ):
+        topics = original.task.groups(some.targets(original.labels))
         is_fine_tuned = bool(original.results().get("settings", {}).get("steps"))
-        measure, _ = novelty.fit_novelty(exported.whole(some.texts(), "embeddings"), groups, is_fine_tuned)
-        measure._replace(leeway=exported.novelty.leeway).save(folder / NOVELTY)
+        detector, _ = fit_detector(exported.whole(some.texts(), "embeddings"), topics, is_fine_tuned)
+        detector._replace(leeway=exported.novelty.leeway).save(folder / NOVELTY)
 
 
-def store_calibration(
-    exported: Predictor, folder: Path, fields: Calibrated, evidence: Evidence, results: Results
-) -> None:
-    divide_logits(folder / ONNX_WEIGHTS, fields["temperature"])
+def store_calibration(exported: Predictor, folder: Path, calibration: Calibration, results: Results) -> None:
+    """Put it into the graph and the config in `folder`, and into `results`."""
+    divide_logits(folder / ONNX_WEIGHTS, calibration.scaling.temperature)
     config = exported.config
-    config |= {"routing": fields["routing"], "temperature": fields["temperature"] * config.get("temperature", 1)}
-    config["label_thresholds"] = fields["label_thresholds"] or config.get("label_thresholds")  # None with too few rows
+    config |= calibration.fields(config)
     write_json(folder / CONFIG, config)
     results.pop("routing_table", None)
     results.pop("calibration", None)
-    results |= {"routing": fields["routing"], "routing_evidence": evidence}
+    results |= {"routing": calibration.routing, "routing_evidence": calibration.evidence}
     change = "early exits" if config["export"].get("exits") else "int8"
     results["cautions"].append(f"The test scores are those of the original, before {change}.")
     results.get("caution_kinds", []).append("int8")
 
 
-def round_to_int8(
+def quantize_export(
     original: Predictor,
     model: PreTrainedModel,
     folder: Path,
@@ -123,20 +119,21 @@ def round_to_int8(
     # The training sample has the widest range to measure the scales on, where the folder keeps one.
     sample = kept_training(original) or (parts and parts[0]) or (given or kept)[0]
     if has_plain_layers(original.config):
-        write_lean_onnx(model, original, folder / ONNX_WEIGHTS, rounds=True)
-    quantise_on(original, folder / ONNX_WEIGHTS, sample)
+        write_lean_onnx(model, original, folder / ONNX_WEIGHTS, quantizes=True)
+    quantize_on(original, folder / ONNX_WEIGHTS, sample)
     exported = Predictor.from_pretrained(folder)
     target = original.routing["target_precision"] if original.routing else DEFAULT_TARGET
 
+    fix = "Export without --int8."
     if parts:
-        results["export"] |= check_loss(original, exported, given or kept)
-        tuning = known_only(parts[0], original.labels)
-        fields, evidence = calibration_for(exported.logits, original.labels, tuning, parts[1], target)
-    outcomes = kept_outcomes(original.folder) if can_estimate(original) else None
-    if outcomes and not (parts and len(parts[1]) >= rows_needed(target)):
-        fields, evidence, (before, after) = _estimated(original, exported, Outcomes(*outcomes), sample, target)
+        texts, targets = texts_and_targets(given or kept, original.labels)
+        before, after = (predictions_of(original, side.logits(texts)) for side in (original, exported))
+        results["export"] |= ScoreChange.of(original.task, before, after, targets).checked("int8", fix)
+        calibration = calibrate_on_new_rows(exported.logits, original.labels, *parts, target)
+    can_certify = parts and len(parts[1]) >= rows_needed(target)
+    if not can_certify and (out_of_fold := usable_out_of_fold(original)):
+        calibration, change = _estimated(original, exported, out_of_fold, sample, target)
         if not parts:
-            facts = checked_loss(original.task, before, after, len(outcomes[0]))
-            results["export"] |= facts | ExportFacts(estimated=True)
-    refit_novelty(original, exported, folder)
-    store_calibration(exported, folder, fields, evidence, results)
+            results["export"] |= change.checked("int8", fix) | ExportFacts(estimated=True)
+    refit_detector(original, exported, folder)
+    store_calibration(exported, folder, calibration, results)

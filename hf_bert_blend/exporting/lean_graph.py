@@ -21,8 +21,8 @@ from .onnx_graph import save_graph, traced_cut
 class Exit(NamedTuple):
     depth: int  # the layers before it
     head: Affine  # on the normalised summaries so far, with the embeddings' first
-    lead: float  # a row leaves if its answer leads by this much, as `scoring.exits.leads` measures it
-    cuts: np.ndarray | None  # the logits from which labels count as present, unless they compete
+    margin: float  # from which a row leaves, as `exit_thresholds.margins` measures it
+    thresholds: np.ndarray | None  # the logits from which labels count as present, unless they compete
 
 
 class _Batch(NamedTuple):
@@ -37,8 +37,10 @@ class _Batch(NamedTuple):
 
 
 class _Writer:
-    def __init__(self, weights: BertWeights, rounds: bool) -> None:
-        self.graph, self.weights, self.rounds = GraphWriter("lean"), weights, rounds
+    def __init__(self, weights: BertWeights, quantizes: bool) -> None:
+        self.graph = GraphWriter("lean")
+        self.weights = weights
+        self.quantizes = quantizes
         self.width = weights.words.shape[1]
         self.distances = self.is_long_and_whole = ""
         self.results: dict[str, str] = {}
@@ -54,15 +56,17 @@ class _Writer:
         return graph("Unsqueeze", graph("LayerNormalization", pooled, np.ones(self.width)), [1])
 
     def words(self, ids: str) -> str:
-        graph, table = self.graph, self.weights.words
-        if not self.rounds:
+        graph = self.graph
+        table = self.weights.words
+        if not self.quantizes:
             return graph("Gather", table, ids)
         steps = np.maximum(np.abs(table).max(1, keepdims=True), 1e-12) / 127
         integers = graph("Gather", np.round(table / steps).astype(np.int8), ids)
         return graph("Mul", graph("Cast", integers, to=TensorProto.FLOAT), graph("Gather", steps, ids))
 
     def start(self, ids: str, mask: str, types: str | None) -> _Batch:
-        graph, weights = self.graph, self.weights
+        graph = self.graph
+        weights = self.weights
         rows, columns = (graph("Range", 0, graph("Gather", graph("Shape", ids), axis), 1) for axis in (0, 1))
         places = columns
         if weights.padding_id is not None:
@@ -91,20 +95,23 @@ class _Writer:
         return _Batch(states, blocked, pooling, summaries, graph("Unsqueeze", rows, [1]), may_leave)
 
     def attention(self, layer: Layer, batch: _Batch) -> str:
-        graph, heads = self.graph, self.weights.heads
+        graph = self.graph
+        heads = self.weights.heads
         scaled = Affine(*(part / (self.width // heads) ** 0.5 for part in layer.query))
         parts = [self.linear(batch.states, part) for part in (scaled, layer.key, layer.value)]
         if self.distances:
             return self.stepwise(graph, parts, batch.blocked)
         # The fused operator keeps a long text's scores in the cache, but only where nothing is added to them.
-        fused, stepwise = graph.branch("fused"), graph.branch("stepwise")
+        fused = graph.branch("fused")
+        stepwise = graph.branch("stepwise")
         fused("MultiHeadAttention", *parts, num_heads=heads, scale=1.0, domain=RUNTIME)
         self.stepwise(stepwise, parts, batch.blocked)
         is_alone = graph("And", self.is_long_and_whole, graph("Greater", graph("Size", batch.places), 0))
         return graph("If", is_alone, then_branch=fused.as_graph(), else_branch=stepwise.as_graph())
 
     def stepwise(self, graph: GraphWriter, parts: list[str], blocked: str) -> str:
-        shape, swap = [0, 0, self.weights.heads, self.width // self.weights.heads], [0, 2, 1, 3]
+        shape = [0, 0, self.weights.heads, self.width // self.weights.heads]
+        swap = [0, 2, 1, 3]
         query, key, value = (graph("Transpose", graph("Reshape", part, shape), perm=swap) for part in parts)
         scores = graph("Add", graph("FusedMatMul", query, key, transB=1, domain=RUNTIME), blocked)
         scores = graph("Add", scores, self.distances) if self.distances else scores
@@ -115,8 +122,8 @@ class _Writer:
         graph = self.graph
         states = graph("Add", self.linear(self.attention(layer, batch), layer.attended), batch.states)
         states = self.norm(states, layer.first_norm)
-        # The approximation takes half the time, and errs by far less than the rounding does.
-        inner = graph("FastGelu" if self.rounds else "Gelu", self.linear(states, layer.inner), domain=RUNTIME)
+        # The approximation takes half the time, and errs by far less than quantization does.
+        inner = graph("FastGelu" if self.quantizes else "Gelu", self.linear(states, layer.inner), domain=RUNTIME)
         states = self.norm(graph("Add", self.linear(inner, layer.output), states), layer.second_norm)
         summary = self.summary(graph("MatMul", batch.pooling, states))
         return batch._replace(states=states, summaries=graph("Concat", batch.summaries, summary, axis=1))
@@ -138,18 +145,20 @@ class _Writer:
         graph = self.graph
         logits = graph("Gemm", graph("Flatten", batch.summaries), *exit_.head)
         self.answer(batch, exit_.depth, logits)
-        if exit_.cuts is None:
+        if exit_.thresholds is None:
             best = graph("TopK", logits, [2])
             graph.nodes[-1].output.append(f"{best} places")
-            lead = graph("Sub", graph("Gather", best, 0, axis=1), graph("Gather", best, 1, axis=1))
+            margin = graph("Sub", graph("Gather", best, 0, axis=1), graph("Gather", best, 1, axis=1))
         else:
-            lead = graph("ReduceMin", graph("Abs", graph("Sub", logits, exit_.cuts)), [1], keepdims=0)
-        stays = graph("Not", graph("And", graph("GreaterOrEqual", lead, exit_.lead), batch.may_leave))
+            margin = graph("ReduceMin", graph("Abs", graph("Sub", logits, exit_.thresholds)), [1], keepdims=0)
+        stays = graph("Not", graph("And", graph("GreaterOrEqual", margin, exit_.margin), batch.may_leave))
         staying = graph("Squeeze", graph("NonZero", stays), [0])
         return _Batch(*(graph("Gather", name, staying) for name in batch))
 
     def finish(self, batch: _Batch) -> None:
-        graph, weights, depth = self.graph, self.weights, len(self.weights.layers)
+        graph = self.graph
+        weights = self.weights
+        depth = len(self.weights.layers)
         layers = graph("Slice", batch.summaries, [1], [depth + 1], [1])
         features = graph("Mul", graph("Sub", layers, weights.centre), weights.gain)
         features = graph("Transpose", graph("Reshape", features, [0, depth, 2 * self.width]), perm=[1, 0, 2])
@@ -164,15 +173,17 @@ def write_lean_onnx(
     original: Predictor,
     path: Path,
     *,
-    rounds: bool = False,
+    quantizes: bool = False,
     exits: Sequence[Exit] = (),
     gives_layers: bool = False,
 ) -> None:
-    """`rounds` stores the vocabulary in int8 and approximates GELU. The matrix products are `quantise`'s to round."""
+    """`quantizes` stores the vocabulary in int8 and approximates GELU. The matmuls are left to `quantize`."""
     tensors = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
-    writer, whole = _Writer(bert_weights(original.config, tensors), rounds), traced_cut(model, original.encoder)
+    writer = _Writer(bert_weights(original.config, tensors), quantizes)
+    whole = traced_cut(model, original.encoder)
     cut = [output.name for output in whole.graph.output]
-    batch, exit_at = writer.start(cut[0], cut[1], cut[2] if len(cut) > 2 else None), {e.depth: e for e in exits}
+    batch = writer.start(cut[0], cut[1], cut[2] if len(cut) > 2 else None)
+    exit_at = {e.depth: e for e in exits}
     for depth, layer in enumerate(writer.weights.layers):
         batch = writer.through(layer, writer.past(exit_at[depth], batch) if depth in exit_at else batch)
     writer.finish(batch)

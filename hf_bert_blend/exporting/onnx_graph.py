@@ -20,7 +20,9 @@ _ONE_FILE_BYTES = 1_900_000_000
 class _Graph(nn.Module):
     def __init__(self, model: PreTrainedModel, inputs: list[str], outputs: list[str]) -> None:
         super().__init__()
-        self.model, self.inputs, self.outputs = model, inputs, outputs
+        self.model = model
+        self.inputs = inputs
+        self.outputs = outputs
 
     def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
         reading = self.model.model.read(**dict(zip(self.inputs, values, strict=True)))
@@ -39,7 +41,7 @@ class _Cut(_Graph):
 
 
 def write_onnx(model: PreTrainedModel, encoder: TextEncoder, path: Path) -> None:
-    outputs = ["logits", "embeddings", *["layer_shares"] * (model.config.head == "blend")]
+    outputs = ["logits", "embeddings", *(["layer_shares"] if model.config.head == "blend" else [])]
     save_graph(_trace(_Graph, model, outputs, encoder), path)
 
 
@@ -49,7 +51,7 @@ def write_stock_onnx(model: PreTrainedModel, encoder: TextEncoder, path: Path) -
 
 def traced_cut(model: PreTrainedModel, encoder: TextEncoder) -> onnx.ModelProto:
     """From the inputs to the ids, the mask and any types as the encoder gets them."""
-    return _trace(_Cut, model, ["cut ids", "cut mask", *["cut types"] * encoder.uses_types], encoder)
+    return _trace(_Cut, model, ["cut ids", "cut mask", *(["cut types"] if encoder.uses_types else [])], encoder)
 
 
 def _trace(kind: type[_Graph], model: PreTrainedModel, outputs: list[str], encoder: TextEncoder) -> onnx.ModelProto:

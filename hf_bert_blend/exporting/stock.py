@@ -1,73 +1,77 @@
 """`export --stock`: a folder with no remote code, for hosts that run none."""
 
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
 from transformers import PreTrainedModel
 
-from ..assessment.cross_fitted import Outcomes
-from ..assessment.kept_rows import kept_outcomes
-from ..data.rows import Text
 from ..errors import BertBlendError
-from ..fitting.watching import Watch
+from ..evaluation.calibration import fit_temperature
 from ..inference.backends import OnnxBackend
 from ..inference.predictor import Predictor
-from ..installed.tokenizer_files import load_tokenizer, save_tokenizer
+from ..modeling.tokenizer_files import load_tokenizer, save_tokenizer
 from ..quiet import quiet_libraries
 from ..records import Results
-from ..reporting.results import model_facts
-from ..reporting.terminal import note
-from ..settings.shipping import ExportSettings
+from ..report.results import model_facts
+from ..report.terminal import note
 from ..storage.folder import CONFIG, RESULTS, STOCK_INT8, STOCK_ONNX, write_json
 from ..storage.replacing import check_model_output, explained_write_errors, replacing
-from ..training.processes import Processes
-from .int8 import can_estimate
+from .checks import ScoreChange, agreement, check_agreement, check_parity, predictions_of, texts_and_targets
+from .int8 import usable_out_of_fold
 from .onnx_graph import write_stock_onnx
-from .quantise import quantise
-from .stock_card import write_stock_card
-from .stock_checks import StockFacts, check_agreement, check_loss, matching_temperature
+from .quantization import quantize
+from .settings import ExportSettings
+from .stock_card import StockFacts, write_stock_card
+from .stock_distillation import StartKeeper, distil_into_stock, logits_of
 from .stock_hosts import hosts_of, write_host_files
-from .stock_rows import stock_rows
-from .stock_teaching import StartKeeper, logits_of, taught
+from .stock_rows import StockRows, stock_rows
 
-_PARITY_ROWS, _RANGE_ROWS, _MAX_DIFFERENCE = 64, 200, 1e-3
+_PARITY_ROWS = 64
+_RANGE_ROWS = 200
+_FIX = "Give it more texts to learn from with --unlabelled, or run the original with `bert-blend serve`."
 
 
-def _check_parity(graph: Predictor, model: PreTrainedModel, texts: list[Text]) -> float:
-    """The largest difference in score between the graph and the weights."""
-    logits = graph.logits(texts), logits_of(model, graph.encoder, texts).numpy()
-    difference = float(np.abs(np.subtract(*(graph.answers(side).scores for side in logits))).max())
-    if not difference <= _MAX_DIFFERENCE * graph.config.get("target_scale", 1):
-        raise BertBlendError(f"The ONNX file's scores differ from the weights' by {difference:.2g}. Nothing was saved.")
-    return difference
+def _check(name: str, original: Predictor, rows: StockRows, wanted: np.ndarray, logits: np.ndarray) -> StockFacts:
+    """Hold a stock model's `logits` on the held rows against the original's, `wanted`."""
+    task = original.task
+    before = predictions_of(original, wanted)
+    after = predictions_of(original, logits)
+    facts = StockFacts(rows=len(logits), agreement=agreement(task, before, after))
+    if not rows.labelled:
+        check_agreement(name, task, before, after)
+        return facts
+    change = ScoreChange.of(task, before, after, texts_and_targets(rows.labelled, original.labels)[1])
+    # The original knows its training rows by heart, so a loss on those is judged again by its out-of-fold score.
+    if change.is_too_large and not rows.are_new and (out_of_fold := usable_out_of_fold(original)):
+        predicted = out_of_fold.calibrated_answers(task).predicted
+        change = change._replace(before=min(change.before, task.score(predicted, out_of_fold.targets)))
+    return cast(StockFacts, facts | change.checked(name, _FIX))
 
 
 def export_stock(original: Predictor, teacher: PreTrainedModel, folder: Path, settings: ExportSettings) -> Results:
+    """Distil `teacher`, which is `original`'s model, into its encoder's own class, and save that in `folder`."""
     if teacher.config.reads_last_token or original.folder is None:
         raise BertBlendError(f"--stock needs an encoder, and {settings.model} is on a decoder. Train with another.")
-    texts, held, labelled, are_new = stock_rows(original, settings)
+    rows = stock_rows(original, settings)
+    texts, held, labelled, are_new = rows
     encoder = StartKeeper(original.encoder)
     with quiet_libraries():
         tokenizer = load_tokenizer(original.folder, model_max_length=encoder.max_length)
-        model, last = taught(original, teacher, tokenizer, texts, Watch(Processes(verbose=True)))
-    wanted, logits = original.logits(held), logits_of(model, encoder, held).numpy()
-    temperature = matching_temperature(original.task, logits, wanted)
+        model, last = distil_into_stock(original, teacher, tokenizer, texts)
+    wanted = original.logits(held)
+    logits = logits_of(model, encoder, held).numpy()
+    # It is fitted to the original's scores, since the labels of rows that trained it would make it too sure.
+    scores = original.answers(wanted).scores
+    temperature = fit_temperature(original.task, logits, scores) if original.task.routes else 1.0
     with torch.no_grad():
         last.weight.div_(temperature)
         last.bias.div_(temperature)
     facts = StockFacts(
         precision="fp32", architecture=type(model).__name__, texts=len(texts), temperature=temperature, unseen=are_new
     )
-    kept = kept_outcomes(original.folder) if can_estimate(original) and not are_new else None
-    outcomes = Outcomes(*kept) if kept else None
-
-    def check(name: str, found: np.ndarray) -> StockFacts:
-        if labelled:
-            return check_loss(name, original, wanted, found, labelled, outcomes)
-        return check_agreement(name, original, wanted, found)
-
-    facts |= check("The stock model", logits / temperature)
+    facts |= _check("The stock model", original, rows, wanted, logits / temperature)
     # In a browser, transformers.js looks for an int8 file unless it is told otherwise.
     model.config.update({} if settings.int8 else {"transformers.js_config": {"dtype": "fp32"}})
     if original.task.takes_several:
@@ -83,12 +87,14 @@ def export_stock(original: Predictor, teacher: PreTrainedModel, folder: Path, se
         (staging / STOCK_ONNX).parent.mkdir()
         write_stock_onnx(model, encoder, staging / STOCK_ONNX)
         graph = Predictor(OnnxBackend(staging / STOCK_ONNX), encoder, original.config)
-        facts["difference"] = _check_parity(graph, model, held[:_PARITY_ROWS])
+        facts["difference"] = check_parity(
+            graph, lambda some: logits_of(model, encoder, some).numpy(), graph.logits, held[:_PARITY_ROWS]
+        )
         if settings.int8:
             samples = [make() for make in encoder.batches(texts[:_RANGE_ROWS], 256)[0]]
-            quantise(staging / STOCK_ONNX, samples, staging / STOCK_INT8)
-            rounded = Predictor(OnnxBackend(staging / STOCK_INT8), encoder, original.config).logits(held)
-            checked = check("Its int8 form", rounded)
+            quantize(staging / STOCK_ONNX, samples, staging / STOCK_INT8)
+            quantized = Predictor(OnnxBackend(staging / STOCK_INT8), encoder, original.config).logits(held)
+            checked = _check("Its int8 form", original, rows, wanted, quantized)
             facts["int8_agreement"] = checked["agreement"]
             if labelled:
                 facts["int8"] = checked["exported"]

@@ -6,10 +6,11 @@ transformers.js takes no pairs, and its softmax makes every regression's answer 
 
 import json
 
-from ..reporting.terminal import printable
+from ..report.terminal import printable
 from ..shell import quoted
 
-_TEXT, _SECOND_TEXT = "Your text here", "The second text"
+_TEXT = "Your text here"
+_SECOND_TEXT = "The second text"
 
 _PYTHON = """```python
 from transformers import pipeline

@@ -5,14 +5,26 @@ from typing import cast
 
 from huggingface_hub import ModelCardData
 
-from ..records import Results
-from ..reporting.results import metric_name
+from ..records import ExportFacts, Results
+from ..report.results import metric_name
 from ..storage.card_text import marked
 from ..storage.folder import CARD
 from ..tasks import task_of
+from .checks import worded_agreement
 from .stock_calls import js_call, python_call, tei_call
-from .stock_checks import StockFacts, worded_agreement
 from .stock_hosts import Hosts
+
+
+class StockFacts(ExportFacts, total=False):
+    architecture: str
+    texts: int  # those that it was distilled on
+    temperature: float  # already divided into the last layer
+    unseen: bool  # whether the checking rows are known to be new to the original too
+    agreement: float  # the share of equal answers or, for a regression, their rank correlation
+    int8: float  # the metric, for the int8 file
+    int8_agreement: float
+    hosts: Hosts
+
 
 _BODY = """# A plain {title}
 

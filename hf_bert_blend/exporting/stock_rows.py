@@ -1,28 +1,31 @@
-"""The texts that teach a stock model, and the others that check it."""
+"""The texts that a stock model is distilled on, and the others that check it."""
 
 from collections.abc import Iterable
 from itertools import chain
 from typing import NamedTuple
 
-from ..assessment.kept_rows import kept_rows, seen_keys
-from ..assessment.preparing import rows_for
 from ..data.options import ReadOptions
 from ..data.reading import read_texts
 from ..data.rows import LabelledRows, Text
 from ..data.splits import apart_from
 from ..data.unlabelled import sample_unlabelled
 from ..errors import BertBlendError
+from ..evaluation.scoring import rows_for
 from ..inference.predictor import Predictor
-from ..settings.shipping import ExportSettings
+from ..storage.kept_rows import kept_rows, seen_keys
+from .settings import ExportSettings
 
-_MOST_TEXTS, _MOST_CHECKS, _FEWEST_CHECKS = 50_000, 5000, 30
-_HELD_SHARE, _MOST_HELD = 0.15, 500
+_MOST_TEXTS = 50_000
+_MOST_CHECKS = 5000
+_FEWEST_CHECKS = 30
+_HELD_SHARE = 0.15
+_MOST_HELD = 500
 _FEWEST_UNLABELLED = round(_FEWEST_CHECKS / _HELD_SHARE)
 
 
 class StockRows(NamedTuple):
-    taught: list[Text]
-    held: list[Text]  # kept out of the teaching, for the checks
+    training: list[Text]
+    held: list[Text]  # kept out of the distillation, for the checks
     labelled: list[LabelledRows]  # the held texts with their labels, where they have any
     are_new: bool  # whether those are known to be new to the original too
 

@@ -41,14 +41,15 @@ class TorchBackend:
     spare_tokens = np.inf
 
     def __init__(self, model: "PreTrainedModel", cpu_bf16: bool = False) -> None:
-        self.model, self.cpu_bf16 = model.eval(), cpu_bf16 and model.device.type == "cpu"
+        self.model = model.eval()
+        self.cpu_bf16 = cpu_bf16 and model.device.type == "cpu"
         self.batch_tokens = 1536 if model.device.type == "cpu" else 32_768
 
     @classmethod
     def load(cls, folder: Path) -> "TorchBackend":
         import torch
 
-        from ..installed import BertBlendForSequenceClassification
+        from ..modeling import BertBlendForSequenceClassification
 
         try:
             with quiet_libraries(), explained_memory_errors():
@@ -77,7 +78,8 @@ class TorchBackend:
     def _forward(self, batch: Batch, outputs: Sequence[str]) -> list[np.ndarray]:
         import torch
 
-        model, device = self.model, self.model.device
+        model = self.model
+        device = self.model.device
         inputs = {name: torch.from_numpy(values).to(device) for name, values in batch.items()}
         with torch.inference_mode():
             half = torch.bfloat16 if device.type == "cuda" and torch.cuda.is_bf16_supported(False) else torch.float16
@@ -114,7 +116,8 @@ class OnnxBackend:
     def __init__(self, path: Path, has_exits: bool = False) -> None:
         if not find_spec("onnxruntime"):
             raise BertBlendError("An export needs ONNX Runtime: install this package with its `onnx` extra.")
-        self.path, self.has_exits = path.absolute(), has_exits
+        self.path = path.absolute()
+        self.has_exits = has_exits
         self.batch_tokens = ALONE_BEYOND * (2 if has_exits else 1)  # a small batch stays in the cache
         self._graph = path.read_bytes()
         weights = path.with_name(f"{path.name}.data")  # only a graph of about 2 GB or more has one

@@ -67,11 +67,15 @@ def bert_weights(config: SavedConfig, tensors: Mapping[str, np.ndarray]) -> Bert
     def affine(name: str) -> Affine:
         return Affine(tensors[f"{name}.weight"].T, tensors[f"{name}.bias"])
 
-    encoder, embeddings, stack = config["text_config"], "model.encoder.embeddings", "model.encoder.encoder"
-    kind, depth = encoder["model_type"], encoder["num_hidden_layers"]
+    encoder = config["text_config"]
+    embeddings = "model.encoder.embeddings"
+    stack = "model.encoder.encoder"
+    kind = encoder["model_type"]
+    depth = encoder["num_hidden_layers"]
     parts = [f"attention.{part}" for part in (_MPNET_PARTS if kind == "mpnet" else _BERT_PARTS)]
     parts += ["intermediate.dense", "output.dense", "output.LayerNorm"]
-    last, is_regression = affine("classifier"), config.get("problem_type") == "regression"
+    last = affine("classifier")
+    is_regression = config.get("problem_type") == "regression"
     return BertWeights(
         words=tensors[f"{embeddings}.word_embeddings.weight"],
         positions=tensors[f"{embeddings}.position_embeddings.weight"],

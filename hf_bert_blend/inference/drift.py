@@ -8,9 +8,14 @@ from ..data.rows import Text, shown
 from ..records import Prediction
 from .predictor import Predictor
 
-_FEWEST_ROWS, _EXAMPLES, _MOST_LABELS, _RISK = 30, 3, 3, 0.001
+_FEWEST_ROWS = 30
+_EXAMPLES = 3
+_MOST_LABELS = 3
+_RISK = 0.001
 # With many rows, any difference is more than chance. These are worth a line.
-_LEAST_NOVEL_RATIO, _LEAST_LABEL_RATIO, _LEAST_LABEL_MOVE = 3, 1.5, 0.05
+_LEAST_NOVEL_RATIO = 3
+_LEAST_LABEL_RATIO = 1.5
+_LEAST_LABEL_MOVE = 0.05
 
 
 def _is_beyond_chance(count: float, rows: int, usual: float, usual_rows: int, tests: int) -> bool:
@@ -26,7 +31,9 @@ class Drift:
         self.trained = results.get("rows", {}).get("train", 0)
         self.usual = {} if results.get("from_names") else results.get("label_counts", {})
         self.usual = self.usual if set(self.usual) <= set(predictor.labels) else {}
-        self.rows, self.novel, self.counts = 0, 0, Counter[str]()
+        self.rows = 0
+        self.novel = 0
+        self.counts = Counter[str]()
         self.most_novel: list[tuple[float, str]] = []
         self.examples: dict[str, str] = {}
 
@@ -47,7 +54,8 @@ class Drift:
         return [*self._novelty(), *self._labels()] if self.rows >= _FEWEST_ROWS else []
 
     def _novelty(self) -> list[str]:
-        share, trained = self.novel / self.rows, max(self.trained, 200)
+        share = self.novel / self.rows
+        trained = max(self.trained, 200)
         is_high = self.usual_novel and share >= _LEAST_NOVEL_RATIO * self.usual_novel
         if not (is_high and _is_beyond_chance(self.novel, self.rows, self.usual_novel * trained, trained, 1)):
             return []
@@ -60,7 +68,8 @@ class Drift:
     def _labels(self) -> list[str]:
         moved = []
         for label, usual in self.usual.items():
-            now, then = self.counts[label] / self.rows, usual / self.trained
+            now = self.counts[label] / self.rows
+            then = usual / self.trained
             is_large = abs(now - then) >= _LEAST_LABEL_MOVE and max(now, then) >= _LEAST_LABEL_RATIO * min(now, then)
             if is_large and _is_beyond_chance(self.counts[label], self.rows, usual, self.trained, 2 * len(self.usual)):
                 example = f", such as: {self.examples[label]}" if now > then else ""

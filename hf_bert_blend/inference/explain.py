@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ..data.augmentation import WORD
 from ..data.rows import Text
-from ..data.variations import WORD
 from ..records import WordWeight
 from ..tasks import Answers
 

@@ -3,24 +3,31 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from ..data.options import MAX_CHARACTERS
+import numpy as np
+
+from ..data.arrays import texts_in
+from ..data.columns import as_given
+from ..data.options import MAX_CHARACTERS, ReadOptions
 from ..data.rows import Text
 from ..errors import BertBlendError
-from ..formats.table import cell_text
+from ..records import Columns
 
 Item = TypeVar("Item")
 # Texts are sorted within a chunk, which bounds the memory.
-CHUNK_ROWS, CHUNK_CHARACTERS = 4096, 2_000_000
+CHUNK_ROWS = 4096
+CHUNK_CHARACTERS = 2_000_000
 
 
 def in_chunks(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator[list[Item]]:
-    chunk, size = [], 0
+    chunk = []
+    size = 0
     for item in items:
         chunk.append(item)
         size += size_of(item)
         if len(chunk) == CHUNK_ROWS or size >= CHUNK_CHARACTERS:
             yield chunk
-            chunk, size = [], 0
+            chunk = []
+            size = 0
     if chunk:
         yield chunk
 
@@ -29,31 +36,46 @@ def characters(text: Text | None) -> int:
     return len(text) if isinstance(text, str) else sum(map(len, text or ()))
 
 
-def _as_given(cell: object) -> str:
-    """Spaces and line ends stay, as they do in `pipeline`: some tokenizers read them."""
-    if not isinstance(cell, str):
-        # pandas' NA is the one missing value that is neither None nor a float.
-        return "" if type(cell).__name__ == "NAType" else cell_text(cell)
-    return cell if cell.isascii() else cell.encode(errors="replace").decode()
+def _in_trained_columns(table: Any, trained_on: Columns) -> bool:
+    """Whether a table is to be read as a file would be: it has the columns that trained the model, or no `text`."""
+    names = table.column_names if hasattr(table, "column_names") else list(table)
+    wanted = [*trained_on.get("text", []), *filter(None, [trained_on.get("text_pair")])]
+    is_plain = wanted in ([], ["text"], ["text", "text_pair"])
+    return "text" not in names or (not is_plain and all(name in names for name in wanted))
 
 
-def _items(texts: Any, takes_pairs: bool) -> Iterable[object]:
-    if hasattr(texts, "itertuples"):
+def _items(texts: Any, trained_on: Columns) -> Iterable[object]:
+    is_batch = isinstance(texts, Mapping) and all(isinstance(values, list) for values in texts.values())
+    is_frame = hasattr(texts, "itertuples")
+    if (is_batch or is_frame or hasattr(texts, "column_names")) and _in_trained_columns(texts, trained_on):
+        return texts_in(texts, ReadOptions(), trained_on)[0] if len(texts) else []
+    if is_frame:
         return texts.to_dict("records")
     if isinstance(texts, Mapping) and isinstance(texts.get("text"), list):  # a batch of `datasets`
         return zip(*(texts[name] for name in ("text", "text_pair") if name in texts), strict=True)
-    one_pair = isinstance(texts, tuple) and len(texts) == 2 and takes_pairs and isinstance(texts[0], str)
-    return [texts] if isinstance(texts, str | Mapping) or one_pair else texts
+    is_one_pair = isinstance(texts, tuple) and len(texts) == 2 and isinstance(texts[0], str)
+    if isinstance(texts, str | Mapping) or (is_one_pair and trained_on.get("text_pair") is not None):
+        return [texts]
+    return texts.tolist() if hasattr(texts, "tolist") else texts
 
 
-def checked_texts(texts: object, sizes: tuple[int, ...]) -> Iterator[Text | None]:
-    """None for a blank. `sizes` is how many texts an input may have."""
-    for number, item in enumerate(_items(texts, sizes == (2,)), 1):
-        if isinstance(item, Mapping):
-            if "text" not in item:
-                raise BertBlendError(f"Input {number} has no 'text', only {list(item)}. Give the column of texts.")
+def _texts_of_record(record: Mapping[Any, object], trained_on: Columns, number: int) -> Text:
+    if not all(name in record for name in trained_on.get("text") or ["text"]):
+        raise BertBlendError(f"Input {number} has no 'text', only {list(record)}. Give the column of texts.")
+    return texts_in([record], ReadOptions(), trained_on)[0][0]
+
+
+def checked_texts(texts: object, trained_on: Columns) -> Iterator[Text | None]:
+    """Each text or pair, and None for a blank. A model that does not know its columns takes either kind."""
+    sizes = (2,) if trained_on.get("text_pair") is not None else (1,) if trained_on else (1, 2)
+    for number, item in enumerate(_items(texts, trained_on), 1):
+        if isinstance(item, np.ndarray):
+            item = item.tolist()
+        if isinstance(item, Mapping) and "text" not in item:
+            item = _texts_of_record(item, trained_on, number)
+        elif isinstance(item, Mapping):
             item = [item[name] for name in ("text", "text_pair") if name in item]
-        parts = [_as_given(cell) for cell in (item if isinstance(item, tuple | list) else [item])]
+        parts = [as_given(cell) for cell in (item if isinstance(item, tuple | list) else [item])]
         if not all(map(str.strip, parts)):
             yield None
         elif len(parts) not in sizes:

@@ -27,10 +27,12 @@ def _normalised(values: np.ndarray, epsilon: float) -> np.ndarray:
 class NumpyBackend:
     """It takes one text at a time, so it has no padding, and it cannot cut a long one."""
 
-    batch_tokens, spare_tokens = 1, 0.0
+    batch_tokens = 1
+    spare_tokens = 0.0
 
     def __init__(self, weights: BertWeights, prefix: list[int]) -> None:
-        self.weights, self.prefix = weights, prefix
+        self.weights = weights
+        self.prefix = prefix
 
     @classmethod
     def load(cls, folder: Path, config: SavedConfig) -> "NumpyBackend | None":
@@ -46,7 +48,8 @@ class NumpyBackend:
         return _normalised(values, self.weights.epsilon) * norm.weight + norm.bias
 
     def _embedded(self, batch: Batch) -> np.ndarray:
-        weights, ids = self.weights, np.insert(batch["input_ids"][0], 1, self.prefix)
+        weights = self.weights
+        ids = np.insert(batch["input_ids"][0], 1, self.prefix)
         places = np.arange(len(ids))
         if weights.padding_id is not None:
             places = (ids != weights.padding_id).cumsum() * (ids != weights.padding_id) + weights.padding_id
@@ -57,7 +60,8 @@ class NumpyBackend:
         return self._norm(states, weights.norm)
 
     def _through(self, layer: Layer, states: np.ndarray) -> np.ndarray:
-        weights, places = self.weights, np.arange(len(states))
+        weights = self.weights
+        places = np.arange(len(states))
         query, key, value = (  # [heads, tokens, width]
             _linear(states, part).reshape(len(states), weights.heads, -1).swapaxes(0, 1) for part in layer[:3]
         )
@@ -72,7 +76,9 @@ class NumpyBackend:
         return self._norm(states + _linear(inner, layer.output), layer.second_norm)
 
     def _run_one(self, batch: Batch, outputs: Sequence[str]) -> list[np.ndarray]:
-        weights, states, summaries = self.weights, self._embedded(batch), []
+        weights = self.weights
+        states = self._embedded(batch)
+        summaries = []
         for layer in weights.layers:
             states = self._through(layer, states)
             summaries.append([states[0], states.mean(0)])

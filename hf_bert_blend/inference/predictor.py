@@ -1,3 +1,5 @@
+"""`Predictor`: texts to answers, with any backend."""
+
 import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -10,9 +12,9 @@ import numpy as np
 from ..data.rows import Text
 from ..devices import named_device, on_device
 from ..errors import BertBlendError
+from ..evaluation.out_of_distribution import OutOfDistributionDetector
+from ..evaluation.selective_prediction import goes_unreviewed, routing_for
 from ..records import Evidence, Prediction, Results, SavedConfig
-from ..scoring.novelty import Novelty
-from ..scoring.routing import goes_unreviewed, routing_for
 from ..storage.downloads import local_folder
 from ..storage.folder import EXIT_NOVELTY, NOVELTY, ONNX_WEIGHTS, RESULTS, WEIGHTS, checked_config
 from ..tasks import Answers, task_of
@@ -30,9 +32,9 @@ NEVER_LEAVES = 2
 _FEW_TOKENS = 256
 
 
-def _novelty_in(path: Path) -> Novelty:
+def _novelty_in(path: Path) -> OutOfDistributionDetector:
     try:
-        return Novelty.load(path)
+        return OutOfDistributionDetector.load(path)
     except (BadZipFile, EOFError, FileNotFoundError, ValueError) as error:
         raise BertBlendError(f"{path} is cut short or damaged ({error}). Copy it again.") from None
 
@@ -58,12 +60,17 @@ class Predictor:
     """
 
     def __init__(self, backend: Backend, encoder: TextEncoder, config: SavedConfig, folder: Path | None = None) -> None:
-        self.backend, self.encoder, self.config, self.folder = backend, encoder, config, folder
+        self.backend = backend
+        self.encoder = encoder
+        self.config = config
+        self.folder = folder
         self._results = (folder / RESULTS).read_bytes() if folder and (folder / RESULTS).exists() else b"{}"
         self.task = task_of(config.get("problem_type"))
         names = {int(index): str(name) for index, name in (config.get("id2label") or {}).items()}
         self.labels = [names[index] for index in range(len(names))] or ["LABEL_0", "LABEL_1"]
-        self.routing, self.novelty, self.exit_novelty = config.get("routing"), None, {}
+        self.routing = config.get("routing")
+        self.novelty = None
+        self.exit_novelty = {}
         self.exits = [found["layers"] for found in config.get("export", {}).get("exits", [])]
         if folder and config.get("novel_share") and (folder / NOVELTY).exists():
             self.novelty = _novelty_in(folder / NOVELTY)
@@ -122,9 +129,14 @@ class Predictor:
         return self
 
     @classmethod
-    def from_model(cls, model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase") -> "Predictor":
+    def from_model(
+        cls, model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase", results: Results | None = None
+    ) -> "Predictor":
+        """For a model in memory, which stays on its device. `results` is what its `results.json` would hold."""
         encoder = TextEncoder.from_transformers(tokenizer, model.config.max_seq_length)
-        return cls(TorchBackend(model), encoder, model.config.to_dict())
+        predictor = cls(TorchBackend(model), encoder, model.config.to_dict())
+        predictor._results = json.dumps(results or {}).encode()
+        return predictor
 
     @property
     def takes_pairs(self) -> bool:
@@ -143,7 +155,14 @@ class Predictor:
         return found or {"confidence": [], "correct": []}
 
     def outputs(self, texts: Sequence[Text], names: Sequence[str], is_whole: bool = False) -> list[np.ndarray]:
-        """Several of the backend's outputs, from one pass."""
+        """Several of the backend's outputs, from one pass.
+
+        Args:
+            texts: As for calling the predictor. A blank is read as an empty text.
+            names: Of `logits` [texts, labels], `embeddings` [texts, hidden], `layer_shares` [texts, layers, labels].
+            is_whole: Go past any early exit.
+        """
+        texts = self._listed(texts)
         parts = []
         for chunk in in_chunks(texts, characters):
             batches, order = self.encoder.batches(chunk, self.backend.batch_tokens, self.backend.spare_tokens)
@@ -154,6 +173,7 @@ class Predictor:
         return [np.concatenate(output) for output in zip(*parts, strict=True)] or nothing
 
     def logits(self, texts: Sequence[Text], output: str = "logits") -> np.ndarray:
+        """[texts, labels], already divided by the temperature. `output` names another of `outputs`."""
         return self.outputs(texts, [output])[0]
 
     def whole(self, texts: Sequence[Text], output: str = "logits") -> np.ndarray:
@@ -161,13 +181,17 @@ class Predictor:
         return self.outputs(texts, [output], is_whole=True)[0]
 
     def logits_and_novelty(self, texts: Sequence[Text]) -> list[np.ndarray]:
-        """Novelty is NaN where the model has no measure of it."""
+        """[texts, labels] and [texts]. Novelty is NaN where the model has no out-of-distribution detector."""
+        texts = self._listed(texts)
         if self.novelty is None or not texts:
             return [self.logits(texts), np.full(len(texts), np.nan)]
         parts = []
         for chunk in in_chunks(texts, characters):
-            logits, embeddings, *depths = self.outputs(chunk, ["logits", "embeddings", *["depth"] * bool(self.exits)])
-            left_at, novelty = depths[0] if depths else np.full(len(chunk), -1), np.empty(len(chunk))
+            logits, embeddings, *depths = self.outputs(
+                chunk, ["logits", "embeddings", *(["depth"] if self.exits else [])]
+            )
+            left_at = depths[0] if depths else np.full(len(chunk), -1)
+            novelty = np.empty(len(chunk))
             for depth in set(left_at.tolist()):
                 novelty[left_at == depth] = self.exit_novelty.get(depth, self.novelty)(embeddings[left_at == depth])
             parts.append((logits, novelty))
@@ -201,7 +225,17 @@ class Predictor:
         return [row for chunk in chunks for row in self._predict(chunk, top_k, explain)]
 
     def _checked(self, texts: object) -> Iterator[Text | None]:
-        return checked_texts(texts, (2,) if self.takes_pairs else (1,) if self.config.get("columns") else (1, 2))
+        return checked_texts(texts, self.config.get("columns") or {})
+
+    def _listed(self, texts: object) -> list[Text]:
+        """Our own code gives a list of texts that are checked already, and they are read as they are."""
+        if isinstance(texts, list) and all(isinstance(text, str | tuple) for text in texts):
+            return texts
+        return self.as_texts(texts)
+
+    def as_texts(self, texts: object) -> list[Text]:
+        """Anything that the predictor can be called with, checked. A blank becomes an empty text."""
+        return [text or (("", "") if self.takes_pairs else "") for text in self._checked(texts)]
 
     def _predict(self, chunk: list[Text | None], top_k: int | None, explain: bool) -> list[Prediction]:
         texts = [text for text in chunk if text is not None]
@@ -238,8 +272,6 @@ class Predictor:
 
 
 def with_blanks(chunk: Sequence[Text | None], predictions: list[Prediction]) -> Iterator[Prediction]:
-    blank, answered = (
-        Prediction(label=None, score=None, decision="review", novelty=None, novel=False),
-        iter(predictions),
-    )
+    blank = Prediction(label=None, score=None, decision="review", novelty=None, novel=False)
+    answered = iter(predictions)
     return (blank.copy() if text is None else next(answered) for text in chunk)

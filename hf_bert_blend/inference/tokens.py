@@ -1,6 +1,6 @@
 """Texts to padded batches, with the `tokenizers` library alone."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from tokenizers import Encoding, Tokenizer
 
+from ..data.batching import token_batches
 from ..data.rows import Text
 from ..errors import BertBlendError
 from ..quiet import quiet_libraries
@@ -31,7 +32,10 @@ def _tokenizer_in(folder: Path) -> Tokenizer:
 
 class TextEncoder:
     def __init__(self, tokenizer: Tokenizer, pad_id: int, uses_types: bool, max_length: int) -> None:
-        self.tokenizer, self.pad_id, self.uses_types, self.max_length = tokenizer, pad_id, uses_types, max_length
+        self.tokenizer = tokenizer
+        self.pad_id = pad_id
+        self.uses_types = uses_types
+        self.max_length = max_length
         # The model makes the cut, so that it is the same whoever tokenises.
         tokenizer.no_truncation()
         tokenizer.no_padding()
@@ -57,7 +61,7 @@ class TextEncoder:
 
     @classmethod
     def from_folder(cls, folder: Path, max_length: int) -> "TextEncoder":
-        from ..installed.tokenizer_files import load_tokenizer
+        from ..modeling.tokenizer_files import load_tokenizer
 
         try:
             with quiet_libraries():
@@ -102,14 +106,7 @@ class TextEncoder:
     def batches(self, texts: Sequence[Text], budget: int, spare: float = np.inf) -> tuple[Batches, np.ndarray]:
         """Batches of about `budget` tokens, at most `spare` of them padding, and the order of their texts."""
         rows = self.encode(texts)
-        lengths = np.array([len(row) for row in rows])
-        order = np.argsort(-lengths, kind="stable")
-        lengths = lengths[order].clip(1, self.max_length)
-        batches: list[Callable[[], Batch]] = []
-        start = 0
-        while start < len(order):
-            fitting = lengths[start : start + max(budget // lengths[start], 1)]
-            end = start + int(((fitting[0] - fitting).cumsum() <= spare).sum())
-            batches.append(partial(self.padded, [rows[index] for index in order[start:end]]))
-            start = end
-        return batches, order
+        lengths = np.array([min(len(row), self.max_length) for row in rows])
+        groups = token_batches(lengths, budget, spare)
+        batches = [partial(self.padded, [rows[index] for index in group]) for group in groups]
+        return batches, np.concatenate([np.zeros(0, int), *groups])

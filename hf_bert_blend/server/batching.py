@@ -35,10 +35,15 @@ class _Job:
 
 class Batcher:
     def __init__(self, predictor: Predictor, most_waiting: int, metrics: Metrics) -> None:
-        self.predictor, self.most_waiting, self.metrics = predictor, most_waiting, metrics
-        self._cores, self._changed = Cores(predictor), threading.Condition()
+        self.predictor = predictor
+        self.most_waiting = most_waiting
+        self.metrics = metrics
+        self._cores = Cores(predictor)
+        self._changed = threading.Condition()
         self._jobs: list[_Job] = []
-        self._waiting, self._busy, self._is_open = 0, 0, True
+        self._waiting = 0
+        self._busy = 0
+        self._is_open = True
         self._workers = [threading.Thread(target=self._work, daemon=True) for _ in range(self._cores.count)]
         metrics.waiting.set_function(lambda: self._waiting)
 
@@ -68,7 +73,8 @@ class Batcher:
 
     def _take_batch(self) -> list[_Job]:
         """A thread's share of the queue: the oldest job, so that none starves, and those nearest to it in length."""
-        oldest, room = self._jobs[0], min(self._waiting / self._cores.count, LIMITS.texts)
+        oldest = self._jobs[0]
+        room = min(self._waiting / self._cores.count, LIMITS.texts)
         alike = (job for job in self._jobs if job.question == oldest.question)
         batch: list[_Job] = []
         for job in sorted(alike, key=lambda job: abs(job.length - oldest.length)):
@@ -76,7 +82,8 @@ class Batcher:
                 break
             batch.append(job)
             self._jobs.remove(job)
-            room, self._waiting = room - job.weight, self._waiting - job.weight
+            room = room - job.weight
+            self._waiting = self._waiting - job.weight
         return batch
 
     def _work(self) -> None:
@@ -85,7 +92,8 @@ class Batcher:
                 self._changed.wait_for(lambda: self._jobs or not self._is_open)
                 if not self._jobs:
                     return
-                batch, is_alone = self._take_batch(), not (self._busy or self._jobs)
+                batch = self._take_batch()
+                is_alone = not (self._busy or self._jobs)
                 self._busy += 1
             if wanted := [job for job in batch if job.answers.set_running_or_notify_cancel()]:
                 self._answer(self._cores.predictor(is_alone), wanted)
@@ -93,7 +101,8 @@ class Batcher:
                 self._busy -= 1
 
     def _answer(self, predictor: Predictor, batch: list[_Job]) -> None:
-        question, texts = batch[0].question, [text for job in batch for text in job.texts]
+        question = batch[0].question
+        texts = [text for job in batch for text in job.texts]
         answers: Sequence[Any]
         try:
             if question.wants_logits:

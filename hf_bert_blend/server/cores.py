@@ -8,15 +8,20 @@ from ..inference.predictor import Predictor
 
 class Cores:
     def __init__(self, predictor: Predictor) -> None:
-        backend, self._all, self._one = predictor.backend, predictor, copy(predictor)
-        self.count, self._is_torch = 1, False  # a GPU takes one batch at a time
+        backend = predictor.backend
+        self._all = predictor
+        self._one = copy(predictor)
+        self.count = 1  # a GPU takes one batch at a time
+        self._is_torch = False
         if isinstance(backend, OnnxBackend):
-            self.count, self._one.backend = _cores(), backend.on_one_core()
+            self.count = _cores()
+            self._one.backend = backend.on_one_core()
             self._one.logits(["Its session opens now, and not in several threads at once."])
         elif isinstance(backend, TorchBackend) and backend.model.device.type == "cpu":
             import torch
 
-            self.count, self._is_torch = torch.get_num_threads(), True
+            self.count = torch.get_num_threads()
+            self._is_torch = True
 
     def predictor(self, is_alone: bool) -> Predictor:
         """For the calling thread, which has a thread count of its own in torch."""

@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
-from ..assessment.kept_rows import kept_training
 from ..errors import BertBlendError
 from ..inference.predictor import Predictor
 from ..records import Results
-from ..reporting.results import model_facts
+from ..report.results import model_facts
+from ..storage.kept_rows import kept_training
 from .file_tasks import FORMATS
 from .limits import LIMITS
 

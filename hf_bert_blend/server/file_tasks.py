@@ -6,14 +6,14 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from ..bulk.tables import added_columns, open_input, predicted_rows, write_predictions
 from ..capped import OutOfMemory, Pipe
 from ..data.columns import find_text, with_remembered
+from ..data.formats.files import read_table
+from ..data.formats.table import Table, cell_text, filled
 from ..data.options import ReadOptions
 from ..data.rows import Text
-from ..errors import BertBlendError
-from ..formats.files import read_table
-from ..formats.table import Table, cell_text, filled
+from ..errors import BertBlendError, spelling_flags
+from ..inference.tables import added_columns, open_input, predicted_rows, write_predictions
 from ..records import Prediction, SavedConfig
 from ..tasks import Task
 from .limits import Limits
@@ -58,9 +58,11 @@ class Upload(NamedTuple):
         return message.replace(str(self.source), self.name.name).replace(str(self.folder), "")
 
     def refusal(self, error: BertBlendError) -> Event:
-        message = self.renamed(str(error))
+        with spelling_flags():
+            message = self.renamed(str(error))
+            needs = choice_needed(error)
         problem = without_flags(message) or f"{self.name.name} could not be read."
-        return {"error": message, "problem": problem, "needs": choice_needed(error)}
+        return {"error": message, "problem": problem, "needs": needs}
 
 
 class Unanswered(NamedTuple):
@@ -156,7 +158,7 @@ def label(pipe: Pipe, upload: Upload) -> Event:
 
 def _sheets(upload: Upload) -> list[str]:
     if upload.output.suffix in (".xlsx", ".xlsm"):
-        from ..formats.workbook import sheet_names
+        from ..data.formats.workbook import sheet_names
 
         with suppress(BertBlendError):
             return sheet_names(upload.source)
@@ -166,7 +168,8 @@ def _sheets(upload: Upload) -> list[str]:
 def last_event(pipe: Pipe, task: FileTask, upload: Upload) -> Event:
     tempfile.tempdir = str(upload.folder)  # which the server removes, even if this process is killed
     try:
-        return task(pipe, upload)
+        with spelling_flags():  # the page's questions are made from them
+            return task(pipe, upload)
     except OutOfMemory:
         raise
     except BertBlendError as error:

@@ -65,7 +65,11 @@ def _refusal(scope: Scope, status: int, message: str, for_people: str, headers: 
 
 class Gate:
     def __init__(self, app: ASGIApp, key: str | None, sites: Sites, metrics: Metrics, routes: set[str]) -> None:
-        self.app, self.key, self.sites, self.metrics, self.routes = app, key, sites, metrics, routes
+        self.app = app
+        self.key = key
+        self.sites = sites
+        self.metrics = metrics
+        self.routes = routes
         self._bytes_in_flight = 0
         self._logged: set[str] = set()
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..settings.serving import ServeSettings
+FILE_MEGABYTES = 750  # two uploads and a small model's server then fit in 2 GB
 
 
 class Limits(NamedTuple):
@@ -15,7 +15,7 @@ class Limits(NamedTuple):
     file_bytes: int = 20_000_000
     file_rows: int = 2_000_000
     file_characters: int = 200_000_000
-    file_memory: int = ServeSettings.file_memory * 10**6
+    file_memory: int = FILE_MEGABYTES * 10**6
     reading_seconds: float = 300  # that a child may go without a word
     files_at_once: int = 2
     bytes_at_once: int = 200_000_000  # in the bodies of all requests in flight

@@ -71,7 +71,8 @@ class Sites:
     def objection(self, scope: Scope) -> str | None:
         """Why a request is refused, if it is."""
         headers = Headers(scope=scope)
-        host, origin = headers.get("host"), headers.get("origin")
+        host = headers.get("host")
+        origin = headers.get("origin")
         address = (scope.get("server") or [""])[0]
         # A browser sends Origin with every POST, so this is a program, which may know the machine by any name.
         is_program = scope["method"] == "POST" and origin is None

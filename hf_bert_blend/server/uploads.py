@@ -57,7 +57,7 @@ def _read_options(query: QueryParams) -> ReadOptions:
             header=None if header is None else header == "true",
         )
     except BertBlendError as error:
-        raise HTTPException(422, str(error).removeprefix("--")) from None
+        raise HTTPException(422, error.args[0].removeprefix("--")) from None
 
 
 class _Run:

@@ -65,7 +65,8 @@ def marked(body: str) -> str:
 
 def with_users_text(card: str, earlier: str) -> str:
     """`card`, followed by all that the user added to `earlier` or changed in it."""
-    (header, body), (old_header, old_body) = _parts(card), _parts(earlier)
+    (header, body) = _parts(card)
+    (old_header, old_body) = _parts(earlier)
     mark = _MARK.search(old_body)
     known = {*(mark[1].split() if mark else []), *map(_digest, _PARAGRAPH.findall(body))}
     kept = [text for text in _PARAGRAPH.findall(_MARK.sub("\n\n", old_body)) if _digest(text) not in known]

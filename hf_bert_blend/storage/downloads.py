@@ -54,7 +54,8 @@ def not_fetched(name: str, cause: BaseException) -> BertBlendError:
     kind: type[BertBlendError] = HubUnreachable
     said = f"{type(cause).__name__}: {first_line(cause)}"
     if isinstance(cause, HfHubHTTPError):  # a mirror may refuse one model and have the next
-        kind, said = BertBlendError, f"HTTP {cause.response.status_code} {cause.response.reason_phrase}"
+        kind = BertBlendError
+        said = f"HTTP {cause.response.status_code} {cause.response.reason_phrase}"
     return kind(
         f"{name} is not a folder here or in the cache, and the Hub did not give it ({said}). Check the network and any "
         "proxy, or set HF_ENDPOINT to a mirror. With no network, give a folder, or copy the Hugging Face cache from "
@@ -119,7 +120,8 @@ def encoder_source(encoder: str | Path, **hub_options: Any) -> str:
 
 def local_folder(model: str | Path, **hub_options: Any) -> Path:
     """A trained model's folder. One on the Hub is pushed again and again, so its cached copy is the second choice."""
-    name, path = str(model), Path(model).expanduser()
+    name = str(model)
+    path = Path(model).expanduser()
     if path.is_dir():
         finish_replacing(path)
         return path

@@ -11,15 +11,23 @@ from typing import Any
 from ..errors import BertBlendError
 from ..records import SavedConfig
 
-CONFIG, WEIGHTS, ONNX_WEIGHTS = "config.json", "model.safetensors", "model.onnx"
-TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
-RESULTS, CARD, REPORT, CHECKPOINTS = "results.json", "README.md", "report", "checkpoints"
-NOVELTY, EXIT_NOVELTY = "novelty.npz", "novelty-after-{}-layers.npz"
-STOCK_ONNX, STOCK_INT8 = "onnx/model.onnx", "onnx/model_quantized.onnx"  # where transformers.js looks
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+ONNX_WEIGHTS = "model.onnx"
+TOKENIZER = "tokenizer.json"
+TOKENIZER_CONFIG = "tokenizer_config.json"
+RESULTS = "results.json"
+CARD = "README.md"
+REPORT = "report"
+CHECKPOINTS = "checkpoints"
+NOVELTY = "novelty.npz"
+EXIT_NOVELTY = "novelty-after-{}-layers.npz"
+STOCK_ONNX = "onnx/model.onnx"  # where transformers.js looks
+STOCK_INT8 = "onnx/model_quantized.onnx"
 STOCK_LENGTH = "sentence_bert_config.json"  # where TEI looks for the longest input
 STOCK_GRAPHS = [f"{name}{part}" for name in (STOCK_ONNX, STOCK_INT8) for part in ("", ".data")]
 FORMAT_VERSION = 3
-REMOTE_CODE = sorted(Path(__file__).parents[1].glob("model/[!_]*.py"))
+REMOTE_CODE = sorted(Path(__file__).parents[1].glob("modeling/remote/[!_]*.py"))
 RETIRED_CODE = ("encoders.py", "pretrained.py", "products.py", "unpadded.py")  # the first release saved these too
 _IMPORTERS = ("modeling_bert_blend.py", "unpadded.py")
 TOKENIZER_FILES = (

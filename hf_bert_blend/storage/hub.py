@@ -46,7 +46,8 @@ def _explained(repo_id: str) -> Iterator[None]:
     except HFValidationError as error:
         raise BertBlendError(f"{repo_id!r} is not a valid repo id: {error}") from None
     except HfHubHTTPError as error:
-        status, said = error.response.status_code, (error.server_message or first_line(error)).rstrip(".")
+        status = error.response.status_code
+        said = (error.server_message or first_line(error)).rstrip(".")
         fix = {
             401: "The token was not accepted: run `hf auth login`.",
             403: "Use a token with write access, and a name under your own account.",
@@ -95,7 +96,8 @@ def upload_model(folder: Path, repo_id: str, token: Token, **commit: Any) -> "Co
 
     from .card_text import for_repo, with_users_text
 
-    api, revision = HfApi(token=token), commit.get("revision")
+    api = HfApi(token=token)
+    revision = commit.get("revision")
     files: dict[str, Path | bytes] = {path.relative_to(folder).as_posix(): path for path in model_files(folder)}
     has_code = any(name.endswith(".py") for name in files)
 
@@ -126,3 +128,14 @@ def upload_model(folder: Path, repo_id: str, token: Token, **commit: Any) -> "Co
         additions = [CommitOperationAdd(name, content) for name, content in files.items()]
         commit["commit_message"] = commit.get("commit_message") or "Upload the model"
         return api.create_commit(repo_id, [*map(CommitOperationDelete, stale), *additions], **commit)
+
+
+def push_folder(folder: Path, repo_id: str, private: bool, token: str | None) -> str:
+    """Upload a saved model's own files, and return the repo's address."""
+    from huggingface_hub import get_token
+
+    if not (token or get_token()):
+        raise BertBlendError("No Hugging Face token was found. Run `hf auth login`, or set HF_TOKEN to a write token.")
+    repo = open_repo(repo_id, private, token)
+    upload_model(folder, repo.repo_id, token)
+    return str(repo)

@@ -62,7 +62,8 @@ def _is_ours(path: Path) -> bool:
 def _put_in_place(partial: Path, path: Path, say: Callable[[str], None]) -> None:
     with partial.open("r+b") as file:
         os.fsync(file.fileno())
-    digest, kept = _digest(partial), None
+    digest = _digest(partial)
+    kept = None
     if path.exists():
         shutil.copymode(path, partial)
         if not _is_ours(path):
@@ -91,7 +92,8 @@ def _remove(remover: Callable[[], None]) -> None:
 def output_file(given: Path, say: Callable[[str], None]) -> Iterator[Path]:
     """A file to write, which takes the place of `given` if the block ends well. One run at a time has it."""
     path = given.resolve()
-    partial, lock = path.with_name(f".{path.name}.partial{given.suffix}"), path.with_name(f".{path.name}.lock")
+    partial = path.with_name(f".{path.name}.partial{given.suffix}")
+    lock = path.with_name(f".{path.name}.lock")
     is_whole = False
     try:
         with ExitStack() as cleanup:

@@ -32,7 +32,8 @@ def is_evaluation(folder: Path) -> bool:
 
 def was_edited(folder: Path, name: str) -> bool:
     """With no manifest, a card or a report file shows it only by being newer than the results."""
-    path, results = folder / name, folder / RESULTS
+    path = folder / name
+    results = folder / RESULTS
     if (folder / MANIFEST).exists() or not name.startswith((CARD, REPORT)) or not (path.exists() and results.exists()):
         return False
     return path.stat().st_mtime > results.stat().st_mtime + _SAVING_SECONDS

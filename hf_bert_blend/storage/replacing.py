@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ..errors import BertBlendError
-from .folder import CARD, CHECKPOINTS, CONFIG, checked_config, holds_model, holds_stock, rename
+from .folder import CARD, CHECKPOINTS, CONFIG, REPORT, checked_config, holds_model, holds_stock, model_files, rename
 from .locking import locked
 from .ownership import MANIFEST, files_under, free_name, own_files, was_edited, write_manifest
 
@@ -39,7 +39,8 @@ def _move(names: list[str], source: Path, target: Path) -> None:
 
 def _clear_the_way(folder: Path) -> list[Path]:
     """Move the old model out or, if one of its files is locked, leave it as it was."""
-    ours, new = own_files(folder), files_under(folder / _WHOLE)
+    ours = own_files(folder)
+    new = files_under(folder / _WHOLE)
     if CARD in new and (folder / CARD).exists() and not was_edited(folder, CARD):
         ours = list({*ours, CARD})  # the user's part of it has been carried into the new one
     # A link may lead to another disk, which a rename cannot reach.
@@ -127,7 +128,7 @@ def amending(folder: Path, say: Callable[[str], None], without: Collection[str] 
     finish_replacing(folder)
     checked_config(folder)
     with explained_write_errors(folder), replacing(folder, say) as staging:
-        for name in {*own_files(folder), *[CARD] * (folder / CARD).exists()} - {*without, MANIFEST}:
+        for name in {*own_files(folder), *([CARD] if (folder / CARD).exists() else [])} - {*without, MANIFEST}:
             (staging / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(folder / name, staging / name)
         yield staging
@@ -139,7 +140,8 @@ def explained_write_errors(folder: Path) -> Iterator[None]:
         yield
     except Exception as error:
         # safetensors, tokenizers and torch.save each report a failed write with a type of their own.
-        number, reported = getattr(error, "errno", None), re.search(r"os error (\d+)", str(error))
+        number = getattr(error, "errno", None)
+        reported = re.search(r"os error (\d+)", str(error))
         if not number and any(sign in str(error) for sign in ("PytorchStreamWriter", "unexpected pos", "No space")):
             number = errno.ENOSPC
         if not number and reported:
@@ -172,7 +174,8 @@ def check_model_output(folder: Path, overwrite: bool, resume: bool = False) -> N
     if not folder.exists():
         return
     finish_replacing(folder)
-    unfinished, is_stock = (folder / RUN_FILE).exists(), holds_stock(folder)
+    unfinished = (folder / RUN_FILE).exists()
+    is_stock = holds_stock(folder)
     if not (unfinished or is_stock or holds_model(folder)):
         checkpoints = (folder / CHECKPOINTS).glob("[!.]*")
         if any(path.name != CHECKPOINTS for path in folder.glob("[!.]*")) or any(checkpoints):
@@ -180,3 +183,12 @@ def check_model_output(folder: Path, overwrite: bool, resume: bool = False) -> N
     elif not overwrite and (not resume or (is_stock and not unfinished)):
         found, fix = ("an unfinished run", "--resume to carry on, or ") if unfinished else ("a model", "")
         raise BertBlendError(f"{folder} already holds {found}. Add {fix}--overwrite to replace it.")
+
+
+def copy_model(source: Path, target: Path) -> None:
+    """The model's own files and its report, into an empty folder."""
+    report = [path for path in (source / REPORT).rglob("*") if path.is_file()]
+    for path in [*model_files(source), *report]:
+        copy = target / path.relative_to(source)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)

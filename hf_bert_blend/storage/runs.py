@@ -45,8 +45,11 @@ def hold_to_plan(plan: Identity, checkpoints: Path) -> None:
 
 class Run:
     def __init__(self, folder: Path, identity: Identity) -> None:
-        self.folder, self.identity, self.checkpoints = folder, identity, folder / CHECKPOINTS
-        self._is_new, self._has_begun = not folder.exists(), False
+        self.folder = folder
+        self.identity = identity
+        self.checkpoints = folder / CHECKPOINTS
+        self._is_new = not folder.exists()
+        self._has_begun = False
         self._lock: ExitStack | None = None
 
     def _finished_results(self) -> Results | None:

@@ -48,20 +48,26 @@ class Task(ABC):
 
     @abstractmethod
     def targets(self, labels: Sequence[Label], names: Sequence[str]) -> np.ndarray:
-        """The labels as numbers, in the order of `names`, which must include them all."""
+        """The labels as numbers, in the order of `names`, which must include them all.
+
+        They are [rows] of label indexes, [rows, labels] of flags for multi-label, or [rows] of values.
+        """
 
     @abstractmethod
     def label_of(self, target: np.ndarray, names: Sequence[str]) -> Label:
         """`targets` in reverse, for one row."""
 
     @abstractmethod
-    def answers(self, logits: np.ndarray, thresholds: Sequence[float] | None = None) -> Answers: ...
+    def answers(self, logits: np.ndarray, thresholds: Sequence[float] | None = None) -> Answers:
+        """From logits of [rows, labels]. `thresholds` are multi-label's, one for each label."""
 
     @abstractmethod
-    def metrics(self, predicted: np.ndarray, targets: np.ndarray) -> dict[str, float]: ...
+    def metrics(self, predicted: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+        """Both arguments are shaped as `targets` gives them."""
 
     @abstractmethod
-    def loss(self, logits: np.ndarray, targets: np.ndarray) -> float: ...
+    def loss(self, logits: np.ndarray, targets: np.ndarray) -> float:
+        """The mean negative log-likelihood or squared error. `targets` may be [rows, labels] of probabilities."""
 
     @abstractmethod
     def doubt(self, answers: Answers, targets: np.ndarray) -> np.ndarray:
@@ -76,7 +82,8 @@ class Task(ABC):
         """The best answer that ignores the text."""
 
     @abstractmethod
-    def spelt(self, target: np.ndarray, names: Sequence[str]) -> str: ...
+    def spelt(self, target: np.ndarray, names: Sequence[str]) -> str:
+        """One row's target, for a person to read."""
 
     @abstractmethod
     def keyword_model(self) -> "BaseEstimator":
@@ -85,6 +92,10 @@ class Task(ABC):
     @abstractmethod
     def sentences(self, results: Results) -> list[str]:
         """How good the model is and how the yardsticks do, in plain words."""
+
+    def score(self, predicted: np.ndarray, targets: np.ndarray) -> float:
+        """The headline metric."""
+        return self.metrics(predicted, targets)[self.headline]
 
     def groups(self, targets: np.ndarray) -> np.ndarray:
         """A number for each row, which rows of one topic share."""
@@ -139,7 +150,8 @@ def scored_rows(results: Results) -> str:
 
 
 def accuracy_sentences(verb: str, results: Results) -> list[str]:
-    accuracy, (low, high) = results["metrics"]["accuracy"], results["intervals"]["accuracy"]
+    accuracy = results["metrics"]["accuracy"]
+    (low, high) = results["intervals"]["accuracy"]
     others = {kind: found["metrics"]["accuracy"] for kind, found in results["yardsticks"].items()}
     keywords = f", and a keyword model {others['keywords']:.1%}" if "keywords" in others else ""
     return [

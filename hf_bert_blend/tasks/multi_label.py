@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..recipe import current_recipe
 from ..records import Prediction, Results
 from .base import AddedColumn, Answers, Counts, Label, Task, accuracy_sentences, f1
 
@@ -11,8 +12,11 @@ if TYPE_CHECKING:
 
 
 class MultiLabel(Task):
-    name, problem_type, headline = "multi_label", "multi_label_classification", "macro_f1"
-    title, tunes_from_rows = "multi-label text classifier", 300
+    name = "multi_label"
+    problem_type = "multi_label_classification"
+    headline = "macro_f1"
+    title = "multi-label text classifier"
+    tunes_from_rows = 300
     takes_several = True
 
     def parse_label(self, parts: tuple[str, ...]) -> Label:
@@ -47,7 +51,7 @@ class MultiLabel(Task):
             return float(np.median(grid[curve >= curve.max() - 1e-9]))
 
         common = best(curves.mean(1) + 2 * hits.sum(1) / np.maximum(sizes.sum(1), 1))
-        trust = targets.sum(0) / (targets.sum(0) + 50)
+        trust = targets.sum(0) / (targets.sum(0) + current_recipe().threshold_prior_rows)
         return [float(own * best(curve) + (1 - own) * common) for curve, own in zip(curves.T, trust, strict=True)]
 
     def correct(self, predicted: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -66,7 +70,8 @@ class MultiLabel(Task):
         }
 
     def confusions(self, predicted: np.ndarray, targets: np.ndarray) -> list[tuple[tuple[int, int], int]]:
-        missed, added = targets & ~predicted, predicted & ~targets
+        missed = targets & ~predicted
+        added = predicted & ~targets
         return [
             ((int(true), int(given)), row)
             for row in range(len(targets))
@@ -78,7 +83,7 @@ class MultiLabel(Task):
         return np.pad(predicted, ((0, 0), (0, labels - predicted.shape[1])))
 
     def loss(self, logits: np.ndarray, targets: np.ndarray) -> float:
-        return float(np.logaddexp(0, np.where(targets, -logits, logits)).mean())
+        return float((np.logaddexp(0, logits) - targets * logits).mean())
 
     def doubt(self, answers: Answers, targets: np.ndarray) -> np.ndarray:
         return ((answers.predicted != targets) * np.abs(answers.scores - targets)).max(1)

@@ -26,8 +26,11 @@ def _error(value: float) -> str:
 
 
 class Regression(Task):
-    name, problem_type, headline = "regression", "regression", "spearman"
-    title, routes = "text regression model", False
+    name = "regression"
+    problem_type = "regression"
+    headline = "spearman"
+    title = "text regression model"
+    routes = False
     has_classes = False
 
     def parse_label(self, parts: tuple[str, ...]) -> Label | None:
@@ -63,7 +66,8 @@ class Regression(Task):
         return Answers(logits, logits[:, 0].astype(np.float64), np.zeros(len(logits)))
 
     def metrics(self, predicted: np.ndarray, targets: np.ndarray) -> dict[str, float]:
-        predicted, targets = predicted.ravel(), targets.ravel()
+        predicted = predicted.ravel()
+        targets = targets.ravel()
         errors = predicted - targets
         return {
             "spearman": _correlation(_ranks(predicted), _ranks(targets)),
@@ -104,7 +108,8 @@ class Regression(Task):
         return Ridge()
 
     def sentences(self, results: Results) -> list[str]:
-        metrics, (low, high) = results["metrics"], results["intervals"]["mae"]
+        metrics = results["metrics"]
+        (low, high) = results["intervals"]["mae"]
         others = {kind: _error(found["metrics"]["mae"]) for kind, found in results["yardsticks"].items()}
         keywords = f", and a keyword model by {others['keywords']}" if "keywords" in others else ""
         likely = f"likely {_error(low)} to {_error(high)}"

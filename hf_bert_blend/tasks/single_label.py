@@ -16,8 +16,11 @@ def _log_softmax(logits: np.ndarray) -> np.ndarray:
 
 
 class SingleLabel(Task):
-    name, problem_type, headline = "single_label", "single_label_classification", "macro_f1"
-    title, exclusive = "text classifier", True
+    name = "single_label"
+    problem_type = "single_label_classification"
+    headline = "macro_f1"
+    title = "text classifier"
+    exclusive = True
 
     def names_in(self, label: Label) -> tuple[str, ...]:
         return (str(label),)
@@ -53,6 +56,8 @@ class SingleLabel(Task):
         return [((targets[row], predicted[row]), int(row)) for row in np.flatnonzero(predicted != targets)]
 
     def loss(self, logits: np.ndarray, targets: np.ndarray) -> float:
+        if targets.ndim == 2:
+            return float(-(_log_softmax(logits) * targets).sum(1).mean())
         return float(-_log_softmax(logits)[np.arange(len(targets)), targets].mean())
 
     def doubt(self, answers: Answers, targets: np.ndarray) -> np.ndarray:

@@ -1,11 +1,12 @@
+"""`TrainingArguments` with our recipe."""
+
 import os
 from dataclasses import dataclass, field
 
 import torch
 from transformers import TrainingArguments
 
-from ..devices import current_device
-from . import recipe
+from ..devices import current_device, mixed_precision
 
 
 @dataclass
@@ -43,8 +44,9 @@ class BertBlendTrainingArguments(TrainingArguments):
         self.fp16: bool
         if self.bf16 is None:
             launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
-            chosen = "fp16" if self.fp16 else launched if launched != "no" else recipe.precision(self.use_cpu)
-            self.bf16, self.fp16 = chosen == "bf16", chosen == "fp16"
+            chosen = "fp16" if self.fp16 else launched if launched != "no" else mixed_precision(self.use_cpu)
+            self.bf16 = chosen == "bf16"
+            self.fp16 = chosen == "fp16"
         self.accelerator_config: object
         if self.accelerator_config is None and self.dataloader_pin_memory and torch.cuda.is_available():
             self.accelerator_config = {"non_blocking": not self.use_cpu}  # or each batch's copy waits for the last step

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 from transformers import TrainingArguments
 from transformers.trainer_utils import seed_worker
 
-from .survey import Collate, Row, Survey
+from .dataset_statistics import Collate, DatasetStatistics, Row
 
 _POOL_BATCHES = 8
 
@@ -33,7 +33,10 @@ class SimilarLengthSampler(Sampler[int]):
     """Random batches of similar length. Each epoch depends only on the seed, so a resumed run sees the same ones."""
 
     def __init__(self, lengths: np.ndarray, batch_size: int, seed: int) -> None:
-        self.lengths, self.batch_size, self.seed, self.epoch = lengths, batch_size, seed, 0
+        self.lengths = lengths
+        self.batch_size = batch_size
+        self.seed = seed
+        self.epoch = 0
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
@@ -51,13 +54,13 @@ class SimilarLengthSampler(Sampler[int]):
         return map(int, np.concatenate([generator.permutation(batches).ravel(), order[whole:]]))
 
 
-def similar_length_loader(survey: Survey, batch_size: int, args: TrainingArguments) -> DataLoader:
+def similar_length_loader(statistics: DatasetStatistics, batch_size: int, args: TrainingArguments) -> DataLoader:
     step_rows = batch_size * args.gradient_accumulation_steps * args.world_size
     return DataLoader(
-        cast(Dataset, survey.rows),
+        cast(Dataset, statistics.rows),
         batch_size,
-        sampler=SimilarLengthSampler(survey.lengths, step_rows, args.data_seed or args.seed),
-        collate_fn=survey.collate,
+        sampler=SimilarLengthSampler(statistics.lengths, step_rows, args.data_seed or args.seed),
+        collate_fn=statistics.collate,
         drop_last=args.dataloader_drop_last,
         num_workers=args.dataloader_num_workers,
         pin_memory=args.dataloader_pin_memory,

@@ -8,100 +8,124 @@ from torch import Tensor
 from torch.nn import functional as F
 from transformers import PreTrainedConfig
 
+from ..data.folds import deal_folds
 from ..errors import BertBlendError
-from ..model.losses import MULTI_LABEL, REGRESSION, SINGLE_LABEL
-from . import recipe
-from .linear import Fit, discriminant, logistic, ridge
-
-_SOFTENING = 2.0
+from ..modeling.remote.losses import MULTI_LABEL, REGRESSION, SINGLE_LABEL
+from ..recipe import current_recipe
+from .linear_models import Fit, discriminant, logistic, ridge
+from .targets import Targets
 
 
 class Objective(ABC):
-    """`targets` are always floats of [rows, outputs]: each label's share, or a value in standard units."""
+    """Logits and target values are always [rows, outputs]."""
 
     problem_type: str
 
     @abstractmethod
-    def probes(self, noise: float) -> dict[str, Fit]:
-        """The linear models that the warm start chooses between."""
+    def linear_models(self, noise: float) -> dict[str, Fit]:
+        """Those that the probe chooses between, by name. `noise` is the estimated variance of the targets' noise."""
 
     @abstractmethod
-    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """Summed over rows."""
+    def loss(self, logits: Tensor, targets: Targets) -> Tensor:
+        """The weighted sum over rows."""
 
     @abstractmethod
-    def base_rates(self, targets: Tensor) -> Tensor:
-        """The logits of an answer that ignores the text."""
+    def prior_logits(self, targets: Targets) -> Tensor:
+        """[outputs]: the logits of an answer that ignores the text."""
 
     @abstractmethod
-    def starting_bias(self, base_rates: Tensor, class_weights: Tensor | None) -> Tensor: ...
+    def model_bias(self, prior_logits: Tensor, class_weights: Tensor | None) -> Tensor:
+        """[outputs]: what a saved model adds to its logits in place of the whole prior."""
 
     @abstractmethod
-    def balanced_weights(self, counts: Tensor, rows: int) -> list[float]: ...
+    def balanced_weights(self, counts: Tensor, rows: int) -> list[float]:
+        """The class weights under which every label counts alike, from each label's count."""
 
     @abstractmethod
-    def imitation_loss(self, config: PreTrainedConfig, logits: Tensor, taught: Tensor) -> Tensor: ...
+    def distillation_loss(self, config: PreTrainedConfig, logits: Tensor, teacher_logits: Tensor) -> Tensor:
+        """The mean over rows."""
 
     @abstractmethod
-    def expected(self, logits: Tensor) -> Tensor:
-        """The targets that calibrated logits expect."""
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """The target values that calibrated logits expect. For a regression, they are the logits."""
 
     def as_floats(self, labels: Tensor, outputs: int) -> Tensor:
         """A batch's labels as [rows, outputs], in the user's units. A row with a hidden label is all zeros."""
         return labels.float().view(len(labels), -1)
 
     def has_label(self, labels: Tensor) -> Tensor:
+        """[rows]: False where a batch hides a label as a negative number."""
         return torch.ones(len(labels), dtype=torch.bool)
 
-    def strata(self, targets: Tensor) -> Tensor:
-        """Groups that every fold and every sample should draw from."""
-        return torch.zeros(len(targets), dtype=torch.long)
+    def strata(self, values: Tensor) -> Tensor:
+        """[rows]: the classes that every fold and every sample should draw from."""
+        return torch.zeros(len(values), dtype=torch.long)
 
-    def units(self, means: Tensor, squares: Tensor) -> tuple[float, float]:
+    def folds(self, targets: Targets, count: int) -> Tensor:
+        """[rows]: each one's fold. The rows must be in random order."""
+        folds = deal_folds(self.strata(targets.values).cpu(), count, targets.groups.cpu())
+        return torch.from_numpy(folds).to(targets.values.device)
+
+    def standardisation(self, means: Tensor, mean_squares: Tensor) -> tuple[float, float]:
         """The mean and the scale in which targets are learnt."""
         return 0.0, 1.0
 
-    def scales(self, logits: Tensor) -> list[float]:
-        """The factors on a probe's logits that are worth trying."""
+    def scale_grid(self, logits: Tensor) -> list[float]:
+        """The inverse temperatures that are worth trying on a linear model's logits."""
         return (torch.logspace(-0.5, 1, 46) / logits.std().clamp(min=1e-6)).tolist()
 
-    def starting_scale(self, confidence: float) -> float:
+    def best_scale(self, logits: Tensor, prior_logits: Tensor, targets: Targets) -> tuple[float, float]:
+        """The lowest loss of `scale * logits + prior_logits`, and its scale."""
+        return min((float(self.loss(s * logits + prior_logits, targets)), s) for s in self.scale_grid(logits))
+
+    def starting_scale(self, scale: float) -> float:
+        """The factor on a warm start's logits, where the recipe asks for `scale`."""
         return 1.0
 
-    def loss_offset(self, counts: Tensor) -> Tensor | None:
-        """What is added to the logits in the loss alone."""
+    def logit_adjustment(self, counts: Tensor) -> Tensor | None:
+        """[outputs] that are added to the logits in the fine-tuning loss alone, from each label's count."""
         return None
 
 
-def _log_shares(counts: Tensor) -> Tensor:
+def _log_prior(counts: Tensor) -> Tensor:
     return ((counts + 0.5) / (counts + 0.5).sum()).log()
 
 
 class SingleLabel(Objective):
     problem_type = SINGLE_LABEL
 
-    def probes(self, noise: float) -> dict[str, Fit]:
-        fits: dict[str, Fit] = {"logistic 0.01": partial(logistic, penalty=0.01, loss=self.loss, base=self.base_rates)}
-        return fits | {f"discriminant {noise * k:.2g}": partial(discriminant, penalty=noise * k) for k in (1.5, 5)}
+    def linear_models(self, noise: float) -> dict[str, Fit]:
+        recipe = current_recipe()
+        penalty = recipe.logistic_penalty
+        fits: dict[str, Fit] = {
+            f"logistic {penalty}": partial(logistic, penalty=penalty, loss=self.loss, prior_logits=self.prior_logits)
+        }
+        for factor in recipe.discriminant_penalties:
+            fits[f"discriminant {noise * factor:.2g}"] = partial(discriminant, penalty=noise * factor)
+        return fits
 
-    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        return F.cross_entropy(logits, targets, reduction="sum")
+    def loss(self, logits: Tensor, targets: Targets) -> Tensor:
+        return F.cross_entropy(logits, targets.values * targets.weights[:, None], reduction="sum")
 
-    def base_rates(self, targets: Tensor) -> Tensor:
-        return _log_shares(targets.sum(0))
+    def prior_logits(self, targets: Targets) -> Tensor:
+        return _log_prior(targets.totals())
 
-    def expected(self, logits: Tensor) -> Tensor:
+    def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(1)
 
-    def starting_bias(self, base_rates: Tensor, class_weights: Tensor | None) -> Tensor:
-        return base_rates * (1 - recipe.PRIOR_CORRECTION) if class_weights is None else base_rates + class_weights.log()
+    def model_bias(self, prior_logits: Tensor, class_weights: Tensor | None) -> Tensor:
+        if class_weights is None:
+            return prior_logits * (1 - current_recipe().logit_adjustment)
+        return prior_logits + class_weights.log()
 
     def balanced_weights(self, counts: Tensor, rows: int) -> list[float]:
         return (counts.clamp(min=1).mean() / counts.clamp(min=1)).tolist()
 
-    def imitation_loss(self, config: PreTrainedConfig, logits: Tensor, taught: Tensor) -> Tensor:
-        soft, softer = (F.log_softmax(values / _SOFTENING, -1) for values in (logits, taught))
-        return F.kl_div(soft, softer, reduction="batchmean", log_target=True) * _SOFTENING**2
+    def distillation_loss(self, config: PreTrainedConfig, logits: Tensor, teacher_logits: Tensor) -> Tensor:
+        temperature = current_recipe().distillation_temperature
+        student = F.log_softmax(logits / temperature, -1)
+        teacher = F.log_softmax(teacher_logits / temperature, -1)
+        return F.kl_div(student, teacher, reduction="batchmean", log_target=True) * temperature**2
 
     def as_floats(self, labels: Tensor, outputs: int) -> Tensor:
         if labels.shape[1:] == (outputs,):  # soft labels
@@ -113,72 +137,76 @@ class SingleLabel(Objective):
     def has_label(self, labels: Tensor) -> Tensor:
         return (labels.view(len(labels), -1) >= 0).all(1)
 
-    def strata(self, targets: Tensor) -> Tensor:
-        return targets.argmax(1)
+    def strata(self, values: Tensor) -> Tensor:
+        return values.argmax(1)
 
-    def starting_scale(self, confidence: float) -> float:
-        return confidence
+    def starting_scale(self, scale: float) -> float:
+        return scale
 
-    def loss_offset(self, counts: Tensor) -> Tensor:
-        return recipe.PRIOR_CORRECTION * _log_shares(counts).float()
+    def logit_adjustment(self, counts: Tensor) -> Tensor:
+        return current_recipe().logit_adjustment * _log_prior(counts).float()
 
 
 class MultiLabel(Objective):
     problem_type = MULTI_LABEL
 
-    def probes(self, noise: float) -> dict[str, Fit]:
+    def linear_models(self, noise: float) -> dict[str, Fit]:
         return {
-            f"logistic {p}": partial(logistic, penalty=p, loss=self.loss, base=self.base_rates) for p in (0.03, 0.15)
+            f"logistic {penalty}": partial(logistic, penalty=penalty, loss=self.loss, prior_logits=self.prior_logits)
+            for penalty in current_recipe().multi_label_penalties
         }
 
-    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        return F.binary_cross_entropy_with_logits(logits, targets, reduction="sum")
+    def loss(self, logits: Tensor, targets: Targets) -> Tensor:
+        return F.binary_cross_entropy_with_logits(logits, targets.values, targets.weights[:, None], reduction="sum")
 
-    def base_rates(self, targets: Tensor) -> Tensor:
-        return ((targets.sum(0) + 0.5) / (len(targets) - targets.sum(0) + 0.5)).log()
+    def prior_logits(self, targets: Targets) -> Tensor:
+        positives = targets.totals()
+        return ((positives + 0.5) / (targets.weights.sum() - positives + 0.5)).log()
 
-    def expected(self, logits: Tensor) -> Tensor:
+    def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
 
-    def starting_bias(self, base_rates: Tensor, class_weights: Tensor | None) -> Tensor:
-        return base_rates if class_weights is None else base_rates + class_weights.log()
+    def model_bias(self, prior_logits: Tensor, class_weights: Tensor | None) -> Tensor:
+        return prior_logits if class_weights is None else prior_logits + class_weights.log()
 
     def balanced_weights(self, counts: Tensor, rows: int) -> list[float]:
         return ((rows - counts.clamp(min=1)).clamp(min=1) / counts.clamp(min=1)).tolist()
 
-    def imitation_loss(self, config: PreTrainedConfig, logits: Tensor, taught: Tensor) -> Tensor:
-        return F.binary_cross_entropy_with_logits(logits, taught.sigmoid())
+    def distillation_loss(self, config: PreTrainedConfig, logits: Tensor, teacher_logits: Tensor) -> Tensor:
+        return F.binary_cross_entropy_with_logits(logits, teacher_logits.sigmoid())
 
 
 class Regression(Objective):
     problem_type = REGRESSION
 
-    def probes(self, noise: float) -> dict[str, Fit]:
-        return {f"ridge {noise * k:.2g}": partial(ridge, penalty=noise * k) for k in (1, 0.3, 3, 10)}
+    def linear_models(self, noise: float) -> dict[str, Fit]:
+        penalties = [noise * factor for factor in current_recipe().ridge_penalties]
+        return {f"ridge {penalty:.2g}": partial(ridge, penalty=penalty) for penalty in penalties}
 
-    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        return F.mse_loss(logits, targets, reduction="sum")
+    def loss(self, logits: Tensor, targets: Targets) -> Tensor:
+        root_weights = targets.weights.sqrt()[:, None]
+        return F.mse_loss(logits * root_weights, targets.values * root_weights, reduction="sum")
 
-    def base_rates(self, targets: Tensor) -> Tensor:
-        return torch.zeros(targets.shape[1])
+    def prior_logits(self, targets: Targets) -> Tensor:
+        return torch.zeros(targets.values.shape[1])
 
-    def expected(self, logits: Tensor) -> Tensor:
+    def probabilities(self, logits: Tensor) -> Tensor:
         return logits
 
-    def starting_bias(self, base_rates: Tensor, class_weights: Tensor | None) -> Tensor:
-        return base_rates
+    def model_bias(self, prior_logits: Tensor, class_weights: Tensor | None) -> Tensor:
+        return prior_logits
 
     def balanced_weights(self, counts: Tensor, rows: int) -> list[float]:
         raise BertBlendError("Class weights do not apply to a regression.")
 
-    def imitation_loss(self, config: PreTrainedConfig, logits: Tensor, taught: Tensor) -> Tensor:
-        return F.mse_loss(logits, taught) / config.target_scale**2
+    def distillation_loss(self, config: PreTrainedConfig, logits: Tensor, teacher_logits: Tensor) -> Tensor:
+        return F.mse_loss(logits, teacher_logits) / config.target_scale**2
 
-    def units(self, means: Tensor, squares: Tensor) -> tuple[float, float]:
+    def standardisation(self, means: Tensor, mean_squares: Tensor) -> tuple[float, float]:
         mean = float(means.mean())
-        return mean, max(float(squares.mean()) - mean**2, 0) ** 0.5 or 1.0
+        return mean, max(float(mean_squares.mean()) - mean**2, 0) ** 0.5 or 1.0
 
-    def scales(self, logits: Tensor) -> list[float]:
+    def scale_grid(self, logits: Tensor) -> list[float]:
         return [1.0]
 
 

@@ -12,13 +12,11 @@ import numpy as np
 from accelerate import PartialState
 from accelerate.utils import broadcast_object_list, gather_object
 from torch import distributed
-from tqdm import tqdm
 
 from ..data.rows import Text
 from ..devices import current_device
 from ..errors import BertBlendError
 from ..inference.predictor import Predictor
-from ..reporting.terminal import note, printable
 
 Result = TypeVar("Result")
 
@@ -44,7 +42,9 @@ def _native_output_to_stderr() -> Iterator[None]:
 
 
 class Processes:
-    def __init__(self, verbose: bool) -> None:
+    """This process's place among a launcher's. Without a launcher it is alone, and the main one."""
+
+    def __init__(self) -> None:
         device = current_device()
         if device.index:  # Trainer always takes the first, and a launcher gives each process its own
             raise BertBlendError(
@@ -54,24 +54,10 @@ class Processes:
         with _native_output_to_stderr() if "LOCAL_RANK" in os.environ else nullcontext():
             # The others wait while the main process downloads encoders and reads every row with them.
             state = PartialState(cpu=device.type == "cpu", timeout=timedelta(days=1))
-        self.count, self.index, self.is_main = state.num_processes, state.process_index, state.is_main_process
-        self.verbose = verbose and self.is_main
+        self.count = state.num_processes
+        self.index = state.process_index
+        self.is_main = state.is_main_process
         self.share_a_machine = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) >= self.count
-
-    def say(self, *lines: str) -> None:
-        if self.verbose:
-            note(*lines)
-
-    def bar(self, title: str, total: int, unit: str, done: int = 0) -> tqdm:
-        return tqdm(
-            desc=printable(title),
-            total=total,
-            initial=done,
-            disable=not self.verbose,
-            bar_format="{desc} {percentage:3.0f}%|{bar}| {n}/{total} " + unit + ", {remaining} left",
-            mininterval=1,
-            smoothing=0.05,
-        )
 
     def on_main(self, job: Callable[[], Result]) -> Result:
         """Run a job once. Every process gets its result, or its error, so that none is left waiting."""
@@ -88,10 +74,11 @@ class Processes:
         return cast(Result, result)
 
     def any(self, flag: bool) -> bool:
+        """Whether the flag is set in any process."""
         return any(gather_object([flag]))
 
     def shared(self, read: Callable[[Sequence[Text]], list[np.ndarray]], texts: Sequence[Text]) -> list[np.ndarray]:
-        """Each text is read once, by one process."""
+        """`read`'s arrays, each of [texts, ...]. Every text is read once, by one process, and all get the whole."""
         shares = gather_object([read(texts[self.index :: self.count])])
         order = np.concatenate([np.arange(index, len(texts), self.count) for index in range(self.count)]).argsort()
         return [np.concatenate(parts)[order] for parts in zip(*shares[: max(len(texts), 1)], strict=True)]

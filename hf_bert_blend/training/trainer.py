@@ -1,3 +1,5 @@
+"""`Trainer` with our recipe."""
+
 import copy
 import inspect
 from collections.abc import Callable
@@ -13,18 +15,18 @@ from transformers.trainer_utils import TrainOutput
 from transformers.utils import ModelOutput
 
 from ..errors import BertBlendError
-from ..fast.vocabulary import only_used_rows
-from ..model.losses import problem_type_of, task_loss
-from ..records import Metrics, Recipe, WarmStart
+from ..modeling.remote.losses import problem_type_of, task_loss
+from ..modeling.used_vocabulary import only_used_rows
+from ..recipe import current_recipe
+from ..records import Metrics, TrainerSettings, WarmStart
 from ..tasks import task_of
-from . import recipe
 from .adapters import classifier_in, has_adapter, save_base
 from .arguments import BertBlendTrainingArguments
 from .batches import OnlyInputs, similar_length_loader
 from .checkpoints import last_whole_checkpoint
-from .sharing import SharingTrainer, logger
-from .survey import Survey, is_stream
-from .warm_start import sample_size, warm_start
+from .dataset_statistics import Collate, DatasetStatistics, is_stream
+from .hub_trainer import HubTrainer, logger
+from .warm_start import SAMPLE_WEIGHT, sample_size, warm_start
 
 Loss = Tensor | tuple[Tensor, ModelOutput]
 _STEPS_A_CHECK = 20
@@ -34,15 +36,17 @@ class _NothingToFineTune(Exception):
     """Leaves Trainer's loop before it starts, which it has no public way to be asked."""
 
 
-class BertBlendTrainer(SharingTrainer):
+class BertBlendTrainer(HubTrainer):
     """`Trainer` with our recipe. It takes the same arguments, and plain `TrainingArguments` too.
 
     It adds the warm start, a rate for the head, batches of similar length, an optimiser that skips the unused
     vocabulary, default metrics, and a stop on NaN. `resume_from_checkpoint=True` takes the last whole checkpoint.
+    A `sample_weight` column of the training dataset weighs each row's loss.
     """
 
     model: PreTrainedModel
     optimizer: torch.optim.Optimizer | None
+    data_collator: Collate
     compute_metrics: Callable[[EvalPrediction], Metrics] | None
     # Each label's true share, where the training rows' own would mislead: some have soft labels, in any proportions.
     label_means: Tensor | None = None
@@ -66,8 +70,8 @@ class BertBlendTrainer(SharingTrainer):
         self.compute_metrics = self.compute_metrics or self._default_metrics
         self.warm_start_summary: WarmStart | None = None
         self._owns_optimizer = self.optimizer is None
-        self._survey: Survey | None = None
-        self._loss_offset: Tensor | None = None
+        self._statistics: DatasetStatistics | None = None
+        self._logit_adjustment: Tensor | None = None
         self._unchecked_loss: Tensor | None = None
         self._starting: tuple[ExitStack, bool] | None = None
         if args.world_size == 1 and not args.use_cpu and (gpus := torch.cuda.device_count()) > 1:
@@ -80,13 +84,16 @@ class BertBlendTrainer(SharingTrainer):
         return self.args if isinstance(self.args, BertBlendTrainingArguments) else BertBlendTrainingArguments
 
     def _default_metrics(self, evaluation: EvalPrediction) -> Metrics:
-        config, targets = self.model.config, evaluation.label_ids
+        config = self.model.config
+        targets = evaluation.label_ids
         task = task_of(problem_type_of(config, torch.from_numpy(targets)))
         logits = evaluation.predictions[0] if isinstance(evaluation.predictions, tuple) else evaluation.predictions
-        predicted, known = task.answers(logits, config.label_thresholds).predicted, task.labelled(targets)
+        predicted = task.answers(logits, config.label_thresholds).predicted
+        known = task.labelled(targets)
         return task.metrics(predicted[known], np.asarray(targets[known], predicted.dtype)) if known.any() else {}
 
-    def settings(self) -> Recipe:
+    def settings(self) -> TrainerSettings:
+        """Those that training used, with the ones that the recipe derived."""
         args = self.args
         return {
             "rows": None if self.train_dataset is None or is_stream(self.train_dataset) else len(self.train_dataset),
@@ -121,24 +128,40 @@ class BertBlendTrainer(SharingTrainer):
     def get_train_dataloader(self) -> DataLoader:
         """The recipe starts here, as `train` has by now applied `model_init`, a search's trial and a checkpoint."""
         if self._starting is not None:
-            (stack, resuming), self._starting = self._starting, None
+            (stack, resuming) = self._starting
+            self._starting = None
             self._start_recipe(stack, resuming)
-        if self._survey is None or is_stream(self.train_dataset) or not self._groups_by_length:
+        if self._statistics is None:
             return super().get_train_dataloader()
-        return self.accelerator.prepare(similar_length_loader(self._survey, self.args.train_batch_size, self.args))
+        if is_stream(self.train_dataset) or not self._groups_by_length:
+            return self._stock_dataloader(self._statistics)
+        return self.accelerator.prepare(similar_length_loader(self._statistics, self.args.train_batch_size, self.args))
+
+    def _stock_dataloader(self, statistics: DatasetStatistics) -> DataLoader:
+        """With our collator dropping the unused columns, since Trainer would take the sample weights for one."""
+        collator = self.data_collator
+        removes_columns = self.args.remove_unused_columns
+        self.data_collator = statistics.collate
+        self.args.remove_unused_columns = removes_columns and SAMPLE_WEIGHT not in statistics.rows[0]
+        try:
+            return super().get_train_dataloader()
+        finally:
+            self.data_collator = collator
+            self.args.remove_unused_columns = removes_columns
 
     def _start_recipe(self, stack: ExitStack, resuming: bool) -> None:
-        args, model = self.args, classifier_in(self.model)
+        args = self.args
+        model = classifier_in(self.model)
         if self.train_dataset is None:
             raise BertBlendError("Training needs a train_dataset.")
-        inputs = {*inspect.signature(model.forward).parameters, "label", "label_ids", *self.label_names}
+        inputs = {*inspect.signature(model.forward).parameters, "label", "label_ids", SAMPLE_WEIGHT, *self.label_names}
         collate = OnlyInputs(self.data_collator, inputs) if args.remove_unused_columns else self.data_collator
-        survey = self._survey = Survey.of(self.train_dataset, collate, model.config)
+        statistics = self._statistics = DatasetStatistics.of(self.train_dataset, collate, model.config)
         is_new = model.classifier.is_untrained
-        self._derive_settings(survey, is_new, resuming)
+        self._derive_settings(statistics, is_new, resuming)
         starts_warm = self._is_warm and not resuming and (is_new or bool(self._options.warm_start))
         if starts_warm:
-            self._warm_start(survey)
+            self._warm_start(statistics)
         model.expects_warm_start = False
         if has_adapter(self.model) and (is_new or starts_warm or not model.name_or_path):
             save_base(self.model, Path(args.output_dir, "base"), args.should_save and not resuming)
@@ -149,26 +172,30 @@ class BertBlendTrainer(SharingTrainer):
         needs_table = self.is_deepspeed_enabled or self.is_fsdp_enabled or args.neftune_noise_alpha is not None
         if self._owns_optimizer and not needs_table and not is_stream(self.train_dataset):
             # An earlier call's optimizer and wrapper hold an earlier stand-in's rows.
-            self.optimizer, self.model_wrapped = None, self.model
-            stack.enter_context(only_used_rows(model, survey.used_tokens))
+            self.optimizer = None
+            self.model_wrapped = self.model
+            stack.enter_context(only_used_rows(model, statistics.used_tokens))
 
-    def _derive_settings(self, survey: Survey, is_new: bool, resuming: bool) -> None:
-        args, config, objective, rows = self.args, self.model.config, survey.objective, len(survey.rows)
+    def _derive_settings(self, statistics: DatasetStatistics, is_new: bool, resuming: bool) -> None:
+        args = self.args
+        config = self.model.config
+        objective = statistics.objective
+        rows = len(statistics.rows)
         config.problem_type = objective.problem_type
-        sums = survey.label_sums if self.label_means is None else self.label_means * rows
+        sums = statistics.label_sums if self.label_means is None else self.label_means * rows
         # A checkpoint's weights are loaded without its config, so a resumed run derives these again.
         if is_new or (resuming and config.target_scale == 1):
-            units = objective.units(survey.label_sums / rows, survey.label_squares / rows)
+            units = objective.standardisation(statistics.label_sums / rows, statistics.label_squares / rows)
             config.target_mean, config.target_scale = units
         if self._options.class_weights:
             config.class_weights = objective.balanced_weights(sums, rows)
-        offset = objective.loss_offset(sums) if config.class_weights is None else None
-        self._loss_offset = None if offset is None else offset.to(args.device)
+        offset = objective.logit_adjustment(sums) if config.class_weights is None else None
+        self._logit_adjustment = None if offset is None else offset.to(args.device)
         self._derive_rate()
-        self._derive(args, "num_train_epochs", recipe.epochs(rows, config.num_labels, self._is_warm))
+        self._derive(args, "num_train_epochs", current_recipe().epochs(rows, config.num_labels, self._is_warm))
 
     def _derive_rate(self) -> None:
-        self._derive(self.args, "learning_rate", recipe.learning_rate(self.model.config.hidden_size))
+        self._derive(self.args, "learning_rate", current_recipe().learning_rate(self.model.config.hidden_size))
 
     def _derive(self, args: TrainingArguments, name: str, value: float) -> None:
         """Set what was left to the recipe. A trial's value may equal ours, but is never the same object."""
@@ -184,16 +211,26 @@ class BertBlendTrainer(SharingTrainer):
     def _fine_tunes(self) -> bool:
         return self.args.num_train_epochs > 0 or self.args.max_steps > 0
 
-    def _warm_start(self, survey: Survey) -> None:
-        args, model = self.args, classifier_in(self.model)
-        batches = survey.sample_batches(sample_size(model), args.process_index, args.world_size)
-        confidence = recipe.starting_confidence(len(survey.rows), model.config.num_labels) if self._fine_tunes else 1.0
+    def _warm_start(self, statistics: DatasetStatistics) -> None:
+        args = self.args
+        model = classifier_in(self.model)
+        batches = statistics.sample_batches(sample_size(model), args.process_index, args.world_size)
+        scale = (
+            current_recipe().starting_scale(len(statistics.rows), model.config.num_labels) if self._fine_tunes else 1.0
+        )
         with self.accelerator.autocast():
-            self.warm_start_summary = warm_start(model, batches, confidence, self._options.last_layer_only)
+            self.warm_start_summary = warm_start(model, batches, scale, self._options.last_layer_only)
 
     def _head_rate(self) -> float:
-        rate, chosen = self.args.learning_rate, self._options.head_learning_rate
-        return chosen if chosen is not None else rate if self._is_warm else max(rate, recipe.COLD_HEAD_RATE)
+        rate = self.args.learning_rate
+        chosen = self._options.head_learning_rate
+        return (
+            chosen
+            if chosen is not None
+            else rate
+            if self._is_warm
+            else max(rate, current_recipe().cold_head_learning_rate)
+        )
 
     def create_optimizer(self, model: PreTrainedModel | None = None) -> torch.optim.Optimizer:
         if self.optimizer is not None:
@@ -216,10 +253,18 @@ class BertBlendTrainer(SharingTrainer):
     def compute_loss(
         self, model: nn.Module, inputs: dict[str, Tensor], return_outputs: bool = False, **kwargs: object
     ) -> Loss:
+        weights = inputs.get(SAMPLE_WEIGHT)
+        inputs = {name: value for name, value in inputs.items() if name != SAMPLE_WEIGHT}
         loss, outputs = super().compute_loss(model, inputs, return_outputs=True, **kwargs)
-        if model.training and self._loss_offset is not None and "labels" in inputs:
+        if model.training and "labels" in inputs and (self._logit_adjustment is not None or weights is not None):
             logits = outputs["logits"]
-            loss = task_loss(self.model.config, logits + self._loss_offset.to(logits.device), inputs["labels"])
+            if self._logit_adjustment is not None:
+                logits = logits + self._logit_adjustment.to(logits.device)
+            if weights is None:
+                loss = task_loss(self.model.config, logits, inputs["labels"])
+            else:
+                rows = zip(logits.split(1), inputs["labels"].split(1), strict=True)
+                loss = (torch.stack([task_loss(self.model.config, *row) for row in rows]) * weights).mean()
         return (loss, outputs) if return_outputs else loss
 
     def training_step(self, *args: object, **kwargs: object) -> Tensor:
@@ -231,7 +276,8 @@ class BertBlendTrainer(SharingTrainer):
 
     def _check_loss(self) -> None:
         """Looking at a loss makes the CPU wait for the device, so it is done seldom, and before anything is kept."""
-        loss, self._unchecked_loss = self._unchecked_loss, None
+        loss = self._unchecked_loss
+        self._unchecked_loss = None
         if loss is not None and not self.accelerator.reduce(loss).isfinite():
             raise BertBlendError(
                 f"The loss became NaN or infinite by step {self.state.global_step or 1}, so training stopped. The "

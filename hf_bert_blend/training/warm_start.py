@@ -1,4 +1,4 @@
-"""Fitting the `blend` head to the frozen encoder, before any fine-tuning."""
+"""The warm start: a linear probe becomes the `blend` head before any fine-tuning (LP-FT)."""
 
 from collections.abc import Iterable, Mapping
 from itertools import zip_longest
@@ -10,16 +10,18 @@ from torch import distributed as dist
 from transformers import PreTrainedModel
 
 from ..errors import BertBlendError
-from ..model.losses import problem_type_of
+from ..modeling.remote.losses import problem_type_of
+from ..recipe import Recipe, current_recipe
 from ..records import WarmStart
-from . import recipe
 from .adapters import classifier_in
+from .linear_probe import Probe, fit_probe
 from .objectives import OBJECTIVES, Objective
-from .probe import Probe, fit_probe
+from .targets import Targets
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids", "inputs_embeds")
-_MAX_ROWS, _MAX_NUMBERS = 10_000, 50_000_000
-_FEATURE_LENGTH = 8.0
+_MAX_ROWS = 10_000
+_MAX_NUMBERS = 50_000_000
+SAMPLE_WEIGHT = "sample_weight"  # an optional column of a training dataset
 
 
 def sample_size(model: PreTrainedModel) -> int:
@@ -32,40 +34,48 @@ def _processes() -> int:
 
 
 @torch.no_grad()
-def _read_frozen(model: PreTrainedModel, batches: Iterable[Mapping[str, Tensor]]) -> tuple[Tensor, Tensor]:
-    base, parts, rows, was_training = model.base_model, [], 0, model.training
+def _read_frozen(model: PreTrainedModel, batches: Iterable[Mapping[str, Tensor]]) -> tuple[Tensor, Tensor, Tensor]:
+    """All the processes' features, of [rows, layers, 2, hidden], with their labels and weights, in random order."""
+    base = model.base_model
+    was_training = model.training
     model.eval()
+    parts = []
+    rows = 0
     for batch in batches:
         reading = base.read(**{name: batch[name].to(model.device) for name in _INPUTS if name in batch})
-        parts.append((base.head.normalised(reading.layers.float()).cpu(), batch["labels"].cpu()))
-        rows += len(batch["labels"])
+        labels = batch["labels"].cpu()
+        weights = batch.get(SAMPLE_WEIGHT, torch.ones(len(labels))).float().cpu()
+        parts.append((base.head.normalised(reading.layers.float()).cpu(), labels, weights))
+        rows += len(labels)
         if rows >= sample_size(model) / _processes():
             break
     model.train(was_training)
     if _processes() > 1:
-        shares: list[list[tuple[Tensor, Tensor]]] = [[]] * _processes()
+        shares: list[list[tuple[Tensor, Tensor, Tensor]]] = [[]] * _processes()
         dist.all_gather_object(shares, parts)
         parts = [part for turn in zip_longest(*shares) for part in turn if part is not None]
     if not parts:
         raise BertBlendError("The warm start got no rows.")
+    labels = torch.cat([part[1] for part in parts])
+    weights = torch.cat([part[2] for part in parts])
     # Filled in random order, part by part, so that there is never a second copy.
-    labels = torch.cat([labels for _, labels in parts])
     places = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
     layers = torch.empty(len(labels), *parts[0][0].shape[1:])
-    for rows_here in places.split([len(labels) for _, labels in parts]):
+    for rows_here in places.split([len(part[1]) for part in parts]):
         layers[rows_here] = parts.pop(0)[0]
-    return layers, labels[places.argsort()]
+    return layers, labels[places.argsort()], weights[places.argsort()]
 
 
-def set_head(model: PreTrainedModel, probe: Probe, objective: Objective, confidence: float) -> None:
-    config, scale = model.config, objective.starting_scale(confidence)
+def set_head(model: PreTrainedModel, probe: Probe, objective: Objective, scale: float) -> None:
+    """Make the probe the model's head. A `scale` below 1 shrinks its logits, where the objective allows that."""
+    config = model.config
+    scale = objective.starting_scale(scale)
+    norm = current_recipe().feature_norm
     class_weights = None if config.class_weights is None else torch.tensor(config.class_weights)
-    model.model.head.load_state_dict({"centre": probe.centre, "gain": probe.gain * _FEATURE_LENGTH})
+    model.model.head.load_state_dict({"centre": probe.centre, "gain": probe.gain * norm})
     with torch.no_grad():  # by attribute, which also reaches the copy that peft trains
-        model.classifier.weight.copy_(probe.linear.weight.T * scale / _FEATURE_LENGTH)
-        model.classifier.bias.copy_(
-            probe.linear.bias * scale + objective.starting_bias(probe.base_rates, class_weights)
-        )
+        model.classifier.weight.copy_(probe.linear.weight.T * scale / norm)
+        model.classifier.bias.copy_(probe.linear.bias * scale + objective.model_bias(probe.prior_logits, class_weights))
     config.problem_type = objective.problem_type
     config.clear_calibration()
 
@@ -73,7 +83,7 @@ def set_head(model: PreTrainedModel, probe: Probe, objective: Objective, confide
 def warm_start(
     model: PreTrainedModel,
     batches: Iterable[Mapping[str, Tensor]],
-    confidence: float = recipe.STARTING_CONFIDENCE,
+    confidence: float = Recipe.warm_start_scale,
     last_layer_only: bool = False,
 ) -> WarmStart:
     """Fit the `blend` head from one pass over a bounded number of labelled batches, and say what was chosen.
@@ -85,13 +95,16 @@ def warm_start(
     config = model.config
     if config.head != "blend":
         raise BertBlendError(f"Only the blend head has a warm start, and this is {config.head!r}.")
-    layers, labels = _read_frozen(model, batches)
+    layers, labels, weights = _read_frozen(model, batches)
     if not layers.isfinite().all():
         raise BertBlendError("The encoder gives NaN before any training. Its weights are damaged: fetch it again.")
     objective = OBJECTIVES[problem_type_of(config, labels)]
     if not (known := objective.has_label(labels)).all():
-        layers, labels = layers[known], labels[known]
-    targets = (objective.as_floats(labels, config.num_labels) - config.target_mean) / config.target_scale
+        layers = layers[known]
+        labels = labels[known]
+        weights = weights[known]
+    values = (objective.as_floats(labels, config.num_labels) - config.target_mean) / config.target_scale
+    targets = Targets.of(values, weights / weights.mean())
     is_main = _processes() == 1 or dist.get_rank() == 0
     fitted = [fit_probe(layers, targets, objective, last_layer_only, model.device) if is_main else None]
     if _processes() > 1:

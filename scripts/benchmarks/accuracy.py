@@ -20,10 +20,10 @@ from stock import fine_tune
 
 from hf_bert_blend import FitSettings, Predictor, fit, read_dataset
 from hf_bert_blend.data.rows import text_key
+from hf_bert_blend.devices import mixed_precision
+from hf_bert_blend.evaluation.baselines import keyword_predictions
 from hf_bert_blend.inference.backends import TorchBackend
-from hf_bert_blend.scoring.keywords import keyword_predictions
 from hf_bert_blend.tasks import task_of
-from hf_bert_blend.training.recipe import precision
 
 ENGLISH, CHINESE = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-chinese"
 TASK = task_of("single_label")
@@ -81,7 +81,7 @@ def texts(rows: Rows) -> list[str]:
 
 def quick(predictor: Predictor) -> Predictor:
     """Test rows are scored in bf16 where the processor has it, as the baseline's are."""
-    predictor.backend = TorchBackend(predictor.backend.model, cpu_bf16=precision(use_cpu=True) == "bf16")
+    predictor.backend = TorchBackend(predictor.backend.model, cpu_bf16=mixed_precision(use_cpu=True) == "bf16")
     return predictor
 
 

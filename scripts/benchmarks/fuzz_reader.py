@@ -19,9 +19,9 @@ import openpyxl
 from openpyxl.worksheet.table import Table
 
 from hf_bert_blend import BertBlendError, read_dataset
+from hf_bert_blend.data.formats.files import free_names, write_table
 from hf_bert_blend.data.options import ReadOptions
 from hf_bert_blend.data.reading import open_texts
-from hf_bert_blend.formats.files import free_names, write_table
 
 SLOW_SECONDS, HUNG_SECONDS = 2, 120
 ROWS = [(f"note {n} says the {('kiln', 'loom', 'dam')[n % 3]} is down", "abc"[n % 3]) for n in range(9)]

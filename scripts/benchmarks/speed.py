@@ -24,9 +24,9 @@ from stock_int8 import at_its_best, write_stock_int8
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, PrinterCallback, logging, pipeline
 
 import hf_bert_blend as blend
-from hf_bert_blend.fast.products import linear
-from hf_bert_blend.scoring.calibration import calibration_error
-from hf_bert_blend.training.recipe import precision
+from hf_bert_blend.devices import mixed_precision
+from hf_bert_blend.evaluation.calibration import calibration_error
+from hf_bert_blend.modeling.matmuls import linear
 
 
 def latency(system: Callable[[list[str]], Any], text: str) -> float:
@@ -128,7 +128,7 @@ def our_trainer(encoder: str, columns: dict[str, list[Any]], labels: int, **sett
 
 def training(encoder: str, rows: Any) -> None:
     columns = {"text": rows.texts(), "labels": rows.targets(rows.label_names).tolist()}
-    labels, mixed = len(rows.label_names), precision(use_cpu=False) == "bf16"
+    labels, mixed = len(rows.label_names), mixed_precision(use_cpu=False) == "bf16"
 
     def stock(**settings: Any) -> float:
         return stock_trainer(encoder, columns, labels, num_train_epochs=1, **settings).train().metrics["train_runtime"]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from hf_bert_blend import Predictor, read_dataset
-from hf_bert_blend.scoring.routing import certify
+from hf_bert_blend.evaluation.selective_prediction import certify
 
 
 def bound(predictor: Predictor, rows: Any) -> None:

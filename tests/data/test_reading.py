@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from hf_bert_blend import BertBlendError, read_dataset
 from hf_bert_blend.data.columns import ColumnDoubt
-from hf_bert_blend.formats import decoding, workbook
+from hf_bert_blend.data.formats import decoding, workbook
 
 from ..tiny import tickets
 
@@ -96,7 +96,7 @@ def test_a_workbook(tmp_path):
 
     book.copy_worksheet(sheet)
     book.save(tmp_path / "a.xlsx")
-    with pytest.raises(BertBlendError, match='--sheet Tickets or --sheet "Tickets Copy"'):
+    with pytest.raises(BertBlendError, match="sheet='Tickets' or sheet=.Tickets Copy"):
         read_dataset(tmp_path / "a.xlsx")
     assert list(read_dataset(tmp_path / "a.xlsx", sheet=3)) == ROWS
 

@@ -9,10 +9,10 @@ import datasets
 import pytest
 
 from hf_bert_blend import BertBlendError, read_dataset
+from hf_bert_blend.commands.inspect import inspect
 from hf_bert_blend.data import store
 from hf_bert_blend.data.options import ReadOptions
 from hf_bert_blend.data.reading import read_texts
-from hf_bert_blend.jobs.inspect import inspect
 
 from ..files import ROWS, lines, read, saved
 

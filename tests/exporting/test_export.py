@@ -7,7 +7,8 @@ import onnx
 import pytest
 
 from hf_bert_blend import BertBlendError, Predictor, evaluate, export
-from hf_bert_blend.exporting import onnx_graph, quantise
+from hf_bert_blend.exporting import onnx_graph
+from hf_bert_blend.exporting import quantization as quantise
 from hf_bert_blend.inference.backends import OnnxBackend
 
 from ..tiny import ENCODERS, HEADS, ROOT, new_model, python, save_encoder, tickets
@@ -52,7 +53,7 @@ def test_int8_is_calibrated_again_and_needs_no_torch(router, tmp_path):
     assert evaluate(tmp_path / "x", tickets(60, seed=7))["metrics"]["accuracy"] > 0.9
 
     block = "import sys; sys.modules.update(torch=None, transformers=None)\n"
-    run, text = "from hf_bert_blend.cli import main; main()", "please refund my invoice"
+    run, text = "from hf_bert_blend.commands.main import main; main()", "please refund my invoice"
     assert python("-c", block + run, "predict", tmp_path / "x", text, "--explain").startswith("billing")
     snippet = re.search(r"```python\n(.*?)```", (tmp_path / "x" / "README.md").read_text("utf-8"), re.DOTALL)[1]
     assert python("-c", block + snippet.replace("Your text here", text), cwd=tmp_path).startswith("billing")
@@ -78,7 +79,7 @@ def test_int8_stays_close_and_ignores_neighbours(kind, tokenizer, tmp_path, monk
     for scales_each_token in (False, True):
         monkeypatch.setattr(quantise, "_FEWEST_LEVELS", 256 * scales_each_token)
         path = shutil.copy(tmp_path / "fp32.onnx", tmp_path / "int8.onnx")
-        quantise.quantise(path, [make() for make in original.encoder.batches(texts, 256)[0]])
+        quantise.quantize(path, [make() for make in original.encoder.batches(texts, 256)[0]])
         operators = [node.op_type for node in onnx.load(path).graph.node]
         assert ("ReduceMax" in operators) == scales_each_token and operators.count("MatMulIntegerToFloat") >= 8
         exported = Predictor(OnnxBackend(path), original.encoder, original.config)

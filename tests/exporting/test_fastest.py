@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from hf_bert_blend import BertBlendError, Predictor, calibrate, evaluate, export, train
-from hf_bert_blend.assessment.kept_rows import kept_outcomes
+from hf_bert_blend.exporting.exit_thresholds import ExitLogits, margins, shallowest
 from hf_bert_blend.exporting.lean_graph import Exit, write_lean_onnx
 from hf_bert_blend.inference.backends import OnnxBackend
 from hf_bert_blend.inference.bert_weights import Affine
-from hf_bert_blend.scoring.exits import Trial, leads, shallowest
 from hf_bert_blend.storage.folder import model_files
+from hf_bert_blend.storage.kept_rows import kept_out_of_fold
 from hf_bert_blend.tasks import task_of
 
 from ..tiny import lively_model, priced_pairs, python, save_encoder, tagged_tickets, tickets
@@ -62,9 +62,9 @@ def test_each_row_gets_the_answer_of_the_first_exit_that_is_sure(cuts, tokenizer
         features = layers[:, : depth + 1].reshape(len(TEXTS), -1)
         weight = np.random.default_rng(depth).normal(size=(features.shape[1], 3))
         logits = (features - features.mean(0)) @ weight
-        lead = float(np.median(leads(logits, cuts)))
+        lead = float(np.median(margins(logits, cuts)))
         exits.append(Exit(depth, Affine(weight, -features.mean(0) @ weight), lead, cuts))
-        leaves = leads(logits, cuts) >= lead
+        leaves = margins(logits, cuts) >= lead
         wanted[leaves], depths[leaves] = logits[leaves], depth
     assert set(depths) == {0, 2, 3}
     graph = written("exits", exits=exits)
@@ -80,14 +80,14 @@ def simulated(rows, seed):
     generator = np.random.default_rng(seed)
     targets = generator.integers(4, size=rows)
     first, more = (size * (size * np.eye(4)[targets] + generator.normal(size=(rows, 4))) for size in (1.6, 2))
-    return Trial(first + more, {1: first}, first + more, targets)
+    return ExitLogits(first + more, {1: first}, first + more, targets)
 
 
 @pytest.mark.parametrize("loss", [0.01, 0.03])
 def test_the_stated_loss_holds_on_new_rows(loss):
     task, new, losses, left = task_of("single_label"), simulated(50_000, 99), [], []
     for seed in range(12):
-        leaves = leads(new.exits[1], None) >= shallowest(task, simulated(1000, seed), 6, None, loss).leads[1]
+        leaves = margins(new.exits[1], None) >= shallowest(task, simulated(1000, seed), 6, None, loss).margins[1]
         answers = np.where(leaves, new.exits[1].argmax(1), new.last.argmax(1))
         losses.append((new.last.argmax(1) == new.targets).mean() - (answers == new.targets).mean())
         left.append(leaves.mean())
@@ -170,12 +170,12 @@ def test_the_full_model_teaches_the_exits_but_not_their_held_out_answers(encoder
     monkeypatch.setattr(exit_heads, "summaries", sure_of_the_first_label)
     monkeypatch.setattr(exit_heads, "_fit_exit", lambda *given: seen.append(given) or fit(*given))
     export(tmp_path / "m", tmp_path / "x", fastest=True, unlabelled=[{"text": text} for text in TEXTS])
-    examples, _, targets, turns = seen[0]
-    assert len(targets) == 4 * 240 + len(TEXTS) and (targets[240:, 0] > 0.99).all()
-    assert sorted(row for turn in turns for row in turn.held.tolist()) == list(range(len(examples.texts)))
-    for turn in turns:
-        assert turn.targets[:, 0].mean() < 0.5 and not turn.teaches[turn.held].any()
-        assert turn.teaches.sum() == 0.75 * 4 * 240 + len(TEXTS)
+    data, _, targets, folds = seen[0]
+    assert len(targets) == 4 * 240 + len(TEXTS) and (targets.values[240:, 0] > 0.99).all()
+    assert sorted(row for fold in folds for row in fold.held.tolist()) == list(range(len(data.texts)))
+    for fold in folds:
+        assert fold.targets.values[:, 0].mean() < 0.5 and not fold.is_training[fold.held].any()
+        assert fold.is_training.sum() == 0.75 * 4 * 240 + len(TEXTS)
 
 
 def test_multi_label_and_regression(tagger, pricer, tmp_path):
@@ -191,7 +191,7 @@ def test_multi_label_and_regression(tagger, pricer, tmp_path):
 
 def test_a_folder_that_cannot_judge_exits_is_told_why(frozen, tmp_path, command):
     earlier = shutil.copytree(frozen, tmp_path / "earlier")
-    logits, targets = kept_outcomes(earlier)
+    logits, targets = kept_out_of_fold(earlier).values()
     np.savez(earlier / "report/rows/out_of_fold.npz", logits=logits, targets=targets)
     done = command("export", earlier, "-o", tmp_path / "x", "--fastest")
     assert done.status == 0 and "with no early exits" in done.out and "--data" in done.out
@@ -203,7 +203,7 @@ def test_a_folder_that_cannot_judge_exits_is_told_why(frozen, tmp_path, command)
 def test_rounding_that_loses_too_much_is_left_out(frozen, tmp_path, monkeypatch):
     from hf_bert_blend.exporting import fastest as module
 
-    monkeypatch.setattr(module, "rounding_of", lambda *_: (1.0, 30 * np.eye(3)))
+    monkeypatch.setattr(module, "quantization_error", lambda *_: (1.0, 30 * np.eye(3)))
     assert export(frozen, tmp_path / "x", fastest=True)["export"]["precision"] == "fp32"
     exported, original = (Predictor.from_pretrained(folder) for folder in (tmp_path / "x", frozen))
     np.testing.assert_allclose(exported.embed(TEXTS), original.embed(TEXTS), atol=1e-5)

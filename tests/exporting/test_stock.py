@@ -12,14 +12,13 @@ from scipy.special import expit
 from transformers import AutoTokenizer, Trainer, pipeline
 
 from hf_bert_blend import BertBlendError, Predictor, evaluate, export, read_dataset, train
-from hf_bert_blend.assessment.cross_fitted import Outcomes
-from hf_bert_blend.exporting import stock_checks, stock_teaching
+from hf_bert_blend.evaluation.calibration import LabelledLogits, fit_temperature
+from hf_bert_blend.exporting import checks, stock, stock_distillation
+from hf_bert_blend.exporting.settings import ExportSettings
 from hf_bert_blend.exporting.stock_card import describe_stock
-from hf_bert_blend.exporting.stock_rows import stock_rows
-from hf_bert_blend.fitting.watching import Watch
-from hf_bert_blend.settings.shipping import ExportSettings
+from hf_bert_blend.exporting.stock_rows import StockRows, stock_rows
+from hf_bert_blend.report.terminal import printing
 from hf_bert_blend.tasks import SingleLabel
-from hf_bert_blend.training.processes import Processes
 
 from ..tiny import ENCODERS, TOPICS, new_model, priced_pairs, save_encoder, tagged_tickets, tickets
 from .stand_in_tei import OnCpu, starts_on_a_gpu
@@ -31,9 +30,9 @@ NEW = tickets(60, seed=7)
 def short_lesson():
     """A random encoder's first token says little, so it learns only roughly."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stock_teaching, "_PASSES", 2)
-        patch.setattr(stock_teaching, "_FEWEST_EXAMPLES", 2000)
-        patch.setattr(stock_checks, "MAX_LOSS", 0.1)
+        patch.setattr(stock_distillation, "_PASSES", 2)
+        patch.setattr(stock_distillation, "_FEWEST_EXAMPLES", 2000)
+        patch.setattr(checks, "MAX_LOSS", 0.1)
         yield
 
 
@@ -98,41 +97,43 @@ def test_it_is_neither_replaced_unasked_nor_taken_for_the_original(plain, bare, 
 @pytest.mark.parametrize(("data", "are_new"), [(None, False), (tickets(300, noise=0.02), False), (NEW, True)])
 def test_no_checking_row_is_taught_and_trained_rows_are_not_called_new(bare, data, are_new):
     settings = ExportSettings(bare, "", stock=True, data=data, unlabelled=["a parcel of my own", NEW[0]["text"]])
-    texts, _, (checks,), found = stock_rows(Predictor.from_pretrained(bare), settings)
-    assert found == are_new and len(checks) >= 30 and len(texts) > 250
-    assert "a parcel of my own" in texts and not set(texts) & set(checks.texts())
+    texts, _, (held,), found = stock_rows(Predictor.from_pretrained(bare), settings)
+    assert found == are_new and len(held) >= 30 and len(texts) > 250
+    assert "a parcel of my own" in texts and not set(texts) & set(held.texts())
 
 
 def test_a_large_loss_is_refused(bare, tmp_path, monkeypatch):
-    monkeypatch.setattr(stock_teaching, "with_variants", lambda texts, count: ["refund invoice"] * 32)
+    monkeypatch.setattr(stock_distillation, "augment", lambda *_: [])
     with pytest.raises(BertBlendError, match="over a point"):
         export(bare, tmp_path / "x", stock=True)
     assert not (tmp_path / "x").exists()
 
 
-def test_on_rows_that_the_original_knows_by_heart_it_is_held_to_its_out_of_fold_score(bare):
+def test_on_rows_that_the_original_knows_by_heart_it_is_held_to_its_out_of_fold_score(bare, monkeypatch):
     original, rows = Predictor.from_pretrained(bare), read_dataset(tickets(100))
     targets = rows.targets(original.labels)
     perfect = np.eye(3)[targets]
     usual, poor = (np.concatenate([np.roll(perfect[:wrong], 1, 1), perfect[wrong:]]) for wrong in (25, 50))
-    outcomes = Outcomes(usual, targets)
-    facts = stock_checks.check_loss("It", original, perfect, usual, [rows], outcomes)
-    assert facts["original"] == pytest.approx(0.75, abs=0.02)
-    assert stock_checks.check_loss("It", original, perfect, perfect, [rows], outcomes)["original"] == 1
-    for logits, reference in ((usual, None), (poor, outcomes)):
+    monkeypatch.setattr(stock, "usable_out_of_fold", lambda _: LabelledLogits(usual, targets))
+    trained, new = (StockRows([], rows.texts(), [rows], are_new) for are_new in (False, True))
+    assert stock._check("It", original, trained, perfect, usual)["original"] == pytest.approx(0.75, abs=0.02)
+    assert stock._check("It", original, trained, perfect, perfect)["original"] == 1
+    for logits, held in ((usual, new), (poor, trained)):
         with pytest.raises(BertBlendError, match="lowers"):
-            stock_checks.check_loss("It", original, perfect, logits, [rows], reference)
+            stock._check("It", original, held, perfect, logits)
 
 
 def test_the_temperature_undoes_overconfidence():
     wanted = np.random.default_rng(0).normal(size=(50, 4)).astype(np.float32)
-    assert stock_checks.matching_temperature(SingleLabel(), wanted * 2.5, wanted) == pytest.approx(2.5, rel=0.01)
+    assert fit_temperature(SingleLabel(), wanted * 2.5, SingleLabel().answers(wanted).scores) == pytest.approx(
+        2.5, rel=0.15
+    )
 
 
 @pytest.mark.parametrize("model", ["tagger", "pricer"])
 def test_other_tasks_keep_their_function_and_their_units_in_every_host(model, request, tmp_path, monkeypatch, capsys):
     folder, rows = request.getfixturevalue(model), (tagged_tickets if model == "tagger" else priced_pairs)(20)
-    monkeypatch.setattr(stock_checks, "MAX_LOSS", 1)
+    monkeypatch.setattr(checks, "MAX_LOSS", 1)
     assert "Use those calls" in describe_stock(export(folder, tmp_path / "plain", stock=True))[-1]
     original, classify = Predictor.from_pretrained(folder), pipeline("text-classification", str(tmp_path / "plain"))
     found = classify([{name: row[name] for name in row if name.startswith("text")} for row in rows], top_k=None)
@@ -169,7 +170,7 @@ def test_a_model_from_names_asks_for_texts_and_is_then_checked_by_agreement(name
     )
     assert judged.are_new and len(judged.labelled[0]) == len(NEW)
 
-    monkeypatch.setattr(stock_checks, "_LEAST_AGREEMENT", 0.7)
+    monkeypatch.setattr(checks, "_LEAST_AGREEMENT", 0.7)
     results = export(named, tmp_path / "x", stock=True, unlabelled=texts)
     facts = results["export"]
     assert (facts["texts"], facts["rows"]) == (255, 45) and "exported" not in facts
@@ -179,9 +180,9 @@ def test_a_model_from_names_asks_for_texts_and_is_then_checked_by_agreement(name
 def test_too_little_agreement_is_refused(bare):
     original, wanted = Predictor.from_pretrained(bare), np.eye(3)[np.arange(100) % 3]
     near, far = (np.concatenate([np.roll(wanted[:wrong], 1, 1), wanted[wrong:]]) for wrong in (5, 15))
-    assert stock_checks.check_agreement("It", original, wanted, near) == {"rows": 100, "agreement": 0.95}
+    assert stock._check("It", original, StockRows([], [], [], False), wanted, near) == {"rows": 100, "agreement": 0.95}
     with pytest.raises(BertBlendError, match="85.0% on 100 texts"):
-        stock_checks.check_agreement("It", original, wanted, far)
+        stock._check("It", original, StockRows([], [], [], False), wanted, far)
 
 
 @pytest.mark.parametrize("seconds_a_token", [0.02, 0.1])
@@ -199,12 +200,13 @@ def test_the_time_that_is_foretold_follows_the_cost_of_the_work(bare, seconds_a_
         monkeypatch.setattr(owner, name, charged)
 
     charge(Predictor, "logits", lambda _, texts: 0.1 * len(texts))
-    charge(stock_teaching, "_outputs", lambda *arguments: 0.1 * len(arguments[-1]))
+    charge(stock_distillation, "_outputs", lambda *arguments: 0.1 * len(arguments[-1]))
     charge(Trainer, "training_step", lambda _, __, batch, *___: seconds_a_token * batch["input_ids"].numel())
-    charge(Watch, "say", lambda *_: setattr(clock, "foretold_at", clock.now) or 0)
-    monkeypatch.setattr(stock_teaching, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    charge(stock_distillation, "announce", lambda *_: setattr(clock, "foretold_at", clock.now) or 0)
+    monkeypatch.setattr(stock_distillation, "time", SimpleNamespace(perf_counter=lambda: clock.now))
     tokenizer, texts = AutoTokenizer.from_pretrained(bare, trust_remote_code=False), [row["text"] for row in NEW]
-    stock_teaching.taught(original, original.backend.model, tokenizer, texts, Watch(Processes(verbose=True)))
+    with printing(True):
+        stock_distillation.distil_into_stock(original, original.backend.model, tokenizer, texts)
     minutes = int(re.search(r"will take about (\d+) minutes", capsys.readouterr().err)[1])
     assert 60 * minutes == pytest.approx(clock.now - clock.foretold_at, rel=0.1)
     assert clock.foretold_at < 0.1 * clock.now
@@ -214,9 +216,9 @@ def test_the_time_that_is_foretold_follows_the_cost_of_the_work(bare, seconds_a_
 def test_every_encoder_starts_with_its_weights_and_a_fitted_head(kind, tmp_path):
     teacher = new_model(save_encoder(tmp_path, kind, layers=2, initializer_range=0.1))
     original = Predictor.from_model(teacher, AutoTokenizer.from_pretrained(tmp_path))
-    texts, encoder = [row["text"] for row in NEW], stock_teaching.StartKeeper(original.encoder)
+    texts, encoder = [row["text"] for row in NEW], stock_distillation.StartKeeper(original.encoder)
     targets = torch.from_numpy(original.logits(texts))
-    model, _ = stock_teaching._started(teacher, encoder, texts, targets)
+    model, _ = stock_distillation._started(teacher, encoder, texts, targets)
     own = model.base_model.state_dict()
     assert all(torch.equal(own[name], weight) for name, weight in teacher.base_model.encoder.state_dict().items())
-    assert (stock_teaching.logits_of(model, encoder, texts) - targets).square().mean() < 0.6 * targets.var(0).mean()
+    assert (stock_distillation.logits_of(model, encoder, texts) - targets).square().mean() < 0.6 * targets.var(0).mean()

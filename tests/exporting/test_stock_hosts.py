@@ -10,9 +10,9 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 from hf_bert_blend import Predictor
 from hf_bert_blend.exporting.onnx_graph import write_stock_onnx
 from hf_bert_blend.exporting.stock_card import describe_stock, write_stock_card
+from hf_bert_blend.exporting.stock_distillation import StartKeeper, _blank, logits_of
 from hf_bert_blend.exporting.stock_hosts import hosts_of, write_host_files
-from hf_bert_blend.exporting.stock_teaching import StartKeeper, _blank, logits_of
-from hf_bert_blend.installed.tokenizer_files import save_tokenizer
+from hf_bert_blend.modeling.tokenizer_files import save_tokenizer
 from hf_bert_blend.storage.card_text import for_repo, with_users_text
 from hf_bert_blend.storage.folder import model_files
 

@@ -6,11 +6,11 @@ import pytest
 from hf_bert_blend import Predictor
 from hf_bert_blend.inference.backends import TorchBackend
 from hf_bert_blend.inference.numpy_backend import NumpyBackend
-from hf_bert_blend.installed.tokenizer_files import save_tokenizer
+from hf_bert_blend.modeling.tokenizer_files import save_tokenizer
 
 from ..tiny import lively_model, python, tickets
 
-NO_TORCH = "import sys; sys.modules.update(torch=None, transformers=None); from hf_bert_blend.cli import main; main()"
+NO_TORCH = "import sys; sys.modules.update(torch=None, transformers=None); import hf_bert_blend.__main__"
 
 
 @pytest.mark.parametrize("kind", ["bert", "roberta", "xlm-roberta", "mpnet"])

@@ -1,4 +1,4 @@
-"""What a program can depend on: names, arguments, flags, routes and JSON keys, of whichever release is importable."""
+"""What a program can depend on: names, arguments, flags, routes and JSON keys, as this checkout has them."""
 
 import contextlib
 import inspect
@@ -9,7 +9,7 @@ import sys
 import typer
 
 import hf_bert_blend
-from hf_bert_blend import cli
+from hf_bert_blend.commands.main import main, make_app
 
 from .. import tiny
 from ..server.running import serving
@@ -36,7 +36,7 @@ def own_members(kind):
 
 
 def flags():
-    commands = typer.main.get_command(cli.app).commands
+    commands = typer.main.get_command(make_app()).commands
     return {
         name: {
             "arguments": [[p.nargs, p.required] for p in command.params if p.param_type_name == "argument"],
@@ -63,7 +63,7 @@ def keys(value, prefix=""):
 def printed_json(*words):
     output, sys.argv[1:] = io.TextIOWrapper(io.BytesIO(), "utf-8"), [*map(str, words), "--json"]
     with contextlib.redirect_stdout(output), contextlib.suppress(SystemExit):
-        cli.main()
+        main()
     output.seek(0)
     return json.loads(output.readline())
 

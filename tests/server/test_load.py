@@ -72,7 +72,7 @@ def is_refused(port):
 
 @posix_only
 def test_an_export_is_served_on_two_cores_without_torch_and_sigterm_lets_a_request_finish(released):
-    code = "import sys; sys.modules.update(torch=None, transformers=None); from hf_bert_blend.cli import main; main()"
+    code = "import sys; sys.modules.update(torch=None, transformers=None); import hf_bert_blend.__main__"
     arguments = [sys.executable, "-c", code, "serve", released / "int8", "--port", "0"]
     expected = [pytest.approx(row["score"], abs=1e-3) for row in Predictor.from_pretrained(released / "int8")(TEXTS)]
     environment = os.environ | {"OMP_NUM_THREADS": "2"}

@@ -22,7 +22,7 @@ from hf_bert_blend import (
     evaluate,
     train,
 )
-from hf_bert_blend.model import configuration_bert_blend
+from hf_bert_blend.modeling.remote import configuration_bert_blend
 from hf_bert_blend.storage import folder as folder_format
 from hf_bert_blend.storage.replacing import replacing
 
@@ -212,7 +212,7 @@ def test_a_run_that_was_overtaken_does_not_replace_the_other(settings, router, t
 
 def test_sigterm_while_saving_leaves_the_old_model_and_no_litter(encoder, router, command, tmp_path, monkeypatch):
     folder, data = shutil.copytree(router, tmp_path / "m"), write_csv(tmp_path / "a.csv", ROWS)
-    monkeypatch.setattr("hf_bert_blend.jobs.train.write_report", lambda *_: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr("hf_bert_blend.trained_model.write_report", lambda *_: signal.raise_signal(signal.SIGTERM))
     outcome = command("train", data, "-o", folder, "--encoder", encoder, "--epochs", 0, "--overwrite")
     assert outcome.status == 143 and "SIGTERM" in outcome.err
     assert {path.name for path in folder.iterdir()} == {path.name for path in router.iterdir()}

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from hf_bert_blend import BertBlendForSequenceClassification, BertBlendTrainingArguments
-from hf_bert_blend.training.distillation import DistillingTrainer, _with_swapped_tokens
+from hf_bert_blend.training.distillation import DistillationTrainer, _with_swapped_tokens
 from hf_bert_blend.training.objectives import OBJECTIVES
 
 from ..tiny import new_model, tickets, tokenised
@@ -15,7 +15,7 @@ def test_a_student_follows_its_teacher_against_labels_that_say_nothing(router, t
         str(tmp_path), num_train_epochs=12, learning_rate=3e-3, bf16=False, save_strategy="no"
     )
     options = {"args": arguments, "train_dataset": rows, "processing_class": tokenizer}
-    trainer = DistillingTrainer(teacher, model=teacher.with_lowest_layers(1), **options)
+    trainer = DistillationTrainer(teacher, model=teacher.with_lowest_layers(1), **options)
     trainer.train()
     assert trainer.evaluate(unseen)["eval_accuracy"] > 0.75
 

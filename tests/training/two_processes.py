@@ -6,7 +6,8 @@ import torch
 from transformers import AutoTokenizer
 
 from hf_bert_blend import BertBlendTrainer, BertBlendTrainingArguments
-from tests.tiny import HEADS, new_model, tickets, tokenised
+
+from ..tiny import HEADS, new_model, tickets, tokenised
 
 encoder, folder, processes = sys.argv[1], sys.argv[2], int(sys.argv[3])
 tokenizer, weights = AutoTokenizer.from_pretrained(encoder), {}

@@ -11,7 +11,8 @@ class EndpointHandler:
 
     def __call__(self, data: dict) -> list[list[dict[str, str | float]]]:
         """For each input, its labels with the best first. A pair is `{"text": ..., "text_pair": ...}`."""
-        inputs, asked = data["inputs"], data.get("parameters") or {}
+        inputs = data["inputs"]
+        asked = data.get("parameters") or {}
         # No truncation is passed on: the model cuts a long text itself, and keeps its end.
         options = {name: asked.get(name) for name in ("top_k", "function_to_apply")}
         return self.classify(inputs if isinstance(inputs, list) else [inputs], **options)

@@ -1,0 +1,116 @@
+"""`bert-blend evaluate`: score a model on labelled rows."""
+
+from contextlib import suppress
+from copy import copy
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Annotated, cast
+
+from ..cautions import recorded
+from ..data.columns import ColumnDoubt
+from ..data.options import ReadOptions, ReadSettings
+from ..data.reading import read_like
+from ..data.rows import LabelledRows
+from ..data.splits import new_label_cautions, overlap_cautions
+from ..errors import BertBlendError
+from ..evaluation.comparison import compare_models
+from ..evaluation.scoring import answered_by, rows_for, score_answers
+from ..evaluation.selective_prediction import routing_for
+from ..inference.predictor import Predictor
+from ..options import MODEL, OUTPUT_NAMES, TARGET, Data, Device, Flag, takes
+from ..records import Results
+from ..report import terminal
+from ..report.page import write_report
+from ..report.results import model_facts
+from ..report.terminal import note, print_json
+from ..storage.folder import REPORT, RESULTS, holds_model, write_json
+from ..storage.kept_rows import kept_training, seen_keys
+from ..storage.ownership import is_evaluation
+from ..storage.replacing import check_writable, explained_write_errors, finish_replacing, replacing
+
+_FROM_TRAINING = ("language", "label_counts", "settings", "loss_curve")
+
+
+@dataclass
+class EvaluateSettings(ReadSettings):
+    model: Annotated[str | Path | Predictor, MODEL]
+    data: Data
+    output_dir: Annotated[str | Path | None, Flag("Write a report here.", Path, OUTPUT_NAMES, "DIR")] = None
+    _: KW_ONLY
+    target_precision: Annotated[float | None, TARGET] = None
+    against: Annotated[str | Path | Predictor | None, Flag("A model to beat.", str, metavar="OTHER_MODEL")] = None
+    device: Device = None
+    verbose: bool = True
+
+
+def _check_output(folder: Path) -> None:
+    check_writable(folder)
+    finish_replacing(folder)
+    if holds_model(folder):
+        raise BertBlendError(f"{folder} holds a model, whose own results would be replaced. Choose another -o.")
+    for path in (folder / RESULTS, folder / REPORT / "index.html"):
+        if path.exists() and not is_evaluation(folder):
+            raise BertBlendError(f"{path} was not written by bert-blend. Choose another -o.")
+
+
+def _as_read_by(other: Predictor, settings: EvaluateSettings, rows: LabelledRows) -> LabelledRows:
+    """The texts in the columns that `other` was trained on, where the data has them."""
+    if other.task.name != rows.task:
+        return rows
+    columns = rows.columns | {
+        "text": (other.config.get("columns") or {}).get("text", []),
+        "text_pair": (other.config.get("columns") or {}).get("text_pair"),
+    }
+    if columns == rows.columns:
+        return rows
+    with suppress(ColumnDoubt):
+        return read_like(settings.data, ReadOptions(**settings.reading()), columns, rows.task, rows.label_names, "test")
+    return rows
+
+
+@takes(EvaluateSettings)
+def evaluate(settings: EvaluateSettings) -> Results:
+    """Score a model on labelled rows. With `output_dir`, also write `results.json` and `report/index.html` there."""
+    model = settings.model
+    folder = None if settings.output_dir is None else Path(settings.output_dir).expanduser()
+    if folder:
+        _check_output(folder)
+    predictor = copy(model) if isinstance(model, Predictor) else Predictor.from_pretrained(model)
+    other = settings.against
+    other = other if other is None or isinstance(other, Predictor) else Predictor.from_pretrained(other)
+    if settings.target_precision is not None:
+        predictor.routing = routing_for(predictor.evidence(), settings.target_precision)
+    rows = rows_for(predictor, settings.data, settings, "test")
+    if settings.verbose:
+        note(f"Read {len(rows):,} rows from {rows.source}, leaving out {len(rows.left_out):,} blank.", *rows.notes)
+        if not predictor.folder:
+            note("This model has no folder, or it has been replaced. Rows that it was trained on cannot be told apart.")
+
+    answered = answered_by(predictor, rows)
+    scores = score_answers(predictor, answered, kept_training(predictor), predictor.evidence())
+    cautions = overlap_cautions(rows, seen_keys(predictor.folder)) + new_label_cautions(predictor.labels, rows)
+    if other is not None:
+        scores.results["against"], unfair = compare_models(
+            predictor, answered, other, _as_read_by(other, settings, rows)
+        )
+        scores.examples["changes"] = scores.results["against"].pop("changed")
+        cautions += unfair
+    earlier = cast(Results, {name: value for name, value in predictor.results().items() if name in _FROM_TRAINING})
+    results = scores.results | model_facts(predictor.config) | earlier | recorded(scores.cautions + cautions)
+    results["rows"] = {"test": len(rows), "blank": len(rows.left_out)}
+    if folder:
+        with explained_write_errors(folder), replacing(folder, note) as staging:
+            _check_output(folder)  # again, now that no other run can write here
+            write_report(staging / REPORT, results, scores.examples, rows.left_out, rows.source)
+            write_json(staging / RESULTS, results)
+    if other is not None:
+        results["against"]["changed"] = scores.examples["changes"]
+    return results
+
+
+def run(given: EvaluateSettings, as_json: bool) -> None:
+    """Score a model on labelled rows."""
+
+    (print_json if as_json else terminal.show_results)(evaluate(**vars(given)))
+    if given.output_dir:
+        terminal.note(f"Report: {Path(given.output_dir, 'report', 'index.html')}")

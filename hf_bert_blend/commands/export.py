@@ -1,0 +1,56 @@
+"""`bert-blend export`: write a model in another form. Its options are in `exporting/settings.py`."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from .. import shell
+from ..errors import BertBlendError
+from ..exporting.settings import ExportSettings
+from ..inference.backends import TorchBackend
+from ..inference.predictor import Predictor
+from ..options import takes
+from ..records import Results
+from ..report import terminal
+from ..report.terminal import print_json, printing
+from ..storage.replacing import check_model_output
+
+
+@takes(ExportSettings)
+def export(settings: ExportSettings) -> Results:
+    """Write an ONNX folder that `Predictor` takes like any other, and return its results.
+
+    `data` is labelled rows that the model was not trained on. int8 is checked and calibrated again on them or,
+    without them, on the validation rows or the out-of-fold predictions that the folder keeps. `fastest` adds
+    early exits, for a loss of at most `within` points.
+    """
+    if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
+        raise BertBlendError(
+            "Exporting needs onnx, onnxruntime and onnxscript: install this package with its `onnx` extra."
+        )
+    folder = Path(settings.output_dir).expanduser()
+    original = Predictor.from_pretrained(settings.model, device="cpu")
+    if not isinstance(original.backend, TorchBackend):
+        raise BertBlendError(f"{settings.model} is already an export. Give the trained folder.")
+    if original.folder and folder.resolve() == original.folder.resolve():
+        raise BertBlendError(f"{folder} is the model itself, which an export cannot stand in for. Choose another -o.")
+    check_model_output(folder, settings.overwrite)
+    from ..exporting.onnx_folder import export_onnx
+    from ..exporting.stock import export_stock
+
+    with printing(True):
+        return (export_stock if settings.stock else export_onnx)(original, original.backend.model, folder, settings)
+
+
+def run(given: ExportSettings, as_json: bool) -> None:
+    """Write an ONNX model that predicts without torch, or a stock one, checked against the original."""
+
+    results = export(**vars(given))
+    if as_json:
+        print_json(results)
+    elif given.stock:
+        from ..exporting.stock_card import describe_stock
+
+        terminal.show(*describe_stock(results), f"Next: bert-blend push {shell.quoted(given.output_dir)} REPO_ID")
+    else:
+        example = f'bert-blend predict {shell.quoted(given.output_dir)} "your text"'
+        terminal.show(*terminal.describe_export(results), f"Next: {example}")

@@ -1,0 +1,46 @@
+"""`bert-blend inspect`: show what would be read."""
+
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from ..data.options import ReadSettings
+from ..data.reading import read_dataset
+from ..options import Data
+from ..records import Inspection
+from ..report import terminal
+from ..report.terminal import describe_rows, print_json
+
+
+@dataclass
+class InspectSettings(ReadSettings):
+    data: Data
+
+
+def inspect(data: object, **read_options: Any) -> tuple[Inspection, list[str]]:
+    """What `train` would read, as data and in words."""
+    read = read_dataset(data, **read_options)
+    rows = read.without_repeats()
+    summary: Inspection = {
+        "rows": len(read),
+        "task": read.task,
+        "labels": read.label_counts(),
+        "examples": list(islice(read, 3)),
+        "used": len(rows),
+        "left_out": rows.left_out_rows(),
+        "columns": read.columns,
+        "splits": {name: len(split) for name, split in read.splits.items()},
+        "notes": read.notes,
+    }
+    return summary, describe_rows(read, rows)
+
+
+def run(given: InspectSettings, as_json: bool) -> None:
+    """Show what would be read from the data, without training."""
+
+    summary, description = inspect(**vars(given))
+    if as_json:
+        terminal.note(*description)
+        print_json(summary)
+    else:
+        terminal.show_inspection(summary, description)

@@ -1,0 +1,189 @@
+"""`bert-blend predict`: label texts, or the rows of a file."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+from tqdm import tqdm
+
+from ..data.columns import TextColumns
+from ..data.formats.files import check_format
+from ..data.formats.table import Table
+from ..data.options import ReadOptions, ReadSettings
+from ..errors import BertBlendError
+from ..inference.drift import Drift
+from ..inference.journal import Journal
+from ..inference.predictor import Predictor
+from ..inference.tables import Predicted, added_columns, chunks_of, open_input, predicted_rows, write_predictions
+from ..options import MODEL, TARGET, Device, Flag
+from ..report import terminal
+from ..report.terminal import note, print_json
+from ..storage.output_file import check_output_file, output_file
+
+if TYPE_CHECKING:
+    from ..training.processes import Processes
+
+Item = TypeVar("Item")
+
+
+@dataclass
+class PredictSettings(ReadSettings):
+    """The command's. `predict_file` and `Predictor` each take their part of it."""
+
+    model: Annotated[str, MODEL]
+    texts: Annotated[
+        list[str] | None, Flag("Two at a time for a pair model.", metavar="[TEXT]...", is_argument=True)
+    ] = None
+    source: Annotated[str | None, Flag("Or - for standard input.", names=("--input", "-i"), metavar="FILE")] = None
+    output: Annotated[Path | None, Flag("The input, with answers.", names=("--output", "-o"), metavar="FILE")] = None
+    top_k: Annotated[int | None, Flag("Also give this many best labels.")] = None
+    explain: Annotated[bool, Flag("Show the words that drove each answer.", names=("--explain",))] = False
+    target_precision: Annotated[float | None, TARGET] = None
+    device: Device = None
+
+
+def _watched(predicted: Predicted, drift: Drift) -> Predicted:
+    for record, text, found in predicted:
+        drift.add(text, found)
+        yield record, text, found
+
+
+def predict_rows(
+    predictor: Predictor,
+    source: object,
+    top_k: int | None,
+    explain: bool,
+    verbose: bool,
+    read_options: Mapping[str, Any],
+) -> tuple[Table, Predicted]:
+    """The source's table, and each of its rows with its text and prediction, a chunk at a time."""
+    texts = open_input(predictor, source, ReadOptions(**read_options))
+    if verbose:
+        note(*texts.table.notes)
+
+    def rows() -> Predicted:
+        drift = Drift(predictor)
+        yield from _watched(predicted_rows(texts, partial(predictor, top_k=top_k, explain=explain)), drift)
+        if verbose:
+            note(*drift.lines())
+
+    return texts.table, rows()
+
+
+def _counted(items: Iterable[Item], title: str, verbose: bool, unit: str = " rows") -> Iterable[Item]:
+    """With a running count, on a terminal."""
+    return tqdm(items, title, unit=unit, smoothing=0, delay=3, leave=False, disable=None if verbose else True)
+
+
+def _answer_a_share(texts: TextColumns, journal: Journal, processes: "Processes", verbose: bool) -> None:
+    """Put this process's chunks into the journal, and wait for the others'."""
+    chunks = _counted(chunks_of(texts), "Predicting", verbose, " chunks")
+    with suppress(BertBlendError):  # the main process meets a bad row again as it writes, and reports it once
+        for chunk in islice(chunks, processes.index, None, processes.count):
+            journal.answer([text for _, text in chunk])
+    processes.any(False)
+
+
+def predict_file(
+    model: str | Path | Predictor,
+    source: object,
+    output: str | Path,
+    *,
+    top_k: int | None = None,
+    explain: bool = False,
+    device: str | None = None,
+    verbose: bool = True,
+    processes: "Processes | None" = None,
+    **read_options: Any,
+) -> dict[str, int]:
+    """Write `source` to `output` with the prediction columns added. Returns the counts of auto, review and blank.
+
+    Called again after a kill, it carries on. With `processes`, each of a launcher's must call it, and the main one
+    writes and counts.
+    """
+    path = Path(output).expanduser()
+    check_format(path)
+    check_output_file(path, source)
+    predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model, device=device)
+    texts = open_input(predictor, source, ReadOptions(**read_options))
+    journal = Journal(path, predictor, top_k, explain)
+    if processes and not processes.is_main:
+        _answer_a_share(texts, journal, processes, False)
+        return {}
+    table = texts.table
+    said = len(texts.table.notes)
+    drift = Drift(predictor)
+    if verbose:
+        note(*table.notes)
+        if journal.folder.exists():
+            note(f"Carrying on from the answers in {journal.folder}.")
+    with output_file(path, note) as unfinished:  # where a file was moved to is said even when all else is quiet
+        if processes:
+            _answer_a_share(texts, journal, processes, verbose)
+        predicted = _watched(predicted_rows(texts, journal.answer), drift)
+        predicted = _counted(predicted, "Writing" if processes else "Predicting", verbose)
+        counts = write_predictions(unfinished, table, predicted, added_columns(predictor, path, top_k, explain))
+    journal.remove()
+    if verbose:
+        note(*table.notes[said:], *drift.lines())
+    return counts
+
+
+def run(given: PredictSettings, as_json: bool) -> None:
+    """Label texts, the rows of a file, or lines on standard input."""
+
+    texts = given.texts
+    source = given.source
+    output = given.output
+    reading = given.reading()
+    if bool(texts) == bool(source) and (texts or sys.stdin.isatty()):
+        raise BertBlendError("Give either texts or --input FILE, or send lines to standard input.")
+    processes = None
+    if "LOCAL_RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
+        from ..training.processes import Processes
+
+        if output is None or source in (None, "-"):
+            raise BertBlendError("Several processes share a file's rows: give --input FILE and --output FILE.")
+        processes = Processes()  # before the model, since it chooses this process's GPU
+    if texts and texts != ["-"] and not given.explain:
+        predictor = Predictor.for_texts(given.model, texts, given.target_precision)
+    else:
+        predictor = Predictor.from_pretrained(given.model, target_precision=given.target_precision)
+    with ExitStack() as stack:
+        rows: object = source
+        if texts and texts != ["-"]:
+            width = 2 if predictor.takes_pairs else 1
+            if len(texts) % width:
+                raise BertBlendError("This model takes pairs: give texts two at a time, or --input FILE.")
+            rows = {name: texts[index::width] for index, name in enumerate(("text", "text_pair")[:width])}
+            reading = {"text": "text", "text_pair": "text_pair" if width == 2 else None}
+        elif source in (None, "-"):
+            rows = Path(stack.enter_context(tempfile.TemporaryDirectory()), "standard input")
+            with rows.open("wb") as file:
+                shutil.copyfileobj(sys.stdin.buffer, file)
+        if output is not None:
+            counts = predict_file(
+                predictor, rows, output, top_k=given.top_k, explain=given.explain, processes=processes, **reading
+            )
+            if processes and not processes.is_main:
+                return
+            if as_json:
+                print_json({"output": str(output), **counts})
+            else:
+                terminal.show(f"Wrote {output}: " + ", ".join(f"{n:,} {name}" for name, n in counts.items()) + ".")
+            return
+        for _, text, found in predict_rows(
+            predictor, rows, given.top_k, given.explain, not isinstance(rows, dict), reading
+        )[1]:
+            if as_json:
+                print_json(found)
+            else:
+                terminal.show_prediction(text, found)

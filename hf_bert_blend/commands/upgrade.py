@@ -1,0 +1,40 @@
+"""`bert-blend upgrade`: give an earlier release's folder today's code."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import BertBlendError
+from ..options import Folder, takes
+from ..quiet import quiet_libraries
+from ..report import terminal
+from ..report.terminal import note
+from ..storage.folder import RETIRED_CODE, checked_config, write_remote_code
+from ..storage.replacing import amending, finish_replacing
+
+
+@dataclass
+class UpgradeSettings:
+    folder: Folder
+
+
+@takes(UpgradeSettings)
+def upgrade(settings: UpgradeSettings) -> None:
+    """Give a folder from an earlier release today's code, in place. Its weights, scores and report stay as they are."""
+    from ..modeling.tokenizer_files import load_tokenizer, save_tokenizer
+
+    folder = Path(settings.folder).expanduser()
+    if not folder.is_dir():
+        raise BertBlendError(f"{folder} is not a folder. For a model on the Hub: download it, upgrade it, and push.")
+    finish_replacing(folder)
+    if "export" in checked_config(folder):
+        raise BertBlendError(f"{folder} is an export, which holds no code and needs no upgrade.")
+    with quiet_libraries(), amending(folder, note, RETIRED_CODE) as staging:
+        write_remote_code(staging)
+        save_tokenizer(load_tokenizer(folder), staging)
+
+
+def run(given: UpgradeSettings) -> None:
+    """Give a folder from an earlier release today's code. Its weights and scores stay as they are."""
+
+    upgrade(**vars(given))
+    terminal.show(f"{given.folder} has today's code, and loads on transformers 4.57 and later.")

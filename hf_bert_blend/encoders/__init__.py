@@ -1,1 +1,0 @@
-"""Which encoder to start from."""

@@ -1,0 +1,62 @@
+"""Label issues: labels that may be wrong, and pairs of labels that may be one, from out-of-fold answers."""
+
+import numpy as np
+
+from ..data.rows import LabelledRows
+from ..recipe import current_recipe
+from ..records import Example, Results, TwinLabels
+from ..tasks import Answers, Task, task_of
+from .scoring import example_of
+
+_FEWEST_ROWS = 5
+_MOST_TWINS = 5
+
+
+def suspects(task: Task, answers: Answers, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows where the answer is not the label, the most doubtful first, and each one's doubt from 0 to 1."""
+    doubt = task.doubt(answers, targets)
+    rows = np.flatnonzero(doubt > 0)
+    rows = rows[np.argsort(-doubt[rows], kind="stable")]
+    return rows, doubt[rows]
+
+
+def twin_labels(scores: np.ndarray, targets: np.ndarray) -> list[tuple[int, int, float]]:
+    """Pairs between which the model chooses little better than a coin, with the share that it gets wrong.
+
+    `scores` are [rows, labels] of probabilities.
+    """
+    flags = targets[:, None] == np.arange(scores.shape[1]) if targets.ndim == 1 else targets
+    labels = np.flatnonzero(flags.sum(0) >= _FEWEST_ROWS)
+    if len(labels) < 3:  # two labels that cannot be told apart are a hard task, not a slip
+        return []
+    scores = scores[:, labels]
+    flags = flags[:, labels]
+    best = scores.argmax(1)
+    lost, taken = np.zeros((2, len(labels), len(labels)))
+    for own, rows in enumerate(flags.T):
+        lost[own] = ((scores[rows] > scores[rows, own, None]) & ~flags[rows]).mean(0)
+        taken[own] = np.bincount(best[rows], minlength=len(labels)) / rows.sum()
+    confusion = (lost + lost.T) / 2
+    # Two labels that both lose to others are not each other's twins.
+    least = current_recipe().twin_confusion
+    first, second = np.nonzero(np.triu((confusion >= least) & (taken + taken.T >= 2 * least), 1))
+    pairs = [(int(labels[a]), int(labels[b]), float(confusion[a, b])) for a, b in zip(first, second, strict=True)]
+    return sorted(pairs, key=lambda pair: -pair[2])
+
+
+def label_issues(rows: LabelledRows, answers: Answers, names: list[str]) -> tuple[list[Example], Results]:
+    """The suspect rows, for the report alone, and the counts and twin labels that the results may share."""
+    recipe = current_recipe()
+    task = task_of(rows.task)
+    targets = rows.targets(names)
+    places, doubts = suspects(task, answers, targets)
+    found = [
+        example_of(rows, index, targets, answers, names, 30_000) | {"score": float(doubt)}  # a cell holds little more
+        for index, doubt in zip(places, doubts, strict=True)
+    ]
+    twins = twin_labels(answers.scores, targets)[:_MOST_TWINS] if task.has_classes else []
+    is_strong = (doubts >= recipe.strong_doubt) & (answers.confidence[places] >= recipe.sure_confidence)
+    return found, {
+        "suspects": int(is_strong.sum()),
+        "twin_labels": [TwinLabels(labels=[names[a], names[b]], confused=share) for a, b, share in twins],
+    }

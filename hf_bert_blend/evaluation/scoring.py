@@ -1,0 +1,209 @@
+"""A model's answers on labelled rows, turned into results that can be shared and examples that cannot."""
+
+from collections import Counter
+from datetime import date
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..cautions import Caution, listed
+from ..data.options import ReadOptions, ReadSettings
+from ..data.reading import read_like
+from ..data.rows import LabelledRows, shown
+from ..data.splits import with_new_labels
+from ..inference.predictor import Predictor
+from ..records import ConfusedPair, Evidence, Example, Examples, LabelResult, Results, Routing
+from ..tasks import Answers, Task, task_of
+from .baselines import baseline_scores
+from .calibration import calibration_error, reliability
+from .intervals import metric_intervals, share_interval
+from .selective_prediction import DEFAULT_TARGET, goes_unreviewed, routing_for
+
+_TABLE_TARGETS = (0.9, 0.95, 0.98, 0.99)
+_LOWER_TARGETS = (0.85, 0.8, 0.7)
+_PAIRS = 8
+_PAIR_EXAMPLES = 2
+_MISTAKES = 20
+_LAYER_ROWS = 64
+_FEW_TEST_ROWS = 100
+
+
+class Answered(NamedTuple):
+    rows: LabelledRows
+    answers: Answers
+    is_novel: np.ndarray
+
+
+class Scores(NamedTuple):
+    results: Results
+    examples: Examples  # these quote the user's rows
+    cautions: list[Caution]
+
+
+def rows_for(predictor: Predictor, data: object, reading: ReadSettings, split: str) -> LabelledRows:
+    """Labelled rows in the model's columns and with its task. `split` chooses among a source's own."""
+    options = ReadOptions(**reading.reading())
+    return read_like(data, options, predictor.config.get("columns"), predictor.task.name, predictor.labels, split)
+
+
+def answered_by(predictor: Predictor, rows: LabelledRows, read: list[np.ndarray] | None = None) -> Answered:
+    """`read` is the predictor's logits and novelty for the rows, if they are at hand."""
+    logits, novelty = read or predictor.logits_and_novelty(rows.texts())
+    return Answered(rows, predictor.answers(logits), novelty > 1)
+
+
+def collapse_cautions(task: Task, predicted: np.ndarray, targets: np.ndarray, head: str) -> list[Caution]:
+    def commonest_share(values: np.ndarray) -> float:
+        return float(np.unique(values, axis=0, return_counts=True)[1].max() / len(values))
+
+    labels = len(np.unique(targets))
+    given = len(np.unique(predicted))
+    narrow = task.exclusive and given * 5 <= labels
+    if not narrow and not (commonest_share(predicted) >= 0.98 > commonest_share(targets) + 0.02):
+        return []
+    found = (
+        f"uses only {given} of {labels} labels" if narrow and given > 1 else "gives nearly every row the same answer"
+    )
+    fix = "Use --head blend, or try" if head != "blend" else "Try"
+    text = f"The model {found}: it has not learnt the task. {fix} a lower --learning-rate or more --epochs."
+    return [Caution("collapsed", text)]
+
+
+def _per_label(task: Task, predicted: np.ndarray, targets: np.ndarray, names: list[str]) -> list[LabelResult]:
+    rows: list[LabelResult] = [
+        {
+            "label": name,
+            "rows": int(actual),
+            "precision": float(hits / chosen) if chosen else None,
+            "recall": float(hits / actual),
+            "recall_interval": share_interval(int(hits), int(actual)),
+            "f1": float(2 * hits / (actual + chosen)),
+        }
+        for name, hits, actual, chosen in zip(names, *task.counts(predicted, targets), strict=False)
+        if actual
+    ]
+    return sorted(rows, key=lambda row: (row["f1"], -row["rows"]))
+
+
+def _routed(routing: Routing, answered: Answered, correct: np.ndarray) -> Routing:
+    auto = goes_unreviewed(routing, answered.answers.confidence, answered.is_novel)
+    precision = float(correct[auto].mean()) if auto.any() else None
+    wrong = int((~correct[auto]).sum())
+    return {
+        **routing,
+        "routed": int(auto.sum()),
+        "wrong": wrong,
+        "coverage": float(auto.mean()),
+        "precision": precision,
+    }
+
+
+def _first_within_reach(evidence: Evidence) -> list[float]:
+    return [t for t in (_TABLE_TARGETS[0], *_LOWER_TARGETS) if routing_for(evidence, t)["threshold"] is not None][:1]
+
+
+def example_of(
+    rows: LabelledRows, index: int, targets: np.ndarray, answers: Answers, names: list[str], characters: int = 300
+) -> Example:
+    """One row with its answer, for the report."""
+    task = task_of(rows.task)
+    return {
+        "row": int(rows.numbers[index]),
+        "text": shown(rows.text(index), characters),
+        "label": task.spelt(targets[index], names),
+        "predicted": task.spelt(answers.predicted[index], names),
+        "score": float(answers.confidence[index]),
+        "file": Path(rows.file_of(index)).name,
+    }
+
+
+def _examples(task: Task, rows: LabelledRows, answers: Answers, targets: np.ndarray, names: list[str]) -> Examples:
+    def example(index: int) -> Example:
+        return example_of(rows, index, targets, answers, names)
+
+    mistakes = [example(index) for index in task.worst_rows(answers, targets)[:_MISTAKES]]
+    if not task.routes:
+        return {"mistakes": mistakes, "points": np.column_stack([targets, answers.predicted])[:1000].tolist()}
+    confused = task.confusions(answers.predicted, targets)
+    pairs: list[ConfusedPair] = [
+        {
+            "label": names[pair[0]],
+            "predicted": names[pair[1]],
+            "rows": count,
+            "examples": [example(row) for row in [row for found, row in confused if found == pair][:_PAIR_EXAMPLES]],
+        }
+        for pair, count in Counter(pair for pair, _ in confused).most_common(_PAIRS)
+    ]
+    return {"pairs": pairs, "mistakes": mistakes}
+
+
+def score_answers(
+    predictor: Predictor,
+    answered: Answered,
+    trained: LabelledRows | None,
+    evidence: Evidence,
+    out_of_fold: bool = False,
+) -> Scores:
+    """Score a model's answers.
+
+    Args:
+        trained: A sample of the training rows, for the baselines.
+        evidence: What the routing threshold rests on, for the table of other targets.
+        out_of_fold: Whether the answered rows are training rows, each predicted by a model that never saw it.
+    """
+    rows, answers, _ = answered
+    task = predictor.task
+    names = with_new_labels(predictor.labels, rows)
+    targets = rows.targets(names)
+    answers = answers._replace(predicted=task.widened(answers.predicted, len(names)))
+    results: Results = {
+        "out_of_fold": out_of_fold,
+        "date": date.today().isoformat(),
+        "metrics": task.metrics(answers.predicted, targets),
+        "intervals": metric_intervals(task, answers.predicted, targets),
+        "yardsticks": baseline_scores(rows, names, trained, out_of_fold),
+        "per_label": _per_label(task, answers.predicted, targets, names),
+    }
+    if task.routes:
+        confidence = answers.confidence
+        correct = task.correct(answers.predicted, targets)
+        results["calibration"] = {
+            "temperature": predictor.config.get("temperature", 1.0),
+            "error": calibration_error(confidence, correct),
+            "bins": reliability(confidence, correct),
+        }
+        routing = predictor.routing or routing_for(evidence, DEFAULT_TARGET)
+        results["routing"] = in_use = _routed(routing, answered, correct)
+        results["routing_table"] = [
+            in_use
+            if target == routing["target_precision"]
+            else _routed(routing_for(evidence, target), answered, correct)
+            for target in sorted({*_TABLE_TARGETS, *_first_within_reach(evidence), routing["target_precision"]})
+        ]
+    some = np.linspace(0, len(rows) - 1, min(len(rows), _LAYER_ROWS)).astype(int)
+    layers = predictor.layer_contributions(rows.select(some).texts(), answers.scores[some].argmax(1))
+    if layers is not None:
+        results["layer_contributions"] = np.abs(layers).mean(0).tolist()
+
+    cautions = collapse_cautions(task, answers.predicted, targets, predictor.config["head"])
+    cautions += _score_cautions(task, results, len(rows), predictor.labels)
+    return Scores(results, _examples(task, rows, answers, targets, names), cautions)
+
+
+def _score_cautions(task: Task, results: Results, rows: int, labels: list[str]) -> list[Caution]:
+    cautions = []
+    ours = results["metrics"][task.headline]
+    if "keywords" not in results["yardsticks"]:
+        text = "The keyword yardstick is missing, as the model's report folder, with its rows, is not here."
+        cautions.append(Caution("keywords_missing", text))
+    elif (theirs := results["yardsticks"]["keywords"]["metrics"][task.headline]) > ours:
+        text = f"The keyword model wins here: {theirs:.3f} against {ours:.3f} ({task.headline.replace('_', ' ')})."
+        cautions.append(Caution("keywords_win", f"{text} More rows or a larger encoder may change that."))
+    if rows < _FEW_TEST_ROWS:
+        cautions.append(Caution("few_test_rows", f"The scores rest on only {rows} rows: go by the intervals."))
+    scored = {row["label"] for row in results["per_label"]}
+    if task.routes and (unscored := [name for name in labels if name not in scored]):
+        text = f"{len(unscored)} label(s) have no test row and cannot be scored: {listed(unscored)}."
+        cautions.append(Caution("unscored", text))
+    return cautions

@@ -1,0 +1,91 @@
+"""Selective prediction, which the manual calls routing: the confidence from which an answer needs no review.
+
+`confidence` and `correct` are always [rows], and `target` is the share of routed answers that must be right.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..errors import BertBlendError
+from ..recipe import current_recipe
+from ..records import Evidence, Routing
+
+RISK = 0.05  # the chance that a certified threshold misses its target
+DEFAULT_TARGET = 0.95
+_MAX_STARTS = 3
+
+
+def check_target(target: float) -> None:
+    if not 0 < target < 1:
+        raise BertBlendError(f"--target-precision must be between 0 and 1, such as 0.95, not {target}.")
+
+
+def rows_needed(target: float, risk: float = RISK) -> int:
+    """The fewest rows that can certify the target, if all of them are right."""
+    return math.ceil(math.log(risk) / math.log(target))
+
+
+def certify(confidence: ArrayLike, correct: ArrayLike, target: float) -> float | None:
+    """The lowest threshold shown to give the target precision, or None.
+
+    Thresholds are tested from the strictest down with an exact binomial test, and a run of tests ends at its first
+    failure, so the whole run spends the risk once. One early mistake would end a single run, so the risk is split
+    over up to three starting points, and a run that reaches the next start hands its share on (Wiens' fallback).
+    """
+    from scipy.stats import binom
+
+    order = np.argsort(-np.asarray(confidence), kind="stable")
+    scores = np.asarray(confidence)[order]
+    wrong = np.cumsum(~np.asarray(correct, dtype=bool)[order])
+    count = min(max(len(scores) // (2 * rows_needed(target)), 1), _MAX_STARTS)
+    first = rows_needed(target, RISK / count)
+    starts = np.linspace(first, max(first, 0.6 * len(scores)), count).astype(int).tolist()
+    chances = binom.cdf(wrong, np.arange(1, len(scores) + 1), 1 - target)
+
+    threshold = None
+    risk = 0.0
+    for size in range(first, len(scores) + 1):
+        risk += starts.count(size) * RISK / count
+        if size < len(scores) and scores[size] == scores[size - 1]:
+            continue  # a threshold cannot part equal scores
+        if risk and chances[size - 1] <= risk:
+            threshold = float(scores[size - 1])
+        else:
+            risk = 0.0
+    return threshold
+
+
+def estimate(confidence: ArrayLike, correct: ArrayLike, target: float) -> float | None:
+    """The lowest threshold that clears the target by a margin. It is for out-of-fold rows, which can prove nothing."""
+    order = np.argsort(-np.asarray(confidence), kind="stable")
+    scores = np.asarray(confidence)[order]
+    wrong = np.cumsum(~np.asarray(correct, dtype=bool)[order])
+    meets = clears(np.arange(1, len(scores) + 1), wrong, target) & (np.diff(scores, append=-np.inf) < 0)
+    return float(scores[meets][-1]) if meets.any() else None
+
+
+def clears(rows: np.ndarray, wrong: np.ndarray, target: float) -> np.ndarray:
+    """For each count of routed rows and of the wrong among them: whether it beats the target by the margin."""
+    margin = current_recipe().routing_margin * np.sqrt(rows * target * (1 - target))
+    return (rows >= rows_needed(target)) & (wrong + 0.5 + margin <= rows * (1 - target))
+
+
+def goes_unreviewed(routing: Routing | None, confidence: np.ndarray, is_novel: np.ndarray) -> np.ndarray:
+    """[rows]: which answers are `auto`."""
+    threshold = routing["threshold"] if routing else None
+    return (confidence >= (np.inf if threshold is None else threshold)) & ~is_novel
+
+
+def routing_for(evidence: Evidence, target: float) -> Routing:
+    """What a model's config holds."""
+    check_target(target)
+    is_estimate = evidence.get("out_of_fold", False)
+    return {
+        "target_precision": target,
+        "threshold": (estimate if is_estimate else certify)(evidence["confidence"], evidence["correct"], target),
+        "certified": not is_estimate,
+        "certifying_rows": len(evidence["correct"]),
+        "rows_needed": rows_needed(target),
+    }

@@ -1,0 +1,91 @@
+"""The margin that an early exit must ask for, so that the model loses no more than is allowed."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..tasks import Task
+from .checks import ScoreChange
+
+_STEPS = 100
+
+
+class ExitLogits(NamedTuple):
+    """Each of [rows, labels], for rows that none of the models learnt from."""
+
+    original: np.ndarray
+    exits: dict[int, np.ndarray]  # by the number of layers before each
+    last: np.ndarray  # at the full depth, after any quantization
+    targets: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Sequence["ExitLogits"]) -> "ExitLogits":
+        original, exits, last, targets = zip(*parts, strict=True)
+        each = {depth: np.concatenate([part[depth] for part in exits]) for depth in exits[0]}
+        return cls(np.concatenate(original), each, np.concatenate(last), np.concatenate(targets))
+
+
+class Cascade(NamedTuple):
+    margins: dict[int, float]  # that each exit asks for
+    logits: np.ndarray  # [rows, labels], from wherever each row left
+    depths: np.ndarray  # [rows]
+    change: ScoreChange
+    expected_loss: float  # of accuracy, by the original's own probabilities, plus its standard error
+
+    def is_within(self, loss: float) -> bool:
+        """The standard error counts against a cascade, because the search picks the luckiest of a hundred."""
+        return max(self.change.loss + self.change.standard_error, self.expected_loss) <= loss
+
+
+def logit_thresholds(task: Task, thresholds: Sequence[float] | None, labels: int) -> np.ndarray | None:
+    """[labels]: multi-label's thresholds as logits. None where labels compete."""
+    scores = np.full(labels, 0.5) if thresholds is None else np.asarray(thresholds)
+    return None if task.exclusive else np.log(scores / (1 - scores))
+
+
+def margins(logits: np.ndarray, thresholds: np.ndarray | None) -> np.ndarray:
+    """[rows]: how far the logits would have to move to change each answer."""
+    return np.diff(np.sort(logits, 1)[:, -2:])[:, 0] if thresholds is None else np.abs(logits - thresholds).min(1)
+
+
+def _expected_loss(task: Task, original: np.ndarray, logits: np.ndarray) -> float:
+    """A few lucky labels can hide a loss from the score. This uses no label, so it varies far less."""
+    if not task.exclusive:
+        return 0.0
+    scores = task.answers(original).scores
+    lost = scores.max(1) - scores[np.arange(len(scores)), logits.argmax(1)]
+    return float(lost.mean() + lost.std() / len(lost) ** 0.5)
+
+
+def _cascades(task: Task, trial: ExitLogits, layers: int, thresholds: Sequence[float] | None) -> Iterator[Cascade]:
+    """From no exit at all, to every row leaving at the first."""
+    boundaries = logit_thresholds(task, thresholds, trial.last.shape[1])
+    margin_at = {depth: margins(logits, boundaries) for depth, logits in trial.exits.items()}
+    # A regression has no confidence, so its rows leave together.
+    choices = [{depth: 0.0} for depth in sorted(margin_at, reverse=True)]
+    if task.routes and margin_at:
+        steps = np.quantile(np.max(list(margin_at.values()), 0), np.linspace(0.95, 0, _STEPS))
+        choices = [dict.fromkeys(margin_at, margin) for margin in steps.tolist()]
+    before = task.answers(trial.original, thresholds).predicted
+    for asked in [{}, *choices]:
+        logits = trial.last.copy()
+        depths = np.full(len(logits), layers)
+        for depth in sorted(asked, reverse=True):
+            leaves = margin_at[depth] >= asked[depth]
+            logits[leaves] = trial.exits[depth][leaves]
+            depths[leaves] = depth
+        used = {depth: margin for depth, margin in asked.items() if depth in depths}
+        change = ScoreChange.of(task, before, task.answers(logits, thresholds).predicted, trial.targets)
+        yield Cascade(used, logits, depths, change, _expected_loss(task, trial.original, logits))
+
+
+def shallowest(task: Task, trial: ExitLogits, layers: int, thresholds: Sequence[float] | None, loss: float) -> Cascade:
+    """The last before the first that loses too much, as a later one would pass only by luck. Else, no exits."""
+    cascades = _cascades(task, trial, layers, thresholds)
+    best = next(cascades)
+    for cascade in cascades:
+        if not cascade.is_within(loss):
+            break
+        best = cascade
+    return best

@@ -1,0 +1,107 @@
+"""An ONNX export: a folder that `Predictor` opens without torch, in fp32, int8 or the fastest form."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+from transformers import PreTrainedModel
+
+from ..data.options import ReadOptions
+from ..data.reading import read_texts
+from ..data.rows import LabelledRows
+from ..data.splits import apart_from
+from ..data.unlabelled import sample_unlabelled
+from ..errors import BertBlendError
+from ..evaluation.scoring import rows_for
+from ..inference.bert_weights import has_plain_layers
+from ..inference.predictor import Predictor
+from ..progress import announce
+from ..records import ExportFacts, Results
+from ..report.card import write_card
+from ..report.results import model_facts
+from ..report.terminal import note
+from ..storage.folder import CONFIG, NOVELTY, ONNX_WEIGHTS, RESULTS, TOKENIZER, write_json
+from ..storage.kept_rows import KEPT_FOLDER, keep_rows, kept_rows, kept_training, seen_keys
+from ..storage.replacing import check_model_output, explained_write_errors, replacing
+from .checks import check_parity
+from .exit_heads import MOST_PSEUDO_LABELLED
+from .fastest import make_fastest
+from .int8 import quantize_export, usable_out_of_fold
+from .lean_graph import write_lean_onnx
+from .onnx_graph import write_onnx
+from .settings import ExportSettings
+
+_MAX_ROWS = 5000
+_PARITY_ROWS = 64
+
+
+def _kept_validation(original: Predictor) -> list[LabelledRows]:
+    kept = (kept_rows(original.folder, name, original.task.name) for name in ("tuning", "certifying"))
+    return [rows for rows in kept if rows is not None]
+
+
+def _fresh(original: Predictor, parts: list[LabelledRows]) -> list[LabelledRows]:
+    """The rows that neither the model nor an exit learns from, each once."""
+    tuning = kept_rows(original.folder, "tuning", original.task.name)
+    fresh = []
+    taken = np.setdiff1d(seen_keys(original.folder), tuning.keys if tuning else np.zeros(0, np.int64))
+    for rows in parts:
+        fresh.append(apart_from(rows, taken))
+        taken = np.union1d(taken, rows.keys)
+    return [rows for rows in fresh if rows]
+
+
+def export_onnx(original: Predictor, model: PreTrainedModel, folder: Path, settings: ExportSettings) -> Results:
+    """`model` is `original`'s. Nothing is saved unless the export passes its checks."""
+    kept = _kept_validation(original)
+    given = (
+        [] if settings.data is None else [rows_for(original, settings.data, settings, "validation").sample(_MAX_ROWS)]
+    )
+    flag = "--fastest" if settings.fastest else "--int8" if settings.int8 else None
+    fresh = _fresh(original, kept + given) if settings.fastest else given or kept
+    if settings.fastest and (repeated := sum(map(len, kept + given)) - sum(map(len, fresh))):
+        announce(f"{repeated:,} rows of --data are left out, as the folder has seen them before.")
+    if flag and not (fresh or usable_out_of_fold(original)):
+        raise BertBlendError(f"{flag} must be checked on real rows. Give labelled ones, not trained on, with --data.")
+
+    unlabelled = []
+    if settings.unlabelled is not None:
+        options = ReadOptions(**settings.reading(), inherited=True)
+        taken = {*seen_keys(original.folder), *(key for rows in fresh for key in rows.keys)}
+        read = read_texts(settings.unlabelled, options, original.config.get("columns"))
+        unlabelled = sample_unlabelled(read, taken, MOST_PSEUDO_LABELLED).texts
+
+    encoder = original.encoder
+    precision = "int8" if settings.int8 else "fp32"
+    details: ExportFacts = {"precision": precision, "pad_id": encoder.pad_id, "uses_types": encoder.uses_types}
+    config = original.config | {"export": details}
+    config.pop("auto_map", None)
+    config.pop("architectures", None)
+    results = Results(metrics={}, rows={}, cautions=[]) | original.results() | model_facts(config)
+    results.pop("fingerprint", None)
+
+    with explained_write_errors(folder), replacing(folder, note) as staging:
+        check_model_output(folder, settings.overwrite)  # again, now that no other run can write here
+        if flag and has_plain_layers(config):
+            write_lean_onnx(model, original, staging / ONNX_WEIGHTS)
+        else:  # standard operators alone, which any runtime has
+            write_onnx(model, encoder, staging / ONNX_WEIGHTS)
+        write_json(staging / CONFIG, config)
+        encoder.tokenizer.save(str(staging / TOKENIZER))
+        if original.novelty:
+            original.novelty.save(staging / NOVELTY)
+        real = (given or kept)[0] if given or kept else kept_training(original)
+        texts = real.sample(_PARITY_ROWS).texts() if real else []
+        exported = Predictor.from_pretrained(staging)
+        results["export"] = details | {"difference": check_parity(original, original.logits, exported.logits, texts)}
+        if settings.fastest:
+            make_fastest(original, model, staging, fresh, unlabelled, settings.allowed_loss, results)
+        elif settings.int8:
+            quantize_export(original, model, staging, kept, given, results)
+        write_json(staging / RESULTS, results)
+        write_card(staging, results, folder.absolute().name)
+        if original.folder and (original.folder / KEPT_FOLDER).exists():
+            shutil.copytree(original.folder / KEPT_FOLDER, staging / KEPT_FOLDER)
+        if settings.fastest and fresh:  # they chose the exits, so `calibrate` must not certify on them
+            keep_rows(staging, np.concatenate([seen_keys(original.folder), *(rows.keys for rows in fresh)]))
+    return results

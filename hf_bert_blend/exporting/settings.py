@@ -1,0 +1,43 @@
+"""The options of an export."""
+
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Annotated
+
+from ..data.options import ReadSettings
+from ..errors import BertBlendError
+from ..options import MODEL, Device, Flag, Output, Overwrite
+
+
+@dataclass
+class ExportSettings(ReadSettings):
+    model: Annotated[str | Path, MODEL]
+    output_dir: Output
+    _: KW_ONLY
+    int8: Annotated[bool, Flag("Quantise. Refused if it loses over a point, beyond chance.", names=("--int8",))] = False
+    data: Annotated[object, Flag("Labelled rows, not trained on, to check with.", str, metavar="FILE")] = None
+    stock: Annotated[bool, Flag("Teach a plain transformers model, with no remote code.", names=("--stock",))] = False
+    unlabelled: Annotated[object, Flag("More texts for --stock or --fastest to learn from.", str, metavar="FILE")] = (
+        None
+    )
+    fastest: Annotated[bool, Flag("The fastest form that loses little.", names=("--fastest",))] = False
+    within: Annotated[float | None, Flag("The points that --fastest may lose: 1 if not given.", metavar="POINTS")] = (
+        None
+    )
+    overwrite: Overwrite = False
+    device: Device = None  # for distilling a stock model. ONNX is traced and checked on the CPU
+
+    @property
+    def allowed_loss(self) -> float:
+        return (1 if self.within is None else self.within) / 100
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.unlabelled is not None and not (self.stock or self.fastest):
+            raise BertBlendError("Only --stock and --fastest learn from --unlabelled. Add one, or leave it out.")
+        if self.within is not None and not self.fastest:
+            raise BertBlendError("--within is the loss that --fastest may have. Add the one, or leave out the other.")
+        if not 0 <= self.allowed_loss < 1:
+            raise BertBlendError(f"--within is in points, from 0 to under 100, such as 0.5, not {self.within}.")
+        if self.fastest and self.stock:
+            raise BertBlendError("A stock architecture has no early exits. Give --fastest or --stock, not both.")

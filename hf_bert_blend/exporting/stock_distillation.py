@@ -1,0 +1,236 @@
+"""The encoder's own classifier class, taught to answer as a model of ours does. Its head cannot hold the blend."""
+
+import copy
+import random
+import re
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import (
+    AutoModelForSequenceClassification,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+    PrinterCallback,
+    Trainer,
+    TrainerCallback,
+    set_seed,
+)
+
+from ..data.augmentation import augment
+from ..data.rows import Text
+from ..inference.predictor import Predictor
+from ..inference.tokens import TextEncoder
+from ..modeling.remote.losses import REGRESSION
+from ..progress import announce, tracking
+from ..recipe import current_recipe
+from ..training.arguments import BertBlendTrainingArguments
+from ..training.fine_tuning import StepReporter
+from ..training.linear_models import ridge
+from ..training.run_context import RunContext
+from ..training.targets import Targets
+
+_PASSES = 6
+_FEWEST_EXAMPLES = 4000
+_ENOUGH_EXAMPLES = 30_000
+_HEAD_ROWS = 2000
+_SCALE_ROWS = 200
+_SHIFT_ROWS = 500
+_HEAD_PENALTY = 0.003
+_TIMED_STEPS = 6
+
+
+class StartKeeper(TextEncoder):
+    """Cuts a long text as the hosts of stock models do."""
+
+    def __init__(self, own: TextEncoder) -> None:
+        super().__init__(copy.deepcopy(own.tokenizer), own.pad_id, own.uses_types, own.max_length)
+        self.tokenizer.enable_truncation(own.max_length)
+
+
+@torch.no_grad()
+def logits_of(model: PreTrainedModel, encoder: TextEncoder, texts: Sequence[Text]) -> Tensor:
+    return _outputs(lambda inputs: model.eval()(**inputs).logits, model, encoder, texts)
+
+
+def _outputs(
+    run: Callable[[dict[str, Tensor]], Tensor], model: PreTrainedModel, encoder: TextEncoder, texts: Sequence[Text]
+) -> Tensor:
+    batches, order = encoder.batches(texts, 1024)
+    parts = [run({name: torch.from_numpy(ids).to(model.device) for name, ids in make().items()}) for make in batches]
+    return torch.cat(parts).float().cpu()[order.argsort()]
+
+
+def _inputs_of(layer: nn.Linear, model: PreTrainedModel, encoder: TextEncoder, texts: Sequence[Text]) -> Tensor:
+    seen: list[Tensor] = []
+
+    def run(inputs: dict[str, Tensor]) -> Tensor:
+        model(**inputs)
+        return seen.pop()
+
+    with layer.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
+        return _outputs(run, model, encoder, texts)
+
+
+def _deviation(features: Tensor) -> float:
+    """With a floor: a head that magnified a nearly constant input would make every step of learning overshoot."""
+    return max(float(features.var(0).mean().sqrt()), 0.2)
+
+
+def _blank(teacher: PreTrainedModel) -> PreTrainedModel:
+    config = copy.deepcopy(teacher.config.text_config)
+    config.update({"id2label": teacher.config.id2label, "label2id": teacher.config.label2id})
+    return AutoModelForSequenceClassification.from_config(config).eval()
+
+
+@torch.no_grad()
+def _started(
+    teacher: PreTrainedModel, encoder: TextEncoder, texts: Sequence[Text], targets: Tensor
+) -> tuple[PreTrainedModel, nn.Linear]:
+    """With the teacher's encoder, and the head that best fits it as it is. Also the head's last layer."""
+    model = _blank(teacher)
+    weights = teacher.base_model.encoder.state_dict()
+    model.base_model.load_state_dict(weights, strict=False)
+    copied = {id(weight) for name, weight in model.base_model.named_parameters() if name in weights}
+    *inner, last = (part for part in model.modules() if isinstance(part, nn.Linear) and id(part.weight) not in copied)
+    for layer in inner:  # a rotation loses nothing, and at this size tanh is nearly straight
+        seen = _inputs_of(layer, model, encoder, texts[:_SCALE_ROWS])
+        nn.init.orthogonal_(layer.weight, 0.5 / _deviation(seen))
+        if layer.bias is not None:
+            layer.bias.copy_(-layer.weight @ seen.mean(0))
+    seen = _inputs_of(last, model, encoder, texts)
+    fitted = ridge(seen, Targets.of(targets), _HEAD_PENALTY * len(seen) * _deviation(seen) ** 2)
+    last.weight.copy_(fitted.weight.T)
+    last.bias.copy_(fitted.bias)
+    return model, last
+
+
+def _ready_to_learn(model: PreTrainedModel) -> None:
+    """The upper layers learn to carry what the blend reads to the first token. The lower ones are right as they are."""
+    model.config.problem_type = REGRESSION  # the logits themselves are learnt, as they say more than the scores
+    for name, weight in model.named_parameters():
+        layer = re.search(r"\.layers?\.(\d+)\.", name)
+        is_lower = int(layer[1]) < model.config.num_hidden_layers // 2 if layer else ".embeddings." in name
+        weight.requires_grad_(not is_lower)
+    for dropout in (part for part in model.modules() if isinstance(part, nn.Dropout)):
+        dropout.p = 0.0  # no example comes twice
+
+
+def _trainer(
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    rows: list[dict[str, object]],
+    callback: TrainerCallback,
+    **options: object,
+) -> Trainer:
+    _ready_to_learn(model)
+    arguments = BertBlendTrainingArguments(
+        output_dir=tempfile.gettempdir(),  # Trainer wants a folder that exists, even where it writes nothing
+        num_train_epochs=1,
+        learning_rate=2 * current_recipe().learning_rate(model.config.hidden_size),
+        save_strategy="no",
+        disable_tqdm=True,
+        log_level="error",
+        **options,  # type: ignore[arg-type]
+    )
+    trainer = Trainer(model, arguments, train_dataset=rows, processing_class=tokenizer, callbacks=[callback])
+    trainer.remove_callback(PrinterCallback)
+    return trainer
+
+
+def _labelled(encoder: TextEncoder, texts: Sequence[Text], targets: Tensor) -> list[dict[str, object]]:
+    pairs = zip(encoder.encode(texts), targets.tolist(), strict=True)
+    return [{**encoder.features(row), "labels": target} for row, target in pairs]
+
+
+class _StepClock(TrainerCallback):
+    def __init__(self) -> None:
+        self.ends: list[float] = []
+
+    def on_step_end(self, *_: object, **__: object) -> None:
+        self.ends.append(time.perf_counter())
+
+
+def _seconds_needed(
+    original: Predictor,
+    teacher: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    examples: Sequence[Text],
+    batch_size: int,
+) -> float:
+    """From a few real steps of each part, on a model that is then thrown away."""
+    encoder = StartKeeper(original.encoder)
+    model = _blank(teacher)
+    # Batches hold texts of like length, so the timed ones are spread evenly from the short to the long.
+    sample = examples[:_HEAD_ROWS]
+    order = np.argsort([len(row) for row in encoder.encode(sample)])
+    middles = (np.arange(_TIMED_STEPS) + 0.5) / _TIMED_STEPS * (len(sample) - batch_size)
+    timed = [sample[place] for first in middles.astype(int) for place in order[first : first + batch_size]]
+
+    def seconds_a_text(read: Callable[[Sequence[Text]], object]) -> float:
+        read(timed[:2])  # the first call is slow
+        began = time.perf_counter()
+        read(timed)
+        return (time.perf_counter() - began) / len(timed)
+
+    asking = seconds_a_text(original.logits) * len(examples)
+    head_rows = len(sample) + _SCALE_ROWS + _SHIFT_ROWS
+    fitting_the_head = seconds_a_text(lambda texts: logits_of(model, encoder, texts)) * head_rows
+    texts = timed[:batch_size] + timed  # and so is the first step
+    clock = _StepClock()
+    rows = _labelled(encoder, texts, torch.zeros(len(texts), model.config.num_labels))
+    options = {"per_device_train_batch_size": batch_size, "train_sampling_strategy": "sequential"}
+    _trainer(model, tokenizer, rows, clock, **options).train()
+    return asking + fitting_the_head + float(np.diff(clock.ends).mean()) * len(examples) / batch_size
+
+
+def _roughly(seconds: float) -> str:
+    if seconds < 100:
+        return f"{max(round(seconds, -1), 10):.0f} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 6000 else f"{seconds / 3600:.1f} hours"
+
+
+def distil_into_stock(
+    original: Predictor,
+    teacher: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    texts: Sequence[Text],
+) -> tuple[PreTrainedModel, nn.Linear]:
+    """The stock model and its last layer."""
+    config = teacher.config
+    encoder = StartKeeper(original.encoder)
+    # A model knows its own rows by heart, so only new texts show how it decides.
+    count = max(min(_PASSES * len(texts), _ENOUGH_EXAMPLES), _FEWEST_EXAMPLES, 2 * len(texts))
+    examples = [*texts, *augment(texts, count - len(texts), random.Random(0))]
+    random.Random(0).shuffle(examples)
+    batch_size = current_recipe().batch_size(len(texts))
+    seconds = _seconds_needed(original, teacher, tokenizer, examples, batch_size)
+    announce(
+        f"Teaching with {len(examples):,} texts and mixtures of them will take about {_roughly(seconds)}, going by "
+        "a few trial steps. The files are then written and checked."
+    )
+    set_seed(0)
+    with tracking("Asking the model", len(examples), "texts") as advance:
+        parts = []
+        for first in range(0, len(examples), 1000):
+            parts.append(torch.from_numpy(original.logits(examples[first : first + 1000])))
+            advance(len(parts[-1]))
+    targets = (torch.cat(parts) - config.target_mean) / config.target_scale
+    model, last = _started(teacher, encoder, examples[:_HEAD_ROWS], targets[:_HEAD_ROWS])
+    progress = StepReporter(RunContext(), "Teaching the stock model", can_evaluate=False)
+    rows = _labelled(encoder, examples, targets)
+    trainer = _trainer(model, tokenizer, rows, progress, per_device_train_batch_size=batch_size)
+    with progress.opened:
+        trainer.train()
+    model = trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False)
+    model.config.problem_type = original.task.problem_type
+    # The last steps can leave every answer shifted alike.
+    shift = (targets[:_SHIFT_ROWS] - logits_of(model, encoder, examples[:_SHIFT_ROWS])).mean(0)
+    model.cpu()
+    with torch.no_grad():
+        last.weight.mul_(config.target_scale)
+        last.bias.add_(shift).mul_(config.target_scale).add_(config.target_mean)
+    return model, last

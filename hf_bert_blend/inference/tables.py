@@ -1,0 +1,71 @@
+"""A table's texts to predictions, and the table written again with them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from ..data.columns import TextColumns
+from ..data.formats.files import free_names, keeps_lists, write_table
+from ..data.formats.table import Cell, Record, Table, filled
+from ..data.options import ReadOptions
+from ..data.reading import open_texts
+from ..data.rows import Text
+from ..records import Prediction
+from ..tasks.base import AddedColumn
+from .inputs import characters, in_chunks
+from .predictor import Predictor
+
+Answer = Callable[[list[Text]], list[Prediction]]
+Predicted = Iterable[tuple[Record, Text, Prediction]]
+_REASON_WORDS = 5
+
+
+def open_input(predictor: Predictor, source: object, options: ReadOptions) -> TextColumns:
+    return open_texts(source, options, predictor.config.get("columns"))
+
+
+def chunks_of(texts: TextColumns) -> Iterator[list[tuple[Record, Text]]]:
+    rows = ((record, texts.of(record)) for record in texts.table.records())
+    return in_chunks(rows, lambda row: characters(row[1]))
+
+
+def predicted_rows(texts: TextColumns, answer: Answer) -> Predicted:
+    for chunk in chunks_of(texts):
+        predictions = answer([text for _, text in chunk])
+        yield from ((record, text, found) for (record, text), found in zip(chunk, predictions, strict=True))
+
+
+def added_columns(predictor: Predictor, path: Path, top_k: int | None, explain: bool) -> dict[str, AddedColumn]:
+    separator = None if keeps_lists(path) else (predictor.config.get("columns") or {}).get("label_sep") or "|"
+    columns = predictor.task.added_columns(separator) | {"decision": (str, lambda found: found["decision"])}
+    if top_k:
+        columns["top_labels"] = (str, lambda f: "; ".join(f"{top['label']} ({top['score']:.3f})" for top in f["top"]))
+    if explain:
+        columns["reasons"] = (
+            str,
+            lambda f: ", ".join(w["word"] for w in f["words"][:_REASON_WORDS] if w["weight"] > 0),
+        )
+    if predictor.novelty:
+        columns["novelty"] = (float, lambda found: round(found["novelty"] or 0, 3))
+        columns["novel"] = (bool, lambda found: found["novel"])
+    return columns
+
+
+def write_predictions(
+    path: Path, table: Table, predicted: Predicted, columns: dict[str, AddedColumn]
+) -> dict[str, int]:
+    """Returns the counts of auto, review and blank."""
+    counts = Counter(auto=0, review=0, blank=0)
+
+    def rows() -> Iterator[tuple[Record, list[Cell]]]:
+        for record, _, found in predicted:
+            if found["label"] is not None:
+                counts[found["decision"]] += 1
+                yield record, [cell(found) for _, cell in columns.values()]
+            else:
+                counts["blank"] += 1
+                yield record, ["review" if name == "decision" and filled(record.cells) else None for name in columns]
+
+    added = dict(zip(free_names(table, columns), (kind for kind, _ in columns.values()), strict=True))
+    write_table(path, table, added, rows())
+    return dict(counts)

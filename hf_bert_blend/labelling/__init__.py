@@ -1,0 +1,1 @@
+"""Getting labels: which rows a person should label next."""

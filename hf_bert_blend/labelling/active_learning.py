@@ -1,0 +1,55 @@
+"""Active learning, by greedy facility location. It picks uncertain rows, spread over the common kinds of text."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..recipe import current_recipe
+
+_POOL = 4000
+_MOST_CHOSEN = 2000
+
+
+class Order(NamedTuple):
+    rows: list[int]
+    twins: dict[int, int]  # a near-duplicate, and the earlier row that it repeats
+
+
+def review_order(embeddings: np.ndarray, uncertainty: np.ndarray) -> Order:
+    """Each pick is the row that best stands for the uncertain rows which no earlier pick stands for.
+
+    Args:
+        embeddings: [rows, hidden].
+        uncertainty: [rows], from 0 to 1.
+    """
+    recipe = current_recipe()
+    by_uncertainty = np.argsort(-uncertainty, kind="stable")
+    # Copies of one text would crowd the pool, and count as many rows.
+    _, first, same = np.unique(embeddings[by_uncertainty].round(3), axis=0, return_index=True, return_inverse=True)
+    twins = {
+        int(by_uncertainty[at]): int(by_uncertainty[own]) for at, own in enumerate(first[same.ravel()]) if at != own
+    }
+    distinct = by_uncertainty[np.sort(first)]
+    pool = distinct[:_POOL]
+    vectors = embeddings[pool].astype(np.float32)
+    # Some encoders put all texts close together. A few rows have no mean worth taking off.
+    vectors -= vectors.sum(0) / (len(vectors) + 2)
+    vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
+    similarity = np.maximum(vectors @ vectors.T, 0) ** 2
+    weights = (uncertainty[pool] + recipe.exploration).astype(np.float32)
+    covered = np.zeros(len(pool), np.float32)
+    gains = similarity @ weights * weights
+    chosen = list[int]()
+    while len(chosen) < _MOST_CHOSEN and gains.max() >= 0:
+        # Lazy greedy: a row's gain only falls as others are picked, so only the leader's is brought up to date.
+        row = int(gains.argmax())
+        gains[row] = np.maximum(similarity[row] - covered, 0) @ weights * weights[row]
+        if gains.argmax() == row:
+            chosen.append(int(pool[row]))
+            covered = np.maximum(covered, similarity[row])
+            gains[row] = -1
+            repeats = (similarity[row] >= recipe.near_duplicate_similarity**2) & (gains >= 0)
+            twins |= dict.fromkeys(pool[repeats].tolist(), chosen[-1])
+            gains[repeats] = -1
+    taken = {*chosen, *twins}
+    return Order([*chosen, *(row for row in distinct.tolist() if row not in taken), *twins], twins)

@@ -1,0 +1,117 @@
+import copy
+from typing import Any
+
+from transformers import AutoConfig, PretrainedConfig
+
+FORMAT_VERSION = 3
+HEADS = ("blend", "pooler", "blend_cnn", "text_cnn")
+_FILTERS = {"blend_cnn": ((2, 2, 2), 3), "text_cnn": ((2, 3, 4), 100)}
+_DROPOUT = {"pooler": 0.5, "blend_cnn": 0.0, "text_cnn": 0.5}
+# These number their positions from just after the padding index, which leaves two unused.
+_OFFSET_POSITIONS = ("roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet", "data2vec-text", "longformer")
+
+
+class BertBlendConfig(PretrainedConfig):
+    """An encoder's config, the head on top of it, and what was fitted after training."""
+
+    model_type = "bert_blend"
+    sub_configs = {"text_config": AutoConfig}
+    keys_to_ignore_at_inference = ["hidden_states", "attentions"]
+
+    text_config: Any = None  # the encoder's config, or its dict
+    head: str = "blend"
+    filter_sizes: list[int] | None = None  # a size counts layers in `blend_cnn`, and tokens in `text_cnn`
+    num_filters: int | None = None
+    classifier_dropout: float | None = None  # before the last linear layer; each head has its own default
+    max_seq_length: int | None = None  # a longer input keeps its start and end; at most what the encoder fits
+    separator_id: int | None = None  # ends the first text of a pair, so that each text is cut on its own
+    prefix_ids: list[int] | None = None  # put after the first token, for an encoder that was trained with a prefix
+    reads_last_token: bool = False  # in place of CLS, for a decoder, whose first token has seen no other
+    class_weights: list[float] | None = None
+    target_mean: float = 0.0  # a regression is learnt in standard units, and answered in the user's
+    target_scale: float = 1.0
+    temperature: float = 1.0  # divides the logits outside training
+    label_thresholds: list[float] | None = None  # multi-label: the score from which each label counts as present
+    routing: dict[str, float | None] | None = None  # the target precision, and the confidence that makes `auto`
+    novel_share: float | None = None  # of texts like the training rows, by the statistics in novelty.npz
+    columns: dict[str, object] | None = None  # those that the model was trained on
+    encoder_name: str | None = None  # a Hub id; never a local path, since this file is shared
+    format_version: int = 1
+
+    def __init__(self, **kwargs: Any) -> None:
+        own = {name: kwargs.pop(name, getattr(BertBlendConfig, name)) for name in BertBlendConfig.__annotations__}
+        if own["format_version"] > FORMAT_VERSION:
+            raise ValueError(
+                f"This model has format version {own['format_version']}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade hf-bert-blend."
+            )
+        given = own.pop("text_config")
+        if not isinstance(given, PretrainedConfig):
+            given = AutoConfig.for_model(**{"model_type": "bert", **(given or {})})
+        # The base class resets the attention of the config that it holds, and a live BERT would then ignore its mask.
+        self.text_config = copy.deepcopy(given)
+        super().__init__(**kwargs)
+        self.update(own)  # afterwards, since transformers 4 has a `temperature` of its own
+        if not kwargs.get("attn_implementation"):
+            self.text_config = copy.deepcopy(given)
+        self.text_config.name_or_path = ""
+        self.auto_map = {
+            "AutoConfig": "configuration_bert_blend.BertBlendConfig",
+            "AutoModel": "modeling_bert_blend.BertBlendModel",
+            "AutoModelForSequenceClassification": "modeling_bert_blend.BertBlendForSequenceClassification",
+        }
+        self.complete()
+
+    def complete(self) -> None:
+        """Check the fields and fill in those that follow from others. Loading can set fields after construction."""
+        if self.head not in HEADS:
+            raise ValueError(f"head must be one of {', '.join(HEADS)}, not {self.head!r}.")
+        if self.head in _FILTERS:
+            sizes, count = _FILTERS[self.head]
+            self.filter_sizes = list(sizes if self.filter_sizes is None else self.filter_sizes)
+            self.num_filters = count if self.num_filters is None else self.num_filters
+            if not self.filter_sizes or min(*self.filter_sizes, self.num_filters) < 1:
+                raise ValueError("filter_sizes needs at least one size; each size and num_filters must be 1 or more.")
+        if self.classifier_dropout is None:
+            # Blend's features repeat each other from layer to layer, so they bear more dropout than the encoder's do.
+            own = getattr(self.text_config, "hidden_dropout_prob", getattr(self.text_config, "dropout", 0))
+            self.classifier_dropout = _DROPOUT.get(self.head, 0.3 if own and self.num_labels > 1 else 0.0)
+        limit = getattr(self.text_config, "max_position_embeddings", 512) - len(self.prefix_ids or ())
+        limit -= 2 * (self.text_config.model_type in _OFFSET_POSITIONS)
+        self.max_seq_length = min(self.max_seq_length or limit, limit)
+        self.label2id = {label: index for index, label in self.id2label.items()}
+        if self.prefix_ids or self.reads_last_token:
+            self.format_version = 2  # a reader of format 1 would ignore these, and answer wrongly
+
+    def clear_calibration(self) -> None:
+        self.temperature = 1.0
+        self.label_thresholds = None
+        self.routing = None
+        self.novel_share = None
+
+    @property
+    def hidden_size(self) -> int:
+        return self.text_config.hidden_size
+
+    @property
+    def num_hidden_layers(self) -> int:
+        return self.text_config.num_hidden_layers
+
+    @classmethod
+    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> PretrainedConfig:
+        if (found := config_dict.get("model_type", cls.model_type)) != cls.model_type:
+            raise ValueError(
+                f"This is a plain {found!r} model, so every weight would be random. To put a new head on it, use "
+                "BertBlendForSequenceClassification.from_encoder_pretrained(...)."
+            )
+        saved = len(config_dict.get("id2label") or "01")
+        wanted = len(kwargs["id2label"]) if kwargs.get("id2label") else kwargs.get("num_labels", saved)
+        if wanted != saved:
+            # All of these were fitted to the earlier labels.
+            stale = ("id2label", "label2id", "class_weights", "temperature", "label_thresholds", "routing")
+            stale_too = ("novel_share", "target_mean", "target_scale") + ("problem_type",) * (1 in (wanted, saved))
+            config_dict = {key: value for key, value in config_dict.items() if key not in stale + stale_too}
+        return super().from_dict(config_dict, **kwargs)
+
+
+BertBlendConfig.register_for_auto_class()

@@ -1,0 +1,110 @@
+"""Loading, saving and pushing weights."""
+
+import re
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import CommitInfo
+from safetensors import SafetensorError
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers.utils import logging
+
+from ..report.card import write_card
+from ..report.results import unscored_results
+from ..storage.folder import CONFIG, write_remote_code
+from ..storage.hub import open_repo, upload_model
+from .remote.modeling_bert_blend import BertBlendPreTrainedModel
+from .tokenizer_files import save_tokenizer, tokenizer_of
+
+logger = logging.get_logger("transformers.bert_blend")
+
+
+def _copy_into_memory(model: PreTrainedModel) -> None:
+    """transformers leaves weights mapped to their file: a copy over it changes them, and a shorter one is a SIGBUS.
+
+    Its own `disable_mmap` would hold the file twice over while it loads.
+    """
+    for weight in model.parameters():
+        if weight.is_cpu:
+            weight.data = weight.data.clone()
+    for module in model.modules():
+        for name, buffer in module.named_buffers(recurse=False):
+            setattr(module, name, buffer.clone())  # a buffer is a view, whose base would keep the mapping
+
+
+class Saving(BertBlendPreTrainedModel):
+    # transformers would otherwise save the installed class's file as the remote code.
+    _auto_class = None
+    _source: str | None = None
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: str = "AutoModel") -> None:
+        """Nothing is left to do: every saved folder has its code."""
+
+    @classmethod
+    def from_pretrained(
+        cls, pretrained_model_name_or_path: str | Path, *args: object, **kwargs: object
+    ) -> PreTrainedModel:
+        """As in transformers, but a damaged checkpoint is refused, and the model no longer depends on its files."""
+        source = pretrained_model_name_or_path
+        wants_info = kwargs.pop("output_loading_info", False)
+        try:
+            model, info = super().from_pretrained(source, *args, output_loading_info=True, **kwargs)
+        except SafetensorError as error:
+            raise OSError(f"model.safetensors in {source} is cut short or damaged ({error}). Copy it again.") from error
+        missing = set(info["missing_keys"])
+        if model.config.architectures == ["BertBlendModel"]:
+            missing -= {"classifier.weight", "classifier.bias"}
+        if missing:
+            raise OSError(
+                f"model.safetensors in {source} lacks {', '.join(sorted(missing)[:3])}. Copy it again or, to put "
+                "another head on this encoder, use from_encoder_pretrained."
+            )
+        _copy_into_memory(model)
+        model._source = str(source)
+        return (model, info) if wants_info else model
+
+    def save_pretrained(self, save_directory: str | Path, *args: object, **kwargs: Any) -> None:
+        folder = Path(save_directory)
+        pushes = kwargs.pop("push_to_hub", False)
+        pushing: dict[str, Any] = {
+            key: kwargs.pop(key) for key in ("repo_id", "private", "commit_message", "create_pr") if key in kwargs
+        }
+        # Trainer resumes from raw keys, so saving must not rename them.
+        super().save_pretrained(folder, *args, **{"save_original_format": False, **kwargs})
+        if not (folder / CONFIG).exists():  # this process is not the one that writes
+            return
+        write_remote_code(folder)
+        for weights in folder.glob("model*.safetensors"):
+            shutil.copymode(folder / CONFIG, weights)  # safetensors ignores the umask
+        # During training, the stock Trainer pushes its output folder with a checkpoint's weights but not its code.
+        if re.fullmatch(r"checkpoint-\d+", folder.name):
+            write_remote_code(folder.parent)
+        if pushes:
+            self.push_to_hub(pushing.pop("repo_id", folder.name), token=kwargs.get("token"), **pushing)
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        *,
+        tokenizer: PreTrainedTokenizerBase | None = None,
+        private: bool | None = None,
+        token: str | bool | None = None,
+        max_shard_size: int | str = "50GB",
+        tags: list[str] | None = None,
+        **commit: Any,
+    ) -> CommitInfo:
+        """As in transformers, with a card and the tokenizer: by default, the one that the weights came with."""
+        if tokenizer is None and self._source:
+            tokenizer = tokenizer_of(self._source, token=token)
+        if tokenizer is None:
+            logger.warning("No tokenizer came with this model. Push one too, or `pipeline` cannot load the repo.")
+        repo_id = open_repo(repo_id, private, token).repo_id
+        with tempfile.TemporaryDirectory() as folder:
+            self.save_pretrained(folder, max_shard_size=max_shard_size)
+            if tokenizer is not None:
+                save_tokenizer(tokenizer, Path(folder))
+            write_card(Path(folder), unscored_results(self.config.to_dict()) | {"tags": tags or []}, repo_id)
+            return upload_model(Path(folder), repo_id, token, **commit)

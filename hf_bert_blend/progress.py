@@ -1,0 +1,92 @@
+"""How long work reports on itself: to the `hf_bert_blend` logger, and to callbacks. Nothing here prints."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from .errors import for_caller
+
+logger = logging.getLogger("hf_bert_blend")
+
+
+@dataclass
+class Stage:
+    """A part of the work whose progress can be counted, such as reading texts with one encoder."""
+
+    title: str
+    total: int
+    unit: str
+    done: int = 0
+
+
+class Callback:
+    """Override any of these, and give it to `TextClassifier(callbacks=[...])`. An exception in one stops the fit."""
+
+    def on_note(self, text: str) -> None:
+        """A line for a person: what was read, what was chosen, or a caution."""
+
+    def on_stage_begin(self, stage: Stage) -> None:
+        """`stage.done` is above 0 where a run is resumed."""
+
+    def on_progress(self, stage: Stage) -> None:
+        """`stage.done` has grown."""
+
+    def on_stage_end(self, stage: Stage) -> None:
+        """It is also called when a stage is cut short."""
+
+
+_callbacks: ContextVar[tuple[Callback, ...]] = ContextVar("callbacks", default=())
+_is_muted: ContextVar[bool] = ContextVar("is_muted", default=False)
+
+
+@contextmanager
+def reporting_to(*callbacks: Callback) -> Iterator[None]:
+    """Add these to the callbacks of the work within the block."""
+    token = _callbacks.set((*_callbacks.get(), *callbacks))
+    try:
+        yield
+    finally:
+        _callbacks.reset(token)
+
+
+@contextmanager
+def notes_muted() -> Iterator[None]:
+    """For work that repeats what has been announced. Its progress is still reported."""
+    token = _is_muted.set(True)
+    try:
+        yield
+    finally:
+        _is_muted.reset(token)
+
+
+def announce(*lines: str) -> None:
+    """Log each line at INFO, and give it to the callbacks."""
+    if _is_muted.get():
+        return
+    for line in map(for_caller, lines):
+        logger.info("%s", line)
+        for callback in _callbacks.get():
+            callback.on_note(line)
+
+
+@contextmanager
+def tracking(title: str, total: int, unit: str, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """Report a stage. The block gets a function to call with each number of units that it finishes."""
+    stage = Stage(title, total, unit, done)
+    callbacks = _callbacks.get()
+
+    def advance(count: int) -> None:
+        stage.done += count
+        for callback in callbacks:
+            callback.on_progress(stage)
+
+    logger.debug("%s: %d %s", title, total, unit)
+    for callback in callbacks:
+        callback.on_stage_begin(stage)
+    try:
+        yield advance
+    finally:
+        for callback in callbacks:
+            callback.on_stage_end(stage)

@@ -1,0 +1,155 @@
+"""Every hyperparameter that was tuned, in one place. docs/methods.md describes the methods that read them."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import asdict, dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """The defaults need no tuning. To change one, give `TextClassifier(recipe=Recipe(propagation_steps=0))`.
+
+    They were chosen on development rows, which no benchmark trains on, of the sets that each heading names. "The
+    English sets" are banking77, sst2, trec and tweeteval_emotion. scripts/benchmarks/ablations.py measures what the
+    frozen mechanisms gain. Limits on time and memory are not here: they stand beside the code that they bound.
+    """
+
+    # The linear probe. Tuned on the English sets; multi-label on goemotions, and ridge on stsb.
+    deviation_floor: float = 0.15  # a low layer's CLS vector hardly varies, and must not be scaled up into noise
+    deviation_shrinkage: float = 0.1  # of a block's mean deviation, added to each of its features'
+    layer_weighting_steps: int = 15  # of Adam on the marginal likelihood. 0 weighs all layers alike
+    logistic_penalty: float = 0.01  # L2, for single-label
+    discriminant_penalties: tuple[float, ...] = (1.5, 5)  # shrinkages to cross-validate, times the estimated noise
+    multi_label_penalties: tuple[float, ...] = (0.03, 0.15)  # L2 penalties to cross-validate
+    ridge_penalties: tuple[float, ...] = (1, 0.3, 3, 10)  # for regression, times the estimated noise
+    logit_adjustment: float = 0.5  # the share of the log prior that is kept out of the model, which favours rare labels
+
+    # Encoder selection. Tuned on the English sets.
+    first_round_rows: int = 300  # that every candidate reads
+    first_round_rows_per_label: int = 4  # where that comes to more
+    finalists: int = 2  # candidates that go on to read all the rows. The best effort doubles it
+    fine_tune_from_error: float = 0.15  # fine-tuning mends about a fifth of the errors, so fewer do not repay it
+    fine_tune_from_rows_per_label: int = 25
+
+    # Fine-tuning. Tuned on the English sets, thucnews and waimai.
+    base_learning_rate: float = 1.2e-4  # at a width of 384
+    width_exponent: float = 1.4  # by which the rate falls with the width: 4.5e-5 at 768
+    max_learning_rate: float = 5e-4
+    cold_head_learning_rate: float = 1e-3  # for a head that starts from random weights
+    small_data_rows: int = 4000  # below this, a batch has 16 rows and not 32
+    warm_start_scale: float = 0.3  # of the probe's logits, which leaves fine-tuning a loss to learn from
+    many_labels_warm_start_scale: float = 0.6  # a short run over 20 labels or more cannot grow smaller logits back
+    feature_norm: float = 8.0  # of the head's features, which sets how fast the head learns beside the encoder
+    best_effort_factor: float = 2.5  # on a student's epochs, and on the steps of domain adaptation
+
+    # Pseudo-labelling and self-training. Tuned on the English sets and clinc150.
+    stacking_prior: float = 4.0  # the pull towards equal weights, in rows' worth of loss
+    tfidf_teacher: bool = True  # whether a TF-IDF model joins the ensemble. It errs in other places than an encoder
+    teacher_holdout: float = 0.15  # the share of rows that weighs a fine-tuned teacher, and does not train it
+    off_topic_quantile: float | None = 0.01  # of the labelled rows' nearest-neighbour similarity. None keeps all texts
+    max_label_growth: float = 2.0  # how much more than the typical label pseudo-labels may swell one
+    student_penalty: float = 0.1  # of the ridge regression by which a frozen head learns the teacher's logits
+    propagation_neighbours: int = 5
+    propagation_alpha: float = 0.7  # the neighbours' weight against a row's own label
+    propagation_steps: int = 10
+    cluster_penalty: float = 1e-4  # the shrinkage, per row, of the discriminant that learns the propagated labels
+    cluster_weight: float = 2 / 3  # its share in the student's head
+    student_epochs: float = 4  # for a student that starts from the pretrained encoder
+    student_rate_factor: float = 1.7  # soft labels are steadier than hard ones, and allow larger steps
+    tuned_student_epochs: float = 1  # for one that was fine-tuned as its own teacher, and has less to learn
+    tuned_student_rate_factor: float = 0.7
+
+    # Zero-shot classification from label names. Tuned on banking77, clinc150 and thucnews.
+    centroid_steps: int = 6  # of soft k-means
+    centroid_sharpness: float = 30.0  # the inverse temperature on cosine similarity
+    name_weight: float = 0.3  # of a label's name in its centroid
+    name_balancing: float = 0.5  # how far the labels' shares are moved towards equal, since a vague name draws in all
+
+    # Domain-adaptive pretraining. Tuned on thucnews.
+    adaptation_from_texts: int = 1000
+    adaptation_steps: int = 220  # at most
+    adaptation_epochs: int = 3  # at most
+    adaptation_learning_rate: float = 1e-4
+    masked_share: float = 0.25
+
+    # Distillation into fewer layers. Tuned on banking77.
+    distillation_temperature: float = 2.0
+    distillation_label_weight: float = 0.3  # of the true labels' loss, beside the teacher's
+    depth_tolerance: float = 0.015  # of the headline metric, that `max_layers="auto"` may lose
+    swapped_share: float = 0.15  # of the words or tokens of an augmented text
+    dropped_share: float = 0.15
+
+    # Evaluation. Tuned on the English sets, clinc150 and thucnews.
+    refit_share: float = 0.45  # of the rows, that a hold-out refit trains on
+    refit_logit_growth: float = 1.1  # how much larger the shipped model's logits come out than its refit's
+    refit_worthwhile_gain: float = 0.01  # over the frozen head, from which only the refit's own rows are scored
+    routing_margin: float = 2.0  # standard errors above the target, since the lowest threshold that passes is lucky
+    threshold_prior_rows: int = 50  # with this many positives, a label's threshold is half its own and half the common
+    covariance_floor: float = 0.003  # of the embeddings' total variance, added in each direction of the detector
+    fine_tuned_slack: float = 0.3  # of the covariance between labels, as fine-tuning packs each label's rows tightly
+    strong_doubt: float = 0.95  # from which a label is counted as looking wrong
+    sure_confidence: float = 0.85  # and the model must be this sure, since a weak one doubts many right labels
+    twin_confusion: float = 0.33  # from which two labels may be one. A coin gets 0.5
+
+    # Active learning. Tuned on banking77 and clinc150.
+    near_duplicate_similarity: float = 0.95
+    exploration: float = 0.1  # added to each row's uncertainty, so that confident regions are visited too
+
+    def changes(self) -> dict[str, object]:
+        """The fields that differ from the defaults."""
+        defaults = asdict(Recipe())
+        return {name: value for name, value in asdict(self).items() if value != defaults[name]}
+
+    def learning_rate(self, hidden_size: int, factor: float = 1) -> float:
+        """The encoder's peak rate, times `factor`."""
+        rate = min(self.base_learning_rate * (384 / hidden_size) ** self.width_exponent, self.max_learning_rate)
+        return min(factor * rate, self.max_learning_rate)
+
+    def batch_size(self, rows: int) -> int:
+        return 16 if rows < self.small_data_rows else 32
+
+    def epochs(self, rows: int, labels: int, is_warm: bool) -> int:
+        """Fewer passes over more rows. A head that starts from random weights needs more, above all for many labels."""
+        warm_epochs = 4 if rows <= 20_000 else 3 if rows <= 50_000 else 2
+        if is_warm:
+            return warm_epochs
+        steps = 250 + 12 * labels
+        return min(max(math.ceil(steps * self.batch_size(rows) / rows), warm_epochs), 30)
+
+    def starting_scale(self, rows: int, labels: int) -> float:
+        """The factor on the warm start's logits before fine-tuning."""
+        is_short_run = labels >= 20 and rows < self.small_data_rows
+        return self.many_labels_warm_start_scale if is_short_run else self.warm_start_scale
+
+    def effort_factor(self, effort: str) -> float:
+        return self.best_effort_factor if effort == "best" else 1
+
+    def student_arguments(self, hidden_size: int, is_fine_tuned: bool, effort: str) -> dict[str, object]:
+        """Fields of `TrainingArguments`, for fine-tuning on pseudo-labels."""
+        epochs = self.tuned_student_epochs if is_fine_tuned else self.student_epochs
+        factor = self.tuned_student_rate_factor if is_fine_tuned else self.student_rate_factor
+        return {
+            "num_train_epochs": epochs * self.effort_factor(effort),
+            "learning_rate": self.learning_rate(hidden_size, factor),
+        }
+
+
+_current: ContextVar[Recipe | None] = ContextVar("recipe", default=None)
+_DEFAULT = Recipe()
+
+
+def current_recipe() -> Recipe:
+    """That of the fit that is running, or else the defaults."""
+    return _current.get() or _DEFAULT
+
+
+@contextmanager
+def using_recipe(recipe: Recipe | None) -> Iterator[None]:
+    """Within the block, `current_recipe` is this one. None leaves it as it is."""
+    token = _current.set(recipe or _current.get())
+    try:
+        yield
+    finally:
+        _current.reset(token)

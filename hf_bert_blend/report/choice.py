@@ -1,0 +1,37 @@
+"""The trade between the encoders, and what the unlabelled rows were used for, in lines for the terminal."""
+
+from ..records import CandidateResult, TeacherResult
+from .results import metric_name
+
+
+def describe_choice(candidates: list[CandidateResult], metric: str, fine_tunes: bool, was_chosen: bool) -> list[str]:
+    tried = [found for found in candidates if found["outcome"] != "skipped"]
+    width = max(len(found["name"]) for found in tried)
+    lines = [f"  {'Frozen, cross-validated':{width}}  {metric_name(metric):>8}   Loss  Rows     MB  Texts/s"]
+    for found in tried:
+        scores = f"{found['score']:8.3f} {found['loss']:6.3f}" if "score" in found else f"{'–':>8} {'–':>6}"
+        costs = f"{found['rows']:5,} {found['megabytes']:6,} {found['texts_per_second']:8,.0f}"
+        lines.append(f"  {found['name']:{width}}  {scores} {costs}  {found['outcome']}")
+    shipped = next(found for found in tried if found["outcome"] == "shipped")
+    lines.append(f"Encoder: {shipped['name']}, {'fine-tuned' if fine_tunes else 'frozen (--epochs 4 fine-tunes it)'}.")
+    fastest = max(tried, key=lambda found: found["texts_per_second"])
+    if was_chosen and fastest["texts_per_second"] > 1.5 * shipped["texts_per_second"]:
+        lines.append(
+            f"For a smaller, faster model: --effort quick or, to have unlabelled rows teach it, "
+            f"--encoder {fastest['name']} --teacher auto."
+        )
+    return lines
+
+
+def describe_unlabelled(counts: dict[str, int]) -> list[str]:
+    return [
+        f"Unlabelled rows: using {counts['used']:,} of {counts['given']:,}. {counts['excluded']:,} match a labelled "
+        f"row, and {counts['unlike']:,} are off-topic or would crowd a label. Any others are repeats or over the limit."
+    ]
+
+
+def describe_teachers(teachers: list[TeacherResult]) -> list[str]:
+    named = [
+        f"{found['name']}{', fine-tuned' if found['fine_tuned'] else ''} ({found['weight']:.2f})" for found in teachers
+    ]
+    return [f"Teachers, and their weights: {'; '.join(named)}."] if named else []

@@ -1,0 +1,81 @@
+"""The parts of `results.json` that follow from a config and a training log. Nothing here is a row or a path."""
+
+from importlib.metadata import distributions
+from typing import TypedDict, cast
+
+from ..cautions import Caution, recorded
+from ..records import Results, SavedConfig, TrainerSettings
+from ..tasks import task_of
+
+_PACKAGES = ("hf-bert-blend", "transformers", "torch")
+_DEPTH_KEYS = ("num_hidden_layers", "n_layers", "n_layer")
+_METRIC_NAMES = {
+    "accuracy": "Accuracy",
+    "macro_f1": "Macro-F1",
+    "weighted_f1": "Weighted F1",
+    "micro_f1": "Micro-F1",
+    "spearman": "Spearman",
+    "pearson": "Pearson",
+    "mae": "Mean error",
+    "rmse": "RMS error",
+}
+
+
+History = list[dict[str, float]]
+
+
+class CardFacts(TypedDict, total=False):
+    """What `Trainer.create_model_card` is told."""
+
+    dataset: str | list[str] | None
+    language: str | None
+    license: str | None
+    tags: str | list[str] | None
+
+
+def metric_name(name: str) -> str:
+    return _METRIC_NAMES.get(name, name)
+
+
+def model_facts(config: SavedConfig) -> Results:
+    return {
+        "task": task_of(config.get("problem_type")).name,
+        "labels": [str(label) for label in (config.get("id2label") or {}).values()],
+        "head": config["head"],
+        "encoder": config.get("encoder_name"),
+        "layers": next(cast(int, depth) for key, depth in config["text_config"].items() if key in _DEPTH_KEYS),
+        "max_length": config["max_seq_length"],
+        "pairs": (config.get("columns") or {}).get("text_pair") is not None,
+        "versions": {found.name: found.version for name in _PACKAGES for found in distributions(name=name)},
+    }
+
+
+def loss_curve(history: History) -> dict[str, list[list[float]]]:
+    """[step, loss] points."""
+    return {
+        name: [[entry["step"], entry[key]] for entry in history if key in entry]
+        for name, key in (("training", "loss"), ("validation", "eval_loss"))
+    }
+
+
+def unscored_results(config: SavedConfig) -> Results:
+    """For a card written from a model alone."""
+    caution = Caution("uncalibrated", "Scores are not calibrated, and no routing threshold was fitted.")
+    results: Results = {"metrics": {}, "rows": {}, "routing": config.get("routing")}
+    return results | model_facts(config) | recorded([] if config.get("routing") else [caution])
+
+
+def trainer_results(config: SavedConfig, history: History, settings: TrainerSettings, facts: CardFacts) -> Results:
+    """For a card written from a Trainer, which knows less about the data than `train` does."""
+    last: dict[str, float] = next((entry for entry in reversed(history) if "eval_loss" in entry), {})
+    dataset = facts.get("dataset")
+    tags = facts.get("tags") or []
+    return unscored_results(config) | {
+        "metrics": {name: last[f"eval_{name}"] for name in _METRIC_NAMES if f"eval_{name}" in last},
+        "rows": {"train": settings.pop("rows") or 0},
+        "dataset": ", ".join(dataset) if isinstance(dataset, list) else dataset,
+        "language": facts.get("language"),
+        "license": facts.get("license"),
+        "tags": [tags] if isinstance(tags, str) else tags,
+        "settings": settings,
+    }

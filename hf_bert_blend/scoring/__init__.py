@@ -1,1 +1,0 @@
-"""Metrics, intervals, calibration and routing: arrays in, numbers out."""

@@ -1,1 +1,0 @@
-"""Every job's options, each spelt once. `options.py` says how a function and a command follow from them."""

@@ -1,0 +1,67 @@
+"""The rows that a model's folder keeps for later jobs. They live under report/, which is never uploaded."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..data.reading import read_dataset
+from ..data.rows import LabelledRows
+from .folder import REPORT
+
+if TYPE_CHECKING:
+    from ..inference.predictor import Predictor
+
+KEPT_TRAINING_ROWS = 20_000
+KEPT_FOLDER = f"{REPORT}/rows"
+_OUT_OF_FOLD = f"{KEPT_FOLDER}/out_of_fold.npz"
+
+
+def keep_rows(folder: Path, seen: np.ndarray, **parts: LabelledRows) -> None:
+    """Each part goes into a file of its name. `seen` is what `seen_keys` will give."""
+    (folder / KEPT_FOLDER).mkdir(parents=True, exist_ok=True)
+    np.save(folder / KEPT_FOLDER / "seen.npy", seen, allow_pickle=False)
+    for name, rows in parts.items():
+        with (folder / KEPT_FOLDER / f"{name}.jsonl").open("w", encoding="utf-8") as file:
+            file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def keep_out_of_fold(folder: Path, arrays: Mapping[str, np.ndarray | None], keys: np.ndarray) -> None:
+    """`arrays` are the fields of `LabelledLogits`, and `keys` their rows' `text_key`."""
+    present: dict[str, Any] = {name: values for name, values in arrays.items() if values is not None}
+    np.savez(folder / _OUT_OF_FOLD, **present, keys=keys)
+
+
+def kept_out_of_fold(folder: Path | None) -> dict[str, np.ndarray] | None:
+    """The fields of `LabelledLogits`."""
+    if folder is None or not (folder / _OUT_OF_FOLD).exists():
+        return None
+    with np.load(folder / _OUT_OF_FOLD) as arrays:
+        return {name: arrays[name] for name in arrays if name != "keys"}
+
+
+def kept_logits_by_key(folder: Path | None) -> dict[int, np.ndarray]:
+    """Out-of-fold logits by their row's `text_key`. An earlier release did not keep the keys."""
+    if folder is None or not (folder / _OUT_OF_FOLD).exists():
+        return {}
+    with np.load(folder / _OUT_OF_FOLD) as arrays:
+        return dict(zip(arrays["keys"].tolist(), arrays["logits"], strict=True)) if "keys" in arrays else {}
+
+
+def kept_rows(folder: Path | None, name: str, task: str) -> LabelledRows | None:
+    path = folder / KEPT_FOLDER / f"{name}.jsonl" if folder else None
+    return read_dataset(path, task=task, encoding="utf-8") if path and path.exists() and path.stat().st_size else None
+
+
+def kept_training(predictor: "Predictor") -> LabelledRows | None:
+    """None too if the model's labels have been renamed since."""
+    rows = kept_rows(predictor.folder, "train", predictor.task.name)
+    return rows if rows and set(rows.label_counts()) <= set(predictor.labels) else None
+
+
+def seen_keys(folder: str | Path | None) -> np.ndarray:
+    """The `text_key` of every row that the model in `folder` was trained or tuned on, if it is known."""
+    path = Path(folder or "") / KEPT_FOLDER / "seen.npy"
+    return np.load(path) if folder and path.exists() else np.array([], dtype=np.int64)

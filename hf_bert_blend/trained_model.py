@@ -1,0 +1,97 @@
+"""A model that has been trained, calibrated and scored, and the folder that it is saved as."""
+
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from .cautions import recorded
+from .data.rows import LeftOut
+from .evaluation.assessment import Assessment, assess
+from .inference.predictor import Predictor
+from .modeling.tokenizer_files import save_tokenizer
+from .progress import announce
+from .records import Results
+from .report.card import write_card
+from .report.page import render_page, write_report
+from .storage.folder import NOVELTY, REPORT, RESULTS, write_json
+from .storage.kept_rows import KEPT_TRAINING_ROWS, keep_out_of_fold, keep_rows
+from .storage.runs import fingerprint
+from .training.fit import fit_model
+from .training.fitted import Fitted
+from .training.run_context import RunContext
+from .training.settings import ClassifierSettings
+from .training.training_data import TrainingData
+from .training.zero_shot import fit_from_names
+
+
+@dataclass
+class TrainedModel:
+    fitted: Fitted
+    assessment: Assessment
+    data: TrainingData
+    results: Results
+
+    @classmethod
+    def train(cls, data: TrainingData, settings: ClassifierSettings, context: RunContext) -> "TrainedModel":
+        """Under a launcher, every process calls this and gets the same model."""
+        began = time.perf_counter()
+        splits = data.splits
+        if data.is_zero_shot:
+            fitted = fit_from_names(splits.train, data.unlabelled, settings, context)
+        else:
+            fitted = fit_model(splits.train, data.unlabelled, splits.tuning, settings, context)
+        try:
+            assessment = assess(fitted, data, settings, context.processes)
+        except KeyboardInterrupt:
+            if context.checkpoints:
+                announce("Stopped while judging the model. Add --resume to the same command to carry on.")
+            raise
+        left_out = {cause: len(numbers) for cause, numbers in data.rows.left_out_rows().items()}
+        results = fitted.results() | assessment.scores.results
+        results |= recorded(assessment.scores.cautions + splits.cautions + fitted.cautions)
+        results |= {
+            "label_counts": splits.train.label_counts(),
+            "rows": {"used": len(data.rows), **left_out, **splits.sizes(), "test": assessment.scored_rows},
+            "test_is_held_out": splits.test_is_held_out,
+            "dataset": settings.dataset_name,
+            "processes": context.processes.count,
+            "fingerprint": fingerprint(data.identity(settings, context.processes.count)),
+            "seconds": round(time.perf_counter() - began, 1),
+        }
+        # The plan holds hundreds of megabytes of frozen features, which nothing needs any more.
+        return cls(replace(fitted, plan=None), assessment, data, results)
+
+    def predictor(self) -> Predictor:
+        """It answers as one that is loaded from the saved folder would."""
+        predictor = Predictor.from_model(self.fitted.model, self.fitted.tokenizer, self.results)
+        predictor.novelty = self.assessment.detector
+        return predictor
+
+    def _left_out(self) -> list[LeftOut]:
+        """A row with no label is not left out where it was pseudo-labelled."""
+        used_unlabelled = self.results["unlabelled"]["used"]
+        return [row for row in self.data.rows.left_out if row.reason != "blank label" or not used_unlabelled]
+
+    def page(self) -> str:
+        sources = self.data.splits.test.source, self.data.rows.source
+        return render_page(self.results, self.assessment.scores.examples, self._left_out(), *sources)
+
+    def write(self, folder: Path, name: str) -> None:
+        """Fill an empty folder. `name` is what the card calls the model."""
+        splits = self.data.splits
+        assessment = self.assessment
+        self.fitted.model.save_pretrained(folder)
+        save_tokenizer(self.fitted.tokenizer, folder)
+        write_json(folder / RESULTS, self.results)
+        write_card(folder, self.results, name)
+        sources = splits.test.source, self.data.rows.source
+        write_report(folder / REPORT, self.results, assessment.scores.examples, self._left_out(), *sources)
+        seen = np.unique(np.concatenate([splits.train.keys, splits.tuning.keys, self.data.seen]))
+        sample = splits.train.sample(KEPT_TRAINING_ROWS)
+        keep_rows(folder, seen, train=sample, tuning=splits.tuning, certifying=splits.certifying)
+        if assessment.detector:
+            assessment.detector.save(folder / NOVELTY)
+        if assessment.out_of_fold:
+            keep_out_of_fold(folder, assessment.out_of_fold._asdict(), assessment.out_of_fold_keys)

@@ -1,0 +1,178 @@
+"""Encoder selection by successive halving, on the cross-validated loss of a linear probe."""
+
+import math
+import shutil
+import tempfile
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from .. import devices
+from ..data.rows import Text
+from ..errors import BertBlendError
+from ..progress import announce
+from ..recipe import current_recipe
+from ..records import CandidateResult
+from ..storage.downloads import HubUnreachable, encoder_source, needs_download
+from .candidates import Candidate
+from .domain_adaptation import adapt, adapted_name, origin_of, save_adapted
+from .frozen_features import FrozenEncoder
+from .initial_model import InitialModel, initial_model
+from .linear_probe import Probe, fit_probe
+from .probe_data import ProbeData
+from .settings import FitSettings
+
+# Memory, in multiples of the weights: loading holds two copies, and training adds gradients, Adam and activations.
+MEMORY_TO_LOAD = 2.5
+MEMORY_TO_TRAIN = 4.5
+_UNUSABLE = (BertBlendError, MemoryError, torch.OutOfMemoryError)
+
+
+@dataclass
+class ProbedEncoder:
+    source: str  # a name or a path. `result` is shared with the model, and must hold no path
+    result: CandidateResult
+    probe: Probe
+    layers: Tensor  # [rows, layers, 2, hidden], for the rows of the probe's data that it has read
+
+    def has_memory_to_train(self) -> bool:
+        return self.result["megabytes"] * MEMORY_TO_TRAIN <= devices.free_megabytes()
+
+
+def _loss(encoder: ProbedEncoder) -> float:
+    return encoder.probe.held_out.loss
+
+
+def shareable(name: str) -> str:
+    """An encoder's name for results that may be uploaded."""
+    if origin := origin_of(name):
+        return adapted_name(shareable(origin))
+    return "a local folder" if Path(name).is_absolute() else name
+
+
+class EncoderSelection:
+    """It holds one encoder in memory at a time. `results` has a record of each that was tried."""
+
+    def __init__(self, data: ProbeData, settings: FitSettings) -> None:
+        self.data = data
+        self.settings = settings
+        self.results: list[CandidateResult] = []
+        self._hub_answers = True
+
+    def _load(self, name: str) -> InitialModel:
+        initial = initial_model(name, self.data.rows, self.settings)
+        initial.model.to(devices.current_device())
+        return initial
+
+    def layers(self, encoder: ProbedEncoder, texts: Sequence[Text]) -> Tensor:
+        """[texts, layers, 2, hidden]."""
+        return FrozenEncoder(self._load(encoder.source)).layers(texts, f"Reading with {encoder.result['name']}")
+
+    def _probe(self, frozen: FrozenEncoder, source: str, result: CandidateResult, rows: int) -> ProbedEncoder:
+        data = self.data
+        layers = frozen.layers(data.texts[:rows], f"Reading with {result['name']}")
+        if not layers.isfinite().all():
+            raise BertBlendError(f"{source} gives NaN before any training. Its weights are damaged: fetch it again.")
+        probe = fit_probe(layers.float(), data.targets[:rows], data.objective, device=frozen.device)
+        held_out = probe.held_out
+        if len(held_out.rows):
+            result["loss"] = held_out.loss / len(held_out.rows)
+            result["score"] = data.score(held_out.rows, held_out.logits)
+        result["rows"] = len(layers)
+        return ProbedEncoder(source, result, probe, layers)
+
+    def _probe_on_all_rows(self, source: str, result: CandidateResult) -> ProbedEncoder:
+        return self._probe(FrozenEncoder(self._load(source)), source, result, len(self.data.texts))
+
+    def _check_hub(self, name: str) -> None:
+        """A Hub that is out of reach is waited for once, and not for each candidate."""
+        if not self._hub_answers:
+            raise BertBlendError("it is not in the cache either.")
+        try:
+            encoder_source(name)
+        except HubUnreachable:
+            self._hub_answers = False
+            raise
+
+    def _try_candidate(self, candidate: Candidate, rows: int) -> ProbedEncoder:
+        name = candidate.name
+        needed = candidate.megabytes * MEMORY_TO_LOAD
+        if needed > (free := devices.free_megabytes()):
+            raise BertBlendError(f"it needs {needed:,.0f} MB, and {free:,.0f} MB is free.")
+        if needs_download(name):
+            self._check_hub(name)
+            cost = f" ({candidate.megabytes:,} MB). --effort quick needs only the small encoder"
+            announce(f"Downloading {name}{cost if candidate.megabytes else ''}.")
+        initial = self._load(name)
+        frozen = FrozenEncoder(initial)
+        megabytes = math.ceil(sum(weight.nbytes for weight in initial.model.parameters()) / 1e6)
+        result = CandidateResult(name=shareable(name), outcome="dropped", megabytes=megabytes)
+        probed = self._probe(frozen, name, result, rows)
+        result["texts_per_second"] = round(frozen.texts_per_second(self.data.texts), 1)
+        return probed
+
+    def _first_round(self, candidates: Sequence[Candidate], required: Sequence[str], rows: int) -> list[ProbedEncoder]:
+        probed = []
+        causes = []
+        for candidate in candidates:
+            try:
+                probed.append(self._try_candidate(candidate, rows))
+                self.results.append(probed[-1].result)
+            except _UNUSABLE as error:
+                if candidate.name in required:
+                    raise
+                cause = str(error) or "it does not fit in memory."
+                causes.append(cause if cause.startswith(candidate.name) else f"{candidate.name}: {cause}")
+                announce(f"Skipping {causes[-1]}")
+                self.results.append(
+                    CandidateResult(name=shareable(candidate.name), outcome="skipped", megabytes=candidate.megabytes)
+                )
+        if not probed:
+            raise BertBlendError(f"No encoder could be used. {causes[0]}")
+        return sorted(probed, key=_loss)
+
+    def finalists(self, candidates: Sequence[Candidate], required: Sequence[str]) -> list[ProbedEncoder]:
+        """The best first. All are probed on a few rows, and only the leaders and the `required` names on the rest."""
+        recipe = current_recipe()
+        places = recipe.finalists * (2 if self.settings.effort == "best" else 1)
+        rows = len(self.data.texts)
+        first_rows = max(recipe.first_round_rows, recipe.first_round_rows_per_label * len(self.data.rows.label_names))
+        has_two_rounds = len(candidates) > max(len(required), places) and rows >= 1.5 * first_rows
+        probed = self._first_round(candidates, required, first_rows if has_two_rounds else rows)
+
+        ours = [candidate.name for candidate in candidates if candidate.megabytes]
+        leaders = [found.source for found in probed if found.source in ours][:places]
+        kept = [found for found in probed if found.source in (*leaders, *required)]
+        for found in kept:
+            found.result["outcome"] = "finalist"
+        if has_two_rounds:
+            kept = [self._probe_on_all_rows(found.source, found.result) for found in kept]
+        return sorted(kept, key=_loss)
+
+    def with_adapted(
+        self, finalists: list[ProbedEncoder], encoder: ProbedEncoder, texts: Sequence[Text], folder: Path | None
+    ) -> list[ProbedEncoder]:
+        """The finalists and `encoder` after domain adaptation to `texts`. A resumed run finds it in `folder`."""
+        if folder is None:
+            folder = Path(tempfile.mkdtemp())
+            # The plan holds the probe's data, so the weights last as long as the plan can load them.
+            weakref.finalize(self.data, shutil.rmtree, folder, ignore_errors=True)
+        folder = folder.resolve()
+        result = encoder.result | {"name": adapted_name(encoder.result["name"]), "adapted_on": len(texts)}
+        try:
+            if not origin_of(folder):
+                initial = self._load(encoder.source)
+                adapt(initial, encoder.source, texts, self.settings.effort, self.settings.seed)
+                save_adapted(initial.model.model.encoder, encoder.source, folder)
+                del initial
+            adapted = self._probe_on_all_rows(str(folder), result)
+        except _UNUSABLE as error:
+            cause = "its weights are unusable" if isinstance(error, BertBlendError) else "it does not fit in memory"
+            announce(f"Skipping {result['name']}: {cause}.")
+            return finalists
+        self.results.append(result)
+        return sorted([*finalists, adapted], key=_loss)

@@ -1,0 +1,184 @@
+"""Training from start to end: plan with encoders frozen, fine-tune if that pays, and distil if that is asked for."""
+
+from dataclasses import replace
+
+from ..cautions import Caution
+from ..data.rows import LabelledRows, Text
+from ..data.unlabelled import Unlabelled
+from ..errors import BertBlendError
+from ..progress import announce, notes_muted
+from ..quiet import quiet_libraries
+from ..recipe import current_recipe
+from ..report.choice import describe_choice, describe_teachers, describe_unlabelled
+from ..storage.runs import hold_to_plan
+from ..tasks import task_of
+from .candidates import LANGUAGE_NAMES, small_encoder
+from .distillation import distil_into_fewer_layers
+from .fine_tuning import SoftLabels, fine_tune
+from .fitted import Fitted
+from .initial_model import InitialModel, check_encoder, initial_model, language_in
+from .planning import Plan, make_plan
+from .probe_data import MAX_PROBE_ROWS, ProbeData
+from .processes import Processes
+from .pseudo_labelling import with_fine_tuned_teacher
+from .run_context import RunContext
+from .settings import FitSettings
+from .warm_start import set_head
+
+_FEWEST_ROWS_FOR_DEPTH = 20
+_FEWEST_UNLABELLED = 50
+
+
+def check_settings(settings: FitSettings, tuning: LabelledRows) -> None:
+    """What can be refused before any work is done, or any earlier run is cleared away."""
+    if settings.max_layers == "auto" and len(tuning) < _FEWEST_ROWS_FOR_DEPTH:
+        raise BertBlendError("--max-layers auto needs 120 rows or more, or --validation rows. Give a number instead.")
+    for name in settings.named_encoders:
+        check_encoder(name)
+
+
+def _usable(unlabelled: Unlabelled, rows: LabelledRows, settings: FitSettings) -> tuple[list[Text], list[Caution]]:
+    """The texts to pseudo-label, and why there are none if the user would expect some."""
+    fewest = max(_FEWEST_UNLABELLED, len(rows) // 4)
+    found = len(unlabelled.texts)
+    if settings.teachers and found >= fewest and len(set(rows.labels)) == len(rows) and task_of(rows.task).exclusive:
+        return [], [Caution("untaught", "No teacher was used: with one row a label, none can be weighed.")]
+    if settings.teachers and found >= fewest:
+        return unlabelled.texts, []
+    if not settings.teachers and not settings.teacher and found >= fewest:
+        text = f"{unlabelled.given:,} unlabelled rows were not used. Add --teacher auto to learn from them."
+    elif settings.teachers and (settings.teacher or unlabelled.given >= _FEWEST_UNLABELLED):
+        text = f"No teacher was used: it takes {fewest:,} different unlabelled rows to help, and there are {found:,}."
+    else:
+        return [], []
+    return [], [Caution("untaught", text)]
+
+
+def fit_model(
+    rows: LabelledRows, unlabelled: Unlabelled, tuning: LabelledRows, settings: FitSettings, context: RunContext
+) -> Fitted:
+    """Train on all of `rows`. `tuning` is other labelled rows, or none, for the loss curve and `max_layers="auto"`."""
+    texts, cautions = _usable(unlabelled, rows, settings)
+    fitted = _train(rows, texts, tuning, settings, context)
+    used = fitted.plan.pseudo_labels.used if fitted.plan and fitted.plan.pseudo_labels else 0
+    counts = {"given": unlabelled.given, "excluded": unlabelled.excluded, "unlike": len(texts) - used, "used": used}
+    if texts:
+        announce(*describe_unlabelled(counts), *describe_teachers(fitted.facts["teachers"]))
+    fitted.cautions += cautions
+    fitted.facts["unlabelled"] = counts
+    return fitted
+
+
+def refit(fitted: Fitted, rows: LabelledRows, share: float, settings: FitSettings, processes: Processes) -> Fitted:
+    """Train again with the same choices as `fitted`'s, on `rows` alone and that `share` of its unlabelled texts.
+
+    The teachers are fitted afresh too, so that no other row's label can reach the result.
+    """
+    pseudo_labels = fitted.plan.pseudo_labels if fitted.plan else None
+    texts = pseudo_labels.texts[: round(share * len(pseudo_labels.texts))] if pseudo_labels else []
+    same = replace(
+        settings,
+        encoder=fitted.source,
+        teacher=pseudo_labels.sources if pseudo_labels and texts else None,
+        epochs=settings.epochs if fitted.is_fine_tuned else 0,
+        max_length=fitted.model.config.max_seq_length,
+        max_layers=settings.max_layers and fitted.model.config.num_hidden_layers,
+    )
+    with notes_muted():
+        return _train(rows, texts, rows.select([]), same, RunContext(processes), fitted.plan)
+
+
+def _train(
+    rows: LabelledRows,
+    texts: list[Text],
+    tuning: LabelledRows,
+    settings: FitSettings,
+    context: RunContext,
+    earlier_plan: Plan | None = None,
+) -> Fitted:
+    """A refit gives `earlier_plan`, and so fine-tunes the same teacher."""
+    language = language_in(rows)
+    name = str(settings.encoder or small_encoder(language))
+    tries_encoders = settings.chooses_encoder or bool(texts)
+    if tries_encoders:
+        announce(f"The text is {LANGUAGE_NAMES[language]}. Trying encoders on it, frozen.")
+    else:
+        why = "" if settings.encoder else f", as the text is {LANGUAGE_NAMES[language]} (--encoder chooses another)"
+        announce(f"Encoder: {name}{why}. Head: {settings.head}.")
+    with quiet_libraries():
+        # The trainer's own warm start can read more rows than a plan does.
+        if tries_encoders or (settings.head == "blend" and len(rows) <= MAX_PROBE_ROWS):
+            on_main = context.processes.on_main
+            plan = on_main(lambda: make_plan(ProbeData(rows, settings.seed), texts, language, settings, context))
+            if earlier_plan:
+                has_texts = plan.pseudo_labels and plan.pseudo_labels.texts
+                plan.tuned_teacher = earlier_plan.tuned_teacher if has_texts else None
+            if checkpoints := context.checkpoints:
+                on_main(lambda: hold_to_plan(plan.decisions(), checkpoints))
+            if tries_encoders:
+                metric = task_of(rows.task).headline
+                announce(*describe_choice(plan.candidates, metric, plan.fine_tunes, settings.chooses_encoder))
+            name = plan.encoder
+            fitted = _carry_out(plan, tuning, settings, context)
+        else:
+            initial = initial_model(name, rows, settings)
+            announce(*initial.described())
+            fitted = fine_tune(initial, rows, tuning, settings.for_trainer(), context)
+        fitted.source = name
+        fitted.facts["language"] = language
+        if settings.max_layers is not None and not fitted.interrupted:
+            return distil_into_fewer_layers(fitted, rows, tuning, settings, context)
+    return fitted
+
+
+def _with_probe_as_head(plan: Plan, settings: FitSettings) -> InitialModel:
+    """Unless the settings ask for another head, or for the trainer's own warm start."""
+    data = plan.data
+    initial = initial_model(plan.encoder, data.rows, settings)
+    config = initial.model.config
+    config.target_mean = data.mean
+    config.target_scale = data.scale
+    if settings.class_weights:
+        config.class_weights = data.objective.balanced_weights(data.targets.totals(), len(data.targets))
+    if settings.head == "blend" and not {"warm_start", "last_layer_only"} & set(settings.for_trainer()):
+        scale = current_recipe().starting_scale(len(data.rows), len(data.rows.label_names)) if plan.fine_tunes else 1.0
+        set_head(initial.model, plan.probe, data.objective, scale)
+    return initial
+
+
+def _carry_out(plan: Plan, tuning: LabelledRows, settings: FitSettings, context: RunContext) -> Fitted:
+    data = plan.data
+    pseudo_labels = plan.pseudo_labels
+    tuned_student = None
+    if pseudo_labels and plan.tuned_teacher:
+        teacher, pseudo_labels = with_fine_tuned_teacher(
+            plan.tuned_teacher, pseudo_labels, data, tuning, settings, context
+        )
+        is_the_student = plan.tuned_teacher == plan.encoder and settings.head == "blend"
+        if teacher.interrupted and is_the_student:
+            return teacher
+        if teacher.interrupted:
+            announce("Stopped while training the teacher. Add --resume to the same command to carry on.")
+            raise KeyboardInterrupt
+        if is_the_student:
+            tuned_student = InitialModel(teacher.model, teacher.tokenizer, teacher.facts["cut_share"], teacher.cautions)
+        del teacher
+    initial = tuned_student or _with_probe_as_head(plan, settings)
+    announce(*initial.described())
+
+    arguments = settings.for_trainer()
+    soft = None
+    if not plan.fine_tunes:
+        arguments["num_train_epochs"] = 0
+    elif pseudo_labels and pseudo_labels.texts:
+        soft = SoftLabels(
+            pseudo_labels.texts, data.objective.probabilities(pseudo_labels.logits) * data.scale + data.mean
+        )
+        width = initial.model.config.hidden_size
+        arguments = current_recipe().student_arguments(width, tuned_student is not None, settings.effort) | arguments
+    fitted = fine_tune(initial, data.rows, tuning, arguments, context, pseudo_labelled=soft)
+    teachers = pseudo_labels.teachers if pseudo_labels else []
+    fitted.facts["teachers"] = [found | {"weight": round(found["weight"], 3)} for found in teachers]
+    fitted.facts["candidates"] = plan.candidates
+    fitted.plan = plan
+    return fitted

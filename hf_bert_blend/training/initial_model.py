@@ -1,0 +1,121 @@
+"""A new model on a given encoder, with a maximum length that fits the data."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from safetensors import SafetensorError
+from tokenizers import Encoding
+from transformers import PreTrainedConfig, PreTrainedTokenizerBase, set_seed
+
+from ..cautions import Caution
+from ..data.rows import LabelledRows
+from ..errors import BertBlendError
+from ..inference.tokens import TextEncoder
+from ..modeling import BertBlendForSequenceClassification
+from ..modeling.tokenizer_files import load_tokenizer
+from ..storage.downloads import encoder_source, not_fetched
+from ..storage.folder import checked_config, holds_model
+from ..storage.hub import first_line, is_connection_error
+from ..tasks import task_of
+from .candidates import language_of, small_encoder
+from .domain_adaptation import load_adapted, origin_of
+from .settings import FitSettings
+
+_SAMPLE = 2000
+_MIN_LENGTH = 64
+_MAX_LENGTH = 512
+
+
+class InitialModel(NamedTuple):
+    model: BertBlendForSequenceClassification
+    tokenizer: PreTrainedTokenizerBase
+    truncated_share: float
+    cautions: list[Caution]
+
+    def described(self) -> list[str]:
+        return [
+            f"Maximum length: {self.model.config.max_seq_length} tokens. {self.truncated_share:.1%} of rows are "
+            "longer, and are cut to their start and end.",
+            *(f"Caution: {caution.text}" for caution in self.cautions),
+        ]
+
+
+def _unknown_share(tokenizer: PreTrainedTokenizerBase, encodings: list[Encoding]) -> float:
+    tokens = sum(len(encoding) - sum(encoding.special_tokens_mask) for encoding in encodings)
+    return sum(encoding.ids.count(tokenizer.unk_token_id) for encoding in encodings) / max(tokens, 1)
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except BertBlendError:
+        raise
+    except Exception as error:
+        if is_connection_error(error):
+            raise not_fetched(name, error) from None
+        if isinstance(error, OSError | ValueError | SafetensorError):
+            raise BertBlendError(f"Cannot load the encoder {name}: {first_line(error)}") from None
+        raise
+
+
+def check_encoder(name: str) -> None:
+    """Cheaply, so that a mistyped name is found before anything is replaced."""
+    with _explained(name):
+        if "model_type" not in PreTrainedConfig.get_config_dict(encoder_source(name))[0]:
+            raise ValueError("it has no config.json that names a model.")
+
+
+def language_in(rows: LabelledRows) -> str:
+    return language_of(rows.sample(_SAMPLE).texts())
+
+
+def initial_model(name: str, rows: LabelledRows, settings: FitSettings) -> InitialModel:
+    if origin := origin_of(name):
+        initial = initial_model(origin, rows, settings)
+        load_adapted(initial.model.model.encoder, Path(name))
+        return initial
+    texts = rows.sample(_SAMPLE).texts()
+    language = language_in(rows)
+    max_length = settings.max_length
+    cautions = []
+    if holds_model(Path(name)):
+        earlier = checked_config(Path(name)).get("id2label", {}).values()
+        if lost := [label for label in earlier if label not in rows.label_names and len(earlier) > 1]:
+            text = (
+                f"{len(lost)} of the earlier model's labels have no row here and are dropped, such as {lost[0]!r}. "
+                "To keep them, train on the earlier rows too."
+            )
+            cautions.append(Caution("dropped_labels", text))
+    set_seed(settings.seed)
+    with _explained(name):
+        model = BertBlendForSequenceClassification.from_encoder_pretrained(
+            name,
+            head=settings.head,
+            id2label=dict(enumerate(rows.label_names)),
+            problem_type=task_of(rows.task).problem_type,
+            columns=rows.columns,
+        )
+        tokenizer = load_tokenizer(encoder_source(name))
+
+    limit = model.config.max_seq_length
+    encodings = TextEncoder.from_transformers(tokenizer, min(limit, _MAX_LENGTH)).encode(texts)
+    unknown = _unknown_share(tokenizer, encodings)
+    fitting = small_encoder(language if name != small_encoder(language) else "multilingual")
+    advice = f"{unknown:.0%} of the text's tokens are unknown to the encoder. Try --encoder {fitting}."
+    if unknown > 0.3:
+        raise BertBlendError(f"{name} does not fit this text: {advice}")
+    if unknown > 0.05:
+        cautions.append(Caution("unknown_tokens", advice))
+
+    lengths = np.array([len(encoding) for encoding in encodings])
+    if max_length is None:
+        max_length = int(np.clip(np.ceil(np.quantile(lengths, 0.99) / 32) * 32, _MIN_LENGTH, _MAX_LENGTH))
+    elif max_length > limit:
+        text = f"The encoder reads at most {limit} tokens, so --max-length {max_length} was lowered to that."
+        cautions.append(Caution("length_lowered", text))
+    model.config.max_seq_length = min(max_length, limit)
+    return InitialModel(model, tokenizer, float((lengths > model.config.max_seq_length).mean()), cautions)

@@ -1,0 +1,104 @@
+"""All that is decided with encoders frozen: which to ship, whether to fine-tune it, and the pseudo-labels."""
+
+from dataclasses import dataclass, field
+
+from ..data.rows import LabelledRows, Text
+from ..errors import BertBlendError
+from ..recipe import current_recipe
+from ..records import CandidateResult
+from .candidates import Candidate, candidates_for, small_encoder
+from .domain_adaptation import adapted_name, origin_of
+from .encoder_selection import EncoderSelection, ProbedEncoder
+from .linear_probe import Probe
+from .probe_data import MAX_PROBE_ROWS, ProbeData
+from .pseudo_labelling import PseudoLabels, pseudo_label
+from .run_context import RunContext
+from .settings import FitSettings
+
+
+@dataclass
+class Plan:
+    shipped: ProbedEncoder
+    data: ProbeData
+    probe: Probe  # the shipped encoder's head, after any self-training
+    fine_tunes: bool
+    candidates: list[CandidateResult] = field(default_factory=list)
+    pseudo_labels: PseudoLabels | None = None
+    tuned_teacher: str | None = None  # an encoder that is worth fine-tuning before it gives pseudo-labels
+
+    @property
+    def encoder(self) -> str:
+        return self.shipped.source
+
+    def decisions(self) -> dict[str, object]:
+        """What a resumed run must decide again in the same way."""
+        return {
+            "the encoder": _portable_name(self.encoder),
+            "whether to fine-tune": self.fine_tunes,
+            "the teachers": [
+                self.tuned_teacher and _portable_name(self.tuned_teacher),
+                *(found["name"] for found in (self.pseudo_labels.teachers if self.pseudo_labels else [])),
+            ],
+        }
+
+
+def _portable_name(source: str) -> str:
+    """An adapted encoder's folder moves with its run."""
+    return adapted_name(origin) if (origin := origin_of(source)) else source
+
+
+def _fine_tuning_pays(encoder: ProbedEncoder, rows: LabelledRows) -> bool:
+    if not encoder.has_memory_to_train():
+        return False
+    # A frozen encoder was never trained to compare two texts, and its probe reads only a sample of many rows.
+    if len(rows) > MAX_PROBE_ROWS or not isinstance(rows.text(0), str):
+        return True
+    recipe = current_recipe()
+    is_weak = 1 - encoder.result.get("score", 1) >= recipe.fine_tune_from_error
+    return is_weak and len(rows) >= recipe.fine_tune_from_rows_per_label * len(rows.label_names)
+
+
+def _asks_for_fine_tuning(settings: FitSettings) -> bool:
+    training = set(settings.for_trainer()) - {"seed", "class_weights"}
+    return bool(training or settings.max_layers or settings.head != "blend" or settings.effort == "best")
+
+
+def make_plan(data: ProbeData, texts: list[Text], language: str, settings: FitSettings, context: RunContext) -> Plan:
+    """Select an encoder, and pseudo-label the unlabelled `texts` if there are any. Only the main process calls this."""
+    given = None if settings.chooses_encoder else str(settings.encoder or small_encoder(language))
+    asked = settings.teachers if texts else []
+    named_teachers = [name for name in asked if name != "auto"]
+    pool = candidates_for(language, settings.effort) if not given or "auto" in asked else []
+    pool_names = [candidate.name for candidate in pool]
+    required = list(dict.fromkeys(filter(None, [given, *named_teachers])))
+
+    selection = EncoderSelection(data, settings)
+    finalists = selection.finalists(
+        [*(Candidate(name) for name in required if name not in pool_names), *pool], required
+    )
+    shipped = next((found for found in finalists if found.source in ([given] if given else pool_names)), None)
+    if shipped is None:
+        raise BertBlendError("None of the candidates could be used. Name the encoder to ship with --encoder.")
+
+    has_texts = len(texts) >= current_recipe().adaptation_from_texts
+    adapts = not given and has_texts and pool[pool_names.index(shipped.source)].adapts
+    folder = context.within("adapted").checkpoints
+    is_adapted_already = folder is not None and origin_of(folder)
+    # Another machine could not read the adapted weights.
+    if adapts and context.processes.share_a_machine and (is_adapted_already or shipped.has_memory_to_train()):
+        finalists = selection.with_adapted(finalists, shipped, texts, folder)
+        shipped = next(found for found in finalists if found is shipped or origin_of(found.source))
+    shipped.result["outcome"] = "shipped"
+
+    is_frozen = settings.for_trainer().get("num_train_epochs") == 0
+    fine_tunes = bool(given) or _asks_for_fine_tuning(settings) or _fine_tuning_pays(shipped, data.rows)
+    plan = Plan(shipped, data, shipped.probe, fine_tunes and not is_frozen, selection.results)
+    if texts and len(shipped.probe.held_out.rows):
+        teachers = [t for t in finalists if "auto" in asked or t is shipped or t.source in named_teachers]
+        plan.pseudo_labels, plan.probe = pseudo_label(selection, shipped, teachers, texts, plan.fine_tunes)
+        # A frozen teacher would hold back a student that fine-tuning alone takes further.
+        best = teachers[0] if given else shipped
+        trains_on_texts = plan.fine_tunes and plan.pseudo_labels and plan.pseudo_labels.texts
+        if trains_on_texts and (settings.effort == "best" or _fine_tuning_pays(best, data.rows)):
+            plan.tuned_teacher = best.source
+    return plan

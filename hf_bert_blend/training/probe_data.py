@@ -1,0 +1,75 @@
+"""The labelled rows that linear probes are fitted on."""
+
+from collections import Counter
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.rows import LabelledRows
+from ..recipe import current_recipe
+from ..tasks import task_of
+from .objectives import OBJECTIVES
+from .targets import Targets
+
+# Over this many rows, a base-size encoder's features no longer fit the probe's memory.
+MAX_PROBE_ROWS = 2700
+
+
+class ProbeData:
+    """A sample of at most `most` rows, in random order, with every label among its first rows.
+
+    Attributes:
+        places: [sample], each row's index in `rows`.
+        labels: The hard labels, as `Task.targets` gives them.
+        targets: What is learnt: soft labels where there are any, and standardised numbers.
+        mean, scale: That standardisation.
+    """
+
+    def __init__(self, rows: LabelledRows, seed: int, most: int = MAX_PROBE_ROWS) -> None:
+        self.rows = rows
+        self.task = task_of(rows.task)
+        self.objective = OBJECTIVES[self.task.problem_type]
+        self.places = self._order(seed)[:most]
+        sample = rows.select(self.places)
+        self.texts = sample.texts()
+        self.labels = sample.targets(rows.label_names)
+        learnt = torch.from_numpy(sample.training_targets(rows.label_names))
+        values = self.objective.as_floats(learnt, len(rows.label_names))
+        exact = values.double()
+        self.mean, self.scale = self.objective.standardisation(exact.mean(0), exact.square().mean(0))
+        self.targets = Targets.of(
+            (values - self.mean) / self.scale,
+            None if sample.weights is None else torch.from_numpy(sample.weights / sample.weights.mean()).float(),
+            None if sample.groups is None else torch.from_numpy(sample.groups),
+        )
+
+    def _order(self, seed: int) -> np.ndarray:
+        """Each label's first row, then each label's second, and so on for the first round of encoder selection."""
+        order = np.random.default_rng(seed).permutation(len(self.rows))
+        last_turn = current_recipe().first_round_rows_per_label + 1
+        seen: Counter[str] = Counter()
+        turns = []
+        for index in order:
+            names = self.task.names_in(self.rows.labels[index])
+            seen.update(names)
+            turns.append(min([last_turn, *(seen[name] for name in names)]))
+        return order[np.argsort(turns, kind="stable")]
+
+    def score(self, indexes: Tensor, logits: Tensor) -> float:
+        """The task's headline metric, for the [rows, outputs] logits of the sample's rows at `indexes`."""
+        truth = self.labels[indexes.numpy()]
+        thresholds = self.task.thresholds(self.task.answers(logits.numpy()).scores, truth)
+        return self.task.score(self.task.answers(logits.numpy(), thresholds).predicted, truth)
+
+    def _prior_kept_out(self, class_weights: list[float] | None) -> Tensor:
+        prior = self.objective.prior_logits(self.targets)
+        return prior - self.objective.model_bias(prior, None if class_weights is None else torch.tensor(class_weights))
+
+    def to_model_logits(self, logits: Tensor, class_weights: list[float] | None = None) -> np.ndarray:
+        """A probe's logits, which are standardised and have the whole prior, as a saved model would give them."""
+        return ((logits - self._prior_kept_out(class_weights)) * self.scale + self.mean).numpy()
+
+    def to_probe_logits(self, logits: np.ndarray, class_weights: list[float] | None = None) -> Tensor:
+        """`to_model_logits` in reverse."""
+        return (torch.from_numpy(logits) - self.mean) / self.scale + self._prior_kept_out(class_weights)

@@ -1,0 +1,193 @@
+"""Pseudo-labelling: an ensemble of teachers gives soft labels to the unlabelled texts.
+
+All logits are [rows, outputs], standardised and with the prior, as a probe gives them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import compress
+
+import numpy as np
+import torch
+from sklearn.feature_extraction.text import TfidfVectorizer
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..data.rows import LabelledRows, Text
+from ..evaluation.baselines import terms_of
+from ..progress import tracking
+from ..recipe import current_recipe
+from ..records import TeacherResult
+from .encoder_selection import EncoderSelection, ProbedEncoder, shareable
+from .fine_tuning import fine_tune
+from .fitted import Fitted
+from .initial_model import initial_model
+from .linear_probe import BASIS_ROWS, CrossValidation, Probe, best_linear_model, chunked, kernel_pca
+from .probe_data import ProbeData
+from .run_context import RunContext
+from .self_training import self_train
+from .settings import FitSettings
+from .stacking import stack, stacking_weights
+
+_TFIDF_NOISE = 0.3  # a probe estimates its own, which needs blocks to compare
+_MOST_HELD_ROWS = 500
+_CHUNK_ROWS = 500
+
+
+@dataclass
+class PseudoLabels:
+    texts: list[Text]  # those to fine-tune on. There are none where the mix of labels is far off
+    logits: Tensor  # theirs
+    used: int  # how many texts trained the encoder or, failing that, the head
+    held_rows: Tensor  # [held]: indexes in the probe's data of rows that the teacher answered unseen
+    held_logits: Tensor  # its answers to those
+    teachers: list[TeacherResult]
+    sources: list[str]  # the names or paths of the teachers that are encoders
+
+
+def _tfidf_teacher(data: ProbeData, texts: Sequence[Text]) -> tuple[CrossValidation, Tensor]:
+    """A linear model of words and their pieces: its cross-validation, and its logits for `texts`."""
+    vectorizer = TfidfVectorizer(analyzer=terms_of, sublinear_tf=True, dtype=np.float32)
+    labelled = vectorizer.fit_transform(data.texts)
+    own_kernel = torch.from_numpy((labelled @ labelled[:BASIS_ROWS].T).toarray())
+    kernel = torch.from_numpy((vectorizer.transform(texts) @ labelled[:BASIS_ROWS].T).toarray())
+    directions = kernel_pca(own_kernel[:BASIS_ROWS])
+    linear, _, held_out = best_linear_model(own_kernel @ directions, data.targets, data.objective, _TFIDF_NOISE)
+    return held_out, linear(kernel @ directions) + data.objective.prior_logits(data.targets)
+
+
+def _on_topic(labelled: Tensor, unlabelled: Tensor) -> Tensor:
+    """[unlabelled rows]: which are as near to a labelled row as nearly all labelled rows are to another.
+
+    Both arguments are [rows, layers, 2, hidden].
+    """
+    quantile = current_recipe().off_topic_quantile
+    if quantile is None:
+        return torch.ones(len(unlabelled), dtype=torch.bool)
+    centre = labelled[:, -1, 1].float().mean(0)
+    known = F.normalize(labelled[:, -1, 1].float() - centre)
+    new = F.normalize(unlabelled[:, -1, 1].float() - centre)
+    usual = (known @ known.T).fill_diagonal_(-1).amax(1).quantile(quantile)
+    return chunked(lambda part: (part @ known.T).amax(1), new) >= usual
+
+
+def _in_proportion(data: ProbeData, logits: Tensor) -> Tensor:
+    """[unlabelled rows]: which to keep, so that no label grows far more than the typical one."""
+    outputs = logits.shape[1]
+    labels = data.objective.strata(data.targets.values)
+    pseudo_labels = data.objective.strata(logits)
+    sizes = labels.bincount(minlength=outputs)
+    growth = 1 + pseudo_labels.bincount(minlength=outputs) / sizes.clamp(min=1)
+    quota = (current_recipe().max_label_growth * growth[labels].median() - 1) * sizes
+    rank_in_label = F.one_hot(pseudo_labels, outputs).cumsum(0).gather(1, pseudo_labels[:, None])[:, 0]
+    kept = rank_in_label <= quota[pseudo_labels]
+    # Where the mix is far off, the few rows that the teacher gives to the other labels are mostly its mistakes.
+    return kept & (kept.float().mean() >= 0.5)
+
+
+def pseudo_label(
+    selection: EncoderSelection,
+    student: ProbedEncoder,
+    teachers: list[ProbedEncoder],
+    texts: list[Text],
+    fine_tunes: bool,
+) -> tuple[PseudoLabels | None, Probe]:
+    """Label `texts` with the stacked probes of frozen encoders.
+
+    Args:
+        student: The encoder that will be shipped.
+        teachers: The best first. The student may be among them.
+        fine_tunes: Whether the student's encoder will train on the result, and not only its head.
+
+    Returns:
+        The pseudo-labels, or None if no text is on topic, and the student's probe once it has learnt them.
+    """
+    data = selection.data
+    prior = student.probe.prior_logits
+    unlabelled_layers = selection.layers(student, texts)
+    is_on_topic = _on_topic(student.layers, unlabelled_layers)
+    texts = list(compress(texts, is_on_topic))
+    if not texts:
+        return None, student.probe
+    student_layers = torch.cat([student.layers, unlabelled_layers[is_on_topic]])
+    del unlabelled_layers
+
+    @lru_cache(maxsize=1)
+    def layers_of(index: int) -> Tensor:
+        teacher = teachers[index]
+        return student_layers if teacher is student else torch.cat([teacher.layers, selection.layers(teacher, texts)])
+
+    # The best teacher reads last, since its features are needed again and only one teacher's are held.
+    members = [chunked(teachers[index].probe, layers_of(index)) for index in reversed(range(len(teachers)))][::-1]
+    held = [teacher.probe.held_out.logits for teacher in teachers]
+    names = [teacher.result["name"] for teacher in teachers]
+    if current_recipe().tfidf_teacher:
+        held_out, logits = _tfidf_teacher(data, data.texts + texts)
+        members.append(logits)
+        held.append(held_out.logits)
+        names.append("keyword model")
+    held_rows = student.probe.held_out.rows
+    weights = stacking_weights(held, data.targets[held_rows], prior, data.objective)
+    logits = stack(members, weights, prior)
+
+    probe = self_train(teachers[0].probe, layers_of(0), logits, data.targets, data.task.exclusive)
+    if data.task.exclusive:
+        logits = (logits + chunked(probe, layers_of(0))) / 2
+    if teachers[0] is not student:
+        probe = self_train(student.probe, student_layers, logits, data.targets, data.task.exclusive)
+
+    logits = logits[len(data.texts) :]
+    # A head is not swayed by the mix of labels, but an encoder that is fine-tuned is.
+    kept = _in_proportion(data, logits) if fine_tunes else torch.ones(len(texts), dtype=torch.bool)
+    pseudo_labels = PseudoLabels(
+        texts=list(compress(texts, kept)),
+        logits=logits[kept],
+        used=int(kept.sum()) or len(texts),
+        held_rows=held_rows,
+        held_logits=stack(held, weights, prior),
+        teachers=[
+            TeacherResult(name=name, weight=weight, fine_tuned=False)
+            for name, weight in zip(names, weights.tolist(), strict=True)
+        ],
+        sources=[teacher.source for teacher in teachers],
+    )
+    return pseudo_labels, probe
+
+
+def with_fine_tuned_teacher(
+    name: str, frozen: PseudoLabels, data: ProbeData, tuning: LabelledRows, settings: FitSettings, context: RunContext
+) -> tuple[Fitted, PseudoLabels]:
+    """Fine-tune the encoder `name` on most of the labelled rows, and stack it with the frozen teachers on the others.
+
+    Returns:
+        That teacher, and the new pseudo-labels. They are unchanged if it was interrupted.
+    """
+    rows = data.rows
+    count = min(max(round(current_recipe().teacher_holdout * len(rows)), 1), _MOST_HELD_ROWS)
+    held = frozen.held_rows.argsort(descending=True)[:count]
+    held_rows = frozen.held_rows[held]
+    rest = rows.select(np.setdiff1d(np.arange(len(rows)), data.places[held_rows.numpy()]))
+    initial = initial_model(name, rows, replace(settings, head="blend"))
+    arguments = {"seed": settings.seed}
+    teacher = fine_tune(initial, rest, tuning, arguments, context.within("teacher"), title="Fine-tuning the teacher")
+    if teacher.interrupted:
+        return teacher, frozen
+
+    texts = [*(data.texts[row] for row in held_rows.tolist()), *frozen.texts]
+    predictor = teacher.predictor()
+    parts = []
+    with tracking("Labelling with the teacher", len(texts), "texts") as advance:
+        for start in range(0, len(texts), _CHUNK_ROWS):
+            parts.append(context.processes.logits(predictor, texts[start : start + _CHUNK_ROWS]))
+            advance(len(parts[-1]))
+    logits = data.to_probe_logits(np.concatenate(parts))
+    prior = data.objective.prior_logits(data.targets)
+    members = [logits[: len(held)], frozen.held_logits[held]]
+    weights = stacking_weights(members, data.targets[held_rows], prior, data.objective)
+    own_weight, frozen_weight = weights.tolist()
+    teachers = [TeacherResult(name=shareable(name), weight=own_weight, fine_tuned=True)]
+    teachers += [found | {"weight": found["weight"] * frozen_weight} for found in frozen.teachers]
+    return teacher, replace(
+        frozen, logits=stack([logits[len(held) :], frozen.logits], weights, prior), teachers=teachers
+    )

@@ -1,0 +1,78 @@
+"""Self-training with the encoder frozen: a linear probe learns a teacher's pseudo-labels.
+
+Throughout, the labelled rows come first and the unlabelled ones follow.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..recipe import current_recipe
+from .label_propagation import propagate_labels
+from .linear_models import Linear, discriminant, ridge
+from .linear_probe import BASIS_ROWS, Probe, chunked, principal_basis
+from .targets import Targets
+
+_STUDENT_BASIS_ROWS = 2500
+
+
+def _with_clusters(student: Linear, components: Tensor, logits: Tensor, targets: Targets, prior: Tensor) -> Linear:
+    """Mix in a discriminant of the propagated labels, which learns from every row how each label's texts vary.
+
+    Args:
+        components: [rows, width].
+        logits: [rows, labels], the teacher's.
+        targets: Of the labelled rows.
+    """
+    recipe = current_recipe()
+    labelled = len(targets)
+    probabilities = torch.cat([targets.values, logits[labelled:].softmax(1)])
+    labels = propagate_labels(components, probabilities, labelled).argmax(1)
+    everyone = replace(targets.followed_by(probabilities[labelled:]), values=F.one_hot(labels, logits.shape[1]).float())
+    clusters = discriminant(components, everyone, recipe.cluster_penalty * len(labels))
+
+    unlabelled = components[labelled:]
+    before = student(unlabelled)
+    scale = recipe.cluster_weight * before.std(1).mean() / clusters(unlabelled).std(1).mean().clamp(min=1e-6)
+    mixed = Linear(
+        (1 - recipe.cluster_weight) * student.weight + scale * clusters.weight,
+        (1 - recipe.cluster_weight) * student.bias + scale * clusters.bias,
+    )
+
+    def mean_confidence(values: Tensor) -> float:
+        return float((values + prior).softmax(1).amax(1).mean())
+
+    # The head must stay as confident as it was, since its temperature is fitted to the probe without these rows.
+    wanted = mean_confidence(before)
+    after = mixed(unlabelled)
+    factors = torch.logspace(-0.5, 0.5, 81).tolist()
+    return mixed.scaled(min(factors, key=lambda factor: abs(mean_confidence(factor * after) - wanted)))
+
+
+def self_train(probe: Probe, layers: Tensor, teacher_logits: Tensor, targets: Targets, is_exclusive: bool) -> Probe:
+    """Move a probe towards its teacher.
+
+    It learns only the difference between them. Far from these rows it so stays as it was, and their mix of labels does
+    not matter.
+
+    Args:
+        layers: [rows, layers, 2, hidden].
+        teacher_logits: [rows, outputs], with the prior.
+        targets: Of the labelled rows.
+        is_exclusive: Whether a row has exactly one label.
+    """
+    labelled = len(targets)
+    shuffled = torch.randperm(len(layers) - labelled, generator=torch.Generator().manual_seed(0)) + labelled
+    anchors = torch.cat([torch.arange(min(labelled, BASIS_ROWS)), shuffled])[:_STUDENT_BASIS_ROWS]
+    basis = principal_basis(chunked(probe.features, layers[anchors]))
+    components = chunked(lambda part: probe.features(part) @ basis, layers)
+    residuals = Targets.of(teacher_logits - chunked(probe, layers))
+    change = ridge(components, residuals, current_recipe().student_penalty)
+    # The probe's weights lie in the span of the first anchors, so the basis loses nothing of them.
+    student = Linear(basis.T @ probe.linear.weight + change.weight, probe.linear.bias + change.bias)
+    # Two labels are seldom two clusters of topics, and they have rows enough to show how each varies.
+    if is_exclusive and teacher_logits.shape[1] > 2:
+        student = _with_clusters(student, components, teacher_logits, targets, probe.prior_logits)
+    return replace(probe, linear=Linear(basis @ student.weight, student.bias))

@@ -1,0 +1,167 @@
+"""From the user's sources to the rows of a fit: read, freed of repeats, and split."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+
+from ..cautions import Caution, listed
+from ..data.arrays import are_texts, texts_in
+from ..data.columns import is_whole, reference
+from ..data.joining import joined
+from ..data.label_names import read_names
+from ..data.options import ReadOptions, ReadSettings
+from ..data.reading import open_texts, read_dataset, read_like, read_texts
+from ..data.rows import LabelledRows, Text
+from ..data.sources import several
+from ..data.splits import Splits, can_score, known_only, new_label_cautions, split_rows
+from ..data.unlabelled import Unlabelled, sample_unlabelled
+from ..errors import BertBlendError, NoLabels
+from ..progress import announce
+from ..records import Columns
+from ..report.terminal import describe_rows, describe_split
+from ..storage.kept_rows import seen_keys
+from ..storage.runs import Identity, fingerprint
+from .fit import check_settings
+from .settings import ClassifierSettings, FitSettings
+
+_RARE_LABEL_ROWS = 5
+
+
+@dataclass
+class TrainingData:
+    rows: LabelledRows  # all that were given for training, without repeats
+    splits: Splits
+    unlabelled: Unlabelled
+    seen: np.ndarray  # the `text_key` of rows that nothing may be scored on
+    is_zero_shot: bool  # there are label names, and too few labelled rows to do without them
+
+    def identity(self, settings: ClassifierSettings, processes: int) -> Identity:
+        """All that decides the result, so that a resumed run can be checked against its start."""
+        return {
+            **self.splits.digests(),
+            **settings.record(),
+            "unlabelled data": fingerprint({"texts": self.unlabelled.texts}),
+            "target_precision": settings.target_precision,
+            "processes": processes,
+        }
+
+
+def _seen_by_encoders(settings: FitSettings) -> np.ndarray:
+    """The rows that trained an encoder or a teacher. What a teacher has seen, its student has as good as seen."""
+    return np.concatenate([seen_keys(name) for name in (None, *settings.named_encoders)])
+
+
+def _with_names(names: LabelledRows, data: object, settings: ReadSettings) -> LabelledRows:
+    """The data's labelled rows, if it has any under these names, and then a row for each name."""
+    if isinstance(data, LabelledRows) and not data:
+        if data.columns.get("text_pair") is not None:
+            raise BertBlendError("--names is for single texts, and these are pairs.")
+        return replace(names, columns=data.columns, unlabelled=data.unlabelled)
+    doubt = "they are not those of --names"
+    try:
+        rows = read_dataset(data, **settings.reading())
+    except BertBlendError as error:
+        if settings.label and not isinstance(error, NoLabels):
+            raise
+        doubt = "none was found"
+    else:
+        is_named = 2 * sum(rows.label_counts().get(name, 0) for name in names.label_names) >= len(rows)
+        has_labels = settings.label or is_named or isinstance(data, LabelledRows)
+        if has_labels and (rows.task != names.task or not isinstance(rows.text(0), str)):
+            raise BertBlendError("--names is for single texts with one label each. Train on these rows without it.")
+        if has_labels:
+            return joined([replace(rows, label_names=[*dict.fromkeys(rows.label_names + names.label_names)]), names])
+    opened = [open_texts(source, ReadOptions(**settings.reading()), None) for source in several(data)]
+    if any(texts.pair is not None for texts in opened):
+        raise BertBlendError("--names is for single texts, and these are pairs. Choose one column with --text.")
+    table = opened[0].table
+    return replace(
+        names,
+        source=", ".join(texts.table.name for texts in opened),
+        columns={"text": [reference(table, i) for i in opened[0].text], "text_pair": None, "count": len(table.columns)},
+        unlabelled=[text for texts in opened for text in map(texts.of, texts.table.records()) if text],
+        notes=[*table.notes, f"The rows here are the names. The data's own labels are not used: {doubt}."],
+    )
+
+
+def read_and_split(
+    data: object,
+    test: object,
+    validation: object,
+    reading: ReadSettings,
+    settings: FitSettings,
+    cross_fits: bool = False,
+) -> tuple[LabelledRows, Splits]:
+    """The rows without repeats, and their split.
+
+    Args:
+        data, test, validation: Anything that `read_dataset` takes. The last two may be None.
+        cross_fits: Whether out-of-fold predictions can stand in for rows that would otherwise be held out.
+    """
+    read = read_dataset(data, **reading.reading())
+    rows = read.without_repeats()
+    announce(*describe_rows(read, rows))
+
+    def companion(source: object, split: str) -> LabelledRows | None:
+        if source is None:
+            return read.splits.get(split)
+        options = ReadOptions(**reading.reading(), inherited=True)
+        found = read_like(source, options, read.columns, read.task, read.label_names, split)
+        blanks = f", leaving out {len(found.left_out):,} blank" if found.left_out else ""
+        announce(f"Read {len(found):,} {split} rows from {found.source}{blanks}.")
+        return found
+
+    given = companion(validation, "validation"), companion(test, "test")
+    splits = split_rows(
+        rows, *given, settings.seed, settings.max_layers == "auto", _seen_by_encoders(settings), cross_fits
+    )
+    splits.tuning = known_only(splits.tuning, splits.label_names)
+    splits.cautions += new_label_cautions(splits.label_names, splits.test)
+    splits.cautions += [Caution("doubtful_labels", note) for note in dict.fromkeys(read.doubts)]
+    if rare := [name for name, count in splits.train.label_counts().items() if count < _RARE_LABEL_ROWS]:
+        text = f"{len(rare)} label(s) have under {_RARE_LABEL_ROWS} training rows: {listed(rare)}."
+        splits.cautions.append(Caution("rare_labels", text))
+    if conflicts := len(rows.left_out_rows()["conflicting"]):
+        text = f"{conflicts:,} rows were left out because the same text has different labels."
+        splits.cautions.append(Caution("conflicting_rows", text))
+    announce(
+        describe_split(splits.sizes(), splits.cross_fitted),
+        *(f"Caution: {caution.text}" for caution in splits.cautions),
+    )
+    return rows, splits
+
+
+def unlabelled_texts(given: object, reading: ReadSettings, trained_on: Columns) -> Iterator[Text]:
+    """From texts themselves, from a source, or from a list of sources. Blanks are left out."""
+    options = ReadOptions(**reading.reading(), inherited=True)
+    sources = list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+    has_tuples = any(isinstance(item, tuple) for item in sources)
+    if are_texts(given) and (trained_on.get("text_pair") is not None or not has_tuples):
+        texts, columns = texts_in(given, options)
+        if texts and (columns["text_pair"] is None) != (trained_on.get("text_pair") is None):
+            raise BertBlendError("The labelled and the unlabelled rows must both be pairs, or both be single texts.")
+        return filter(is_whole, texts)
+    if has_tuples or any(isinstance(item, dict) and isinstance(item.get("text"), str) for item in sources):
+        sources = [given]  # they are rows, not sources
+    return chain(*(read_texts(source, options, trained_on) for source in sources))
+
+
+def prepare_training_data(
+    data: object, test: object, validation: object, unlabelled: object, settings: ClassifierSettings
+) -> TrainingData:
+    """Read everything, and refuse what cannot be trained on, before any work is done."""
+    names = None if settings.names is None else read_names(settings.names)
+    data = data if names is None else _with_names(names, data, settings)
+    rows, splits = read_and_split(data, test, validation, settings, settings, cross_fits=True)
+    seen = np.concatenate([_seen_by_encoders(settings), (names or rows.select([])).keys])
+    taken = {key for part in (rows, splits.tuning, splits.certifying, splits.test) for key in part.keys}
+    texts = chain(rows.unlabelled, unlabelled_texts(unlabelled, settings, rows.columns))
+    sample = sample_unlabelled(texts, taken, settings.most_unlabelled)
+    check_settings(settings, splits.tuning)
+    is_zero_shot = names is not None and not can_score(len(rows) - len(names), len(rows.label_names))
+    if is_zero_shot:
+        splits.cross_fitted = False
+        splits.cautions = [caution for caution in splits.cautions if caution.kind != "rare_labels"]
+    return TrainingData(rows, splits, sample, seen, is_zero_shot)

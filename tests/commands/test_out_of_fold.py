@@ -1,0 +1,161 @@
+"""Every row trains the model, and is also judged by one that never saw it."""
+
+import csv
+import json
+import random
+import shutil
+
+import numpy as np
+import pytest
+
+from hf_bert_blend import BertBlendError, FitSettings, Predictor, calibrate, evaluate, export, fit, read_dataset, train
+from hf_bert_blend.evaluation.cross_validation import out_of_fold_logits
+from hf_bert_blend.training.processes import Processes
+
+from .. import tiny
+
+FLIPPED = {5: "login", 77: "billing", 200: "delivery"}
+
+
+@pytest.fixture(scope="module")
+def judged(tmp_path_factory, encoder):
+    folder, rows = tmp_path_factory.mktemp("judged"), tiny.tickets(300)
+    for index in FLIPPED:
+        rows[index]["label"] = next(name for name in tiny.TOPICS if name != rows[index]["label"])
+    train(tiny.write_csv(folder / "week one.csv", rows), folder / "model", encoder=encoder, epochs=0, verbose=False)
+    return folder / "model"
+
+
+def lines_of(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_every_row_trains_and_the_threshold_is_called_an_estimate(judged):
+    results = json.loads((judged / "results.json").read_text())
+    assert (results["rows"]["train"], results["rows"]["test"], results["out_of_fold"]) == (300, 300, True)
+    assert results["routing"]["certified"] is False
+    assert results["routing"]["coverage"] > 0.8
+    page = (judged / "report" / "index.html").read_text()
+    first_screen = page[page.index("<header>") : page.index("</section>")]
+    for words in (
+        "week one.csv",
+        results["date"],
+        "Good for labelling most",
+        "Of 1,000 texts",
+        "estimate",
+        "To do next",
+    ):
+        assert words in first_screen
+    assert "estimate" in (judged / "README.md").read_text()
+
+
+def test_suspects_are_the_flipped_rows_by_the_files_own_numbers(judged):
+    lines, truth = lines_of(judged / "report" / "suspects.csv"), tiny.tickets(300)
+    assert list(lines[0]) == ["row", "text", "label", "suggested_label", "score"]
+    found = {int(line["row"]): (line["text"], line["suggested_label"]) for line in lines[:3]}
+    assert found == {index + 2: (truth[index]["text"], truth[index]["label"]) for index in FLIPPED}
+
+
+@pytest.mark.parametrize("options", [{"epochs": 0}, {"epochs": 8, "learning_rate": 3e-3}], ids=["frozen", "fine-tuned"])
+@pytest.mark.parametrize("is_taught", [False, True], ids=["alone", "taught"])
+def test_random_labels_are_never_vouched_for(tmp_path, encoder, options, is_taught):
+    generator, rows = random.Random(0), tiny.tickets(320)
+    noise = [{"text": row["text"], "label": generator.choice("ab")} for row in rows[:160]]
+    # Near copies of the labelled rows would carry a teacher's memory of their labels.
+    teaching = {"teacher": encoder, "unlabelled": {"text": [f"{row['text']} ." for row in rows]}} if is_taught else {}
+    results = train(noise, tmp_path, encoder=encoder, target_precision=0.8, verbose=False, **options, **teaching)
+    assert bool(results["teachers"]) == is_taught
+    assert results["metrics"]["accuracy"] < 0.62
+    assert results["routing"]["threshold"] is None
+    assert "Not ready for use" in (tmp_path / "report" / "index.html").read_text()
+
+
+def test_an_unreachable_target_says_what_can_be_reached(tmp_path, encoder, command):
+    data = tiny.write_csv(tmp_path / "rows.csv", tiny.tickets(300, noise=0.08))
+    done = command(
+        "train", data, "-o", tmp_path / "model", "--encoder", encoder, "--epochs", 0, "--target-precision", 0.99
+    )
+    assert "Every text goes to review" in done.out
+    assert "% could be routed" in done.out
+
+
+def test_labels_that_are_one_are_named(tmp_path, encoder):
+    rows = tiny.tickets(240)
+    for row in rows[::6]:
+        row["label"] = "payments"
+    results = train(rows, tmp_path, encoder=encoder, epochs=0, verbose=False)
+    assert [sorted(pair["labels"]) for pair in results["twin_labels"]] == [["billing", "payments"]]
+    assert "look like one label" in (tmp_path / "report" / "index.html").read_text()
+
+
+@pytest.mark.parametrize("is_export", [False, True])
+def test_calibrate_certifies_in_place_and_keeps_answers_and_files(judged, tmp_path, command, is_export):
+    folder, texts = tmp_path / "model", ["refund my invoice", "the parcel is late"]
+    export(judged, folder) if is_export else shutil.copytree(judged, folder)
+    (folder / "notes.txt").write_text("mine")
+    before = Predictor.from_pretrained(folder)
+    logits = before.logits(texts) * before.config["temperature"]
+    for seed in (1, 2):
+        data = tiny.write_csv(tmp_path / "new.csv", tiny.tickets(400, seed, noise=0.01))
+        done = command("calibrate", folder, data, "--json")
+        assert done.status == 0, done.err
+    after = Predictor.from_pretrained(folder)
+    assert after.routing["certified"]
+    assert after.routing["threshold"] == json.loads(done.out)["routing"]["threshold"] is not None
+    assert after.config["temperature"] != before.config["temperature"]
+    np.testing.assert_allclose(after.logits(texts) * after.config["temperature"], logits, atol=1e-3)
+    assert "estimate" not in (folder / "README.md").read_text()
+    assert (folder / "notes.txt").read_text() == "mine"
+    assert is_export or lines_of(folder / "report/suspects.csv") == lines_of(judged / "report/suspects.csv")
+
+
+def test_calibrate_refuses_the_training_rows_and_changes_nothing(judged):
+    before = {path: path.read_bytes() for path in judged.rglob("*") if path.is_file()}
+    with pytest.raises(BertBlendError, match="not trained on"):
+        calibrate(judged, tiny.tickets(300), verbose=False)
+    assert {path: path.read_bytes() for path in judged.rglob("*") if path.is_file()} == before
+
+
+def test_int8_is_judged_without_any_rows_set_aside(judged, tmp_path):
+    results = export(judged, tmp_path, int8=True)
+    assert results["export"]["estimated"]
+    assert results["routing"]["certified"] is False
+    routing = evaluate(tmp_path, tiny.tickets(300, seed=3), verbose=False)["routing"]
+    assert routing["coverage"] > 0.7
+    assert routing["precision"] >= 0.95
+
+
+def test_an_int8_that_ruins_the_answers_is_refused_without_rows_set_aside(judged, tmp_path, monkeypatch):
+    run = Predictor.logits
+
+    def ruined(self, texts, output="logits"):
+        found = run(self, texts, output)
+        return found + np.random.default_rng(0).normal(0, 20, found.shape) * (
+            "export" in self.config and len(texts) > 99
+        )
+
+    monkeypatch.setattr(Predictor, "logits", ruined)
+    with pytest.raises(BertBlendError, match="int8 lowers"):
+        export(judged, tmp_path / "export", int8=True)
+
+
+def test_a_labels_only_row_counts_as_a_mistake_but_is_no_suspect(tmp_path, encoder):
+    rows = tiny.tickets(200)
+    for index in range(0, 200, 10):
+        rows[index]["label"] = f"rare {index}"
+    results = train(rows, tmp_path, encoder=encoder, epochs=0, verbose=False)
+    assert len(results["routing_evidence"]["correct"]) == 200
+    assert 0.7 < results["metrics"]["accuracy"] <= 0.9
+    assert not any("rare" in line["label"] for line in lines_of(tmp_path / "report/suspects.csv"))
+
+
+def test_out_of_fold_logits_are_on_the_shipped_models_scale(encoder):
+    rows = tiny.tickets(300)
+    for index in range(0, 300, 5):
+        rows[index]["label"] = f"rare {index}"
+    rows, settings = read_dataset(rows), FitSettings(encoder=encoder, epochs=0)
+    fitted = fit(rows, settings)
+    held = out_of_fold_logits(fitted, rows, settings, Processes(), may_refit=True).for_temperature.logits
+    new = fitted.predictor().logits([row["text"] for row in tiny.tickets(300, seed=4)])
+    assert held.std(1).mean() == pytest.approx(new.std(1).mean(), rel=0.15)

@@ -1,0 +1,116 @@
+"""Arrays in, numbers out: estimated thresholds, novelty, suspects, the outlook and the order of review."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from hf_bert_blend import read_dataset
+from hf_bert_blend.evaluation.intervals import paired_interval
+from hf_bert_blend.evaluation.label_issues import label_issues, suspects, twin_labels
+from hf_bert_blend.evaluation.learning_curve import error_decay, labels_to_reach
+from hf_bert_blend.evaluation.out_of_distribution import OutOfDistributionDetector, fit_detector
+from hf_bert_blend.evaluation.selective_prediction import certify, estimate
+from hf_bert_blend.labelling.active_learning import review_order
+from hf_bert_blend.tasks import task_of
+
+
+def calibrated_answers(generator, count):
+    confidence = generator.beta(4, 0.7, count)
+    return confidence, generator.random(count) < confidence
+
+
+def clusters(generator, centres, count):
+    groups = np.arange(count) % len(centres)
+    return centres[groups] + generator.normal(size=(count, centres.shape[1])), groups
+
+
+@pytest.mark.parametrize(("rows", "target"), [(1000, 0.95), (400, 0.9)])
+def test_an_estimated_threshold_seldom_misses_and_routes_more_than_one_certified_on_a_split(rows, target):
+    generator = np.random.default_rng(0)
+    population, misses, shares = generator.beta(4, 0.7, 50_000), [], []
+    for _ in range(300):
+        answers = calibrated_answers(generator, rows)
+        thresholds = estimate(*answers, target), certify(*(part[: round(0.15 * rows)] for part in answers), target)
+        routed, certain = (population[population >= (threshold or 2)] for threshold in thresholds)
+        misses.append(target - routed.mean() if len(routed) else 0)
+        shares.append([len(routed), len(certain)])
+    assert (np.array(misses) > 0).mean() < 0.05
+    assert np.quantile(misses, 0.99) < 0.02
+    assert np.greater(*np.mean(shares, 0) * [1, 1.3])
+
+
+def test_an_estimate_routes_nothing_on_few_rows_or_on_equal_scores_that_miss():
+    assert estimate(np.linspace(0.9, 1, 40), np.ones(40), 0.95) is None
+    assert estimate(np.ones(500), np.arange(500) < 450, 0.95) is None
+
+
+def test_novelty_finds_a_new_topic_and_flags_few_usual_rows(tmp_path):
+    generator = np.random.default_rng(0)
+    centres = 1.5 * generator.normal(size=(9, 48))
+    measure, flagged = fit_detector(*clusters(generator, centres[:8], 600))
+    usual, new = (measure(clusters(generator, part, 1000)[0]) for part in (centres[:8], centres[8:]))
+    assert roc_auc_score(np.arange(2000) >= 1000, np.concatenate([usual, new])) > 0.95
+    assert (usual > 1).mean() < 0.05
+    assert 0 < flagged.mean() < 0.03
+    measure.save(tmp_path / "novelty.npz")
+    np.testing.assert_array_equal(OutOfDistributionDetector.load(tmp_path / "novelty.npz")(centres), measure(centres))
+
+
+def test_novelty_keeps_no_mean_of_fewer_than_three_rows_and_cannot_span_the_rows():
+    embeddings = np.random.default_rng(0).normal(size=(40, 64))
+    measure, _ = fit_detector(embeddings, np.array([0] * 20 + [1] * 18 + [2, 3]))
+    assert len(measure.means) == 2
+    assert measure.directions.shape[1] <= 8
+
+
+def test_the_most_disputed_label_comes_first_and_agreed_ones_never():
+    task, logits = task_of("single_label"), np.array([[5.0, 0], [0, 1.0], [0, 6.0], [0, 3.0]])
+    rows, doubts = suspects(task, task.answers(logits), np.array([0, 0, 0, 1]))
+    assert rows.tolist() == [2, 1]
+    assert 1 > doubts[0] > doubts[1] > 0
+
+
+def test_only_labels_that_are_taken_for_each_other_are_twins():
+    generator, targets = np.random.default_rng(0), np.arange(400) % 4
+    logits = 4 * np.eye(4)[targets] + generator.normal(size=(400, 4))
+    assert twin_labels(logits, targets) == []
+    logits[targets == 2, 3] += 4
+    logits[targets == 3, 2] += 4
+    assert [pair[:2] for pair in twin_labels(logits, targets)] == [(2, 3)]
+
+
+def test_the_outlook_follows_the_curve():
+    assert error_decay([[100, 0.6], [1600, 0.8]]) == pytest.approx(0.25)
+    assert error_decay([[100, 0.8], [400, 0.79]]) == 0
+    evidence = {"confidence": np.linspace(1, 0.5, 300).tolist(), "correct": (np.arange(300) % 18 != 0).tolist()}
+    assert labels_to_reach(evidence, 0.95, 300, 0.4) > labels_to_reach(evidence, 0.93, 300, 0.4)
+    assert labels_to_reach(evidence, 0.95, 300, 0) is None
+
+
+def test_review_visits_every_uncertain_kind_before_a_sure_one_and_puts_repeats_last():
+    generator = np.random.default_rng(0)
+    embeddings, kinds = clusters(generator, 1.5 * generator.normal(size=(6, 48)), 120)
+    embeddings[6] = embeddings[0]
+    order, twins = review_order(embeddings, np.where(kinds < 4, 0.9, 0.0))
+    assert sorted(order) == list(range(120))
+    assert sorted(kinds[order[:4]]) == [0, 1, 2, 3]
+    assert (twins, order[-1]) == ({6: 0}, 6)
+
+
+def test_a_paired_interval_shows_a_small_steady_gain_but_not_an_even_trade():
+    truth, before = np.ones(500), (np.arange(500) >= 150).astype(float)
+    better, traded = np.where(np.arange(500) < 15, 1, before), np.roll(before, 15)
+
+    def score(predicted, targets):
+        return (predicted == targets).mean()
+
+    assert paired_interval(score, better, before, truth).is_shown
+    assert not paired_interval(score, traded, before, truth).is_shown
+
+
+@pytest.mark.parametrize(("confidence", "counted"), [(0.4, 0), (0.97, 1)])
+def test_a_label_looks_wrong_only_to_a_model_that_is_sure(confidence, counted):
+    rows, rest = read_dataset([{"text": name, "label": name} for name in "abcd"]), (0.999 - confidence) / 2
+    scores = np.vstack([[0.001, confidence, rest, rest], np.eye(4)[1:] + 1e-4])
+    found, results = label_issues(rows, task_of(rows.task).answers(np.log(scores)), rows.label_names)
+    assert ([example["text"] for example in found], results["suspects"]) == (["a"], counted)

@@ -1,0 +1,204 @@
+import json
+import random
+import shutil
+import sqlite3
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from hf_bert_blend import BertBlendError, FitSettings, Predictor, devices, evaluate, fit, train
+from hf_bert_blend.data.unlabelled import sample_unlabelled
+from hf_bert_blend.training import candidates, encoder_selection
+from hf_bert_blend.training import feature_cache as cache
+from hf_bert_blend.training import frozen_features as frozen
+from hf_bert_blend.training.candidates import Candidate
+from hf_bert_blend.training.objectives import SingleLabel
+from hf_bert_blend.training.stacking import stacking_weights
+from hf_bert_blend.training.targets import Targets
+
+from ..tiny import TOPICS, priced_pairs, save_encoder, tagged_tickets, tickets, write_csv
+
+UNSEEN = tickets(300, seed=9)
+TEXTS = [row["text"] for row in tickets(300, seed=5)]
+LAYER = "encoder.layer.0.output.dense.weight"
+
+
+@pytest.fixture(scope="module")
+def shelf(tmp_path_factory):
+    """`blind` has one vector for all words, and `wide` has the room to tell them apart."""
+    root = tmp_path_factory.mktemp("shelf")
+    found = {"small": save_encoder(root / "small", layers=1, hidden_size=4), "blind": save_encoder(root / "blind")}
+    found["wide"] = save_encoder(root / "wide", "mpnet", layers=2, hidden_size=64)
+    weights = load_file(root / "blind" / "model.safetensors")
+    weights["embeddings.word_embeddings.weight"].zero_()
+    save_file(weights, root / "blind" / "model.safetensors")
+    return found
+
+
+@pytest.fixture(autouse=True)
+def on_offer(shelf, monkeypatch, tmp_path):
+    offered = [Candidate(name, 1) for name in shelf.values()]
+    monkeypatch.setitem(candidates.CANDIDATES, "en", offered)
+    monkeypatch.setenv("BERT_BLEND_CACHE", str(tmp_path / "cache"))
+    return offered
+
+
+@pytest.fixture
+def texts_read(monkeypatch):
+    read, remember = [], cache.remember
+    monkeypatch.setattr(cache, "remember", lambda values: (read.extend(values), remember(values)))
+    return read
+
+
+def accuracy(fitted):
+    return evaluate(fitted.predictor(), UNSEEN, verbose=False)["metrics"]["accuracy"]
+
+
+def test_the_best_candidate_is_shipped_frozen_and_the_losers_read_only_a_few_rows(shelf, command, tmp_path):
+    outcome = command("train", write_csv(tmp_path / "a.csv", tickets(600)), "-o", tmp_path / "m", "--json")
+    results = json.loads(outcome.out)
+    assert [(found["outcome"], found["rows"]) for found in results["candidates"]] == [
+        ("finalist", 600),
+        ("dropped", 300),
+        ("shipped", 600),
+    ]
+    shipped, original = (load_file(f"{folder}/model.safetensors") for folder in (tmp_path / "m", shelf["wide"]))
+    assert torch.equal(shipped[f"model.encoder.{LAYER}"], original[LAYER]) and results["metrics"]["accuracy"] > 0.9
+    assert "Texts/s" in outcome.err and "Encoders tried" in (tmp_path / "m" / "report" / "index.html").read_text()
+    assert shelf["wide"] not in outcome.out
+
+
+def test_a_frozen_encoder_that_errs_often_is_fine_tuned():
+    assert fit(tickets(150, noise=0.5)).recipe["steps"] > 0
+
+
+def test_a_candidate_that_is_damaged_or_too_large_is_skipped_with_a_line(on_offer, monkeypatch, tmp_path, capsys):
+    damaged = shutil.copytree(on_offer[0].name, tmp_path / "damaged")
+    (damaged / "model.safetensors").write_bytes(b"half")
+    on_offer[:0] = [Candidate(str(damaged), 1), Candidate("some/giant", 9000)]
+    monkeypatch.setattr(devices, "free_megabytes", lambda: 4000)
+    outcomes = [found["outcome"] for found in train(tickets(60), tmp_path / "m")["candidates"]]
+    assert outcomes[:2] == ["skipped"] * 2 and "shipped" in outcomes
+    assert "Skipping some/giant: it needs 22,500 MB" in capsys.readouterr().err
+    del on_offer[2:]
+    with pytest.raises(BertBlendError, match="No encoder"):
+        fit(tickets(60))
+
+
+@pytest.mark.parametrize("choice", ["quick", "named"])
+def test_no_other_encoder_is_loaded_unasked(shelf, texts_read, choice):
+    options = {"effort": "quick"} if choice == "quick" else {"encoder": shelf["small"]}
+    fitted = fit(tickets(30), FitSettings(epochs=0, **options), unlabelled=TEXTS)
+    assert fitted.model.config.hidden_size == 4 and len(texts_read) == 30
+    assert "--teacher auto" in fitted.cautions[0].text
+
+
+def test_features_are_computed_once_and_follow_the_weights_not_the_name(shelf, texts_read, tmp_path):
+    settings = FitSettings(encoder=shutil.copytree(shelf["wide"], tmp_path / "e"), teacher=tmp_path / "e", epochs=0)
+    first = fit(tickets(60), settings, unlabelled=TEXTS).predictor()(TEXTS[:5])
+    texts_read.clear()
+    assert fit(tickets(60), settings, unlabelled=TEXTS).predictor()(TEXTS[:5]) == first and not texts_read
+    fit(tickets(63), settings, unlabelled=TEXTS)
+    assert len(texts_read) == 3
+    save_encoder(tmp_path / "e", "mpnet", layers=2, hidden_size=64, initializer_range=0.03)
+    fit(tickets(63), settings, unlabelled=TEXTS)
+    assert len(texts_read) > 300
+
+
+def test_the_cache_is_bounded_and_a_damaged_one_costs_only_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_MAX_BYTES", 100_000)
+    for key in range(100):
+        cache.remember({bytes([key]): bytes(10_000)})
+    assert [place for place, _ in cache.recall([bytes([0]), bytes([99])])] == [1]
+    assert (
+        sqlite3.connect(tmp_path / "cache" / "features.sqlite").execute("SELECT count(*) FROM features").fetchone()[0]
+        < 12
+    )
+    (tmp_path / "cache" / "features.sqlite").write_bytes(b"damaged" * 100)
+    assert accuracy(fit(tickets(60))) > 0.8
+
+
+def test_a_small_encoder_gains_from_its_teachers(shelf):
+    options = {"encoder": shelf["small"], "learning_rate": 1e-2, "epochs": 4}
+    alone = fit(tickets(45), FitSettings(**options))
+    taught = fit(
+        tickets(45), FitSettings(teacher="auto", **options), unlabelled=[row["text"] for row in tickets(600, seed=5)]
+    )
+    assert taught.model.config.hidden_size == 4 and accuracy(taught) > accuracy(alone) + 0.1
+
+
+@pytest.mark.parametrize("epochs", [0, 2])
+def test_rows_that_are_off_topic_or_in_other_proportions_do_no_harm(epochs):
+    generator = random.Random(0)
+    noise = [" ".join(generator.choices("0123456789", k=6)) for _ in range(300)]
+    skewed = [row["text"] for row in tickets(900, seed=5) if row["label"] == "login"]
+    settings = FitSettings(epochs=epochs)
+    without = accuracy(fit(tickets(45, noise=0.1), settings))
+    for texts in (noise, skewed):
+        assert accuracy(fit(tickets(45, noise=0.1), settings, unlabelled=texts)) >= without - 0.01
+
+
+def test_a_teacher_that_knows_nothing_gets_no_weight():
+    torch.manual_seed(0)
+    targets = torch.eye(3)[torch.randint(3, (600,))]
+    good, useless = 4 * targets + 2 * torch.randn(600, 3), 3 * torch.randn(600, 3)
+    weights = stacking_weights([good, useless], Targets.of(targets), torch.zeros(3), SingleLabel())
+    assert weights[0] > 0.7 and weights[1] < 0.15 * weights[0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "metric", "floor"), [(tagged_tickets(400), "micro_f1", 0.8), (priced_pairs(400), "spearman", 0.7)]
+)
+@pytest.mark.parametrize("effort", ["normal", "best"])
+def test_every_task_learns_from_rows_with_an_empty_label(rows, metric, floor, effort, tmp_path):
+    emptied = [row | dict.fromkeys({"label", "labels"} & set(row)) for row in rows[100:340]]
+    results = train(rows[:100] + emptied, tmp_path / "m", test=rows[340:], effort=effort, verbose=False)
+    assert results["unlabelled"]["used"] > 200 and results["metrics"][metric] > floor
+    assert effort != "best" or results["teachers"][0]["fine_tuned"]
+    assert evaluate(tmp_path / "m", rows[340:])["metrics"] == pytest.approx(results["metrics"], rel=1e-3)
+
+
+def test_unlabelled_files_never_bring_in_a_test_or_validation_row(command, tmp_path):
+    rows = tickets(400)
+    data, test, validation = (
+        write_csv(tmp_path / f"{n}.csv", part) for n, part in enumerate((rows[:60], rows[60:100], rows[100:140]))
+    )
+    (tmp_path / "lines.txt").write_text("\n".join(row["text"].upper() for row in rows[50:300]))
+    more = write_csv(tmp_path / "more.csv", [{"text": row["text"]} for row in rows[300:]])
+    files = ["--test", test, "--validation", validation, "--unlabelled", tmp_path / "lines.txt", "--unlabelled", more]
+    counts = json.loads(command("train", data, "-o", tmp_path / "m", *files, "--json").out)["unlabelled"]
+    assert (counts["given"], counts["excluded"], counts["used"] + counts["unlike"]) == (350, 90, 260)
+    assert Predictor.from_pretrained(tmp_path / "m").labels == list(TOPICS)
+
+
+def test_the_sample_of_many_unlabelled_rows_is_bounded_and_steady():
+    texts = [f"text {number}" for number in range(5000)]
+    first, later = sample_unlabelled(texts * 2, set(), 100), sample_unlabelled(texts[250:][::-1], set(), 100)
+    assert (len(set(first.texts)), first.given) == (100, 10_000) and len(set(first.texts) & set(later.texts)) > 85
+    assert 2000 < np.mean([int(text.split()[1]) for text in first.texts]) < 3000
+
+
+def test_a_taught_run_resumes_only_under_the_plan_that_it_began_with(tmp_path, monkeypatch):
+    options = {"data": tickets(150, noise=0.5), "unlabelled": {"text": TEXTS}, "verbose": False}
+    unbroken = train(output_dir=tmp_path / "whole", **options)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("hf_bert_blend.training.processes.Processes.any", lambda *_: True)
+        train(output_dir=tmp_path / "m", **options)
+    with monkeypatch.context() as patch, pytest.raises(BertBlendError, match="whether to fine-tune"):
+        patch.setattr(encoder_selection, "MEMORY_TO_TRAIN", 1e12)
+        train(output_dir=tmp_path / "m", resume=True, **options)
+    assert train(output_dir=tmp_path / "m", resume=True, **options)["teachers"] == unbroken["teachers"]
+    torch.testing.assert_close(*(load_file(tmp_path / name / "model.safetensors") for name in ("whole", "m")))
+
+
+def test_features_read_in_bf16_give_the_same_answers(shelf, monkeypatch):
+    monkeypatch.setenv("BERT_BLEND_CACHE", "off")
+    settings = FitSettings(encoder=shelf["wide"], epochs=0)
+    exact = fit(tickets(120), settings).predictor().logits(TEXTS)
+    monkeypatch.setattr(frozen, "BF16_FROM_WIDTH", 64)
+    monkeypatch.setattr(frozen, "cpu_capabilities", lambda: {"avx512_bf16": True})
+    rounded = fit(tickets(120), settings).predictor().logits(TEXTS)
+    assert not np.array_equal(exact, rounded)
+    assert (exact.argmax(1) == rounded.argmax(1)).mean() > 0.98
