@@ -39,6 +39,8 @@ def as_list(values: Any) -> list[Any]:
     for method in ("toarray", "to_numpy"):
         if hasattr(values, method) and not (hasattr(values, "tolist") and method == "to_numpy"):
             values = getattr(values, method)()
+    if hasattr(values, "__array__") and not hasattr(values, "__iter__"):
+        values = np.asarray(values)
     if isinstance(values, np.ndarray) and values.dtype.kind in "mM":
         return list(values)  # `tolist` would make integers of these
     return values.tolist() if hasattr(values, "tolist") else list(values)

@@ -128,8 +128,8 @@ def check_learnable(rows: LabelledRows) -> None:
     if len(distinct) < 2 or (task.routes and len(rows.label_names) < 2):
         found = f"only one label, {next(iter(distinct))!r}" if distinct else "no label"
         raise BertBlendError(
-            f"{rows.source} has {found}, once blank and conflicting rows are left out. A model needs examples of at "
-            "least two. Add some, or check --label."
+            f"{rows.source} has {found}, once blank and conflicting rows are left out. A model needs more than one "
+            "class. Add some, or check --label."
         )
     if rows.groups is not None and len(set(rows.groups)) < 2:
         raise BertBlendError("All the rows are in one group, so none can be held out. Give two groups or more.")

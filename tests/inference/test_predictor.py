@@ -1,9 +1,11 @@
 import json
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
+from datasets import Dataset
 from transformers import pipeline
 
 from hf_bert_blend import BertBlendError, Predictor
@@ -77,9 +79,27 @@ def test_inputs_that_the_model_cannot_take(router, pricer):
     with pytest.raises(BertBlendError, match="one text"):
         Predictor.from_pretrained(router)([("one", "two")])
     with pytest.raises(BertBlendError, match="no 'text'"):
-        Predictor.from_pretrained(router)(pd.DataFrame({"message": ["refund"]}))
+        Predictor.from_pretrained(router)([{"message": "refund"}])
 
 
 def test_a_frame_and_a_batch_are_read_by_row(router):
     predictor, batch = Predictor.from_pretrained(router), {"text": TEXTS[:2]}
     assert predictor(batch) == predictor(pd.DataFrame(batch)) == predictor(TEXTS[:2])
+
+
+def test_arrays_and_a_lone_text_are_read_as_texts(router):
+    predictor = Predictor.from_pretrained(router)
+    expected = predictor(TEXTS[:2])
+    frame = pd.DataFrame({"text": TEXTS[:2]})
+    for given in (frame[["text"]].values, frame.text.to_numpy(dtype=str), frame.text, list(frame[["text"]].values)):
+        assert predictor(given) == expected
+        assert np.array_equal(predictor.logits(given), predictor.logits(TEXTS[:2]))
+    assert np.array_equal(predictor.logits(TEXTS[0]), predictor.logits(TEXTS[:1]))
+
+
+def test_a_table_is_read_in_the_columns_that_trained_the_model(router):
+    predictor = Predictor.from_pretrained(router)
+    expected = predictor(["hello\nrefund invoice", "hello\nlate parcel"])
+    predictor.config["columns"]["text"] = ["subject", "body"]
+    table = {"text": ["a", "b"], "subject": ["hello"] * 2, "body": ["refund invoice", "late parcel"]}
+    assert predictor(pd.DataFrame(table)) == predictor(table) == predictor(Dataset.from_dict(table)) == expected

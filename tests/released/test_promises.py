@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from hf_bert_blend import Predictor, evaluate
+from hf_bert_blend import Predictor, TextClassifier, evaluate
 
 from ..tiny import HEADS, tickets
 from . import RELEASES, surface
@@ -91,3 +91,15 @@ def test_bare_weights_in_format_1_still_open(head):
     logits = torch.tensor(predictor.logits(expected["texts"]))
     torch.testing.assert_close(logits, torch.tensor(expected[head]["logits"]), atol=1e-4, rtol=1e-4)
     assert [[row["label"], row["decision"]] for row in predictor(expected["texts"])] == expected[head]["answers"]
+
+
+@pytest.mark.parametrize(("commit", "name"), [(commit, name) for commit in RELEASES for name in EXPECTED[commit]])
+def test_text_classifier_opens_shows_and_saves_a_released_folder(saved_by, commit, name, tmp_path):
+    classifier = TextClassifier.from_pretrained(saved_by[commit] / name)
+    inputs = EXPECTED[commit][name]["inputs"]
+    then = EXPECTED[commit][name]["predictions"]
+    expected = [sorted(row["labels"]) if "labels" in row else row.get("value", row["label"]) for row in then]
+    assert classifier.predict(inputs).tolist() == (pytest.approx(expected) if name == "regression" else expected)
+    assert "(likely " in classifier._repr_html_()
+    classifier.save_pretrained(tmp_path / "copy")
+    assert Predictor.from_pretrained(tmp_path / "copy")(inputs) == classifier.predictor_(inputs)

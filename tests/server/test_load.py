@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -102,3 +103,24 @@ def test_a_server_that_cannot_start_says_why(router, command, monkeypatch):
         assert "Choose another --host or --port" in command("serve", router, "--port", taken.getsockname()[1]).err
         monkeypatch.setenv("BERT_BLEND_API_KEY", "")
         assert "BERT_BLEND_API_KEY is empty" in command("serve", router, "--port", taken.getsockname()[1]).err
+
+
+@posix_only
+def test_it_serves_from_a_running_event_loop_until_it_is_interrupted(released):
+    code = """
+import asyncio, sys
+from hf_bert_blend import serve
+async def cell():
+    serve(sys.argv[1], port=0)
+    print("stopped")
+asyncio.new_event_loop().run_until_complete(cell())
+"""
+    arguments = [sys.executable, "-c", code, released / "int8"]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        try:
+            server = Client(int(process.stdout.readline().rpartition(b":")[2]))
+            assert server.post("/predict", inputs=TEXTS[0])[0] == 200
+            process.send_signal(signal.SIGINT)
+            assert process.communicate(timeout=60)[0] == b"stopped\n" and is_refused(server.port)
+        finally:
+            process.kill()

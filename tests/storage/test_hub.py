@@ -16,13 +16,16 @@ from .stand_in_hub import StandInHub
 PUSHES = """
 import sys
 from transformers import AutoTokenizer, Trainer, TrainingArguments
-from hf_bert_blend import BertBlendTrainer, BertBlendTrainingArguments, Predictor, push, read_dataset
+from hf_bert_blend import BertBlendTrainer, BertBlendTrainingArguments, Predictor, TextClassifier, push
 from tests.tiny import new_model, tickets, tokenised, write_csv
 
 encoder, router, folder = sys.argv[1:]
 push(router, "me/command")
 assert Predictor.from_pretrained("me/command")(["refund"]) == Predictor.from_pretrained(router)(["refund"])
 new_model(encoder).push_to_hub("me/model")
+classifier = TextClassifier(encoder=encoder, epochs=0).fit([row["text"] for row in tickets(60)], [7, 8, 9] * 20)
+assert classifier.push_to_hub("me/classifier").endswith("me/classifier")
+assert TextClassifier.from_pretrained("me/classifier").predict(["refund invoice"]).tolist() == [7]
 
 tokenizer = AutoTokenizer.from_pretrained(encoder)
 write_csv(f"{folder}/my_rows.csv", tickets(3))
@@ -56,7 +59,7 @@ def environment(hub, tmp_path):
 
 def test_each_way_to_push_leaves_a_repo_that_loads_by_id(hub, environment, encoder, router, tmp_path):
     python("-c", PUSHES, encoder, router, tmp_path, env=environment, cwd=ROOT)
-    assert hub.private["me/command"] and hub.private["me/trainer"]
+    assert hub.private["me/command"] and hub.private["me/classifier"] and hub.private["me/trainer"]
     for name in ("me/trainer", "stock/trainer"):
         during_training = next(files for repo, files in hub.commits if repo == name)
         assert {"modeling_bert_blend.py", "heads.py", "tokenizer.json", "model.safetensors"} <= set(during_training)
@@ -67,11 +70,11 @@ def test_each_way_to_push_leaves_a_repo_that_loads_by_id(hub, environment, encod
         assert b"More Information Needed".lower() not in files["README.md"].lower(), repo
     assert b"model-index" in hub.repos["me/trainer"]["README.md"]
 
-    cards = [hub.repos[f"me/{name}"]["README.md"].decode() for name in ("command", "trainer", "model")]
+    cards = [hub.repos[f"me/{name}"]["README.md"].decode() for name in ("command", "trainer", "model", "classifier")]
     snippets = [re.search(r"```python\n(.*?)```", card, re.DOTALL)[1] for card in cards]
     printed = without_package("\n".join(snippets), env=environment, cwd=tmp_path / "home").splitlines()
     expected = Predictor.from_pretrained(router)("Your text here")[0]
-    assert len(printed) == 3 and ast.literal_eval(printed[0])[0]["score"] == pytest.approx(expected["score"], abs=1e-4)
+    assert len(printed) == 4 and ast.literal_eval(printed[0])[0]["score"] == pytest.approx(expected["score"], abs=1e-4)
 
 
 def test_a_dataset_by_id(hub, environment):
