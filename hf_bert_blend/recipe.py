@@ -11,12 +11,13 @@ from dataclasses import asdict, dataclass
 class Recipe:
     """The defaults need no tuning. To change one, give `TextClassifier(recipe=Recipe(propagation_steps=0))`.
 
-    They were chosen on development rows, which no benchmark trains on, of the sets that each heading names. "The
-    English sets" are banking77, sst2, trec and tweeteval_emotion. scripts/benchmarks/ablations.py measures what the
-    frozen mechanisms gain. Limits on time and memory are not here: they stand beside the code that they bound.
+    They were chosen on development rows, which no benchmark trains on. Each heading names the sets, where those are
+    on record: "the English sets" are banking77, sst2, trec and tweeteval_emotion. *Ablated* means that
+    scripts/benchmarks/ablations.py measures the mechanisms' gain, on those sets, clinc150 and ag_news. Limits on time
+    and memory are not here: they stand beside the code that they bound.
     """
 
-    # The linear probe. Tuned on the English sets; multi-label on goemotions, and ridge on stsb.
+    # The linear probe. Tuned on the English sets, and ablated for single labels.
     deviation_floor: float = 0.15  # a low layer's CLS vector hardly varies, and must not be scaled up into noise
     deviation_shrinkage: float = 0.1  # of a block's mean deviation, added to each of its features'
     layer_weighting_steps: int = 15  # of Adam on the marginal likelihood. 0 weighs all layers alike
@@ -26,14 +27,14 @@ class Recipe:
     ridge_penalties: tuple[float, ...] = (1, 0.3, 3, 10)  # for regression, times the estimated noise
     logit_adjustment: float = 0.5  # the share of the log prior that is kept out of the model, which favours rare labels
 
-    # Encoder selection. Tuned on the English sets.
+    # Encoder selection. Its sets are not on record.
     first_round_rows: int = 300  # that every candidate reads
     first_round_rows_per_label: int = 4  # where that comes to more
     finalists: int = 2  # candidates that go on to read all the rows. The best effort doubles it
     fine_tune_from_error: float = 0.15  # fine-tuning mends about a fifth of the errors, so fewer do not repay it
     fine_tune_from_rows_per_label: int = 25
 
-    # Fine-tuning. Tuned on the English sets, thucnews and waimai.
+    # Fine-tuning. Tuned on the English sets and waimai.
     base_learning_rate: float = 1.2e-4  # at a width of 384
     width_exponent: float = 1.4  # by which the rate falls with the width: 4.5e-5 at 768
     max_learning_rate: float = 5e-4
@@ -44,7 +45,7 @@ class Recipe:
     feature_norm: float = 8.0  # of the head's features, which sets how fast the head learns beside the encoder
     best_effort_factor: float = 2.5  # on a student's epochs, and on the steps of domain adaptation
 
-    # Pseudo-labelling and self-training. Tuned on the English sets and clinc150.
+    # Pseudo-labelling and self-training. Ablated with the encoder frozen, and not with a fine-tuned student.
     stacking_prior: float = 4.0  # the pull towards equal weights, in rows' worth of loss
     tfidf_teacher: bool = True  # whether a TF-IDF model joins the ensemble. It errs in other places than an encoder
     teacher_holdout: float = 0.15  # the share of rows that weighs a fine-tuned teacher, and does not train it
@@ -61,7 +62,7 @@ class Recipe:
     tuned_student_epochs: float = 1  # for one that was fine-tuned as its own teacher, and has less to learn
     tuned_student_rate_factor: float = 0.7
 
-    # Zero-shot classification from label names. Tuned on banking77, clinc150 and thucnews.
+    # Zero-shot classification from label names. Ablated.
     centroid_steps: int = 6  # of soft k-means
     centroid_sharpness: float = 30.0  # the inverse temperature on cosine similarity
     name_weight: float = 0.3  # of a label's name in its centroid
@@ -74,14 +75,14 @@ class Recipe:
     adaptation_learning_rate: float = 1e-4
     masked_share: float = 0.25
 
-    # Distillation into fewer layers. Tuned on banking77.
+    # Distillation into fewer layers, and augmentation. Their sets are not on record.
     distillation_temperature: float = 2.0
     distillation_label_weight: float = 0.3  # of the true labels' loss, beside the teacher's
     depth_tolerance: float = 0.015  # of the headline metric, that `max_layers="auto"` may lose
     swapped_share: float = 0.15  # of the words or tokens of an augmented text
     dropped_share: float = 0.15
 
-    # Evaluation. Tuned on the English sets, clinc150 and thucnews.
+    # Evaluation. Its sets are not on record. docs/benchmarks.md checks the outcome on five.
     refit_share: float = 0.45  # of the rows, that a hold-out refit trains on
     refit_logit_growth: float = 1.1  # how much larger the shipped model's logits come out than its refit's
     refit_worthwhile_gain: float = 0.01  # over the frozen head, from which only the refit's own rows are scored
@@ -93,7 +94,7 @@ class Recipe:
     sure_confidence: float = 0.85  # and the model must be this sure, since a weak one doubts many right labels
     twin_confusion: float = 0.33  # from which two labels may be one. A coin gets 0.5
 
-    # Active learning. Tuned on banking77 and clinc150.
+    # Active learning. Its sets are not on record. docs/benchmarks.md checks the outcome on banking77.
     near_duplicate_similarity: float = 0.95
     exploration: float = 0.1  # added to each row's uncertainty, so that confident regions are visited too
 

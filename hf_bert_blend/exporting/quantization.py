@@ -1,6 +1,6 @@
 """int8 matmuls in which a text's answer does not depend on its batch neighbours.
 
-ONNX Runtime's dynamic quantisation takes one scale for a whole batch. Here each input has a fixed scale, measured on
+ONNX Runtime's dynamic quantization takes one scale for a whole batch. Here each input has a fixed scale, measured on
 real texts or, where a few tokens dwarf the rest, a scale for each token, which costs a quarter more time.
 """
 
@@ -51,7 +51,7 @@ def _measure(path: Path, names: list[str], batches: Iterable[dict[str, np.ndarra
 def _write_matmuls(
     graph: GraphWriter, values: str, seen: _Range, matmuls: list[tuple[str, np.ndarray, np.ndarray]]
 ) -> None:
-    """Each `output = values @ weight + bias`, from one quantised copy of the values."""
+    """Each `output = values @ weight + bias`, from one quantized copy of the values."""
     # A loud channel hands half of its range to the weights (SmoothQuant, Xiao et al. 2023).
     reach = np.max([np.abs(weight).max(1) for _, weight, _ in matmuls], 0)
     loudness = np.maximum(seen.high, -seen.low)

@@ -1,4 +1,4 @@
-"""The encoder's own classifier class, taught to answer as a model of ours does. Its head cannot hold the blend."""
+"""Distillation of a model of ours into its encoder's own classifier class, whose head cannot hold the blend."""
 
 import copy
 import random

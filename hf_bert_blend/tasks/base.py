@@ -87,11 +87,11 @@ class Task(ABC):
 
     @abstractmethod
     def keyword_model(self) -> "BaseEstimator":
-        """The linear model of the TF-IDF yardstick."""
+        """The linear model of the TF-IDF baseline."""
 
     @abstractmethod
     def sentences(self, results: Results) -> list[str]:
-        """How good the model is and how the yardsticks do, in plain words."""
+        """How good the model is and how the baselines do, in plain words."""
 
     def score(self, predicted: np.ndarray, targets: np.ndarray) -> float:
         """The headline metric."""

@@ -1,12 +1,13 @@
 """What each mechanism that works on frozen features gains: the macro-F1 that is lost when the recipe turns it off.
 
-    python scripts/benchmarks/ablations.py DATA [--encoder NAME] [--draws 3] [--output FILE] [--only WORDS]
+    python scripts/benchmarks/ablations.py DATA [--encoder NAME] [--unlabelled 1000] [--draws 3] [--only PATTERN]
 
 It reads only the last rows of each set's train.csv, and no test file. Run it again with the same --output to carry on.
 """
 
 import argparse
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -33,9 +34,7 @@ from hf_bert_blend.training.zero_shot import assign_labels
 SETS = ("banking77", "clinc150", "trec", "sst2", "tweeteval_emotion", "ag_news")
 NAMED_SETS = ("banking77", "clinc150", "tweeteval_emotion", "ag_news")  # their labels' names are plain words
 SIZES = (150, 500)
-POOL = 2000
 SCORED = 800
-UNLABELLED = 1000
 # By condition: each mechanism, and the fields that turn it off.
 ABLATIONS: dict[str, dict[str, dict[str, object]]] = {
     "labelled rows alone": {
@@ -65,16 +64,17 @@ class Development(NamedTuple):
     scored: LabelledRows
     frozen: FrozenEncoder
     scored_layers: torch.Tensor
+    unlabelled: int
 
 
-def development_rows(folder: Path, encoder: str) -> Development:
+def development_rows(folder: Path, encoder: str, unlabelled: int) -> Development:
     rows = read_dataset(folder / "train.csv").without_repeats()
     rows = rows.select(index for index, label in enumerate(rows.labels) if label != "oos")
     rows.label_names = list(rows.label_counts())
-    pool = rows.select(range(len(rows) - SCORED - POOL, len(rows) - SCORED))
+    pool = rows.select(range(max(len(rows) - SCORED - unlabelled - 1000, 0), len(rows) - SCORED))
     scored = rows.select(range(len(rows) - SCORED, len(rows)))
     frozen = FrozenEncoder(initial_model(encoder, pool, FitSettings()))
-    return Development(pool, scored, frozen, frozen.layers(scored.texts(), "Reading"))
+    return Development(pool, scored, frozen, frozen.layers(scored.texts(), "Reading"), unlabelled)
 
 
 def probe_score(data: Development, labelled: LabelledRows, texts: list, encoder: str) -> float:
@@ -102,14 +102,15 @@ def runs(condition: str, draws: int) -> Iterator[tuple[str, int, int]]:
 
 def score(sets: dict[str, Development], condition: str, name: str, size: int, draw: int, encoder: str) -> float:
     data = sets[name]
-    order = np.random.default_rng([draw, size]).permutation(POOL)
-    unlabelled = data.pool.select(order[size : size + UNLABELLED])
+    order = np.random.default_rng([draw, size]).permutation(len(data.pool))
+    unlabelled = data.pool.select(order[size : size + data.unlabelled])
     if condition == "label names alone":
         return names_score(data, unlabelled)
     texts = [] if condition == "labelled rows alone" else unlabelled.texts()
     if condition.endswith("off topic"):
         other = sets[SETS[SETS.index(name) - 3]].pool
-        texts[UNLABELLED // 2 :] = other.select(order[: UNLABELLED // 2]).texts()
+        half = len(texts) // 2
+        texts[half:] = other.select(order[order < len(other)][:half]).texts()
     return probe_score(data, data.pool.select(order[:size]), texts, encoder)
 
 
@@ -117,16 +118,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--encoder", default="sentence-transformers/all-MiniLM-L6-v2")
+    parser.add_argument("--unlabelled", type=int, default=1000)
     parser.add_argument("--draws", type=int, default=3)
     parser.add_argument("--output", type=Path, default=Path("runs", "ablations.json"))
-    parser.add_argument("--only", default="", help="Words of the mechanisms or the conditions to run.")
+    parser.add_argument("--only", default="", help="A regular expression for the mechanisms or conditions.")
     options = parser.parse_args()
     options.output.parent.mkdir(parents=True, exist_ok=True)
     scores = json.loads(options.output.read_text()) if options.output.exists() else {}
-    sets = {name: development_rows(options.data / name, options.encoder) for name in SETS}
+    sets = {name: development_rows(options.data / name, options.encoder, options.unlabelled) for name in SETS}
 
     def remembered(condition: str, run: tuple[str, int, int], fields: dict) -> float:
-        key = repr((options.encoder, condition, run, fields))
+        key = repr((options.encoder, options.unlabelled, condition, run, fields))
         if key not in scores:
             with using_recipe(Recipe(**fields)):
                 scores[key] = score(sets, condition, *run, options.encoder)
@@ -136,7 +138,7 @@ def main() -> None:
     print("| Condition | Mechanism | Gain ± standard error | By set |\n|---|---|---|---|")
     for condition, mechanisms in ABLATIONS.items():
         for mechanism, fields in mechanisms.items():
-            if options.only not in f"{condition} {mechanism}":
+            if not re.search(options.only, f"{condition}: {mechanism}"):
                 continue
             gains = defaultdict(list)
             for run in runs(condition, options.draws):

@@ -196,7 +196,7 @@ def test_a_folder_that_cannot_judge_exits_is_told_why(frozen, tmp_path, command)
     done = command("export", earlier, "-o", tmp_path / "x", "--fastest")
     assert done.status == 0 and "with no early exits" in done.out and "--data" in done.out
     shutil.rmtree(earlier / "report")
-    with pytest.raises(BertBlendError, match="--fastest must be checked on real rows"):
+    with pytest.raises(BertBlendError, match="fastest=True must be checked on real rows"):
         export(earlier, tmp_path / "y", fastest=True)
 
 
@@ -213,7 +213,7 @@ def test_rounding_that_loses_too_much_is_left_out(frozen, tmp_path, monkeypatch)
     "options", [{"within": 1}, {"fastest": True, "within": -1}, {"fastest": True, "within": float("nan")}]
 )
 def test_a_loss_that_makes_no_sense_is_refused(options, frozen, tmp_path):
-    with pytest.raises(BertBlendError, match="--within"):
+    with pytest.raises(BertBlendError, match="`within`"):
         export(frozen, tmp_path / "x", **options)
 
 

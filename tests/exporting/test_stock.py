@@ -84,9 +84,9 @@ def test_its_graphs_are_where_transformers_js_looks(plain, name, tolerance):
 
 
 def test_it_is_neither_replaced_unasked_nor_taken_for_the_original(plain, bare, encoder):
-    with pytest.raises(BertBlendError, match="--overwrite"):
+    with pytest.raises(BertBlendError, match="overwrite=True"):
         export(bare, plain, stock=True)
-    with pytest.raises(BertBlendError, match="--overwrite"):
+    with pytest.raises(BertBlendError, match="overwrite=True"):
         train(NEW, plain, encoder=encoder, resume=True, verbose=False)
     with pytest.raises(BertBlendError, match="Choose another -o"):
         evaluate(bare, NEW, plain)
@@ -103,7 +103,7 @@ def test_no_checking_row_is_taught_and_trained_rows_are_not_called_new(bare, dat
 
 
 def test_a_large_loss_is_refused(bare, tmp_path, monkeypatch):
-    monkeypatch.setattr(stock_distillation, "augment", lambda *_: [])
+    monkeypatch.setattr(stock, "stock_rows", lambda *given: stock_rows(*given)._replace(training=["refund invoice"]))
     with pytest.raises(BertBlendError, match="over a point"):
         export(bare, tmp_path / "x", stock=True)
     assert not (tmp_path / "x").exists()
@@ -163,7 +163,7 @@ def named(encoder, tmp_path_factory):
 def test_a_model_from_names_asks_for_texts_and_is_then_checked_by_agreement(named, tmp_path, monkeypatch):
     texts = [row["text"] for row in tickets(300)]
     for options in ({}, {"data": NEW}, {"unlabelled": texts[:50]}):
-        with pytest.raises(BertBlendError, match="label names.*200 or more with --unlabelled"):
+        with pytest.raises(BertBlendError, match="label names.*200 or more with unlabelled="):
             export(named, tmp_path / "x", stock=True, **options)
     judged = stock_rows(
         Predictor.from_pretrained(named), ExportSettings(named, "", stock=True, data=NEW, unlabelled=texts)

@@ -12,4 +12,5 @@ def test_the_notebook_runs_as_it_stands_with_a_real_encoder(tmp_path):
     notebook = nbformat.read(folder / "quickstart.ipynb", as_version=4)
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": folder}}).execute()
     assert "'label': 'delivery'" in notebook.cells[-1].outputs[-1].data["text/plain"]
+    assert "<iframe" in notebook.cells[3].outputs[-1].data["text/html"]
     assert (folder / "routed.xlsx").exists()

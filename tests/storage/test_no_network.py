@@ -36,7 +36,7 @@ train(tickets(60), sys.argv[1], encoder="me/small", epochs=1, verbose=False)
 PARTLY_CACHED = """
 import json, sys
 from hf_bert_blend import BertBlendError, Predictor, train
-from hf_bert_blend.encoders.candidates import CANDIDATES, Candidate
+from hf_bert_blend.training.candidates import CANDIDATES, Candidate
 from tests.tiny import TOPICS, tickets
 
 CANDIDATES["en"] = [Candidate(name, 1) for name in ("me/small", "me/base", "me/large")]

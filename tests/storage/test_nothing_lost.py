@@ -69,7 +69,7 @@ def test_a_killed_run_resumes_to_the_same_model(settings, unbroken, tmp_path):
         time.sleep(0.002)
     process.kill()
     assert process.wait() == (-signal.SIGKILL if os.name == "posix" else 1)
-    with pytest.raises(BertBlendError, match="unfinished run.*--resume"):
+    with pytest.raises(BertBlendError, match="unfinished run.*resume=True"):
         train(output_dir=tmp_path / "m", **settings)
     for change, named in (({"seed": 1}, "seed"), ({"data": ROWS[1:160]}, "train data")):
         with pytest.raises(BertBlendError, match=named):
@@ -138,7 +138,7 @@ def test_only_our_own_folder_is_replaced_and_only_when_asked(settings, router, t
     with pytest.raises(BertBlendError, match="Cannot write"):
         train(output_dir=tmp_path / "thesis.docx" / "m", **settings)
     for options in ({}, {"resume": True}):
-        with pytest.raises(BertBlendError, match="--overwrite"):
+        with pytest.raises(BertBlendError, match="overwrite=True"):
             train(output_dir=router, **settings, **options)
 
 
@@ -205,7 +205,7 @@ def test_a_run_that_was_overtaken_does_not_replace_the_other(settings, router, t
             shutil.copytree(router, tmp_path / "m", dirs_exist_ok=True)
             return super().__iter__()
 
-    with pytest.raises(BertBlendError, match="--overwrite"):
+    with pytest.raises(BertBlendError, match="overwrite=True"):
         train(SlowRows(ROWS), tmp_path / "m", encoder=settings["encoder"])
     assert_same_model(tmp_path / "m", router)
 

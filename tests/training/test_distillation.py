@@ -28,8 +28,8 @@ def test_swapping_spares_the_marks_and_the_padding(tokenizer):
 
 
 @pytest.mark.parametrize("problem_type", OBJECTIVES)
-def test_imitation_is_at_its_best_at_the_teachers_logits(encoder, problem_type):
+def test_the_loss_is_at_its_best_at_the_teachers_logits(encoder, problem_type):
     taught, config = torch.tensor([[2.0, -1, 0.5]]), new_model(encoder).config
     for logits, is_best in ((taught.clone(), True), (taught.flip(1), False)):
-        OBJECTIVES[problem_type].imitation_loss(config, logits.requires_grad_(), taught).backward()
+        OBJECTIVES[problem_type].distillation_loss(config, logits.requires_grad_(), taught).backward()
         assert (logits.grad.abs().max() < 1e-6) == is_best
