@@ -14,8 +14,17 @@ from sklearn.utils import RegressorTags, Tags, estimator_html_repr
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from .cautions import listed
 from .data.array_labels import as_list, parse_labels, typed
-from .data.arrays import check_length, is_table, read_companion, read_training_rows, texts_in
+from .data.arrays import (
+    check_has_texts,
+    check_length,
+    column_of,
+    is_table,
+    read_companion,
+    read_training_rows,
+    texts_in,
+)
 from .data.options import REGRESSION, Chosen, ReadOptions
 from .devices import on_device
 from .errors import BertBlendError
@@ -112,7 +121,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         text_pair: Column | None = None,
         label: Chosen = None,
         label_sep: str | None = None,
-        missing_label: str | Sequence[str] | None = None,
+        missing_label: Any = None,
         sheet: str | int | None = None,
         delimiter: str | None = None,
         encoding: str | None = None,
@@ -178,7 +187,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             y: [rows] of labels of any one type, of lists of labels, or of numbers; [rows, labels] of 0s and 1s, or of
                 probabilities; or the name of a column of `X`. None or NaN marks a row as unlabelled.
             unlabelled: More texts to learn from, in any form that `X` takes.
-            sample_weight: [rows]: how much each counts in training. Scores are not weighted.
+            sample_weight: [rows]: how much each counts in training. Scores are not weighted. Like `groups`, it may
+                name a column of `X`.
             groups: [rows]: those with one value, such as a customer's, are never on both sides of a fold.
             validation: `(X, y)` or a source. It certifies the routing threshold, which is otherwise an estimate.
             test: `(X, y)` or a source. It gives the scores, in place of the out-of-fold predictions.
@@ -189,6 +199,10 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             The classifier itself.
         """
         settings = self._settings()
+        if not isinstance(self.callbacks or [], list | tuple) or not all(
+            isinstance(c, Callback) for c in self.callbacks or ()
+        ):
+            raise BertBlendError("callbacks must be a list of instances of a subclass of `Callback`.")
         callbacks = reporting_to(*self.callbacks or ())
         with on_device(settings.device), using_recipe(settings.recipe), printing(self.verbose), callbacks:
             context = RunContext(Processes(), None if checkpoints is None else Path(checkpoints))
@@ -225,7 +239,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         if is_table(X):
             options = ReadOptions(text=self.text, text_pair=self.text_pair, inherited=True)
             X = texts_in(X, options, self.predictor_.config.get("columns"))[0] if len(X) else []
-        return self.predictor_.answers(self.predictor_.logits(self.predictor_.as_texts(as_list(X))))
+        check_has_texts(items := as_list(X))
+        return self.predictor_.answers(self.predictor_.logits(self.predictor_.as_texts(items)))
 
     def predict(self, X: Any) -> np.ndarray:
         """[rows] of labels or numbers, in the type that `fit` was given. A blank is read as an empty text.
@@ -251,8 +266,13 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         """Accuracy on the labelled rows, where every label of a multi-label row must be right; R² for a regression."""
         predicted = self._answers(X).predicted
         task = self.predictor_.task
-        missing = ReadOptions(missing_label=self.missing_label).missing_labels
-        given = parse_labels(y, task.name, missing, self.predictor_.labels)
+        options = ReadOptions(task=task.name, label_sep=self.label_sep, missing_label=self.missing_label)
+        given = parse_labels(column_of(X, y, "y"), options, self.predictor_.labels)
+        if task.has_classes and given.names and not set(given.names) & set(self.predictor_.labels):
+            raise BertBlendError(
+                f"y has {listed(given.names, 3)}, and none of the model's labels, {listed(self.predictor_.labels, 3)}. "
+                "For a `ClassLabel` column, give its name as y."
+            )
         check_length("y", given.labels, len(predicted))
         names = list(dict.fromkeys([*self.predictor_.labels, *given.names]))
         has_label = np.array([label is not None for label in given.labels])

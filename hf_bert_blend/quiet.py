@@ -1,3 +1,5 @@
+"""Keeping transformers' own output out of ours."""
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 

@@ -25,6 +25,7 @@ class Recipe:
     discriminant_penalties: tuple[float, ...] = (1.5, 5)  # shrinkages to cross-validate, times the estimated noise
     multi_label_penalties: tuple[float, ...] = (0.03, 0.15)  # L2 penalties to cross-validate
     ridge_penalties: tuple[float, ...] = (1, 0.3, 3, 10)  # for regression, times the estimated noise
+    assumed_noise: float = 0.3  # where a linear model is fitted without that estimate
     logit_adjustment: float = 0.5  # the share of the log prior that is kept out of the model, which favours rare labels
 
     # Encoder selection. Its sets are not on record.
@@ -75,10 +76,13 @@ class Recipe:
     adaptation_learning_rate: float = 1e-4
     masked_share: float = 0.25
 
-    # Distillation into fewer layers, and augmentation. Their sets are not on record.
+    # Distillation and augmentation. Their sets are not on record.
     distillation_temperature: float = 2.0
     distillation_label_weight: float = 0.3  # of the true labels' loss, beside the teacher's
     depth_tolerance: float = 0.015  # of the headline metric, that `max_layers="auto"` may lose
+    stock_examples_per_text: int = 6  # for a stock export: the text itself, and augmented ones
+    stock_fewest_examples: int = 4000
+    stock_head_penalty: float = 0.003  # of the ridge regression that starts its last layer
     swapped_share: float = 0.15  # of the words or tokens of an augmented text
     dropped_share: float = 0.15
 

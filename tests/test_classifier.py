@@ -312,7 +312,10 @@ def test_a_notebook_shows_the_verdict_and_the_report_with_labels_as_text(frozen,
         ({"device": "tpu"}, {}, "Give `device` one of"),
         ({"task": "regression"}, {}, "task='single_label'"),
         ({}, {"y": LABELS[1:]}, "X has 90 rows, and y has 89"),
-        ({}, {"y": None}, "requires y"),
+        ({}, {"y": None}, "With no labels"),
+        ({}, {"X": IDS, "y": TEXTS}, "swapped"),
+        ({}, {"groups": "customer"}, "names no column"),
+        ({"callbacks": [print]}, {}, "instances"),
         ({}, {"y": ["a"] * 90}, "only one label"),
         ({}, {"y": [1, "a"] * 45}, "of one type"),
         ({}, {"y": np.arange(270.0).reshape(90, 3)}, "softmax"),
@@ -337,3 +340,37 @@ def test_the_released_functions_take_texts_and_labels_too(encoder, monkeypatch, 
     for texts in (MORE, pd.Series(MORE)):
         train(ROWS, tmp_path / "m", unlabelled=texts, overwrite=True, verbose=False)
         assert json.loads((tmp_path / "m" / "results.json").read_bytes())["unlabelled"]["given"] == 200
+
+
+def test_columns_can_be_named_for_weights_groups_and_scores(frozen):
+    columns = {"text": TEXTS, "label": IDS, "w": np.arange(90) % 4 + 1, "customer": np.arange(90) // 2}
+    table = Dataset.from_dict(columns).cast_column("label", ClassLabel(names=list(TOPICS)))
+    by_name = frozen().fit(table, "label", sample_weight="w", groups="customer")
+    by_value = frozen().fit(TEXTS, LABELS, sample_weight=columns["w"], groups=columns["customer"])
+    assert np.array_equal(by_name.predict_proba(NEW), by_value.predict_proba(NEW))
+    assert by_name.score(table, "label") == by_value.score(TEXTS, LABELS) > 0.9
+    with pytest.raises(BertBlendError, match="none of the model's labels"):
+        by_name.score(table, table["label"])
+
+
+def test_soft_labels_with_headings_are_in_the_order_that_scorers_assume(frozen):
+    soft = pd.DataFrame(0.1 + 0.7 * np.eye(3)[IDS], columns=list(TOPICS)).iloc[:, ::-1]
+    classifier = frozen().fit(TEXTS, soft)
+    assert classifier.classes_.tolist() == classifier.predict(NEW).tolist() == list(TOPICS)
+    assert classifier.predict_proba(NEW).argmax(1).tolist() == [0, 1, 2]
+
+
+def test_another_column_is_not_classified_in_silence(frozen):
+    classifier = frozen().fit(pd.DataFrame(ROWS))
+    for given in (pd.DataFrame({"id": [1, 2]}), np.arange(3), pd.DataFrame(ROWS)[["label"]]):
+        with pytest.raises(BertBlendError, match="column"):
+            classifier.predict(given)
+
+
+def test_likely_slips_get_a_caution(frozen):
+    rows = tagged_tickets(90)
+    texts, joined = [row["text"] for row in rows], ["|".join(sorted(row["labels"])) for row in rows]
+    assert "--label-sep" in " ".join(frozen().fit(texts, joined).results_["cautions"])
+    assert frozen(label_sep="|").fit(texts, joined).classes_.tolist() == list(TOPICS)
+    cautions = " ".join(frozen().fit(TEXTS, LABELS, MORE[:9], groups=LABELS).results_["cautions"])
+    assert "in one group" in cautions and "there are 9" in cautions

@@ -67,14 +67,14 @@ def train(settings: TrainSettings) -> Results:
                 announce("This run had already finished.")
                 return finished
             classifier.fit(data, checkpoints=claim.checkpoints)
-            saved = processes.on_main(lambda: _save(classifier, claim))
+            saved = processes.on_main(lambda: _save_result(classifier, claim))
         if classifier.results_["interrupted"]:
             announce(f"Stopped. The best model so far is in {saved}. Add --resume to the same command to carry on.")
             raise KeyboardInterrupt
     return classifier.results_
 
 
-def _save(classifier: "TextClassifier", claim: Run) -> Path:
+def _save_result(classifier: "TextClassifier", claim: Run) -> Path:
     """A half-trained model never replaces a finished one, and its checkpoints stay."""
     is_interrupted = classifier.results_["interrupted"]
     folder = claim.checkpoints / "best" if is_interrupted and claim.holds_finished_model() else claim.folder

@@ -12,6 +12,7 @@ from ..errors import BertBlendError
 from ..records import Columns
 from ..tasks import TASKS, Label, MultiLabel, Regression, SingleLabel, Task
 from .labels import MAX_LABELS
+from .options import ReadOptions
 from .soft_labels import are_soft, interpret
 
 _TYPES = {"bool": lambda name: name == "True", "int": int, "float": float}
@@ -125,8 +126,14 @@ def _from_matrix(given: list[Any], headings: Sequence[object], task: Task | None
             "A row of the labels is partly NaN. Fill it, or make all of it NaN to leave it unlabelled."
         )
     values = {name_of(heading): heading for heading in headings}
+    if len(values) < matrix.shape[1]:
+        raise BertBlendError("Two columns of the labels have the same heading. Rename one.")
     is_soft = are_soft(matrix)
     task, matrix, hard = interpret(matrix, list(values), task or (None if is_soft else TASKS[MultiLabel.name]))
+    if task.exclusive:  # scikit-learn's scorers take the columns of `predict_proba` to be in sorted order
+        given_order = list(values)
+        values = _named(set(values.values()))
+        matrix = matrix[:, [given_order.index(name) for name in values]]
     probabilities = np.zeros((len(given), len(values)))
     probabilities[has_label] = matrix
     remaining = iter(hard)
@@ -143,19 +150,17 @@ def _is_matrix(rows: list[Any]) -> bool:
     )
 
 
-def parse_labels(
-    y: Any, task: str | None = None, missing: Sequence[str] = (), known: Sequence[str] = ()
-) -> ArrayLabels:
+def parse_labels(y: Any, options: ReadOptions, known: Sequence[str] = ()) -> ArrayLabels:
     """Decide what `y` holds.
 
     Args:
         y: For each row: a label, a list of labels, a number, a row of 0s and 1s, a row of probabilities, or a dict of
             each label's probability. None or NaN marks an unlabelled row. A DataFrame's headings name its labels.
-        task: The task's name, where it is not to be inferred.
-        missing: The names of other values that mark an unlabelled row.
+        options: Of these, `task`, `label_sep` and `missing_label` count.
         known: A model's labels, which name the columns of a matrix that has no headings.
     """
-    given_task = TASKS.get(task or "")
+    given_task = TASKS.get(options.task or "")
+    missing = options.missing_labels
     headings = list(y.columns) if hasattr(y, "itertuples") else None
     given = [_plain(value) for value in as_list(y)]
     if len(getattr(y, "shape", ())) == 2 and y.shape[1] == 1:
@@ -169,7 +174,11 @@ def parse_labels(
             items = [_plain(item) for item in value]
             is_unlabelled = items and all(map(_is_missing, items))
             return None if is_unlabelled else set(items) if isinstance(value, set | frozenset) else items
-        return None if _is_missing(value) or name_of(value) in missing else value
+        if _is_missing(value) or name_of(value) in missing:
+            return None
+        if options.label_sep and isinstance(value, str):
+            return [part.strip() for part in value.split(options.label_sep) if part.strip()]
+        return value
 
     given = list(map(cleaned, given))
     present = [value for value in given if value is not None]

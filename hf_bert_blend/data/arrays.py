@@ -22,6 +22,7 @@ from .labels import placeholder_doubts
 from .options import MAX_CHARACTERS, ReadOptions
 from .reading import open_texts, read_dataset
 from .rows import LabelledRows, LeftOut, Text, shown, text_key
+from .spelling import SEPARATORS, joins_labels
 from .store import StoredTexts, TextStore
 
 
@@ -64,6 +65,29 @@ def _text_of(item: Any, number: int) -> Text:
     return parts[0] if len(parts) == 1 else (parts[0], parts[1])
 
 
+def check_has_texts(items: list[Any]) -> None:
+    """A number among texts is read as it is written, but numbers alone are some other column."""
+    cells = [cell for item in items[:1000] for cell in (item if isinstance(item, list | tuple) else [item])]
+    if any(isinstance(cell, int | float) and cell == cell for cell in cells) and not any(
+        isinstance(cell, str) for cell in cells
+    ):
+        raise BertBlendError("X holds numbers, and no text. Is it the wrong column, or are X and y swapped?")
+
+
+def column_of(table: Any, given: Any, keyword: str) -> Any:
+    """`given` itself or, where it is a string, that column of `table`. A `ClassLabel` column gives its names."""
+    if not isinstance(given, str):
+        return given
+    try:
+        values = [row[given] for row in table] if isinstance(table, list | tuple) else table[given]
+    except (LookupError, TypeError, ValueError):
+        raise BertBlendError(f"{keyword}={given!r} names no column of X. Give one, or a value for each row.") from None
+    names = (
+        getattr(getattr(table, "features", {}).get(given), "names", None) if hasattr(table, "column_names") else None
+    )
+    return [names[value] if value >= 0 else None for value in values] if names else values
+
+
 def texts_in(x: Any, options: ReadOptions, trained_on: Columns | None = None) -> tuple[list[Text], Columns]:
     """A text or a pair for every row of `x`, blank ones too, and the columns that they came from."""
     if isinstance(x, str | bytes | os.PathLike) or not hasattr(x, "__iter__"):
@@ -73,13 +97,20 @@ def texts_in(x: Any, options: ReadOptions, trained_on: Columns | None = None) ->
     if hasattr(x, "toarray"):
         raise BertBlendError("X must hold the texts themselves, and is a sparse matrix. Leave the vectoriser out.")
     if hasattr(x, "itertuples") and x.shape[1] == 1:
+        if x.columns[0] in (trained_on or {}).get("label", []):
+            raise BertBlendError(
+                f"The only column, {x.columns[0]!r}, held the model's labels. Give the column of texts."
+            )
+        check_has_texts(as_list(x))
         options = replace(options, text=1)
     if is_table(x):
         found = open_texts(x, options, trained_on)
         pair = None if found.pair is None else reference(found.table, found.pair)
         columns = Columns(text=[reference(found.table, index) for index in found.text], text_pair=pair)
         return [found.of(record) for record in found.table.records()], columns | {"count": len(found.table.columns)}
-    texts = [_text_of(item, number) for number, item in enumerate(as_list(x), 1)]
+    items = as_list(x)
+    texts = [_text_of(item, number) for number, item in enumerate(items, 1)]
+    check_has_texts(items)
     are_pairs = {isinstance(text, tuple) for text in texts if is_whole(text)}
     if len(are_pairs) > 1:
         raise BertBlendError("Some rows of X are pairs, and others are single texts. Give one kind.")
@@ -105,7 +136,11 @@ def _labelled_rows(x: Any, labels: ArrayLabels, options: ReadOptions) -> Labelle
     places = np.flatnonzero(has_text & has_label)
     store = TextStore(texts)
     kept = [label for label, is_there in zip(labels.labels, has_text, strict=True) if is_there and label is not None]
-    doubts = placeholder_doubts(Counter(map(str, kept))) if labels.task.exclusive else []
+    doubts = []
+    if labels.task.exclusive:
+        doubts = placeholder_doubts(Counter(map(str, kept)))
+        if mark := next((mark for mark in SEPARATORS if joins_labels(set(labels.names), mark)), None):
+            doubts.append(f'Each value of y is read as one label. If {mark!r} joins several, add --label-sep "{mark}".')
     return LabelledRows(
         source="the data",
         task=labels.task.name,
@@ -154,7 +189,7 @@ def _label_values_in(table: Any, rows: LabelledRows) -> ArrayLabels | None:
         return None
     with suppress(BertBlendError, LookupError, TypeError, ValueError):
         column = [row.get(columns[0]) for row in table] if isinstance(table, list | tuple) else table[columns[0]]
-        labels = parse_labels(column, rows.task)
+        labels = parse_labels(column, ReadOptions(task=rows.task))
         if labels.form() and set(rows.label_names) <= set(labels.names):
             return labels
     return None
@@ -171,15 +206,17 @@ def read_training_rows(
     Returns:
         The rows, and the user's own value for each label's name. With label names, a source comes back unread.
     """
+    sample_weight = column_of(x, sample_weight, "sample_weight")
+    groups = column_of(x, groups, "groups")
     if isinstance(y, str) and not are_texts(x):
         return read_training_rows(x, None, replace(options, label=y), sample_weight, groups, has_names)
     if y is None and are_texts(x):
         if not has_names:
-            raise BertBlendError("TextClassifier requires y to be passed, but the target y is None. Or give `names`.")
+            raise BertBlendError("y should be a 1d array of labels, and is None. With no labels, give `names`.")
         x = as_list(x)
         y = [None] * len(x)
     if y is not None:
-        labels = parse_labels(y, options.task, options.missing_labels)
+        labels = parse_labels(column_of(x, y, "y"), options)
         rows = _labelled_rows(x, labels, options)
         return _with_weights_and_groups(rows, len(labels.labels), sample_weight, groups), labels.values
 
@@ -200,4 +237,4 @@ def read_companion(given: Any, training: Any, options: ReadOptions) -> Any:
         return given
     is_read = isinstance(training, LabelledRows)
     task, known = (training.task, training.label_names) if is_read else (options.task, [])
-    return _labelled_rows(given[0], parse_labels(given[1], task, options.missing_labels, known), options)
+    return _labelled_rows(given[0], parse_labels(given[1], replace(options, task=task), known), options)

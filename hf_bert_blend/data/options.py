@@ -1,3 +1,5 @@
+"""The options of reading."""
+
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import partial

@@ -66,7 +66,7 @@ def hold_out(rows: LabelledRows, count: int, seed: int) -> tuple[LabelledRows, L
     return rows.select(np.setdiff1d(np.arange(len(rows)), taken)), rows.select(sorted(taken))
 
 
-def are_alone(rows: LabelledRows) -> np.ndarray:
+def is_only_row_of_label(rows: LabelledRows) -> np.ndarray:
     """Which rows are the only one of a label. No model can get such a row right without having seen it."""
     counts = rows.label_counts()
     task = task_of(rows.task)

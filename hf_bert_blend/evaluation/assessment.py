@@ -8,7 +8,7 @@ import numpy as np
 
 from ..cautions import Caution
 from ..data.rows import LabelledRows
-from ..data.splits import Splits, are_alone, can_score
+from ..data.splits import Splits, can_score, is_only_row_of_label
 from ..errors import BertBlendError
 from ..inference.predictor import Predictor
 from ..progress import announce
@@ -43,11 +43,11 @@ class Assessment:
 def _cross_validate(
     fitted: Fitted, data: TrainingData, settings: FitSettings, processes: Processes
 ) -> OutOfFoldLogits | None:
-    """For the rows that neither the encoder nor a teacher was trained on earlier. None if there are too few."""
+    """Out-of-fold logits, without any row that trained the encoder or a teacher earlier. None if too few are left."""
     splits = data.splits
     rows = splits.train
     is_new = ~np.isin(rows.keys, data.seen)
-    if not (splits.cross_fitted and can_score(len(rows), len(rows.label_names)) and can_score(is_new.sum(), 0)):
+    if not (splits.cross_fitted and can_score(len(rows), len(rows.label_names)) and can_score(is_new.sum(), labels=0)):
         return None
     has_other_rows = bool(len(splits.test) and len(splits.certifying))
     found = out_of_fold_logits(fitted, rows, settings, processes, may_refit=not has_other_rows).only(is_new)
@@ -66,7 +66,7 @@ def _calibrate(
 
 
 def _check_it_learnt(predictor: Predictor, rows: LabelledRows, processes: Processes) -> list[Caution]:
-    """The shipped model itself, on training rows that it should know."""
+    """Ask the shipped model about training rows that it should know: NaN is an error, and collapse a caution."""
     logits = processes.logits(predictor, rows.texts())
     if not np.isfinite(logits).all():
         raise BertBlendError("The trained model gives NaN, and was not saved. Try a lower --learning-rate.")
@@ -77,18 +77,18 @@ def _check_it_learnt(predictor: Predictor, rows: LabelledRows, processes: Proces
 def _fit_detector(
     fitted: Fitted, rows: LabelledRows, processes: Processes
 ) -> tuple[OutOfDistributionDetector | None, np.ndarray]:
-    """With the `text_key` of each training row that would have been novel."""
+    """Fit the out-of-distribution detector. Also give the `text_key` of each training row that it would flag."""
     plan = fitted.plan
     embed = partial(processes.logits, fitted.predictor(), output="embeddings")
     if plan and not fitted.is_fine_tuned and fitted.model.config.num_hidden_layers == plan.shipped.layers.shape[1]:
         rows = plan.data.rows.select(plan.data.places)
-        embeddings = plan.shipped.layers[:, -1, 1].numpy()
+        embeddings = plan.shipped.layers[:, -1, 1].numpy()  # the last layer's token mean, which the probe has read
     else:
         rows = (plan.data.rows if plan else rows).sample(out_of_distribution.MOST_ROWS)
         embeddings = embed(rows.texts())
     if len(rows) < out_of_distribution.FEWEST_ROWS:
         return None, rows.keys[:0]
-    topics = task_of(rows.task).groups(rows.targets(rows.label_names))
+    topics = task_of(rows.task).topics(rows.targets(rows.label_names))
     detector, is_novel = fit_detector(embeddings, topics, fitted.is_fine_tuned, rows.groups)
     if fitted.is_fine_tuned:
         detector = allowing_for_fine_tuning(detector, rows, embed)
@@ -146,7 +146,7 @@ def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, pro
     results["routing_evidence"] = calibration.evidence
 
     if out_of_fold:
-        learnable = answered_out_of_fold(out_of_fold.only(~are_alone(rows)).for_label_issues)
+        learnable = answered_out_of_fold(out_of_fold.only(~is_only_row_of_label(rows)).for_label_issues)
         examples["suspects"], counts = label_issues(learnable.rows, learnable.answers, splits.label_names)
         results |= counts
         results["outlook"] = extrapolate(

@@ -1,3 +1,5 @@
+"""Our metrics, for the `evaluate` library."""
+
 from collections.abc import Iterable
 
 import datasets

@@ -97,7 +97,7 @@ def fit_detector(
 
     Args:
         embeddings: [rows, hidden].
-        topics: [rows], as `Task.groups` gives them.
+        topics: [rows], as `Task.topics` gives them.
         groups: [rows], equal for rows that must share a fold.
 
     Returns:

@@ -54,6 +54,8 @@ def answered_by(predictor: Predictor, rows: LabelledRows, read: list[np.ndarray]
 
 
 def collapse_cautions(task: Task, predicted: np.ndarray, targets: np.ndarray, head: str) -> list[Caution]:
+    """A caution if the model gives few of the labels, or nearly always one answer. The arrays are shaped alike."""
+
     def commonest_share(values: np.ndarray) -> float:
         return float(np.unique(values, axis=0, return_counts=True)[1].max() / len(values))
 

@@ -18,6 +18,7 @@ _MAX_STARTS = 3
 
 
 def check_target(target: float) -> None:
+    """Refuse a target precision that is not a share."""
     if not 0 < target < 1:
         raise BertBlendError(f"--target-precision must be between 0 and 1, such as 0.95, not {target}.")
 

@@ -19,6 +19,7 @@ from ..inference.bert_weights import Affine
 from ..inference.predictor import Predictor
 from ..progress import announce, tracking
 from ..quiet import quiet_libraries
+from ..recipe import current_recipe
 from ..tasks import Task
 from ..training.frozen_features import FrozenEncoder
 from ..training.initial_model import initial_model
@@ -36,10 +37,10 @@ _STEP_ROWS = 500
 MOST_PSEUDO_LABELLED = 6000
 _PSEUDO_LABELLED_TOKENS = 80_000
 _AUGMENTED_A_ROW = 3
-_RIDGE_NOISE = 0.3
 
 
 def exit_depths(layers: int) -> list[int]:
+    """After how many of an encoder's `layers` an exit is tried. 0 is on the embeddings."""
     return sorted({round(share * layers) for share in _DEPTH_SHARES} - {layers})
 
 
@@ -117,7 +118,7 @@ def _fit_exit(data: ProbeData, layers: Tensor, targets: Targets, folds: list[_Fo
     probe, basis, components = _on_components(data, layers)
     prior = probe.prior_logits
     # A discriminant cannot learn soft labels. The first of the linear models can.
-    soft_fit = next(iter(objective.linear_models(_RIDGE_NOISE).values()))
+    soft_fit = next(iter(objective.linear_models(current_recipe().assumed_noise).values()))
     heads = []
     members = []
     for end, fit in {len(targets): soft_fit, len(data.texts): probe.fit}.items():

@@ -125,11 +125,11 @@ def _keep_exit_detectors(
     exits: Exits, depths: list[int], folder: Path, last: OutOfDistributionDetector, is_fine_tuned: bool
 ) -> None:
     """A text that leaves early has no last layer to be measured by."""
-    groups = exits.data.task.groups(exits.data.labels)
+    topics = exits.data.task.topics(exits.data.labels)
     some = slice(out_of_distribution.MOST_ROWS)
     for depth in depths:
         embeddings = exits.layers[some, depth, 1].astype(np.float32)
-        detector, _ = fit_detector(embeddings, groups[some], is_fine_tuned and depth > 0)
+        detector, _ = fit_detector(embeddings, topics[some], is_fine_tuned and depth > 0)
         detector._replace(leeway=last.leeway if depth else detector.leeway).save(folder / EXIT_NOVELTY.format(depth))
 
 

@@ -73,6 +73,7 @@ def usable_out_of_fold(original: Predictor) -> LabelledLogits | None:
 
 
 def quantize_on(original: Predictor, path: Path, rows: LabelledRows) -> None:
+    """Quantize the graph at `path` in place, with activation ranges that are measured on a sample of `rows`."""
     batches = (make() for make in original.encoder.batches(rows.sample(_RANGE_ROWS).texts(), 256)[0])
     factor = NEVER_LEAVES if has_plain_layers(original.config) else 1
     quantize(path, (batch | {"attention_mask": batch["attention_mask"] * factor} for batch in batches))
@@ -86,7 +87,7 @@ def refit_detector(original: Predictor, exported: Predictor, folder: Path) -> No
         and trained
         and len(some := trained.sample(out_of_distribution.MOST_ROWS)) >= out_of_distribution.FEWEST_ROWS
     ):
-        topics = original.task.groups(some.targets(original.labels))
+        topics = original.task.topics(some.targets(original.labels))
         is_fine_tuned = bool(original.results().get("settings", {}).get("steps"))
         detector, _ = fit_detector(exported.whole(some.texts(), "embeddings"), topics, is_fine_tuned)
         detector._replace(leeway=exported.novelty.leeway).save(folder / NOVELTY)
@@ -114,7 +115,7 @@ def quantize_export(
     given: list[LabelledRows],
     results: Results,
 ) -> None:
-    """Quantise the export in `folder`, and bring `results` up to date."""
+    """Quantize the export in `folder`, and bring `results` up to date."""
     parts = _tuning_and_certifying(original, kept, given) if given or kept else None
     # The training sample has the widest range to measure the scales on, where the folder keeps one.
     sample = kept_training(original) or (parts and parts[0]) or (given or kept)[0]

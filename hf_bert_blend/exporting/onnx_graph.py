@@ -41,11 +41,13 @@ class _Cut(_Graph):
 
 
 def write_onnx(model: PreTrainedModel, encoder: TextEncoder, path: Path) -> None:
+    """Trace one of our models into standard operators."""
     outputs = ["logits", "embeddings", *(["layer_shares"] if model.config.head == "blend" else [])]
     save_graph(_trace(_Graph, model, outputs, encoder), path)
 
 
 def write_stock_onnx(model: PreTrainedModel, encoder: TextEncoder, path: Path) -> None:
+    """Trace a stock model, whose only output is its logits."""
     save_graph(_trace(_StockGraph, model, ["logits"], encoder), path)
 
 
@@ -93,6 +95,7 @@ def save_graph(graph: onnx.ModelProto, path: Path) -> None:
 
 
 def divide_logits(path: Path, temperature: float) -> None:
+    """Apply a further temperature to the graph at `path`, in place."""
     model = onnx.load(path, load_external_data=False)
     graph = model.graph
     last = next(node for node in graph.node if node.output[0] == "logits")

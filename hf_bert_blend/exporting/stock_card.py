@@ -92,6 +92,7 @@ def _describe_check(results: Results) -> list[str]:
 
 
 def describe_stock(results: Results) -> list[str]:
+    """Lines for the terminal: how it compares with the original, and where it runs."""
     advice = f"Its {CARD} gives the call for each host."
     if results["task"] != "single_label" or results["pairs"]:
         advice += " Use those calls: the hosts' usual ones are for a single text with one label."
@@ -99,6 +100,7 @@ def describe_stock(results: Results) -> list[str]:
 
 
 def write_stock_card(folder: Path, name: str, results: Results) -> None:
+    """`name` is what its examples load."""
     hosts = cast(StockFacts, results["export"])["hosts"]
     metadata = ModelCardData(
         library_name="transformers",

@@ -33,13 +33,10 @@ from ..training.linear_models import ridge
 from ..training.run_context import RunContext
 from ..training.targets import Targets
 
-_PASSES = 6
-_FEWEST_EXAMPLES = 4000
 _ENOUGH_EXAMPLES = 30_000
 _HEAD_ROWS = 2000
 _SCALE_ROWS = 200
 _SHIFT_ROWS = 500
-_HEAD_PENALTY = 0.003
 _TIMED_STEPS = 6
 
 
@@ -53,6 +50,7 @@ class StartKeeper(TextEncoder):
 
 @torch.no_grad()
 def logits_of(model: PreTrainedModel, encoder: TextEncoder, texts: Sequence[Text]) -> Tensor:
+    """[texts, labels], from a stock model."""
     return _outputs(lambda inputs: model.eval()(**inputs).logits, model, encoder, texts)
 
 
@@ -102,7 +100,7 @@ def _started(
         if layer.bias is not None:
             layer.bias.copy_(-layer.weight @ seen.mean(0))
     seen = _inputs_of(last, model, encoder, texts)
-    fitted = ridge(seen, Targets.of(targets), _HEAD_PENALTY * len(seen) * _deviation(seen) ** 2)
+    fitted = ridge(seen, Targets.of(targets), current_recipe().stock_head_penalty * len(seen) * _deviation(seen) ** 2)
     last.weight.copy_(fitted.weight.T)
     last.bias.copy_(fitted.bias)
     return model, last
@@ -203,7 +201,9 @@ def distil_into_stock(
     config = teacher.config
     encoder = StartKeeper(original.encoder)
     # A model knows its own rows by heart, so only new texts show how it decides.
-    count = max(min(_PASSES * len(texts), _ENOUGH_EXAMPLES), _FEWEST_EXAMPLES, 2 * len(texts))
+    recipe = current_recipe()
+    wanted = min(recipe.stock_examples_per_text * len(texts), _ENOUGH_EXAMPLES)
+    count = max(wanted, recipe.stock_fewest_examples, 2 * len(texts))
     examples = [*texts, *augment(texts, count - len(texts), random.Random(0))]
     random.Random(0).shuffle(examples)
     batch_size = current_recipe().batch_size(len(texts))

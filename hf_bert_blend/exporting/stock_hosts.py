@@ -61,6 +61,7 @@ def _runs_in_candle(config: dict[str, Any], encoder: TextEncoder, takes_pairs: b
 
 
 def hosts_of(folder: Path, encoder: TextEncoder, takes_pairs: bool) -> Hosts:
+    """Which hosts can run the stock export in `folder`."""
     config = read_json(folder / CONFIG)
     # Neither host fetches the second file of a graph of over 2 GB under the name that it has here.
     is_one_file = not (folder / f"{STOCK_ONNX}.data").exists()

@@ -46,6 +46,7 @@ def _all_texts(
 
 
 def stock_rows(original: Predictor, settings: ExportSettings) -> StockRows:
+    """The check gets rows that are new to the original where there are enough, and otherwise some training rows."""
     train, *validation = (
         kept_rows(original.folder, name, original.task.name) for name in ("train", "tuning", "certifying")
     )

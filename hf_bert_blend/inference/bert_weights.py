@@ -47,6 +47,7 @@ class BertWeights(NamedTuple):
 
 
 def has_plain_layers(config: SavedConfig) -> bool:
+    """Whether our own numpy and ONNX code can run this model, without transformers."""
     encoder = config.get("text_config", {})
     return (
         config.get("head") == "blend"
@@ -64,6 +65,8 @@ def _by_distance(buckets: np.ndarray) -> np.ndarray:
 
 
 def bert_weights(config: SavedConfig, tensors: Mapping[str, np.ndarray]) -> BertWeights:
+    """A plain model's weights, arranged by layer."""
+
     def affine(name: str) -> Affine:
         return Affine(tensors[f"{name}.weight"].T, tensors[f"{name}.bias"])
 

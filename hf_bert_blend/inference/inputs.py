@@ -19,6 +19,7 @@ CHUNK_CHARACTERS = 2_000_000
 
 
 def in_chunks(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator[list[Item]]:
+    """Lists that are bounded in rows and, by `size_of`, in characters."""
     chunk = []
     size = 0
     for item in items:

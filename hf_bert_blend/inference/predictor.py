@@ -272,6 +272,7 @@ class Predictor:
 
 
 def with_blanks(chunk: Sequence[Text | None], predictions: list[Prediction]) -> Iterator[Prediction]:
+    """The `predictions` for the texts of `chunk`, with an empty one wherever it holds None."""
     blank = Prediction(label=None, score=None, decision="review", novelty=None, novel=False)
     answered = iter(predictions)
     return (blank.copy() if text is None else next(answered) for text in chunk)

@@ -21,6 +21,7 @@ _REASON_WORDS = 5
 
 
 def open_input(predictor: Predictor, source: object, options: ReadOptions) -> TextColumns:
+    """The table of `source`, with its texts found as the model was trained."""
     return open_texts(source, options, predictor.config.get("columns"))
 
 
@@ -30,12 +31,14 @@ def chunks_of(texts: TextColumns) -> Iterator[list[tuple[Record, Text]]]:
 
 
 def predicted_rows(texts: TextColumns, answer: Answer) -> Predicted:
+    """Each record with its text and its prediction. `answer` is called once for each chunk."""
     for chunk in chunks_of(texts):
         predictions = answer([text for _, text in chunk])
         yield from ((record, text, found) for (record, text), found in zip(chunk, predictions, strict=True))
 
 
 def added_columns(predictor: Predictor, path: Path, top_k: int | None, explain: bool) -> dict[str, AddedColumn]:
+    """The columns that `predict` adds to a file at `path`, by name."""
     separator = None if keeps_lists(path) else (predictor.config.get("columns") or {}).get("label_sep") or "|"
     columns = predictor.task.added_columns(separator) | {"decision": (str, lambda found: found["decision"])}
     if top_k:

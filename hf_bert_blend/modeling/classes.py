@@ -1,3 +1,5 @@
+"""The installed model classes: the remote code with its fast paths."""
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F

@@ -1,3 +1,5 @@
+"""Tokenizer files that every supported release of transformers reads."""
+
 from pathlib import Path
 
 from transformers import AutoTokenizer, PreTrainedTokenizerBase

@@ -19,6 +19,7 @@ _TOKEN_MULTIPLE = 16
 
 
 def has_bert_layers(encoder: PreTrainedModel) -> bool:
+    """Whether the encoder's layers are laid out as BERT's, which the unpadded pass needs."""
     config = encoder.config
     return config.model_type in _BERT_LAYERS and not getattr(config, "is_decoder", False)
 

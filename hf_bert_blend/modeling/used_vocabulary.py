@@ -48,6 +48,7 @@ class UsedRows(nn.Module):
 
 @contextmanager
 def only_used_rows(model: PreTrainedModel, used: Tensor) -> Iterator[None]:
+    """Within the block, only the embeddings of the tokens that are flagged in [vocabulary] are trained."""
     table = model.get_input_embeddings()
     if type(table) is not nn.Embedding or not table.weight.requires_grad:
         yield

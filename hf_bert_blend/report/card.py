@@ -1,3 +1,5 @@
+"""The model card."""
+
 import json
 from pathlib import Path
 

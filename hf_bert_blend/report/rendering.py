@@ -1,3 +1,5 @@
+"""Templates, with the user's text escaped."""
+
 import re
 
 from ..data.rows import shown

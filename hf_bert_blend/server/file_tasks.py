@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from ..capped import OutOfMemory, Pipe
 from ..data.columns import find_text, with_remembered
 from ..data.formats.files import read_table
 from ..data.formats.table import Table, cell_text, filled
@@ -14,6 +13,7 @@ from ..data.options import ReadOptions
 from ..data.rows import Text
 from ..errors import BertBlendError, spelling_flags
 from ..inference.tables import added_columns, open_input, predicted_rows, write_predictions
+from ..memory_cap import OutOfMemory, Pipe
 from ..records import Prediction, SavedConfig
 from ..tasks import Task
 from .limits import Limits

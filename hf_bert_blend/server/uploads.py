@@ -18,9 +18,9 @@ from starlette.datastructures import QueryParams
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from ..capped import Capped, Killed
 from ..data.options import ReadOptions
 from ..errors import BertBlendError
+from ..memory_cap import Capped, Killed
 from ..records import Prediction
 from .batching import Batcher, Question
 from .bodies import body_parts

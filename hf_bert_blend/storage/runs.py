@@ -34,8 +34,8 @@ def check_same(identity: Identity, earlier: Identity, folder: Path, fix: str) ->
         raise BertBlendError(f"Cannot resume in {folder}: since it began, {', '.join(sorted(changed))} changed. {fix}")
 
 
-def hold_to_plan(plan: Identity, checkpoints: Path) -> None:
-    """A plan also depends on the free memory and on what could be fetched, and checkpoints fit only their own."""
+def check_same_plan(plan: Identity, checkpoints: Path) -> None:
+    """Refuse to resume under another plan, which can follow from less free memory or a failed download. Record it."""
     if (checkpoints / PLAN).exists() and any(checkpoints.rglob("checkpoint-*")):
         fix = "Less memory is free, or an encoder is out of reach. Mend that, or start afresh with --overwrite."
         check_same(plan, read_json(checkpoints / PLAN), checkpoints.parent, fix)

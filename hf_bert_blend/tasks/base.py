@@ -1,3 +1,5 @@
+"""What every task can do."""
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -97,7 +99,7 @@ class Task(ABC):
         """The headline metric."""
         return self.metrics(predicted, targets)[self.headline]
 
-    def groups(self, targets: np.ndarray) -> np.ndarray:
+    def topics(self, targets: np.ndarray) -> np.ndarray:
         """A number for each row, which rows of one topic share."""
         return np.zeros(len(targets), dtype=int)
 

@@ -1,3 +1,5 @@
+"""Any number of labels for each text."""
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -91,7 +93,7 @@ class MultiLabel(Task):
     def uncertainty(self, answers: Answers) -> np.ndarray:
         return 1 - answers.confidence
 
-    def groups(self, targets: np.ndarray) -> np.ndarray:
+    def topics(self, targets: np.ndarray) -> np.ndarray:
         """By its rarest label."""
         return np.where(targets.any(1), (targets / np.maximum(targets.sum(0), 1)).argmax(1), targets.shape[1])
 

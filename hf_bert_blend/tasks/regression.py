@@ -1,3 +1,5 @@
+"""A number for each text."""
+
 import math
 import re
 from collections.abc import Sequence

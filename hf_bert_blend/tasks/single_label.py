@@ -1,3 +1,5 @@
+"""Exactly one label for each text."""
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -67,7 +69,7 @@ class SingleLabel(Task):
     def uncertainty(self, answers: Answers) -> np.ndarray:
         return 1 - np.diff(np.sort(answers.scores, 1)[:, -2:])[:, 0]
 
-    def groups(self, targets: np.ndarray) -> np.ndarray:
+    def topics(self, targets: np.ndarray) -> np.ndarray:
         return targets
 
     def commonest(self, targets: np.ndarray) -> np.ndarray:

@@ -9,10 +9,12 @@ from ..errors import BertBlendError
 
 
 def has_adapter(model: PreTrainedModel) -> bool:
+    """Whether peft has wrapped the model."""
     return hasattr(model, "get_base_model")
 
 
 def classifier_in(model: PreTrainedModel) -> PreTrainedModel:
+    """Our model, from inside any wrapper. Any other model is refused."""
     inner = model.get_base_model() if has_adapter(model) else model
     if getattr(getattr(inner, "config", None), "model_type", None) != "bert_blend" or not hasattr(inner, "classifier"):
         raise BertBlendError(
@@ -31,4 +33,5 @@ def save_base(model: PreTrainedModel, folder: Path, writes: bool) -> None:
 
 
 def merged(model: PreTrainedModel) -> PreTrainedModel:
+    """The model with any adapter merged into a copy of it."""
     return copy.deepcopy(model).merge_and_unload() if has_adapter(model) else model

@@ -46,6 +46,7 @@ _OTHER_LATIN = re.compile(
 
 
 def language_of(texts: Sequence[Text]) -> str:
+    """A key of `CANDIDATES`, from the script and the commonest words."""
     joined = " ".join(shown(text, 500) for text in texts).lower()
     han = len(re.findall(r"[\u3400-\u9fff]", joined))
     words = re.findall(r"[^\W\d_\u3400-\u9fff]+", joined)
@@ -57,6 +58,7 @@ def language_of(texts: Sequence[Text]) -> str:
 
 
 def small_encoder(language: str) -> str:
+    """The language's quickest candidate."""
     return CANDIDATES[language][0].name
 
 
@@ -66,4 +68,5 @@ def sentence_encoder(language: str, effort: str) -> str:
 
 
 def candidates_for(language: str, effort: str) -> list[Candidate]:
+    """Those that encoder selection tries at this effort."""
     return [candidate for candidate in CANDIDATES[language] if effort == "best" or not candidate.only_for_best]

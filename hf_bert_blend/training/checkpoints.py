@@ -28,6 +28,7 @@ def _checkpoints(folder: Path) -> list[Path]:
 
 
 def last_whole_checkpoint(folder: Path, processes: int) -> Path | None:
+    """The latest in `folder` to which all the `processes` finished writing."""
     return next((path for path in _checkpoints(folder) if _is_whole(path, processes)), None)
 
 

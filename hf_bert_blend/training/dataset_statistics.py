@@ -23,6 +23,7 @@ _FROZEN_BATCH_TOKENS = 1024
 
 
 def is_stream(dataset: object) -> bool:
+    """Whether it can only be iterated, and not indexed."""
     return isinstance(dataset, torch.utils.data.IterableDataset) or not hasattr(dataset, "__len__")
 
 

@@ -86,14 +86,17 @@ def origin_of(name: str | Path) -> str | None:
 
 
 def adapted_name(origin: str) -> str:
+    """What the results call the adapted form of the encoder `origin`."""
     return f"{origin}, adapted"
 
 
 def save_adapted(encoder: nn.Module, origin: str, folder: Path) -> None:
+    """The weights appear in one step, so a resumed run never finds half of them."""
     folder.mkdir(parents=True, exist_ok=True)
     save_file(encoder.state_dict(), folder / "partial", {"origin": origin})
     (folder / "partial").replace(folder / _WEIGHTS)
 
 
 def load_adapted(encoder: nn.Module, folder: Path) -> None:
+    """Put the weights in `folder` into `encoder`, which must be of their origin."""
     encoder.load_state_dict(load_file(folder / _WEIGHTS))

@@ -10,7 +10,7 @@ from ..progress import announce, notes_muted
 from ..quiet import quiet_libraries
 from ..recipe import current_recipe
 from ..report.choice import describe_choice, describe_teachers, describe_unlabelled
-from ..storage.runs import hold_to_plan
+from ..storage.runs import check_same_plan
 from ..tasks import task_of
 from .candidates import LANGUAGE_NAMES, small_encoder
 from .distillation import distil_into_fewer_layers
@@ -25,13 +25,13 @@ from .run_context import RunContext
 from .settings import FitSettings
 from .warm_start import set_head
 
-_FEWEST_ROWS_FOR_DEPTH = 20
-_FEWEST_UNLABELLED = 50
+_FEWEST_TUNING_ROWS = 20  # for choosing a depth. A sixth of the rows is set aside, so it takes 120 in all
+FEWEST_UNLABELLED = 50
 
 
 def check_settings(settings: FitSettings, tuning: LabelledRows) -> None:
     """What can be refused before any work is done, or any earlier run is cleared away."""
-    if settings.max_layers == "auto" and len(tuning) < _FEWEST_ROWS_FOR_DEPTH:
+    if settings.max_layers == "auto" and len(tuning) < _FEWEST_TUNING_ROWS:
         raise BertBlendError("--max-layers auto needs 120 rows or more, or --validation rows. Give a number instead.")
     for name in settings.named_encoders:
         check_encoder(name)
@@ -39,15 +39,19 @@ def check_settings(settings: FitSettings, tuning: LabelledRows) -> None:
 
 def _usable(unlabelled: Unlabelled, rows: LabelledRows, settings: FitSettings) -> tuple[list[Text], list[Caution]]:
     """The texts to pseudo-label, and why there are none if the user would expect some."""
-    fewest = max(_FEWEST_UNLABELLED, len(rows) // 4)
+    fewest = max(FEWEST_UNLABELLED, len(rows) // 4)
     found = len(unlabelled.texts)
     if settings.teachers and found >= fewest and len(set(rows.labels)) == len(rows) and task_of(rows.task).exclusive:
-        return [], [Caution("untaught", "No teacher was used: with one row a label, none can be weighed.")]
+        return [], [
+            Caution(
+                "untaught", "No teacher was used: with only one row for each label, none can be held out to test one."
+            )
+        ]
     if settings.teachers and found >= fewest:
         return unlabelled.texts, []
     if not settings.teachers and not settings.teacher and found >= fewest:
         text = f"{unlabelled.given:,} unlabelled rows were not used. Add --teacher auto to learn from them."
-    elif settings.teachers and (settings.teacher or unlabelled.given >= _FEWEST_UNLABELLED):
+    elif settings.teachers and (settings.teacher or unlabelled.given >= FEWEST_UNLABELLED):
         text = f"No teacher was used: it takes {fewest:,} different unlabelled rows to help, and there are {found:,}."
     else:
         return [], []
@@ -61,6 +65,7 @@ def fit_model(
     texts, cautions = _usable(unlabelled, rows, settings)
     fitted = _train(rows, texts, tuning, settings, context)
     used = fitted.plan.pseudo_labels.used if fitted.plan and fitted.plan.pseudo_labels else 0
+    # "unlike" are the texts that pseudo-labelling dropped, as off topic or as crowding a label.
     counts = {"given": unlabelled.given, "excluded": unlabelled.excluded, "unlike": len(texts) - used, "used": used}
     if texts:
         announce(*describe_unlabelled(counts), *describe_teachers(fitted.facts["teachers"]))
@@ -106,7 +111,7 @@ def _train(
         why = "" if settings.encoder else f", as the text is {LANGUAGE_NAMES[language]} (--encoder chooses another)"
         announce(f"Encoder: {name}{why}. Head: {settings.head}.")
     with quiet_libraries():
-        # The trainer's own warm start can read more rows than a plan does.
+        # A plan's probe reads at most MAX_PROBE_ROWS. With more rows and no choice to make, the trainer fits its own.
         if tries_encoders or (settings.head == "blend" and len(rows) <= MAX_PROBE_ROWS):
             on_main = context.processes.on_main
             plan = on_main(lambda: make_plan(ProbeData(rows, settings.seed), texts, language, settings, context))
@@ -114,7 +119,7 @@ def _train(
                 has_texts = plan.pseudo_labels and plan.pseudo_labels.texts
                 plan.tuned_teacher = earlier_plan.tuned_teacher if has_texts else None
             if checkpoints := context.checkpoints:
-                on_main(lambda: hold_to_plan(plan.decisions(), checkpoints))
+                on_main(lambda: check_same_plan(plan.decisions(), checkpoints))
             if tries_encoders:
                 metric = task_of(rows.task).headline
                 announce(*describe_choice(plan.candidates, metric, plan.fine_tunes, settings.chooses_encoder))
@@ -132,7 +137,7 @@ def _train(
 
 
 def _with_probe_as_head(plan: Plan, settings: FitSettings) -> InitialModel:
-    """Unless the settings ask for another head, or for the trainer's own warm start."""
+    """The shipped encoder, with the plan's probe as its head unless the settings ask for another."""
     data = plan.data
     initial = initial_model(plan.encoder, data.rows, settings)
     config = initial.model.config

@@ -70,10 +70,12 @@ def check_encoder(name: str) -> None:
 
 
 def language_in(rows: LabelledRows) -> str:
+    """`en`, `zh` or `multilingual`, from a sample of the texts."""
     return language_of(rows.sample(_SAMPLE).texts())
 
 
 def initial_model(name: str, rows: LabelledRows, settings: FitSettings) -> InitialModel:
+    """The encoder `name` under an untrained head for the labels of `rows`, which also set the maximum length."""
     if origin := origin_of(name):
         initial = initial_model(origin, rows, settings)
         load_adapted(initial.model.model.encoder, Path(name))

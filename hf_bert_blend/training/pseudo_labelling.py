@@ -1,5 +1,7 @@
 """Pseudo-labelling: an ensemble of teachers gives soft labels to the unlabelled texts.
 
+A frozen student then learns them in `self_training`, and a fine-tuned one in `fine_tuning`.
+
 All logits are [rows, outputs], standardised and with the prior, as a probe gives them.
 """
 
@@ -30,7 +32,6 @@ from .self_training import self_train
 from .settings import FitSettings
 from .stacking import stack, stacking_weights
 
-_TFIDF_NOISE = 0.3  # a probe estimates its own, which needs blocks to compare
 _MOST_HELD_ROWS = 500
 _CHUNK_ROWS = 500
 
@@ -53,7 +54,9 @@ def _tfidf_teacher(data: ProbeData, texts: Sequence[Text]) -> tuple[CrossValidat
     own_kernel = torch.from_numpy((labelled @ labelled[:BASIS_ROWS].T).toarray())
     kernel = torch.from_numpy((vectorizer.transform(texts) @ labelled[:BASIS_ROWS].T).toarray())
     directions = kernel_pca(own_kernel[:BASIS_ROWS])
-    linear, _, held_out = best_linear_model(own_kernel @ directions, data.targets, data.objective, _TFIDF_NOISE)
+    linear, _, held_out = best_linear_model(
+        own_kernel @ directions, data.targets, data.objective, current_recipe().assumed_noise
+    )
     return held_out, linear(kernel @ directions) + data.objective.prior_logits(data.targets)
 
 

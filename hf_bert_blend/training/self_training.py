@@ -1,4 +1,4 @@
-"""Self-training with the encoder frozen: a linear probe learns a teacher's pseudo-labels.
+"""Self-training with the encoder frozen: a linear probe learns the labels that `pseudo_labelling` makes.
 
 Throughout, the labelled rows come first and the unlabelled ones follow.
 """

@@ -171,7 +171,7 @@ class BertBlendTrainer(HubTrainer):
             raise _NothingToFineTune
         needs_table = self.is_deepspeed_enabled or self.is_fsdp_enabled or args.neftune_noise_alpha is not None
         if self._owns_optimizer and not needs_table and not is_stream(self.train_dataset):
-            # An earlier call's optimizer and wrapper hold an earlier stand-in's rows.
+            # An earlier call's optimizer and wrapper hold that call's reduced embedding table.
             self.optimizer = None
             self.model_wrapped = self.model
             stack.enter_context(only_used_rows(model, statistics.used_tokens))

@@ -1,5 +1,6 @@
 """From the user's sources to the rows of a fit: read, freed of repeats, and split."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -23,7 +24,8 @@ from ..records import Columns
 from ..report.terminal import describe_rows, describe_split
 from ..storage.kept_rows import seen_keys
 from ..storage.runs import Identity, fingerprint
-from .fit import check_settings
+from ..tasks import task_of
+from .fit import FEWEST_UNLABELLED, check_settings
 from .settings import ClassifierSettings, FitSettings
 
 _RARE_LABEL_ROWS = 5
@@ -123,6 +125,11 @@ def read_and_split(
     if rare := [name for name, count in splits.train.label_counts().items() if count < _RARE_LABEL_ROWS]:
         text = f"{len(rare)} label(s) have under {_RARE_LABEL_ROWS} training rows: {listed(rare)}."
         splits.cautions.append(Caution("rare_labels", text))
+    if rows.groups is not None and task_of(rows.task).exclusive:
+        spread = Counter(label for label, _ in set(zip(rows.labels, rows.groups.tolist(), strict=True)))
+        if confined := [str(label) for label, groups in spread.items() if groups == 1]:
+            text = f"{listed(confined)}: all the rows of each are in one group, so out of fold they count as wrong."
+            splits.cautions.append(Caution("rare_labels", text))
     if conflicts := len(rows.left_out_rows()["conflicting"]):
         text = f"{conflicts:,} rows were left out because the same text has different labels."
         splits.cautions.append(Caution("conflicting_rows", text))
@@ -164,4 +171,7 @@ def prepare_training_data(
     if is_zero_shot:
         splits.cross_fitted = False
         splits.cautions = [caution for caution in splits.cautions if caution.kind != "rare_labels"]
+    elif unlabelled is not None and not settings.teacher and sample.given < FEWEST_UNLABELLED:
+        text = f"The unlabelled rows were not used: it takes {FEWEST_UNLABELLED} to help, and there are {sample.given}."
+        splits.cautions.append(Caution("untaught", text))
     return TrainingData(rows, splits, sample, seen, is_zero_shot)

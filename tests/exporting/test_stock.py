@@ -17,6 +17,7 @@ from hf_bert_blend.exporting import checks, stock, stock_distillation
 from hf_bert_blend.exporting.settings import ExportSettings
 from hf_bert_blend.exporting.stock_card import describe_stock
 from hf_bert_blend.exporting.stock_rows import StockRows, stock_rows
+from hf_bert_blend.recipe import Recipe, using_recipe
 from hf_bert_blend.report.terminal import printing
 from hf_bert_blend.tasks import SingleLabel
 
@@ -27,11 +28,12 @@ NEW = tickets(60, seed=7)
 
 
 @pytest.fixture(scope="module", autouse=True)
-def short_lesson():
+def short_distillation():
     """A random encoder's first token says little, so it learns only roughly."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stock_distillation, "_PASSES", 2)
-        patch.setattr(stock_distillation, "_FEWEST_EXAMPLES", 2000)
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        using_recipe(Recipe(stock_examples_per_text=2, stock_fewest_examples=2000)),
+    ):
         patch.setattr(checks, "MAX_LOSS", 0.1)
         yield
 
@@ -44,7 +46,7 @@ def bare(router, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def plain(bare, short_lesson):
+def plain(bare, short_distillation):
     export(bare, bare.parent / "plain", stock=True, int8=True)
     return bare.parent / "plain"
 

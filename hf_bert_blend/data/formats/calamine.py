@@ -8,7 +8,7 @@ from pathlib import Path
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from ...capped import Capped, OutOfMemory, Pipe
+from ...memory_cap import Capped, OutOfMemory, Pipe
 from .budget import ITEM, Budget
 from .xlsx import Cells, Range, Sheet
 

@@ -1,3 +1,5 @@
+"""Bytes to text."""
+
 import codecs
 import gzip
 import zlib

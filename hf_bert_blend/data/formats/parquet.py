@@ -1,3 +1,5 @@
+"""Parquet files, read and written a batch at a time."""
+
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ...capped import Capped, OutOfMemory, Pipe
 from ...errors import BertBlendError
+from ...memory_cap import Capped, OutOfMemory, Pipe
 from .budget import ITEM, Budget
 from .objects import class_names
 from .table import SAMPLE_ROWS, Added, Answered, Cell, Record, Table, first_rows, written

@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from hf_bert_blend.capped import Capped, Killed, OutOfMemory
 from hf_bert_blend.errors import BertBlendError
+from hf_bert_blend.memory_cap import Capped, Killed, OutOfMemory
 
 
 def shout(pipe, ending):
@@ -92,9 +92,9 @@ def test_the_cap_holds():
 
 
 def test_the_cap_holds_without_an_rlimit(monkeypatch):
-    from hf_bert_blend import capped
+    from hf_bert_blend import memory_cap
 
-    monkeypatch.setattr(capped, "_START", capped._START.replace("_serve(", "sys.platform = 'other'; _serve("))
+    monkeypatch.setattr(memory_cap, "_START", memory_cap._START.replace("_serve(", "sys.platform = 'other'; _serve("))
     test_the_cap_holds()
 
 
