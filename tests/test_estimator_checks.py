@@ -15,6 +15,7 @@ DO_NOT_APPLY = {
     "check_estimator_sparse_array": "X is never sparse",
     "check_estimator_sparse_matrix": "X is never sparse",
     "check_estimator_sparse_tag": "X is never sparse",
+    "check_sample_weight_equivalence_on_sparse_data": "X is never sparse",
     "check_n_features_in": "X has no features",
     "check_n_features_in_after_fitting": "X has no features",
     "check_fit1d": "X is one-dimensional",

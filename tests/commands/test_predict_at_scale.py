@@ -19,7 +19,7 @@ LAUNCHED = """
 import os, pathlib
 from hf_bert_blend import Predictor
 from hf_bert_blend.commands.main import main
-from hf_bert_blend.bulk import journal
+from hf_bert_blend.inference import journal
 from hf_bert_blend.inference import inputs
 
 inputs.CHUNK_ROWS = journal._FEWEST_ROWS = 20

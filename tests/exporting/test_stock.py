@@ -90,7 +90,7 @@ def test_it_is_neither_replaced_unasked_nor_taken_for_the_original(plain, bare, 
         export(bare, plain, stock=True)
     with pytest.raises(BertBlendError, match="overwrite=True"):
         train(NEW, plain, encoder=encoder, resume=True, verbose=False)
-    with pytest.raises(BertBlendError, match="Choose another -o"):
+    with pytest.raises(BertBlendError, match="Choose another output"):
         evaluate(bare, NEW, plain)
     with pytest.raises(BertBlendError, match="is a stock export"):
         Predictor.from_pretrained(plain)

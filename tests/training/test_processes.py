@@ -49,4 +49,7 @@ note()
 """
     )
     two_processes(tmp_path / "run.py")
-    assert [(tmp_path / f"threads{rank}").read_text().split() for rank in (0, 1)] == [["True", "False"]] * 2
+    found = [(tmp_path / f"threads{rank}").read_text().split() for rank in (0, 1)]
+    if found[0][0] == "False" and torch.__version__ < "2.13":
+        pytest.skip("This torch does not name gloo's threads.")
+    assert found == [["True", "False"]] * 2

@@ -37,7 +37,7 @@ def test_lora_trains_saves_reloads_and_merges(encoder, tokenizer, trainer_for, u
 
 @pytest.mark.parametrize("kind", ENCODERS)
 def test_the_default_lora_config_finds_every_encoders_attention(kind, tmp_path):
-    model = get_peft_model(new_model(save_encoder(tmp_path, kind, layers=1)), LoraConfig())
+    model = get_peft_model(new_model(save_encoder(tmp_path, kind, layers=2)), LoraConfig())
     assert any("lora_A" in name for name, _ in model.named_parameters())
 
 

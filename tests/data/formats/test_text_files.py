@@ -2,6 +2,7 @@ import csv
 import io
 import json
 
+import chardet
 import pytest
 
 from hf_bert_blend import BertBlendError
@@ -16,7 +17,10 @@ CHINESE = "text,label\n" + "".join(
 )
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "gb18030"])
+needs_chardet_7 = pytest.mark.skipif(chardet.__version__.startswith("5"), reason="chardet 5 is sure of wrong guesses")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", pytest.param("gb18030", marks=needs_chardet_7)])
 def test_one_broken_character_is_refused_and_then_found_by_its_line(tmp_path, encoding):
     content = CHINESE.encode(encoding).replace("阳".encode(encoding), "阳".encode(encoding)[:-1])
     with pytest.raises(BertBlendError, match="broken.*`encoding`"):
@@ -25,6 +29,7 @@ def test_one_broken_character_is_refused_and_then_found_by_its_line(tmp_path, en
         read(tmp_path, content, encoding=encoding)
 
 
+@needs_chardet_7
 def test_an_encoding_in_doubt_can_be_named(tmp_path):
     content = "text,label\nL’évier fuit,dégât\nÇa sent le gaz,fuite\n".encode("mac_roman")
     with pytest.raises(BertBlendError, match="mac_roman"):
@@ -146,3 +151,8 @@ def test_a_file_that_is_all_ours_stays_text():
 def test_english_with_a_few_windows_characters_needs_no_encoding(tmp_path):
     content = lines('"{text} — thanks,\n\nZoë Müller > José Peña",{label}', "text,label\n")
     assert read(tmp_path, content.encode("cp1252"))[0]["text"].endswith("— thanks,\n\nZoë Müller > José Peña")
+
+
+@pytest.mark.parametrize("rare", ["café", "😀", "it’s"])
+def test_one_rare_character_keeps_a_file_utf_8(tmp_path, rare):
+    assert read(tmp_path, lines("{text},{label}", "text,label\n") + f"{rare},damp\n")[-1]["text"] == rare
