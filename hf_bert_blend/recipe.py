@@ -19,7 +19,6 @@ class Recipe:
 
     # The linear probe. Tuned on the English sets, and ablated for single labels.
     deviation_floor: float = 0.15  # a low layer's CLS vector hardly varies, and must not be scaled up into noise
-    deviation_shrinkage: float = 0.1  # of a block's mean deviation, added to each of its features'
     layer_weighting_steps: int = 15  # of Adam on the marginal likelihood. 0 weighs all layers alike
     logistic_penalty: float = 0.01  # L2, for single-label
     discriminant_penalties: tuple[float, ...] = (1.5, 5)  # shrinkages to cross-validate, times the estimated noise
@@ -48,7 +47,6 @@ class Recipe:
 
     # Pseudo-labelling and self-training. Ablated with the encoder frozen, and not with a fine-tuned student.
     stacking_prior: float = 4.0  # the pull towards equal weights, in rows' worth of loss
-    tfidf_teacher: bool = True  # whether a TF-IDF model joins the ensemble. It errs in other places than an encoder
     teacher_holdout: float = 0.15  # the share of rows that weighs a fine-tuned teacher, and does not train it
     off_topic_quantile: float | None = 0.01  # of the labelled rows' nearest-neighbour similarity. None keeps all texts
     max_label_growth: float = 2.0  # how much more than the typical label pseudo-labels may swell one
@@ -67,7 +65,6 @@ class Recipe:
     centroid_steps: int = 6  # of soft k-means
     centroid_sharpness: float = 30.0  # the inverse temperature on cosine similarity
     name_weight: float = 0.3  # of a label's name in its centroid
-    name_balancing: float = 0.5  # how far the labels' shares are moved towards equal, since a vague name draws in all
 
     # Domain-adaptive pretraining. Tuned on thucnews.
     adaptation_from_texts: int = 1000

@@ -24,7 +24,7 @@ def _pieces(word: str) -> list[str]:
     return [f"#{marked[start : start + 4]}" for start in range(len(marked) - 3)]
 
 
-def terms_of(text: Text) -> list[str]:
+def _terms_of(text: Text) -> list[str]:
     """Words, word pairs and word pieces. A pair of texts also gets terms for how much they overlap."""
     parts = [_TOKEN.findall(part[:20_000].lower()) for part in ([text] if isinstance(text, str) else text)]
     terms = [term for words in parts for term in words + [f"{a} {b}" for a, b in zip(words, words[1:], strict=False)]]
@@ -45,7 +45,7 @@ def keyword_predictions(
     labels = max(int(np.count_nonzero(task.counts(targets, targets)[1])), 1)
     if task.exclusive and labels == 1:  # a fold of groups can hold all the other labels
         return np.full(len(new_texts), targets[0])
-    vectorizer = TfidfVectorizer(analyzer=terms_of, sublinear_tf=True, max_features=_MAX_WEIGHTS // labels)
+    vectorizer = TfidfVectorizer(analyzer=_terms_of, sublinear_tf=True, max_features=_MAX_WEIGHTS // labels)
     with warnings.catch_warnings():
         # scikit-learn remarks on rare labels and slow convergence, neither of which the user can act on here.
         warnings.simplefilter("ignore")

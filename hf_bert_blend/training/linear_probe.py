@@ -88,16 +88,11 @@ def _fit_block_weights(blocks: Tensor, targets: Targets) -> tuple[Tensor, float]
     return log_weights.detach().softmax(0), float(log_noise.detach().exp())
 
 
-def kernel_pca(kernel: Tensor) -> Tensor:
-    """[rows, directions]: each principal direction as a mix of the rows whose inner products `kernel` holds."""
-    variances, directions = torch.linalg.eigh(kernel)
-    kept = variances > variances[-1].abs() * 1e-6 + 1e-12
-    return directions[:, kept] / variances[kept].sqrt() if kept.any() else torch.zeros(len(kernel), 1)
-
-
 def principal_basis(features: Tensor) -> Tensor:
-    """[width, directions]: an orthonormal basis of the space that [rows, width] spans."""
-    return features.T @ kernel_pca(features @ features.T)
+    """[width, directions]: an orthonormal basis of the space that [rows, width] spans, from the rows' Gram matrix."""
+    variances, mixes = torch.linalg.eigh(features @ features.T)
+    kept = variances > variances[-1].abs() * 1e-6 + 1e-12
+    return features.T @ (mixes[:, kept] / variances[kept].sqrt() if kept.any() else torch.zeros(len(features), 1))
 
 
 def cross_validate(fit: Fit, features: Tensor, targets: Targets, objective: Objective) -> CrossValidation:
@@ -122,7 +117,7 @@ def cross_validate(fit: Fit, features: Tensor, targets: Targets, objective: Obje
 
 
 @torch.enable_grad()
-def best_linear_model(
+def _best_linear_model(
     components: Tensor, targets: Targets, objective: Objective, noise: float
 ) -> tuple[Linear, str, CrossValidation]:
     """The objective's model with the lowest cross-validated loss on [rows, width], fitted to all rows and scaled."""
@@ -160,16 +155,15 @@ def fit_probe(
 def _fit_probe(layers: Tensor, targets: Targets, objective: Objective, last_layer_only: bool) -> Probe:
     recipe = current_recipe()
     centre = layers.mean(0)
-    deviation = layers.sub_(centre).var(0, correction=0).sqrt()
-    deviation = deviation + recipe.deviation_shrinkage * deviation.mean(-1, keepdim=True)
-    gain = 1 / ((deviation**2 + recipe.deviation_floor**2).sqrt() * layers.shape[-1] ** 0.5)
+    variance = layers.sub_(centre).var(0, correction=0)
+    gain = 1 / ((variance + recipe.deviation_floor**2).sqrt() * layers.shape[-1] ** 0.5)
     blocks = layers.mul_(gain).flatten(1, 2)
     weights, noise = _fit_block_weights(blocks[:, -1:] if last_layer_only else blocks, targets)
     weights = F.pad(weights, (blocks.shape[1] - len(weights), 0))
     features = blocks.mul_(weights.sqrt()[:, None]).flatten(1)
 
     basis = principal_basis(features[:BASIS_ROWS])
-    best, name, held_out = best_linear_model(features @ basis, targets, objective, noise)
+    best, name, held_out = _best_linear_model(features @ basis, targets, objective, noise)
     return Probe(
         centre=centre,
         gain=gain * weights.sqrt().view(-1, 2, 1),

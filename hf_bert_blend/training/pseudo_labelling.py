@@ -5,19 +5,16 @@ A frozen student then learns them in `self_training`, and a fine-tuned one in `f
 All logits are [rows, outputs], standardised and with the prior, as a probe gives them.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import compress
 
 import numpy as np
 import torch
-from sklearn.feature_extraction.text import TfidfVectorizer
 from torch import Tensor
 from torch.nn import functional as F
 
 from ..data.rows import LabelledRows, Text
-from ..evaluation.baselines import terms_of
 from ..progress import tracking
 from ..recipe import current_recipe
 from ..records import TeacherResult
@@ -25,7 +22,7 @@ from .encoder_selection import EncoderSelection, ProbedEncoder, shareable
 from .fine_tuning import fine_tune
 from .fitted import Fitted
 from .initial_model import initial_model
-from .linear_probe import BASIS_ROWS, CrossValidation, Probe, best_linear_model, chunked, kernel_pca
+from .linear_probe import Probe, chunked
 from .probe_data import ProbeData
 from .run_context import RunContext
 from .self_training import self_train
@@ -44,20 +41,7 @@ class PseudoLabels:
     held_rows: Tensor  # [held]: indexes in the probe's data of rows that the teacher answered unseen
     held_logits: Tensor  # its answers to those
     teachers: list[TeacherResult]
-    sources: list[str]  # the names or paths of the teachers that are encoders
-
-
-def _tfidf_teacher(data: ProbeData, texts: Sequence[Text]) -> tuple[CrossValidation, Tensor]:
-    """A linear model of words and their pieces: its cross-validation, and its logits for `texts`."""
-    vectorizer = TfidfVectorizer(analyzer=terms_of, sublinear_tf=True, dtype=np.float32)
-    labelled = vectorizer.fit_transform(data.texts)
-    own_kernel = torch.from_numpy((labelled @ labelled[:BASIS_ROWS].T).toarray())
-    kernel = torch.from_numpy((vectorizer.transform(texts) @ labelled[:BASIS_ROWS].T).toarray())
-    directions = kernel_pca(own_kernel[:BASIS_ROWS])
-    linear, _, held_out = best_linear_model(
-        own_kernel @ directions, data.targets, data.objective, current_recipe().assumed_noise
-    )
-    return held_out, linear(kernel @ directions) + data.objective.prior_logits(data.targets)
+    sources: list[str]  # the teachers' names or paths
 
 
 def _on_topic(labelled: Tensor, unlabelled: Tensor) -> Tensor:
@@ -124,12 +108,6 @@ def pseudo_label(
     # The best teacher reads last, since its features are needed again and only one teacher's are held.
     members = [chunked(teachers[index].probe, layers_of(index)) for index in reversed(range(len(teachers)))][::-1]
     held = [teacher.probe.held_out.logits for teacher in teachers]
-    names = [teacher.result["name"] for teacher in teachers]
-    if current_recipe().tfidf_teacher:
-        held_out, logits = _tfidf_teacher(data, data.texts + texts)
-        members.append(logits)
-        held.append(held_out.logits)
-        names.append("keyword model")
     held_rows = student.probe.held_out.rows
     weights = stacking_weights(held, data.targets[held_rows], prior, data.objective)
     logits = stack(members, weights, prior)
@@ -150,8 +128,8 @@ def pseudo_label(
         held_rows=held_rows,
         held_logits=stack(held, weights, prior),
         teachers=[
-            TeacherResult(name=name, weight=weight, fine_tuned=False)
-            for name, weight in zip(names, weights.tolist(), strict=True)
+            TeacherResult(name=teacher.result["name"], weight=weight, fine_tuned=False)
+            for teacher, weight in zip(teachers, weights.tolist(), strict=True)
         ],
         sources=[teacher.source for teacher in teachers],
     )

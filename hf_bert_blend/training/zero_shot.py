@@ -20,7 +20,6 @@ from .fit import check_settings, fit_model
 from .fitted import Fitted
 from .frozen_features import FrozenEncoder
 from .initial_model import initial_model
-from .label_propagation import propagate_labels
 from .probe_data import MAX_PROBE_ROWS
 from .run_context import RunContext
 from .settings import FitSettings
@@ -28,16 +27,8 @@ from .settings import FitSettings
 _FEWEST_TEXTS_A_LABEL = 5
 
 
-def _partly_balanced(logits: Tensor) -> Tensor:
-    """[texts, labels], with an offset that moves the labels' shares part of the way towards equal."""
-    offset = torch.zeros(logits.shape[1])
-    for _ in range(10):
-        offset -= ((logits + offset).softmax(1).mean(0) * logits.shape[1]).clamp(min=1e-6).log()
-    return logits + offset * current_recipe().name_balancing
-
-
 def assign_labels(seeds: Tensor, seed_labels: Tensor, texts: Tensor) -> Tensor:
-    """Soft k-means from the label names, and then label propagation.
+    """Soft k-means from the label names.
 
     Args:
         seeds: [seeds, hidden], the embeddings of the names and of any labelled rows.
@@ -56,10 +47,10 @@ def assign_labels(seeds: Tensor, seed_labels: Tensor, texts: Tensor) -> Tensor:
     centroids = names = F.normalize(names - names.mean(0))
     texts = F.normalize(texts - texts.mean(0))
     for _ in range(recipe.centroid_steps):
-        probabilities = _partly_balanced(recipe.centroid_sharpness * texts @ centroids.T).softmax(1)
+        probabilities = (recipe.centroid_sharpness * texts @ centroids.T).softmax(1)
         means = F.normalize(probabilities.T @ texts)
         centroids = F.normalize(recipe.name_weight * names + (1 - recipe.name_weight) * means)
-    return propagate_labels(texts, probabilities, 0).argmax(1)
+    return probabilities.argmax(1)
 
 
 def _encoder_in_reach(language: str, effort: str) -> str:

@@ -40,22 +40,15 @@ ABLATIONS: dict[str, dict[str, dict[str, object]]] = {
     "labelled rows alone": {
         "Fitted layer weights": {"layer_weighting_steps": 0},
         "The discriminant, beside logistic regression": {"discriminant_penalties": ()},
-        "Shrinking each feature's deviation": {"deviation_shrinkage": 0},
         "Logit adjustment": {"logit_adjustment": 0},
     },
     "with unlabelled rows": {
-        "The TF-IDF teacher": {"tfidf_teacher": False},
-        "Fitted stacking weights": {"stacking_prior": 1e6},
         "Label propagation": {"propagation_steps": 0},
         "The discriminant of the pseudo-labels": {"cluster_weight": 0},
         "The off-topic filter": {"off_topic_quantile": None},
     },
     "half of the unlabelled rows off topic": {"The off-topic filter": {"off_topic_quantile": None}},
-    "label names alone": {
-        "Soft k-means": {"centroid_steps": 1},
-        "Balancing the labels": {"name_balancing": 0},
-        "Label propagation": {"propagation_steps": 0},
-    },
+    "label names alone": {"Soft k-means": {"centroid_steps": 1}},
 }
 
 
