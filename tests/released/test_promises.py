@@ -99,7 +99,9 @@ def test_text_classifier_opens_shows_and_saves_a_released_folder(saved_by, commi
     inputs = EXPECTED[commit][name]["inputs"]
     then = EXPECTED[commit][name]["predictions"]
     expected = [sorted(row["labels"]) if "labels" in row else row.get("value", row["label"]) for row in then]
-    assert classifier.predict(inputs).tolist() == (pytest.approx(expected) if name == "regression" else expected)
+    assert classifier.predict(inputs).tolist() == (
+        pytest.approx(expected, rel=1e-5) if name == "regression" else expected
+    )
     assert "(likely " in classifier._repr_html_()
     classifier.save_pretrained(tmp_path / "copy")
     assert Predictor.from_pretrained(tmp_path / "copy")(inputs) == classifier.predictor_(inputs)

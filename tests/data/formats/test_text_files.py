@@ -149,8 +149,9 @@ def test_a_file_that_is_all_ours_stays_text():
 
 
 def test_english_with_a_few_windows_characters_needs_no_encoding(tmp_path):
-    content = lines('"{text} — thanks,\n\nZoë Müller > José Peña",{label}', "text,label\n")
-    assert read(tmp_path, content.encode("cp1252"))[0]["text"].endswith("— thanks,\n\nZoë Müller > José Peña")
+    text = "Hello — could someone look at this today?\n\nThanks, Zoë"
+    content = lines("{text},{label}", "text,label\n") + f'"{text}",damp\n'
+    assert read(tmp_path, content.encode("cp1252"))[-1]["text"] == text
 
 
 @pytest.mark.parametrize("rare", ["café", "😀", "it’s"])
