@@ -28,7 +28,7 @@ from .data.arrays import (
 from .data.options import REGRESSION, Chosen, ReadOptions
 from .devices import on_device
 from .errors import BertBlendError
-from .evaluation.selective_prediction import DEFAULT_TARGET
+from .evaluation.selective_prediction import DEFAULT_TARGET, target_of
 from .inference.predictor import Predictor
 from .progress import Callback, reporting_to
 from .quiet import quiet_libraries
@@ -291,7 +291,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             hub_options: Such as `revision` and `token`; or `target_precision`, to route to another target.
         """
         predictor = Predictor.from_pretrained(model, device=device, **hub_options)
-        target = predictor.routing["target_precision"] if predictor.routing else DEFAULT_TARGET
+        target = target_of(predictor.routing)
         config = predictor.config
         classifier = cls(
             encoder=config.get("encoder_name"), head=config["head"], target_precision=target, device=device

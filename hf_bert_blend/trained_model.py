@@ -14,7 +14,7 @@ from .modeling.tokenizer_files import save_tokenizer
 from .progress import announce
 from .records import Results
 from .report.card import write_card
-from .report.page import render_page, write_report
+from .report.page import draw_plots, render_page, write_report
 from .storage.folder import NOVELTY, REPORT, RESULTS, write_json
 from .storage.kept_rows import KEPT_TRAINING_ROWS, keep_out_of_fold, keep_rows
 from .storage.runs import fingerprint
@@ -76,7 +76,8 @@ class TrainedModel:
 
     def page(self) -> str:
         sources = self.data.splits.test.source, self.data.rows.source
-        return render_page(self.results, self.assessment.scores.examples, self._left_out(), *sources)
+        examples = self.assessment.scores.examples
+        return render_page(self.results, examples, draw_plots(self.results, examples), self._left_out(), *sources)
 
     def write(self, folder: Path, name: str) -> None:
         """Fill an empty folder. `name` is what the card calls the model."""

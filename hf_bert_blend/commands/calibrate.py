@@ -12,7 +12,7 @@ from ..data.splits import MIN_TUNING, TUNING_SHARE, apart_from, known_only, new_
 from ..errors import BertBlendError
 from ..evaluation.calibration import calibrate_on_new_rows
 from ..evaluation.scoring import answered_by, rows_for, score_answers
-from ..evaluation.selective_prediction import DEFAULT_TARGET, check_target, rows_needed
+from ..evaluation.selective_prediction import check_target, rows_needed, target_of
 from ..inference.predictor import Predictor
 from ..options import TARGET, Data, Device, Flag, takes
 from ..records import Results
@@ -60,7 +60,7 @@ def calibrate(settings: CalibrateSettings) -> Results:
         predictor = Predictor.from_pretrained(staging)
         if not predictor.task.routes:
             raise BertBlendError("A regression has no confidence to calibrate. `bert-blend evaluate` scores it.")
-        usual = predictor.routing["target_precision"] if predictor.routing else DEFAULT_TARGET
+        usual = target_of(predictor.routing)
         target = usual if settings.target_precision is None else settings.target_precision
         check_target(target)
         read = rows_for(predictor, settings.data, settings, "validation")

@@ -14,6 +14,7 @@ from .selective_prediction import routing_for
 
 _BINS = 15
 _FEWEST_TUNING_ROWS = 10
+LogitsOf = Callable[[Sequence[Text]], np.ndarray]
 
 
 class Scaling(NamedTuple):
@@ -94,7 +95,7 @@ class Calibration:
 
 
 def calibrate_on_new_rows(
-    logits_of: Callable[[Sequence[Text]], np.ndarray],
+    logits_of: LogitsOf,
     names: list[str],
     tuning: LabelledRows,
     certifying: LabelledRows,

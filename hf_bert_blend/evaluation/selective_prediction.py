@@ -90,3 +90,8 @@ def routing_for(evidence: Evidence, target: float) -> Routing:
         "certifying_rows": len(evidence["correct"]),
         "rows_needed": rows_needed(target),
     }
+
+
+def target_of(routing: Routing | None) -> float:
+    """The precision that a model routes to or, where it has no routing, the default."""
+    return routing["target_precision"] if routing else DEFAULT_TARGET

@@ -1,6 +1,6 @@
 """Every export is held against its original before it is kept: by parity if it should be exact, else by its loss."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from ..data.rows import LabelledRows, Text
 from ..data.splits import with_new_labels
 from ..errors import BertBlendError
+from ..evaluation.calibration import LogitsOf
 from ..evaluation.intervals import bootstrap
 from ..inference.predictor import Predictor
 from ..records import ExportFacts
@@ -19,7 +20,6 @@ MAX_LOSS = 0.01  # of the headline metric
 _MAX_DIFFERENCE = 1e-3  # between two scores
 _LEAST_AGREEMENT = 0.9
 _RESAMPLES = 100
-LogitsOf = Callable[[Sequence[Text]], np.ndarray]
 
 
 class ScoreChange(NamedTuple):

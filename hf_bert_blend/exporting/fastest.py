@@ -11,7 +11,7 @@ from ..errors import BertBlendError
 from ..evaluation import out_of_distribution
 from ..evaluation.calibration import Calibration, LabelledLogits, Scaling
 from ..evaluation.out_of_distribution import OutOfDistributionDetector, fit_detector
-from ..evaluation.selective_prediction import DEFAULT_TARGET, goes_unreviewed, rows_needed
+from ..evaluation.selective_prediction import goes_unreviewed, rows_needed, target_of
 from ..inference.bert_weights import has_plain_layers
 from ..inference.predictor import Predictor
 from ..records import Evidence, ExitFacts, ExportFacts, Results, Routing
@@ -103,7 +103,7 @@ def _tried(
 def _calibration(exported: Predictor, tried: LabelledLogits, fresh: list[LabelledRows]) -> Calibration:
     """The rows chose the exits too, so the threshold is an estimate. The label thresholds stay as they were judged."""
     task = exported.task
-    target = exported.routing["target_precision"] if exported.routing else DEFAULT_TARGET
+    target = target_of(exported.routing)
     logits, targets, _ = tried
     # New rows may be unlike the training rows, which must not outvote them.
     if task.routes and sum(map(len, fresh)) >= rows_needed(target):

@@ -10,7 +10,7 @@ from ..data.splits import apart_from, split_validation
 from ..evaluation import out_of_distribution
 from ..evaluation.calibration import Calibration, LabelledLogits, Scaling, calibrate_on_new_rows, calibrate_out_of_fold
 from ..evaluation.out_of_distribution import fit_detector
-from ..evaluation.selective_prediction import DEFAULT_TARGET, rows_needed
+from ..evaluation.selective_prediction import rows_needed, target_of
 from ..inference.bert_weights import has_plain_layers
 from ..inference.predictor import NEVER_LEAVES, Predictor
 from ..records import ExportFacts, Results
@@ -123,7 +123,7 @@ def quantize_export(
         write_lean_onnx(model, original, folder / ONNX_WEIGHTS, quantizes=True)
     quantize_on(original, folder / ONNX_WEIGHTS, sample)
     exported = Predictor.from_pretrained(folder)
-    target = original.routing["target_precision"] if original.routing else DEFAULT_TARGET
+    target = target_of(original.routing)
 
     fix = "Export without --int8."
     if parts:

@@ -26,7 +26,8 @@ def _names(source: str) -> str:
     return ", ".join(Path(part).name for part in source.split(", "))
 
 
-def _plots(results: Results, examples: Examples) -> dict[str, str]:
+def draw_plots(results: Results, examples: Examples) -> dict[str, str]:
+    """Each plot that the results allow, as SVG."""
     drawn = {}
     if results.get("loss_curve", {}).get("training"):
         drawn["loss"] = plots.loss_plot(results["loss_curve"])
@@ -42,7 +43,12 @@ def _plots(results: Results, examples: Examples) -> dict[str, str]:
 
 
 def render_page(
-    results: Results, examples: Examples, left_out: list[LeftOut] | None, test_source: str, source: str = ""
+    results: Results,
+    examples: Examples,
+    drawn: dict[str, str],
+    left_out: list[LeftOut] | None,
+    test_source: str,
+    source: str = "",
 ) -> str:
     """The report as one HTML document. The sources are the names of the scored rows and of the training rows."""
     return render(
@@ -53,7 +59,7 @@ def render_page(
         next_step=next_step(results),
         against=against_sentence(results["against"]) if "against" in results else None,
         examples=examples,
-        plots=_plots(results, examples),
+        plots=drawn,
         left_out=left_out and left_out[:_LISTED_LEFT_OUT],
         left_out_count=len(left_out or []),
         test_source=_names(test_source),
@@ -71,9 +77,11 @@ def write_report(
 ) -> None:
     """`index.html`, and the lists beside it. With None for `left_out`, those that training wrote stay as they are."""
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "index.html").write_text(render_page(results, examples, left_out, test_source, source), encoding="utf-8")
-    if results.get("loss_curve", {}).get("training"):
-        (folder / "loss_curve.svg").write_text(plots.loss_plot(results["loss_curve"]), encoding="utf-8")
+    drawn = draw_plots(results, examples)
+    page = render_page(results, examples, drawn, left_out, test_source, source)
+    (folder / "index.html").write_text(page, encoding="utf-8")
+    if "loss" in drawn:
+        (folder / "loss_curve.svg").write_text(drawn["loss"], encoding="utf-8")
     if left_out is not None:
         _write_list(folder / "left_out.csv", LeftOut._fields, left_out)
     if source:

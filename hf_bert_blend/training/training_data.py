@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -39,12 +40,16 @@ class TrainingData:
     seen: np.ndarray  # the `text_key` of rows that nothing may be scored on
     is_zero_shot: bool  # there are label names, and too few labelled rows to do without them
 
+    @cached_property
+    def _digests(self) -> Identity:
+        """They take a pass over every text, and `train` needs them both before the fit and after it."""
+        return {**self.splits.digests(), "unlabelled data": fingerprint({"texts": self.unlabelled.texts})}
+
     def identity(self, settings: ClassifierSettings, processes: int) -> Identity:
         """All that decides the result, so that a resumed run can be checked against its start."""
         return {
-            **self.splits.digests(),
+            **self._digests,
             **settings.record(),
-            "unlabelled data": fingerprint({"texts": self.unlabelled.texts}),
             "target_precision": settings.target_precision,
             "processes": processes,
         }
