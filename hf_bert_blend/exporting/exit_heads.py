@@ -89,7 +89,6 @@ def _on_components(data: ProbeData, layers: Tensor) -> tuple[Probe, Tensor, Tens
     return probe, basis, chunked(lambda part: probe.features(part) @ basis, layers)
 
 
-@torch.enable_grad()
 def _folds(data: ProbeData, fold_of: Tensor, frozen_layers: Tensor, training_share: float) -> list[_Fold]:
     """The full model would betray a held-out row's label, so each fold gets a frozen teacher that never saw it.
 
@@ -111,7 +110,6 @@ def _folds(data: ProbeData, fold_of: Tensor, frozen_layers: Tensor, training_sha
     return folds
 
 
-@torch.enable_grad()
 def _fit_exit(data: ProbeData, layers: Tensor, targets: Targets, folds: list[_Fold]) -> ExitHead:
     """A head that learns the pseudo-labels too, stacked with one that learns only the labels. Either may be better."""
     objective = data.objective

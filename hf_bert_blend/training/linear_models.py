@@ -1,15 +1,19 @@
 """Linear models on frozen features. Each takes features of [rows, width], their targets, and an L2 penalty."""
 
+import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from .targets import Targets
 
-# The bias converges with the preconditioned weights if L-BFGS sees it at this scale.
-_BIAS_SCALE = 0.3
+_MOST_STEPS = 50
+_MOST_HALVINGS = 20
+_TOLERANCE = 1e-4  # the share of the loss that a step must take off
+_TYPICAL_CURVATURE = 0.03  # near the optimum, as a share of that at the start
 
 
 class Linear(NamedTuple):
@@ -53,34 +57,52 @@ def discriminant(features: Tensor, targets: Targets, penalty: float) -> Linear:
     return Linear(weight, -0.5 * (means * weight.T).sum(1))
 
 
-def logistic(
-    features: Tensor,
-    targets: Targets,
-    penalty: float,
-    loss: Callable[[Tensor, Targets], Tensor],
-    prior_logits: Callable[[Targets], Tensor],
-) -> Linear:
-    """Logistic regression by L-BFGS. Like the discriminant's, its logits leave out the labels' priors.
+class Likelihood(Protocol):
+    """What logistic regression needs of an objective. All tensors but the priors are [rows, outputs]."""
 
-    Args:
-        features: [rows, width], principal components.
-        loss: Of logits and targets, summed over rows.
-        prior_logits: Gives the [outputs] that are added to the logits in the loss alone.
+    def loss(self, logits: Tensor, targets: Targets) -> Tensor: ...
+    def prior_logits(self, targets: Targets) -> Tensor: ...
+    def probabilities(self, logits: Tensor) -> Tensor: ...
+    def curvature(self, probabilities: Tensor, change: Tensor) -> Tensor:
+        """[rows]: the second derivative of each row's loss, as its logits move by `change`."""
+
+
+def logistic(features: Tensor, targets: Targets, penalty: float, likelihood: Likelihood) -> Linear:
+    """Logistic regression on principal components. Like the discriminant's, its logits leave out the labels' priors.
+
+    It is solved by conjugate gradients with a Newton step along each direction. Nested cross-validation makes hundreds
+    of small fits, in which a general optimiser's overhead would be most of the time.
     """
-    offset = prior_logits(targets)
-    outputs = targets.values.shape[1]
-    # Principal components are uncorrelated, so scaling each by its curvature makes L-BFGS converge in a few steps.
-    preconditioner = (features.square().sum(0) / outputs + penalty).rsqrt()[:, None]
-    weight = torch.zeros(features.shape[1], outputs, requires_grad=True)
-    bias = torch.zeros(outputs, requires_grad=True)
-    optimizer = torch.optim.LBFGS([weight, bias], max_iter=50, history_size=8, line_search_fn="strong_wolfe")
-
-    def closure() -> Tensor:
-        optimizer.zero_grad()
-        logits = features @ (weight * preconditioner) + _BIAS_SCALE * bias + offset
-        total = loss(logits, targets) + penalty / 2 * (weight * preconditioner).square().sum()
-        total.backward()
-        return total.detach()
-
-    optimizer.step(closure)
-    return Linear((weight * preconditioner).detach(), _BIAS_SCALE * bias.detach())
+    rows, outputs = targets.values.shape
+    features = F.pad(features, (0, 1), value=1)  # for the bias
+    penalties = F.pad(torch.full((features.shape[1] - 1, 1), penalty), (0, 0, 0, 1))
+    # Principal components are uncorrelated, so scaling each by its curvature leaves few steps to take.
+    preconditioner = 1 / (_TYPICAL_CURVATURE * features.square().sum(0)[:, None] / outputs + penalty)
+    weight = direction = previous = torch.zeros(features.shape[1], outputs)
+    logits = likelihood.prior_logits(targets).expand(rows, outputs)
+    loss = float(likelihood.loss(logits, targets))
+    previous_size = math.inf
+    for _ in range(_MOST_STEPS):
+        probabilities = likelihood.probabilities(logits)
+        gradient = features.T @ ((probabilities - targets.values) * targets.weights[:, None]) + penalties * weight
+        scaled = preconditioner * gradient
+        size = float((scaled * gradient).sum())
+        direction = max(size - float((scaled * previous).sum()), 0) / previous_size * direction - scaled
+        previous, previous_size = gradient, size
+        change = features @ direction
+        curvature = likelihood.curvature(probabilities, change) @ targets.weights + (penalties * direction**2).sum()
+        step = -float((gradient * direction).sum()) / max(float(curvature), 1e-30)
+        for _ in range(_MOST_HALVINGS):
+            moved = weight + step * direction
+            lower = float(likelihood.loss(logits + step * change, targets) + (penalties * moved**2).sum() / 2)
+            if lower <= loss:
+                break
+            step /= 2
+        else:
+            break
+        weight = moved
+        logits = logits + step * change
+        if loss - lower <= _TOLERANCE * loss:
+            break
+        loss = lower
+    return Linear(weight[:-1], weight[-1])

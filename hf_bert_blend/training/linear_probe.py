@@ -116,7 +116,6 @@ def cross_validate(fit: Fit, features: Tensor, targets: Targets, objective: Obje
     return CrossValidation(loss, scale, held, scale * predicted + prior)
 
 
-@torch.enable_grad()
 def _best_linear_model(
     components: Tensor, targets: Targets, objective: Objective, noise: float
 ) -> tuple[Linear, str, CrossValidation]:

@@ -98,7 +98,7 @@ class SingleLabel(Objective):
         recipe = current_recipe()
         penalty = recipe.logistic_penalty
         fits: dict[str, Fit] = {
-            f"logistic {penalty}": partial(logistic, penalty=penalty, loss=self.loss, prior_logits=self.prior_logits)
+            f"logistic {penalty}": partial(logistic, penalty=penalty, likelihood=self)
         }
         for factor in recipe.discriminant_penalties:
             fits[f"discriminant {noise * factor:.2g}"] = partial(discriminant, penalty=noise * factor)
@@ -112,6 +112,10 @@ class SingleLabel(Objective):
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(1)
+
+    def curvature(self, probabilities: Tensor, change: Tensor) -> Tensor:
+        centred = change - (probabilities * change).sum(1, keepdim=True)
+        return (probabilities * centred**2).sum(1)
 
     def model_bias(self, prior_logits: Tensor, class_weights: Tensor | None) -> Tensor:
         if class_weights is None:
@@ -152,7 +156,7 @@ class MultiLabel(Objective):
 
     def linear_models(self, noise: float) -> dict[str, Fit]:
         return {
-            f"logistic {penalty}": partial(logistic, penalty=penalty, loss=self.loss, prior_logits=self.prior_logits)
+            f"logistic {penalty}": partial(logistic, penalty=penalty, likelihood=self)
             for penalty in current_recipe().multi_label_penalties
         }
 
@@ -165,6 +169,9 @@ class MultiLabel(Objective):
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
+
+    def curvature(self, probabilities: Tensor, change: Tensor) -> Tensor:
+        return (probabilities * (1 - probabilities) * change**2).sum(1)
 
     def model_bias(self, prior_logits: Tensor, class_weights: Tensor | None) -> Tensor:
         return prior_logits if class_weights is None else prior_logits + class_weights.log()
