@@ -28,6 +28,7 @@ from .data.arrays import (
 from .data.options import REGRESSION, Chosen, ReadOptions
 from .devices import on_device
 from .errors import BertBlendError
+from .evaluation.recall_floors import MinRecall
 from .evaluation.selective_prediction import DEFAULT_TARGET, target_of
 from .inference.predictor import Predictor
 from .progress import Callback, reporting_to
@@ -83,6 +84,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         task: "single_label", "multi_label" or "regression". Give it for a regression on whole numbers, and so that
             scikit-learn takes a regression for one.
         target_precision: The share of the `auto` answers that must be right.
+        min_recall: Such as `{"fraud": 0.9}`: the share of a label's rows that must get it or go to review.
+        group: A column of a table or a file, which does what `fit`'s `groups` does.
         text, text_pair, label: Columns of a table or a file, by name or by position from 1. Several `text` columns
             are joined.
         label_sep, missing_label, sheet, delimiter, encoding, header: How to read it, as for `read_dataset`.
@@ -117,6 +120,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         names: object = None,
         task: str | None = None,
         target_precision: float = DEFAULT_TARGET,
+        min_recall: MinRecall = None,
+        group: Column | None = None,
         text: Chosen = None,
         text_pair: Column | None = None,
         label: Chosen = None,
@@ -148,6 +153,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self.names = names
         self.task = task
         self.target_precision = target_precision
+        self.min_recall = min_recall
+        self.group = group
         self.text = text
         self.text_pair = text_pair
         self.label = label
@@ -189,7 +196,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             unlabelled: More texts to learn from, in any form that `X` takes.
             sample_weight: [rows]: how much each counts in training. Scores are not weighted. Like `groups`, it may
                 name a column of `X`.
-            groups: [rows]: those with one value, such as a customer's, are never on both sides of a fold.
+            groups: [rows]: those with one value, such as a customer's, are never on both sides of a fold. Nor are
+                near-duplicates, which are found without it.
             validation: `(X, y)` or a source. It certifies the routing threshold, which is otherwise an estimate.
             test: `(X, y)` or a source. It gives the scores, in place of the out-of-fold predictions.
             checkpoints: A folder for them. The fit carries on from any that are there, which must be of the same rows

@@ -2,9 +2,10 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, NamedTuple, ParamSpec, TypeVar
+from typing import Annotated, Any, NamedTuple, ParamSpec, TypeVar, get_args
 
 from .devices import on_device
 
@@ -37,6 +38,11 @@ Encoder = Annotated[str | Path | None, Flag("A Hub id or a folder, ours too. Wit
 Epochs = Annotated[float | None, Flag("Passes over the rows. 0 gives the warm start alone, in seconds.")]
 MaxLength = Annotated[int | None, Flag("Tokens kept of a text. Without it, follows the data.")]
 TARGET = Flag("The share of `auto` answers that must be right, such as 0.98.")
+MIN_RECALL = Flag(
+    "The share of a label's rows that must get it or go to review. Repeat it for several.",
+    list[str],
+    metavar="LABEL=SHARE",
+)
 Overwrite = Annotated[bool, Flag("Replace a model that is already in the folder.", names=("--overwrite",))]
 Device = Annotated[str | None, Flag("cpu, cuda or mps. Without it, the fastest there is.", metavar="NAME")]
 
@@ -58,3 +64,26 @@ def takes(
         return function
 
     return decorate
+
+
+def typed_flags(settings: Any, without: Collection[str] = ()) -> list[str] | None:
+    """The words that would give a dataclass its fields' values again, or None if one of them cannot be typed."""
+    words: list[str] = []
+    for field in fields(settings):
+        value = getattr(settings, field.name)
+        if field.name in without or value is None or (isinstance(value, str | float | int) and value == field.default):
+            continue
+        name = field.name.replace("_", "-")
+        if isinstance(value, dict) and field.name == "min_recall":
+            value = [f"{label}={share}" for label, share in value.items()]
+        values = value if isinstance(value, list | tuple) else [value]
+        has_flag = any(isinstance(part, Flag) for part in get_args(field.type))
+        if not (has_flag and all(isinstance(one, str | float | int | Path) for one in values)):
+            return None
+        for one in values:
+            if isinstance(one, bool):
+                words.append(f"--{name}" if one else f"--no-{name}")
+            else:
+                typed = str(one).removesuffix(".0") if isinstance(one, float) else str(one)
+                words += [f"--{name}={typed}"] if typed.startswith("-") else [f"--{name}", typed]
+    return words

@@ -83,19 +83,27 @@ class Recipe:
     swapped_share: float = 0.15  # of the words or tokens of an augmented text
     dropped_share: float = 0.15
 
-    # Evaluation. Its sets are not on record. docs/benchmarks.md checks the outcome on five.
-    refit_share: float = 0.45  # of the rows, that a hold-out refit trains on
-    refit_logit_growth: float = 1.1  # how much larger the shipped model's logits come out than its refit's
-    refit_worthwhile_gain: float = 0.01  # over the frozen head, from which only the refit's own rows are scored
+    # Evaluation. Tuned on rows of banking77, clinc150, sst2, sst5 and amazon_cf that scripts/benchmarks/honesty.py
+    # does not read, but for the last four fields, whose sets are not on record.
+    folds: int = 5
+    more_folds_to_rows: int = 600  # up to which a frozen model has twice as many. Each rival encoder counts them again
+    cross_validated_texts: int = 2000  # of the unlabelled ones, that teach each fold
+    refit_rows: int = 400  # that hold-out refits must judge between them. The best effort judges all
+    teaching_leeway: float = 1.0  # standard errors that pseudo-labelling may lose by, since it seldom really does
+    asked_leeway: float = 2.0  # likewise for fine-tuning that the user asked for
     routing_margin: float = 2.0  # standard errors above the target, since the lowest threshold that passes is lucky
     threshold_prior_rows: int = 50  # with this many positives, a label's threshold is half its own and half the common
     covariance_floor: float = 0.003  # of the embeddings' total variance, added in each direction of the detector
     fine_tuned_slack: float = 0.3  # of the covariance between labels, as fine-tuning packs each label's rows tightly
-    strong_doubt: float = 0.95  # from which a label is counted as looking wrong
-    sure_confidence: float = 0.85  # and the model must be this sure, since a weak one doubts many right labels
     twin_confusion: float = 0.33  # from which two labels may be one. A coin gets 0.5
 
+    # Near-duplicates. Tuned on banking77, clinc150, sst5 and waimai, with names and numbers added in five ways.
+    near_duplicate_jaccard: float = 0.55  # the weighted share of terms that two texts must have in common
+    common_term_share: float = 0.05  # of the texts. A term that more of them have weighs less
+    unique_term_weight: float = 0.5  # of a term that only one text has
+
     # Active learning. Its sets are not on record. docs/benchmarks.md checks the outcome on banking77.
+    random_row_step: int = 3  # every third row that `review` asks for is random, and can score the model
     near_duplicate_similarity: float = 0.95
     exploration: float = 0.1  # added to each row's uncertainty, so that confident regions are visited too
 

@@ -3,19 +3,25 @@
 from typing import Literal, NotRequired, TypedDict
 
 CautionKind = Literal[
+    "chosen_rows",
     "collapsed",
     "conflicting_rows",
     "doubtful_labels",
     "dropped_labels",
     "few_test_rows",
+    "fine_tuning_lost",
     "int8",
     "interrupted",
     "keywords_missing",
     "keywords_win",
+    "labels_differ",
     "length_lowered",
+    "little_memory",
+    "near_duplicates",
     "new_labels",
     "overlap",
     "rare_labels",
+    "sampled_rows",
     "uncalibrated",
     "understated",
     "unknown_tokens",
@@ -48,6 +54,7 @@ class Prediction(TypedDict, total=False):
     novel: bool  # its novelty is over 1
     labels: list[str]  # multi-label
     confidence: float  # multi-label
+    label_decisions: dict[str, Literal["auto", "review"]]  # multi-label: for each label, whether present or not
     value: float  # regression
     top: list[LabelScore]
     words: list[WordWeight]
@@ -60,6 +67,7 @@ class Columns(TypedDict, total=False):
     text: list[Column]
     text_pair: Column | None
     label: list[Column]
+    group: Column
     label_sep: str | None
     missing_labels: list[str]
     label_type: str  # int, float or bool, where Python gave the labels as that type and not as strings
@@ -67,20 +75,44 @@ class Columns(TypedDict, total=False):
     count: int
 
 
+class RecallFloor(TypedDict):
+    """A text that is not given the label is `auto` only while its score for that label is `below` this."""
+
+    label: str
+    index: int  # among the model's labels
+    min_recall: float
+    below: float
+    rows: int  # with the label, that it rests on
+
+
+class LabelCuts(TypedDict):
+    """Multi-label: the scores at which one label's answer needs no review."""
+
+    target_precision: float
+    present_from: float | None
+    absent_below: list[float]  # for each label
+
+
 class Evidence(TypedDict):
     """The confidence and the outcome of each row behind a threshold."""
 
-    confidence: list[float]
+    confidence: list[float]  # 0 where a floor holds the row back
     correct: list[int]
     out_of_fold: NotRequired[bool]
+    design_effect: NotRequired[float]  # how many of these rows are worth one that is independent
+    floors: NotRequired[list[RecallFloor]]
+    label_cuts: NotRequired[list[LabelCuts]]  # for several targets, in rising order
 
 
 class Routing(TypedDict):
     target_precision: float
     threshold: float | None
-    certified: NotRequired[bool]  # False for an estimate from out-of-fold rows
+    certified: NotRequired[bool]  # True only for a threshold that rows set aside have proved
+    estimated: NotRequired[bool]  # the evidence is out of fold
     certifying_rows: int
     rows_needed: int
+    floors: NotRequired[list[RecallFloor]]
+    label_cuts: NotRequired[LabelCuts]
     # These are counted on test rows.
     routed: NotRequired[int]
     wrong: NotRequired[int]
@@ -154,6 +186,7 @@ class LabelResult(TypedDict):
     recall: float
     recall_interval: list[float]
     f1: float
+    slipped: NotRequired[int]  # of its rows, those that miss it and go unreviewed
 
 
 class Baseline(TypedDict):
@@ -165,6 +198,23 @@ class Reliability(TypedDict):
     temperature: float
     error: float
     bins: list[dict[str, float]]
+
+
+class LabelRouting(TypedDict):
+    """Multi-label: what the decisions for each label come to. A cell is one label of one row."""
+
+    cells: int
+    routed: int
+    wrong: int
+
+
+class Rivalry(TypedDict):
+    """The headline metric with a step of training and without it, on the same held-out rows."""
+
+    rows: int
+    with_it: float
+    without_it: float
+    shipped: bool
 
 
 class TrainerSettings(TypedDict):
@@ -282,8 +332,12 @@ class Results(TypedDict, total=False):
     routing: Routing | None
     routing_evidence: Evidence
     routing_table: list[Routing]
+    label_routing: LabelRouting
+    fine_tuning: Rivalry
+    pseudo_labelling: Rivalry
+    value_range: list[float]  # regression: the lowest and the highest true value that was scored
     outlook: LearningCurve
-    suspects: int  # the labels that the model disputes strongly
+    suspects: int  # the rows of `suspects.csv`
     twin_labels: list[TwinLabels]
     against: Against
     layer_contributions: list[float]
@@ -297,6 +351,7 @@ class Example(TypedDict):
     predicted: str
     score: float
     file: str  # empty unless there are several
+    text_pair: NotRequired[str]
 
 
 class ConfusedPair(TypedDict):
@@ -311,6 +366,7 @@ class Examples(TypedDict, total=False):
 
     pairs: list[ConfusedPair]
     mistakes: list[Example]
+    missed: dict[str, Example]  # one for each of the weakest labels
     suspects: list[Example]
     changes: list[Change]
     points: list[list[float]]

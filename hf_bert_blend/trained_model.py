@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .cautions import recorded
+from .cautions import Caution, recorded
 from .data.rows import LeftOut
 from .evaluation.assessment import Assessment, assess
 from .inference.predictor import Predictor
@@ -14,7 +14,7 @@ from .modeling.tokenizer_files import save_tokenizer
 from .progress import announce
 from .records import Results
 from .report.card import write_card
-from .report.page import draw_plots, render_page, write_report
+from .report.page import Sources, draw_plots, render_page, write_report
 from .storage.folder import NOVELTY, REPORT, RESULTS, write_json
 from .storage.kept_rows import KEPT_TRAINING_ROWS, keep_out_of_fold, keep_rows
 from .storage.runs import fingerprint
@@ -48,20 +48,28 @@ class TrainedModel:
             if context.checkpoints:
                 announce("Stopped while judging the model. Add --resume to the same command to carry on.")
             raise
+        # The plan holds hundreds of megabytes of frozen features, which nothing needs any more.
+        fitted = assessment.fitted = replace(assessment.fitted, plan=None)
         left_out = {cause: len(numbers) for cause, numbers in data.rows.left_out_rows().items()}
         results = fitted.results() | assessment.scores.results
-        results |= recorded(assessment.scores.cautions + splits.cautions + fitted.cautions)
+        cautions = assessment.scores.cautions + splits.cautions + fitted.cautions
+        counts = {"used": len(data.rows), **left_out, **splits.sizes(), "test": assessment.scored_rows}
+        counts |= {"near_duplicates": splits.near_duplicates, "chosen": len(splits.train) - len(splits.train.fair())}
+        if fitted.head_rows and fitted.head_rows < len(splits.train):
+            text = f"A frozen model learns from a sample: here {fitted.head_rows:,} of the {len(splits.train):,} rows."
+            cautions.append(Caution("sampled_rows", f"{text} Fine-tuning, as with --epochs 4, learns from them all."))
+            counts["learnt"] = fitted.head_rows
+        results |= recorded(cautions)
         results |= {
             "label_counts": splits.train.label_counts(),
-            "rows": {"used": len(data.rows), **left_out, **splits.sizes(), "test": assessment.scored_rows},
+            "rows": counts,
             "test_is_held_out": splits.test_is_held_out,
             "dataset": settings.dataset_name,
             "processes": context.processes.count,
             "fingerprint": fingerprint(data.identity(settings, context.processes.count)),
             "seconds": round(time.perf_counter() - began, 1),
         }
-        # The plan holds hundreds of megabytes of frozen features, which nothing needs any more.
-        return cls(replace(fitted, plan=None), assessment, data, results)
+        return cls(fitted, assessment, data, results)
 
     def predictor(self) -> Predictor:
         """It answers as one that is loaded from the saved folder would."""
@@ -74,10 +82,13 @@ class TrainedModel:
         used_unlabelled = self.results["unlabelled"]["used"]
         return [row for row in self.data.rows.left_out if row.reason != "blank label" or not used_unlabelled]
 
+    def _sources(self) -> Sources:
+        return Sources(self.data.splits.test.source, self.data.rows.source, self.data.invocation)
+
     def page(self) -> str:
-        sources = self.data.splits.test.source, self.data.rows.source
         examples = self.assessment.scores.examples
-        return render_page(self.results, examples, draw_plots(self.results, examples), self._left_out(), *sources)
+        plots = draw_plots(self.results, examples)
+        return render_page(self.results, examples, plots, self._left_out(), self._sources())
 
     def write(self, folder: Path, name: str) -> None:
         """Fill an empty folder. `name` is what the card calls the model."""
@@ -87,11 +98,12 @@ class TrainedModel:
         save_tokenizer(self.fitted.tokenizer, folder)
         write_json(folder / RESULTS, self.results)
         write_card(folder, self.results, name)
-        sources = splits.test.source, self.data.rows.source
-        write_report(folder / REPORT, self.results, assessment.scores.examples, self._left_out(), *sources)
+        write_report(folder / REPORT, self.results, assessment.scores.examples, self._left_out(), self._sources())
         seen = np.unique(np.concatenate([splits.train.keys, splits.tuning.keys, self.data.seen]))
         sample = splits.train.sample(KEPT_TRAINING_ROWS)
         keep_rows(folder, seen, train=sample, tuning=splits.tuning, certifying=splits.certifying)
+        if self.data.invocation:
+            self.data.invocation.save(folder)
         if assessment.detector:
             assessment.detector.save(folder / NOVELTY)
         if assessment.out_of_fold:

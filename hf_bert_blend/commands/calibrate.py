@@ -6,27 +6,39 @@ from typing import Annotated
 
 import numpy as np
 
-from ..cautions import Caution, recorded
+from ..cautions import Caution, listed, recorded
 from ..data.options import ReadSettings
-from ..data.splits import MIN_TUNING, TUNING_SHARE, apart_from, known_only, new_label_cautions, split_validation
+from ..data.rows import LabelledRows
+from ..data.splits import (
+    MIN_TUNING,
+    TUNING_SHARE,
+    apart_from,
+    known_only,
+    new_label_cautions,
+    split_validation,
+    with_new_labels,
+)
 from ..errors import BertBlendError
 from ..evaluation.calibration import calibrate_on_new_rows
-from ..evaluation.scoring import answered_by, rows_for, score_answers
-from ..evaluation.selective_prediction import check_target, rows_needed, target_of
+from ..evaluation.recall_floors import MinRecall, check_floor_labels, parse_min_recall
+from ..evaluation.scoring import answered_by, rows_for, rows_to_score, score_answers
+from ..evaluation.selective_prediction import Goal, check_target, rows_needed
 from ..inference.predictor import Predictor
-from ..options import TARGET, Data, Device, Flag, takes
+from ..options import MIN_RECALL, TARGET, Data, Device, Flag, takes
 from ..records import Results
 from ..report import terminal
 from ..report.card import write_card
-from ..report.page import write_report
+from ..report.page import Sources, kept_suspects, write_report
 from ..report.results import model_facts
 from ..report.terminal import note, print_json
 from ..storage.folder import CONFIG, ONNX_WEIGHTS, REPORT, RESULTS, write_json
+from ..storage.invocation import Invocation
 from ..storage.kept_rows import keep_rows, kept_training, seen_keys
 from ..storage.replacing import amending
 
 # These cautions were about scores and thresholds that are now replaced.
 _OUTDATED = (
+    "chosen_rows",
     "collapsed",
     "few_test_rows",
     "int8",
@@ -46,8 +58,29 @@ class CalibrateSettings(ReadSettings):
     data: Data
     _: KW_ONLY
     target_precision: Annotated[float | None, TARGET] = None
+    min_recall: Annotated[MinRecall, MIN_RECALL] = None
     device: Device = None
     verbose: bool = True
+
+
+def _goal(predictor: Predictor, settings: CalibrateSettings) -> Goal:
+    """The model's own, but for what is given."""
+    usual = Goal.of(predictor.labels, predictor.routing)
+    target = usual.target if settings.target_precision is None else settings.target_precision
+    check_target(target)
+    floors = {**(usual.min_recall or {}), **(parse_min_recall(settings.min_recall) or {})}
+    check_floor_labels(floors, predictor.task.name, predictor.labels)
+    return Goal(predictor.labels, target, floors)
+
+
+def _check_labels(rows: LabelledRows, names: list[str]) -> None:
+    """A few new labels are a fact of life, and count as mistakes. Mostly new ones mean another model's file."""
+    if (unknown := len(rows) - len(known_only(rows, names))) > len(rows) / 2:
+        raise BertBlendError(
+            f"{unknown:,} of the {len(rows):,} rows of {rows.source} have a label that the model lacks, such as "
+            f"{listed(with_new_labels(names, rows)[len(names) :], 3)}. Its own are {listed(names, 3)}. "
+            "The model is unchanged. Give rows with its labels, or check --label."
+        )
 
 
 @takes(CalibrateSettings)
@@ -59,32 +92,37 @@ def calibrate(settings: CalibrateSettings) -> Results:
     with amending(folder, note) as staging:
         predictor = Predictor.from_pretrained(staging)
         if not predictor.task.routes:
-            raise BertBlendError("A regression has no confidence to calibrate. `bert-blend evaluate` scores it.")
-        usual = target_of(predictor.routing)
-        target = usual if settings.target_precision is None else settings.target_precision
-        check_target(target)
+            raise BertBlendError("A regression has no confidence to calibrate. The evaluate command scores it.")
+        goal = _goal(predictor, settings)
         read = rows_for(predictor, settings.data, settings, "validation")
+        _check_labels(read, predictor.labels)
         seen = seen_keys(folder)
-        rows = apart_from(read, seen)
-        tuning, certifying = split_validation(rows)
-        if len(certifying) < (needed := rows_needed(target)):
+        new = apart_from(read, seen)
+        tuning, certifying = split_validation(new)
+        if len(certifying) < (needed := rows_needed(goal.target)):
             fewest = max(needed + MIN_TUNING, needed / (1 - TUNING_SHARE) + 1)
+            chosen = len(new) - len(new.fair())
+            picked = f" Its {chosen:,} rows that were picked for review do not count: draw others with --random."
             raise BertBlendError(
-                f"Certifying {target * 100:g}% takes about {fewest:,.0f} different rows "
-                f"that the model was not trained on, and {read.source} has {len(tuning) + len(certifying):,}. "
+                f"Certifying {goal.target * 100:g}% takes about {fewest:,.0f} different rows that the model was not "
+                f"trained on, and {read.source} has {len(tuning) + len(certifying):,}.{picked if chosen else ''} "
                 "The model is unchanged. Label more, or lower --target-precision."
             )
+        rows, cautions = rows_to_score(new)
         if settings.verbose:
-            note(f"Read {len(read):,} rows from {read.source}. {len(read) - len(rows):,} are left out as seen before.")
+            note(f"Read {len(read):,} rows from {read.source}. {len(read) - len(new):,} are left out as seen before.")
 
         config = predictor.config
         logits, novelty = predictor.logits_and_novelty(rows.texts())
-        by_text = dict(zip(rows.texts(), logits, strict=True))
+        # From the uncalibrated logits, so that an earlier calibration leaves no trace.
+        before = config.get("temperature", 1.0)
+        by_text = dict(zip(rows.texts(), logits * before, strict=True))
         tuning = known_only(tuning, predictor.labels)
         calibration = calibrate_on_new_rows(
-            lambda texts: np.array([by_text[text] for text in texts]), predictor.labels, tuning, certifying, target
+            lambda texts: np.array([by_text[text] for text in texts]), tuning, certifying, goal
         )
-        temperature = calibration.scaling.temperature
+        temperature = calibration.scaling.temperature / before
+        calibration.scaling = calibration.scaling._replace(temperature=temperature)
         training = kept_training(predictor)  # while the folder's weights are still the predictor's
         if "export" in config:
             from ..exporting.onnx_graph import divide_logits
@@ -98,9 +136,10 @@ def calibrate(settings: CalibrateSettings) -> Results:
         found = score_answers(predictor, answered, training, calibration.evidence)
         earlier = predictor.results()
         standing = zip(earlier.get("caution_kinds", []), earlier.get("cautions", []), strict=False)
-        cautions = [Caution(kind, text) for kind, text in standing if kind not in _OUTDATED]
+        cautions += new_label_cautions(predictor.labels, rows)
+        cautions += [Caution(kind, text) for kind, text in standing if kind not in _OUTDATED]
         results = model_facts(config) | earlier | found.results
-        results |= recorded(found.cautions + new_label_cautions(predictor.labels, rows) + cautions)
+        results |= recorded(list(dict.fromkeys(found.cautions + cautions)))
         results["rows"] = earlier.get("rows", {}) | {
             "tuning": len(tuning),
             "certifying": len(certifying),
@@ -109,12 +148,18 @@ def calibrate(settings: CalibrateSettings) -> Results:
         results |= {"routing_evidence": calibration.evidence, "test_is_held_out": False}
         write_json(staging / RESULTS, results)
         write_card(staging, results, folder.absolute().name)
-        write_report(staging / REPORT, results, found.examples, None, rows.source)
-        keep_rows(staging, np.union1d(seen, tuning.keys), tuning=tuning, certifying=certifying)
+        found.examples["suspects"] = kept_suspects(folder / REPORT)
+        sources = Sources(rows.source, "", Invocation.load(settings.model))
+        write_report(staging / REPORT, results, found.examples, None, sources)
+        keep_rows(staging, seen, tuning=tuning, certifying=certifying)
     return results
 
 
 def run(given: CalibrateSettings, as_json: bool) -> None:
     """Certify a model's routing threshold on labelled rows that it has not seen."""
 
-    (print_json if as_json else terminal.show_results)(calibrate(**vars(given)))
+    results = calibrate(**vars(given))
+    if as_json:
+        print_json(results)
+    else:
+        terminal.show_results(results, Invocation.load(given.model))

@@ -16,7 +16,7 @@ from ..errors import BertBlendError
 from ..evaluation.calibration import calibrate_on_new_rows
 from ..evaluation.comparison import compare_heads
 from ..evaluation.scoring import collapse_cautions
-from ..evaluation.selective_prediction import DEFAULT_TARGET
+from ..evaluation.selective_prediction import Goal
 from ..options import Data, Device, Encoder, Epochs, Flag, MaxLength, Output, Test, takes
 from ..progress import announce
 from ..records import Comparison
@@ -79,7 +79,7 @@ def _test_predictions(splits: Splits, settings: FitSettings, context: "RunContex
         raise KeyboardInterrupt
     logits_of = partial(context.processes.logits, fitted.predictor())
     no_rows = splits.test.select([])
-    scaling = calibrate_on_new_rows(logits_of, splits.label_names, splits.tuning, no_rows, DEFAULT_TARGET).scaling
+    scaling = calibrate_on_new_rows(logits_of, splits.tuning, no_rows, Goal(splits.label_names)).scaling
     logits = logits_of(splits.test.texts()) / scaling.temperature
     return task_of(splits.train.task).answers(logits, scaling.label_thresholds).predicted
 

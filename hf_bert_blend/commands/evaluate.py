@@ -14,16 +14,17 @@ from ..data.rows import LabelledRows
 from ..data.splits import new_label_cautions, overlap_cautions
 from ..errors import BertBlendError
 from ..evaluation.comparison import compare_models
-from ..evaluation.scoring import answered_by, rows_for, score_answers
+from ..evaluation.scoring import answered_by, rows_for, rows_to_score, score_answers
 from ..evaluation.selective_prediction import routing_for
 from ..inference.predictor import Predictor
-from ..options import MODEL, OUTPUT_NAMES, TARGET, Data, Device, Flag, takes
+from ..options import MODEL, OUTPUT_NAMES, TARGET, Data, Device, Flag, takes, typed_flags
 from ..records import Results
 from ..report import terminal
-from ..report.page import write_report
+from ..report.page import Sources, write_report
 from ..report.results import model_facts
 from ..report.terminal import note, print_json
 from ..storage.folder import REPORT, RESULTS, holds_model, write_json
+from ..storage.invocation import Invocation
 from ..storage.kept_rows import kept_training, seen_keys
 from ..storage.ownership import is_evaluation
 from ..storage.replacing import check_writable, explained_write_errors, finish_replacing, replacing
@@ -68,6 +69,15 @@ def _as_read_by(other: Predictor, settings: EvaluateSettings, rows: LabelledRows
     return rows
 
 
+def _invocation(settings: EvaluateSettings) -> Invocation | None:
+    """For the command that calibrates this model on these rows."""
+    model, data = settings.model, settings.data
+    if not (isinstance(model, str | Path) and Path(model).is_dir() and isinstance(data, str | Path)):
+        return None
+    flags = typed_flags(settings, without=("model", "data", "output_dir", "against", "verbose"))
+    return Invocation(str(model), scored=[str(data), *(flags or [])])
+
+
 @takes(EvaluateSettings)
 def evaluate(settings: EvaluateSettings) -> Results:
     """Score a model on labelled rows. With `output_dir`, also write `results.json` and `report/index.html` there."""
@@ -86,12 +96,14 @@ def evaluate(settings: EvaluateSettings) -> Results:
         if not predictor.folder:
             note("This model has no folder, or it has been replaced. Rows that it was trained on cannot be told apart.")
 
+    read = rows
+    rows, cautions = rows_to_score(read)
     answered = answered_by(predictor, rows)
     scores = score_answers(predictor, answered, kept_training(predictor), predictor.evidence())
-    cautions = overlap_cautions(rows, seen_keys(predictor.folder)) + new_label_cautions(predictor.labels, rows)
+    cautions += overlap_cautions(rows, seen_keys(predictor.folder)) + new_label_cautions(predictor.labels, rows)
     if other is not None:
         scores.results["against"], unfair = compare_models(
-            predictor, answered, other, _as_read_by(other, settings, rows)
+            predictor, answered, other, _as_read_by(other, settings, read)
         )
         scores.examples["changes"] = scores.results["against"].pop("changed")
         cautions += unfair
@@ -101,7 +113,13 @@ def evaluate(settings: EvaluateSettings) -> Results:
     if folder:
         with explained_write_errors(folder), replacing(folder, note) as staging:
             _check_output(folder)  # again, now that no other run can write here
-            write_report(staging / REPORT, results, scores.examples, rows.left_out, rows.source)
+            write_report(
+                staging / REPORT,
+                results,
+                scores.examples,
+                rows.left_out,
+                Sources(rows.source, "", _invocation(settings)),
+            )
             write_json(staging / RESULTS, results)
     if other is not None:
         results["against"]["changed"] = scores.examples["changes"]
@@ -111,6 +129,10 @@ def evaluate(settings: EvaluateSettings) -> Results:
 def run(given: EvaluateSettings, as_json: bool) -> None:
     """Score a model on labelled rows."""
 
-    (print_json if as_json else terminal.show_results)(evaluate(**vars(given)))
+    results = evaluate(**vars(given))
+    if as_json:
+        print_json(results)
+    else:
+        terminal.show_results(results, _invocation(given))
     if given.output_dir:
         terminal.note(f"Report: {Path(given.output_dir, 'report', 'index.html')}")

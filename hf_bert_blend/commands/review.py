@@ -12,17 +12,19 @@ from ..data.columns import is_whole
 from ..data.formats.files import check_format, free_names, write_table
 from ..data.formats.table import Cell, Record
 from ..data.options import ReadOptions, ReadSettings
+from ..data.provenance import KNOWN, KNOWN_AND_DRAWN, RANDOM
 from ..data.reviewed import CORRECTED
 from ..data.rows import Text, text_key
 from ..errors import BertBlendError
 from ..inference.inputs import characters, in_chunks
 from ..inference.predictor import Predictor
 from ..inference.tables import added_columns, open_input
-from ..labelling.active_learning import review_order
+from ..labelling.active_learning import choose_rows
 from ..options import MODEL, Device, Flag, takes
 from ..records import Columns, Prediction
 from ..report import terminal
 from ..report.terminal import note, print_json
+from ..storage.invocation import Invocation
 from ..storage.kept_rows import seen_keys
 from ..storage.output_file import check_output_file, output_file
 
@@ -36,6 +38,7 @@ class ReviewSettings(ReadSettings):
     output: Annotated[str | Path, Flag("The input, with the order to label it in.", Path, ("--output", "-o"), "FILE")]
     _: KW_ONLY
     rows: Annotated[int | None, Flag("Choose only this many. Without it, all are put in order.", metavar="N")] = None
+    random: Annotated[bool, Flag("Draw every row at random, to score the model.", names=("--random",))] = False
     device: Device = None
     verbose: bool = True
 
@@ -76,7 +79,8 @@ def _reason(predictor: Predictor, found: Prediction, uncertainty: float) -> str:
 def review(settings: ReviewSettings) -> dict[str, int]:
     """Write the input back with predictions, the order to label it in, and an empty `corrected_label` to fill.
 
-    Returns how many rows have a text, how many of them were chosen, and how many are novel or already labelled.
+    Returns how many rows have a text, how many of them were chosen, how many of those at random, and how many are
+    novel or already labelled.
     """
     path = Path(settings.output).expanduser()
     model = settings.model
@@ -93,13 +97,13 @@ def review(settings: ReviewSettings) -> dict[str, int]:
     texts = [text for _, text in numbered]
     predictions, embeddings, uncertainty = _read(predictor, texts)
 
-    is_known = np.isin([text_key(text) for text in texts], seen_keys(predictor.folder))
-    fresh = np.flatnonzero(~is_known).tolist()
-    known = np.flatnonzero(is_known).tolist()
-    order, twins = review_order(embeddings[fresh], uncertainty[fresh]) if fresh else ([], {})
-    reasons = dict.fromkeys(known, "Already in the training rows")
-    reasons |= {fresh[row]: f"Nearly the same as row {numbered[fresh[twin]][0]}" for row, twin in twins.items()}
-    ranks = {row: rank for rank, row in enumerate([*(fresh[row] for row in order), *known][: settings.rows], 1)}
+    keys = np.array([text_key(text) for text in texts])
+    is_known = np.isin(keys, seen_keys(predictor.folder))
+    picks = choose_rows(keys, is_known, embeddings, uncertainty, settings.rows, settings.random)
+    ranks = {row: rank for rank, row in enumerate(picks.order, 1)}
+    reasons = {row: KNOWN for row in ranks if is_known[row]} | dict.fromkeys(picks.drawn_and_known, KNOWN_AND_DRAWN)
+    reasons |= {row: f"Nearly the same as row {numbered[twin][0]}" for row, twin in picks.twins.items() if row in ranks}
+    reasons |= dict.fromkeys(picks.drawn, RANDOM)
     columns = added_columns(predictor, path, None, False)
     kinds = {name: kind for name, (kind, _) in columns.items()} | {
         "review_order": int,
@@ -114,7 +118,7 @@ def review(settings: ReviewSettings) -> dict[str, int]:
                 yield record, [None] * len(kinds)
                 continue
             found = predictions[row := next(places)]
-            reason = reasons.get(row) or _reason(predictor, found, uncertainty[row]) if row in ranks else None
+            reason = reasons.get(row) or (_reason(predictor, found, uncertainty[row]) if row in ranks else None)
             yield record, [*(cell(found) for _, cell in columns.values()), ranks.get(row), reason, None]
 
     said = len(table.notes)
@@ -122,15 +126,16 @@ def review(settings: ReviewSettings) -> dict[str, int]:
         write_table(partial, table, dict(zip(free_names(table, kinds), kinds.values(), strict=True)), rows())
     say(*table.notes[said:])
     novel = sum(found["novel"] for found in predictions)
-    return {"rows": len(texts), "chosen": len(ranks), "novel": novel, "already_labelled": len(known)}
+    counts = {"rows": len(texts), "chosen": len(ranks), "random": len(picks.drawn)}
+    return counts | {"novel": novel, "already_labelled": int(is_known.sum())}
 
 
-def _column_flags(trained_on: Columns) -> list[object]:
+def _column_flags(trained_on: Columns) -> list[str]:
     """So that the next model reads what this one does."""
     chosen = [("--text", column) for column in trained_on.get("text", [])]
     chosen += [("--text-pair", pair)] if (pair := trained_on.get("text_pair")) else []
     chosen += [("--label", column) for column in trained_on.get("label", [])]
-    flags: list[object] = [word for flag, column in chosen for word in (flag, column)]
+    flags = [str(word) for flag, column in chosen for word in (flag, column)]
     if flags in (["--text", "text"], ["--text", "text", "--label", "label"]):
         flags = []
     return flags + [f"--missing-label={name}" for name in trained_on.get("missing_labels", [])]
@@ -139,15 +144,23 @@ def _column_flags(trained_on: Columns) -> list[object]:
 def run(given: ReviewSettings, as_json: bool) -> None:
     """Put new rows in the order in which labelling them would teach the most."""
 
+    invocation = Invocation.load(str(given.model))
     given.model = predictor = Predictor.from_pretrained(str(given.model))
     counts = review(**vars(given))
     if as_json:
         print_json({"output": str(given.output), **counts})
         return
     columns = _column_flags(predictor.config.get("columns") or {})
+    if invocation.data:
+        is_said = bool({"--text", "--label"} & set(invocation.flags))
+        words = invocation.training_again([str(given.output)], [] if is_said else columns)
+    else:
+        words = ["bert-blend", "train", "EARLIER_FILE", str(given.output), "-o", "NEW_FOLDER", *columns]
     terminal.show(
-        f"Wrote {given.output}: {counts['chosen']:,} of {counts['rows']:,} rows are in order, and {counts['novel']:,} "
-        "are novel.",
+        f"Wrote {given.output}: {counts['chosen']:,} of {counts['rows']:,} rows are in order, {counts['random']:,} of "
+        f"them drawn at random. {counts['novel']:,} rows are novel.",
         "Sort by review_order, and fill corrected_label from the top. Where predicted_label is right, copy it there.",
-        "Next: " + shell.command(["bert-blend", "train", "EARLIER_FILE", given.output, "-o", "NEW_FOLDER", *columns]),
+        "Skip none of the random rows, however easy, and keep review_reason: the next model's score rests on them.",
+        *([] if invocation.data else ["For EARLIER_FILE, put the files that this model was trained on."]),
+        f"Next: {shell.command(words)}",
     )

@@ -1,24 +1,31 @@
 """`bert-blend train`: read the files, fit a `TextClassifier`, and save it."""
 
+import os
+from collections import Counter
 from contextlib import closing
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from .. import shell
+from ..data.options import ReadSettings
+from ..data.sources import several
 from ..errors import BertBlendError
-from ..options import Flag, Output, Overwrite, takes
+from ..options import Flag, Output, Overwrite, takes, typed_flags
 from ..progress import announce
 from ..records import Results
 from ..report import terminal
+from ..report.advice import SUSPECTS
 from ..report.terminal import is_main_process, print_json, printing
-from ..storage.folder import CHECKPOINTS
+from ..storage.folder import CHECKPOINTS, REPORT
+from ..storage.invocation import Invocation
+from ..storage.ownership import free_name
 from ..storage.replacing import check_model_output, explained_write_errors
 from ..storage.runs import Run
 from ..training.settings import ClassifierSettings
 
 if TYPE_CHECKING:
     from ..classifier import TextClassifier
+    from ..training.training_data import TrainingData
 
 
 @dataclass
@@ -41,6 +48,30 @@ class TrainSettings(ClassifierSettings):
     verbose: bool = True
 
 
+def _files(source: object) -> list[str]:
+    """Their names, or none unless every source is a file or a folder."""
+    paths = [str(one) for one in several(source) if isinstance(one, str | Path) and os.access(one, os.F_OK)]
+    return paths if len(paths) == len(several(source)) else []
+
+
+def _invocation(settings: TrainSettings, data: "TrainingData") -> Invocation:
+    """What the report's commands are spelt from."""
+    flags = typed_flags(settings, without=("data", "output_dir", "resume", "overwrite", "verbose"))
+    files = _files(settings.data)
+    if flags is None or not all(source is None or _files(source) for source in (settings.unlabelled, settings.names)):
+        flags = files = []
+    blanks = Counter(row.file or data.rows.source for row in data.rows.left_out if row.reason == "blank label")
+    pool = _files(settings.unlabelled) or [name for name, _ in blanks.most_common() if name in files]
+    pool = (pool or files)[:1] if data.unlabelled.texts else []
+    if pool and pool == files[:1]:
+        layout = {name: getattr(settings, name) for name in ("sheet", "delimiter", "encoding", "header")}
+        pool += typed_flags(ReadSettings(**layout)) or []
+    # A list of suspects that was corrected in this very folder makes way for the new one, under another name.
+    replaced = Path(settings.output_dir, REPORT, SUSPECTS).expanduser().resolve()
+    files = [str(free_name(Path(name))) if Path(name).resolve() == replaced else name for name in files]
+    return Invocation(str(settings.output_dir), files, flags, pool, _files(settings.test))
+
+
 @takes(TrainSettings)
 def train(settings: TrainSettings) -> Results:
     """Train, calibrate and score a classifier, save it in `output_dir`, and return what `results.json` holds.
@@ -58,6 +89,7 @@ def train(settings: TrainSettings) -> Results:
     classifier = TextClassifier(**{field.name: getattr(settings, field.name) for field in fields(ClassifierSettings)})
     with printing(settings.verbose):
         data = prepare_training_data(settings.data, settings.test, settings.validation, settings.unlabelled, settings)
+        data.invocation = _invocation(settings, data)
         for name in settings.named_encoders:
             if Path(name).is_relative_to(folder.resolve() / CHECKPOINTS):
                 raise BertBlendError(f"{name} would be cleared away by this run. Copy it, or choose another -o.")
@@ -94,7 +126,5 @@ def run(given: TrainSettings, as_json: bool) -> None:
         terminal.note(*(f"Caution: {caution}" for caution in results["cautions"]))
         print_json(results)
         return
-    terminal.show_results(results)
-    example = "--input FILE" if results["pairs"] else '"your text"'
-    terminal.show("", f"Report: {Path(given.output_dir, 'report', 'index.html')}")
-    terminal.show(f"Next:   bert-blend predict {shell.quoted(given.output_dir)} {example}")
+    invocation = replace(Invocation.load(given.output_dir), scored=_files(given.test))
+    terminal.show_results(results, invocation, Path(given.output_dir, REPORT, "index.html"))

@@ -216,6 +216,7 @@ def read_training_rows(
         x = as_list(x)
         y = [None] * len(x)
     if y is not None:
+        groups = column_of(x, options.group, "group") if groups is None else groups
         labels = parse_labels(column_of(x, y, "y"), options)
         rows = _labelled_rows(x, labels, options)
         return _with_weights_and_groups(rows, len(labels.labels), sample_weight, groups), labels.values

@@ -96,6 +96,11 @@ def require(table: Table, column: Column) -> int:
     return index
 
 
+def group_column(table: Table, options: ReadOptions) -> int | None:
+    """Only the training file must have it."""
+    return None if options.group is None else (locate if options.inherited else require)(table, options.group)
+
+
 def _listing(table: Table, indexes: Sequence[int] = ()) -> str:
     def describe(index: int) -> str:
         distinct = list(dict.fromkeys(table.values[index]))
@@ -195,6 +200,7 @@ def find_text(table: Table, options: ReadOptions, trained_on: Columns) -> TextCo
             table.notes.append(f"Second text: {table.columns[pair]!r} (--text-pair chooses another).")
         else:
             taken = {pair, *added_columns(table), *(locate(table, column) for column in options.labels)}
+            taken.add(None if options.group is None else locate(table, options.group))
             taken |= set() if table.labels_in_doubt else {table.columns.index(name) for name in table.label_columns}
             text = [_guess_text(table, [index for index in range(len(names)) if index not in taken])]
         table.notes.append(f"Text: {table.columns[text[0]]!r} (--text chooses another).")

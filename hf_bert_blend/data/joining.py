@@ -7,6 +7,7 @@ from itertools import accumulate, chain
 import numpy as np
 
 from ..cautions import listed
+from .provenance import Provenance
 from .reviewed import CORRECTED
 from .rows import LabelledRows, LeftOut, shown
 from .store import StoredTexts, TextStore
@@ -27,9 +28,18 @@ def _joined_weights(parts: Sequence[LabelledRows]) -> np.ndarray | None:
 
 
 def _joined_groups(parts: Sequence[LabelledRows]) -> np.ndarray | None:
-    """Only the first part can have any. Each other row is a group of its own."""
-    groups = parts[0].groups
-    return None if groups is None else np.append(groups, groups.max() + 1 + np.arange(sum(map(len, parts[1:]))))
+    """In a part that has none, each text is a group of its own."""
+    has_any = any(part.groups is not None for part in parts)
+    return np.concatenate([part.fold_groups() for part in parts]).astype(np.int64) if has_any else None
+
+
+def _joined_files(parts: Sequence[LabelledRows], starts: list[int]) -> list[tuple[int, str]]:
+    """A part may itself have been joined from several."""
+    return [
+        (start + int(np.searchsorted(part.places, place)), name)
+        for start, part in zip(starts, parts, strict=False)
+        for place, name in part.files or [(0, part.source)]
+    ]
 
 
 def joined(parts: Sequence[LabelledRows]) -> LabelledRows:
@@ -53,7 +63,7 @@ def joined(parts: Sequence[LabelledRows]) -> LabelledRows:
         numbers=np.concatenate([part.numbers for part in parts]).astype(np.int64),
         keys=np.concatenate([part.keys for part in parts]).astype(np.int64),
         labels=[label for part in parts for label in part.labels],
-        left_out=[item._replace(file=part.source) for part in parts for item in part.left_out],
+        left_out=[item._replace(file=item.file or part.source) for part in parts for item in part.left_out],
         notes=[f"{part.source}: {line}" for part in parts for line in (f"{len(part):,} labelled rows.", *part.notes)],
         unlabelled=StoredTexts(store, np.arange(sum(sizes), sum(sizes) + sum(len(p.unlabelled) for p in parts))),
         doubts=doubts,
@@ -64,7 +74,8 @@ def joined(parts: Sequence[LabelledRows]) -> LabelledRows:
         corrected=np.concatenate(
             [start + np.flatnonzero(np.isin(p.places, p.corrected)) for start, p in zip(starts, parts, strict=False)]
         ),
-        files=[(start, part.source) for start, part in zip(starts, parts, strict=False)],
+        files=_joined_files(parts, starts),
+        provenance=Provenance.joined([(part.provenance, part.keys.tolist()) for part in parts]),
     )
     return _without_overruled(rows, np.repeat(np.arange(len(parts)), sizes))
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..errors import BertBlendError, NoLabels
-from .columns import FLAGS, ColumnDoubt, TextColumns, best_named, doubt, locate, require
+from .columns import FLAGS, ColumnDoubt, TextColumns, best_named, doubt, group_column, locate, require
 from .formats.names import LABEL_NAMES, is_id, is_metadata, rank
 from .formats.table import Table, as_number, cell_text, filled
 from .options import ReadOptions
@@ -122,13 +122,13 @@ def find_labels(texts: TextColumns, options: ReadOptions, known: Sequence[str]) 
     `known` are labels from elsewhere, of a model or of another file, that this one's are expected to share.
     """
     table = texts.table
-    taken = {*texts.text, texts.pair}
+    taken = {*texts.text, texts.pair, group_column(table, options)}
     is_reviewed = bool(correction_columns(table))
     if is_reviewed and options.inherited and any(locate(table, column) is None for column in options.labels):
         return []
     labels = [require(table, column) for column in options.labels]
     if taken & set(labels):
-        raise BertBlendError(f"{table.name}: the same column is given as both text and label.")
+        raise BertBlendError(f"{table.name}: the same column is given as the label and as the text or the group.")
     if not labels:
         ours = added_columns(table)
         free = [index for index in range(len(table.columns)) if index not in taken | ours]

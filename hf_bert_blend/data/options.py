@@ -41,7 +41,8 @@ class ReadSettings:
 
     def reading(self) -> dict[str, Any]:
         """These options alone, as keywords, from the settings of any job that reads data."""
-        return {found.name: getattr(self, found.name) for found in fields(ReadSettings)}
+        group = {"group": column} if (column := getattr(self, "group", None)) is not None else {}
+        return {found.name: getattr(self, found.name) for found in fields(ReadSettings)} | group
 
     def __post_init__(self) -> None:
         if self.task is not None:
@@ -60,6 +61,7 @@ class ReadSettings:
 @dataclass(kw_only=True)
 class ReadOptions(ReadSettings):
     inherited: bool = False  # these were given for the training file, and yield to what this one has
+    group: Column | None = None  # rows with one value in it must share a fold
 
     @property
     def texts(self) -> list[Column]:
@@ -75,7 +77,7 @@ class ReadOptions(ReadSettings):
 
     def layout(self, trained_on: Columns, labelled: bool = True) -> Layout:
         earlier = [*trained_on.get("text", []), *trained_on.get("label", []), trained_on.get("text_pair")]
-        given = [*self.texts, *self.labels, self.text_pair, *earlier]
+        given = [*self.texts, *self.labels, self.text_pair, self.group, *earlier]
         expected = frozenset(plain(name) for name in given if isinstance(name, str) and not name.isdigit()) - {""}
         return Layout(self.sheet, self.delimiter, self.encoding, self.header, expected, self.inherited, labelled)
 

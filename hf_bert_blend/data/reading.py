@@ -4,6 +4,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,25 +12,37 @@ import numpy as np
 from ..errors import BertBlendError, NoLabels
 from ..records import Columns
 from ..shell import command
-from .columns import ColumnDoubt, TextColumns, find_text, is_whole, locate, note_unused_text, reference, with_remembered
+from .columns import (
+    ColumnDoubt,
+    TextColumns,
+    find_text,
+    group_column,
+    is_whole,
+    locate,
+    note_unused_text,
+    reference,
+    with_remembered,
+)
 from .formats.files import with_tool_labels
 from .formats.table import Layout, Table, as_number, cell_text, filled
 from .joining import joined
 from .label_columns import find_labels
 from .labels import Labelling, RawLabel
 from .options import REGRESSION, ReadOptions
+from .provenance import SheetMarks
 from .reviewed import correction_columns
 from .rows import LabelledRows, LeftOut, Text, shown, text_key
 from .sources import open_source, several
 from .store import StoredTexts, TextStore
+from .suspect_sheet import is_suspect_sheet, with_checks
 
 
 def read_dataset(source: object, **options: Any) -> LabelledRows:
     """Read labelled rows from a file, a folder, a DataFrame, a `datasets` object, a Hub dataset id or a list of them.
 
-    The options are `text`, `label`, `text_pair`, `label_sep`, `missing_label`, `task`, `sheet`, `delimiter`, `encoding`
-    and `header`. Blank rows are listed in `left_out`; `without_repeats()` drops duplicates and conflicts too. Texts
-    with an empty label are in `unlabelled`, and a source's own validation and test splits are in `splits`.
+    The options are `text`, `label`, `text_pair`, `label_sep`, `missing_label`, `task`, `sheet`, `delimiter`,
+    `encoding`, `header` and `group`. Blank rows are listed in `left_out`; `without_repeats()` drops duplicates and
+    conflicts too. Texts with an empty label are in `unlabelled`, and a source's own other splits are in `splits`.
     """
     if isinstance(source, LabelledRows):
         return source
@@ -38,20 +51,25 @@ def read_dataset(source: object, **options: Any) -> LabelledRows:
     inherited = replace(chosen, inherited=True)
     corrections = [label for other in sources[1:] for label in _corrections_in(other, inherited)]
     parts: list[LabelledRows] = []
+    sheets: list[Table] = []
     without_labels: list[tuple[object, NoLabels]] = []
     for one in sources:
         try:
             if parts:
                 first = parts[0]
                 table = with_tool_labels(_training_split(one, inherited.layout(first.columns)))
-                parts.append(_labelled_like(table, inherited, first.columns, first.task, first.label_names))
+                if is_suspect_sheet(table):
+                    sheets.append(table)
+                else:
+                    parts.append(_labelled_like(table, inherited, first.columns, first.task, first.label_names))
             else:
                 parts.append(_read_first(one, chosen, corrections))
         except NoLabels as error:
             without_labels.append((one, error))
     if not parts:
         raise without_labels[0][1]
-    return joined(parts + [_unlabelled(one, error, inherited, parts[0]) for one, error in without_labels])
+    rows = joined(parts + [_unlabelled(one, error, inherited, parts[0]) for one, error in without_labels])
+    return reduce(with_checks, sheets, rows)
 
 
 def _training_split(source: object, layout: Layout) -> Table:
@@ -80,6 +98,7 @@ def _unlabelled(source: object, error: NoLabels, options: ReadOptions, like: Lab
         notes=[*texts.table.notes, doubt],
         doubts=[*texts.table.doubts, doubt],
         unlabelled=whole,
+        files=[],
     )
 
 
@@ -151,6 +170,8 @@ def _labelled_like(
     options = with_remembered(table, options, columns)
     options = replace(options, task=task, label_sep=options.label_sep or columns.get("label_sep"))
     options = replace(options, missing_label=options.missing_label or columns.get("missing_labels"))
+    if options.group is None and isinstance(group := columns.get("group"), str) and group in table.columns:
+        options = replace(options, group=group)
     return _labelled(table, options, columns, names, () if task == REGRESSION else names)
 
 
@@ -161,7 +182,10 @@ def _labelled(
     label_columns = find_labels(texts, options, expected)
     corrections = correction_columns(table)
     labelling = Labelling(table, label_columns or corrections[:1], options, known, corrections)
-    note_unused_text(texts, labelling.columns)
+    marks = SheetMarks(table, label_columns, corrections)
+    group = group_column(table, options)
+    note_unused_text(texts, [*labelling.columns, group])
+    groups = array("q")
     numbers = array("q")
     keys = array("q")
     header = table.header
@@ -182,6 +206,9 @@ def _labelled(
                     corrected.append(len(numbers))
                 numbers.append(record.number)
                 keys.append(text_key(text))
+                marks.take(record, keys[-1])
+                if group is not None:
+                    groups.append(text_key(name) if (name := cell_text(record.cells[group])) else keys[-1])
                 raw.append(labelling.take(record))
                 yield text
 
@@ -200,6 +227,8 @@ def _labelled(
     }
     if options.missing_labels:
         columns["missing_labels"] = options.missing_labels
+    if group is not None:
+        columns["group"] = reference(table, group)
     soft = [labelling.probabilities[label] for label in raw if label in labelling.probabilities]
     return LabelledRows(
         source=table.name,
@@ -217,4 +246,6 @@ def _labelled(
         doubts=table.doubts + labelling.doubts,
         corrected=np.array(corrected, dtype=int),
         soft_labels=np.array(soft) if soft else None,
+        groups=None if group is None else np.array(groups)[places],
+        provenance=marks.provenance(),
     )

@@ -7,7 +7,16 @@ from .formats.table import Table
 
 CORRECTED = "corrected_label"
 _OURS = re.compile(r"(?:predicted label|predicted value|corrected label)( \d+)?")
-_ALWAYS = ("predicted label", "predicted value", "decision", "novelty", "novel", "review order", "review reason")
+_ALWAYS = (
+    "predicted label",
+    "predicted value",
+    "decision",
+    "novelty",
+    "novel",
+    "labels to review",
+    "review order",
+    "review reason",
+)
 _ON_REQUEST = ("top labels", "reasons")
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from ..records import Columns
 from ..tasks import TASKS, Label
 from .columns import Text as Text
+from .provenance import Provenance
 from .store import TextStore
 
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ class LabelledRows:
     soft_labels: np.ndarray | None = None  # [rows, label_names] of probabilities. `labels` then holds the likeliest
     weights: np.ndarray | None = None  # [rows], each above 0
     groups: np.ndarray | None = None  # [rows] of integers, equal for rows that must share a fold
+    provenance: Provenance = Provenance()
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -147,8 +149,15 @@ class LabelledRows:
         return replace(self.select(np.setdiff1d(np.arange(len(self)), dropped)), left_out=sorted(left_out))
 
     def fold_groups(self) -> np.ndarray:
-        """[rows], equal for rows that must share a fold: the user's groups or, without those, equal texts."""
+        """[rows], equal for rows that must share a fold: `groups` or, without those, equal texts."""
         return self.keys if self.groups is None else self.groups
+
+    def is_fair(self) -> np.ndarray:
+        """[rows]: False for those that were labelled because they were picked, as by `review`."""
+        return ~np.isin(self.keys, np.fromiter(self.provenance.chosen, np.int64))
+
+    def fair(self) -> "LabelledRows":
+        return self.select(np.flatnonzero(self.is_fair()))
 
     def left_out_rows(self) -> dict[str, list[int]]:
         """Row numbers by cause: blank, duplicate, conflicting."""
@@ -163,6 +172,7 @@ class LabelledRows:
             digest.update(repr((self.text(index), label)).encode())
         for values in (self.soft_labels, self.weights, self.groups):
             digest.update(b"" if values is None else values.tobytes())
+        digest.update(self.keys[~self.is_fair()].tobytes())
         return digest.hexdigest()
 
     def to_dataset(self) -> "Dataset":

@@ -9,6 +9,7 @@ from ..cautions import Caution, listed
 from ..errors import BertBlendError
 from ..tasks import task_of
 from .folds import deal_folds
+from .grouping import grouped
 from .rows import LabelledRows
 
 TEST_SHARE = 0.15
@@ -24,6 +25,8 @@ VALIDATION_FROM_ROWS = 1200
 MOST_CROSS_FITTED = 20_000
 TUNING_SHARE = 0.3
 MIN_TUNING = 20
+FEWEST_SCORED = 3 * MIN_TEST
+_FEWEST_GROUPS = 90  # that can certify the default target
 
 
 @dataclass
@@ -35,6 +38,7 @@ class Splits:
     test_is_held_out: bool
     cautions: list[Caution] = field(default_factory=list)
     cross_fitted: bool = False  # out-of-fold predictions do the job of whichever of these is empty
+    near_duplicates: int = 0  # rows that nearly repeat an earlier one
 
     @property
     def label_names(self) -> list[str]:
@@ -75,7 +79,7 @@ def is_only_row_of_label(rows: LabelledRows) -> np.ndarray:
 
 def can_score(rows: int, labels: int) -> bool:
     """With fewer rows, a model that lacks some of them says little of one that has them all."""
-    return rows >= max(3 * MIN_TEST, TEST_FROM_ROWS_A_LABEL * labels)
+    return rows >= max(FEWEST_SCORED, TEST_FROM_ROWS_A_LABEL * labels)
 
 
 def rows_for_validation(labels: int) -> int:
@@ -84,9 +88,16 @@ def rows_for_validation(labels: int) -> int:
 
 
 def split_validation(rows: LabelledRows, seed: int = 0) -> tuple[LabelledRows, LabelledRows]:
-    """Rows to tune on and rows to certify with. Repeats go, since the routing bound counts each row as new evidence."""
-    unique = np.sort(np.unique(rows.keys, return_index=True)[1])
-    order = np.random.default_rng(seed).permutation(unique)
+    """Fair rows to tune on, and others to certify with.
+
+    The routing bound counts each row as new evidence, so a group gives only one, unless the groups are too few.
+    """
+    rows = grouped(rows.fair())[0]
+    generator = np.random.default_rng(seed)
+    order = generator.permutation(np.sort(np.unique(rows.keys, return_index=True)[1]))
+    first_of_group = np.sort(np.unique(rows.fold_groups()[order], return_index=True)[1])
+    if len(first_of_group) >= _FEWEST_GROUPS:
+        order = order[first_of_group]
     count = max(round(len(order) * TUNING_SHARE), MIN_TUNING) if task_of(rows.task).routes else len(order)
     return rows.select(np.sort(order[:count])), rows.select(np.sort(order[count:]))
 
@@ -115,8 +126,9 @@ def new_label_cautions(names: list[str], rows: LabelledRows) -> list[Caution]:
 def folds_of(rows: LabelledRows, count: int, seed: int) -> np.ndarray:
     """[rows]: each one's fold. Labels are spread evenly, and a group, or the copies of a text, stay together."""
     _, groups = np.unique(rows.fold_groups(), return_inverse=True)
-    ranks = {label: rank for rank, label in enumerate(sorted(set(rows.labels)))}
-    strata = np.array([ranks[label] for label in rows.labels])
+    kinds = [task_of(rows.task).names_in(label) for label in rows.labels]
+    ranks = {kind: rank for rank, kind in enumerate(sorted(set(kinds)))}
+    strata = np.array([ranks[kind] for kind in kinds])
     shuffled_groups = np.argsort(np.random.default_rng(seed).permutation(groups.max() + 1))[groups]
     order = np.argsort(shuffled_groups, kind="stable")
     return deal_folds(strata[order], count, groups[order])[np.argsort(order)]
@@ -149,7 +161,6 @@ def split_rows(
     cross_fits: bool = False,
 ) -> Splits:
     """`rows` has no repeats. `seen` holds the keys of rows that trained the encoder earlier: none is held out."""
-    check_learnable(rows)
     task = task_of(rows.task)
     if task.exclusive and rows.soft_labels is None:
         rows.label_names = list(rows.label_counts())
@@ -159,7 +170,7 @@ def split_rows(
 
     def take(count: int, salt: int) -> LabelledRows:
         nonlocal rows
-        held = hold_out(apart_from(rows, seen), count, seed + salt)[1]
+        held = hold_out(apart_from(rows.fair(), seen), count, seed + salt)[1]
         rows = apart_from(rows, held.keys)
         return held
 
@@ -188,6 +199,9 @@ def split_rows(
             cautions.append(
                 Caution("overlap", f"{repeated:,} validation rows repeat a training text, and were not used.")
             )
+        if chosen := len(fresh) - len(fresh.fair()):
+            text = f"{chosen:,} validation rows were picked for review and not at random, and were not used."
+            cautions.append(Caution("chosen_rows", text))
         tuning, certifying = split_validation(fresh, seed)
 
     cautions += overlap_cautions(test, np.concatenate([rows.keys, tuning.keys, seen]))

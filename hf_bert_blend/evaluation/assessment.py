@@ -1,4 +1,4 @@
-"""What follows training: cross-validate, calibrate, fit the out-of-distribution detector, and score."""
+"""What follows training: choose the model to ship, calibrate, fit the out-of-distribution detector, and score."""
 
 from dataclasses import dataclass, field
 from datetime import date
@@ -8,30 +8,33 @@ import numpy as np
 
 from ..cautions import Caution
 from ..data.rows import LabelledRows
-from ..data.splits import Splits, can_score, is_only_row_of_label
+from ..data.splits import FEWEST_SCORED, can_score, is_only_row_of_label
 from ..errors import BertBlendError
 from ..inference.predictor import Predictor
 from ..progress import announce
 from ..recipe import current_recipe
 from ..storage.kept_rows import KEPT_TRAINING_ROWS
-from ..tasks import task_of
+from ..tasks import Answers, task_of
 from ..training.fitted import Fitted
 from ..training.processes import Processes
-from ..training.settings import ClassifierSettings, FitSettings
+from ..training.settings import ClassifierSettings
 from ..training.training_data import TrainingData
 from . import out_of_distribution
-from .calibration import Calibration, LabelledLogits, calibrate_on_new_rows, calibrate_out_of_fold
-from .cross_validation import OutOfFoldLogits, RowLogits, out_of_fold_logits
+from .calibration import Calibration, LabelledLogits, Scaling, calibrate_on_new_rows
 from .label_issues import label_issues
 from .learning_curve import extrapolate
+from .model_selection import Selected, select_model
 from .out_of_distribution import OutOfDistributionDetector, allowing_for_fine_tuning, fit_detector
-from .scoring import Answered, Scores, answered_by, collapse_cautions, score_answers
+from .recall_floors import parse_min_recall
+from .scoring import Answered, Scores, answered_by, collapse_cautions, rows_to_score, score_answers
+from .selective_prediction import Goal
 
 _CHECKED_ROWS = 200
 
 
 @dataclass
 class Assessment:
+    fitted: Fitted  # the model to ship, which may be the frozen form of the one that was trained
     scores: Scores
     scored_rows: int = 0
     detector: OutOfDistributionDetector | None = None
@@ -40,29 +43,37 @@ class Assessment:
     out_of_fold_keys: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
 
 
-def _cross_validate(
-    fitted: Fitted, data: TrainingData, settings: FitSettings, processes: Processes
-) -> OutOfFoldLogits | None:
-    """Out-of-fold logits, without any row that trained the encoder or a teacher earlier. None if too few are left."""
-    splits = data.splits
-    rows = splits.train
-    is_new = ~np.isin(rows.keys, data.seen)
-    if not (splits.cross_fitted and can_score(len(rows), len(rows.label_names)) and can_score(is_new.sum(), labels=0)):
-        return None
-    has_other_rows = bool(len(splits.test) and len(splits.certifying))
-    found = out_of_fold_logits(fitted, rows, settings, processes, may_refit=not has_other_rows).only(is_new)
-    return found if min(len(found.for_temperature.places), len(found.for_scores.places)) >= 2 else None
+class _OutOfFold:
+    """The one answer that each training row has. Every figure, table and file is drawn from these."""
 
+    def __init__(self, selected: Selected, rows: LabelledRows, is_new: np.ndarray) -> None:
+        """`is_new` flags the rows that trained neither the encoder nor a teacher earlier."""
+        task = task_of(rows.task)
+        self.rows = rows
+        self.is_new = is_new
+        self.logits = LabelledLogits.of(selected.logits, rows, rows.label_names)
+        is_usable = is_new & selected.is_alike
+        is_fair = is_new & rows.is_fair()
+        self.is_scored = is_usable & is_fair & (is_fair.sum() >= FEWEST_SCORED)
+        # A temperature hardly depends on how the rows were picked, so any are better than none.
+        scales = self.is_scored if self.is_scored.any() else is_usable
+        self.scaling = self.logits.where(scales).scaling(task) if scales.any() else None
+        self.answers = self.logits.calibrated_answers(task)
+        if scales.any() and not scales.all():
+            for part, fitted_on in ((selected.is_alike, scales), (~selected.is_alike, ~selected.is_alike)):
+                found = self.logits.where(part).calibrated_answers(task, fitted_on[part]) if part.any() else ()
+                for whole, own in zip(self.answers, found, strict=False):
+                    whole[part] = own
 
-def _calibrate(
-    fitted: Fitted, splits: Splits, out_of_fold: OutOfFoldLogits | None, target: float, processes: Processes
-) -> Calibration:
-    if out_of_fold and not len(splits.certifying):
-        task = task_of(splits.train.task)
-        scaling = out_of_fold.for_temperature.labelled(splits.train).scaling(task)
-        return calibrate_out_of_fold(task, scaling, out_of_fold.for_routing.labelled(splits.train), target)
-    logits_of = partial(processes.logits, fitted.predictor())
-    return calibrate_on_new_rows(logits_of, splits.label_names, splits.tuning, splits.certifying, target)
+    def answered(self, kept: np.ndarray, novel_keys: np.ndarray) -> Answered:
+        rows = self.rows.select(np.flatnonzero(kept))
+        return Answered(rows, Answers(*(part[kept] for part in self.answers)), np.isin(rows.keys, novel_keys))
+
+    def calibration(self, goal: Goal) -> Calibration:
+        task = task_of(self.rows.task)
+        answers = Answers(*(part[self.is_scored] for part in self.answers))
+        scored = self.logits.where(self.is_scored)
+        return Calibration.assemble(task, self.scaling or Scaling(), answers, scored, goal, certifies=False)
 
 
 def _check_it_learnt(predictor: Predictor, rows: LabelledRows, processes: Processes) -> list[Caution]:
@@ -95,75 +106,111 @@ def _fit_detector(
     return detector, rows.keys[is_novel]
 
 
-def _unscored(fitted: Fitted) -> Scores:
+def _unscored(fitted: Fitted, rows: LabelledRows) -> Scores:
     cause = "It learnt from label names, so" if fitted.facts.get("from_names") else "With so few new rows,"
-    caution = Caution("unscored", f"{cause} no label can be scored. Label more rows, or give --test.")
-    return Scores({"metrics": {}, "date": date.today().isoformat()}, {}, [caution])
+    text = f"{cause} no label can be scored. Label more rows, or give --test."
+    if len(rows.fair()) < len(rows):
+        text = f"No label can be scored: that takes {FEWEST_SCORED} rows or more that were drawn at random."
+    return Scores({"metrics": {}, "date": date.today().isoformat()}, {}, [Caution("unscored", text)])
+
+
+def _method_cautions(
+    fitted: Fitted, rows: LabelledRows, out_of_fold: _OutOfFold | None, is_refit: bool
+) -> list[Caution]:
+    """What the out-of-fold scores leave out."""
+    cautions = []
+    if chosen := len(rows) - len(rows.fair()):
+        text = (
+            f"{chosen:,} of the {len(rows):,} rows were picked for review, and are harder than usual. They teach the "
+            "model, but only the others score it and set its threshold."
+        )
+        cautions.append(Caution("chosen_rows", text))
+    if not (out_of_fold and out_of_fold.is_scored.any()):
+        return cautions
+    recipe = current_recipe()
+    lower = "The scores are a lower bound, so the model is likely a little better:"
+    if is_refit:
+        text = f"{lower} they are those of copies that were trained on {1 - 1 / recipe.folds:.0%} of the rows."
+        cautions.append(Caution("understated", f"{text} To score the model itself, give --test."))
+    elif fitted.facts["unlabelled"]["used"] > 1.25 * recipe.cross_validated_texts:
+        text = (
+            f"{lower} the copies that were scored learnt from {recipe.cross_validated_texts:,} of the unlabelled rows."
+        )
+        cautions.append(Caution("understated", text))
+    return cautions
 
 
 def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, processes: Processes) -> Assessment:
-    """Calibrate `fitted`'s model in place, and score it on the test rows or, without any, out of fold."""
+    """Choose the model to ship, calibrate it in place, and score it on the test rows or, without any, out of fold."""
     if fitted.interrupted:
         text = "Training was stopped early. The model is neither calibrated nor scored."
-        return Assessment(Scores({"metrics": {}}, {}, [Caution("interrupted", text)]))
+        return Assessment(fitted, Scores({"metrics": {}}, {}, [Caution("interrupted", text)]))
     splits = data.splits
     rows = splits.train
     task = task_of(rows.task)
-    config = fitted.model.config
     collapsed = []
     if fitted.is_fine_tuned:
         collapsed = _check_it_learnt(fitted.predictor(), rows.sample(_CHECKED_ROWS), processes)
-    out_of_fold = _cross_validate(fitted, data, settings, processes)
+    is_new = ~np.isin(rows.keys, data.seen)
+    selected = out_of_fold = None
+    if splits.cross_fitted and can_score(len(rows), len(rows.label_names)) and is_new.sum() >= FEWEST_SCORED:
+        selected = select_model(fitted, splits, is_new & rows.is_fair(), bool(collapsed), settings, processes)
+        out_of_fold = _OutOfFold(selected, rows, is_new)
+        fitted = selected.fitted
+        collapsed = collapsed if fitted.is_fine_tuned else []
 
     announce("Calibrating and scoring.")
-    # Another model's predictions say nothing of one that has not learnt its own rows.
+    goal = Goal(splits.label_names, settings.target_precision, parse_min_recall(settings.min_recall))
+    # Other models' predictions say nothing of one that has not learnt its own rows.
     trusted = None if collapsed else out_of_fold
-    calibration = _calibrate(fitted, splits, trusted, settings.target_precision, processes)
+    if trusted and not len(splits.certifying):
+        calibration = trusted.calibration(goal)
+    else:
+        logits_of = partial(processes.logits, fitted.predictor())
+        calibration = calibrate_on_new_rows(logits_of, splits.tuning, splits.certifying, goal)
+    config = fitted.model.config
     config.update(calibration.fields(config.to_dict()))
     detector, novel_keys = _fit_detector(fitted, rows, processes)
     config.novel_share = out_of_distribution.NOVEL_SHARE if detector else None
     predictor = fitted.predictor()
     predictor.novelty = detector
 
-    def answered_out_of_fold(part: RowLogits) -> Answered:
-        chosen = rows.select(part.places)
-        return Answered(chosen, part.labelled(rows).calibrated_answers(task), np.isin(chosen.keys, novel_keys))
-
+    answered = None
     if has_test := bool(len(splits.test)):
-        read = processes.shared(predictor.logits_and_novelty, splits.test.texts())
-        answered: Answered | None = answered_by(predictor, splits.test, read)
+        test, cautions = rows_to_score(splits.test)
+        answered = answered_by(predictor, test, processes.shared(predictor.logits_and_novelty, test.texts()))
     else:
-        answered = answered_out_of_fold(out_of_fold.for_scores) if out_of_fold else None
-    scores = _unscored(fitted)
+        cautions = _method_cautions(fitted, rows, out_of_fold, bool(selected and selected.is_refit))
+        if out_of_fold and out_of_fold.is_scored.any():
+            answered = out_of_fold.answered(out_of_fold.is_scored, novel_keys)
+    scores = _unscored(fitted, rows)
     if answered:
         sample = rows.sample(KEPT_TRAINING_ROWS)
         scores = processes.on_main(
             lambda: score_answers(predictor, answered, sample, calibration.evidence, not has_test)
         )
-    results, examples, cautions = scores
-    cautions.extend(caution for caution in collapsed if caution.kind not in dict(cautions))
+    results, examples, _ = scores
+    scores.cautions.extend(cautions + [caution for caution in collapsed if caution.kind not in dict(scores.cautions)])
     results.setdefault("routing", predictor.routing)
     results["routing_evidence"] = calibration.evidence
 
-    if out_of_fold:
-        learnable = answered_out_of_fold(out_of_fold.only(~is_only_row_of_label(rows)).for_label_issues)
+    if selected and out_of_fold:
+        results |= selected.results
+        scores.cautions.extend(selected.cautions)
+        learnable = out_of_fold.answered(is_new & ~is_only_row_of_label(rows), novel_keys)
         examples["suspects"], counts = label_issues(learnable.rows, learnable.answers, splits.label_names)
         results |= counts
-        results["outlook"] = extrapolate(
-            out_of_fold.learning_curve, results["routing"], calibration.evidence, len(rows)
-        )
+        if selected.learning_curve and out_of_fold.is_scored.any():
+            results["outlook"] = extrapolate(selected.learning_curve, results["routing"], calibration.evidence)
     elif answered and splits.test_is_held_out:
-        examples["suspects"] = label_issues(answered.rows, answered.answers, splits.label_names)[0]
-    if out_of_fold and out_of_fold.understates and not has_test:
-        share = current_recipe().refit_share
-        text = f"The scores are those of a copy trained on {share:.0%} of the rows, so the model is likely better."
-        cautions.append(Caution("understated", f"{text} To score the model itself, give --test."))
+        examples["suspects"], counts = label_issues(answered.rows, answered.answers, splits.label_names)
+        results |= counts
     if task.routes and config.temperature == 1:
         text = "The model is not calibrated: a score ranks answers, but is not the chance of being right."
-        cautions.append(Caution("uncalibrated", f"{text} `bert-blend calibrate` mends that, given new rows."))
+        scores.cautions.append(Caution("uncalibrated", f"{text} The calibrate command mends that, given new rows."))
 
-    assessment = Assessment(scores, len(answered.rows) if answered else 0, detector)
-    if trusted:
-        assessment.out_of_fold = trusted.for_routing.labelled(rows)
-        assessment.out_of_fold_keys = rows.keys[trusted.for_routing.places]
+    assessment = Assessment(fitted, scores, len(answered.rows) if answered else 0, detector)
+    if trusted and trusted.is_scored.any():
+        assessment.out_of_fold = trusted.logits.where(trusted.is_scored)
+        assessment.out_of_fold_keys = rows.keys[trusted.is_scored]
     return assessment

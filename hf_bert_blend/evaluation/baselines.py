@@ -76,6 +76,9 @@ def baseline_scores(
             texts = trained.select(rest).texts()
             predictions["keywords"][held] = keyword_predictions(task, texts, known[rest], rows.select(held).texts())
     return {
-        name: {"metrics": task.metrics(predicted, targets), "intervals": metric_intervals(task, predicted, targets)}
+        name: {
+            "metrics": task.metrics(predicted, targets),
+            "intervals": metric_intervals(task, predicted, targets, rows.groups),
+        }
         for name, predicted in predictions.items()
     }

@@ -10,10 +10,14 @@ from ..data.rows import LabelledRows, Text
 from ..data.splits import known_only, with_new_labels
 from ..records import Evidence, Routing, SavedConfig
 from ..tasks import Answers, Task, task_of
-from .selective_prediction import routing_for
+from .intervals import design_effect
+from .label_decisions import fit_label_cuts
+from .recall_floors import fit_floors, is_held_back
+from .selective_prediction import TABLE_TARGETS, Goal, routing_for
 
 _BINS = 15
 _FEWEST_TUNING_ROWS = 10
+_FLOORS_FORMAT = 3  # a reader of an earlier format would ignore a floor, and route what it holds back
 LogitsOf = Callable[[Sequence[Text]], np.ndarray]
 
 
@@ -28,11 +32,12 @@ class LabelledLogits(NamedTuple):
     logits: np.ndarray  # [rows, labels]
     targets: np.ndarray  # as `Task.targets` gives them. They may include labels that the model lacks
     soft_targets: np.ndarray | None = None  # [rows, labels], where the labels are soft
+    groups: np.ndarray | None = None  # [rows], equal for rows that are not independent
 
     @classmethod
     def of(cls, logits: np.ndarray, rows: LabelledRows, names: list[str]) -> "LabelledLogits":
         """`names` are the model's labels."""
-        return cls(logits, rows.targets(with_new_labels(names, rows)), rows.soft_targets(names))
+        return cls(logits, rows.targets(with_new_labels(names, rows)), rows.soft_targets(names), rows.groups)
 
     def scaling(self, task: Task) -> Scaling:
         """The temperature and the label thresholds that suit these rows best."""
@@ -43,16 +48,25 @@ class LabelledLogits(NamedTuple):
         )
         return Scaling(temperature, task.thresholds(task.answers(self.logits / temperature).scores, self.targets))
 
-    def calibrated_answers(self, task: Task) -> Answers:
-        """Each half takes its label thresholds from the other, as there are enough thresholds to flatter a score."""
-        logits = self.logits / self.scaling(task).temperature
+    def calibrated_answers(self, task: Task, fitted_on: np.ndarray | None = None) -> Answers:
+        """Each half takes its label thresholds from the other, as there are enough thresholds to flatter a score.
+
+        Args:
+            fitted_on: [rows], flags for those that set the scaling. Without it, all do.
+        """
+        fitted_on = np.ones(len(self.logits), bool) if fitted_on is None else fitted_on
+        logits = self.logits / self.where(fitted_on).scaling(task).temperature
         answers = task.answers(logits)
-        is_even = np.arange(len(logits)) % 2 == 0
-        for half in (is_even, ~is_even):
-            own = task.answers(logits[half], task.thresholds(answers.scores[~half], self.targets[~half]))
+        places = np.arange(len(logits)) if self.groups is None else np.unique(self.groups, return_inverse=True)[1]
+        for half in (places % 2 == 0, places % 2 == 1):
+            other = ~half & fitted_on
+            own = task.answers(logits[half], task.thresholds(answers.scores[other], self.targets[other]))
             answers.predicted[half] = own.predicted
             answers.confidence[half] = own.confidence
         return answers
+
+    def where(self, kept: np.ndarray) -> "LabelledLogits":
+        return LabelledLogits(*(None if part is None else part[kept] for part in self))  # type: ignore[arg-type]
 
 
 @dataclass
@@ -66,63 +80,62 @@ class Calibration:
 
     @classmethod
     def assemble(
-        cls, task: Task, scaling: Scaling, answers: Answers, targets: np.ndarray, target: float, certifies: bool
+        cls, task: Task, scaling: Scaling, answers: Answers, rows: LabelledLogits, goal: Goal, certifies: bool
     ) -> "Calibration":
-        """Add the routing threshold to a scaling.
+        """Add the routing to a scaling.
 
         Args:
-            answers: Calibrated, for the rows that set the threshold.
-            targets: Those rows'. A label that the model lacks counts as a wrong answer.
-            target: The share of routed answers that must be right.
+            answers: Calibrated, for the `rows` that set the threshold. A label that the model lacks counts as wrong.
             certifies: Whether those rows had no part in the model or its scaling. Otherwise it is an estimate.
         """
         if not task.routes:
             return cls()
-        correct = task.correct(task.widened(answers.predicted, targets.shape[-1]), targets).astype(int).tolist()
-        if certifies:
-            evidence = Evidence(confidence=answers.confidence.tolist(), correct=correct)
-        else:
-            evidence = Evidence(confidence=answers.confidence.round(6).tolist(), correct=correct, out_of_fold=True)
-        return cls(scaling, routing_for(evidence, target), evidence)
+        targets = rows.targets
+        correct = task.correct(task.widened(answers.predicted, targets.shape[-1]), targets)
+        floors = fit_floors(goal.min_recall or {}, goal.names, answers, targets, rows.groups)
+        confidence = np.where(is_held_back(floors, answers), 0, answers.confidence)
+        evidence = Evidence(confidence=confidence.tolist(), correct=correct.astype(int).tolist())
+        effect = design_effect(correct, rows.groups)
+        if not certifies:
+            evidence |= {"confidence": confidence.round(6).tolist(), "out_of_fold": True, "design_effect": effect}
+        if floors:
+            evidence["floors"] = floors
+        if task.takes_several and len(correct):
+            own = targets[:, : len(goal.names)]
+            evidence["label_cuts"] = fit_label_cuts(answers, own, [*TABLE_TARGETS, goal.target], effect)
+        return cls(scaling, routing_for(evidence, goal.target), evidence)
 
     def fields(self, config: SavedConfig) -> SavedConfig:
         """The config's new fields. The model's logits were already divided by the temperature that it has."""
-        return {
+        fields: SavedConfig = {
             "temperature": config.get("temperature", 1.0) * self.scaling.temperature,
             "label_thresholds": self.scaling.label_thresholds or config.get("label_thresholds"),
             "routing": self.routing,
         }
+        if "floors" in self.evidence:
+            fields["format_version"] = _FLOORS_FORMAT
+        return fields
 
 
 def calibrate_on_new_rows(
-    logits_of: LogitsOf,
-    names: list[str],
-    tuning: LabelledRows,
-    certifying: LabelledRows,
-    target: float,
+    logits_of: LogitsOf, tuning: LabelledRows, certifying: LabelledRows, goal: Goal
 ) -> Calibration:
     """Fit the scaling on `tuning`, and certify the threshold on `certifying`. Either may be empty.
 
     Args:
         logits_of: Gives [texts, labels].
-        names: The model's labels.
     """
     task = task_of(tuning.task)
     if not task.routes:
         return Calibration()
+    names = goal.names
     tuning = known_only(tuning, names)
     scaling = Scaling()
     if len(tuning) >= _FEWEST_TUNING_ROWS:
         scaling = LabelledLogits.of(logits_of(tuning.texts()), tuning, names).scaling(task)
     logits = logits_of(certifying.texts()) if len(certifying) else np.zeros((0, len(names)))
     answers = task.answers(logits / scaling.temperature, scaling.label_thresholds)
-    targets = certifying.targets(with_new_labels(names, certifying))
-    return Calibration.assemble(task, scaling, answers, targets, target, certifies=True)
-
-
-def calibrate_out_of_fold(task: Task, scaling: Scaling, routed: LabelledLogits, target: float) -> Calibration:
-    """A threshold carries over from `routed` to the model whose `scaling` this is, because each is calibrated."""
-    return Calibration.assemble(task, scaling, routed.calibrated_answers(task), routed.targets, target, certifies=False)
+    return Calibration.assemble(task, scaling, answers, LabelledLogits.of(logits, certifying, names), goal, True)
 
 
 def fit_temperature(task: Task, logits: np.ndarray, targets: np.ndarray) -> float:

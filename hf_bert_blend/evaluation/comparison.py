@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 
-from ..cautions import Caution
+from ..cautions import Caution, listed
 from ..data.rows import LabelledRows, shown
 from ..data.splits import with_new_labels
 from ..errors import BertBlendError
@@ -12,6 +12,7 @@ from ..inference.predictor import Predictor
 from ..records import Against, Change, Comparison, HeadDifference, HeadScores
 from ..storage.kept_rows import seen_keys
 from ..tasks import Task
+from ..tasks.base import f1
 from .intervals import paired_difference, paired_interval
 from .scoring import Answered, answered_by
 
@@ -43,6 +44,16 @@ def compare_heads(task: Task, runs: dict[str, list[np.ndarray]], targets: np.nda
     return Comparison(metric=task.headline, test_rows=len(targets), heads=heads, differences=differences, cautions=[])
 
 
+def _labels_differ(predictor: Predictor, other: Predictor, left_out: int) -> Caution:
+    parts = [
+        f"only {name} has {listed(own)}"
+        for name, first, second in (("this one", predictor, other), ("the other", other, predictor))
+        if (own := [label for label in first.labels if label not in second.labels])
+    ]
+    text = f"The two models have different labels: {', and '.join(parts)}."
+    return Caution("labels_differ", f"{text} The comparison leaves out the {left_out:,} rows with such a label.")
+
+
 def compare_models(
     predictor: Predictor, answered: Answered, other: Predictor, theirs: LabelledRows
 ) -> tuple[Against, list[Caution]]:
@@ -68,6 +79,12 @@ def compare_models(
         is_new[:] = True
     elif not is_new.all():
         cautions.append(Caution("overlap", f"The comparison leaves out {(~is_new).sum():,} rows that trained a model."))
+    unshared = set(predictor.labels) ^ set(other.labels) if task.has_classes else set()
+    if unshared:
+        is_comparable = np.array([unshared.isdisjoint(task.names_in(rows.labels[index])) for index in shared])
+        cautions.append(_labels_differ(predictor, other, int((is_new & ~is_comparable).sum())))
+        if not (is_new := is_new & is_comparable).any():
+            raise BertBlendError(f"{cautions[-1].text} No row is left, so the models cannot be compared.")
     kept = shared[is_new]
     rows = rows.select(kept)
     other_answers = answered_by(other, theirs.select(places[is_new])).answers
@@ -78,7 +95,19 @@ def compare_models(
     after, before = (task.targets([task.label_of(one, model.labels) for one in found], names) for model, found in given)
     targets = rows.targets(names)
 
-    difference = paired_interval(task.score, after, before, targets)
+    def score(predicted: np.ndarray, truth: np.ndarray) -> float:
+        """A label that one model lacks is a mistake on these rows, and must not count as a label of its own too."""
+        if task.takes_several:
+            return task.score(predicted[:, is_shared], truth[:, is_shared])
+        if is_shared.all():
+            return task.score(predicted, truth)
+        hits, actual, chosen = task.counts(predicted, truth)
+        return float(f1(hits, actual, chosen)[is_shared[: len(hits)] & (actual + chosen > 0)].mean())
+
+    is_shared = np.array([name not in unshared for name in names])
+    difference = paired_interval(score, after, before, targets, rows.groups)
+    if task.takes_several:
+        after, before = after & is_shared, before & is_shared
     progress = task.progress(before, after, targets)
     changed = [
         Change(
@@ -95,8 +124,8 @@ def compare_models(
     return Against(
         metric=task.headline,
         rows=len(rows),
-        this=task.score(after, targets),
-        other=task.score(before, targets),
+        this=score(after, targets),
+        other=score(before, targets),
         difference=difference.mean,
         interval=[difference.low, difference.high],
         verdict="no difference shown" if not difference.is_shown else "better" if difference.mean > 0 else "worse",

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..data.rows import LabelledRows
+from ..data.rows import LabelledRows, shown
 from ..recipe import current_recipe
 from ..records import Example, Results, TwinLabels
 from ..tasks import Answers, Task, task_of
@@ -10,12 +10,13 @@ from .scoring import example_of
 
 _FEWEST_ROWS = 5
 _MOST_TWINS = 5
+_CELL_CHARACTERS = 30_000  # a spreadsheet's cell holds little more
 
 
 def suspects(task: Task, answers: Answers, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows where the answer is not the label, the most doubtful first, and each one's doubt from 0 to 1."""
+    """The rows that are worth a look, the most doubtful first, and each one's doubt from 0 to 1."""
     doubt = task.doubt(answers, targets)
-    rows = np.flatnonzero(doubt > 0)
+    rows = np.flatnonzero(doubt >= task.suspect_doubt)
     rows = rows[np.argsort(-doubt[rows], kind="stable")]
     return rows, doubt[rows]
 
@@ -46,17 +47,17 @@ def twin_labels(scores: np.ndarray, targets: np.ndarray) -> list[tuple[int, int,
 
 def label_issues(rows: LabelledRows, answers: Answers, names: list[str]) -> tuple[list[Example], Results]:
     """The suspect rows, for the report alone, and the counts and twin labels that the results may share."""
-    recipe = current_recipe()
     task = task_of(rows.task)
     targets = rows.targets(names)
-    places, doubts = suspects(task, answers, targets)
-    found = [
-        example_of(rows, index, targets, answers, names, 30_000) | {"score": float(doubt)}  # a cell holds little more
-        for index, doubt in zip(places, doubts, strict=True)
-    ]
-    twins = twin_labels(answers.scores, targets)[:_MOST_TWINS] if task.has_classes else []
-    is_strong = (doubts >= recipe.strong_doubt) & (answers.confidence[places] >= recipe.sure_confidence)
+    found = []
+    for index, doubt in zip(*suspects(task, answers, targets), strict=True):
+        if int(rows.keys[index]) not in rows.provenance.confirmed:
+            example = example_of(rows, index, targets, answers, names, _CELL_CHARACTERS) | {"score": float(doubt)}
+            if isinstance(text := rows.text(index), tuple):
+                example |= {"text": shown(text[0], _CELL_CHARACTERS), "text_pair": shown(text[1], _CELL_CHARACTERS)}
+            found.append(example)
+    twins = twin_labels(answers.scores, targets)[:_MOST_TWINS] if task.has_classes and len(rows) else []
     return found, {
-        "suspects": int(is_strong.sum()),
+        "suspects": len(found),
         "twin_labels": [TwinLabels(labels=[names[a], names[b]], confused=share) for a, b, share in twins],
     }

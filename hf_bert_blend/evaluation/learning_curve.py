@@ -28,10 +28,10 @@ def labels_to_reach(evidence: Evidence, target: float, rows: int, decay: float) 
     return None
 
 
-def extrapolate(curve: list[list[float]], routing: Routing | None, evidence: Evidence, rows: int) -> LearningCurve:
-    """`curve` is pairs of rows and the headline metric, and `rows` is how many the model has."""
+def extrapolate(curve: list[list[float]], routing: Routing | None, evidence: Evidence) -> LearningCurve:
+    """`curve` is pairs of rows and the headline metric."""
     decay = error_decay(curve)
     more = None
     if routing and routing["threshold"] is None and evidence.get("out_of_fold"):
-        more = labels_to_reach(evidence, routing["target_precision"], rows, decay)
+        more = labels_to_reach(evidence, routing["target_precision"], len(evidence["correct"]), decay)
     return {"learning_curve": curve, "gain_if_doubled": (1 - curve[-1][1]) * (1 - 2**-decay), "labels_to_target": more}

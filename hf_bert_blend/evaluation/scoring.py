@@ -8,23 +8,26 @@ from typing import NamedTuple
 import numpy as np
 
 from ..cautions import Caution, listed
+from ..data.grouping import grouped
 from ..data.options import ReadOptions, ReadSettings
 from ..data.reading import read_like
 from ..data.rows import LabelledRows, shown
-from ..data.splits import with_new_labels
+from ..data.splits import FEWEST_SCORED, with_new_labels
 from ..inference.predictor import Predictor
-from ..records import ConfusedPair, Evidence, Example, Examples, LabelResult, Results, Routing
+from ..records import ConfusedPair, Evidence, Example, Examples, LabelResult, LabelRouting, Results, Routing
 from ..tasks import Answers, Task, task_of
 from .baselines import baseline_scores
 from .calibration import calibration_error, reliability
 from .intervals import metric_intervals, share_interval
-from .selective_prediction import DEFAULT_TARGET, goes_unreviewed, routing_for
+from .label_decisions import labels_unreviewed
+from .recall_floors import has_label
+from .selective_prediction import DEFAULT_TARGET, TABLE_TARGETS, goes_unreviewed, routing_for
 
-_TABLE_TARGETS = (0.9, 0.95, 0.98, 0.99)
 _LOWER_TARGETS = (0.85, 0.8, 0.7)
 _PAIRS = 8
 _PAIR_EXAMPLES = 2
 _MISTAKES = 20
+_WEAK_LABELS = 15
 _LAYER_ROWS = 64
 _FEW_TEST_ROWS = 100
 
@@ -45,6 +48,21 @@ def rows_for(predictor: Predictor, data: object, reading: ReadSettings, split: s
     """Labelled rows in the model's columns and with its task. `split` chooses among a source's own."""
     options = ReadOptions(**reading.reading())
     return read_like(data, options, predictor.config.get("columns"), predictor.task.name, predictor.labels, split)
+
+
+def rows_to_score(rows: LabelledRows) -> tuple[LabelledRows, list[Caution]]:
+    """The fair ones, with their near-duplicates grouped. Where too few are fair, all of them, with a caution."""
+    fair = rows.fair()
+    chosen = f"{len(rows) - len(fair):,} of the {len(rows):,} rows were picked for review, and are harder than usual"
+    cautions = []
+    if len(rows) > len(fair) >= FEWEST_SCORED:
+        rows = fair
+        cautions.append(Caution("chosen_rows", f"{chosen}. Only the others are scored."))
+    elif len(rows) > len(fair):
+        text = f"{chosen}, so the scores are a lower bound. For true ones, label 100 rows from review with --random."
+        cautions += [Caution("understated", text)]
+    rows, _, repeats = grouped(rows)
+    return rows, cautions + repeats
 
 
 def answered_by(predictor: Predictor, rows: LabelledRows, read: list[np.ndarray] | None = None) -> Answered:
@@ -72,24 +90,43 @@ def collapse_cautions(task: Task, predicted: np.ndarray, targets: np.ndarray, he
     return [Caution("collapsed", text)]
 
 
-def _per_label(task: Task, predicted: np.ndarray, targets: np.ndarray, names: list[str]) -> list[LabelResult]:
-    rows: list[LabelResult] = [
-        {
-            "label": name,
-            "rows": int(actual),
-            "precision": float(hits / chosen) if chosen else None,
-            "recall": float(hits / actual),
-            "recall_interval": share_interval(int(hits), int(actual)),
-            "f1": float(2 * hits / (actual + chosen)),
-        }
-        for name, hits, actual, chosen in zip(names, *task.counts(predicted, targets), strict=False)
-        if actual
-    ]
-    return sorted(rows, key=lambda row: (row["f1"], -row["rows"]))
+def _per_label(
+    task: Task, answered: Answered, targets: np.ndarray, names: list[str], routing: Routing | None
+) -> list[LabelResult]:
+    """The worst first."""
+    if not task.has_classes:
+        return []
+    rows, answers, is_novel = answered
+    is_auto = np.tile(goes_unreviewed(routing, answers, is_novel)[:, None], len(names))
+    is_auto[:, : answers.scores.shape[1]] |= labels_unreviewed(routing, answers, is_novel)
+    found = []
+    for index, name in enumerate(names):
+        is_true = has_label(targets, index)
+        is_given = has_label(answers.predicted, index)
+        if is_true.any():
+            hits = is_given[is_true]
+            found.append(
+                LabelResult(
+                    label=name,
+                    rows=len(hits),
+                    precision=float(hits.sum() / is_given.sum()) if is_given.any() else None,
+                    recall=float(hits.mean()),
+                    recall_interval=share_interval(hits, None if rows.groups is None else rows.groups[is_true]),
+                    f1=float(2 * hits.sum() / (len(hits) + is_given.sum())),
+                    slipped=int((~hits & is_auto[is_true, index]).sum()),
+                )
+            )
+    return sorted(found, key=lambda row: (row["f1"], -row["rows"]))
+
+
+def _label_routing(routing: Routing, answered: Answered, targets: np.ndarray) -> LabelRouting:
+    is_auto = labels_unreviewed(routing, answered.answers, answered.is_novel)
+    is_wrong = (answered.answers.predicted != targets)[:, : is_auto.shape[1]]
+    return LabelRouting(cells=is_auto.size, routed=int(is_auto.sum()), wrong=int((is_auto & is_wrong).sum()))
 
 
 def _routed(routing: Routing, answered: Answered, correct: np.ndarray) -> Routing:
-    auto = goes_unreviewed(routing, answered.answers.confidence, answered.is_novel)
+    auto = goes_unreviewed(routing, answered.answers, answered.is_novel)
     precision = float(correct[auto].mean()) if auto.any() else None
     wrong = int((~correct[auto]).sum())
     return {
@@ -102,7 +139,7 @@ def _routed(routing: Routing, answered: Answered, correct: np.ndarray) -> Routin
 
 
 def _first_within_reach(evidence: Evidence) -> list[float]:
-    return [t for t in (_TABLE_TARGETS[0], *_LOWER_TARGETS) if routing_for(evidence, t)["threshold"] is not None][:1]
+    return [t for t in (TABLE_TARGETS[0], *_LOWER_TARGETS) if routing_for(evidence, t)["threshold"] is not None][:1]
 
 
 def example_of(
@@ -120,7 +157,9 @@ def example_of(
     }
 
 
-def _examples(task: Task, rows: LabelledRows, answers: Answers, targets: np.ndarray, names: list[str]) -> Examples:
+def _examples(
+    task: Task, rows: LabelledRows, answers: Answers, targets: np.ndarray, names: list[str], weakest: list[LabelResult]
+) -> Examples:
     def example(index: int) -> Example:
         return example_of(rows, index, targets, answers, names)
 
@@ -137,7 +176,12 @@ def _examples(task: Task, rows: LabelledRows, answers: Answers, targets: np.ndar
         }
         for pair, count in Counter(pair for pair, _ in confused).most_common(_PAIRS)
     ]
-    return {"pairs": pairs, "mistakes": mistakes}
+    missed = {}
+    for label in (found["label"] for found in weakest[:_WEAK_LABELS]):
+        index = names.index(label)
+        for row in np.flatnonzero(has_label(targets, index) & ~has_label(answers.predicted, index))[:1]:
+            missed[label] = example_of(rows, row, targets, answers, names, 120)
+    return {"pairs": pairs, "mistakes": mistakes, "missed": missed}
 
 
 def score_answers(
@@ -159,13 +203,14 @@ def score_answers(
     names = with_new_labels(predictor.labels, rows)
     targets = rows.targets(names)
     answers = answers._replace(predicted=task.widened(answers.predicted, len(names)))
+    answered = answered._replace(answers=answers)
     results: Results = {
         "out_of_fold": out_of_fold,
         "date": date.today().isoformat(),
         "metrics": task.metrics(answers.predicted, targets),
-        "intervals": metric_intervals(task, answers.predicted, targets),
+        "intervals": metric_intervals(task, answers.predicted, targets, rows.groups),
         "yardsticks": baseline_scores(rows, names, trained, out_of_fold),
-        "per_label": _per_label(task, answers.predicted, targets, names),
+        "per_label": _per_label(task, answered, targets, names, predictor.routing),
     }
     if task.routes:
         confidence = answers.confidence
@@ -181,8 +226,12 @@ def score_answers(
             in_use
             if target == routing["target_precision"]
             else _routed(routing_for(evidence, target), answered, correct)
-            for target in sorted({*_TABLE_TARGETS, *_first_within_reach(evidence), routing["target_precision"]})
+            for target in sorted({*TABLE_TARGETS, *_first_within_reach(evidence), routing["target_precision"]})
         ]
+        if "label_cuts" in routing:
+            results["label_routing"] = _label_routing(routing, answered, targets)
+    else:
+        results["value_range"] = [float(targets.min()), float(targets.max())]
     some = np.linspace(0, len(rows) - 1, min(len(rows), _LAYER_ROWS)).astype(int)
     layers = predictor.layer_contributions(rows.select(some).texts(), answers.scores[some].argmax(1))
     if layers is not None:
@@ -190,7 +239,7 @@ def score_answers(
 
     cautions = collapse_cautions(task, answers.predicted, targets, predictor.config["head"])
     cautions += _score_cautions(task, results, len(rows), predictor.labels)
-    return Scores(results, _examples(task, rows, answers, targets, names), cautions)
+    return Scores(results, _examples(task, rows, answers, targets, names, results["per_label"]), cautions)
 
 
 def _score_cautions(task: Task, results: Results, rows: int, labels: list[str]) -> list[Caution]:

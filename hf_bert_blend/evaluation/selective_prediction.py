@@ -4,6 +4,8 @@
 """
 
 import math
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,9 +13,12 @@ from numpy.typing import ArrayLike
 from ..errors import BertBlendError
 from ..recipe import current_recipe
 from ..records import Evidence, Routing
+from ..tasks import Answers
+from .recall_floors import is_held_back
 
 RISK = 0.05  # the chance that a certified threshold misses its target
 DEFAULT_TARGET = 0.95
+TABLE_TARGETS = (0.9, 0.95, 0.98, 0.99)  # that a report shows
 _MAX_STARTS = 3
 
 
@@ -58,12 +63,13 @@ def certify(confidence: ArrayLike, correct: ArrayLike, target: float) -> float |
     return threshold
 
 
-def estimate(confidence: ArrayLike, correct: ArrayLike, target: float) -> float | None:
+def estimate(confidence: ArrayLike, correct: ArrayLike, target: float, design_effect: float = 1) -> float | None:
     """The lowest threshold that clears the target by a margin. It is for out-of-fold rows, which can prove nothing."""
     order = np.argsort(-np.asarray(confidence), kind="stable")
     scores = np.asarray(confidence)[order]
     wrong = np.cumsum(~np.asarray(correct, dtype=bool)[order])
-    meets = clears(np.arange(1, len(scores) + 1), wrong, target) & (np.diff(scores, append=-np.inf) < 0)
+    meets = clears(np.arange(1, len(scores) + 1) / design_effect, wrong / design_effect, target)
+    meets &= np.diff(scores, append=-np.inf) < 0
     return float(scores[meets][-1]) if meets.any() else None
 
 
@@ -73,23 +79,53 @@ def clears(rows: np.ndarray, wrong: np.ndarray, target: float) -> np.ndarray:
     return (rows >= rows_needed(target)) & (wrong + 0.5 + margin <= rows * (1 - target))
 
 
-def goes_unreviewed(routing: Routing | None, confidence: np.ndarray, is_novel: np.ndarray) -> np.ndarray:
+def goes_unreviewed(routing: Routing | None, answers: Answers, is_novel: np.ndarray) -> np.ndarray:
     """[rows]: which answers are `auto`."""
-    threshold = routing["threshold"] if routing else None
-    return (confidence >= (np.inf if threshold is None else threshold)) & ~is_novel
+    if not routing or routing["threshold"] is None:
+        return np.zeros(len(is_novel), bool)
+    return (answers.confidence >= routing["threshold"]) & ~is_novel & ~is_held_back(routing.get("floors", []), answers)
 
 
 def routing_for(evidence: Evidence, target: float) -> Routing:
     """What a model's config holds."""
     check_target(target)
     is_estimate = evidence.get("out_of_fold", False)
-    return {
+    confidence = np.array(evidence["confidence"])
+    outcomes = confidence[confidence > 0], np.array(evidence["correct"])[confidence > 0], target
+    threshold = estimate(*outcomes, evidence.get("design_effect", 1)) if is_estimate else certify(*outcomes)
+    routing: Routing = {
         "target_precision": target,
-        "threshold": (estimate if is_estimate else certify)(evidence["confidence"], evidence["correct"], target),
-        "certified": not is_estimate,
-        "certifying_rows": len(evidence["correct"]),
+        "threshold": threshold,
+        "certified": not is_estimate and threshold is not None,
+        "estimated": is_estimate,
+        "certifying_rows": len(confidence),
         "rows_needed": rows_needed(target),
     }
+    if "floors" in evidence:
+        routing["floors"] = evidence["floors"]
+    # The cuts are kept for a few targets only, so the next stricter one stands in.
+    if stricter := [cuts for cuts in evidence.get("label_cuts", []) if cuts["target_precision"] >= target]:
+        routing["label_cuts"] = stricter[0]
+    return routing
+
+
+def is_estimated(routing: Routing) -> bool:
+    """Whether its evidence is out of fold. Earlier releases said that by `certified` alone."""
+    return routing.get("estimated", not routing.get("certified", True))
+
+
+class Goal(NamedTuple):
+    """What routing must achieve."""
+
+    names: list[str]  # the model's labels
+    target: float = DEFAULT_TARGET
+    min_recall: Mapping[object, float] | None = None  # by the labels' names
+
+    @classmethod
+    def of(cls, names: list[str], routing: Routing | None) -> "Goal":
+        """That which a model already has."""
+        floors = routing.get("floors", []) if routing else []
+        return cls(names, target_of(routing), {names[floor["index"]]: floor["min_recall"] for floor in floors})
 
 
 def target_of(routing: Routing | None) -> float:

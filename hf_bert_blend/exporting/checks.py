@@ -10,7 +10,7 @@ from ..data.rows import LabelledRows, Text
 from ..data.splits import with_new_labels
 from ..errors import BertBlendError
 from ..evaluation.calibration import LogitsOf
-from ..evaluation.intervals import bootstrap
+from ..evaluation.intervals import paired_standard_error
 from ..inference.predictor import Predictor
 from ..records import ExportFacts
 from ..report.results import metric_name
@@ -19,7 +19,6 @@ from ..tasks import Task
 MAX_LOSS = 0.01  # of the headline metric
 _MAX_DIFFERENCE = 1e-3  # between two scores
 _LEAST_AGREEMENT = 0.9
-_RESAMPLES = 100
 
 
 class ScoreChange(NamedTuple):
@@ -36,11 +35,7 @@ class ScoreChange(NamedTuple):
         """From the two sides' predictions. `targets` may have labels that neither knows."""
         before = task.widened(before, targets.shape[-1])
         after = task.widened(after, targets.shape[-1])
-
-        def loss_on(rows: np.ndarray) -> float:
-            return task.score(before[rows], targets[rows]) - task.score(after[rows], targets[rows])
-
-        error = float(bootstrap(loss_on, len(targets), _RESAMPLES).std())
+        error = paired_standard_error(task.score, before, after, targets)
         return cls(task, len(targets), task.score(before, targets), task.score(after, targets), error)
 
     @property

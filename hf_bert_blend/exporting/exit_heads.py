@@ -132,8 +132,9 @@ def _fit_exit(data: ProbeData, layers: Tensor, targets: Targets, folds: list[_Fo
 
     # The graph applies one affine map to the raw features.
     weight = probe.gain.flatten()[:, None] * (basis @ weight)
-    offset = data.to_model_logits(prior) - (probe.centre.flatten() @ weight).numpy()
-    return ExitHead(Affine(weight.numpy(), bias.numpy() + offset), data.to_model_logits(stack(members, weights, prior)))
+    offset = data.to_model_logits(prior, data.targets) - (probe.centre.flatten() @ weight).numpy()
+    held_out_logits = data.to_model_logits(stack(members, weights, prior), data.targets)
+    return ExitHead(Affine(weight.numpy(), bias.numpy() + offset), held_out_logits)
 
 
 def _texts_to_pseudo_label(

@@ -11,7 +11,7 @@ from ..errors import BertBlendError
 from ..evaluation import out_of_distribution
 from ..evaluation.calibration import Calibration, LabelledLogits, Scaling
 from ..evaluation.out_of_distribution import OutOfDistributionDetector, fit_detector
-from ..evaluation.selective_prediction import goes_unreviewed, rows_needed, target_of
+from ..evaluation.selective_prediction import Goal, rows_needed
 from ..inference.bert_weights import has_plain_layers
 from ..inference.predictor import Predictor
 from ..records import Evidence, ExitFacts, ExportFacts, Results, Routing
@@ -34,14 +34,15 @@ def _out_of_fold_trial(original: Predictor, quantized: Predictor, exits: Exits |
     trained = kept_training(original)
     if not (out_of_fold and trained):
         return []
-    logits, targets, _ = out_of_fold
+    logits, targets = out_of_fold[:2]
     held_out = {}
     if exits:
         by_key = kept_logits_by_key(original.folder)
-        keys = exits.data.rows.keys[exits.data.places]
-        if not (known := np.isin(keys, list(by_key))).any():
+        place_of = {key: place for place, key in enumerate(exits.data.rows.keys[exits.data.places].tolist())}
+        if not (keys := [key for key in by_key if key in place_of]):
             return []
-        logits = np.array([by_key[key] for key in keys[known]])
+        known = [place_of[key] for key in keys]  # in the order of the kept logits, as their groups are
+        logits = np.array([by_key[key] for key in keys])
         targets = exits.data.labels[known]
         held_out = {depth: head.held_out[known] for depth, head in exits.heads.items()}
     logits = logits / out_of_fold.scaling(original.task).temperature
@@ -103,22 +104,21 @@ def _tried(
 def _calibration(exported: Predictor, tried: LabelledLogits, fresh: list[LabelledRows]) -> Calibration:
     """The rows chose the exits too, so the threshold is an estimate. The label thresholds stay as they were judged."""
     task = exported.task
-    target = target_of(exported.routing)
-    logits, targets, _ = tried
+    goal = Goal.of(exported.labels, exported.routing)
+    fair = [rows.fair() for rows in fresh]
     # New rows may be unlike the training rows, which must not outvote them.
-    if task.routes and sum(map(len, fresh)) >= rows_needed(target):
-        texts, targets = texts_and_targets(fresh, exported.labels)
-        logits = exported.logits(texts)
+    if task.routes and sum(map(len, fair)) >= rows_needed(goal.target):
+        texts, targets = texts_and_targets(fair, exported.labels)
+        tried = LabelledLogits(exported.logits(texts), targets)
     scaling = Scaling()
-    if task.exclusive and (is_known := targets < len(exported.labels)).any():
-        scaling = LabelledLogits(logits[is_known], targets[is_known]).scaling(task)
-    answers = task.answers(logits / scaling.temperature, exported.config.get("label_thresholds"))
-    return Calibration.assemble(task, scaling, answers, targets, target, certifies=False)
+    if task.exclusive and (is_known := tried.targets < len(exported.labels)).any():
+        scaling = tried.where(is_known).scaling(task)
+    answers = task.answers(tried.logits / scaling.temperature, exported.config.get("label_thresholds"))
+    return Calibration.assemble(task, scaling, answers, tried, goal, certifies=False)
 
 
 def _routed_share(routing: Routing, evidence: Evidence) -> float:
-    confidence = np.array(evidence["confidence"] or [0.0])
-    return float(goes_unreviewed(routing, confidence, np.zeros(len(confidence), dtype=bool)).mean())
+    return float(np.mean(np.array(evidence["confidence"] or [0.0]) >= (routing["threshold"] or np.inf)))
 
 
 def _keep_exit_detectors(
@@ -193,7 +193,9 @@ def make_fastest(
     if quantizes or shares:
         exported = Predictor.from_pretrained(folder)
         refit_detector(original, exported, folder)
-        calibration = _calibration(exported, LabelledLogits(cascade.logits, trial.targets), fresh)
+        kept = usable_out_of_fold(original)
+        groups = kept.groups if kept and len(kept.logits) == len(trial.targets) and not fresh else None
+        calibration = _calibration(exported, LabelledLogits(cascade.logits, trial.targets, groups=groups), fresh)
         if original.routing and calibration.routing:
             results["export"]["routed"] = [
                 _routed_share(original.routing, original.evidence()),

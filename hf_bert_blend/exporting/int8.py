@@ -8,9 +8,9 @@ from transformers import PreTrainedModel
 from ..data.rows import LabelledRows
 from ..data.splits import apart_from, split_validation
 from ..evaluation import out_of_distribution
-from ..evaluation.calibration import Calibration, LabelledLogits, Scaling, calibrate_on_new_rows, calibrate_out_of_fold
+from ..evaluation.calibration import Calibration, LabelledLogits, Scaling, calibrate_on_new_rows
 from ..evaluation.out_of_distribution import fit_detector
-from ..evaluation.selective_prediction import rows_needed, target_of
+from ..evaluation.selective_prediction import Goal, rows_needed
 from ..inference.bert_weights import has_plain_layers
 from ..inference.predictor import NEVER_LEAVES, Predictor
 from ..records import ExportFacts, Results
@@ -46,7 +46,7 @@ def quantization_error(original: Predictor, exported: Predictor, rows: LabelledR
 
 
 def _estimated(
-    original: Predictor, exported: Predictor, out_of_fold: LabelledLogits, rows: LabelledRows, target: float
+    original: Predictor, exported: Predictor, out_of_fold: LabelledLogits, rows: LabelledRows, goal: Goal
 ) -> tuple[Calibration, ScoreChange]:
     """Add to the out-of-fold logits the noise that quantization adds to those of the training `rows`.
 
@@ -62,7 +62,8 @@ def _estimated(
     predictions = [task.answers(side, thresholds).predicted for side in (before, after)]
     change = ScoreChange.of(task, predictions[0], predictions[1], out_of_fold.targets[draws])._replace(rows=count)
     noisy = out_of_fold._replace(logits=after[:count])
-    return calibrate_out_of_fold(task, Scaling(factor * noisy.scaling(task).temperature), noisy, target), change
+    scaling = Scaling(factor * noisy.scaling(task).temperature)
+    return Calibration.assemble(task, scaling, noisy.calibrated_answers(task), noisy, goal, certifies=False), change
 
 
 def usable_out_of_fold(original: Predictor) -> LabelledLogits | None:
@@ -89,7 +90,7 @@ def refit_detector(original: Predictor, exported: Predictor, folder: Path) -> No
     ):
         topics = original.task.topics(some.targets(original.labels))
         is_fine_tuned = bool(original.results().get("settings", {}).get("steps"))
-        detector, _ = fit_detector(exported.whole(some.texts(), "embeddings"), topics, is_fine_tuned)
+        detector, _ = fit_detector(exported.whole(some.texts(), "embeddings"), topics, is_fine_tuned, some.groups)
         detector._replace(leeway=exported.novelty.leeway).save(folder / NOVELTY)
 
 
@@ -123,17 +124,17 @@ def quantize_export(
         write_lean_onnx(model, original, folder / ONNX_WEIGHTS, quantizes=True)
     quantize_on(original, folder / ONNX_WEIGHTS, sample)
     exported = Predictor.from_pretrained(folder)
-    target = target_of(original.routing)
+    goal = Goal.of(original.labels, original.routing)
 
     fix = "Export without --int8."
     if parts:
         texts, targets = texts_and_targets(given or kept, original.labels)
         before, after = (predictions_of(original, side.logits(texts)) for side in (original, exported))
         results["export"] |= ScoreChange.of(original.task, before, after, targets).checked("int8", fix)
-        calibration = calibrate_on_new_rows(exported.logits, original.labels, *parts, target)
-    can_certify = parts and len(parts[1]) >= rows_needed(target)
+        calibration = calibrate_on_new_rows(exported.logits, *parts, goal)
+    can_certify = parts and len(parts[1]) >= rows_needed(goal.target)
     if not can_certify and (out_of_fold := usable_out_of_fold(original)):
-        calibration, change = _estimated(original, exported, out_of_fold, sample, target)
+        calibration, change = _estimated(original, exported, out_of_fold, sample, goal)
         if not parts:
             results["export"] |= change.checked("int8", fix) | ExportFacts(estimated=True)
     refit_detector(original, exported, folder)

@@ -61,7 +61,7 @@ class Drift:
             return []
         return [
             f"Drift: {share:.0%} of these rows are novel, where {self.usual_novel:.0%} is usual. There may be a new "
-            "topic, and `bert-blend review` picks rows to label. The most novel:",
+            "topic, and the review command picks rows to label. The most novel:",
             *(f"  {text}" for _, text in self.most_novel),
         ]
 

@@ -12,6 +12,7 @@ import numpy as np
 from ..data.rows import Text
 from ..devices import named_device, on_device
 from ..errors import BertBlendError
+from ..evaluation.label_decisions import labels_unreviewed
 from ..evaluation.out_of_distribution import OutOfDistributionDetector
 from ..evaluation.selective_prediction import goes_unreviewed, routing_for
 from ..records import Evidence, Prediction, Results, SavedConfig
@@ -217,7 +218,8 @@ class Predictor:
         """For each text, in order: `label`, `score`, `decision`, `novelty` and `novel`. A blank gets no label.
 
         A pair is a tuple or `{"text": ..., "text_pair": ...}`. `top_k` adds `top`. `explain` adds `words` and, for
-        the `blend` head, `layers`. Multi-label adds `labels` and `confidence`; regression adds `value`.
+        the `blend` head, `layers`. Multi-label adds `labels`, `confidence` and `label_decisions`; regression adds
+        `value`.
         """
         if top_k is not None and top_k < 1:
             raise BertBlendError(f"--top-k must be 1 or more, not {top_k}.")
@@ -247,7 +249,8 @@ class Predictor:
     ) -> list[Prediction]:
         answers = self.answers(logits)
         best = answers.scores.argmax(1)
-        is_auto = goes_unreviewed(self.routing, answers.confidence, novelty > 1)
+        is_auto = goes_unreviewed(self.routing, answers, novelty > 1)
+        by_label = labels_unreviewed(self.routing, answers, novelty > 1) | is_auto[:, None]
         given = labels_given(answers)
         layers = self.layer_contributions(texts, given) if explain else None
         rows = []
@@ -259,6 +262,9 @@ class Predictor:
                 "decision": "auto" if is_auto[index] else "review",
             }
             row |= self.task.details(answers, index, self.labels)
+            if self.task.takes_several:
+                sure = zip(self.labels, by_label[index].tolist(), strict=True)
+                row["label_decisions"] = {label: "auto" if is_sure else "review" for label, is_sure in sure}
             row |= {"novelty": float(novelty[index]) if self.novelty else None, "novel": bool(novelty[index] > 1)}
             if top_k:
                 row["top"] = [{"label": self.labels[i], "score": float(scores[i])} for i in np.argsort(-scores)[:top_k]]

@@ -37,10 +37,17 @@ def predicted_rows(texts: TextColumns, answer: Answer) -> Predicted:
         yield from ((record, text, found) for (record, text), found in zip(chunk, predictions, strict=True))
 
 
+def _labels_to_review(found: Prediction) -> list[str]:
+    return [label for label, decision in found["label_decisions"].items() if decision == "review"]
+
+
 def added_columns(predictor: Predictor, path: Path, top_k: int | None, explain: bool) -> dict[str, AddedColumn]:
     """The columns that `predict` adds to a file at `path`, by name."""
     separator = None if keeps_lists(path) else (predictor.config.get("columns") or {}).get("label_sep") or "|"
     columns = predictor.task.added_columns(separator) | {"decision": (str, lambda found: found["decision"])}
+    if predictor.task.takes_several:
+        joined: AddedColumn = (str, lambda found: str(separator).join(_labels_to_review(found)))
+        columns["labels_to_review"] = joined if separator else (list, _labels_to_review)
     if top_k:
         columns["top_labels"] = (str, lambda f: "; ".join(f"{top['label']} ({top['score']:.3f})" for top in f["top"]))
     if explain:

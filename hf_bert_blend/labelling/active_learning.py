@@ -53,3 +53,45 @@ def review_order(embeddings: np.ndarray, uncertainty: np.ndarray) -> Order:
             gains[repeats] = -1
     taken = {*chosen, *twins}
     return Order([*chosen, *(row for row in distinct.tolist() if row not in taken), *twins], twins)
+
+
+class Picks(NamedTuple):
+    """Each field holds row indexes."""
+
+    order: list[int]
+    drawn: list[int]  # those of them that are random
+    drawn_and_known: list[int]  # rows that the draw fell on and that have a label already
+    twins: dict[int, int]
+
+
+def choose_rows(
+    keys: np.ndarray,
+    is_known: np.ndarray,
+    embeddings: np.ndarray,
+    uncertainty: np.ndarray,
+    count: int | None,
+    only_random: bool,
+) -> Picks:
+    """`count` rows to label, or all of them: `review_order`'s, with random rows at even steps among them.
+
+    The random rows are those with the lowest `keys`, which are hashes. Each round so carries on the last one's sample,
+    and an earlier pick that falls in it is fair after all. Without those, what is left to draw from would be too easy.
+    """
+    step = 1 if only_random else current_recipe().random_row_step
+    distinct = np.unique(keys, return_index=True)[1]
+    fresh = distinct[~is_known[distinct]]
+    drawn = fresh[: min(count or len(fresh), len(fresh)) // step].tolist()
+    in_sample = distinct[: np.searchsorted(keys[distinct], keys[drawn[-1]])] if drawn else distinct[:0]
+    drawn_and_known = in_sample[is_known[in_sample]].tolist()
+    if only_random:
+        return Picks(drawn, drawn, drawn_and_known, {})
+
+    drawn_with = dict(zip(keys[drawn].tolist(), drawn, strict=True))
+    twins = {row: drawn_with[key] for row, key in enumerate(keys.tolist()) if drawn_with.get(key, row) != row}
+    rest = np.flatnonzero(~is_known & ~np.isin(keys, keys[drawn])).tolist()
+    found = review_order(embeddings[rest], uncertainty[rest]) if rest else Order([], {})
+    order = [*(rest[row] for row in found.rows), *twins]
+    for number, row in enumerate(drawn, 1):
+        order.insert(number * step - 1, row)
+    twins |= {rest[row]: rest[twin] for row, twin in found.twins.items()}
+    return Picks([*order, *np.flatnonzero(is_known).tolist()][:count], drawn, drawn_and_known, twins)

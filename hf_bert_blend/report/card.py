@@ -8,7 +8,7 @@ from ..storage.card_text import marked, with_users_text
 from ..storage.folder import CARD
 from .rendering import render
 from .results import metric_name
-from .verdict import verdict
+from .verdict import good_for, misses_target, verdict
 
 
 def write_card(folder: Path, results: Results, model_id: str) -> None:
@@ -29,12 +29,13 @@ def write_card(folder: Path, results: Results, model_id: str) -> None:
         tags=["bert-blend", results["head"], *results.get("tags", [])],
         eval_results=scores or None,
     )
+    headline = [good_for(results)] if misses_target(results) else []
     body = render(
         "card.md",
         results,
         name=model_id.split("/")[-1],
         model_id=json.dumps(model_id, ensure_ascii=False),
-        verdict=verdict(results) if "intervals" in results else [],
+        verdict=[*headline, *verdict(results)] if "intervals" in results else [],
     )
     card = f"---\n{metadata.to_yaml()}\n---\n\n{marked(body)}"
     path = folder / CARD

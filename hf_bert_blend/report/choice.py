@@ -7,7 +7,7 @@ from .results import metric_name
 def describe_choice(candidates: list[CandidateResult], metric: str, fine_tunes: bool, was_chosen: bool) -> list[str]:
     tried = [found for found in candidates if found["outcome"] != "skipped"]
     width = max(len(found["name"]) for found in tried)
-    lines = [f"  {'Frozen, cross-validated':{width}}  {metric_name(metric):>8}   Loss  Rows     MB  Texts/s"]
+    lines = [f"  {'Frozen, only to rank them':{width}}  {metric_name(metric):>8}   Loss  Rows     MB  Texts/s"]
     for found in tried:
         scores = f"{found['score']:8.3f} {found['loss']:6.3f}" if "score" in found else f"{'–':>8} {'–':>6}"
         costs = f"{found['rows']:5,} {found['megabytes']:6,} {found['texts_per_second']:8,.0f}"

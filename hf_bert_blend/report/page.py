@@ -1,16 +1,24 @@
 """The report: one page, and the lists beside it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from ..data.formats.delimited import write_csv
-from ..data.formats.table import Cell
+from ..data.formats.files import read_table
+from ..data.formats.table import Cell, Layout, cell_text
+from ..data.reviewed import CORRECTED
 from ..data.rows import LeftOut
-from ..records import Change, Examples, Results
+from ..data.suspect_sheet import SUGGESTED
+from ..evaluation.selective_prediction import is_estimated
+from ..records import Change, Example, Examples, Results
+from ..storage.invocation import Invocation
 from ..tasks import task_of
 from . import plots
+from .advice import SUSPECTS, next_step
 from .rendering import render
-from .verdict import against_sentence, good_for, next_step, verdict
+from .verdict import against_sentence, good_for, verdict
 
 _LISTED_LEFT_OUT = 30
 
@@ -42,54 +50,79 @@ def draw_plots(results: Results, examples: Examples) -> dict[str, str]:
     return drawn
 
 
+class Sources(NamedTuple):
+    """Where a report's rows came from."""
+
+    scored: str
+    trained: str = ""  # empty for a model that is only being scored
+    invocation: Invocation | None = None
+
+
 def render_page(
-    results: Results,
-    examples: Examples,
-    drawn: dict[str, str],
-    left_out: list[LeftOut] | None,
-    test_source: str,
-    source: str = "",
+    results: Results, examples: Examples, drawn: dict[str, str], left_out: list[LeftOut] | None, sources: Sources
 ) -> str:
-    """The report as one HTML document. The sources are the names of the scored rows and of the training rows."""
+    """The report as one HTML document."""
+    routing = results.get("routing")
     return render(
         "report.html",
         results,
         verdict=verdict(results),
         good_for=good_for(results),
-        next_step=next_step(results),
+        next_step=next_step(results, sources.invocation),
+        is_estimated=routing and is_estimated(routing),
         against=against_sentence(results["against"]) if "against" in results else None,
         examples=examples,
         plots=drawn,
         left_out=left_out and left_out[:_LISTED_LEFT_OUT],
         left_out_count=len(left_out or []),
-        test_source=_names(test_source),
-        source=_names(source),
+        test_source=_names(sources.scored),
+        source=_names(sources.trained),
     )
 
 
+def _write_suspects(path: Path, suspects: list[Example], is_pairs: bool) -> None:
+    """With an empty column to fill, after which the file can be given to `train`."""
+    texts = ["text", "text_pair"][: 1 + is_pairs]
+    rows = [
+        [row["row"], *map(row.get, texts), row["label"], row["predicted"], round(row["score"], 4), "", row["file"]]
+        for row in suspects
+    ]
+    _write_list(path, ["row", *texts, "label", SUGGESTED, "score", CORRECTED, "file"], rows)
+
+
+def kept_suspects(folder: Path) -> list[Example]:
+    """Those in the report's `folder`, for a page that is written again. The user may have changed the file."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        table = read_table(folder / SUSPECTS, Layout(header=True))
+        lines = [dict(zip(table.columns, map(cell_text, row.cells), strict=True)) for row in table.records()]
+        return [
+            Example(
+                row=int(line["row"]),
+                text=line["text"],
+                text_pair=line.get("text_pair", ""),
+                label=line["label"],
+                predicted=line[SUGGESTED],
+                score=float(line["score"].replace(",", ".")),
+                file=line.get("file", ""),
+            )
+            for line in lines
+        ]
+    return []
+
+
 def write_report(
-    folder: Path,
-    results: Results,
-    examples: Examples,
-    left_out: list[LeftOut] | None,
-    test_source: str,
-    source: str = "",
+    folder: Path, results: Results, examples: Examples, left_out: list[LeftOut] | None, sources: Sources
 ) -> None:
     """`index.html`, and the lists beside it. With None for `left_out`, those that training wrote stay as they are."""
     folder.mkdir(parents=True, exist_ok=True)
     drawn = draw_plots(results, examples)
-    page = render_page(results, examples, drawn, left_out, test_source, source)
-    (folder / "index.html").write_text(page, encoding="utf-8")
+    (folder / "index.html").write_text(render_page(results, examples, drawn, left_out, sources), encoding="utf-8")
     if "loss" in drawn:
         (folder / "loss_curve.svg").write_text(drawn["loss"], encoding="utf-8")
     if left_out is not None:
         _write_list(folder / "left_out.csv", LeftOut._fields, left_out)
-    if source:
-        suspects = [
-            [found["row"], found["text"], found["label"], found["predicted"], round(found["score"], 4), found["file"]]
-            for found in examples.get("suspects", [])
-        ]
-        _write_list(folder / "suspects.csv", ["row", "text", "label", "suggested_label", "score", "file"], suspects)
+    if sources.trained:
+        _write_suspects(folder / SUSPECTS, examples.get("suspects", []), results["pairs"])
     if "changes" in examples:
         changes = [[*change.values()] for change in examples["changes"]]
         _write_list(folder / "changed.csv", list(Change.__annotations__), changes)

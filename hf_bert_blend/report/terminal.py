@@ -6,14 +6,17 @@ import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 
 from ..data.rows import LabelledRows, Text, shown
 from ..errors import for_caller
 from ..progress import Callback, Stage, reporting_to
 from ..records import Baseline, Comparison, Inspection, Prediction, Results, WordWeight
+from ..storage.invocation import Invocation
 from ..tasks import task_of
+from .advice import next_step
 from .results import metric_name
-from .verdict import against_sentence, next_step, routing_sentence, verdict
+from .verdict import against_sentence, good_for, routing_sentence, verdict
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _LISTED_ROWS = 8
@@ -114,10 +117,15 @@ def describe_rows(read: LabelledRows, used: LabelledRows) -> list[str]:
     return lines
 
 
-def describe_split(sizes: dict[str, int], cross_fitted: bool) -> str:
+def describe_split(sizes: dict[str, int], cross_fitted: bool, near_duplicates: int, chosen: int) -> list[str]:
     jobs = {"train": "train", "tuning": "calibrate", "certifying": "certify routing", "test": "test"}
     line = "Rows: " + ", ".join(f"{sizes[name]:,} to {job}" for name, job in jobs.items() if sizes[name]) + "."
-    return line + (" Each is also judged out of fold, by a model that never saw it." if cross_fitted else "")
+    lines = [line + (" They are also judged out of fold, by models that never saw them." if cross_fitted else "")]
+    if near_duplicates:
+        lines.append(f"  Near-duplicates: {near_duplicates:,} rows nearly repeat another, and are held out with it.")
+    if chosen:
+        lines.append(f"  Picked for review: {chosen:,} rows, which train the model and do not score it.")
+    return lines
 
 
 def show_inspection(summary: Inspection, description: list[str], most: int = 20) -> None:
@@ -129,7 +137,7 @@ def show_inspection(summary: Inspection, description: list[str], most: int = 20)
         show_table(["Label", "Rows"], [(label, f"{count:,}") for label, count in counts[:most]] + rest)
 
 
-def show_results(results: Results) -> None:
+def show_results(results: Results, given: Invocation | None = None, report: Path | None = None) -> None:
     if results["metrics"]:
         systems: dict[str, Results | Baseline] = {"This model": results}
         systems |= {
@@ -142,13 +150,17 @@ def show_results(results: Results) -> None:
             for name in results["metrics"]
         ]
         show_table(["Score (95% interval)", *systems], rows)
-    show(*verdict(results), *filter(None, [next_step(results)]))
+    show(good_for(results), *verdict(results))
     if "against" in results:
         show(against_sentence(results["against"]))
         for change in results["against"].get("changed", [])[:_LISTED_ROWS]:
             answers = f"{change['before']} -> {change['after']}"
             show(f"  Row {change['row']}, {change['outcome']}: {shown(change['text'], 60)!r}: {answers}")
     show(*(f"Caution: {caution}" for caution in results["cautions"]))
+    if report:
+        show("", f"Report: {report}")
+    if step := next_step(results, given):
+        show(step.words, *([f"Next:   {step.command}"] if step.command else []))
 
 
 def show_comparison(results: Comparison) -> None:
@@ -180,6 +192,8 @@ def show_prediction(text: Text, found: Prediction) -> None:
     cells = [label, f"{found.get('confidence', found['score']):.4f}", found["decision"], shown(text, 80)]
     print("\t".join(map(printable, cells + (["novel"] if found["novel"] else []))))
     show(*(f"  {top['score']:.4f}  {top['label']}" for top in found.get("top", [])))
+    if unsure := [label for label, decision in found.get("label_decisions", {}).items() if decision == "review"]:
+        show(f"  To review: {'every label' if len(unsure) == len(found['label_decisions']) else ', '.join(unsure)}")
     if "words" in found:
         _show_reasons(text, found["words"])
     if "layers" in found:

@@ -1,13 +1,18 @@
 """The result in plain sentences, for the terminal, the page and the card alike."""
 
-from ..records import Against, Results
+import numpy as np
+
+from ..cautions import listed
+from ..evaluation.intervals import share_interval
+from ..evaluation.selective_prediction import RISK, is_estimated
+from ..records import Against, LabelResult, Results, Routing
 from ..tasks import task_of
 from .results import metric_name
 
 _FEW_ROUTED = 0.1
-_ENOUGH_ROUTED = 0.75
-_MANY_SUSPECTS = 0.02
-_WORTHWHILE_GAIN = 0.01
+_RARE_SHARE = 0.1  # of the rows. A rare label also has under half of an even share
+_LEAKING_SHARE = 0.1  # of a rare label's rows
+_NAMED_LABELS = 3
 
 
 def percent(share: float | None, digits: int = 0) -> str:
@@ -26,16 +31,16 @@ def per_thousand(count: int, rows: int) -> str:
 def _within_reach(results: Results) -> str:
     """What a lower target would route, and what the chosen one would take."""
     routing = results.get("routing")
-    rows = results["rows"].get("test", 0)
     target = routing["target_precision"] if routing else 0
     lower = [row for row in results.get("routing_table", []) if row["target_precision"] < target and row["routed"]]
     more = results["outlook"]["labels_to_target"] if "outlook" in results else None
-    parts = [
-        f"at {target_percent(row['target_precision'])} right, {row['routed'] / rows:.0%} could be routed"
+    sentences = [
+        f" With a target of {target_percent(row['target_precision'])}, {row['coverage']:.0%} could be routed, and "
+        f"{percent(row['precision'], 1)} of those were right."
         for row in lower[-1:]
     ]
-    parts += [f"about {more:,} more labelled rows may reach {target_percent(target)}"] if more else []
-    return f" {'; '.join(parts).capitalize()}." if parts else ""
+    sentences += [f" About {more:,} more rows, labelled at random, may reach {target_percent(target)}."] if more else []
+    return "".join(sentences)
 
 
 def routing_sentence(results: Results) -> str:
@@ -45,17 +50,21 @@ def routing_sentence(results: Results) -> str:
     target = target_percent(routing["target_precision"])
     have = routing["certifying_rows"]
     need = routing["rows_needed"]
-    is_certified = routing.get("certified", True)
+    kind = "" if is_estimated(routing) else " set aside"
+    kind = kind or (" drawn at random" if results["rows"].get("chosen") else "")
     if have < need:
         return (
-            f"Every text goes to review: showing {target} precision needs at least {need:,} labelled rows"
-            f"{' set aside for it' if is_certified else ''}, and there are {have:,}.{_within_reach(results)}"
+            f"Every text goes to review: showing {target} precision needs at least {need:,} labelled rows{kind}, "
+            f"and there are {have:,}.{_within_reach(results)}"
         )
     if routing["threshold"] is None:
-        cause = f"on {have:,} rows{' set aside' if is_certified else ''}, no threshold was shown to be {target} right"
+        cause = f"on {have:,} rows{kind}, no threshold was shown to be {target} right"
         return f"Every text goes to review: {cause}.{_within_reach(results)}"
-    source = "" if "within" in results.get("export", {}) else " from the training rows"
-    standing = "" if is_certified else f" That is an estimate{source}, not a guarantee."
+    if "routed" not in routing:
+        source = "" if "within" in results.get("export", {}) else " from the training rows"
+        standing = f" That is an estimate{source}, not a guarantee." if is_estimated(routing) else ""
+    else:
+        standing = " That is an estimate from the training rows, not a guarantee." if results["out_of_fold"] else ""
     if "routed" not in routing:
         threshold = routing["threshold"]
         return f"Answers with a confidence of {threshold:.3f} or more are routed, for {target} precision.{standing}"
@@ -66,60 +75,127 @@ def routing_sentence(results: Results) -> str:
     )
 
 
+def _label_routing_sentences(results: Results) -> list[str]:
+    if not (found := results.get("label_routing")) or not found["routed"]:
+        return []
+    left = (found["cells"] - found["routed"]) / results["rows"]["test"]
+    return [
+        f"Label by label, {found['routed'] / found['cells']:.0%} of its yeses and noes need no review, and "
+        f"{1 - found['wrong'] / found['routed']:.1%} of those are right. That leaves a person {left:.1f} labels a text."
+    ]
+
+
+def _rare_labels(results: Results) -> list[LabelResult]:
+    """Those without a floor, the one that slips through most first."""
+    routing = results.get("routing")
+    floored = {floor["label"] for floor in routing.get("floors", [])} if routing else set()
+    even = 1 if task_of(results["task"]).takes_several else 1 / max(len(results["labels"]), 1)
+    most = min(_RARE_SHARE, even / 2) * results["rows"].get("test", 0)
+    rare = [row for row in results.get("per_label", []) if row["rows"] <= most and "slipped" in row]
+    rare = [row for row in rare if row["label"] not in floored]
+    return sorted(rare, key=lambda row: -row["slipped"] / (row["rows"] + 2))  # 1 of 1 says less than 8 of 10
+
+
+def leaking_labels(results: Results) -> list[LabelResult]:
+    """The rare labels that routing loses much of. Among many, one row that slips is bound to turn up."""
+    rare = _rare_labels(results)
+    fewest = min(len(rare), _NAMED_LABELS)
+    return [row for row in rare if row["slipped"] >= max(_LEAKING_SHARE * row["rows"], fewest)]
+
+
+def _slipping(row: LabelResult) -> str:
+    highest = share_interval(np.arange(row["rows"]) < row["slipped"])[1]
+    counts = f"{row['slipped']:,} of {row['rows']:,} rows, so it may be up to {highest:.0%}"
+    return f"{row['slipped'] / row['rows']:.0%} of {row['label']!r} ({counts})"
+
+
+def _slip_sentences(results: Results) -> list[str]:
+    routing = results.get("routing")
+    if not routing or not (routing.get("routed") or routing.get("floors") or "label_routing" in results):
+        return []
+    sentences = []
+    for floor in routing.get("floors", []):
+        label, rows = floor["label"], floor["rows"]
+        promise = f"At least {target_percent(floor['min_recall'])} of {label!r} should get that label or go to review"
+        if not floor["below"]:
+            sentences.append(f"{promise}. With only {rows} of its rows to go by, no text is routed away from it.")
+            continue
+        own = [row for row in results.get("per_label", []) if row["label"] == label]
+        found = "".join(f" Here {row['slipped']:,} of its {row['rows']:,} rows slipped through." for row in own)
+        sentences.append(f"{promise}, as estimated from {rows:,} rows.{found}")
+    if rare := _rare_labels(results):
+        named = map(_slipping, rare[:_NAMED_LABELS])
+        rest = f" The report has the other {len(rare) - _NAMED_LABELS:,}." if rare[_NAMED_LABELS:] else ""
+        sentences.append(f"How much of a rare label slips through, missed and unreviewed: {'; '.join(named)}.{rest}")
+    return sentences
+
+
+def _never_found(results: Results) -> list[str]:
+    rows = results.get("per_label", [])
+    lost = [row["label"] for row in rows if not row["recall"]]
+    return [f"It never finds {len(lost):,} of the {len(rows):,} labels: {listed(lost, 12)}."] if lost else []
+
+
 def verdict(results: Results) -> list[str]:
     if not results["metrics"]:
         first = "The model learnt from label names, and" if results.get("from_names") else "The model is trained, but"
         return [f"{first} has no score.", routing_sentence(results), "Check its answers yourself."]
     task = task_of(results["task"])
     first, *others = task.sentences(results)
-    return [first, *([routing_sentence(results)] if task.routes else []), *others]
+    if not task.routes:
+        return [first, *others]
+    routed = [routing_sentence(results), *_label_routing_sentences(results), *_slip_sentences(results)]
+    return [first, *routed, *others, *_never_found(results)]
+
+
+def misses_target(results: Results) -> bool:
+    """Whether fewer of the routed rows were right than was promised. Rows that review picked cannot show that."""
+    routing = results.get("routing")
+    if not routing or (precision := routing.get("precision")) is None:
+        return False
+    return precision < routing["target_precision"] and "understated" not in results.get("caution_kinds", [])
+
+
+def _missed_target(routing: Routing) -> str:
+    from scipy.stats import binom
+
+    target = routing["target_precision"]
+    right = routing["routed"] - routing["wrong"]
+    found = f"{percent(routing['precision'], 1)} of the routed texts were right, against {target_percent(target)}"
+    if binom.cdf(right, routing["routed"], target) < RISK:
+        return f"It misses its target: {found}. Do not let it label texts like these on its own."
+    return f"It misses its target on these rows: {found}. With {routing['routed']:,} routed, that may be chance."
 
 
 def good_for(results: Results) -> str:
+    """The headline. It rests only on figures that it or the verdict quotes."""
     routing = results.get("routing")
     kinds = results.get("caution_kinds", [])
+    if routing and misses_target(results):
+        return _missed_target(routing)
     if "collapsed" in kinds or "interrupted" in kinds:
         return "Not ready for use."
     if not results["metrics"]:
         return "Good for a first sorting, which a person then checks."
     task = task_of(results["task"])
-    at_random = task.exclusive / max(len(results["per_label"]), 1)
-    guess = max(results["yardsticks"]["commonest"]["metrics"][task.headline], at_random)
-    if results["intervals"][task.headline][0] <= guess:
-        return "Not ready for use: it is not shown to beat a guess."
+    fixed = results["yardsticks"]["commonest"]["metrics"]
+    guess = max(fixed[task.headline], task.exclusive / max(len(results["per_label"]), 1))
+    score = results["metrics"][task.headline]
+    low, high = results["intervals"][task.headline]
+    name = "mean score over the labels (macro-F1, where 1 is best)" if task.routes else "rank correlation"
+    figures = f"Its {name} is {score:.2f} (likely {low:.2f} to {high:.2f}), and a guess gets {guess:.2f}"
+    if low <= guess:
+        return f"Not ready for use: it is not shown to beat a guess. {figures}."
     if not task.routes:
         return "Good for ranking texts and for rough estimates."
     share = routing.get("coverage", 0) if routing else 0
     if share < _FEW_ROUTED:
-        return "Good for suggesting labels, which a person then confirms."
-    return (
-        f"Good for labelling {'most' if share > 0.5 else 'some'} texts on its own, and passing the others to a person."
-    )
-
-
-def next_step(results: Results) -> str | None:
-    """The one thing that would help the most. None for a model that is only being scored."""
-    kinds = results.get("caution_kinds", [])
-    routing = results.get("routing")
-    outlook = results.get("outlook")
-    label_more = "`bert-blend review` picks the rows that would teach it the most"
-    if "train" not in results["rows"] or "collapsed" in kinds or "interrupted" in kinds:
-        return None
-    if not results["metrics"]:
-        return f"To do next: label some rows and train again. {label_more}."
-    if results.get("twin_labels"):
-        first, second = results["twin_labels"][0]["labels"]
-        return f"To do next: decide whether {first!r} and {second!r} are one label. The model cannot tell them apart."
-    # Where more rows would bring much, most of the suspects are the model's own mistakes.
-    many = max(_MANY_SUSPECTS, outlook["gain_if_doubled"] if outlook else 0) * results["rows"]["train"]
-    if (suspects := results.get("suspects", 0)) >= max(many, 5):
-        return f"To do next: about {suspects:,} labels look wrong. Check suspects.csv from the top, and train again."
-    routes_few = bool(routing and routing.get("coverage", 0) < _ENOUGH_ROUTED)
-    if outlook and outlook["gain_if_doubled"] >= _WORTHWHILE_GAIN and (routes_few or not routing):
-        return f"To do next: label more rows. {label_more}."
-    if routing and routing["threshold"] is not None and not routing.get("certified", True):
-        return "To do next: put it to use, and certify the threshold on new labelled rows with `bert-blend calibrate`."
-    return "To do next: put it to use, and feed corrections back each week with `bert-blend review`."
+        return f"Good for suggesting labels, which a person then confirms. {figures}."
+    amount = "most" if share > 0.5 else "some"
+    if leaking := leaking_labels(results):
+        lost = f"{leaking[0]['slipped'] / leaking[0]['rows']:.0%} of {leaking[0]['label']!r}"
+        return f"It can label {amount} texts on its own, but then {lost} would be missed and never reviewed."
+    return f"Good for labelling {amount} texts on its own, and passing the others to a person."
 
 
 def against_sentence(found: Against) -> str:

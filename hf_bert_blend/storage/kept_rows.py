@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 KEPT_TRAINING_ROWS = 20_000
 KEPT_FOLDER = f"{REPORT}/rows"
+_GROUPS = ".groups.npy"
 _OUT_OF_FOLD = f"{KEPT_FOLDER}/out_of_fold.npz"
 
 
@@ -26,6 +28,8 @@ def keep_rows(folder: Path, seen: np.ndarray, **parts: LabelledRows) -> None:
     for name, rows in parts.items():
         with (folder / KEPT_FOLDER / f"{name}.jsonl").open("w", encoding="utf-8") as file:
             file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+        if name == "train" and rows.groups is not None:
+            np.save(folder / KEPT_FOLDER / f"{name}{_GROUPS}", rows.groups, allow_pickle=False)
 
 
 def keep_out_of_fold(folder: Path, arrays: Mapping[str, np.ndarray | None], keys: np.ndarray) -> None:
@@ -52,7 +56,11 @@ def kept_logits_by_key(folder: Path | None) -> dict[int, np.ndarray]:
 
 def kept_rows(folder: Path | None, name: str, task: str) -> LabelledRows | None:
     path = folder / KEPT_FOLDER / f"{name}.jsonl" if folder else None
-    return read_dataset(path, task=task, encoding="utf-8") if path and path.exists() and path.stat().st_size else None
+    if not (path and path.exists() and path.stat().st_size):
+        return None
+    rows = read_dataset(path, task=task, encoding="utf-8")
+    groups = path.with_suffix(_GROUPS)
+    return replace(rows, groups=np.load(groups)[rows.places]) if groups.exists() else rows
 
 
 def kept_training(predictor: "Predictor") -> LabelledRows | None:

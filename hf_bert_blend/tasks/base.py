@@ -36,6 +36,7 @@ class Task(ABC):
     exclusive = False  # whether labels compete for a row
     takes_several = False  # whether a row can have several labels, or none
     has_classes = True  # whether labels are names, and not amounts
+    suspect_doubt = 0.9  # the `doubt` from which a label is worth a look
     tunes_from_rows = float("inf")  # with this many rows, some are spared for `thresholds`
 
     def parse_label(self, parts: tuple[str, ...]) -> Label | None:

@@ -34,6 +34,7 @@ class Regression(Task):
     title = "text regression model"
     routes = False
     has_classes = False
+    suspect_doubt = 1 / 3  # three times the usual error
 
     def parse_label(self, parts: tuple[str, ...]) -> Label | None:
         if not isinstance(text := super().parse_label(parts), str):
@@ -115,8 +116,10 @@ class Regression(Task):
         others = {kind: _error(found["metrics"]["mae"]) for kind, found in results["yardsticks"].items()}
         keywords = f", and a keyword model by {others['keywords']}" if "keywords" in others else ""
         likely = f"likely {_error(low)} to {_error(high)}"
+        ends = [self.spelt(np.array(end), []) for end in results.get("value_range", [])]
+        scale = " The true values run from {} to {}.".format(*ends) if ends else ""
         return [
-            f"On {scored_rows(results)}, the model is off by {_error(metrics['mae'])} on average ({likely}).",
+            f"On {scored_rows(results)}, the model is off by {_error(metrics['mae'])} on average ({likely})." + scale,
             f"The rank correlation of its answers with the true values is {metrics['spearman']:.2f}, where 1 is best.",
             f"Always answering the average is off by {others['commonest']}{keywords}.",
         ]

@@ -32,18 +32,19 @@ MEMORY_TO_TRAIN = 4.5
 _UNUSABLE = (BertBlendError, MemoryError, torch.OutOfMemoryError)
 
 
-@dataclass
+@dataclass(eq=False)
 class ProbedEncoder:
     source: str  # a name or a path. `result` is shared with the model, and must hold no path
     result: CandidateResult
     probe: Probe
     layers: Tensor  # [rows, layers, 2, hidden], for the rows of the probe's data that it has read
+    unlabelled: Tensor | None = None  # likewise for a teacher's first unlabelled texts, which cross-validation reuses
 
     def has_memory_to_train(self) -> bool:
         return self.result["megabytes"] * MEMORY_TO_TRAIN <= devices.free_megabytes()
 
 
-def _loss(encoder: ProbedEncoder) -> float:
+def held_out_loss(encoder: ProbedEncoder) -> float:
     return encoder.probe.held_out.loss
 
 
@@ -61,6 +62,7 @@ class EncoderSelection:
         self.data = data
         self.settings = settings
         self.results: list[CandidateResult] = []
+        self.on_all_rows: list[ProbedEncoder] = []  # those whose features are at hand for every row
         self._hub_answers = True
 
     def _load(self, name: str) -> InitialModel:
@@ -83,7 +85,10 @@ class EncoderSelection:
             result["loss"] = held_out.loss / len(held_out.rows)
             result["score"] = data.score(held_out.rows, held_out.logits)
         result["rows"] = len(layers)
-        return ProbedEncoder(source, result, probe, layers)
+        probed = ProbedEncoder(source, result, probe, layers)
+        if len(layers) == len(data.texts):
+            self.on_all_rows.append(probed)
+        return probed
 
     def _probe_on_all_rows(self, source: str, result: CandidateResult) -> ProbedEncoder:
         return self._probe(FrozenEncoder(self._load(source)), source, result, len(self.data.texts))
@@ -133,7 +138,7 @@ class EncoderSelection:
                 )
         if not probed:
             raise BertBlendError(f"No encoder could be used. {causes[0]}")
-        return sorted(probed, key=_loss)
+        return sorted(probed, key=held_out_loss)
 
     def finalists(self, candidates: Sequence[Candidate], required: Sequence[str]) -> list[ProbedEncoder]:
         """The best first. All are probed on a few rows, and only the leaders and the `required` names on the rest."""
@@ -151,7 +156,7 @@ class EncoderSelection:
             found.result["outcome"] = "finalist"
         if has_two_rounds:
             kept = [self._probe_on_all_rows(found.source, found.result) for found in kept]
-        return sorted(kept, key=_loss)
+        return sorted(kept, key=held_out_loss)
 
     def with_adapted(
         self, finalists: list[ProbedEncoder], encoder: ProbedEncoder, texts: Sequence[Text], folder: Path | None
@@ -175,4 +180,4 @@ class EncoderSelection:
             announce(f"Skipping {result['name']}: {cause}.")
             return finalists
         self.results.append(result)
-        return sorted([*finalists, adapted], key=_loss)
+        return sorted([*finalists, adapted], key=held_out_loss)

@@ -186,4 +186,7 @@ def fine_tune(
         interrupted=reporter.stopped,
         cautions=initial.cautions,
         facts=Results(cut_share=initial.truncated_share, depths_tried=[], candidates=[], teachers=[]),
+        head_rows=summary["rows"]
+        if (summary := trainer.warm_start_summary) and not trainer.state.global_step
+        else None,
     )

@@ -74,6 +74,20 @@ def fit_model(
     return fitted
 
 
+def frozen_instead(fitted: Fitted, plan: Plan, is_taught: bool, settings: FitSettings, processes: Processes) -> Fitted:
+    """The plan's frozen model, with or without what the unlabelled texts taught its head."""
+    plan = replace(plan, fine_tunes=False, tuned_teacher=None)
+    if not is_taught:
+        plan = replace(plan, probe=plan.shipped.probe, pseudo_labels=None)
+    with notes_muted():
+        frozen = _carry_out(plan, plan.data.rows.select([]), settings, RunContext(processes))
+    counts = fitted.facts["unlabelled"] | ({} if is_taught else {"used": 0})
+    frozen.source = fitted.source
+    frozen.cautions = list(dict.fromkeys(frozen.cautions + fitted.cautions))
+    frozen.facts |= {"language": fitted.facts["language"], "unlabelled": counts}
+    return frozen
+
+
 def refit(fitted: Fitted, rows: LabelledRows, share: float, settings: FitSettings, processes: Processes) -> Fitted:
     """Train again with the same choices as `fitted`'s, on `rows` alone and that `share` of its unlabelled texts.
 
@@ -185,5 +199,8 @@ def _carry_out(plan: Plan, tuning: LabelledRows, settings: FitSettings, context:
     teachers = pseudo_labels.teachers if pseudo_labels else []
     fitted.facts["teachers"] = [found | {"weight": round(found["weight"], 3)} for found in teachers]
     fitted.facts["candidates"] = plan.candidates
+    fitted.cautions = fitted.cautions + plan.cautions
     fitted.plan = plan
+    if not fitted.is_fine_tuned:
+        fitted.head_rows = fitted.head_rows or len(data.places)
     return fitted

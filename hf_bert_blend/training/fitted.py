@@ -28,6 +28,7 @@ class Fitted:
     facts: Results  # the parts of the results that only training knows
     source: str = ""  # the encoder's name or path
     plan: "Plan | None" = None
+    head_rows: int | None = None  # that a frozen model learnt from, where they may be only a sample
 
     @property
     def recipe(self) -> TrainerSettings:

@@ -88,11 +88,16 @@ def _fit_block_weights(blocks: Tensor, targets: Targets) -> tuple[Tensor, float]
     return log_weights.detach().softmax(0), float(log_noise.detach().exp())
 
 
-def principal_basis(features: Tensor) -> Tensor:
-    """[width, directions]: an orthonormal basis of the space that [rows, width] spans, from the rows' Gram matrix."""
-    variances, mixes = torch.linalg.eigh(features @ features.T)
+def _principal_mixes(gram: Tensor) -> Tensor:
+    """[rows, directions]: the mixes of some rows that are their principal directions, from their Gram matrix."""
+    variances, mixes = torch.linalg.eigh(gram)
     kept = variances > variances[-1].abs() * 1e-6 + 1e-12
-    return features.T @ (mixes[:, kept] / variances[kept].sqrt() if kept.any() else torch.zeros(len(features), 1))
+    return mixes[:, kept] / variances[kept].sqrt() if kept.any() else torch.zeros(len(gram), 1)
+
+
+def principal_basis(features: Tensor) -> Tensor:
+    """[width, directions]: an orthonormal basis of the space that [rows, width] spans."""
+    return features.T @ _principal_mixes(features @ features.T)
 
 
 def cross_validate(fit: Fit, features: Tensor, targets: Targets, objective: Objective) -> CrossValidation:
@@ -161,12 +166,15 @@ def _fit_probe(layers: Tensor, targets: Targets, objective: Objective, last_laye
     weights = F.pad(weights, (blocks.shape[1] - len(weights), 0))
     features = blocks.mul_(weights.sqrt()[:, None]).flatten(1)
 
-    basis = principal_basis(features[:BASIS_ROWS])
-    best, name, held_out = _best_linear_model(features @ basis, targets, objective, noise)
+    # The basis itself is never formed, since the features are far wider than the rows are many.
+    anchors = features[:BASIS_ROWS]
+    gram = features @ anchors.T
+    mixes = _principal_mixes(gram[:BASIS_ROWS])
+    best, name, held_out = _best_linear_model(gram @ mixes, targets, objective, noise)
     return Probe(
         centre=centre,
         gain=gain * weights.sqrt().view(-1, 2, 1),
-        linear=Linear(basis @ best.weight, best.bias),
+        linear=Linear(anchors.T @ (mixes @ best.weight), best.bias),
         prior_logits=objective.prior_logits(targets),
         name=name,
         fit=objective.linear_models(noise)[name],

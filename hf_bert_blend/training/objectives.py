@@ -97,9 +97,7 @@ class SingleLabel(Objective):
     def linear_models(self, noise: float) -> dict[str, Fit]:
         recipe = current_recipe()
         penalty = recipe.logistic_penalty
-        fits: dict[str, Fit] = {
-            f"logistic {penalty}": partial(logistic, penalty=penalty, likelihood=self)
-        }
+        fits: dict[str, Fit] = {f"logistic {penalty}": partial(logistic, penalty=penalty, likelihood=self)}
         for factor in recipe.discriminant_penalties:
             fits[f"discriminant {noise * factor:.2g}"] = partial(discriminant, penalty=noise * factor)
         return fits

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, field
 
+from ..cautions import Caution
 from ..data.rows import LabelledRows, Text
 from ..errors import BertBlendError
 from ..recipe import current_recipe
 from ..records import CandidateResult
 from .candidates import Candidate, candidates_for, small_encoder
 from .domain_adaptation import adapted_name, origin_of
-from .encoder_selection import EncoderSelection, ProbedEncoder
+from .encoder_selection import MEMORY_TO_TRAIN, EncoderSelection, ProbedEncoder
 from .linear_probe import Probe
 from .probe_data import MAX_PROBE_ROWS, ProbeData
 from .pseudo_labelling import PseudoLabels, pseudo_label
@@ -25,6 +26,9 @@ class Plan:
     candidates: list[CandidateResult] = field(default_factory=list)
     pseudo_labels: PseudoLabels | None = None
     tuned_teacher: str | None = None  # an encoder that is worth fine-tuning before it gives pseudo-labels
+    rivals: list[ProbedEncoder] = field(default_factory=list)  # that might have been shipped, had the labels differed
+    teachers: list[ProbedEncoder] = field(default_factory=list)
+    cautions: list[Caution] = field(default_factory=list)
 
     @property
     def encoder(self) -> str:
@@ -48,8 +52,6 @@ def _portable_name(source: str) -> str:
 
 
 def _fine_tuning_pays(encoder: ProbedEncoder, rows: LabelledRows) -> bool:
-    if not encoder.has_memory_to_train():
-        return False
     # A frozen encoder was never trained to compare two texts, and its probe reads only a sample of many rows.
     if len(rows) > MAX_PROBE_ROWS or not isinstance(rows.text(0), str):
         return True
@@ -58,9 +60,10 @@ def _fine_tuning_pays(encoder: ProbedEncoder, rows: LabelledRows) -> bool:
     return is_weak and len(rows) >= recipe.fine_tune_from_rows_per_label * len(rows.label_names)
 
 
-def _asks_for_fine_tuning(settings: FitSettings) -> bool:
-    training = set(settings.for_trainer()) - {"seed", "class_weights"}
-    return bool(training or settings.max_layers or settings.head != "blend" or settings.effort == "best")
+def _memory_caution(subject: str, encoder: ProbedEncoder) -> Caution:
+    needed = encoder.result["megabytes"] * MEMORY_TO_TRAIN
+    text = f"{subject} was not fine-tuned, though that would likely pay: it takes {needed:,.0f} MB of free memory."
+    return Caution("little_memory", f"{text} Close other programs and train again, or give --effort quick.")
 
 
 def make_plan(data: ProbeData, texts: list[Text], language: str, settings: FitSettings, context: RunContext) -> Plan:
@@ -90,15 +93,27 @@ def make_plan(data: ProbeData, texts: list[Text], language: str, settings: FitSe
         shipped = next(found for found in finalists if found is shipped or origin_of(found.source))
     shipped.result["outcome"] = "shipped"
 
-    is_frozen = settings.for_trainer().get("num_train_epochs") == 0
-    fine_tunes = bool(given) or _asks_for_fine_tuning(settings) or _fine_tuning_pays(shipped, data.rows)
-    plan = Plan(shipped, data, shipped.probe, fine_tunes and not is_frozen, selection.results)
+    may_fine_tune = settings.for_trainer().get("num_train_epochs") != 0
+    is_settled = bool(given) or settings.asks_for_fine_tuning or settings.effort == "best"
+    fine_tunes = may_fine_tune and (is_settled or _fine_tuning_pays(shipped, data.rows))
+    plan = Plan(shipped, data, shipped.probe, fine_tunes, selection.results)
+    if fine_tunes and not is_settled and not shipped.has_memory_to_train():
+        plan.fine_tunes = False
+        plan.cautions.append(_memory_caution("The encoder", shipped))
+    others = [] if given else [found for found in selection.on_all_rows if found.source in pool_names]
+    plan.rivals = list(dict.fromkeys([shipped, *others]))
     if texts and len(shipped.probe.held_out.rows):
         teachers = [t for t in finalists if "auto" in asked or t is shipped or t.source in named_teachers]
         plan.pseudo_labels, plan.probe = pseudo_label(selection, shipped, teachers, texts, plan.fine_tunes)
+        if plan.pseudo_labels:
+            plan.teachers = teachers
+            plan.rivals = [found for found in plan.rivals if found in teachers]
         # A frozen teacher would hold back a student that fine-tuning alone takes further.
         best = teachers[0] if given else shipped
         trains_on_texts = plan.fine_tunes and plan.pseudo_labels and plan.pseudo_labels.texts
         if trains_on_texts and (settings.effort == "best" or _fine_tuning_pays(best, data.rows)):
-            plan.tuned_teacher = best.source
+            if settings.effort == "best" or best.has_memory_to_train():
+                plan.tuned_teacher = best.source
+            else:
+                plan.cautions.append(_memory_caution("The teacher", best))
     return plan

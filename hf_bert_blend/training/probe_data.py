@@ -62,14 +62,18 @@ class ProbeData:
         thresholds = self.task.thresholds(self.task.answers(logits.numpy()).scores, truth)
         return self.task.score(self.task.answers(logits.numpy(), thresholds).predicted, truth)
 
-    def _prior_kept_out(self, class_weights: list[float] | None) -> Tensor:
-        prior = self.objective.prior_logits(self.targets)
-        return prior - self.objective.model_bias(prior, None if class_weights is None else torch.tensor(class_weights))
+    def to_model_logits(self, logits: Tensor, learnt: Targets, is_balanced: bool = False) -> np.ndarray:
+        """The logits of a probe that was fitted to `learnt`, as a saved model with that head would give them.
 
-    def to_model_logits(self, logits: Tensor, class_weights: list[float] | None = None) -> np.ndarray:
-        """A probe's logits, which are standardised and have the whole prior, as a saved model would give them."""
-        return ((logits - self._prior_kept_out(class_weights)) * self.scale + self.mean).numpy()
+        A probe's are standardised, and have the whole prior.
+        """
+        objective = self.objective
+        prior = objective.prior_logits(learnt)
+        weights = torch.tensor(objective.balanced_weights(learnt.totals(), len(learnt))) if is_balanced else None
+        return ((logits - prior + objective.model_bias(prior, weights)) * self.scale + self.mean).numpy()
 
     def to_probe_logits(self, logits: np.ndarray, class_weights: list[float] | None = None) -> Tensor:
-        """`to_model_logits` in reverse."""
-        return (torch.from_numpy(logits) - self.mean) / self.scale + self._prior_kept_out(class_weights)
+        """A model's logits as a probe on all these rows would give them."""
+        prior = self.objective.prior_logits(self.targets)
+        bias = self.objective.model_bias(prior, None if class_weights is None else torch.tensor(class_weights))
+        return (torch.from_numpy(logits) - self.mean) / self.scale + prior - bias

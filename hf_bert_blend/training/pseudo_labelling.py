@@ -5,6 +5,7 @@ A frozen student then learns them in `self_training`, and a fine-tuned one in `f
 All logits are [rows, outputs], standardised and with the prior, as a probe gives them.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import compress
@@ -28,6 +29,7 @@ from .run_context import RunContext
 from .self_training import self_train
 from .settings import FitSettings
 from .stacking import stack, stacking_weights
+from .targets import Targets
 
 _MOST_HELD_ROWS = 500
 _CHUNK_ROWS = 500
@@ -73,6 +75,39 @@ def _in_proportion(data: ProbeData, logits: Tensor) -> Tensor:
     return kept & (kept.float().mean() >= 0.5)
 
 
+def teach(
+    student: ProbedEncoder,
+    teachers: list[ProbedEncoder],
+    layers_of: Callable[[ProbedEncoder], Tensor],
+    targets: Targets,
+    data: ProbeData,
+) -> tuple[Probe, Tensor, Tensor]:
+    """All of frozen pseudo-labelling that reads a label. Each fold of cross-validation calls it too.
+
+    Args:
+        teachers: The best first. The student may be among them.
+        layers_of: An encoder's features for the rows of `targets`, and then for the unlabelled texts.
+
+    Returns:
+        The student's new probe, the [rows, outputs] of logits that it learnt, and the teachers' weights.
+    """
+    prior = student.probe.prior_logits
+    is_exclusive = data.task.exclusive
+    best = teachers[0]
+    # The best teacher reads last, since its features are needed again and only one teacher's are held.
+    members = [chunked(teacher.probe, layers_of(teacher)) for teacher in reversed(teachers)][::-1]
+    held = [teacher.probe.held_out.logits for teacher in teachers]
+    weights = stacking_weights(held, targets[student.probe.held_out.rows], prior, data.objective)
+    logits = stack(members, weights, prior)
+
+    probe = self_train(best.probe, layers_of(best), logits, targets, is_exclusive)
+    if is_exclusive:
+        logits = (logits + chunked(probe, layers_of(best))) / 2
+    if best is not student:
+        probe = self_train(student.probe, layers_of(student), logits, targets, is_exclusive)
+    return probe, logits, weights
+
+
 def pseudo_label(
     selection: EncoderSelection,
     student: ProbedEncoder,
@@ -91,7 +126,6 @@ def pseudo_label(
         The pseudo-labels, or None if no text is on topic, and the student's probe once it has learnt them.
     """
     data = selection.data
-    prior = student.probe.prior_logits
     unlabelled_layers = selection.layers(student, texts)
     is_on_topic = _on_topic(student.layers, unlabelled_layers)
     texts = list(compress(texts, is_on_topic))
@@ -101,23 +135,12 @@ def pseudo_label(
     del unlabelled_layers
 
     @lru_cache(maxsize=1)
-    def layers_of(index: int) -> Tensor:
-        teacher = teachers[index]
-        return student_layers if teacher is student else torch.cat([teacher.layers, selection.layers(teacher, texts)])
+    def layers_of(teacher: ProbedEncoder) -> Tensor:
+        found = student_layers if teacher is student else torch.cat([teacher.layers, selection.layers(teacher, texts)])
+        teacher.unlabelled = found[len(data.texts) :][: current_recipe().cross_validated_texts].clone()
+        return found
 
-    # The best teacher reads last, since its features are needed again and only one teacher's are held.
-    members = [chunked(teachers[index].probe, layers_of(index)) for index in reversed(range(len(teachers)))][::-1]
-    held = [teacher.probe.held_out.logits for teacher in teachers]
-    held_rows = student.probe.held_out.rows
-    weights = stacking_weights(held, data.targets[held_rows], prior, data.objective)
-    logits = stack(members, weights, prior)
-
-    probe = self_train(teachers[0].probe, layers_of(0), logits, data.targets, data.task.exclusive)
-    if data.task.exclusive:
-        logits = (logits + chunked(probe, layers_of(0))) / 2
-    if teachers[0] is not student:
-        probe = self_train(student.probe, student_layers, logits, data.targets, data.task.exclusive)
-
+    probe, logits, weights = teach(student, teachers, layers_of, data.targets, data)
     logits = logits[len(data.texts) :]
     # A head is not swayed by the mix of labels, but an encoder that is fine-tuned is.
     kept = _in_proportion(data, logits) if fine_tunes else torch.ones(len(texts), dtype=torch.bool)
@@ -125,8 +148,8 @@ def pseudo_label(
         texts=list(compress(texts, kept)),
         logits=logits[kept],
         used=int(kept.sum()) or len(texts),
-        held_rows=held_rows,
-        held_logits=stack(held, weights, prior),
+        held_rows=student.probe.held_out.rows,
+        held_logits=stack([teacher.probe.held_out.logits for teacher in teachers], weights, student.probe.prior_logits),
         teachers=[
             TeacherResult(name=teacher.result["name"], weight=weight, fine_tuned=False)
             for teacher, weight in zip(teachers, weights.tolist(), strict=True)
@@ -150,7 +173,8 @@ def with_fine_tuned_teacher(
     held_rows = frozen.held_rows[held]
     rest = rows.select(np.setdiff1d(np.arange(len(rows)), data.places[held_rows.numpy()]))
     initial = initial_model(name, rows, replace(settings, head="blend"))
-    arguments = {"seed": settings.seed}
+    # The epochs are the student's, whose rows are many more.
+    arguments = {name: value for name, value in settings.for_trainer().items() if name != "num_train_epochs"}
     teacher = fine_tune(initial, rest, tuning, arguments, context.within("teacher"), title="Fine-tuning the teacher")
     if teacher.interrupted:
         return teacher, frozen
@@ -162,7 +186,7 @@ def with_fine_tuned_teacher(
         for start in range(0, len(texts), _CHUNK_ROWS):
             parts.append(context.processes.logits(predictor, texts[start : start + _CHUNK_ROWS]))
             advance(len(parts[-1]))
-    logits = data.to_probe_logits(np.concatenate(parts))
+    logits = data.to_probe_logits(np.concatenate(parts), teacher.model.config.class_weights)
     prior = data.objective.prior_logits(data.targets)
     members = [logits[: len(held)], frozen.held_logits[held]]
     weights = stacking_weights(members, data.targets[held_rows], prior, data.objective)

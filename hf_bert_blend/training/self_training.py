@@ -12,10 +12,11 @@ from torch.nn import functional as F
 from ..recipe import current_recipe
 from .label_propagation import propagate_labels
 from .linear_models import Linear, discriminant, ridge
-from .linear_probe import BASIS_ROWS, Probe, chunked, principal_basis
+from .linear_probe import BASIS_ROWS, Probe, chunked
 from .targets import Targets
 
 _STUDENT_BASIS_ROWS = 2500
+_JITTER = 1e-3  # of a typical row's squared norm. Without it, repeated rows would have no Cholesky factor
 
 
 def _with_clusters(student: Linear, components: Tensor, logits: Tensor, targets: Targets, prior: Tensor) -> Linear:
@@ -44,7 +45,7 @@ def _with_clusters(student: Linear, components: Tensor, logits: Tensor, targets:
     def mean_confidence(values: Tensor) -> float:
         return float((values + prior).softmax(1).amax(1).mean())
 
-    # The head must stay as confident as it was, since its temperature is fitted to the probe without these rows.
+    # The head stays as confident as it was, since a discriminant of hard labels is far too sure of itself.
     wanted = mean_confidence(before)
     after = mixed(unlabelled)
     factors = torch.logspace(-0.5, 0.5, 81).tolist()
@@ -65,14 +66,20 @@ def self_train(probe: Probe, layers: Tensor, teacher_logits: Tensor, targets: Ta
     """
     labelled = len(targets)
     shuffled = torch.randperm(len(layers) - labelled, generator=torch.Generator().manual_seed(0)) + labelled
-    anchors = torch.cat([torch.arange(min(labelled, BASIS_ROWS)), shuffled])[:_STUDENT_BASIS_ROWS]
-    basis = principal_basis(chunked(probe.features, layers[anchors]))
-    components = chunked(lambda part: probe.features(part) @ basis, layers)
+    places = torch.cat([torch.arange(min(labelled, BASIS_ROWS)), shuffled])[:_STUDENT_BASIS_ROWS]
+    anchors = chunked(probe.features, layers[places])
+    gram = chunked(lambda part: probe.features(part) @ anchors.T, layers)
+    # Any orthonormal basis of the anchors' span will do here, and Cholesky's is the cheapest.
+    lower = torch.linalg.cholesky(gram[places] + _JITTER * torch.eye(len(places)))
+    components = torch.linalg.solve_triangular(lower.T, gram, upper=True, left=False)
+    del gram
     residuals = Targets.of(teacher_logits - chunked(probe, layers))
     change = ridge(components, residuals, current_recipe().student_penalty)
     # The probe's weights lie in the span of the first anchors, so the basis loses nothing of them.
-    student = Linear(basis.T @ probe.linear.weight + change.weight, probe.linear.bias + change.bias)
+    weight = torch.linalg.solve_triangular(lower, anchors @ probe.linear.weight, upper=False)
+    student = Linear(weight + change.weight, probe.linear.bias + change.bias)
     # Two labels are seldom two clusters of topics, and they have rows enough to show how each varies.
     if is_exclusive and teacher_logits.shape[1] > 2:
         student = _with_clusters(student, components, teacher_logits, targets, probe.prior_logits)
-    return replace(probe, linear=Linear(basis @ student.weight, student.bias))
+    mixes = torch.linalg.solve_triangular(lower.T, student.weight, upper=True)
+    return replace(probe, linear=Linear(anchors.T @ mixes, student.bias))

@@ -8,9 +8,11 @@ from typing import Annotated, cast
 
 from ..data.options import ReadSettings
 from ..errors import BertBlendError
+from ..evaluation.recall_floors import MinRecall, parse_min_recall
 from ..evaluation.selective_prediction import DEFAULT_TARGET, check_target
-from ..options import TARGET, Device, Encoder, Epochs, Flag, MaxLength
+from ..options import MIN_RECALL, TARGET, Device, Encoder, Epochs, Flag, MaxLength
 from ..recipe import Recipe
+from ..records import Column
 
 HEADS = ("blend", "pooler", "blend_cnn", "text_cnn")
 EFFORTS = ("quick", "normal", "best")
@@ -89,6 +91,15 @@ class FitSettings:
         return not self.encoder and self.effort != "quick"
 
     @property
+    def needs_fine_tuning(self) -> bool:
+        """Whether a frozen encoder could not be the model that is asked for."""
+        return bool(self.max_layers) or self.head != "blend"
+
+    @property
+    def asks_for_fine_tuning(self) -> bool:
+        return self.needs_fine_tuning or bool(set(self.for_trainer()) - {"seed", "class_weights"})
+
+    @property
     def teachers(self) -> list[str]:
         """`auto` stands for the language's candidates. A named encoder, or a quick run, gets none unasked."""
         named = cast(list[str], self.teacher) or (["auto"] if self.chooses_encoder else [])
@@ -121,6 +132,8 @@ class ClassifierSettings(ReadSettings, FitSettings):
 
     names: Annotated[object, Flag("A label on each line, and a description if you like.", str, metavar="FILE")] = None
     target_precision: Annotated[float, TARGET] = DEFAULT_TARGET
+    min_recall: Annotated[MinRecall, MIN_RECALL] = None
+    group: Annotated[Column | None, Flag("Rows with one value in this column share a fold.", str, metavar="COL")] = None
     dataset_name: Annotated[str | None, Flag("What the model card calls the data.")] = None
     device: Device = None
 
@@ -128,3 +141,4 @@ class ClassifierSettings(ReadSettings, FitSettings):
         ReadSettings.__post_init__(self)
         FitSettings.__post_init__(self)
         check_target(self.target_precision)
+        self.min_recall = parse_min_recall(self.min_recall)

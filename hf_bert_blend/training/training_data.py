@@ -11,18 +11,21 @@ import numpy as np
 from ..cautions import Caution, listed
 from ..data.arrays import are_texts, texts_in
 from ..data.columns import is_whole, reference
+from ..data.grouping import grouped
 from ..data.joining import joined
 from ..data.label_names import read_names
 from ..data.options import ReadOptions, ReadSettings
 from ..data.reading import open_texts, read_dataset, read_like, read_texts
 from ..data.rows import LabelledRows, Text
 from ..data.sources import several
-from ..data.splits import Splits, can_score, known_only, new_label_cautions, split_rows
+from ..data.splits import Splits, can_score, check_learnable, known_only, new_label_cautions, split_rows
 from ..data.unlabelled import Unlabelled, sample_unlabelled
 from ..errors import BertBlendError, NoLabels
+from ..evaluation.recall_floors import check_floor_labels, parse_min_recall
 from ..progress import announce
 from ..records import Columns
 from ..report.terminal import describe_rows, describe_split
+from ..storage.invocation import Invocation
 from ..storage.kept_rows import seen_keys
 from ..storage.runs import Identity, fingerprint
 from ..tasks import task_of
@@ -39,6 +42,7 @@ class TrainingData:
     unlabelled: Unlabelled
     seen: np.ndarray  # the `text_key` of rows that nothing may be scored on
     is_zero_shot: bool  # there are label names, and too few labelled rows to do without them
+    invocation: Invocation | None = None  # where the rows came from files
 
     @cached_property
     def _digests(self) -> Identity:
@@ -51,6 +55,7 @@ class TrainingData:
             **self._digests,
             **settings.record(),
             "target_precision": settings.target_precision,
+            **({"min_recall": settings.min_recall} if settings.min_recall else {}),
             "processes": processes,
         }
 
@@ -93,6 +98,15 @@ def _with_names(names: LabelledRows, data: object, settings: ReadSettings) -> La
     )
 
 
+def _confined_label_cautions(rows: LabelledRows) -> list[Caution]:
+    if rows.groups is None or not task_of(rows.task).exclusive:
+        return []
+    spread = Counter(label for label, _ in set(zip(rows.labels, rows.groups.tolist(), strict=True)))
+    confined = sorted(str(label) for label, groups in spread.items() if groups == 1)
+    text = f"{listed(confined)}: all the rows of each are in one group, so out of fold they count as wrong."
+    return [Caution("rare_labels", text)] if confined else []
+
+
 def read_and_split(
     data: object,
     test: object,
@@ -110,6 +124,9 @@ def read_and_split(
     read = read_dataset(data, **reading.reading())
     rows = read.without_repeats()
     announce(*describe_rows(read, rows))
+    check_learnable(rows)
+    confined = _confined_label_cautions(rows)
+    rows, repeats, repeat_cautions = grouped(rows)
 
     def companion(source: object, split: str) -> LabelledRows | None:
         if source is None:
@@ -130,16 +147,13 @@ def read_and_split(
     if rare := [name for name, count in splits.train.label_counts().items() if count < _RARE_LABEL_ROWS]:
         text = f"{len(rare)} label(s) have under {_RARE_LABEL_ROWS} training rows: {listed(rare)}."
         splits.cautions.append(Caution("rare_labels", text))
-    if rows.groups is not None and task_of(rows.task).exclusive:
-        spread = Counter(label for label, _ in set(zip(rows.labels, rows.groups.tolist(), strict=True)))
-        if confined := [str(label) for label, groups in spread.items() if groups == 1]:
-            text = f"{listed(confined)}: all the rows of each are in one group, so out of fold they count as wrong."
-            splits.cautions.append(Caution("rare_labels", text))
+    splits.cautions += confined + repeat_cautions
+    splits.near_duplicates = repeats
     if conflicts := len(rows.left_out_rows()["conflicting"]):
         text = f"{conflicts:,} rows were left out because the same text has different labels."
         splits.cautions.append(Caution("conflicting_rows", text))
     announce(
-        describe_split(splits.sizes(), splits.cross_fitted),
+        *describe_split(splits.sizes(), splits.cross_fitted, repeats, len(rows) - len(rows.fair())),
         *(f"Caution: {caution.text}" for caution in splits.cautions),
     )
     return rows, splits
@@ -172,6 +186,7 @@ def prepare_training_data(
     texts = chain(rows.unlabelled, unlabelled_texts(unlabelled, settings, rows.columns))
     sample = sample_unlabelled(texts, taken, settings.most_unlabelled)
     check_settings(settings, splits.tuning)
+    check_floor_labels(parse_min_recall(settings.min_recall) or (), rows.task, splits.label_names)
     is_zero_shot = names is not None and not can_score(len(rows) - len(names), len(rows.label_names))
     if is_zero_shot:
         splits.cross_fitted = False

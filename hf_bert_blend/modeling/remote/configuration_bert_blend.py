@@ -32,7 +32,7 @@ class BertBlendConfig(PretrainedConfig):
     target_scale: float = 1.0
     temperature: float = 1.0  # divides the logits outside training
     label_thresholds: list[float] | None = None  # multi-label: the score from which each label counts as present
-    routing: dict[str, float | None] | None = None  # the target precision, and the confidence that makes `auto`
+    routing: dict[str, Any] | None = None  # the target precision, and the confidence that makes `auto`
     novel_share: float | None = None  # of texts like the training rows, by the statistics in novelty.npz
     columns: dict[str, object] | None = None  # those that the model was trained on
     encoder_name: str | None = None  # a Hub id; never a local path, since this file is shared
@@ -81,7 +81,8 @@ class BertBlendConfig(PretrainedConfig):
         self.max_seq_length = min(self.max_seq_length or limit, limit)
         self.label2id = {label: index for index, label in self.id2label.items()}
         if self.prefix_ids or self.reads_last_token:
-            self.format_version = 2  # a reader of format 1 would ignore these, and answer wrongly
+            # A reader of format 1 would ignore these, and answer wrongly.
+            self.format_version = max(self.format_version, 2)
 
     def clear_calibration(self) -> None:
         self.temperature = 1.0

@@ -10,6 +10,9 @@ function reasonFor(row, info) {
   if (row.novel) return NOVEL;
   if (!routing?.threshold) return "This model has not been shown to be right often enough, so a person checks every answer.";
   const evidence = routing.certified === false ? "estimated" : "shown";
+  if (row.decision === "review" && routing.floors && (row.confidence ?? row.score) >= routing.threshold) {
+    return `It might be ${routing.floors.map((floor) => floor.label).join(" or ")}, which must not be missed, so a person checks it.`;
+  }
   return `The model is ${percent(row.confidence ?? row.score)} sure, and an answer is automatic from ` +
     `${percent(routing.threshold)}. At least ${percent(routing.target_precision)} of those are ${evidence} to be right.`;
 }

@@ -1,0 +1,88 @@
+"""How each label came about. Only a fair sample can score a model, and the rows that `review` picks are not one."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .formats.names import plain
+from .formats.table import Record, Table, cell_text, filled
+
+# Values of `review_reason`. A sheet is read back by them, so they are part of its format.
+RANDOM = "Random: it shows how good the model is"
+KNOWN = "Already in the training rows"
+KNOWN_AND_DRAWN = f"{KNOWN}, and in the random sample"
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Each field holds the `text_key` of rows."""
+
+    chosen: frozenset[int] = frozenset()  # labelled because a model or a person picked them
+    drawn: frozenset[int] = frozenset()  # in a random sample, which makes them fair wherever their label is
+    confirmed: frozenset[int] = frozenset()  # their label has been checked a second time
+
+    @classmethod
+    def joined(cls, parts: Sequence[tuple["Provenance", Sequence[int]]]) -> "Provenance":
+        """From each source's own, with the keys of its labelled rows. One fair copy makes a text fair."""
+        chosen = frozenset().union(*(part.chosen for part, _ in parts))
+        drawn = frozenset().union(*(part.drawn for part, _ in parts))
+        fair = {key for part, keys in parts for key in keys if key in chosen and key not in part.chosen}
+        return cls(chosen - drawn - fair, drawn, frozenset().union(*(part.confirmed for part, _ in parts)))
+
+
+class SheetMarks:
+    """Takes in the rows of a table that `review` or `predict` may have written, and then says which were chosen."""
+
+    def __init__(self, table: Table, labels: Sequence[int], corrections: Sequence[int]) -> None:
+        """The arguments are column indexes, with the latest round's corrections first."""
+        names = [plain(name) for name in table.columns]
+        self._labels = labels
+        self._corrections = corrections
+        self._reasons = [index for index, name in enumerate(names) if name.startswith("review reason")][::-1]
+        self._reason_of = {
+            index: names.index(name)
+            for index in corrections
+            if (name := names[index].replace("corrected label", "review reason")) in names
+        }
+        self._decisions = [index for index, name in enumerate(names) if name.startswith("decision")][-1:]
+        self._is_ours = bool(self._reasons or (corrections and any(name.startswith("predicted ") for name in names)))
+        self._by_correction: set[int] = set()
+        self._by_label: set[int] = set()
+        self._drawn: set[int] = set()
+        self._drawn_earlier: set[int] = set()
+        self._confirmed: set[int] = set()
+        self._had_labels = self._has_gaps = self._has_auto = False
+
+    def take(self, record: Record, key: int) -> None:
+        if not (self._is_ours or self._corrections):
+            return
+        cells = record.cells
+        has_label = filled(cells[index] for index in self._labels)
+        corrected = [index for index in self._corrections if cell_text(cells[index])]
+        rounds = [self._reason_of[index] for index in corrected if index in self._reason_of] or self._reasons[:1]
+        reasons = [cell_text(cells[index]) for index in rounds]
+        self._has_auto |= any(cell_text(cells[index]) == "auto" for index in self._decisions)
+        if any(cell_text(cells[index]) == KNOWN_AND_DRAWN for index in self._reasons):
+            self._drawn_earlier.add(key)
+        if has_label and corrected:
+            self._confirmed.add(key)
+        if not (has_label or corrected):
+            self._has_gaps = True
+        elif any(reason.startswith("Random") for reason in reasons):
+            self._drawn.add(key)
+        elif not has_label:
+            self._by_correction.add(key)
+        elif not any(cell_text(cells[index]) for index in self._reasons):
+            self._had_labels = True  # nobody asked for this one, so the label column was filled before
+        elif not any(reason.startswith(KNOWN) for reason in reasons):
+            self._by_label.add(key)
+
+    def provenance(self) -> Provenance:
+        # A sheet that was cut down to its labelled rows looks complete. Only `predict`'s can show that it was not.
+        is_complete = not (self._reasons or self._has_gaps) and self._has_auto
+        chosen = self._by_correction | (set() if self._had_labels else self._by_label)
+        # `review` draws in the order of the keys, so the sample ends where the labelling stopped.
+        last = max(self._drawn, default=-math.inf)
+        drawn = self._drawn | {key for key in self._drawn_earlier if key < last}
+        chosen = chosen - drawn if self._is_ours and not is_complete else set()
+        return Provenance(frozenset(chosen), frozenset(drawn), frozenset(self._confirmed))

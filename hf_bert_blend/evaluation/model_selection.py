@@ -1,0 +1,182 @@
+"""Which model ships, and its out-of-fold logits. docs/trust.md gives the reasons.
+
+A frozen model is cross-validated, and a fine-tuned one is trained again without each of some folds. Fine-tuning and
+pseudo-labelling are each held against the model without them, on the same rows.
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ..cautions import Caution
+from ..data.rows import LabelledRows
+from ..data.splits import FEWEST_SCORED, Splits, folds_of, known_only
+from ..progress import announce
+from ..recipe import current_recipe
+from ..records import Results, Rivalry
+from ..report.results import metric_name
+from ..tasks import task_of
+from ..training.fit import frozen_instead, refit
+from ..training.fitted import Fitted
+from ..training.planning import Plan, make_plan
+from ..training.probe_data import ProbeData
+from ..training.processes import Processes
+from ..training.run_context import RunContext
+from ..training.settings import FitSettings
+from .calibration import LabelledLogits
+from .cross_validation import cross_validate_plan, on_fewer_rows
+from .intervals import paired_standard_error
+
+
+@dataclass
+class Selected:
+    fitted: Fitted
+    logits: np.ndarray  # [training rows, outputs], each from a model that never saw the row
+    # [training rows]: whether that model was made as `fitted` was. The others are frozen, and only point out suspects.
+    is_alike: np.ndarray
+    learning_curve: list[list[float]]  # pairs of rows and the headline metric, with the encoder frozen
+    is_refit: bool = False
+    results: Results = field(default_factory=Results)
+    cautions: list[Caution] = field(default_factory=list)
+
+
+def _predicted(logits: np.ndarray, rows: LabelledRows) -> np.ndarray:
+    return LabelledLogits.of(logits, rows, rows.label_names).calibrated_answers(task_of(rows.task)).predicted
+
+
+def _score(logits: np.ndarray, rows: LabelledRows) -> float:
+    return task_of(rows.task).score(_predicted(logits, rows), rows.targets(rows.label_names))
+
+
+def _rivalry(with_it: np.ndarray, without_it: np.ndarray, rows: LabelledRows, leeway: float) -> Rivalry:
+    """A step ships if it gains or, with a `leeway`, if it loses no more than that many standard errors."""
+    task = task_of(rows.task)
+    targets = rows.targets(rows.label_names)
+    first, second = _predicted(with_it, rows), _predicted(without_it, rows)
+    scores = task.score(first, targets), task.score(second, targets)
+    allowed = leeway * paired_standard_error(task.score, first, second, targets, rows.groups)
+    ships = scores[0] > scores[1] or (leeway > 0 and scores[0] >= scores[1] - allowed)
+    return Rivalry(rows=len(rows), with_it=scores[0], without_it=scores[1], shipped=ships)
+
+
+def _figures(found: Rivalry, rows: LabelledRows) -> str:
+    metric = metric_name(task_of(rows.task).headline)
+    return f"{metric} {found['with_it']:.3f} against {found['without_it']:.3f}, on the same {found['rows']:,} rows"
+
+
+def _learning_curve(
+    plan: Plan, logits: np.ndarray, judges: np.ndarray, folds: int, settings: FitSettings
+) -> list[list[float]]:
+    """From a quarter, a half and nearly all of the probe's rows. `logits` are those for the last."""
+    data = plan.data
+    if (kept := judges[data.places]).sum() < 2:
+        return []
+    rows = data.rows.select(data.places[kept])
+    points = [(1 / parts, on_fewer_rows(plan, parts, settings)) for parts in (4, 2)]
+    points.append((1 - 1 / folds, logits[data.places]))
+    return [[round(share * len(kept)), _score(found[kept], rows)] for share, found in points]
+
+
+def _refit_logits(
+    fitted: Fitted,
+    rows: LabelledRows,
+    folds: np.ndarray,
+    judges: np.ndarray,
+    settings: FitSettings,
+    processes: Processes,
+) -> np.ndarray:
+    """[rows, outputs], from refits that each leave out a fold, until enough rows are judged. The rest are NaN."""
+    judged = np.bincount(folds, judges).cumsum()
+    wanted = judged[-1] if settings.effort == "best" else min(current_recipe().refit_rows, judged[-1])
+    held_folds = np.unique(folds)[: np.searchsorted(judged, 0.9 * wanted) + 1]
+    logits = np.full((len(rows), len(rows.label_names)), np.nan, np.float32)
+    for number, fold in enumerate(held_folds, 1):
+        announce(f"Training again without some rows, to judge the model on those ({number} of {len(held_folds)}).")
+        held = folds == fold
+        # Together the refits read the unlabelled texts at most twice.
+        share = min((~held).mean(), 2 / len(held_folds))
+        copy = refit(fitted, rows.select(np.flatnonzero(~held)), share, settings, processes)
+        logits[held] = processes.logits(copy.predictor(), rows.select(np.flatnonzero(held)).texts())
+    return logits
+
+
+def _lost_caution(found: Rivalry, rows: LabelledRows, settings: FitSettings) -> Caution:
+    text = f"Fine-tuning did not beat the frozen encoder with the blend head: {_figures(found, rows)}."
+    if settings.needs_fine_tuning:
+        return Caution("fine_tuning_lost", f"{text} This is the fine-tuned model, as your options need.")
+    advice = " Try a lower --learning-rate." if settings.learning_rate else " --epochs 0 gets it sooner."
+    return Caution("fine_tuning_lost", f"{text} So the frozen model is the one that was saved and scored.{advice}")
+
+
+def select_model(
+    fitted: Fitted,
+    splits: Splits,
+    is_fair: np.ndarray,
+    has_collapsed: bool,
+    settings: FitSettings,
+    processes: Processes,
+) -> Selected:
+    """Judge `fitted`, and give it back or put a better form of it in its place.
+
+    Args:
+        is_fair: [training rows], flags for those that may score a model. Where they are too few, all of them choose.
+        has_collapsed: Whether `fitted` has not learnt its own rows, which loses however well its refits do.
+    """
+    recipe = current_recipe()
+    rows = splits.train
+    judges = is_fair if is_fair.sum() >= FEWEST_SCORED else np.ones(len(rows), bool)
+    frozen_settings = replace(settings, encoder=fitted.source, teacher=None, max_layers=None)
+    language = str(fitted.facts["language"])
+    plan = fitted.plan or processes.on_main(
+        lambda: make_plan(ProbeData(rows, settings.seed), [], language, frozen_settings, RunContext(processes))
+    )
+    is_plans = fitted.plan is not None and not fitted.is_fine_tuned and not settings.max_layers
+    is_cheap = is_plans and not plan.teachers and len(rows) * len(plan.rivals) <= recipe.more_folds_to_rows
+    count = recipe.folds * (2 if is_cheap else 1)
+    folds = folds_of(rows, count, settings.seed)
+    untaught, taught = processes.on_main(lambda: cross_validate_plan(plan, folds, frozen_settings))
+    curve = processes.on_main(lambda: _learning_curve(plan, untaught, judges, count, settings))
+    found = Selected(fitted, untaught, np.ones(len(rows), bool), curve)
+
+    is_taught = False
+    if taught is not None:
+        teaching = _rivalry(
+            taught[judges], untaught[judges], rows.select(np.flatnonzero(judges)), recipe.teaching_leeway
+        )
+        found.results["pseudo_labelling"] = teaching
+        is_taught = teaching["shipped"]
+        found.logits = taught if is_taught else untaught
+
+    def frozen() -> Fitted:
+        return frozen_instead(fitted, plan, is_taught, settings, processes)
+
+    if not is_plans:
+        leeway = recipe.asked_leeway if settings.asks_for_fine_tuning else 0
+        if len(splits.test) and len(splits.certifying):
+            # Other rows do all the judging, so no refit is needed.
+            logits = np.full_like(untaught, np.nan)
+            held = known_only(replace(splits.tuning, label_names=rows.label_names), rows.label_names)
+            rivals = [processes.logits(model.predictor(), held.texts()) for model in (fitted, frozen())]
+        else:
+            logits = _refit_logits(fitted, rows, folds, judges, settings, processes)
+            places = np.flatnonzero(judges & ~np.isnan(logits[:, 0]))
+            held = rows.select(places)
+            rivals = [logits[places], found.logits[places]]
+        rivalry = _rivalry(rivals[0], rivals[1], held, leeway) if fitted.is_fine_tuned and len(held) > 1 else None
+        if rivalry:
+            rivalry["shipped"] &= not has_collapsed
+            found.cautions += [] if rivalry["shipped"] else [_lost_caution(rivalry, rows, settings)]
+            found.results["fine_tuning"] = rivalry | {"shipped": rivalry["shipped"] or settings.needs_fine_tuning}
+        if not rivalry or found.results["fine_tuning"]["shipped"]:
+            found.results.pop("pseudo_labelling", None)  # it was measured on the frozen model
+            found.is_refit = True
+            found.is_alike = ~np.isnan(logits[:, 0])
+            found.logits = np.where(found.is_alike[:, None], logits, found.logits)
+            return found
+
+    if not is_plans or (taught is not None and not is_taught):
+        found.fitted = frozen()
+    if taught is not None and not is_taught:
+        text = f"The unlabelled rows were not used, since they made the model worse: {_figures(teaching, rows)}."
+        found.cautions.append(Caution("untaught", text))
+    return found
