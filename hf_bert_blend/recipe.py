@@ -84,14 +84,16 @@ class Recipe:
     dropped_share: float = 0.15
 
     # Evaluation. Tuned on rows of banking77, clinc150, sst2, sst5 and amazon_cf that scripts/benchmarks/honesty.py
-    # does not read, but for the last four fields, whose sets are not on record.
+    # does not read, but for the last four, whose sets are not on record.
     folds: int = 5
     more_folds_to_rows: int = 600  # up to which a frozen model has twice as many. Each rival encoder counts them again
     cross_validated_texts: int = 2000  # of the unlabelled ones, that teach each fold
     refit_rows: int = 400  # that hold-out refits must judge between them. The best effort judges all
     teaching_leeway: float = 1.0  # standard errors that pseudo-labelling may lose by, since it seldom really does
     asked_leeway: float = 2.0  # likewise for fine-tuning that the user asked for
-    routing_margin: float = 2.0  # standard errors above the target, since the lowest threshold that passes is lucky
+    unsteady_rows: int = 400  # up to which an out-of-fold score has twice the variance of a test score. Then it tapers
+    routing_margin: float = 1.25  # standard errors by which an estimated threshold clears its target
+    miscalibration: tuple[float, float] = (0.5, 0.2)  # prior deviations of the level and the slope of the log-odds
     threshold_prior_rows: int = 50  # with this many positives, a label's threshold is half its own and half the common
     covariance_floor: float = 0.003  # of the embeddings' total variance, added in each direction of the detector
     fine_tuned_slack: float = 0.3  # of the covariance between labels, as fine-tuning packs each label's rows tightly

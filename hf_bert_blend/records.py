@@ -89,14 +89,15 @@ class LabelCuts(TypedDict):
     """Multi-label: the scores at which one label's answer needs no review."""
 
     target_precision: float
-    present_from: float | None
-    absent_below: list[float]  # for each label
+    # Each has a score for each label.
+    present_from: list[float | None]
+    absent_below: list[float]
 
 
 class Evidence(TypedDict):
     """The confidence and the outcome of each row behind a threshold."""
 
-    confidence: list[float]  # 0 where a floor holds the row back
+    confidence: list[float]  # 0 where the row is held back, by a floor or as novel
     correct: list[int]
     out_of_fold: NotRequired[bool]
     design_effect: NotRequired[float]  # how many of these rows are worth one that is independent

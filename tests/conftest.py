@@ -1,5 +1,7 @@
 import io
 import os
+import re
+import shlex
 import shutil
 import sys
 import tempfile
@@ -90,5 +92,18 @@ def command(monkeypatch, capsys):
         with pytest.raises(SystemExit) as stop:
             main()
         return Outcome(stop.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def follow(command):
+    """Run the one command that an earlier one suggested, as it was printed."""
+
+    def run(said):
+        (line,) = re.findall(r"^Next: +bert-blend (.*)$", said, re.MULTILINE)
+        done = command(*shlex.split(line.replace("\\", "/") if sys.platform == "win32" else line))
+        assert done.status == 0, done.err
+        return done
 
     return run

@@ -1,5 +1,6 @@
 """Small files to read, and ways to change a workbook below what openpyxl allows."""
 
+import csv
 import os
 import shutil
 import subprocess
@@ -89,3 +90,8 @@ def saved_ods(path, down, across):
         archive.writestr("META-INF/manifest.xml", "<manifest/>")
         archive.writestr("content.xml", f'<content><table:table table:name="S">{rows}</table:table></content>')
     return path
+
+
+def lines_of(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))

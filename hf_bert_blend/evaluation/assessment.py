@@ -69,9 +69,10 @@ class _OutOfFold:
         rows = self.rows.select(np.flatnonzero(kept))
         return Answered(rows, Answers(*(part[kept] for part in self.answers)), np.isin(rows.keys, novel_keys))
 
-    def calibration(self, goal: Goal) -> Calibration:
+    def calibration(self, goal: Goal, novel_keys: np.ndarray) -> Calibration:
         task = task_of(self.rows.task)
-        answers = Answers(*(part[self.is_scored] for part in self.answers))
+        _, answers, is_novel = self.answered(self.is_scored, novel_keys)
+        answers.confidence[is_novel] = 0  # they are never routed, so they say nothing of a threshold
         scored = self.logits.where(self.is_scored)
         return Calibration.assemble(task, self.scaling or Scaling(), answers, scored, goal, certifies=False)
 
@@ -130,7 +131,7 @@ def _method_cautions(
     recipe = current_recipe()
     lower = "The scores are a lower bound, so the model is likely a little better:"
     if is_refit:
-        text = f"{lower} they are those of copies that were trained on {1 - 1 / recipe.folds:.0%} of the rows."
+        text = f"{lower} they are those of copies that were trained without some of the rows."
         cautions.append(Caution("understated", f"{text} To score the model itself, give --test."))
     elif fitted.facts["unlabelled"]["used"] > 1.25 * recipe.cross_validated_texts:
         text = (
@@ -160,17 +161,17 @@ def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, pro
         collapsed = collapsed if fitted.is_fine_tuned else []
 
     announce("Calibrating and scoring.")
+    detector, novel_keys = _fit_detector(fitted, rows, processes)
     goal = Goal(splits.label_names, settings.target_precision, parse_min_recall(settings.min_recall))
     # Other models' predictions say nothing of one that has not learnt its own rows.
     trusted = None if collapsed else out_of_fold
     if trusted and not len(splits.certifying):
-        calibration = trusted.calibration(goal)
+        calibration = trusted.calibration(goal, novel_keys)
     else:
         logits_of = partial(processes.logits, fitted.predictor())
         calibration = calibrate_on_new_rows(logits_of, splits.tuning, splits.certifying, goal)
     config = fitted.model.config
     config.update(calibration.fields(config.to_dict()))
-    detector, novel_keys = _fit_detector(fitted, rows, processes)
     config.novel_share = out_of_distribution.NOVEL_SHARE if detector else None
     predictor = fitted.predictor()
     predictor.novelty = detector

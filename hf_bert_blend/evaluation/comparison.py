@@ -51,7 +51,10 @@ def _labels_differ(predictor: Predictor, other: Predictor, left_out: int) -> Cau
         if (own := [label for label in first.labels if label not in second.labels])
     ]
     text = f"The two models have different labels: {', and '.join(parts)}."
-    return Caution("labels_differ", f"{text} The comparison leaves out the {left_out:,} rows with such a label.")
+    rows = (
+        f"The comparison leaves out the {left_out:,} rows" if len(parts) > 1 else "One that lacks it misses every row"
+    )
+    return Caution("labels_differ", f"{text} {rows} with such a label.")
 
 
 def compare_models(
@@ -79,8 +82,11 @@ def compare_models(
         is_new[:] = True
     elif not is_new.all():
         cautions.append(Caution("overlap", f"The comparison leaves out {(~is_new).sum():,} rows that trained a model."))
-    unshared = set(predictor.labels) ^ set(other.labels) if task.has_classes else set()
-    if unshared:
+    differing = set(predictor.labels) ^ set(other.labels) if task.has_classes else set()
+    # A model that only adds labels is better for knowing them. Where each has its own, one may just have been renamed.
+    is_nested = differing <= set(predictor.labels) or differing <= set(other.labels)
+    unshared = set() if is_nested else differing
+    if differing:
         is_comparable = np.array([unshared.isdisjoint(task.names_in(rows.labels[index])) for index in shared])
         cautions.append(_labels_differ(predictor, other, int((is_new & ~is_comparable).sum())))
         if not (is_new := is_new & is_comparable).any():

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..recipe import current_recipe
 from ..tasks import Task
 
 Score = Callable[[np.ndarray, np.ndarray], float]  # of predictions and targets
@@ -42,12 +43,17 @@ def design_effect(hits: np.ndarray, groups: np.ndarray | None) -> float:
     return max(float((by_group + supposed) / ((residuals**2).sum() + _SUPPOSED_MISTAKES)), 1.0)
 
 
-def share_interval(hits: np.ndarray, groups: np.ndarray | None = None) -> list[float]:
+def share_interval(hits: np.ndarray, groups: np.ndarray | None = None, inflation: float = 1) -> list[float]:
     """Wilson's 95% interval for the share of [rows] of flags that are set, at their effective number."""
     share = float(hits.mean())
-    weight = _Z**2 * design_effect(hits, groups) / len(hits)
+    weight = _Z**2 * inflation * design_effect(hits, groups) / len(hits)
     margin = (weight * share * (1 - share) + weight**2 / 4) ** 0.5
     return [min(max((share + weight / 2 + side * margin) / (1 + weight), 0.0), 1.0) for side in (-1, 1)]
+
+
+def out_of_fold_inflation(rows: int) -> float:
+    """The factor on a score's variance. Rows that also train each other's models are right and wrong together."""
+    return 1 + min(current_recipe().unsteady_rows / rows, 1)
 
 
 def _t_quantile(level: float, freedom: ArrayLike) -> np.ndarray:
@@ -57,7 +63,7 @@ def _t_quantile(level: float, freedom: ArrayLike) -> np.ndarray:
 
 
 def metric_intervals(
-    task: Task, predicted: np.ndarray, targets: np.ndarray, groups: np.ndarray | None = None
+    task: Task, predicted: np.ndarray, targets: np.ndarray, groups: np.ndarray | None = None, inflation: float = 1
 ) -> dict[str, list[float]]:
     """95% intervals: Wilson's for accuracy, the bootstrap over rows or their `groups` for the others."""
     draws = bootstrap(lambda rows: task.metrics(predicted[rows], targets[rows]), len(targets), RESAMPLES, groups)
@@ -65,13 +71,13 @@ def metric_intervals(
     for name, value in task.metrics(predicted, targets).items():
         values = np.array([draw[name] for draw in draws])
         # Resampling loses rare labels, which drags macro-F1 down: keep the spread, and centre it on the estimate.
-        low, high = np.quantile(values, [0.025, 0.975]) - np.median(values) + value
-        intervals[name] = [float(max(low, 0) if value >= 0 and "f1" in name else low), float(high)]
+        low, high = (np.quantile(values, [0.025, 0.975]) - np.median(values)) * inflation**0.5 + value
+        intervals[name] = [float(max(low, 0) if "f1" in name or name in ("mae", "rmse") else max(low, -1)), float(high)]
         if name not in ("mae", "rmse"):
             intervals[name][1] = min(intervals[name][1], 1.0)
     if "accuracy" in intervals:
         hits = task.correct(predicted, targets)
-        intervals["accuracy"] = share_interval(hits, groups)
+        intervals["accuracy"] = share_interval(hits, groups, inflation)
         # A label with few test rows, or none, scores lower than it deserves, and no resampling of these rows shows by
         # how much. It may be as good as the rest, so the interval reaches towards the scores that pool all labels.
         _, actual, chosen = task.counts(predicted, targets)

@@ -12,12 +12,19 @@ from .selective_prediction import estimate
 def fit_label_cuts(
     answers: Answers, targets: np.ndarray, aims: Iterable[float], design_effect: float
 ) -> list[LabelCuts]:
-    """For each target precision. The yeses of all labels share one cut, since most labels have too few for their own.
+    """For each target precision in `aims`.
 
     Args:
         targets: [rows, labels] of flags, for the model's own labels.
     """
     scores, present, _ = answers
+
+    def present_from(target: float) -> list[float | None]:
+        # Most labels have too few yeses for a cut of their own. Those share one, which no lower score can pass.
+        shared = estimate(scores[present], targets[present], target, design_effect)
+        shared = shared and max(shared, target)
+        own = zip(scores.T, targets.T, present.T, strict=True)
+        return [estimate(score[yes], truth[yes], target, design_effect) or shared for score, truth, yes in own]
 
     def absent_below(label: int, target: float) -> float:
         absent = ~present[:, label]
@@ -28,7 +35,7 @@ def fit_label_cuts(
     return [
         LabelCuts(
             target_precision=target,
-            present_from=estimate(scores[present], targets[present], target, design_effect),
+            present_from=present_from(target),
             absent_below=[absent_below(label, target) for label in range(scores.shape[1])],
         )
         for target in sorted(set(aims))
@@ -43,6 +50,6 @@ def labels_unreviewed(routing: Routing | None, answers: Answers, is_novel: np.nd
     below = np.array(cuts["absent_below"])
     for floor in routing.get("floors", []):
         below[floor["index"]] = min(below[floor["index"]], floor["below"])
-    present_from = np.inf if cuts["present_from"] is None else cuts["present_from"]
+    present_from = np.array([np.inf if cut is None else cut for cut in cuts["present_from"]])
     present = answers.predicted[:, : len(below)]
     return np.where(present, answers.scores >= present_from, answers.scores < below) & ~is_novel[:, None]

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from ..recipe import current_recipe
 from ..records import Evidence, LearningCurve, Routing
-from .selective_prediction import clears
+from .selective_prediction import rows_needed
 
 _MULTIPLES = (1.25, 1.5, 2, 3, 5, 10)
 _USEFUL_SHARE = 0.25
@@ -22,7 +23,9 @@ def labels_to_reach(evidence: Evidence, target: float, rows: int, decay: float) 
     wrong = np.cumsum(1 - np.array(evidence["correct"])[np.argsort(-np.array(evidence["confidence"]), kind="stable")])
     sizes = np.arange(1, len(wrong) + 1)
     for multiple in _MULTIPLES:
-        meets = clears(sizes * multiple, wrong * multiple ** (1 - decay), target)
+        routed = sizes * multiple
+        margin = current_recipe().routing_margin * np.sqrt(routed * target * (1 - target))
+        meets = (routed >= rows_needed(target)) & (wrong * multiple ** (1 - decay) + margin <= routed * (1 - target))
         if (meets & (sizes >= _USEFUL_SHARE * len(sizes))).any():
             return int(float(f"{rows * (multiple - 1):.1g}"))
     return None

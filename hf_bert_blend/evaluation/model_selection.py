@@ -27,6 +27,8 @@ from .calibration import LabelledLogits
 from .cross_validation import cross_validate_plan, on_fewer_rows
 from .intervals import paired_standard_error
 
+_UNSCORED_FOLDS = 3
+
 
 @dataclass
 class Selected:
@@ -64,8 +66,19 @@ def _figures(found: Rivalry, rows: LabelledRows) -> str:
     return f"{metric} {found['with_it']:.3f} against {found['without_it']:.3f}, on the same {found['rows']:,} rows"
 
 
+def _folds(rows: LabelledRows, judges: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """[rows]. Those that cannot score the model get the last folds, so that every fold that can has learnt them."""
+    groups = rows.fold_groups()
+    is_first = np.isin(groups, groups[judges])
+    folds = np.empty(len(rows), int)
+    folds[is_first] = folds_of(rows.select(np.flatnonzero(is_first)), count, seed)
+    if not is_first.all():
+        folds[~is_first] = count + folds_of(rows.select(np.flatnonzero(~is_first)), _UNSCORED_FOLDS, seed)
+    return folds
+
+
 def _learning_curve(
-    plan: Plan, logits: np.ndarray, judges: np.ndarray, folds: int, settings: FitSettings
+    plan: Plan, logits: np.ndarray, judges: np.ndarray, folds: np.ndarray, settings: FitSettings
 ) -> list[list[float]]:
     """From a quarter, a half and nearly all of the probe's rows. `logits` are those for the last."""
     data = plan.data
@@ -73,7 +86,7 @@ def _learning_curve(
         return []
     rows = data.rows.select(data.places[kept])
     points = [(1 / parts, on_fewer_rows(plan, parts, settings)) for parts in (4, 2)]
-    points.append((1 - 1 / folds, logits[data.places]))
+    points.append((1 - np.bincount(folds)[folds[judges]].mean() / len(folds), logits[data.places]))
     return [[round(share * len(kept)), _score(found[kept], rows)] for share, found in points]
 
 
@@ -133,9 +146,9 @@ def select_model(
     is_plans = fitted.plan is not None and not fitted.is_fine_tuned and not settings.max_layers
     is_cheap = is_plans and not plan.teachers and len(rows) * len(plan.rivals) <= recipe.more_folds_to_rows
     count = recipe.folds * (2 if is_cheap else 1)
-    folds = folds_of(rows, count, settings.seed)
+    folds = _folds(rows, judges, count, settings.seed)
     untaught, taught = processes.on_main(lambda: cross_validate_plan(plan, folds, frozen_settings))
-    curve = processes.on_main(lambda: _learning_curve(plan, untaught, judges, count, settings))
+    curve = processes.on_main(lambda: _learning_curve(plan, untaught, judges, folds, settings))
     found = Selected(fitted, untaught, np.ones(len(rows), bool), curve)
 
     is_taught = False

@@ -18,7 +18,7 @@ from ..records import ConfusedPair, Evidence, Example, Examples, LabelResult, La
 from ..tasks import Answers, Task, task_of
 from .baselines import baseline_scores
 from .calibration import calibration_error, reliability
-from .intervals import metric_intervals, share_interval
+from .intervals import metric_intervals, out_of_fold_inflation, share_interval
 from .label_decisions import labels_unreviewed
 from .recall_floors import has_label
 from .selective_prediction import DEFAULT_TARGET, TABLE_TARGETS, goes_unreviewed, routing_for
@@ -204,11 +204,12 @@ def score_answers(
     targets = rows.targets(names)
     answers = answers._replace(predicted=task.widened(answers.predicted, len(names)))
     answered = answered._replace(answers=answers)
+    inflation = out_of_fold_inflation(len(trained or rows)) if out_of_fold else 1
     results: Results = {
         "out_of_fold": out_of_fold,
         "date": date.today().isoformat(),
         "metrics": task.metrics(answers.predicted, targets),
-        "intervals": metric_intervals(task, answers.predicted, targets, rows.groups),
+        "intervals": metric_intervals(task, answers.predicted, targets, rows.groups, inflation),
         "yardsticks": baseline_scores(rows, names, trained, out_of_fold),
         "per_label": _per_label(task, answered, targets, names, predictor.routing),
     }

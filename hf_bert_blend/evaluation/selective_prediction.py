@@ -20,6 +20,7 @@ RISK = 0.05  # the chance that a certified threshold misses its target
 DEFAULT_TARGET = 0.95
 TABLE_TARGETS = (0.9, 0.95, 0.98, 0.99)  # that a report shows
 _MAX_STARTS = 3
+_USUAL_ODDS = 2.0  # the log-odds of a typical threshold, about which the curve of precision turns
 
 
 def check_target(target: float) -> None:
@@ -63,20 +64,48 @@ def certify(confidence: ArrayLike, correct: ArrayLike, target: float) -> float |
     return threshold
 
 
+def _precision_bound(scores: np.ndarray, correct: np.ndarray, design_effect: float) -> np.ndarray:
+    """[rows]: a lower bound on the precision of each row and those before it, which are surer.
+
+    Counting their mistakes would be noisy. This takes it from a logistic curve of `correct` on the scores' log-odds,
+    which every row helps to fit. The curve's prior is that the scores are calibrated.
+    """
+    from scipy.optimize import minimize
+    from scipy.special import expit, logit
+
+    recipe = current_recipe()
+    odds = logit(scores.clip(1e-6, 1 - 1e-6))
+    features = np.column_stack([np.ones(len(odds)), odds - _USUAL_ODDS])
+    prior = np.array(recipe.miscalibration) ** -2.0
+
+    def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        fitted = odds + features @ weights
+        loss = (np.logaddexp(0, fitted) - correct * fitted).sum() / design_effect + prior @ weights**2 / 2
+        return loss, features.T @ (expit(fitted) - correct) / design_effect + prior * weights
+
+    chances = expit(odds + features @ minimize(loss_and_gradient, np.zeros(2), jac=True).x).clip(1e-9, 1 - 1e-9)
+    slopes = features * (chances * (1 - chances))[:, None]
+    covariance = np.linalg.inv(features.T @ slopes / design_effect + np.diag(prior))
+    counts = np.arange(1, len(odds) + 1)
+    means = chances.cumsum() / counts
+    gradients = slopes.cumsum(0) / counts[:, None]
+    # The curve is uncertain, and so is the mix of scores that new texts will have.
+    variances = ((gradients @ covariance) * gradients).sum(1)
+    variances += design_effect * np.maximum((chances**2).cumsum() / counts - means**2, 0) / counts
+    return expit(logit(means) - recipe.routing_margin * np.sqrt(variances) / (means * (1 - means)))
+
+
 def estimate(confidence: ArrayLike, correct: ArrayLike, target: float, design_effect: float = 1) -> float | None:
     """The lowest threshold that clears the target by a margin. It is for out-of-fold rows, which can prove nothing."""
     order = np.argsort(-np.asarray(confidence), kind="stable")
-    scores = np.asarray(confidence)[order]
-    wrong = np.cumsum(~np.asarray(correct, dtype=bool)[order])
-    meets = clears(np.arange(1, len(scores) + 1) / design_effect, wrong / design_effect, target)
-    meets &= np.diff(scores, append=-np.inf) < 0
+    if len(order) / design_effect < rows_needed(target):
+        return None
+    scores = np.asarray(confidence, dtype=float)[order]
+    is_right = np.asarray(correct, dtype=bool)[order]
+    counts = np.arange(1, len(scores) + 1)
+    meets = (_precision_bound(scores, is_right, design_effect) >= target) & (is_right.cumsum() / counts >= target)
+    meets &= (2 * counts / design_effect >= rows_needed(target)) & (np.diff(scores, append=-np.inf) < 0)
     return float(scores[meets][-1]) if meets.any() else None
-
-
-def clears(rows: np.ndarray, wrong: np.ndarray, target: float) -> np.ndarray:
-    """For each count of routed rows and of the wrong among them: whether it beats the target by the margin."""
-    margin = current_recipe().routing_margin * np.sqrt(rows * target * (1 - target))
-    return (rows >= rows_needed(target)) & (wrong + 0.5 + margin <= rows * (1 - target))
 
 
 def goes_unreviewed(routing: Routing | None, answers: Answers, is_novel: np.ndarray) -> np.ndarray:

@@ -23,6 +23,7 @@ class SingleLabel(Task):
     headline = "macro_f1"
     title = "text classifier"
     exclusive = True
+    suspect_doubt = 0.75
 
     def names_in(self, label: Label) -> tuple[str, ...]:
         return (str(label),)
@@ -64,7 +65,9 @@ class SingleLabel(Task):
 
     def doubt(self, answers: Answers, targets: np.ndarray) -> np.ndarray:
         own = answers.scores[np.arange(len(targets)), targets]
-        return (answers.predicted != targets) * (1 - own / answers.confidence**0.5)
+        # Among many labels a slip is spread over many, so a right one may have a low score too.
+        rivals = (answers.scores.shape[1] - 1) ** 0.75
+        return (answers.predicted != targets) * np.maximum(1 - rivals * own / answers.confidence**0.5, 0)
 
     def uncertainty(self, answers: Answers) -> np.ndarray:
         return 1 - np.diff(np.sort(answers.scores, 1)[:, -2:])[:, 0]

@@ -28,9 +28,10 @@ from hf_bert_blend import BertBlendError, FitSettings, Predictor, Recipe, TextCl
 from hf_bert_blend.evaluation import model_selection, scoring
 from hf_bert_blend.evaluation.calibration import Calibration, Scaling
 from hf_bert_blend.evaluation.selective_prediction import Goal, goes_unreviewed, routing_for
+from hf_bert_blend.modeling import from_encoder
 from hf_bert_blend.storage.kept_rows import keep_rows
+from hf_bert_blend.training import initial_model as building
 from hf_bert_blend.training.frozen_features import FrozenEncoder
-from hf_bert_blend.training.initial_model import initial_model
 
 SETS = ["banking77", "clinc150", "trec", "sst2", "tweeteval_emotion", "ag_news", "cr", "thucnews"]
 CONDITIONS = ["random", "unlabelled", "reviewed", "templated", "rare"]
@@ -57,12 +58,12 @@ def rows_of(data: Path, name: str, skip: int) -> list[Row]:
 @cache
 def frozen_encoder(encoder: str) -> tuple[FrozenEncoder, dict[str, torch.Tensor]]:
     rows = read_dataset([{"text": "a", "label": "a"}, {"text": "b", "label": "b"}])
-    return FrozenEncoder(initial_model(encoder, rows, FitSettings(max_length=MAX_LENGTH))), {}
+    return FrozenEncoder(building.initial_model(encoder, rows, FitSettings(max_length=MAX_LENGTH))), {}
 
 
 @contextmanager
 def without_extras() -> Iterator[None]:
-    """Leave out the parts of a report that take most of a small run's time, and that no figure here rests on."""
+    """Leave out what takes most of a small run's time, and that no figure here rests on. Load each encoder once."""
     baselines = scoring.baseline_scores
     with ExitStack() as stack:
         stack.enter_context(patch.object(FrozenEncoder, "texts_per_second", lambda *_: 1.0))
@@ -71,6 +72,12 @@ def without_extras() -> Iterator[None]:
         stack.enter_context(patch.object(model_selection, "_learning_curve", lambda *_: []))
         for name in ("normal_", "uniform_"):  # random weights, which the pretrained ones and the probe then replace
             stack.enter_context(patch.object(torch.Tensor, name, lambda tensor, *_, **__: tensor.zero_()))
+        for module, name in (
+            (from_encoder, "_load_encoder"),
+            (from_encoder, "tokenizer_of"),
+            (building, "load_tokenizer"),
+        ):
+            stack.enter_context(patch.object(module, name, cache(getattr(module, name))))
         yield
 
 
@@ -222,6 +229,7 @@ def read_runs(path: Path) -> list[dict[str, Any]]:
     return []
 
 
+@without_extras()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
@@ -247,16 +255,13 @@ def main() -> None:
         job = {"mode": given.mode, "condition": condition, "set": name, "size": size, "draw": draw, "encoder": encoder}
         if job not in done:
             rows = rows_of(given.data, name, given.skip)
-            with without_extras():
-                try:
-                    is_coins = given.mode == "coins"
-                    found = (
-                        coin_flips(rows, encoder, size, draw)
-                        if is_coins
-                        else run(rows, encoder, given.mode, condition, size, draw)
-                    )
-                except BertBlendError as error:
-                    found = {"refused": str(error)}
+            try:
+                if given.mode == "coins":
+                    found = coin_flips(rows, encoder, size, draw)
+                else:
+                    found = run(rows, encoder, given.mode, condition, size, draw)
+            except BertBlendError as error:
+                found = {"refused": str(error)}
             with given.results.open("a") as file:
                 file.write(json.dumps({"job": job} | found) + "\n")
     print_tables(read_runs(given.results))

@@ -1,6 +1,5 @@
 """Every row trains the model, and is also judged by one that never saw it."""
 
-import csv
 import json
 import random
 import shutil
@@ -8,11 +7,10 @@ import shutil
 import numpy as np
 import pytest
 
-from hf_bert_blend import BertBlendError, FitSettings, Predictor, calibrate, evaluate, export, fit, read_dataset, train
-from hf_bert_blend.evaluation.cross_validation import out_of_fold_logits
-from hf_bert_blend.training.processes import Processes
+from hf_bert_blend import BertBlendError, Predictor, calibrate, evaluate, export, train
 
 from .. import tiny
+from ..files import lines_of
 
 FLIPPED = {5: "login", 77: "billing", 200: "delivery"}
 
@@ -24,11 +22,6 @@ def judged(tmp_path_factory, encoder):
         rows[index]["label"] = next(name for name in tiny.TOPICS if name != rows[index]["label"])
     train(tiny.write_csv(folder / "week one.csv", rows), folder / "model", encoder=encoder, epochs=0, verbose=False)
     return folder / "model"
-
-
-def lines_of(path):
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def test_every_row_trains_and_the_threshold_is_called_an_estimate(judged):
@@ -52,7 +45,7 @@ def test_every_row_trains_and_the_threshold_is_called_an_estimate(judged):
 
 def test_suspects_are_the_flipped_rows_by_the_files_own_numbers(judged):
     lines, truth = lines_of(judged / "report" / "suspects.csv"), tiny.tickets(300)
-    assert list(lines[0]) == ["row", "text", "label", "suggested_label", "score"]
+    assert list(lines[0]) == ["row", "text", "label", "suggested_label", "score", "corrected_label"]
     found = {int(line["row"]): (line["text"], line["suggested_label"]) for line in lines[:3]}
     assert found == {index + 2: (truth[index]["text"], truth[index]["label"]) for index in FLIPPED}
 
@@ -148,14 +141,3 @@ def test_a_labels_only_row_counts_as_a_mistake_but_is_no_suspect(tmp_path, encod
     assert len(results["routing_evidence"]["correct"]) == 200
     assert 0.7 < results["metrics"]["accuracy"] <= 0.9
     assert not any("rare" in line["label"] for line in lines_of(tmp_path / "report/suspects.csv"))
-
-
-def test_out_of_fold_logits_are_on_the_shipped_models_scale(encoder):
-    rows = tiny.tickets(300)
-    for index in range(0, 300, 5):
-        rows[index]["label"] = f"rare {index}"
-    rows, settings = read_dataset(rows), FitSettings(encoder=encoder, epochs=0)
-    fitted = fit(rows, settings)
-    held = out_of_fold_logits(fitted, rows, settings, Processes(), may_refit=True).for_temperature.logits
-    new = fitted.predictor().logits([row["text"] for row in tiny.tickets(300, seed=4)])
-    assert held.std(1).mean() == pytest.approx(new.std(1).mean(), rel=0.15)

@@ -3,7 +3,6 @@
 import csv
 import json
 import random
-import shlex
 
 import numpy as np
 import openpyxl
@@ -192,7 +191,9 @@ def test_each_model_of_a_comparison_reads_its_own_columns(encoder, tmp_path):
     assert (found["verdict"], found["rows"]) == ("worse", 89) and found["other"] > 0.8 > 0.5 > found["this"]
 
 
-def test_the_command_that_review_suggests_keeps_the_columns_and_finds_the_reviewed_sheet(encoder, tmp_path, command):
+def test_the_command_that_review_suggests_keeps_the_columns_and_finds_the_reviewed_sheet(
+    encoder, tmp_path, command, follow
+):
     march = sheet_of([["subject", "body", "kind"], *([*row.values()] for row in mails(60, 0))])
     april = march.parent.create_sheet("April")
     for row in [["subject", "body", "kind"], *([row["subject"], "thanks"] for row in mails(9, 9))]:
@@ -204,7 +205,6 @@ def test_the_command_that_review_suggests_keeps_the_columns_and_finds_the_review
     reviewed = openpyxl.load_workbook(tmp_path / "to label.xlsx")
     reviewed["April"].cell(2, reviewed["April"].max_column, "login")
     reviewed.save(tmp_path / "to label.xlsx")
-    filled = {"EARLIER_FILE": book, "NEW_FOLDER": tmp_path / "next"}
-    words = [filled.get(word, word) for word in shlex.split(said.partition("Next: bert-blend ")[2])]
-    assert json.loads(command(*words, *frozen, "--json").out)["rows"]["train"] == 61
-    assert Predictor.from_pretrained(tmp_path / "next").config["columns"]["text"] == ["subject", "body"]
+    follow(said)
+    assert json.loads((tmp_path / "m-2/results.json").read_text())["rows"]["train"] == 61
+    assert Predictor.from_pretrained(tmp_path / "m-2").config["columns"]["text"] == ["subject", "body"]

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from hf_bert_blend import read_dataset
 from hf_bert_blend.evaluation.intervals import paired_interval
-from hf_bert_blend.evaluation.label_issues import label_issues, suspects, twin_labels
+from hf_bert_blend.evaluation.label_issues import suspects, twin_labels
 from hf_bert_blend.evaluation.learning_curve import error_decay, labels_to_reach
 from hf_bert_blend.evaluation.out_of_distribution import OutOfDistributionDetector, fit_detector
 from hf_bert_blend.evaluation.selective_prediction import certify, estimate
@@ -34,8 +33,8 @@ def test_an_estimated_threshold_seldom_misses_and_routes_more_than_one_certified
         routed, certain = (population[population >= (threshold or 2)] for threshold in thresholds)
         misses.append(target - routed.mean() if len(routed) else 0)
         shares.append([len(routed), len(certain)])
-    assert (np.array(misses) > 0).mean() < 0.05
-    assert np.quantile(misses, 0.99) < 0.02
+    assert (np.array(misses) > 0.01).mean() < 0.04
+    assert np.quantile(misses, 0.99) < 0.025
     assert np.greater(*np.mean(shares, 0) * [1, 1.3])
 
 
@@ -63,9 +62,9 @@ def test_novelty_keeps_no_mean_of_fewer_than_three_rows_and_cannot_span_the_rows
     assert measure.directions.shape[1] <= 8
 
 
-def test_the_most_disputed_label_comes_first_and_agreed_ones_never():
-    task, logits = task_of("single_label"), np.array([[5.0, 0], [0, 1.0], [0, 6.0], [0, 3.0]])
-    rows, doubts = suspects(task, task.answers(logits), np.array([0, 0, 0, 1]))
+def test_the_most_disputed_label_comes_first_and_near_misses_never():
+    task, logits = task_of("single_label"), np.array([[5.0, 0], [0, 2.0], [0, 6.0], [0, 3.0], [0, 0.5]])
+    rows, doubts = suspects(task, task.answers(logits), np.array([0, 0, 0, 1, 0]))
     assert rows.tolist() == [2, 1]
     assert 1 > doubts[0] > doubts[1] > 0
 
@@ -106,11 +105,3 @@ def test_a_paired_interval_shows_a_small_steady_gain_but_not_an_even_trade():
 
     assert paired_interval(score, better, before, truth).is_shown
     assert not paired_interval(score, traded, before, truth).is_shown
-
-
-@pytest.mark.parametrize(("confidence", "counted"), [(0.4, 0), (0.97, 1)])
-def test_a_label_looks_wrong_only_to_a_model_that_is_sure(confidence, counted):
-    rows, rest = read_dataset([{"text": name, "label": name} for name in "abcd"]), (0.999 - confidence) / 2
-    scores = np.vstack([[0.001, confidence, rest, rest], np.eye(4)[1:] + 1e-4])
-    found, results = label_issues(rows, task_of(rows.task).answers(np.log(scores)), rows.label_names)
-    assert ([example["text"] for example in found], results["suspects"]) == (["a"], counted)

@@ -1,0 +1,119 @@
+"""Rows that `review` picked teach the model. Only a fair sample scores it."""
+
+import json
+import random
+
+import pytest
+
+from hf_bert_blend import BertBlendError, calibrate, evaluate, read_dataset, review, train
+from hf_bert_blend.data.rows import text_key
+
+from .. import tiny
+from ..files import lines_of
+
+POOL = tiny.tickets(400, seed=5)
+TRUTH = {row["text"]: row["label"] for row in POOL}
+
+
+def fill(sheet, until=10**6, label_of=lambda line: TRUTH[line["text"]], column="corrected_label"):
+    lines = lines_of(sheet)
+    for line in lines:
+        line[column] = label_of(line) if line["review_order"] and int(line["review_order"]) <= until else ""
+    tiny.write_csv(sheet, lines)
+    return lines
+
+
+def is_random(line):
+    return line["review_reason"].startswith("Random")
+
+
+def old_sheet(path, rows):
+    """As 73a4df9's `review` wrote it, cut down to the labelled rows, whose labels no model could learn."""
+    generator = random.Random(0)
+    ours = {"predicted_label": "login", "score": 0.4, "decision": "review", "review_reason": "Adds variety"}
+    lines = [{"text": row["text"], **ours, "review_order": at} for at, row in enumerate(rows, 1)]
+    return tiny.write_csv(path, [line | {"corrected_label": generator.choice(list(tiny.TOPICS))} for line in lines])
+
+
+@pytest.fixture
+def pool(tmp_path):
+    return tiny.write_csv(tmp_path / "pool.csv", [{"text": text} for text in TRUTH])
+
+
+def test_every_third_row_is_random_however_early_the_labelling_stops(router, pool, tmp_path):
+    counts = review(router, pool, tmp_path / "sheet.csv", rows=90, verbose=False)
+    lines = fill(tmp_path / "sheet.csv", until=30)
+    assert (counts["chosen"], counts["random"]) == (90, 30)
+    assert sorted(int(line["review_order"]) for line in lines if is_random(line)) == list(range(3, 91, 3))
+    rows = read_dataset(tmp_path / "sheet.csv")
+    assert len(rows) == 30
+    assert set(rows.fair().texts()) == {line["text"] for line in lines if is_random(line) and line["corrected_label"]}
+
+
+@pytest.mark.parametrize("column", ["corrected_label", "label"])
+def test_picks_are_chosen_in_whichever_column_they_are_labelled(router, pool, tmp_path, column):
+    review(router, pool, tmp_path / "sheet.csv", rows=60, verbose=False)
+    fill(tmp_path / "sheet.csv", column=column)
+    rows = read_dataset(tmp_path / "sheet.csv")
+    assert (len(rows), len(rows.fair())) == (60, 20)
+
+
+def test_labels_that_a_file_had_before_its_review_stay_fair(router, tmp_path):
+    review(router, POOL, tmp_path / "sheet.csv", rows=60, verbose=False)
+    fill(tmp_path / "sheet.csv")
+    assert len(read_dataset(tmp_path / "sheet.csv").fair()) == len(POOL)
+
+
+@pytest.mark.parametrize(("checked", "fair"), [({"review"}, 0), ({"review", "auto"}, 4)])
+def test_predicts_sheet_is_fair_only_if_all_of_it_was_checked(tmp_path, checked, fair):
+    lines = [
+        {
+            "text": row["text"],
+            "predicted_label": "a",
+            "decision": kind,
+            "corrected_label": row["label"] * (kind in checked),
+        }
+        for row, kind in zip(POOL, ["auto", "review"] * 2, strict=False)
+    ]
+    assert len(read_dataset(tiny.write_csv(tmp_path / "routed.csv", lines)).fair()) == fair
+
+
+def test_later_rounds_keep_the_fair_rows_a_true_sample_of_the_whole_file(encoder, pool, tmp_path, command, follow):
+    first = tiny.write_csv(tmp_path / "first.csv", tiny.tickets(30))
+    command("train", first, "-o", tmp_path / "m", "--encoder", encoder, "--epochs", 0)
+    sheets = []
+    for model in ("m", "m-2", "m-3"):
+        sheets.append(tmp_path / f"for {model}.csv")
+        said = command("review", tmp_path / model, "-i", pool, "-o", sheets[-1], "--rows", 90).out
+        fill(sheets[-1])
+        assert follow(said).status == 0
+    fair = set(read_dataset([first, *sheets]).fair().texts()) - set(read_dataset(first).texts())
+    drawn = [text for text in sorted(TRUTH, key=text_key) if text not in read_dataset(first).texts()]
+    # Earlier picks that the draw fell on are in it, and only the last round's may be missing.
+    assert len(fair) > 95 and fair == set(drawn[: len(fair)])
+    rows = json.loads((tmp_path / "m-4/results.json").read_text())["rows"]
+    assert (rows["train"], rows["test"], rows["chosen"]) == (300, 30 + len(fair), 270 - len(fair))
+
+
+def test_an_earlier_releases_sheet_teaches_and_does_not_score(encoder, tmp_path):
+    files = [tiny.write_csv(tmp_path / "old.csv", tiny.tickets(200)), old_sheet(tmp_path / "sheet.csv", POOL[:60])]
+    results = train(files, tmp_path / "m", encoder=encoder, epochs=0, verbose=False)
+    assert results["rows"]["test"] == len(results["routing_evidence"]["correct"]) == 200
+    assert results["metrics"]["accuracy"] > 0.88 and "chosen_rows" in results["caution_kinds"]
+
+
+def test_with_too_few_fair_rows_it_gives_the_command_that_draws_them(encoder, pool, tmp_path, command, follow):
+    sheet = old_sheet(tmp_path / "sheet.csv", POOL[:60])
+    said = command("train", sheet, "--unlabelled", pool, "-o", tmp_path / "m", "--encoder", encoder, "--epochs", 0).out
+    assert "has no score" in said and "label 100 more rows that are drawn at random" in said
+    said = follow(said).out
+    lines = fill(tmp_path / "to_label.csv")
+    assert sum(map(is_random, lines)) == sum(bool(line["review_order"]) for line in lines) == 100
+    assert "The model is right on" in follow(said).out
+
+
+def test_picked_rows_neither_certify_a_threshold_nor_pass_for_a_true_score(router, tmp_path):
+    sheet = old_sheet(tmp_path / "sheet.csv", POOL)
+    with pytest.raises(BertBlendError, match="picked for review do not count"):
+        calibrate(router, sheet, verbose=False)
+    assert "understated" in evaluate(router, sheet, verbose=False)["caution_kinds"]
