@@ -91,6 +91,7 @@ class Recipe:
     refit_rows: int = 400  # that hold-out refits must judge between them. The best effort judges all
     teaching_leeway: float = 1.0  # standard errors that pseudo-labelling may lose by, since it seldom really does
     asked_leeway: float = 2.0  # likewise for fine-tuning that the user asked for
+    asked_loss: float = 0.04  # of the headline metric, that such fine-tuning may lose in any case
     unsteady_rows: int = 400  # up to which an out-of-fold score has twice the variance of a test score. Then it tapers
     routing_margin: float = 1.25  # standard errors by which an estimated threshold clears its target
     miscalibration: tuple[float, float] = (0.5, 0.2)  # prior deviations of the level and the slope of the log-odds

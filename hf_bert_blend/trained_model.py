@@ -102,7 +102,7 @@ class TrainedModel:
         seen = np.unique(np.concatenate([splits.train.keys, splits.tuning.keys, self.data.seen]))
         sample = splits.train.sample(KEPT_TRAINING_ROWS)
         keep_rows(folder, seen, train=sample, tuning=splits.tuning, certifying=splits.certifying)
-        if self.data.invocation:
+        if self.data.invocation and (self.data.invocation.data or self.data.invocation.pool):
             self.data.invocation.save(folder)
         if assessment.detector:
             assessment.detector.save(folder / NOVELTY)

@@ -229,8 +229,9 @@ def test_a_group_cannot_vouch_for_itself(frozen, epochs):
     customers = np.arange(240) % 40
     texts = [f"{messages[customer]} {index // 40}" for index, customer in enumerate(customers)]
     labels = generator.integers(2, size=40)[customers]
-    leaky = frozen(epochs=epochs).fit(texts, labels).results_
-    grouped = frozen(epochs=epochs).fit(texts, labels, groups=[f"c{customer}" for customer in customers]).results_
+    options = {"epochs": epochs, "recipe": Recipe(near_duplicate_jaccard=2)}  # so that `groups` alone can tell
+    leaky = frozen(**options).fit(texts, labels).results_
+    grouped = frozen(**options).fit(texts, labels, groups=[f"c{customer}" for customer in customers]).results_
     for results, low, high in ((leaky, 0.9, 1), (grouped, 0, 0.75)):
         assert low <= results["metrics"]["accuracy"] <= high
         assert low <= results["yardsticks"]["keywords"]["metrics"]["accuracy"] <= high

@@ -160,7 +160,7 @@ def split_rows(
     seen: np.ndarray | None = None,
     cross_fits: bool = False,
 ) -> Splits:
-    """`rows` has no repeats. `seen` holds the keys of rows that trained the encoder earlier: none is held out."""
+    """`rows` have no repeats. `seen` has the keys of rows that trained the encoder earlier: none is held out."""
     task = task_of(rows.task)
     if task.exclusive and rows.soft_labels is None:
         rows.label_names = list(rows.label_counts())

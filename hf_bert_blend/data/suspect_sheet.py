@@ -15,7 +15,7 @@ from .reviewed import CORRECTED, correction_columns
 from .rows import LabelledRows, text_key
 
 SUGGESTED = "suggested_label"
-NO_LABELS = "(none)"  # as multi-label spells it
+_NO_LABELS = "(none)"  # as multi-label spells it
 
 
 def is_suspect_sheet(table: Table) -> bool:
@@ -60,7 +60,7 @@ def with_checks(rows: LabelledRows, table: Table) -> LabelledRows:
     changed = []
     confirmed = set()
     for key, (raw, is_edited) in answers.items():
-        label = () if meanings.get(raw) == (NO_LABELS,) else meanings.get(raw, labels[copies[key][0]])
+        label = () if task.takes_several and raw == _NO_LABELS else meanings.get(raw, labels[copies[key][0]])
         differing = [index for index in copies[key] if labels[index] != label]
         edited += is_edited and bool(differing)
         confirmed |= {key} if differing or not is_edited else set()

@@ -28,6 +28,7 @@ from .cross_validation import cross_validate_plan, on_fewer_rows
 from .intervals import paired_standard_error
 
 _UNSCORED_FOLDS = 3
+_NOTABLE_LOSS = 0.01
 
 
 @dataclass
@@ -50,14 +51,16 @@ def _score(logits: np.ndarray, rows: LabelledRows) -> float:
     return task_of(rows.task).score(_predicted(logits, rows), rows.targets(rows.label_names))
 
 
-def _rivalry(with_it: np.ndarray, without_it: np.ndarray, rows: LabelledRows, leeway: float) -> Rivalry:
-    """A step ships if it gains or, with a `leeway`, if it loses no more than that many standard errors."""
+def _rivalry(
+    with_it: np.ndarray, without_it: np.ndarray, rows: LabelledRows, leeway: float, least: float = 0
+) -> Rivalry:
+    """A step ships if it gains or, with a `leeway`, if it loses at most that many standard errors or `least`."""
     task = task_of(rows.task)
     targets = rows.targets(rows.label_names)
     first, second = _predicted(with_it, rows), _predicted(without_it, rows)
     scores = task.score(first, targets), task.score(second, targets)
     allowed = leeway * paired_standard_error(task.score, first, second, targets, rows.groups)
-    ships = scores[0] > scores[1] or (leeway > 0 and scores[0] >= scores[1] - allowed)
+    ships = scores[0] > scores[1] or (leeway > 0 and scores[0] >= scores[1] - max(allowed, least))
     return Rivalry(rows=len(rows), with_it=scores[0], without_it=scores[1], shipped=ships)
 
 
@@ -113,12 +116,15 @@ def _refit_logits(
     return logits
 
 
-def _lost_caution(found: Rivalry, rows: LabelledRows, settings: FitSettings) -> Caution:
+def _lost_cautions(found: Rivalry, rows: LabelledRows, settings: FitSettings) -> list[Caution]:
     text = f"Fine-tuning did not beat the frozen encoder with the blend head: {_figures(found, rows)}."
-    if settings.needs_fine_tuning:
-        return Caution("fine_tuning_lost", f"{text} This is the fine-tuned model, as your options need.")
+    if found["shipped"]:
+        is_notable = found["with_it"] < found["without_it"] - _NOTABLE_LOSS
+        return (
+            [Caution("fine_tuning_lost", f"{text} This is the fine-tuned model, as you asked.")] if is_notable else []
+        )
     advice = " Try a lower --learning-rate." if settings.learning_rate else " --epochs 0 gets it sooner."
-    return Caution("fine_tuning_lost", f"{text} So the frozen model is the one that was saved and scored.{advice}")
+    return [Caution("fine_tuning_lost", f"{text} So the frozen model is the one that was saved and scored.{advice}")]
 
 
 def select_model(
@@ -175,12 +181,13 @@ def select_model(
             places = np.flatnonzero(judges & ~np.isnan(logits[:, 0]))
             held = rows.select(places)
             rivals = [logits[places], found.logits[places]]
-        rivalry = _rivalry(rivals[0], rivals[1], held, leeway) if fitted.is_fine_tuned and len(held) > 1 else None
-        if rivalry:
-            rivalry["shipped"] &= not has_collapsed
-            found.cautions += [] if rivalry["shipped"] else [_lost_caution(rivalry, rows, settings)]
-            found.results["fine_tuning"] = rivalry | {"shipped": rivalry["shipped"] or settings.needs_fine_tuning}
-        if not rivalry or found.results["fine_tuning"]["shipped"]:
+        rivalry = None
+        if fitted.is_fine_tuned and len(held) > 1:
+            rivalry = _rivalry(rivals[0], rivals[1], held, leeway, recipe.asked_loss)
+            rivalry["shipped"] = (rivalry["shipped"] and not has_collapsed) or settings.needs_fine_tuning
+            found.results["fine_tuning"] = rivalry
+            found.cautions += _lost_cautions(rivalry, rows, settings)
+        if not rivalry or rivalry["shipped"]:
             found.results.pop("pseudo_labelling", None)  # it was measured on the frozen model
             found.is_refit = True
             found.is_alike = ~np.isnan(logits[:, 0])

@@ -20,6 +20,7 @@ RISK = 0.05  # the chance that a certified threshold misses its target
 DEFAULT_TARGET = 0.95
 TABLE_TARGETS = (0.9, 0.95, 0.98, 0.99)  # that a report shows
 _MAX_STARTS = 3
+_ROUNDING = 1e-6
 _USUAL_ODDS = 2.0  # the log-odds of a typical threshold, about which the curve of precision turns
 
 
@@ -32,6 +33,12 @@ def check_target(target: float) -> None:
 def rows_needed(target: float, risk: float = RISK) -> int:
     """The fewest rows that can certify the target, if all of them are right."""
     return math.ceil(math.log(risk) / math.log(target))
+
+
+def _just_below(scores: np.ndarray, index: int) -> float:
+    """A threshold that takes `scores`, which fall, as far as `index`. Rounding must not tip that last one out."""
+    following = scores[index + 1] if index + 1 < len(scores) else 0
+    return float(max(scores[index] - _ROUNDING, (scores[index] + following) / 2))
 
 
 def certify(confidence: ArrayLike, correct: ArrayLike, target: float) -> float | None:
@@ -58,7 +65,7 @@ def certify(confidence: ArrayLike, correct: ArrayLike, target: float) -> float |
         if size < len(scores) and scores[size] == scores[size - 1]:
             continue  # a threshold cannot part equal scores
         if risk and chances[size - 1] <= risk:
-            threshold = float(scores[size - 1])
+            threshold = _just_below(scores, size - 1)
         else:
             risk = 0.0
     return threshold
@@ -105,7 +112,7 @@ def estimate(confidence: ArrayLike, correct: ArrayLike, target: float, design_ef
     counts = np.arange(1, len(scores) + 1)
     meets = (_precision_bound(scores, is_right, design_effect) >= target) & (is_right.cumsum() / counts >= target)
     meets &= (2 * counts / design_effect >= rows_needed(target)) & (np.diff(scores, append=-np.inf) < 0)
-    return float(scores[meets][-1]) if meets.any() else None
+    return _just_below(scores, np.flatnonzero(meets)[-1]) if meets.any() else None
 
 
 def goes_unreviewed(routing: Routing | None, answers: Answers, is_novel: np.ndarray) -> np.ndarray:

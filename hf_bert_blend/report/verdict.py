@@ -64,7 +64,7 @@ def routing_sentence(results: Results) -> str:
         source = "" if "within" in results.get("export", {}) else " from the training rows"
         standing = f" That is an estimate{source}, not a guarantee." if is_estimated(routing) else ""
     else:
-        standing = " That is an estimate from the training rows, not a guarantee." if results["out_of_fold"] else ""
+        standing = " That is an estimate from the training rows, not a guarantee." if results.get("out_of_fold") else ""
     if "routed" not in routing:
         threshold = routing["threshold"]
         return f"Answers with a confidence of {threshold:.3f} or more are routed, for {target} precision.{standing}"

@@ -88,7 +88,7 @@ class MultiLabel(Task):
         return float((np.logaddexp(0, logits) - targets * logits).mean())
 
     def doubt(self, answers: Answers, targets: np.ndarray) -> np.ndarray:
-        """A rare label has a low score on most of its own rows, so there the score is held against the label's share."""
+        """A rare label scores low on most of its own rows, so there the score is held against the label's share."""
         against_given = 1 - answers.scores / np.maximum(targets.mean(0), 1e-9)
         return ((answers.predicted != targets) * np.where(targets, against_given, answers.scores)).max(1).clip(min=0)
 

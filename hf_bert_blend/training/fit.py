@@ -83,6 +83,7 @@ def frozen_instead(fitted: Fitted, plan: Plan, is_taught: bool, settings: FitSet
         frozen = _carry_out(plan, plan.data.rows.select([]), settings, RunContext(processes))
     counts = fitted.facts["unlabelled"] | ({} if is_taught else {"used": 0})
     frozen.source = fitted.source
+    frozen.history = fitted.history  # its loss curve may show why fine-tuning failed
     frozen.cautions = list(dict.fromkeys(frozen.cautions + fitted.cautions))
     frozen.facts |= {"language": fitted.facts["language"], "unlabelled": counts}
     return frozen

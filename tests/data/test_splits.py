@@ -3,7 +3,7 @@ from itertools import combinations
 import pytest
 
 from hf_bert_blend import BertBlendError, read_dataset
-from hf_bert_blend.data.splits import split_rows
+from hf_bert_blend.data.splits import check_learnable, split_rows
 
 from ..tiny import tickets
 
@@ -16,7 +16,7 @@ def split(rows, validation=None, test=None):
 def test_no_text_is_in_two_of_our_splits():
     rows = tickets(2000)
     splits = split(rows + [{**row, "text": row["text"].upper()} for row in rows])
-    assert splits.sizes() == {"train": 1564, "tuning": 41, "certifying": 95, "test": 300}
+    assert splits.sizes() == {"train": 1564, "tuning": 40, "certifying": 95, "test": 300}  # less a near-duplicate
     parts = [{text.lower() for text in getattr(splits, name).texts()} for name in splits.sizes()]
     assert all(not first & second for first, second in combinations(parts, 2))
 
@@ -40,4 +40,4 @@ def test_a_few_rows_all_train():
 
 def test_one_class_is_refused():
     with pytest.raises(BertBlendError, match="only one label, 'billing'"):
-        split(tickets(30)[::3])
+        check_learnable(read_dataset(tickets(30)[::3]))

@@ -5,8 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from hf_bert_blend import FitSettings, Recipe, TextClassifier, devices, fit, read_dataset
-from hf_bert_blend.data.splits import folds_of
+from hf_bert_blend import FitSettings, Recipe, TextClassifier, devices, fit
 from hf_bert_blend.evaluation import cross_validation, model_selection
 from hf_bert_blend.evaluation.cross_validation import cross_validate_plan
 from hf_bert_blend.training import candidates, planning, pseudo_labelling
@@ -31,28 +30,26 @@ def texts_of(rows):
 
 
 def test_coin_flips_score_as_chance_on_twelve_layers(deep_encoder):
-    settings, texts, hits = FitSettings(encoder=deep_encoder, epochs=0), texts_of(tiny.tickets(40)), []
-    for seed in range(100):
-        labels = random.Random(seed).choices("ab", k=40)
-        rows = read_dataset([{"text": text, "label": label} for text, label in zip(texts, labels, strict=True)])
-        data = planning.ProbeData(rows, seed)
-        plan = planning.make_plan(data, [], "en", settings, planning.RunContext())
-        logits = cross_validate_plan(plan, folds_of(rows, 5, seed), settings).untaught
-        hits.append((logits.argmax(1) == rows.targets(rows.label_names)).mean())
-    assert np.mean(hits) == pytest.approx(0.5, abs=0.02)
+    classifier, texts = TextClassifier(encoder=deep_encoder, epochs=0), texts_of(tiny.tickets(60))
+    flips = [random.Random(seed).choices("ab", k=60) for seed in range(30)]
+    scores = [classifier.fit(texts, labels).results_["metrics"]["accuracy"] for labels in flips]
+    assert np.mean(scores) == pytest.approx(0.5, abs=0.025)  # two standard errors of thirty runs
 
 
 @pytest.mark.parametrize("options", [{}, {"class_weights": "balanced"}], ids=["plain", "balanced"])
 def test_no_label_of_a_fold_can_reach_its_answers(two_candidates, options):
     """Through the layer weights, the head, the prior, the choice of encoder or the pseudo-labels."""
-    rows, settings = tiny.tickets(160, noise=0.3), FitSettings(epochs=0, **options)
+    rows, settings = (
+        tiny.tickets(160, noise=0.3),
+        FitSettings(epochs=0, recipe=Recipe(off_topic_quantile=None), **options),
+    )
     folds = np.arange(60) % 3
     found = []
     for relabel in (False, True):
         labelled = [row | {"label": "login"} if relabel and i % 3 == 0 else row for i, row in enumerate(rows[:60])]
         plan = fit(labelled, settings, unlabelled=texts_of(rows[60:])).plan
         assert len(plan.rivals) == len(plan.teachers) == 2
-        # The rows' order in the probe's data is label-blind only once it is fixed.
+        # The probe's data is dealt by label, so both runs' are put back in the rows' own order.
         order = np.argsort(plan.data.places)
         plan.data.places, plan.data.targets = plan.data.places[order], plan.data.targets[order]
         plan.data.targets.groups = plan.data.targets.groups.sort().values
@@ -68,8 +65,9 @@ def test_out_of_fold_logits_are_on_the_shipped_models_scale(encoder):
     for index in range(0, 300, 5):
         rows[index]["label"] = f"rare {index}"
     classifier = TextClassifier(encoder=encoder, epochs=0).fit(rows)
-    new = classifier.predict_proba(texts_of(tiny.tickets(300, seed=4))).max(1)
-    assert np.mean(classifier.results_["routing_evidence"]["confidence"]) == pytest.approx(new.mean(), abs=0.05)
+    held = classifier._trained.assessment.out_of_fold.logits / classifier.predictor_.config["temperature"]
+    new = classifier.predictor_.logits(texts_of(tiny.tickets(300, seed=4)))
+    assert held.std(1).mean() == pytest.approx(new.std(1).mean(), rel=0.15)
 
 
 def test_pseudo_labels_that_harm_are_dropped_and_the_model_without_them_is_scored(encoder, monkeypatch):

@@ -21,11 +21,11 @@ def test_a_certified_threshold_rarely_misses(rows):
 def test_too_few_rows_route_nothing():
     assert rows_needed(0.95) == 59
     assert certify(np.linspace(0.5, 1, 58), [True] * 58, 0.95) is None
-    assert certify(np.linspace(0.5, 1, 59), [True] * 59, 0.95) == 0.5
+    assert certify(np.linspace(0.5, 1, 59), [True] * 59, 0.95) == pytest.approx(0.5, abs=1e-5)
 
 
 def test_one_confident_mistake_does_not_stop_routing():
-    assert certify(np.linspace(0.5, 1, 500), [True] * 499 + [False], 0.95) == 0.5
+    assert certify(np.linspace(0.5, 1, 500), [True] * 499 + [False], 0.95) == pytest.approx(0.5, abs=1e-5)
 
 
 def test_equal_scores_are_routed_together_or_not_at_all():

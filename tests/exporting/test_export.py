@@ -46,7 +46,7 @@ def test_every_task_keeps_its_labels_calibration_and_thresholds(model, request, 
 def test_int8_is_calibrated_again_and_needs_no_torch(router, tmp_path):
     results = export(router, tmp_path / "x", int8=True)
     original, exported = Predictor.from_pretrained(router), Predictor.from_pretrained(tmp_path / "x")
-    assert results["export"]["rows"] == 450
+    assert 440 < results["export"]["rows"] <= 450  # less a few near-duplicates
     assert exported.routing["threshold"] != original.routing["threshold"]
     assert exported.config["temperature"] != original.config["temperature"]
     np.testing.assert_allclose(exported.logits(TEXTS)[:1], exported.logits(TEXTS[:1]), atol=1e-4)

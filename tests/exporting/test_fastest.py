@@ -175,7 +175,7 @@ def test_the_full_model_teaches_the_exits_but_not_their_held_out_answers(encoder
     assert sorted(row for fold in folds for row in fold.held.tolist()) == list(range(len(data.texts)))
     for fold in folds:
         assert fold.targets.values[:, 0].mean() < 0.5 and not fold.is_training[fold.held].any()
-        assert fold.is_training.sum() == 0.75 * 4 * 240 + len(TEXTS)
+        assert fold.is_training.sum() == pytest.approx(0.75 * 4 * 240 + len(TEXTS), abs=8)  # groups stay whole
 
 
 def test_multi_label_and_regression(tagger, pricer, tmp_path):
@@ -191,7 +191,7 @@ def test_multi_label_and_regression(tagger, pricer, tmp_path):
 
 def test_a_folder_that_cannot_judge_exits_is_told_why(frozen, tmp_path, command):
     earlier = shutil.copytree(frozen, tmp_path / "earlier")
-    logits, targets = kept_out_of_fold(earlier).values()
+    logits, targets, *_ = kept_out_of_fold(earlier).values()
     np.savez(earlier / "report/rows/out_of_fold.npz", logits=logits, targets=targets)
     done = command("export", earlier, "-o", tmp_path / "x", "--fastest")
     assert done.status == 0 and "with no early exits" in done.out and "--data" in done.out

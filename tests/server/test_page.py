@@ -195,7 +195,7 @@ def test_the_header_names_the_rows_behind_its_score(phone, router, tagger):
 def test_the_words_explain_the_label_that_was_given_and_not_the_highest_score(phone, tagger):
     page, predictor, text = phone.new_page(), Predictor.from_pretrained(tagger), "refund invoice late parcel"
     best, second = (top["label"] for top in predictor(text, top_k=2)[0]["top"])
-    predictor.config["label_thresholds"] = [0.0 if label == second else 1.0 for label in predictor.labels]
+    predictor.config["label_thresholds"] = [0.0 if label == second else 1.1 for label in predictor.labels]
     with serving(predictor) as server:
         page.goto(server.url)
         page.fill("#text", text)

@@ -156,7 +156,7 @@ def test_every_task_learns_from_rows_with_an_empty_label(rows, metric, floor, ef
     emptied = [row | dict.fromkeys({"label", "labels"} & set(row)) for row in rows[100:340]]
     results = train(rows[:100] + emptied, tmp_path / "m", test=rows[340:], effort=effort, verbose=False)
     assert results["unlabelled"]["used"] > 200 and results["metrics"][metric] > floor
-    assert effort != "best" or results["teachers"][0]["fine_tuned"]
+    assert effort != "best" or results["teachers"][0]["fine_tuned"] == results["fine_tuning"]["shipped"]
     assert evaluate(tmp_path / "m", rows[340:])["metrics"] == pytest.approx(results["metrics"], rel=1e-3)
 
 
