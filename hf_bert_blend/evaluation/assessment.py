@@ -129,8 +129,11 @@ def _method_cautions(
     if not (out_of_fold and out_of_fold.is_scored.any()):
         return cautions
     recipe = current_recipe()
-    lower = "The scores are a lower bound, so the model is likely a little better:"
-    if is_refit:
+    lower = "The scores are a lower bound, so the model is likely better:"
+    if chosen:
+        text = f"{lower} review picked no rows like those that score it, which new texts will have."
+        cautions.append(Caution("understated", f"{text} To score the model itself, give --test with new random rows."))
+    elif is_refit:
         text = f"{lower} they are those of copies that were trained without some of the rows."
         cautions.append(Caution("understated", f"{text} To score the model itself, give --test."))
     elif fitted.facts["unlabelled"]["used"] > 1.25 * recipe.cross_validated_texts:

@@ -99,7 +99,9 @@ def _precision_bound(scores: np.ndarray, correct: np.ndarray, design_effect: flo
     # The curve is uncertain, and so is the mix of scores that new texts will have.
     variances = ((gradients @ covariance) * gradients).sum(1)
     variances += design_effect * np.maximum((chances**2).cumsum() / counts - means**2, 0) / counts
-    return expit(logit(means) - recipe.routing_margin * np.sqrt(variances) / (means * (1 - means)))
+    # On few rows, only a lucky sample gives any threshold at all, so the margin grows.
+    margin = recipe.routing_margin * max(recipe.full_evidence_rows / len(odds), 1) ** 0.5
+    return expit(logit(means) - margin * np.sqrt(variances) / (means * (1 - means)))
 
 
 def estimate(confidence: ArrayLike, correct: ArrayLike, target: float, design_effect: float = 1) -> float | None:

@@ -153,7 +153,8 @@ def misses_target(results: Results) -> bool:
     routing = results.get("routing")
     if not routing or (precision := routing.get("precision")) is None:
         return False
-    return precision < routing["target_precision"] and "understated" not in results.get("caution_kinds", [])
+    is_fair = results.get("out_of_fold") or "understated" not in results.get("caution_kinds", [])
+    return bool(is_fair) and precision < routing["target_precision"]
 
 
 def _missed_target(routing: Routing) -> str:

@@ -12,6 +12,7 @@ from .targets import Targets
 
 _MOST_STEPS = 50
 _MOST_HALVINGS = 20
+_SUFFICIENT_SHARE = 0.25  # of the gain that the slope promises
 _TOLERANCE = 1e-4  # the share of the loss that a step must take off
 _TYPICAL_CURVATURE = 0.03  # near the optimum, as a share of that at the start
 
@@ -82,27 +83,33 @@ def logistic(features: Tensor, targets: Targets, penalty: float, likelihood: Lik
     logits = likelihood.prior_logits(targets).expand(rows, outputs)
     loss = float(likelihood.loss(logits, targets))
     previous_size = math.inf
+    was_stalled = False
     for _ in range(_MOST_STEPS):
         probabilities = likelihood.probabilities(logits)
         gradient = features.T @ ((probabilities - targets.values) * targets.weights[:, None]) + penalties * weight
         scaled = preconditioner * gradient
         size = float((scaled * gradient).sum())
         direction = max(size - float((scaled * previous).sum()), 0) / previous_size * direction - scaled
-        previous, previous_size = gradient, size
+        previous = gradient
         change = features @ direction
         curvature = likelihood.curvature(probabilities, change) @ targets.weights + (penalties * direction**2).sum()
-        step = -float((gradient * direction).sum()) / max(float(curvature), 1e-30)
+        slope = float((gradient * direction).sum())
+        step = -slope / max(float(curvature), 1e-30)
         for _ in range(_MOST_HALVINGS):
             moved = weight + step * direction
             lower = float(likelihood.loss(logits + step * change, targets) + (penalties * moved**2).sum() / 2)
-            if lower <= loss:
+            # Armijo's rule. A step that overshoots, and so gains little, would otherwise pass for convergence.
+            if lower <= loss + _SUFFICIENT_SHARE * step * slope:
                 break
             step /= 2
         else:
             break
         weight = moved
         logits = logits + step * change
-        if loss - lower <= _TOLERANCE * loss:
+        is_stalled = loss - lower <= _TOLERANCE * loss
+        if is_stalled and was_stalled:
             break
+        was_stalled = is_stalled
+        previous_size = math.inf if is_stalled else size  # the direction may be to blame, so start afresh
         loss = lower
     return Linear(weight[:-1], weight[-1])

@@ -172,7 +172,7 @@ def after_review(rows: list[Row], pool: list[Row], options: dict[str, Any], unla
         files = [write(folder / "first.csv", rows)]
         source = write(folder / "pool.csv", [{"text": text} for text in truth])
         for number in range(3):
-            labelled = read_dataset(files)
+            labelled = read_dataset(files, label="label")
             predictor = predictor_of(TextClassifier(**picking).fit(labelled))
             keep_rows(folder, labelled.keys)
             predictor.folder = folder
@@ -182,7 +182,7 @@ def after_review(rows: list[Row], pool: list[Row], options: dict[str, Any], unla
             for line, (text, label) in zip(lines, truth.items(), strict=True):
                 line |= {"text": text, "corrected_label": label if line["review_order"] else ""}
             files.append(write(sheet, lines))
-        return TextClassifier(**options).fit(read_dataset(files), unlabelled=unlabelled)
+        return TextClassifier(**options).fit(read_dataset(files, label="label"), unlabelled=unlabelled)
 
 
 def run(rows: list[Row], encoder: str, mode: str, condition: str, size: int, draw: int) -> dict[str, Any]:
@@ -239,6 +239,7 @@ def main() -> None:
     parser.add_argument("--conditions", nargs="+", default=CONDITIONS, choices=CONDITIONS)
     parser.add_argument("--sizes", nargs="+", type=int)
     parser.add_argument("--draws", type=int)
+    parser.add_argument("--first-draw", type=int, default=0)
     parser.add_argument("--encoder")
     parser.add_argument("--skip", type=int, default=0, help="rows of each file. Develop with 4000, on other rows")
     parser.add_argument("--part", default="1/1")
@@ -251,6 +252,7 @@ def main() -> None:
     part, parts = map(int, given.part.split("/"))
     done = [found["job"] for found in read_runs(given.results)]
     for draw, name, size, condition in list(jobs)[part - 1 :: parts]:
+        draw += given.first_draw
         encoder = given.encoder or (CHINESE if name == "thucnews" else SMALL)
         job = {"mode": given.mode, "condition": condition, "set": name, "size": size, "draw": draw, "encoder": encoder}
         if job not in done:

@@ -99,7 +99,7 @@ def test_an_earlier_releases_sheet_teaches_and_does_not_score(encoder, tmp_path)
     files = [tiny.write_csv(tmp_path / "old.csv", tiny.tickets(200)), old_sheet(tmp_path / "sheet.csv", POOL[:60])]
     results = train(files, tmp_path / "m", encoder=encoder, epochs=0, verbose=False)
     assert results["rows"]["test"] == len(results["routing_evidence"]["correct"]) == 200
-    assert results["metrics"]["accuracy"] > 0.88 and "chosen_rows" in results["caution_kinds"]
+    assert results["metrics"]["accuracy"] > 0.88 and {"chosen_rows", "understated"} <= set(results["caution_kinds"])
 
 
 def test_with_too_few_fair_rows_it_gives_the_command_that_draws_them(encoder, pool, tmp_path, command, follow):
