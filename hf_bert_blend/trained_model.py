@@ -54,7 +54,7 @@ class TrainedModel:
         results = fitted.results() | assessment.scores.results
         cautions = assessment.scores.cautions + splits.cautions + fitted.cautions
         counts = {"used": len(data.rows), **left_out, **splits.sizes(), "test": assessment.scored_rows}
-        counts |= {"near_duplicates": splits.near_duplicates, "chosen": len(splits.train) - len(splits.train.fair())}
+        counts |= {"near_duplicates": splits.near_duplicates, "chosen": splits.train.chosen_count()}
         if fitted.head_rows and fitted.head_rows < len(splits.train):
             text = f"A frozen model learns from a sample: here {fitted.head_rows:,} of the {len(splits.train):,} rows."
             cautions.append(Caution("sampled_rows", f"{text} Fine-tuning, as with --epochs 4, learns from them all."))

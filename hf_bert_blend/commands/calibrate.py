@@ -101,7 +101,7 @@ def calibrate(settings: CalibrateSettings) -> Results:
         tuning, certifying = split_validation(new)
         if len(certifying) < (needed := rows_needed(goal.target)):
             fewest = max(needed + MIN_TUNING, needed / (1 - TUNING_SHARE) + 1)
-            chosen = len(new) - len(new.fair())
+            chosen = new.chosen_count()
             picked = f" Its {chosen:,} rows that were picked for review do not count: draw others with --random."
             raise BertBlendError(
                 f"Certifying {goal.target * 100:g}% takes about {fewest:,.0f} different rows that the model was not "

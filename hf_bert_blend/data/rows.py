@@ -159,6 +159,10 @@ class LabelledRows:
     def fair(self) -> "LabelledRows":
         return self.select(np.flatnonzero(self.is_fair()))
 
+    def chosen_count(self) -> int:
+        """How many rows are not fair."""
+        return int((~self.is_fair()).sum())
+
     def left_out_rows(self) -> dict[str, list[int]]:
         """Row numbers by cause: blank, duplicate, conflicting."""
         causes: dict[str, list[int]] = {"blank": [], "duplicate": [], "conflicting": []}

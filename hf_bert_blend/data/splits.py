@@ -199,7 +199,7 @@ def split_rows(
             cautions.append(
                 Caution("overlap", f"{repeated:,} validation rows repeat a training text, and were not used.")
             )
-        if chosen := len(fresh) - len(fresh.fair()):
+        if chosen := fresh.chosen_count():
             text = f"{chosen:,} validation rows were picked for review and not at random, and were not used."
             cautions.append(Caution("chosen_rows", text))
         tuning, certifying = split_validation(fresh, seed)

@@ -50,14 +50,13 @@ class _OutOfFold:
         """`is_new` flags the rows that trained neither the encoder nor a teacher earlier."""
         task = task_of(rows.task)
         self.rows = rows
-        self.is_new = is_new
         self.logits = LabelledLogits.of(selected.logits, rows, rows.label_names)
         is_usable = is_new & selected.is_alike
         is_fair = is_new & rows.is_fair()
         self.is_scored = is_usable & is_fair & (is_fair.sum() >= FEWEST_SCORED)
         # A temperature hardly depends on how the rows were picked, so any are better than none.
         scales = self.is_scored if self.is_scored.any() else is_usable
-        self.scaling = self.logits.where(scales).scaling(task) if scales.any() else None
+        self.scaling = self.logits.where(scales).scaling(task) if scales.any() else Scaling()
         self.answers = self.logits.calibrated_answers(task)
         if scales.any() and not scales.all():
             for part, fitted_on in ((selected.is_alike, scales), (~selected.is_alike, ~selected.is_alike)):
@@ -74,7 +73,7 @@ class _OutOfFold:
         _, answers, is_novel = self.answered(self.is_scored, novel_keys)
         answers.confidence[is_novel] = 0  # they are never routed, so they say nothing of a threshold
         scored = self.logits.where(self.is_scored)
-        return Calibration.assemble(task, self.scaling or Scaling(), answers, scored, goal, certifies=False)
+        return Calibration.assemble(task, self.scaling, answers, scored, goal, certifies=False)
 
 
 def _check_it_learnt(predictor: Predictor, rows: LabelledRows, processes: Processes) -> list[Caution]:
@@ -110,7 +109,7 @@ def _fit_detector(
 def _unscored(fitted: Fitted, rows: LabelledRows) -> Scores:
     cause = "It learnt from label names, so" if fitted.facts.get("from_names") else "With so few new rows,"
     text = f"{cause} no label can be scored. Label more rows, or give --test."
-    if len(rows.fair()) < len(rows):
+    if rows.chosen_count():
         text = f"No label can be scored: that takes {FEWEST_SCORED} rows or more that were drawn at random."
     return Scores({"metrics": {}, "date": date.today().isoformat()}, {}, [Caution("unscored", text)])
 
@@ -120,7 +119,7 @@ def _method_cautions(
 ) -> list[Caution]:
     """What the out-of-fold scores leave out."""
     cautions = []
-    if chosen := len(rows) - len(rows.fair()):
+    if chosen := rows.chosen_count():
         text = (
             f"{chosen:,} of the {len(rows):,} rows were picked for review, and are harder than usual. They teach the "
             "model, but only the others score it and set its threshold."

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..cautions import Caution
 from ..data.rows import LabelledRows
-from ..data.splits import FEWEST_SCORED, Splits, folds_of, known_only
+from ..data.splits import FEWEST_SCORED, Splits, folds_of
 from ..progress import announce
 from ..recipe import current_recipe
 from ..records import Results, Rivalry
@@ -59,8 +59,10 @@ def _rivalry(
     targets = rows.targets(rows.label_names)
     first, second = _predicted(with_it, rows), _predicted(without_it, rows)
     scores = task.score(first, targets), task.score(second, targets)
-    allowed = leeway * paired_standard_error(task.score, first, second, targets, rows.groups)
-    ships = scores[0] > scores[1] or (leeway > 0 and scores[0] >= scores[1] - max(allowed, least))
+    ships = scores[0] > scores[1]
+    if leeway and not ships:
+        error = paired_standard_error(task.score, first, second, targets, rows.groups)
+        ships = scores[0] >= scores[1] - max(leeway * error, least)
     return Rivalry(rows=len(rows), with_it=scores[0], without_it=scores[1], shipped=ships)
 
 
@@ -149,8 +151,8 @@ def select_model(
     plan = fitted.plan or processes.on_main(
         lambda: make_plan(ProbeData(rows, settings.seed), [], language, frozen_settings, RunContext(processes))
     )
-    is_plans = fitted.plan is not None and not fitted.is_fine_tuned and not settings.max_layers
-    is_cheap = is_plans and not plan.teachers and len(rows) * len(plan.rivals) <= recipe.more_folds_to_rows
+    ships_probe = fitted.plan is not None and not fitted.is_fine_tuned and not settings.max_layers
+    is_cheap = ships_probe and not plan.teachers and len(rows) * len(plan.rivals) <= recipe.more_folds_to_rows
     count = recipe.folds * (2 if is_cheap else 1)
     folds = _folds(rows, judges, count, settings.seed)
     untaught, taught = processes.on_main(lambda: cross_validate_plan(plan, folds, frozen_settings))
@@ -169,12 +171,12 @@ def select_model(
     def frozen() -> Fitted:
         return frozen_instead(fitted, plan, is_taught, settings, processes)
 
-    if not is_plans:
+    if not ships_probe:
         leeway = recipe.asked_leeway if settings.asks_for_fine_tuning else 0
         if len(splits.test) and len(splits.certifying):
             # Other rows do all the judging, so no refit is needed.
             logits = np.full_like(untaught, np.nan)
-            held = known_only(replace(splits.tuning, label_names=rows.label_names), rows.label_names)
+            held = replace(splits.tuning, label_names=rows.label_names)
             rivals = [processes.logits(model.predictor(), held.texts()) for model in (fitted, frozen())]
         else:
             logits = _refit_logits(fitted, rows, folds, judges, settings, processes)
@@ -194,7 +196,7 @@ def select_model(
             found.logits = np.where(found.is_alike[:, None], logits, found.logits)
             return found
 
-    if not is_plans or (taught is not None and not is_taught):
+    if not ships_probe or (taught is not None and not is_taught):
         found.fitted = frozen()
     if taught is not None and not is_taught:
         text = f"The unlabelled rows were not used, since they made the model worse: {_figures(teaching, rows)}."

@@ -153,7 +153,7 @@ def read_and_split(
         text = f"{conflicts:,} rows were left out because the same text has different labels."
         splits.cautions.append(Caution("conflicting_rows", text))
     announce(
-        *describe_split(splits.sizes(), splits.cross_fitted, repeats, len(rows) - len(rows.fair())),
+        *describe_split(splits.sizes(), splits.cross_fitted, repeats, rows.chosen_count()),
         *(f"Caution: {caution.text}" for caution in splits.cautions),
     )
     return rows, splits
