@@ -82,9 +82,9 @@ def without_extras() -> Iterator[None]:
 
 
 def predictor_of(classifier: TextClassifier) -> Predictor:
-    """A frozen model's answers come from its head and the stored features."""
+    """On a CPU, a frozen model's answers come from its head and the stored features."""
     predictor = classifier.predictor_
-    if classifier.results_["settings"]["steps"]:
+    if classifier.results_["settings"]["steps"] or predictor.backend.model.device.type != "cpu":
         return predictor
     reader, known = frozen_encoder(classifier.encoder)
     model = predictor.backend.model
