@@ -9,6 +9,7 @@ import numpy as np
 from .classifier import TextClassifier
 from .data.arrays import are_texts, read_training_rows, texts_in
 from .data.columns import is_whole
+from .data.grouping import grouped
 from .data.options import ReadOptions
 from .data.reading import read_dataset
 from .data.rows import LabelledRows, Text
@@ -73,7 +74,7 @@ def fit(
 def cross_fit(
     rows: object, settings: FitSettings | None = None, *, unlabelled: Sequence[Text] = (), folds: int = 5
 ) -> OutOfFold:
-    """An out-of-fold prediction for every row, at the cost of a `fit` for each fold. Equal texts share a fold."""
+    """An out-of-fold prediction for every row, at the cost of a `fit` for each. Near-duplicates share a fold."""
     if _are_labels(settings):
         rows = read_training_rows(rows, settings, ReadOptions())[0]
         settings = None
@@ -82,7 +83,7 @@ def cross_fit(
     if folds < 2:
         raise BertBlendError(f"Cross-fitting needs 2 folds or more, not {folds}.")
     context = RunContext()
-    fold_of = folds_of(rows, folds, settings.seed)
+    fold_of = folds_of(grouped(rows)[0], folds, settings.seed)
     logits = np.empty((len(rows), len(rows.label_names)), np.float32)
     for fold in np.unique(fold_of):
         fitted = fit(rows.select(np.flatnonzero(fold_of != fold)), settings, unlabelled=unlabelled, watch=context)

@@ -209,7 +209,7 @@ class LabelRouting(TypedDict):
     wrong: int
 
 
-class Rivalry(TypedDict):
+class Ablation(TypedDict):
     """The headline metric with a step of training and without it, on the same held-out rows."""
 
     rows: int
@@ -307,6 +307,7 @@ class Results(TypedDict, total=False):
     license: str | None
     tags: list[str]
     label_counts: dict[str, int]
+    fair_label_counts: dict[str, int]  # without the rows that review picked, where there are any
     rows: dict[str, int]
     test_is_held_out: bool
     out_of_fold: bool  # the test rows are training rows, each predicted by a model that never saw it
@@ -334,8 +335,8 @@ class Results(TypedDict, total=False):
     routing_evidence: Evidence
     routing_table: list[Routing]
     label_routing: LabelRouting
-    fine_tuning: Rivalry
-    pseudo_labelling: Rivalry
+    fine_tuning: Ablation
+    pseudo_labelling: Ablation
     value_range: list[float]  # regression: the lowest and the highest true value that was scored
     outlook: LearningCurve
     suspects: int  # the rows of `suspects.csv`

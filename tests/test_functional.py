@@ -33,7 +33,7 @@ def test_cross_fit_predicts_each_row_from_a_model_that_never_saw_it(encoder):
         {**row, "label": label}
         for row, label in zip(rows, np.random.default_rng(0).choice(list(TOPICS), 120), strict=True)
     ]
-    found = cross_fit(noise + [{**row, "text": row["text"].upper()} for row in noise], settings, folds=3)
+    found = cross_fit(noise + [{**row, "text": row["text"].upper() + " 17"} for row in noise], settings, folds=3)
     assert (found.folds[:120] == found.folds[120:]).all()
     assert (
         np.mean([found.label_names[i] == row["label"] for i, row in zip(found.logits.argmax(1), noise, strict=False)])

@@ -51,7 +51,7 @@ class _OutOfFold:
         task = task_of(rows.task)
         self.rows = rows
         self.logits = LabelledLogits.of(selected.logits, rows, rows.label_names)
-        is_usable = is_new & selected.is_alike
+        is_usable = is_new & selected.is_representative
         is_fair = is_new & rows.is_fair()
         self.is_scored = is_usable & is_fair & (is_fair.sum() >= FEWEST_SCORED)
         # A temperature hardly depends on how the rows were picked, so any are better than none.
@@ -59,7 +59,10 @@ class _OutOfFold:
         self.scaling = self.logits.where(scales).scaling(task) if scales.any() else Scaling()
         self.answers = self.logits.calibrated_answers(task)
         if scales.any() and not scales.all():
-            for part, fitted_on in ((selected.is_alike, scales), (~selected.is_alike, ~selected.is_alike)):
+            for part, fitted_on in (
+                (selected.is_representative, scales),
+                (~selected.is_representative, ~selected.is_representative),
+            ):
                 found = self.logits.where(part).calibrated_answers(task, fitted_on[part]) if part.any() else ()
                 for whole, own in zip(self.answers, found, strict=False):
                     whole[part] = own

@@ -5,6 +5,8 @@ pseudo-labelling are each held against the model without them, on the same rows.
 """
 
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from ..data.rows import LabelledRows
 from ..data.splits import FEWEST_SCORED, Splits, folds_of
 from ..progress import announce
 from ..recipe import current_recipe
-from ..records import Results, Rivalry
+from ..records import Ablation, Results
 from ..report.results import metric_name
 from ..tasks import task_of
 from ..training.fit import frozen_instead, refit
@@ -36,7 +38,7 @@ class Selected:
     fitted: Fitted
     logits: np.ndarray  # [training rows, outputs], each from a model that never saw the row
     # [training rows]: whether that model was made as `fitted` was. The others are frozen, and only point out suspects.
-    is_alike: np.ndarray
+    is_representative: np.ndarray
     learning_curve: list[list[float]]  # pairs of rows and the headline metric, with the encoder frozen
     is_refit: bool = False
     results: Results = field(default_factory=Results)
@@ -51,9 +53,9 @@ def _score(logits: np.ndarray, rows: LabelledRows) -> float:
     return task_of(rows.task).score(_predicted(logits, rows), rows.targets(rows.label_names))
 
 
-def _rivalry(
+def _ablation(
     with_it: np.ndarray, without_it: np.ndarray, rows: LabelledRows, leeway: float, least: float = 0
-) -> Rivalry:
+) -> Ablation:
     """A step ships if it gains or, with a `leeway`, if it loses at most that many standard errors or `least`."""
     task = task_of(rows.task)
     targets = rows.targets(rows.label_names)
@@ -63,10 +65,10 @@ def _rivalry(
     if leeway and not ships:
         error = paired_standard_error(task.score, first, second, targets, rows.groups)
         ships = scores[0] >= scores[1] - max(leeway * error, least)
-    return Rivalry(rows=len(rows), with_it=scores[0], without_it=scores[1], shipped=ships)
+    return Ablation(rows=len(rows), with_it=scores[0], without_it=scores[1], shipped=ships)
 
 
-def _figures(found: Rivalry, rows: LabelledRows) -> str:
+def _figures(found: Ablation, rows: LabelledRows) -> str:
     metric = metric_name(task_of(rows.task).headline)
     return f"{metric} {found['with_it']:.3f} against {found['without_it']:.3f}, on the same {found['rows']:,} rows"
 
@@ -118,7 +120,7 @@ def _refit_logits(
     return logits
 
 
-def _lost_cautions(found: Rivalry, rows: LabelledRows, settings: FitSettings) -> list[Caution]:
+def _lost_cautions(found: Ablation, rows: LabelledRows, settings: FitSettings) -> list[Caution]:
     text = f"Fine-tuning did not beat the frozen encoder with the blend head: {_figures(found, rows)}."
     if found["shipped"]:
         is_notable = found["with_it"] < found["without_it"] - _NOTABLE_LOSS
@@ -127,6 +129,38 @@ def _lost_cautions(found: Rivalry, rows: LabelledRows, settings: FitSettings) ->
         )
     advice = " Try a lower --learning-rate." if settings.learning_rate else " --epochs 0 gets it sooner."
     return [Caution("fine_tuning_lost", f"{text} So the frozen model is the one that was saved and scored.{advice}")]
+
+
+class _Frozen(NamedTuple):
+    """The plan's frozen model, cross-validated."""
+
+    logits: np.ndarray  # [training rows, outputs]
+    learning_curve: list[list[float]]
+    pseudo_labelling: Ablation | None  # where the plan has that
+
+    @property
+    def is_taught(self) -> bool:
+        return bool(self.pseudo_labelling and self.pseudo_labelling["shipped"])
+
+
+def _cross_validated(plan: Plan, judges: np.ndarray, folds: np.ndarray, settings: FitSettings) -> _Frozen:
+    untaught, taught = cross_validate_plan(plan, folds, settings)
+    curve = _learning_curve(plan, untaught, judges, folds, settings)
+    if taught is None:
+        return _Frozen(untaught, curve, None)
+    rows = plan.data.rows.select(np.flatnonzero(judges))
+    ablation = _ablation(taught[judges], untaught[judges], rows, current_recipe().teaching_leeway)
+    return _Frozen(taught if ablation["shipped"] else untaught, curve, ablation)
+
+
+def _fine_tuning_ablation(
+    tuned: np.ndarray, frozen: np.ndarray, rows: LabelledRows, has_collapsed: bool, settings: FitSettings
+) -> Ablation:
+    recipe = current_recipe()
+    leeway = recipe.asked_leeway if settings.asks_for_fine_tuning else 0
+    found = _ablation(tuned, frozen, rows, leeway, recipe.asked_loss)
+    found["shipped"] = (found["shipped"] and not has_collapsed) or settings.needs_fine_tuning
+    return found
 
 
 def select_model(
@@ -151,54 +185,36 @@ def select_model(
     plan = fitted.plan or processes.on_main(
         lambda: make_plan(ProbeData(rows, settings.seed), [], language, frozen_settings, RunContext(processes))
     )
-    ships_probe = fitted.plan is not None and not fitted.is_fine_tuned and not settings.max_layers
-    is_cheap = ships_probe and not plan.teachers and len(rows) * len(plan.rivals) <= recipe.more_folds_to_rows
-    count = recipe.folds * (2 if is_cheap else 1)
-    folds = _folds(rows, judges, count, settings.seed)
-    untaught, taught = processes.on_main(lambda: cross_validate_plan(plan, folds, frozen_settings))
-    curve = processes.on_main(lambda: _learning_curve(plan, untaught, judges, folds, settings))
-    found = Selected(fitted, untaught, np.ones(len(rows), bool), curve)
+    is_probe = fitted.plan is not None and not fitted.is_fine_tuned and not settings.max_layers
+    is_cheap = is_probe and not plan.teachers and len(rows) * len(plan.rivals) <= recipe.more_folds_to_rows
+    folds = _folds(rows, judges, recipe.folds * (2 if is_cheap else 1), settings.seed)
+    frozen = processes.on_main(lambda: _cross_validated(plan, judges, folds, frozen_settings))
+    frozen_model = cache(partial(frozen_instead, fitted, plan, frozen.is_taught, settings, processes))
+    found = Selected(fitted, frozen.logits, np.ones(len(rows), bool), frozen.learning_curve)
 
-    is_taught = False
-    if taught is not None:
-        teaching = _rivalry(
-            taught[judges], untaught[judges], rows.select(np.flatnonzero(judges)), recipe.teaching_leeway
-        )
-        found.results["pseudo_labelling"] = teaching
-        is_taught = teaching["shipped"]
-        found.logits = taught if is_taught else untaught
-
-    def frozen() -> Fitted:
-        return frozen_instead(fitted, plan, is_taught, settings, processes)
-
-    if not ships_probe:
-        leeway = recipe.asked_leeway if settings.asks_for_fine_tuning else 0
+    if not is_probe:
         if len(splits.test) and len(splits.certifying):
             # Other rows do all the judging, so no refit is needed.
-            logits = np.full_like(untaught, np.nan)
+            logits = np.full_like(frozen.logits, np.nan)
             held = replace(splits.tuning, label_names=rows.label_names)
-            rivals = [processes.logits(model.predictor(), held.texts()) for model in (fitted, frozen())]
+            tuned, rival = (processes.logits(model.predictor(), held.texts()) for model in (fitted, frozen_model()))
         else:
             logits = _refit_logits(fitted, rows, folds, judges, settings, processes)
             places = np.flatnonzero(judges & ~np.isnan(logits[:, 0]))
-            held = rows.select(places)
-            rivals = [logits[places], found.logits[places]]
-        rivalry = None
+            held, tuned, rival = rows.select(places), logits[places], frozen.logits[places]
         if fitted.is_fine_tuned and len(held) > 1:
-            rivalry = _rivalry(rivals[0], rivals[1], held, leeway, recipe.asked_loss)
-            rivalry["shipped"] = (rivalry["shipped"] and not has_collapsed) or settings.needs_fine_tuning
-            found.results["fine_tuning"] = rivalry
-            found.cautions += _lost_cautions(rivalry, rows, settings)
-        if not rivalry or rivalry["shipped"]:
-            found.results.pop("pseudo_labelling", None)  # it was measured on the frozen model
-            found.is_refit = True
-            found.is_alike = ~np.isnan(logits[:, 0])
-            found.logits = np.where(found.is_alike[:, None], logits, found.logits)
-            return found
+            found.results["fine_tuning"] = _fine_tuning_ablation(tuned, rival, held, has_collapsed, settings)
+            found.cautions += _lost_cautions(found.results["fine_tuning"], rows, settings)
+        if "fine_tuning" not in found.results or found.results["fine_tuning"]["shipped"]:
+            is_judged = ~np.isnan(logits[:, 0])
+            logits = np.where(is_judged[:, None], logits, frozen.logits)
+            return replace(found, logits=logits, is_representative=is_judged, is_refit=True)
+        found.fitted = frozen_model()
 
-    if not ships_probe or (taught is not None and not is_taught):
-        found.fitted = frozen()
-    if taught is not None and not is_taught:
-        text = f"The unlabelled rows were not used, since they made the model worse: {_figures(teaching, rows)}."
-        found.cautions.append(Caution("untaught", text))
+    if ablation := frozen.pseudo_labelling:
+        found.results["pseudo_labelling"] = ablation
+        if not frozen.is_taught:
+            found.fitted = frozen_model()
+            text = f"The unlabelled rows were not used, since they made the model worse: {_figures(ablation, rows)}."
+            found.cautions.append(Caution("untaught", text))
     return found

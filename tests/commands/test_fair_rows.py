@@ -102,6 +102,15 @@ def test_an_earlier_releases_sheet_teaches_and_does_not_score(encoder, tmp_path)
     assert results["metrics"]["accuracy"] > 0.88 and {"chosen_rows", "understated"} <= set(results["caution_kinds"])
 
 
+def test_the_usual_mix_of_labels_is_that_of_the_fair_rows(encoder, pool, tmp_path, command):
+    ours = {"predicted_label": "login", "review_reason": "Adds variety", "corrected_label": "login"}
+    picks = [{"text": row["text"], **ours} for row in tiny.tickets(900, seed=8) if row["label"] == "login"]
+    files = [tiny.write_csv(tmp_path / "old.csv", tiny.tickets(150)), tiny.write_csv(tmp_path / "sheet.csv", picks)]
+    train(files, tmp_path / "m", encoder=encoder, epochs=0, verbose=False)
+    done = command("predict", tmp_path / "m", "--input", pool, "--output", tmp_path / "routed.csv")
+    assert done.status == 0 and "mix of labels" not in done.out + done.err
+
+
 def test_with_too_few_fair_rows_it_gives_the_command_that_draws_them(encoder, pool, tmp_path, command, follow):
     sheet = old_sheet(tmp_path / "sheet.csv", POOL[:60])
     said = command("train", sheet, "--unlabelled", pool, "-o", tmp_path / "m", "--encoder", encoder, "--epochs", 0).out

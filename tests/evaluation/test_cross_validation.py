@@ -109,9 +109,9 @@ def test_the_better_of_fine_tuned_and_frozen_ships_and_is_the_one_scored(
 ):
     spoil_refits(monkeypatch, wrong)
     results = TextClassifier(encoder=encoder, **options).fit(tiny.tickets(150, noise=0.1)).results_
-    rivalry = results["fine_tuning"]
-    assert bool(results["settings"]["steps"]) == rivalry["shipped"] == is_fine_tuned
-    assert results["metrics"]["macro_f1"] == pytest.approx(rivalry["with_it" if is_fine_tuned else "without_it"])
+    ablation = results["fine_tuning"]
+    assert bool(results["settings"]["steps"]) == ablation["shipped"] == is_fine_tuned
+    assert results["metrics"]["macro_f1"] == pytest.approx(ablation["with_it" if is_fine_tuned else "without_it"])
     assert ("fine_tuning_lost" in results["caution_kinds"]) == bool(wrong)
     assert ("understated" in results["caution_kinds"]) == is_fine_tuned
 
