@@ -75,12 +75,14 @@ def connected(first: np.ndarray, second: np.ndarray, rows: int) -> np.ndarray:
     return connected_components(coo_array((np.ones(len(first), bool), (first, second)), (rows, rows)), False)[1]
 
 
-def _similar(rows: LabelledRows) -> np.ndarray:
-    def chunks() -> Iterator[list[np.ndarray]]:
-        for start in range(0, len(rows), _CHUNK_ROWS):
-            yield [_terms(rows.text(index)) for index in range(start, min(start + _CHUNK_ROWS, len(rows)))]
+def similar(text_at: Callable[[int], Text], count: int) -> np.ndarray:
+    """[texts] of integers, equal for those that a chain of near-duplicates joins."""
 
-    signatures = _signatures(chunks, len(rows))
+    def chunks() -> Iterator[list[np.ndarray]]:
+        for start in range(0, count, _CHUNK_ROWS):
+            yield [_terms(text_at(index)) for index in range(start, min(start + _CHUNK_ROWS, count))]
+
+    signatures = _signatures(chunks, count)
     least = current_recipe().near_duplicate_jaccard * _HASHES
     links = []
     for start in range(0, _HASHES, _BAND):
@@ -90,7 +92,7 @@ def _similar(rows: LabelledRows) -> np.ndarray:
         pairs = np.stack([order[:-1], order[1:]])[:, bands[order[:-1]] == bands[order[1:]]]
         links.append(pairs[:, (signatures[pairs[0]] == signatures[pairs[1]]).sum(1) >= least])
     first, second = np.concatenate(links, axis=1)
-    return connected(first, second, len(rows))
+    return connected(first, second, count)
 
 
 def members_of(families: np.ndarray, fewest: int) -> list[np.ndarray]:
@@ -104,7 +106,7 @@ def near_duplicates(rows: LabelledRows) -> np.ndarray:
     """[rows] of integers, equal within a family of near-duplicates."""
     if len(rows) < 2:
         return np.arange(len(rows))
-    families = _similar(rows)
+    families = similar(rows.text, len(rows))
     for members in members_of(families, LARGE_FAMILY):
         family = rows.select(members)
         # Many rows with mixed labels share only a form or a disclaimer, which weighs nothing among those rows alone.

@@ -51,21 +51,14 @@ class _OutOfFold:
         task = task_of(rows.task)
         self.rows = rows
         self.logits = LabelledLogits.of(selected.logits, rows, rows.label_names)
-        is_usable = is_new & selected.is_representative
-        is_fair = is_new & rows.is_fair()
-        self.is_scored = is_usable & is_fair & (is_fair.sum() >= FEWEST_SCORED)
+        self.is_scored = selected.is_scored
         # A temperature hardly depends on how the rows were picked, so any are better than none.
-        scales = self.is_scored if self.is_scored.any() else is_usable
+        scales = self.is_scored if self.is_scored.any() else is_new & selected.is_representative
         self.scaling = self.logits.where(scales).scaling(task) if scales.any() else Scaling()
-        self.answers = self.logits.calibrated_answers(task)
-        if scales.any() and not scales.all():
-            for part, fitted_on in (
-                (selected.is_representative, scales),
-                (~selected.is_representative, ~selected.is_representative),
-            ):
-                found = self.logits.where(part).calibrated_answers(task, fitted_on[part]) if part.any() else ()
-                for whole, own in zip(self.answers, found, strict=False):
-                    whole[part] = own
+        self.answers = self.logits.calibrated_answers(task, scales if scales.any() else None)
+        if (others := ~selected.is_representative).any():  # another model's logits have a scale of their own
+            for whole, own in zip(self.answers, self.logits.where(others).calibrated_answers(task), strict=True):
+                whole[others] = own
 
     def answered(self, kept: np.ndarray, novel_keys: np.ndarray) -> Answered:
         rows = self.rows.select(np.flatnonzero(kept))
@@ -117,9 +110,7 @@ def _unscored(fitted: Fitted, rows: LabelledRows) -> Scores:
     return Scores({"metrics": {}, "date": date.today().isoformat()}, {}, [Caution("unscored", text)])
 
 
-def _method_cautions(
-    fitted: Fitted, rows: LabelledRows, out_of_fold: _OutOfFold | None, is_refit: bool
-) -> list[Caution]:
+def _method_cautions(fitted: Fitted, rows: LabelledRows, selected: Selected | None) -> list[Caution]:
     """What the out-of-fold scores leave out."""
     cautions = []
     if chosen := rows.chosen_count():
@@ -127,15 +118,22 @@ def _method_cautions(
             f"{chosen:,} of the {len(rows):,} rows were picked for review, and are harder than usual. They teach the "
             "model, but only the others score it and set its threshold."
         )
+        if selected and selected.thinned_rows:
+            text += (
+                f" Of those, {selected.thinned_rows:,} are left out, so that the rest are as hard as the whole file."
+            )
         cautions.append(Caution("chosen_rows", text))
-    if not (out_of_fold and out_of_fold.is_scored.any()):
+    if not (selected and selected.is_scored.any()):
         return cautions
     recipe = current_recipe()
     lower = "The scores are a lower bound, so the model is likely better:"
-    if chosen:
+    if chosen and selected.thinned_rows is None:
         text = f"{lower} review picked no rows like those that score it, which new texts will have."
-        cautions.append(Caution("understated", f"{text} To score the model itself, give --test with new random rows."))
-    elif is_refit:
+        fix = "To allow for that, keep the unlabelled rows in the sheet, or give --test with new random rows."
+        if not task_of(rows.task).routes:
+            fix = "To score the model itself, give --test with new random rows."
+        cautions.append(Caution("understated", f"{text} {fix}"))
+    elif selected.is_refit:
         text = f"{lower} they are those of copies that were trained without some of the rows."
         cautions.append(Caution("understated", f"{text} To score the model itself, give --test."))
     elif fitted.facts["unlabelled"]["used"] > 1.25 * recipe.cross_validated_texts:
@@ -160,7 +158,7 @@ def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, pro
     is_new = ~np.isin(rows.keys, data.seen)
     selected = out_of_fold = None
     if splits.cross_fitted and can_score(len(rows), len(rows.label_names)) and is_new.sum() >= FEWEST_SCORED:
-        selected = select_model(fitted, splits, is_new & rows.is_fair(), bool(collapsed), settings, processes)
+        selected = select_model(fitted, data, is_new & rows.is_fair(), bool(collapsed), settings, processes)
         out_of_fold = _OutOfFold(selected, rows, is_new)
         fitted = selected.fitted
         collapsed = collapsed if fitted.is_fine_tuned else []
@@ -186,7 +184,7 @@ def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, pro
         test, cautions = rows_to_score(splits.test)
         answered = answered_by(predictor, test, processes.shared(predictor.logits_and_novelty, test.texts()))
     else:
-        cautions = _method_cautions(fitted, rows, out_of_fold, bool(selected and selected.is_refit))
+        cautions = _method_cautions(fitted, rows, selected)
         if out_of_fold and out_of_fold.is_scored.any():
             answered = out_of_fold.answered(out_of_fold.is_scored, novel_keys)
     scores = _unscored(fitted, rows)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..cautions import Caution
-from ..data.rows import LabelledRows
-from ..data.splits import FEWEST_SCORED, Splits, folds_of
+from ..data.rows import LabelledRows, Text
+from ..data.splits import FEWEST_SCORED, folds_of
 from ..progress import announce
 from ..recipe import current_recipe
 from ..records import Ablation, Results
@@ -25,7 +25,9 @@ from ..training.probe_data import ProbeData
 from ..training.processes import Processes
 from ..training.run_context import RunContext
 from ..training.settings import FitSettings
+from ..training.training_data import TrainingData
 from .calibration import LabelledLogits
+from .covariate_shift import like_the_pool
 from .cross_validation import cross_validate_plan, on_fewer_rows
 from .intervals import paired_standard_error
 
@@ -39,6 +41,8 @@ class Selected:
     logits: np.ndarray  # [training rows, outputs], each from a model that never saw the row
     # [training rows]: whether that model was made as `fitted` was. The others are frozen, and only point out suspects.
     is_representative: np.ndarray
+    is_scored: np.ndarray  # [training rows]: those of them that stand for new texts
+    thinned_rows: int | None  # how many fair rows were left out to match the pool, where there is one
     learning_curve: list[list[float]]  # pairs of rows and the headline metric, with the encoder frozen
     is_refit: bool = False
     results: Results = field(default_factory=Results)
@@ -135,6 +139,8 @@ class _Frozen(NamedTuple):
     """The plan's frozen model, cross-validated."""
 
     logits: np.ndarray  # [training rows, outputs]
+    judges: np.ndarray  # [training rows]
+    thinned_rows: int | None
     learning_curve: list[list[float]]
     pseudo_labelling: Ablation | None  # where the plan has that
 
@@ -143,14 +149,19 @@ class _Frozen(NamedTuple):
         return bool(self.pseudo_labelling and self.pseudo_labelling["shipped"])
 
 
-def _cross_validated(plan: Plan, judges: np.ndarray, folds: np.ndarray, settings: FitSettings) -> _Frozen:
+def _cross_validated(
+    plan: Plan, judges: np.ndarray, folds: np.ndarray, unlabelled: list[Text], settings: FitSettings
+) -> _Frozen:
     untaught, taught = cross_validate_plan(plan, folds, settings)
+    thinned = None
+    if not judges.all() and (kept := like_the_pool(plan, untaught, judges, unlabelled, settings)) is not None:
+        judges, thinned = kept, int(judges.sum() - kept.sum())
     curve = _learning_curve(plan, untaught, judges, folds, settings)
     if taught is None:
-        return _Frozen(untaught, curve, None)
+        return _Frozen(untaught, judges, thinned, curve, None)
     rows = plan.data.rows.select(np.flatnonzero(judges))
     ablation = _ablation(taught[judges], untaught[judges], rows, current_recipe().teaching_leeway)
-    return _Frozen(taught if ablation["shipped"] else untaught, curve, ablation)
+    return _Frozen(taught if ablation["shipped"] else untaught, judges, thinned, curve, ablation)
 
 
 def _fine_tuning_ablation(
@@ -165,7 +176,7 @@ def _fine_tuning_ablation(
 
 def select_model(
     fitted: Fitted,
-    splits: Splits,
+    data: TrainingData,
     is_fair: np.ndarray,
     has_collapsed: bool,
     settings: FitSettings,
@@ -178,8 +189,10 @@ def select_model(
         has_collapsed: Whether `fitted` has not learnt its own rows, which loses however well its refits do.
     """
     recipe = current_recipe()
+    splits = data.splits
     rows = splits.train
-    judges = is_fair if is_fair.sum() >= FEWEST_SCORED else np.ones(len(rows), bool)
+    has_enough = is_fair.sum() >= FEWEST_SCORED
+    judges = is_fair if has_enough else np.ones(len(rows), bool)
     frozen_settings = replace(settings, encoder=fitted.source, teacher=None, max_layers=None)
     language = str(fitted.facts["language"])
     plan = fitted.plan or processes.on_main(
@@ -188,9 +201,11 @@ def select_model(
     is_probe = fitted.plan is not None and not fitted.is_fine_tuned and not settings.max_layers
     is_cheap = is_probe and not plan.teachers and len(rows) * len(plan.rivals) <= recipe.more_folds_to_rows
     folds = _folds(rows, judges, recipe.folds * (2 if is_cheap else 1), settings.seed)
-    frozen = processes.on_main(lambda: _cross_validated(plan, judges, folds, frozen_settings))
+    frozen = processes.on_main(lambda: _cross_validated(plan, judges, folds, data.unlabelled.texts, frozen_settings))
+    judges = frozen.judges
     frozen_model = cache(partial(frozen_instead, fitted, plan, frozen.is_taught, settings, processes))
-    found = Selected(fitted, frozen.logits, np.ones(len(rows), bool), frozen.learning_curve)
+    everyone = np.ones(len(rows), bool)
+    found = Selected(fitted, frozen.logits, everyone, judges & has_enough, frozen.thinned_rows, frozen.learning_curve)
 
     if not is_probe:
         if len(splits.test) and len(splits.certifying):
@@ -208,7 +223,8 @@ def select_model(
         if "fine_tuning" not in found.results or found.results["fine_tuning"]["shipped"]:
             is_judged = ~np.isnan(logits[:, 0])
             logits = np.where(is_judged[:, None], logits, frozen.logits)
-            return replace(found, logits=logits, is_representative=is_judged, is_refit=True)
+            is_scored = found.is_scored & is_judged
+            return replace(found, logits=logits, is_representative=is_judged, is_scored=is_scored, is_refit=True)
         found.fitted = frozen_model()
 
     if ablation := frozen.pseudo_labelling:

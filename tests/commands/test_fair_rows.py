@@ -92,7 +92,7 @@ def test_later_rounds_keep_the_fair_rows_a_true_sample_of_the_whole_file(encoder
     # Earlier picks that the draw fell on are in it, and only the last round's may be missing.
     assert len(fair) > 95 and fair == set(drawn[: len(fair)])
     rows = json.loads((tmp_path / "m-4/results.json").read_text())["rows"]
-    assert (rows["train"], rows["test"], rows["chosen"]) == (300, 30 + len(fair), 270 - len(fair))
+    assert (rows["train"], rows["chosen"]) == (300, 270 - len(fair)) and 90 < rows["test"] <= 30 + len(fair)
 
 
 def test_an_earlier_releases_sheet_teaches_and_does_not_score(encoder, tmp_path):
