@@ -93,8 +93,8 @@ class Recipe:
     asked_leeway: float = 2.0  # likewise for fine-tuning that the user asked for
     asked_loss: float = 0.04  # of the headline metric, that such fine-tuning may lose in any case
     unsteady_rows: int = 400  # up to which an out-of-fold score has twice the variance of a test score. Then it tapers
-    routing_margin: float = 1.25  # standard errors by which an estimated threshold clears its target
-    full_evidence_rows: int = 350  # with fewer it grows. Set on honesty.py's draws 0 to 4, and checked on others
+    routing_margin: float = 1.4  # standard errors by which an estimated threshold clears its target
+    full_evidence_rows: int = 350  # with fewer it grows. Both were set on honesty.py's draws below 40, too
     miscalibration: tuple[float, float] = (0.5, 0.2)  # prior deviations of the level and the slope of the log-odds
     threshold_prior_rows: int = 50  # with this many positives, a label's threshold is half its own and half the common
     covariance_floor: float = 0.003  # of the embeddings' total variance, added in each direction of the detector

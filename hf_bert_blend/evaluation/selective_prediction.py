@@ -100,7 +100,7 @@ def _precision_bound(scores: np.ndarray, correct: np.ndarray, design_effect: flo
     variances = ((gradients @ covariance) * gradients).sum(1)
     variances += design_effect * np.maximum((chances**2).cumsum() / counts - means**2, 0) / counts
     # On few rows, only a lucky sample gives any threshold at all, so the margin grows.
-    margin = recipe.routing_margin * max(recipe.full_evidence_rows / len(odds), 1) ** 0.5
+    margin = recipe.routing_margin * max(recipe.full_evidence_rows * design_effect / len(odds), 1) ** 0.5
     return expit(logit(means) - margin * np.sqrt(variances) / (means * (1 - means)))
 
 

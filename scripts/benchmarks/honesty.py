@@ -24,8 +24,8 @@ import numpy as np
 import torch
 from honesty_tables import print_tables
 
-from hf_bert_blend import BertBlendError, FitSettings, Predictor, Recipe, TextClassifier, read_dataset, review
-from hf_bert_blend.evaluation import model_selection, scoring
+from hf_bert_blend import BertBlendError, FitSettings, Predictor, TextClassifier, read_dataset, review
+from hf_bert_blend.evaluation import assessment, model_selection, scoring
 from hf_bert_blend.evaluation.calibration import Calibration, Scaling
 from hf_bert_blend.evaluation.selective_prediction import Goal, goes_unreviewed, routing_for
 from hf_bert_blend.modeling import from_encoder
@@ -164,16 +164,17 @@ def write(path: Path, rows: list[Row]) -> Path:
 
 
 def after_review(rows: list[Row], pool: list[Row], options: dict[str, Any], unlabelled: Any) -> TextClassifier:
-    """Three rounds of 100. The models that only pick rows are frozen, and have two folds."""
+    """Three rounds of 100. The models that only pick rows are frozen, and are not cross-validated."""
     truth = {row["text"]: row["label"] for row in pool}
-    picking = options | {"epochs": 0, "teacher": None, "recipe": Recipe(folds=2, more_folds_to_rows=0)}
+    picking = options | {"epochs": 0, "teacher": None}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         files = [write(folder / "first.csv", rows)]
         source = write(folder / "pool.csv", [{"text": text} for text in truth])
         for number in range(3):
             labelled = read_dataset(files, label="label")
-            predictor = predictor_of(TextClassifier(**picking).fit(labelled))
+            with patch.object(assessment, "can_score", lambda *_: False):
+                predictor = predictor_of(TextClassifier(**picking).fit(labelled))
             keep_rows(folder, labelled.keys)
             predictor.folder = folder
             review(predictor, source, sheet := folder / f"round {number}.csv", rows=100, verbose=False)
