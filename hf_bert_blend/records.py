@@ -188,6 +188,7 @@ class LabelResult(TypedDict):
     recall_interval: list[float]
     f1: float
     slipped: NotRequired[int]  # of its rows, those that miss it and go unreviewed
+    held_back: NotRequired[int]  # of all the rows, those that its floor keeps for review
 
 
 class Baseline(TypedDict):
@@ -206,6 +207,8 @@ class LabelRouting(TypedDict):
 
     cells: int
     routed: int
+    yeses: NotRequired[int]
+    routed_yeses: NotRequired[int]
     wrong: int
 
 
@@ -307,7 +310,7 @@ class Results(TypedDict, total=False):
     license: str | None
     tags: list[str]
     label_counts: dict[str, int]
-    fair_label_counts: dict[str, int]  # without the rows that review picked, where there are any
+    predicted_counts: dict[str, int]  # how many of the scored rows were given each label
     rows: dict[str, int]
     test_is_held_out: bool
     out_of_fold: bool  # the test rows are training rows, each predicted by a model that never saw it

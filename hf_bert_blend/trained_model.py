@@ -69,8 +69,6 @@ class TrainedModel:
             "fingerprint": fingerprint(data.identity(settings, context.processes.count)),
             "seconds": round(time.perf_counter() - began, 1),
         }
-        if counts["chosen"]:
-            results["fair_label_counts"] = splits.train.fair().label_counts()
         return cls(fitted, assessment, data, results)
 
     def predictor(self) -> Predictor:

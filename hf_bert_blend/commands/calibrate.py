@@ -43,6 +43,7 @@ _OUTDATED = (
     "few_test_rows",
     "int8",
     "keywords_win",
+    "near_duplicates",
     "new_labels",
     "overlap",
     "uncalibrated",
@@ -111,6 +112,9 @@ def calibrate(settings: CalibrateSettings) -> Results:
         rows, cautions = rows_to_score(new)
         if settings.verbose:
             note(f"Read {len(read):,} rows from {read.source}. {len(read) - len(new):,} are left out as seen before.")
+            note(
+                f"{len(tuning):,} fit the temperature, and {len(certifying):,} are set aside to certify the threshold."
+            )
 
         config = predictor.config
         logits, novelty = predictor.logits_and_novelty(rows.texts())

@@ -15,6 +15,7 @@ from ..data.options import ReadOptions, ReadSettings
 from ..data.provenance import KNOWN, KNOWN_AND_DRAWN, RANDOM
 from ..data.reviewed import CORRECTED
 from ..data.rows import Text, text_key
+from ..devices import on_device
 from ..errors import BertBlendError
 from ..inference.inputs import characters, in_chunks
 from ..inference.predictor import Predictor
@@ -82,6 +83,11 @@ def review(settings: ReviewSettings) -> dict[str, int]:
     Returns how many rows have a text, how many of them were chosen, how many of those at random, and how many are
     novel or already labelled.
     """
+    return _review(settings)[0]
+
+
+def _review(settings: ReviewSettings) -> tuple[dict[str, int], dict[str, str]]:
+    """The counts, and the name that each added column was given."""
     path = Path(settings.output).expanduser()
     model = settings.model
     check_format(path)
@@ -122,12 +128,13 @@ def review(settings: ReviewSettings) -> dict[str, int]:
             yield record, [*(cell(found) for _, cell in columns.values()), ranks.get(row), reason, None]
 
     said = len(table.notes)
+    named = dict(zip(kinds, free_names(table, kinds), strict=True))
     with output_file(path, note) as partial:
-        write_table(partial, table, dict(zip(free_names(table, kinds), kinds.values(), strict=True)), rows())
+        write_table(partial, table, {named[name]: kind for name, kind in kinds.items()}, rows())
     say(*table.notes[said:])
     novel = sum(found["novel"] for found in predictions)
     counts = {"rows": len(texts), "chosen": len(ranks), "random": len(picks.drawn)}
-    return counts | {"novel": novel, "already_labelled": int(is_known.sum())}
+    return counts | {"novel": novel, "already_labelled": int(is_known.sum())}, named
 
 
 def _column_flags(trained_on: Columns) -> list[str]:
@@ -146,7 +153,8 @@ def run(given: ReviewSettings, as_json: bool) -> None:
 
     invocation = Invocation.load(str(given.model))
     given.model = predictor = Predictor.from_pretrained(str(given.model))
-    counts = review(**vars(given))
+    with on_device(given.device):
+        counts, named = _review(given)
     if as_json:
         print_json({"output": str(given.output), **counts})
         return
@@ -159,8 +167,10 @@ def run(given: ReviewSettings, as_json: bool) -> None:
     terminal.show(
         f"Wrote {given.output}: {counts['chosen']:,} of {counts['rows']:,} rows are in order, {counts['random']:,} of "
         f"them drawn at random. {counts['novel']:,} rows are novel.",
-        "Sort by review_order, and fill corrected_label from the top. Where predicted_label is right, copy it there.",
-        "Skip none of the random rows, however easy, and keep review_reason: the next model's score rests on them.",
+        f"Sort by {named['review_order']}, and fill {named[CORRECTED]} from the top. Where "
+        f"{next(iter(named.values()))} is right, copy it there.",
+        f"Skip none of the random rows, however easy, and keep {named['review_reason']}: the next model's score rests "
+        "on them.",
         *([] if invocation.data else ["For EARLIER_FILE, put the files that this model was trained on."]),
         f"Next: {shell.command(words)}",
     )

@@ -1,7 +1,6 @@
 """`bert-blend train`: read the files, fit a `TextClassifier`, and save it."""
 
 import os
-from collections import Counter
 from contextlib import closing
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from pathlib import Path
@@ -60,8 +59,7 @@ def _invocation(settings: TrainSettings, data: "TrainingData") -> Invocation:
     files = _files(settings.data)
     if flags is None or not all(source is None or _files(source) for source in (settings.unlabelled, settings.names)):
         flags = files = []
-    blanks = Counter(row.file or data.rows.source for row in data.rows.left_out if row.reason == "blank label")
-    pool = _files(settings.unlabelled) or [name for name, _ in blanks.most_common() if name in files]
+    pool = _files(settings.unlabelled) or [name for name in files if name == data.rows.pool]
     pool = (pool or files)[:1] if data.unlabelled.texts else []
     if pool and pool == files[:1]:
         layout = {name: getattr(settings, name) for name in ("sheet", "delimiter", "encoding", "header")}

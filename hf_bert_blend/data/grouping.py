@@ -60,4 +60,11 @@ def grouped(rows: LabelledRows) -> tuple[LabelledRows, int, list[Caution]]:
             "Near-duplicates tie most of your groups together, so only the groups are kept apart. That flatters scores."
         )
         return rows, repeats, [Caution("near_duplicates", text)]
+    largest = int(np.bincount(groups).max())
+    if rows.groups is not None and largest > max(_NOTABLE_SHARE * len(rows), 2 * max(Counter(own.tolist()).values())):
+        text = (
+            f"Near-duplicates tie your {len(np.unique(own)):,} groups together into {len(np.unique(groups)):,}, of "
+            f"which one has {largest:,} rows. Each is held out whole, which widens the intervals."
+        )
+        cautions.append(Caution("near_duplicates", text))
     return replace(rows, groups=groups.astype(np.int64)), repeats, cautions

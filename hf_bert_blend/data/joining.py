@@ -1,15 +1,15 @@
 """Several files as one, and which label wins where rows disagree."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, chain
+from itertools import accumulate, chain, compress
 
 import numpy as np
 
 from ..cautions import listed
 from .provenance import Provenance
 from .reviewed import CORRECTED
-from .rows import LabelledRows, LeftOut, shown
+from .rows import LabelledRows, LeftOut, shown, text_key
 from .store import StoredTexts, TextStore
 
 
@@ -42,11 +42,26 @@ def _joined_files(parts: Sequence[LabelledRows], starts: list[int]) -> list[tupl
     ]
 
 
+def _without_known_blanks(parts: Sequence[LabelledRows]) -> Iterator[LabelledRows]:
+    """Each round of `review` repeats the whole file. A text is unlabelled once, and only if no file labels it."""
+    met = {key for part in parts for key in part.keys.tolist()}
+    for part in parts:
+        keys = [text_key(text) for text in part.unlabelled]
+        is_new = [key not in met for key in keys]
+        met.update(keys)
+        flags = iter(is_new)
+        left_out = [item for item in part.left_out if item.reason != "blank label" or next(flags, True)]
+        texts = TextStore(compress(part.unlabelled, is_new))
+        yield replace(part, left_out=left_out, unlabelled=StoredTexts(texts, np.arange(sum(is_new))))
+
+
 def joined(parts: Sequence[LabelledRows]) -> LabelledRows:
     """For each text, a correction beats a plain label, and then the later file wins."""
     first = parts[0]
     if len(parts) == 1:
         return _without_overruled(first, np.zeros(len(first), dtype=int))
+    pool = max(parts, key=lambda part: len(part.unlabelled))
+    parts = list(_without_known_blanks(parts))
     sizes = [len(part) for part in parts]
     store = TextStore(chain(*(map(p.text, range(len(p))) for p in parts), *(part.unlabelled for part in parts)))
     names = list(dict.fromkeys(name for part in parts for name in part.label_counts()))
@@ -66,6 +81,7 @@ def joined(parts: Sequence[LabelledRows]) -> LabelledRows:
         left_out=[item._replace(file=item.file or part.source) for part in parts for item in part.left_out],
         notes=[f"{part.source}: {line}" for part in parts for line in (f"{len(part):,} labelled rows.", *part.notes)],
         unlabelled=StoredTexts(store, np.arange(sum(sizes), sum(sizes) + sum(len(p.unlabelled) for p in parts))),
+        pool=pool.pool or pool.source,
         doubts=doubts,
         soft_labels=_joined_soft_labels(parts, first.label_names + new),
         weights=_joined_weights(parts),

@@ -60,6 +60,7 @@ class SheetMarks:
         has_label = filled(cells[index] for index in self._labels)
         corrected = [index for index in self._corrections if cell_text(cells[index])]
         rounds = [self._reason_of[index] for index in corrected if index in self._reason_of] or self._reasons[:1]
+        rounds += [index for index in self._reasons if index > max(rounds)]  # typed into an earlier round's column
         reasons = [cell_text(cells[index]) for index in rounds]
         self._has_auto |= any(cell_text(cells[index]) == "auto" for index in self._decisions)
         if any(cell_text(cells[index]) == KNOWN_AND_DRAWN for index in self._reasons):

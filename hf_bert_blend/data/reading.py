@@ -98,6 +98,7 @@ def _unlabelled(source: object, error: NoLabels, options: ReadOptions, like: Lab
         notes=[*texts.table.notes, doubt],
         doubts=[*texts.table.doubts, doubt],
         unlabelled=whole,
+        pool="",
         files=[],
     )
 

@@ -54,6 +54,7 @@ class LabelledRows:
     notes: list[str] = field(default_factory=list)
     splits: dict[str, "LabelledRows"] = field(default_factory=dict)
     unlabelled: Sequence[Text] = ()  # the texts whose label is empty, which are in `left_out` too
+    pool: str = ""  # where there are several sources: the one with the most of those
     doubts: list[str] = field(default_factory=list)  # the notes that are worth a caution
     corrected: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=int))  # places, set by `corrected_label`
     are_names: bool = False  # so a row for each label is no mistake

@@ -20,7 +20,7 @@ from .baselines import baseline_scores
 from .calibration import calibration_error, reliability
 from .intervals import metric_intervals, out_of_fold_inflation, share_interval
 from .label_decisions import labels_unreviewed
-from .recall_floors import has_label
+from .recall_floors import has_label, is_held_back
 from .selective_prediction import DEFAULT_TARGET, TABLE_TARGETS, goes_unreviewed, routing_for
 
 _LOWER_TARGETS = (0.85, 0.8, 0.7)
@@ -85,8 +85,9 @@ def collapse_cautions(task: Task, predicted: np.ndarray, targets: np.ndarray, he
     found = (
         f"uses only {given} of {labels} labels" if narrow and given > 1 else "gives nearly every row the same answer"
     )
-    fix = "Use --head blend, or try" if head != "blend" else "Try"
-    text = f"The model {found}: it has not learnt the task. {fix} a lower --learning-rate or more --epochs."
+    fix = "Use --head blend" if head != "blend" else "Label more rows of the answers that it misses"
+    tuning = "or, if it was fine-tuned, try a lower --learning-rate or more --epochs"
+    text = f"The model {found}: it has not learnt the task. {fix} {tuning}."
     return [Caution("collapsed", text)]
 
 
@@ -116,13 +117,22 @@ def _per_label(
                     slipped=int((~hits & is_auto[is_true, index]).sum()),
                 )
             )
+            if floors := [floor for floor in (routing or {}).get("floors", []) if floor["index"] == index]:
+                found[-1]["held_back"] = int(is_held_back(floors, answers).sum())
     return sorted(found, key=lambda row: (row["f1"], -row["rows"]))
 
 
 def _label_routing(routing: Routing, answered: Answered, targets: np.ndarray) -> LabelRouting:
     is_auto = labels_unreviewed(routing, answered.answers, answered.is_novel)
     is_wrong = (answered.answers.predicted != targets)[:, : is_auto.shape[1]]
-    return LabelRouting(cells=is_auto.size, routed=int(is_auto.sum()), wrong=int((is_auto & is_wrong).sum()))
+    is_yes = answered.answers.predicted[:, : is_auto.shape[1]]
+    return LabelRouting(
+        cells=is_auto.size,
+        routed=int(is_auto.sum()),
+        yeses=int(is_yes.sum()),
+        routed_yeses=int((is_auto & is_yes).sum()),
+        wrong=int((is_auto & is_wrong).sum()),
+    )
 
 
 def _routed(routing: Routing, answered: Answered, correct: np.ndarray) -> Routing:
@@ -220,6 +230,9 @@ def score_answers(
             "temperature": predictor.config.get("temperature", 1.0),
             "error": calibration_error(confidence, correct),
             "bins": reliability(confidence, correct),
+        }
+        results["predicted_counts"] = {
+            name: int(has_label(answers.predicted, index).sum()) for index, name in enumerate(predictor.labels)
         }
         routing = predictor.routing or routing_for(evidence, DEFAULT_TARGET)
         results["routing"] = in_use = _routed(routing, answered, correct)

@@ -29,11 +29,11 @@ class Drift:
         results = predictor.results()
         self.usual_novel = predictor.config.get("novel_share") or 0
         self.trained = results.get("rows", {}).get("train", 0)
-        self.fair = self.trained - results.get("rows", {}).get("chosen", 0)  # picked rows have a mix of their own
-        self.usual = (
-            {} if results.get("from_names") else results.get("fair_label_counts", results.get("label_counts", {}))
-        )
-        self.usual = self.usual if self.fair and set(self.usual) <= set(predictor.labels) else {}
+        # A model gives some labels more often than they are true, so its answers are held against its own.
+        self.usual, self.usual_rows = results.get("predicted_counts", {}), results.get("rows", {}).get("test", 0)
+        if not (self.usual or results.get("from_names") or results.get("rows", {}).get("chosen")):
+            self.usual, self.usual_rows = results.get("label_counts", {}), self.trained
+        self.usual = self.usual if self.usual_rows and set(self.usual) <= set(predictor.labels) else {}
         self.rows = 0
         self.novel = 0
         self.counts = Counter[str]()
@@ -72,12 +72,12 @@ class Drift:
         moved = []
         for label, usual in self.usual.items():
             now = self.counts[label] / self.rows
-            then = usual / self.fair
+            then = usual / self.usual_rows
             is_large = abs(now - then) >= _LEAST_LABEL_MOVE and max(now, then) >= _LEAST_LABEL_RATIO * min(now, then)
-            if is_large and _is_beyond_chance(self.counts[label], self.rows, usual, self.fair, 2 * len(self.usual)):
+            if is_large and _is_beyond_chance(
+                self.counts[label], self.rows, usual, self.usual_rows, 2 * len(self.usual)
+            ):
                 example = f", such as: {self.examples[label]}" if now > then else ""
-                moved.append(
-                    (now < then, -abs(now - then), f"  {label}: {now:.0%} now, {then:.0%} in training{example}")
-                )
+                moved.append((now < then, -abs(now - then), f"  {label}: {now:.0%} now, usually {then:.0%}{example}"))
         lines = [line for *_, line in sorted(moved)[:_MOST_LABELS]]
         return ["Drift: the mix of labels has moved.", *lines] if lines else []

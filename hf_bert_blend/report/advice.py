@@ -7,7 +7,7 @@ from .. import shell
 from ..records import Results
 from ..storage.folder import REPORT
 from ..storage.invocation import Invocation, unused_path
-from .verdict import leaking_labels, misses_target
+from .verdict import beats_a_guess, leaking_labels, misses_target
 
 SUSPECTS = "suspects.csv"
 _ENOUGH_ROUTED = 0.75
@@ -17,6 +17,7 @@ _WORTHWHILE_GAIN = 0.01
 _ROUND_ROWS = 100
 _ENOUGH_FAIR_ROWS = 300
 _USUAL_FLOOR = 0.9
+_MOST_FLOORS = 3
 
 
 class Step(NamedTuple):
@@ -46,12 +47,16 @@ def _label_more(given: Invocation | None, count: int, at_random: bool) -> Step:
 
 
 def _put_to_use(results: Results, given: Invocation | None) -> Step:
+    routing = results.get("routing")
+    use = (
+        "put it to use." if not routing or routing.get("routed") else "let it suggest labels, for a person to confirm."
+    )
     if not given:
-        return Step("put it to use.")
+        return Step(use)
     texts = ["your text", "the second text"][: 1 + results["pairs"]]
     output = unused_path(Path(given.folder).parent / "routed.xlsx")
     words = ["--input", *given.pool, "--output", output] if given.pool else texts
-    return Step("put it to use.", shell.command(["bert-blend", "predict", given.folder, *words]))
+    return Step(use, shell.command(["bert-blend", "predict", given.folder, *words]))
 
 
 def _random_rows_wanted(results: Results, routes_few: bool) -> int:
@@ -67,19 +72,19 @@ def _step(results: Results, given: Invocation | None) -> Step | None:
     kinds = results.get("caution_kinds", [])
     routing = results.get("routing")
     outlook = results.get("outlook")
-    if "collapsed" in kinds or "interrupted" in kinds:
-        return None
     if misses_target(results):
         words = "set the threshold again on these rows, if they are like the texts that it will meet."
         command = given and given.scored and shell.command(["bert-blend", "calibrate", given.folder, *given.scored])
         return Step(words, command or None)
-    if "train" not in results["rows"]:
+    if "collapsed" in kinds or "interrupted" in kinds or "train" not in results["rows"]:
         return None
     routes_few = bool(routing and routing.get("coverage", 0) < _ENOUGH_ROUTED)
     random_rows = _random_rows_wanted(results, routes_few)
     if not results["metrics"]:
         return _label_more(given, random_rows or _ROUND_ROWS, bool(random_rows or results.get("from_names")))
-    if leaking := leaking_labels(results):
+    is_useful = beats_a_guess(results)
+    # A floor on each of many labels would keep every text for review.
+    if is_useful and 0 < len(leaking := leaking_labels(results)) <= _MOST_FLOORS:
         label = leaking[0]["label"]
         words = f"if a missed {label!r} matters, make the model pass on every text that might be one. Train again"
         return _again(words, given, [], [f"--min-recall={label}={_USUAL_FLOOR}"])
@@ -95,6 +100,8 @@ def _step(results: Results, given: Invocation | None) -> Step | None:
         return _again(f"{words}, and train again with that file too", given, [sheet], [])
     if random_rows:
         return _label_more(given, random_rows, True)
+    if not is_useful:
+        return _label_more(given, _ROUND_ROWS, False)
     if outlook and outlook["gain_if_doubled"] >= _WORTHWHILE_GAIN and (routes_few or not routing):
         in_one_go = not (given and given.pool) and outlook["labels_to_target"]
         return _label_more(given, in_one_go or _ROUND_ROWS, False)

@@ -28,8 +28,21 @@ def per_thousand(count: int, rows: int) -> str:
     return f"{max(round(1000 * count / rows), min(count, 1)):,}"
 
 
+def _guess(results: Results) -> float:
+    """The headline metric of the best answer that ignores the text."""
+    task = task_of(results["task"])
+    fixed = results["yardsticks"]["commonest"]["metrics"]
+    return max(fixed[task.headline], task.exclusive / max(len(results["per_label"]), 1))
+
+
+def beats_a_guess(results: Results) -> bool:
+    return bool(results["metrics"]) and results["intervals"][task_of(results["task"]).headline][0] > _guess(results)
+
+
 def _within_reach(results: Results) -> str:
     """What a lower target would route, and what the chosen one would take."""
+    if not beats_a_guess(results):
+        return ""  # always giving the commonest label can meet a target too
     routing = results.get("routing")
     target = routing["target_precision"] if routing else 0
     lower = [row for row in results.get("routing_table", []) if row["target_precision"] < target and row["routed"]]
@@ -39,6 +52,8 @@ def _within_reach(results: Results) -> str:
         f"{percent(row['precision'], 1)} of those were right."
         for row in lower[-1:]
     ]
+    if lower and _rare_labels(results):
+        sentences.append(" Rare labels may then slip through: evaluate with that --target-precision says how much.")
     sentences += [f" About {more:,} more rows, labelled at random, may reach {target_percent(target)}."] if more else []
     return "".join(sentences)
 
@@ -79,9 +94,14 @@ def _label_routing_sentences(results: Results) -> list[str]:
     if not (found := results.get("label_routing")) or not found["routed"]:
         return []
     left = (found["cells"] - found["routed"]) / results["rows"]["test"]
+    labels = results["per_label"]
+    slipped = sum(row.get("slipped", 0) for row in labels) / max(sum(row["rows"] for row in labels), 1)
+    yeses = found.get("routed_yeses", 0) / max(found.get("yeses", 0), 1)
+    of_yeses = f" Of its yeses alone, {yeses:.0%} need none." if "yeses" in found else ""
     return [
         f"Label by label, {found['routed'] / found['cells']:.0%} of its yeses and noes need no review, and "
-        f"{1 - found['wrong'] / found['routed']:.1%} of those are right. That leaves a person {left:.1f} labels a text."
+        f"{1 - found['wrong'] / found['routed']:.1%} of those are right.{of_yeses} That leaves a person {left:.1f} "
+        f"labels a text, and {slipped:.0%} of the true labels are missed and not reviewed."
     ]
 
 
@@ -122,6 +142,8 @@ def _slip_sentences(results: Results) -> list[str]:
             continue
         own = [row for row in results.get("per_label", []) if row["label"] == label]
         found = "".join(f" Here {row['slipped']:,} of its {row['rows']:,} rows slipped through." for row in own)
+        for held in (row["held_back"] for row in own if "held_back" in row):
+            found += f" It keeps {held / results['rows']['test']:.0%} of all texts for review."
         sentences.append(f"{promise}, as estimated from {rows:,} rows.{found}")
     if rare := _rare_labels(results):
         named = map(_slipping, rare[:_NAMED_LABELS])
@@ -179,13 +201,12 @@ def good_for(results: Results) -> str:
     if not results["metrics"]:
         return "Good for a first sorting, which a person then checks."
     task = task_of(results["task"])
-    fixed = results["yardsticks"]["commonest"]["metrics"]
-    guess = max(fixed[task.headline], task.exclusive / max(len(results["per_label"]), 1))
+    guess = _guess(results)
     score = results["metrics"][task.headline]
     low, high = results["intervals"][task.headline]
     name = "mean score over the labels (macro-F1, where 1 is best)" if task.routes else "rank correlation"
     figures = f"Its {name} is {score:.2f} (likely {low:.2f} to {high:.2f}), and a guess gets {guess:.2f}"
-    if low <= guess:
+    if not beats_a_guess(results):
         return f"Not ready for use: it is not shown to beat a guess. {figures}."
     if not task.routes:
         return "Good for ranking texts and for rough estimates."
@@ -207,5 +228,5 @@ def against_sentence(found: Against) -> str:
     return (
         f"This model {standing} the other: {metric_name(found['metric'])} {found['this']:.3f} against "
         f"{found['other']:.3f} on {found['rows']:,} rows (the difference is likely {low:+.3f} to {high:+.3f}). "
-        f"It mends {found['fixed']:,} rows and spoils {found['broken']:,}."
+        f"Rows fixed: {found['fixed']:,}. Rows broken: {found['broken']:,}."
     )

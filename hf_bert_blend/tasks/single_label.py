@@ -11,6 +11,8 @@ from .base import Answers, Counts, Label, Task, accuracy_sentences, f1
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
 
+_RARE_ROWS = 10  # a label with fewer may be a typing slip
+
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:
     shifted = logits.astype(np.float64) - logits.max(1, keepdims=True)
@@ -66,7 +68,10 @@ class SingleLabel(Task):
     def doubt(self, answers: Answers, targets: np.ndarray) -> np.ndarray:
         own = answers.scores[np.arange(len(targets)), targets]
         # Among many labels a slip is spread over many, so a right one may have a low score too.
-        rivals = (answers.scores.shape[1] - 1) ** 0.75
+        # So may a rare label's, which the model doubts for being rare.
+        counts = np.bincount(targets)[targets]
+        odds_against = (len(targets) / counts - 1) * (counts >= _RARE_ROWS)
+        rivals = np.maximum(answers.scores.shape[1] - 1, odds_against) ** 0.75
         return (answers.predicted != targets) * np.maximum(1 - rivals * own / answers.confidence**0.5, 0)
 
     def uncertainty(self, answers: Answers) -> np.ndarray:

@@ -7,6 +7,7 @@ import pytest
 
 from hf_bert_blend import BertBlendError, calibrate, evaluate, read_dataset, review, train
 from hf_bert_blend.data.rows import text_key
+from hf_bert_blend.storage.invocation import Invocation
 
 from .. import tiny
 from ..files import lines_of
@@ -126,3 +127,27 @@ def test_picked_rows_neither_certify_a_threshold_nor_pass_for_a_true_score(route
     with pytest.raises(BertBlendError, match="picked for review do not count"):
         calibrate(router, sheet, verbose=False)
     assert "understated" in evaluate(router, sheet, verbose=False)["caution_kinds"]
+
+
+def test_the_loop_keeps_to_the_file_without_labels_and_counts_its_rows_once(encoder, pool, tmp_path, command, follow):
+    first = tiny.write_csv(tmp_path / "first.csv", tiny.tickets(60, noise=0.5))
+    said = command("train", first, pool, "-o", tmp_path / "m", "--encoder", encoder, "--epochs", 0).out
+    assert f"--input {pool}" in said
+    said = follow(said).out
+    fill(tmp_path / "to_label.csv")
+    follow(said)
+    labelled = read_dataset([first, tmp_path / "to_label.csv"]).texts()
+    results = json.loads((tmp_path / "m-2/results.json").read_text())
+    assert results["unlabelled"]["given"] == results["rows"]["blank"] == len(set(TRUTH) - set(labelled))
+    assert Invocation.load(tmp_path / "m-2").pool == [str(pool)]
+
+
+@pytest.mark.parametrize("column", ["corrected_label", "corrected_label_2"])
+def test_a_sheet_that_is_reviewed_again_names_its_new_columns_and_takes_either(router, pool, tmp_path, command, column):
+    command("review", router, "-i", pool, "-o", tmp_path / "one.csv")
+    said = command("review", router, "-i", tmp_path / "one.csv", "-o", tmp_path / "two.csv", "--rows", 200, "--random")
+    assert "Sort by review_order_2, and fill corrected_label_2" in said.out and "predicted_label_2" in said.out
+    lines = [
+        line | {column: TRUTH[line["text"]] * bool(line["review_order_2"])} for line in lines_of(tmp_path / "two.csv")
+    ]
+    assert len(read_dataset(tiny.write_csv(tmp_path / "two.csv", lines)).fair()) == 200

@@ -67,6 +67,14 @@ def test_families_and_the_users_groups_both_stay_in_one_fold(tmp_path):
         read_dataset(files, group="customer")
 
 
+def test_the_user_is_told_where_near_duplicates_tie_many_groups_together():
+    texts = messages(60)[0]
+    rows = [{"who": f"c{i}", "text": text, "label": "ab"[i % 2]} for i, text in enumerate(texts)]
+    rows += [{"who": f"c{i + 1}", "text": f"{texts[i]} 4711", "label": "ab"[i % 2]} for i in range(10)]
+    cautions = grouped(read_dataset(rows, group="who"))[2]
+    assert "tie your 60 groups together into 50, of which one has 21 rows" in cautions[-1].text
+
+
 def test_a_label_that_is_one_form_is_not_held_out_whole_and_the_user_is_told():
     texts = messages(60)[0] + [f"Your parcel {number} has left our depot" for number in range(20)]
     found, repeats, cautions = grouped(rows_of(texts, ["a", "b"] * 30 + ["notice"] * 20))

@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import re
 
 import numpy as np
 import pytest
@@ -60,7 +61,8 @@ def test_the_verdict_names_the_leak_and_its_command_stops_it_in_every_form(encod
     said = command("train", data, "-o", tmp_path / "m", *options).out
     assert "of 'fraud' would be missed and never reviewed" in said and "put it to use" not in said
     assert slipping(tmp_path / "m") > 0.15
-    assert "At least 90% of 'fraud' should" in follow(said).out
+    said = follow(said).out
+    assert "At least 90% of 'fraud' should" in said and re.search(r"It keeps [1-9]\d?% of all texts for review", said)
 
     floored = tmp_path / "m-2"
     export(floored, tmp_path / "int8", int8=True)
@@ -77,6 +79,8 @@ def test_labels_are_routed_one_by_one_where_whole_rows_cannot_be(encoder, tmp_pa
         row["labels"] = row["labels"] + ["whim"] * (generator.random() < 0.4)
     results = train(rows[:400], tmp_path / "m", encoder=encoder, epochs=0, target_precision=0.9, verbose=False)
     assert results["routing"]["threshold"] is None and results["label_routing"]["routed"] > 0
+    share = results["label_routing"]["routed_yeses"] / results["label_routing"]["yeses"]
+    assert f"Of its yeses alone, {share:.0%} need none" in (tmp_path / "m/report/index.html").read_text()
     found = Predictor.from_pretrained(tmp_path / "m")([row["text"] for row in rows[400:]])
     decided = [
         (label, (label in answer["labels"]) == (label in row["labels"]))

@@ -151,3 +151,21 @@ def test_a_rename_is_not_taken_for_a_better_model(encoder, tmp_path):
     results = evaluate(tmp_path / "new", renamed(tiny.tickets(90, 5)), against=tmp_path / "old", verbose=False)
     assert results["against"]["verdict"] == "no difference shown" and results["against"]["other"] > 0.9
     assert "only this one has 'payments', and only the other has 'billing'" in " ".join(results["cautions"])
+
+
+def test_a_rare_label_that_cannot_be_learnt_is_neither_suspect_nor_passed_over(encoder, tmp_path, command):
+    rows = [row | {"label": "usual" if at % 26 else "rare"} for at, row in enumerate(tiny.tickets(520))]
+    said = command(
+        "train", tiny.write_csv(tmp_path / "rows.csv", rows), "-o", tmp_path / "m", "--encoder", encoder, "--epochs", 0
+    ).out
+    assert json.loads((tmp_path / "m/results.json").read_text())["suspects"] <= 6  # of its 20 rows
+    assert "Not ready for use" in said and "To do next: label" in said and "could be routed" not in said
+
+
+def test_a_label_that_the_model_gives_too_seldom_is_no_drift(encoder, tmp_path, command):
+    generator = random.Random(0)
+    rows = [row | {"label": "whim"} if generator.random() < 0.2 else row for row in tiny.tickets(400)]
+    data = tiny.write_csv(tmp_path / "rows.csv", rows)
+    train(data, tmp_path / "m", encoder=encoder, epochs=0, verbose=False)
+    done = command("predict", tmp_path / "m", "--input", data)
+    assert done.out.count("whim") < 30 and "Drift" not in done.err
