@@ -38,7 +38,8 @@ def twin_labels(scores: np.ndarray, targets: np.ndarray) -> list[tuple[int, int,
         lost[own] = ((scores[rows] > scores[rows, own, None]) & ~flags[rows]).mean(0)
         taken[own] = np.bincount(best[rows], minlength=len(labels)) / rows.sum()
     confusion = (lost + lost.T) / 2
-    # Two labels that both lose to others are not each other's twins.
+    # Two labels that both lose to others are not each other's twins, and neither is a label that takes from all.
+    taken -= np.sort(taken, 0)[(len(labels) - 2) // 2]
     least = current_recipe().twin_confusion
     first, second = np.nonzero(np.triu((confusion >= least) & (taken + taken.T >= 2 * least), 1))
     pairs = [(int(labels[a]), int(labels[b]), float(confusion[a, b])) for a, b in zip(first, second, strict=True)]

@@ -78,6 +78,12 @@ def test_only_labels_that_are_taken_for_each_other_are_twins():
     assert [pair[:2] for pair in twin_labels(logits, targets)] == [(2, 3)]
 
 
+def test_a_common_label_that_takes_from_all_is_nobodys_twin():
+    generator, targets = np.random.default_rng(0), np.arange(600) % 6
+    logits = np.eye(6)[targets] + [2.5, 0, 0, 0, 0, 0] + generator.normal(size=(600, 6))
+    assert twin_labels(logits, targets) == []
+
+
 def test_the_outlook_follows_the_curve():
     assert error_decay([[100, 0.6], [1600, 0.8]]) == pytest.approx(0.25)
     assert error_decay([[100, 0.8], [400, 0.79]]) == 0
