@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..data.rows import Text, shown
+from ..errors import BertBlendError
+from ..modeling.tokenizer_files import tokenizer_of
+from ..storage.downloads import encoder_source
 
 
 class Candidate(NamedTuple):
@@ -37,7 +40,14 @@ CANDIDATES = {
         Candidate("intfloat/multilingual-e5-large", 2240, only_for_best=True),
     ],
 }
-LANGUAGE_NAMES = {"en": "English", "zh": "Chinese", "multilingual": "neither all English nor all Chinese"}
+LANGUAGE_NAMES = {
+    "en": "English",
+    "zh": "Chinese",
+    "multilingual": "neither all English nor all Chinese",
+    "unsure": "full of words that an English encoder lacks",
+}
+# Of their words, the English tokenizer splits 3 to 21% in English sets, and 68% or more in German and Hinglish ones.
+_MOST_SPLIT = 0.35
 _ENGLISH = re.compile("the|of|and|to|is|it|my|you|that|for|with|this|have|not|was|what|how|can|are|i")
 _OTHER_LATIN = re.compile(
     "el|la|los|las|que|de|y|en|por|una|mi|con|para|le|les|des|est|et|une|je|pas|der|und|ich|ist|nicht|das|ein|mein|il|"
@@ -57,9 +67,24 @@ def language_of(texts: Sequence[Text]) -> str:
     return "en" if han + foreign <= max(0.02 * len(words), 0.25 * english) else "multilingual"
 
 
+def language_to_try(texts: Sequence[Text]) -> str:
+    """`language_of`, checked by the English tokenizer. Jargon and terse foreign text look alike, and are "unsure"."""
+    if (language := language_of(texts)) != "en":
+        return language
+    try:
+        tokenizer = tokenizer_of(encoder_source(small_encoder("en")))
+    except BertBlendError:  # loading the encoder will say why
+        return language
+    words = [word for text in texts for word in set(re.findall(r"[^\W\d_]{3,}", shown(text, 500).lower()))]
+    if tokenizer is None or not words:
+        return language
+    split = sum(len(ids) > 1 for ids in tokenizer(words, add_special_tokens=False)["input_ids"])
+    return "unsure" if split > _MOST_SPLIT * len(words) else language
+
+
 def small_encoder(language: str) -> str:
     """The language's quickest candidate."""
-    return CANDIDATES[language][0].name
+    return candidates_for(language, "normal")[0].name
 
 
 def sentence_encoder(language: str, effort: str) -> str:
@@ -69,4 +94,5 @@ def sentence_encoder(language: str, effort: str) -> str:
 
 def candidates_for(language: str, effort: str) -> list[Candidate]:
     """Those that encoder selection tries at this effort."""
-    return [candidate for candidate in CANDIDATES[language] if effort == "best" or not candidate.only_for_best]
+    pool = CANDIDATES["multilingual"] + CANDIDATES["en"] if language == "unsure" else CANDIDATES[language]
+    return [candidate for candidate in pool if effort == "best" or not candidate.only_for_best]

@@ -12,11 +12,11 @@ from ..recipe import current_recipe
 from ..report.choice import describe_choice, describe_teachers, describe_unlabelled
 from ..storage.runs import check_same_plan
 from ..tasks import task_of
-from .candidates import LANGUAGE_NAMES, small_encoder
+from .candidates import LANGUAGE_NAMES, language_of, language_to_try, small_encoder
 from .distillation import distil_into_fewer_layers
 from .fine_tuning import SoftLabels, fine_tune
 from .fitted import Fitted
-from .initial_model import InitialModel, check_encoder, initial_model, language_in
+from .initial_model import InitialModel, check_encoder, initial_model, sample_texts
 from .planning import Plan, make_plan
 from .probe_data import MAX_PROBE_ROWS, ProbeData
 from .processes import Processes
@@ -117,7 +117,8 @@ def _train(
     earlier_plan: Plan | None = None,
 ) -> Fitted:
     """A refit gives `earlier_plan`, and so fine-tunes the same teacher."""
-    language = language_in(rows)
+    needs_candidates = not settings.encoder or (texts and "auto" in settings.teachers)
+    language = (language_to_try if needs_candidates else language_of)(sample_texts(rows))
     name = str(settings.encoder or small_encoder(language))
     tries_encoders = settings.chooses_encoder or bool(texts)
     if tries_encoders:
@@ -145,7 +146,7 @@ def _train(
             announce(*initial.described())
             fitted = fine_tune(initial, rows, tuning, settings.for_trainer(), context)
         fitted.source = name
-        fitted.facts["language"] = language
+        fitted.facts["language"] = "multilingual" if language == "unsure" else language
         if settings.max_layers is not None and not fitted.interrupted:
             return distil_into_fewer_layers(fitted, rows, tuning, settings, context)
     return fitted

@@ -11,11 +11,11 @@ from tokenizers import Encoding
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase, set_seed
 
 from ..cautions import Caution
-from ..data.rows import LabelledRows
+from ..data.rows import LabelledRows, Text
 from ..errors import BertBlendError
 from ..inference.tokens import TextEncoder
 from ..modeling import BertBlendForSequenceClassification
-from ..modeling.tokenizer_files import load_tokenizer
+from ..modeling.tokenizer_files import load_for_training
 from ..storage.downloads import encoder_source, not_fetched
 from ..storage.folder import checked_config, holds_model
 from ..storage.hub import first_line, is_connection_error
@@ -69,9 +69,9 @@ def check_encoder(name: str) -> None:
             raise ValueError("it has no config.json that names a model.")
 
 
-def language_in(rows: LabelledRows) -> str:
-    """`en`, `zh` or `multilingual`, from a sample of the texts."""
-    return language_of(rows.sample(_SAMPLE).texts())
+def sample_texts(rows: LabelledRows) -> list[Text]:
+    """Enough to tell their language and their lengths."""
+    return rows.sample(_SAMPLE).texts()
 
 
 def initial_model(name: str, rows: LabelledRows, settings: FitSettings) -> InitialModel:
@@ -80,8 +80,8 @@ def initial_model(name: str, rows: LabelledRows, settings: FitSettings) -> Initi
         initial = initial_model(origin, rows, settings)
         load_adapted(initial.model.model.encoder, Path(name))
         return initial
-    texts = rows.sample(_SAMPLE).texts()
-    language = language_in(rows)
+    texts = sample_texts(rows)
+    language = language_of(texts)
     max_length = settings.max_length
     cautions = []
     if holds_model(Path(name)):
@@ -101,7 +101,7 @@ def initial_model(name: str, rows: LabelledRows, settings: FitSettings) -> Initi
             problem_type=task_of(rows.task).problem_type,
             columns=rows.columns,
         )
-        tokenizer = load_tokenizer(encoder_source(name))
+        tokenizer = load_for_training(encoder_source(name))
 
     limit = model.config.max_seq_length
     encodings = TextEncoder.from_transformers(tokenizer, min(limit, _MAX_LENGTH)).encode(texts)

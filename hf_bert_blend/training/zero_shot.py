@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..data.reading import read_dataset
-from ..data.rows import LabelledRows
+from ..data.rows import LabelledRows, Text
 from ..data.unlabelled import Unlabelled
 from ..devices import current_device
 from ..errors import BertBlendError
@@ -15,7 +15,7 @@ from ..progress import announce
 from ..quiet import quiet_libraries
 from ..recipe import current_recipe
 from ..storage.downloads import encoder_source, needs_download
-from .candidates import language_of, sentence_encoder
+from .candidates import language_to_try, sentence_encoder
 from .fit import check_settings, fit_model
 from .fitted import Fitted
 from .frozen_features import FrozenEncoder
@@ -53,7 +53,8 @@ def assign_labels(seeds: Tensor, seed_labels: Tensor, texts: Tensor) -> Tensor:
     return probabilities.argmax(1)
 
 
-def _encoder_in_reach(language: str, effort: str) -> str:
+def _encoder_in_reach(texts: list[Text], effort: str) -> str:
+    language = language_to_try(texts)
     wanted = sentence_encoder(language, effort)
     small = sentence_encoder(language, "quick")
     try:
@@ -71,8 +72,7 @@ def fit_from_names(seeds: LabelledRows, unlabelled: Unlabelled, settings: FitSet
     texts = unlabelled.texts[: max(MAX_PROBE_ROWS - len(seeds), 0)]
     names = seeds.label_names
     on_main = context.processes.on_main
-    language = language_of([*seeds.texts(), *texts])
-    encoder = str(settings.encoder or on_main(lambda: _encoder_in_reach(language, settings.effort)))
+    encoder = str(settings.encoder or on_main(lambda: _encoder_in_reach([*seeds.texts(), *texts], settings.effort)))
 
     def pseudo_labels() -> list[int]:
         initial = initial_model(encoder, seeds, settings)

@@ -75,7 +75,7 @@ def without_extras() -> Iterator[None]:
         for module, name in (
             (from_encoder, "_load_encoder"),
             (from_encoder, "tokenizer_of"),
-            (building, "load_tokenizer"),
+            (building, "load_for_training"),
         ):
             stack.enter_context(patch.object(module, name, cache(getattr(module, name))))
         yield
