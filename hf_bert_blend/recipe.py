@@ -27,7 +27,14 @@ class Recipe:
     assumed_noise: float = 0.3  # where a linear model is fitted without that estimate
     logit_adjustment: float = 0.5  # the share of the log prior that is kept out of the model, which favours rare labels
 
-    # Encoder selection. Its sets are not on record.
+    # Label names in the probe. Tuned on training rows 2,001 to 2,700 of sst5, cr, amazon_cf, ag_news, trec and
+    # tweeteval_emotion, which have two to six labels.
+    names_to_rows: int = 320  # by then the gain is under a point. 0 leaves the names out
+    name_weight_deviation: float = 1.0  # of the prior on their weight, whose mean is 0
+    probe_weight_prior: tuple[float, float] = (0.8, 0.3)  # the mean and the deviation of the probe's own, beside them
+
+    # Encoder selection. Its sets are not on record, but for the first field's, which are those above.
+    favourite_log_odds: float = 4.0  # the held-out loss, summed over rows, by which a rival must beat the favourite
     first_round_rows: int = 300  # that every candidate reads
     first_round_rows_per_label: int = 4  # where that comes to more
     finalists: int = 2  # candidates that go on to read all the rows. The best effort doubles it

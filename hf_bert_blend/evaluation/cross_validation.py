@@ -1,6 +1,6 @@
 """Nested cross-validation of a frozen model: all that reads a label is fitted again in each fold.
 
-That is the layer weights, the choice of linear model and of encoder, and pseudo-labelling. The features are shared.
+That is the weights of the layers and of the names, the choice of linear model and of encoder, and pseudo-labelling.
 """
 
 from dataclasses import replace
@@ -13,10 +13,10 @@ from torch import Tensor
 from ..data.folds import deal_folds
 from ..devices import current_device
 from ..progress import tracking
-from ..training.encoder_selection import ProbedEncoder, held_out_loss
+from ..training.encoder_selection import ProbedEncoder, held_out_loss, probe_of
 from ..training.frozen_features import FrozenEncoder
 from ..training.initial_model import initial_model
-from ..training.linear_probe import Probe, chunked, fit_probe
+from ..training.linear_probe import Probe, chunked
 from ..training.planning import Plan
 from ..training.pseudo_labelling import teach
 from ..training.settings import FitSettings
@@ -45,7 +45,7 @@ def _fit_fold(plan: Plan, rivals: list[ProbedEncoder], teachers: list[ProbedEnco
     own = {}
     for encoder in dict.fromkeys([*rivals, *teachers]):
         layers = encoder.layers[training]
-        probe = fit_probe(layers.float(), targets, data.objective, device=current_device())
+        probe = probe_of(layers, encoder.names, targets, data.objective)
         own[encoder] = replace(encoder, probe=probe, layers=layers)
     best = min(rivals, key=lambda encoder: held_out_loss(own[encoder]))
     probes = [own[best].probe]

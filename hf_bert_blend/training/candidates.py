@@ -15,6 +15,7 @@ class Candidate(NamedTuple):
     megabytes: int = 0  # of its weights; 0 if they are the user's own choice
     only_for_best: bool = False
     adapts: bool = False  # a BERT whose masked-language training is worth carrying on
+    is_favourite: bool = False  # the best on average from few rows, where cross-validation is mostly noise
 
 
 # The first of each is the small default. Sentence encoders and masked-language models win on different tasks.
@@ -22,7 +23,7 @@ CANDIDATES = {
     "en": [
         Candidate("sentence-transformers/all-MiniLM-L6-v2", 91),
         Candidate("sentence-transformers/all-mpnet-base-v2", 438),
-        Candidate("intfloat/e5-base-v2", 438),
+        Candidate("intfloat/e5-base-v2", 438, is_favourite=True),
         Candidate("FacebookAI/roberta-base", 499),
         Candidate("answerdotai/ModernBERT-base", 599, only_for_best=True),
         Candidate("intfloat/e5-large-v2", 1340, only_for_best=True),

@@ -23,8 +23,11 @@ from .domain_adaptation import adapt, adapted_name, origin_of, save_adapted
 from .frozen_features import FrozenEncoder
 from .initial_model import InitialModel, initial_model
 from .linear_probe import Probe, fit_probe
+from .name_prior import names_as_texts, with_names
+from .objectives import Objective
 from .probe_data import ProbeData
 from .settings import FitSettings
+from .targets import Targets
 
 # Memory, in multiples of the weights: loading holds two copies, and training adds gradients, Adam and activations.
 MEMORY_TO_LOAD = 2.5
@@ -39,13 +42,22 @@ class ProbedEncoder:
     probe: Probe
     layers: Tensor  # [rows, layers, 2, hidden], for the rows of the probe's data that it has read
     unlabelled: Tensor | None = None  # likewise for a teacher's first unlabelled texts, which cross-validation reuses
+    names: Tensor | None = None  # [labels, hidden], where the probe uses the labels' names
+    is_favourite: bool = False
 
     def has_memory_to_train(self) -> bool:
         return self.result["megabytes"] * MEMORY_TO_TRAIN <= devices.free_megabytes()
 
 
 def held_out_loss(encoder: ProbedEncoder) -> float:
-    return encoder.probe.held_out.loss
+    """Less the prior's log-odds. The loss is a sum, so more rows outweigh them."""
+    return encoder.probe.held_out.loss - current_recipe().favourite_log_odds * encoder.is_favourite
+
+
+def probe_of(layers: Tensor, names: Tensor | None, targets: Targets, objective: Objective) -> Probe:
+    """`layers` are in half precision."""
+    probe = fit_probe(layers.float(), targets, objective, device=devices.current_device())
+    return probe if names is None else with_names(probe, layers[:, -1, 1].float(), names, targets, objective)
 
 
 def shareable(name: str) -> str:
@@ -64,6 +76,7 @@ class EncoderSelection:
         self.results: list[CandidateResult] = []
         self.on_all_rows: list[ProbedEncoder] = []  # those whose features are at hand for every row
         self._hub_answers = True
+        self._favourites: list[str] = []
 
     def _load(self, name: str) -> InitialModel:
         initial = initial_model(name, self.data.rows, self.settings)
@@ -79,13 +92,15 @@ class EncoderSelection:
         layers = frozen.layers(data.texts[:rows], f"Reading with {result['name']}")
         if not layers.isfinite().all():
             raise BertBlendError(f"{source} gives NaN before any training. Its weights are damaged: fetch it again.")
-        probe = fit_probe(layers.float(), data.targets[:rows], data.objective, device=frozen.device)
+        words = names_as_texts(data)
+        names = frozen.layers(words, "Reading the labels' names")[:, -1, 1].float() if words else None
+        probe = probe_of(layers, names, data.targets[:rows], data.objective)
         held_out = probe.held_out
         if len(held_out.rows):
             result["loss"] = held_out.loss / len(held_out.rows)
             result["score"] = data.score(held_out.rows, held_out.logits)
         result["rows"] = len(layers)
-        probed = ProbedEncoder(source, result, probe, layers)
+        probed = ProbedEncoder(source, result, probe, layers, names=names, is_favourite=source in self._favourites)
         if len(layers) == len(data.texts):
             self.on_all_rows.append(probed)
         return probed
@@ -143,6 +158,7 @@ class EncoderSelection:
     def finalists(self, candidates: Sequence[Candidate], required: Sequence[str]) -> list[ProbedEncoder]:
         """The best first. All are probed on a few rows, and only the leaders and the `required` names on the rest."""
         recipe = current_recipe()
+        self._favourites = [candidate.name for candidate in candidates if candidate.is_favourite]
         places = recipe.finalists * (2 if self.settings.effort == "best" else 1)
         rows = len(self.data.texts)
         first_rows = max(recipe.first_round_rows, recipe.first_round_rows_per_label * len(self.data.rows.label_names))

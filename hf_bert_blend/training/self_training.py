@@ -75,11 +75,12 @@ def self_train(probe: Probe, layers: Tensor, teacher_logits: Tensor, targets: Ta
     del gram
     residuals = Targets.of(teacher_logits - chunked(probe, layers))
     change = ridge(components, residuals, current_recipe().student_penalty)
-    # The probe's weights lie in the span of the first anchors, so the basis loses nothing of them.
     weight = torch.linalg.solve_triangular(lower, anchors @ probe.linear.weight, upper=False)
+    # What the probe learnt from rows lies in the anchors' span. What it has from the labels' names may not.
+    outside = probe.linear.weight - anchors.T @ torch.linalg.solve_triangular(lower.T, weight, upper=True)
     student = Linear(weight + change.weight, probe.linear.bias + change.bias)
     # Two labels are seldom two clusters of topics, and they have rows enough to show how each varies.
     if is_exclusive and teacher_logits.shape[1] > 2:
         student = _with_clusters(student, components, teacher_logits, targets, probe.prior_logits)
     mixes = torch.linalg.solve_triangular(lower.T, student.weight, upper=True)
-    return replace(probe, linear=Linear(anchors.T @ mixes, student.bias))
+    return replace(probe, linear=Linear(anchors.T @ mixes + outside, student.bias))
