@@ -60,11 +60,11 @@ def like_the_pool(
     is_new = ~np.isin(families[: len(texts)], families[len(texts) :])  # a labelled row would vouch for its twin
     if is_new.sum() < FEWEST_UNLABELLED:
         return None
-    layers = EncoderSelection(data, settings).layers(plan.shipped, texts)[is_new]
+    layers = EncoderSelection(data, settings).layers(plan.shipped, texts)
     unpicked = data.to_model_logits(chunked(plan.shipped.probe, layers), data.targets, bool(settings.class_weights))
 
     temperature = LabelledLogits.of(logits, rows, rows.label_names).where(is_fair).scaling(task).temperature
-    pool = task.answers(np.concatenate([logits[is_picked], unpicked]) / temperature).confidence
+    pool = task.answers(np.concatenate([logits[is_picked], unpicked[is_new]]) / temperature).confidence
     kept = is_fair.copy()
     kept[is_fair] = thinned(task.answers(logits[is_fair] / temperature).confidence, float(pool.mean()))
     return kept if kept.sum() >= FEWEST_SCORED else None

@@ -117,7 +117,7 @@ def _per_label(
                     slipped=int((~hits & is_auto[is_true, index]).sum()),
                 )
             )
-            if floors := [floor for floor in (routing or {}).get("floors", []) if floor["index"] == index]:
+            if routing and (floors := [floor for floor in routing.get("floors", []) if floor["index"] == index]):
                 found[-1]["held_back"] = int(is_held_back(floors, answers).sum())
     return sorted(found, key=lambda row: (row["f1"], -row["rows"]))
 

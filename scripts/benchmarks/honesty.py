@@ -33,7 +33,7 @@ from hf_bert_blend.storage.kept_rows import keep_rows
 from hf_bert_blend.training import initial_model as building
 from hf_bert_blend.training.frozen_features import FrozenEncoder
 
-SETS = ["banking77", "clinc150", "trec", "sst2", "tweeteval_emotion", "ag_news", "cr", "thucnews"]
+SETS = ["banking77", "clinc150", "trec", "sst2", "tweeteval_emotion", "ag_news", "cr", "amazon_cf"]
 CONDITIONS = ["random", "unlabelled", "reviewed", "templated", "rare"]
 SMALL = "sentence-transformers/all-MiniLM-L6-v2"
 CHINESE = "google-bert/bert-base-chinese"
