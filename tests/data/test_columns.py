@@ -45,7 +45,7 @@ def test_a_first_file_with_no_labels_is_unlabelled_beside_its_review(more):
     inbox = TEXTS.assign(**more)
     reviewed = inbox.assign(**ANSWERS, corrected_label=[*FRAME.label[:9], *[None] * 27])
     rows = read_dataset([inbox, reviewed])
-    assert list(rows) == ROWS[:9] and set(rows.unlabelled) == set(FRAME.text)
+    assert list(rows) == ROWS[:9] and sorted(rows.unlabelled) == sorted(FRAME.text[9:])
     assert "count as unlabelled" in rows.doubts[0]
 
 

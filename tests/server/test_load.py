@@ -108,8 +108,9 @@ def test_a_server_that_cannot_start_says_why(router, command, monkeypatch):
 @posix_only
 def test_it_serves_from_a_running_event_loop_until_it_is_interrupted(released):
     code = """
-import asyncio, sys
+import asyncio, signal, sys
 from hf_bert_blend import serve
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 async def cell():
     serve(sys.argv[1], port=0)
     print("stopped")

@@ -73,6 +73,6 @@ def test_junk_in_the_cache_trains_the_same_model(file, encoder):
         return fit(tickets(60), settings).predictor()(["late parcel", "refund please"])
 
     first = answers()
-    assert execute(file, "SELECT count(*) FROM features") == [(60,)]
+    assert execute(file, "SELECT count(*) FROM features") == [(63,)]  # the rows, and the labels' names
     execute(file, "UPDATE features SET value = randomblob(length(value)) WHERE rowid % 2")
     assert answers() == first

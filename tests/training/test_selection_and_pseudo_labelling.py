@@ -91,7 +91,7 @@ def test_a_candidate_that_is_damaged_or_too_large_is_skipped_with_a_line(on_offe
 def test_no_other_encoder_is_loaded_unasked(shelf, texts_read, choice):
     options = {"effort": "quick"} if choice == "quick" else {"encoder": shelf["small"]}
     fitted = fit(tickets(30), FitSettings(epochs=0, **options), unlabelled=TEXTS)
-    assert fitted.model.config.hidden_size == 4 and len(texts_read) == 30
+    assert fitted.model.config.hidden_size == 4 and len(texts_read) == 30 + len(TOPICS)
     assert "--teacher auto" in fitted.cautions[0].text
 
 
