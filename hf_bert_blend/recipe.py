@@ -28,7 +28,7 @@ class Recipe:
     logit_adjustment: float = 0.5  # the share of the log prior that is kept out of the model, which favours rare labels
 
     # Label names in the probe. Tuned on training rows 2,001 to 2,700 of sst5, cr, amazon_cf, ag_news, trec and
-    # tweeteval_emotion, which have two to six labels.
+    # tweeteval_emotion, which have two to six labels. Unlike other development rows, some benchmarks read these.
     names_to_rows: int = 320  # by then the gain is under a point. 0 leaves the names out
     name_weight_deviation: float = 1.0  # of the prior on their weight, whose mean is 0
     probe_weight_prior: tuple[float, float] = (0.8, 0.3)  # the mean and the deviation of the probe's own, beside them
@@ -101,7 +101,7 @@ class Recipe:
     asked_loss: float = 0.04  # of the headline metric, that such fine-tuning may lose in any case
     unsteady_rows: int = 400  # up to which an out-of-fold score has twice the variance of a test score. Then it tapers
     routing_margin: float = 1.4  # standard errors by which an estimated threshold clears its target
-    full_evidence_rows: int = 350  # with fewer it grows. Both were set on honesty.py's draws below 40, too
+    full_evidence_rows: int = 350  # with fewer it grows. These two were tuned on honesty.py's draws below 40
     miscalibration: tuple[float, float] = (0.5, 0.2)  # prior deviations of the level and the slope of the log-odds
     threshold_prior_rows: int = 50  # with this many positives, a label's threshold is half its own and half the common
     covariance_floor: float = 0.003  # of the embeddings' total variance, added in each direction of the detector

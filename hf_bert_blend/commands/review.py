@@ -164,11 +164,12 @@ def run(given: ReviewSettings, as_json: bool) -> None:
         words = invocation.training_again([str(given.output)], [] if is_said else columns)
     else:
         words = ["bert-blend", "train", "EARLIER_FILE", str(given.output), "-o", "NEW_FOLDER", *columns]
+    predicted, *_ = named.values()  # the first added column holds the answer
     terminal.show(
         f"Wrote {given.output}: {counts['chosen']:,} of {counts['rows']:,} rows are in order, {counts['random']:,} of "
         f"them drawn at random. {counts['novel']:,} rows are novel.",
         f"Sort by {named['review_order']}, and fill {named[CORRECTED]} from the top. Where "
-        f"{next(iter(named.values()))} is right, copy it there.",
+        f"{predicted} is right, copy it there.",
         f"Skip none of the random rows, however easy, and keep {named['review_reason']}: the next model's score rests "
         "on them.",
         *([] if invocation.data else ["For EARLIER_FILE, put the files that this model was trained on."]),

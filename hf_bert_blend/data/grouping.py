@@ -55,13 +55,13 @@ def grouped(rows: LabelledRows) -> tuple[LabelledRows, int, list[Caution]]:
     own = rows.fold_groups()
     everyone = np.arange(len(rows))
     groups = connected(np.tile(everyone, 2), np.append(_first_alike(own), _first_alike(families)), len(rows))
-    if rows.groups is not None and np.bincount(groups).max() > max(len(rows) / 2, *Counter(own.tolist()).values()):
+    largest, own_largest = int(np.bincount(groups).max()), max(Counter(own.tolist()).values())
+    if rows.groups is not None and largest > max(len(rows) / 2, own_largest):
         text = (
             "Near-duplicates tie most of your groups together, so only the groups are kept apart. That flatters scores."
         )
         return rows, repeats, [Caution("near_duplicates", text)]
-    largest = int(np.bincount(groups).max())
-    if rows.groups is not None and largest > max(_NOTABLE_SHARE * len(rows), 2 * max(Counter(own.tolist()).values())):
+    if rows.groups is not None and largest > max(_NOTABLE_SHARE * len(rows), 2 * own_largest):
         text = (
             f"Near-duplicates tie your {len(np.unique(own)):,} groups together into {len(np.unique(groups)):,}, of "
             f"which one has {largest:,} rows. Each is held out whole, which widens the intervals."

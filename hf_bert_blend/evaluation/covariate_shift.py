@@ -18,7 +18,7 @@ from ..training.settings import FitSettings
 from .calibration import LabelledLogits
 
 _POOL_TEXTS = 1000
-_STEEPEST_TILT = 2.0  # a pool that is easier than this can match is another kind of text
+_STEEPEST_TILT = 2.0  # of the exponential tilt. A pool that would need more holds another kind of text
 
 
 def thinned(confidence: np.ndarray, wanted: float) -> np.ndarray:

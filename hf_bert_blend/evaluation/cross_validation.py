@@ -13,7 +13,7 @@ from torch import Tensor
 from ..data.folds import deal_folds
 from ..devices import current_device
 from ..progress import tracking
-from ..training.encoder_selection import ProbedEncoder, held_out_loss, probe_of
+from ..training.encoder_selection import ProbedEncoder, probe_of, selection_loss
 from ..training.frozen_features import FrozenEncoder
 from ..training.initial_model import initial_model
 from ..training.linear_probe import Probe, chunked
@@ -47,7 +47,7 @@ def _fit_fold(plan: Plan, rivals: list[ProbedEncoder], teachers: list[ProbedEnco
         layers = encoder.layers[training]
         probe = probe_of(layers, encoder.names, targets, data.objective)
         own[encoder] = replace(encoder, probe=probe, layers=layers)
-    best = min(rivals, key=lambda encoder: held_out_loss(own[encoder]))
+    best = min(rivals, key=lambda encoder: selection_loss(own[encoder]))
     probes = [own[best].probe]
 
     def layers_of(encoder: ProbedEncoder) -> Tensor:
@@ -55,7 +55,7 @@ def _fit_fold(plan: Plan, rivals: list[ProbedEncoder], teachers: list[ProbedEnco
         return torch.cat([encoder.layers, encoder.unlabelled])
 
     if teachers:
-        ranked = sorted((own[teacher] for teacher in teachers), key=held_out_loss)
+        ranked = sorted((own[teacher] for teacher in teachers), key=selection_loss)
         can_teach = len(probes[0].held_out.rows)
         probes.append(teach(own[best], ranked, layers_of, targets, data)[0] if can_teach else probes[0])
     return _FoldModel(best, probes, targets)

@@ -49,8 +49,8 @@ class ProbedEncoder:
         return self.result["megabytes"] * MEMORY_TO_TRAIN <= devices.free_megabytes()
 
 
-def held_out_loss(encoder: ProbedEncoder) -> float:
-    """Less the prior's log-odds. The loss is a sum, so more rows outweigh them."""
+def selection_loss(encoder: ProbedEncoder) -> float:
+    """The probe's held-out loss, less the favourite's prior log-odds. It is a sum, so more rows outweigh the prior."""
     return encoder.probe.held_out.loss - current_recipe().favourite_log_odds * encoder.is_favourite
 
 
@@ -153,7 +153,7 @@ class EncoderSelection:
                 )
         if not probed:
             raise BertBlendError(f"No encoder could be used. {causes[0]}")
-        return sorted(probed, key=held_out_loss)
+        return sorted(probed, key=selection_loss)
 
     def finalists(self, candidates: Sequence[Candidate], required: Sequence[str]) -> list[ProbedEncoder]:
         """The best first. All are probed on a few rows, and only the leaders and the `required` names on the rest."""
@@ -172,7 +172,7 @@ class EncoderSelection:
             found.result["outcome"] = "finalist"
         if has_two_rounds:
             kept = [self._probe_on_all_rows(found.source, found.result) for found in kept]
-        return sorted(kept, key=held_out_loss)
+        return sorted(kept, key=selection_loss)
 
     def with_adapted(
         self, finalists: list[ProbedEncoder], encoder: ProbedEncoder, texts: Sequence[Text], folder: Path | None
@@ -196,4 +196,4 @@ class EncoderSelection:
             announce(f"Skipping {result['name']}: {cause}.")
             return finalists
         self.results.append(result)
-        return sorted([*finalists, adapted], key=held_out_loss)
+        return sorted([*finalists, adapted], key=selection_loss)

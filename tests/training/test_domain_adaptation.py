@@ -29,7 +29,7 @@ def bert(tmp_path, monkeypatch):
 
 
 def let_win(monkeypatch, name):
-    monkeypatch.setattr(encoder_selection, "held_out_loss", lambda encoder: encoder.result["name"] != name)
+    monkeypatch.setattr(encoder_selection, "selection_loss", lambda encoder: encoder.result["name"] != name)
 
 
 def is_original(weights, bert):
