@@ -64,10 +64,11 @@ def test_out_of_fold_logits_are_on_the_shipped_models_scale(encoder):
     rows = tiny.tickets(300)
     for index in range(0, 300, 5):
         rows[index]["label"] = f"rare {index}"
-    classifier = TextClassifier(encoder=encoder, epochs=0).fit(rows)
+    # One linear model: two tie on these rows, and the discriminant spreads its logits twice as widely.
+    classifier = TextClassifier(encoder=encoder, epochs=0, recipe=Recipe(discriminant_penalties=())).fit(rows)
     held = classifier._trained.assessment.out_of_fold.logits / classifier.predictor_.config["temperature"]
     new = classifier.predictor_.logits(texts_of(tiny.tickets(300, seed=4)))
-    assert held.std(1).mean() == pytest.approx(new.std(1).mean(), rel=0.15)
+    assert held.std(1).mean() == pytest.approx(new.std(1).mean(), rel=0.1)
 
 
 def test_pseudo_labels_that_harm_are_dropped_and_the_model_without_them_is_scored(encoder, monkeypatch):
