@@ -52,6 +52,7 @@ class Prediction(TypedDict, total=False):
     decision: Literal["auto", "review"]
     novelty: float | None  # 0 is typical of the training rows; None where the model has no measure of it
     novel: bool  # its novelty is over 1
+    truncated: bool  # the model read only its start and its end
     labels: list[str]  # multi-label
     confidence: float  # multi-label
     label_decisions: dict[str, Literal["auto", "review"]]  # multi-label: for each label, whether present or not
@@ -165,6 +166,8 @@ class SavedConfig(TypedDict, total=False):
     problem_type: str | None
     id2label: dict[str, str]
     max_seq_length: int
+    max_windows: int
+    usual_length: int | None
     prefix_ids: list[int] | None
     reads_last_token: bool
     target_mean: float

@@ -17,7 +17,7 @@ _ALWAYS = (
     "review order",
     "review reason",
 )
-_ON_REQUEST = ("top labels", "reasons")
+_ON_REQUEST = ("top labels", "reasons", "truncated")
 
 
 def correction_columns(table: Table) -> list[int]:
@@ -35,7 +35,7 @@ def added_columns(table: Table) -> set[int]:
             suffix = found[1] or ""
             anywhere = {found[0], *(name + suffix for name in _ALWAYS)}
             anywhere |= {f"score{suffix}"} if found[0].startswith("predicted label") else set()
-            # Where these were not asked for, a column of the user's may have the name. It then stands before ours.
+            # Where these were not written, a column of the user's may have the name. It then stands before ours.
             after = {name + suffix for name in _ON_REQUEST}
             ours |= {index for index, name in enumerate(names) if name in anywhere or (name in after and index > start)}
     return ours

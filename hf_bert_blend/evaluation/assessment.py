@@ -60,14 +60,14 @@ class _OutOfFold:
             for whole, own in zip(self.answers, self.logits.where(others).calibrated_answers(task), strict=True):
                 whole[others] = own
 
-    def answered(self, kept: np.ndarray, novel_keys: np.ndarray) -> Answered:
+    def answered(self, kept: np.ndarray, unusual_keys: np.ndarray) -> Answered:
         rows = self.rows.select(np.flatnonzero(kept))
-        return Answered(rows, Answers(*(part[kept] for part in self.answers)), np.isin(rows.keys, novel_keys))
+        return Answered(rows, Answers(*(part[kept] for part in self.answers)), np.isin(rows.keys, unusual_keys))
 
-    def calibration(self, goal: Goal, novel_keys: np.ndarray) -> Calibration:
+    def calibration(self, goal: Goal, unusual_keys: np.ndarray) -> Calibration:
         task = task_of(self.rows.task)
-        _, answers, is_novel = self.answered(self.is_scored, novel_keys)
-        answers.confidence[is_novel] = 0  # they are never routed, so they say nothing of a threshold
+        _, answers, is_unusual = self.answered(self.is_scored, unusual_keys)
+        answers.confidence[is_unusual] = 0  # they are never routed, so they say nothing of a threshold
         scored = self.logits.where(self.is_scored)
         return Calibration.assemble(task, self.scaling, answers, scored, goal, certifies=False)
 
@@ -162,12 +162,14 @@ def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, pro
         collapsed = collapsed if fitted.is_fine_tuned else []
 
     announce("Calibrating and scoring.")
-    detector, novel_keys = _fit_detector(fitted, rows, processes)
+    detector, unusual_keys = _fit_detector(fitted, rows, processes)
+    if out_of_fold:
+        unusual_keys = np.union1d(unusual_keys, rows.keys[fitted.predictor().truncation(rows.texts())[1]])
     goal = Goal(splits.label_names, settings.target_precision, parse_min_recall(settings.min_recall))
     # Other models' predictions say nothing of one that has not learnt its own rows.
     trusted = None if collapsed else out_of_fold
     if trusted and not len(splits.certifying):
-        calibration = trusted.calibration(goal, novel_keys)
+        calibration = trusted.calibration(goal, unusual_keys)
     else:
         logits_of = partial(processes.logits, fitted.predictor())
         calibration = calibrate_on_new_rows(logits_of, splits.tuning, splits.certifying, goal)
@@ -184,7 +186,7 @@ def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, pro
     else:
         cautions = _method_cautions(fitted, rows, selected)
         if out_of_fold and out_of_fold.is_scored.any():
-            answered = out_of_fold.answered(out_of_fold.is_scored, novel_keys)
+            answered = out_of_fold.answered(out_of_fold.is_scored, unusual_keys)
     scores = _unscored(fitted, rows)
     if answered:
         sample = rows.sample(KEPT_TRAINING_ROWS)
@@ -199,7 +201,7 @@ def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, pro
     if selected and out_of_fold:
         results |= selected.results
         scores.cautions.extend(selected.cautions)
-        learnable = out_of_fold.answered(is_new & ~is_only_row_of_label(rows), novel_keys)
+        learnable = out_of_fold.answered(is_new & ~is_only_row_of_label(rows), unusual_keys)
         examples["suspects"], counts = label_issues(learnable.rows, learnable.answers, splits.label_names)
         results |= counts
         if selected.learning_curve and out_of_fold.is_scored.any():

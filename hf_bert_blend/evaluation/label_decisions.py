@@ -42,7 +42,7 @@ def fit_label_cuts(
     ]
 
 
-def labels_unreviewed(routing: Routing | None, answers: Answers, is_novel: np.ndarray) -> np.ndarray:
+def labels_unreviewed(routing: Routing | None, answers: Answers, is_unusual: np.ndarray) -> np.ndarray:
     """[rows, labels]: which labels' answers are `auto`. A model from an earlier release has no cuts, and so none."""
     if not routing or "label_cuts" not in routing:
         return np.zeros(answers.scores.shape, bool)
@@ -52,4 +52,4 @@ def labels_unreviewed(routing: Routing | None, answers: Answers, is_novel: np.nd
         below[floor["index"]] = min(below[floor["index"]], floor["below"])
     present_from = np.array([np.inf if cut is None else cut for cut in cuts["present_from"]])
     present = answers.predicted[:, : len(below)]
-    return np.where(present, answers.scores >= present_from, answers.scores < below) & ~is_novel[:, None]
+    return np.where(present, answers.scores >= present_from, answers.scores < below) & ~is_unusual[:, None]

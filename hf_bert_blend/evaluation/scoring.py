@@ -35,7 +35,7 @@ _FEW_TEST_ROWS = 100
 class Answered(NamedTuple):
     rows: LabelledRows
     answers: Answers
-    is_novel: np.ndarray
+    is_unusual: np.ndarray  # novel, or cut and far longer than the training rows. Such a row is never routed
 
 
 class Scores(NamedTuple):
@@ -68,7 +68,7 @@ def rows_to_score(rows: LabelledRows) -> tuple[LabelledRows, list[Caution]]:
 def answered_by(predictor: Predictor, rows: LabelledRows, read: list[np.ndarray] | None = None) -> Answered:
     """`read` is the predictor's logits and novelty for the rows, if they are at hand."""
     logits, novelty = read or predictor.logits_and_novelty(rows.texts())
-    return Answered(rows, predictor.answers(logits), novelty > 1)
+    return Answered(rows, predictor.answers(logits), (novelty > 1) | predictor.truncation(rows.texts())[1])
 
 
 def collapse_cautions(task: Task, predicted: np.ndarray, targets: np.ndarray, head: str) -> list[Caution]:
@@ -97,9 +97,9 @@ def _per_label(
     """The worst first."""
     if not task.has_classes:
         return []
-    rows, answers, is_novel = answered
-    is_auto = np.tile(goes_unreviewed(routing, answers, is_novel)[:, None], len(names))
-    is_auto[:, : answers.scores.shape[1]] |= labels_unreviewed(routing, answers, is_novel)
+    rows, answers, is_unusual = answered
+    is_auto = np.tile(goes_unreviewed(routing, answers, is_unusual)[:, None], len(names))
+    is_auto[:, : answers.scores.shape[1]] |= labels_unreviewed(routing, answers, is_unusual)
     found = []
     for index, name in enumerate(names):
         is_true = has_label(targets, index)
@@ -123,7 +123,7 @@ def _per_label(
 
 
 def _label_routing(routing: Routing, answered: Answered, targets: np.ndarray) -> LabelRouting:
-    is_auto = labels_unreviewed(routing, answered.answers, answered.is_novel)
+    is_auto = labels_unreviewed(routing, answered.answers, answered.is_unusual)
     is_wrong = (answered.answers.predicted != targets)[:, : is_auto.shape[1]]
     is_yes = answered.answers.predicted[:, : is_auto.shape[1]]
     return LabelRouting(
@@ -136,7 +136,7 @@ def _label_routing(routing: Routing, answered: Answered, targets: np.ndarray) ->
 
 
 def _routed(routing: Routing, answered: Answered, correct: np.ndarray) -> Routing:
-    auto = goes_unreviewed(routing, answered.answers, answered.is_novel)
+    auto = goes_unreviewed(routing, answered.answers, answered.is_unusual)
     precision = float(correct[auto].mean()) if auto.any() else None
     wrong = int((~correct[auto]).sum())
     return {

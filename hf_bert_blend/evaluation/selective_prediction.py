@@ -117,11 +117,13 @@ def estimate(confidence: ArrayLike, correct: ArrayLike, target: float, design_ef
     return _just_below(scores, np.flatnonzero(meets)[-1]) if meets.any() else None
 
 
-def goes_unreviewed(routing: Routing | None, answers: Answers, is_novel: np.ndarray) -> np.ndarray:
+def goes_unreviewed(routing: Routing | None, answers: Answers, is_unusual: np.ndarray) -> np.ndarray:
     """[rows]: which answers are `auto`."""
     if not routing or routing["threshold"] is None:
-        return np.zeros(len(is_novel), bool)
-    return (answers.confidence >= routing["threshold"]) & ~is_novel & ~is_held_back(routing.get("floors", []), answers)
+        return np.zeros(len(is_unusual), bool)
+    return (
+        (answers.confidence >= routing["threshold"]) & ~is_unusual & ~is_held_back(routing.get("floors", []), answers)
+    )
 
 
 def routing_for(evidence: Evidence, target: float) -> Routing:

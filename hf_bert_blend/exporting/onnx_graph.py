@@ -58,7 +58,9 @@ def traced_cut(model: PreTrainedModel, encoder: TextEncoder) -> onnx.ModelProto:
 
 def _trace(kind: type[_Graph], model: PreTrainedModel, outputs: list[str], encoder: TextEncoder) -> onnx.ModelProto:
     # Rows of different lengths, so that the trace goes through the padding mask.
-    example = encoder.padded(encoder.encode(["a b c d e", "a", "a b"]))
+    has_windows = getattr(model.config, "max_windows", 1) > 1
+    longest = "a " * (model.config.max_seq_length + 5 if has_windows else 5)
+    example = encoder.padded(encoder.encode([longest, "a", "a b"]))
     free = torch.export.Dim.DYNAMIC
     exporter = logging.getLogger("torch.onnx")
     level = exporter.level

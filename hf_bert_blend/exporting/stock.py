@@ -56,7 +56,7 @@ def export_stock(original: Predictor, teacher: PreTrainedModel, folder: Path, se
         raise BertBlendError(f"--stock needs an encoder, and {settings.model} is on a decoder. Train with another.")
     rows = stock_rows(original, settings)
     texts, held, labelled, are_new = rows
-    encoder = StartKeeper(original.encoder)
+    encoder = StartKeeper(original)
     with quiet_libraries():
         tokenizer = load_tokenizer(original.folder, model_max_length=encoder.max_length)
         model, last = distil_into_stock(original, teacher, tokenizer, texts)
@@ -100,6 +100,7 @@ def export_stock(original: Predictor, teacher: PreTrainedModel, folder: Path, se
                 facts["int8"] = checked["exported"]
         facts["hosts"] = hosts_of(staging, encoder, original.takes_pairs)
         results = Results(metrics={}, rows={}, cautions=[], export=facts) | model_facts(original.config)
+        results["max_length"] = encoder.max_length
         results["language"] = original.results().get("language")
         write_json(staging / RESULTS, results)
         write_stock_card(staging, folder.absolute().name, results)

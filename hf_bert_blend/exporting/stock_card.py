@@ -44,7 +44,7 @@ Run these from the folder that holds this one, or give its whole path or Hub id.
 
 ## Limits
 
-- A text of over {max_length} tokens keeps only its start, where the original keeps its end too.
+- A text of over {max_length} tokens keeps only its start, where the original reads its end too.
 - It gives scores alone. The original's routing threshold was not certified for it.
 - It repeats any bias or mistake in the original's training labels.
 """

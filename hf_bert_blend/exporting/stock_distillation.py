@@ -43,9 +43,11 @@ _TIMED_STEPS = 6
 class StartKeeper(TextEncoder):
     """Cuts a long text as the hosts of stock models do."""
 
-    def __init__(self, own: TextEncoder) -> None:
-        super().__init__(copy.deepcopy(own.tokenizer), own.pad_id, own.uses_types, own.max_length)
-        self.tokenizer.enable_truncation(own.max_length)
+    def __init__(self, original: Predictor) -> None:
+        own = original.encoder
+        window = original.config["max_seq_length"]
+        super().__init__(copy.deepcopy(own.tokenizer), own.pad_id, own.uses_types, window)
+        self.tokenizer.enable_truncation(window)
 
 
 @torch.no_grad()
@@ -160,7 +162,7 @@ def _seconds_needed(
     batch_size: int,
 ) -> float:
     """From a few real steps of each part, on a model that is then thrown away."""
-    encoder = StartKeeper(original.encoder)
+    encoder = StartKeeper(original)
     model = _blank(teacher)
     # Batches hold texts of like length, so the timed ones are spread evenly from the short to the long.
     sample = examples[:_HEAD_ROWS]
@@ -199,7 +201,7 @@ def distil_into_stock(
 ) -> tuple[PreTrainedModel, nn.Linear]:
     """The stock model and its last layer."""
     config = teacher.config
-    encoder = StartKeeper(original.encoder)
+    encoder = StartKeeper(original)
     # A model knows its own rows by heart, so only new texts show how it decides.
     recipe = current_recipe()
     wanted = min(recipe.stock_examples_per_text * len(texts), _ENOUGH_EXAMPLES)

@@ -51,6 +51,7 @@ def has_plain_layers(config: SavedConfig) -> bool:
     encoder = config.get("text_config", {})
     return (
         config.get("head") == "blend"
+        and config.get("max_windows", 1) == 1
         and encoder.get("model_type") in _KINDS
         and encoder.get("hidden_act") == "gelu"
         and not (encoder.get("is_decoder") or config.get("reads_last_token"))

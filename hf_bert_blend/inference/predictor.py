@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 from zipfile import BadZipFile
@@ -17,7 +17,7 @@ from ..evaluation.out_of_distribution import OutOfDistributionDetector
 from ..evaluation.selective_prediction import goes_unreviewed, routing_for
 from ..records import Evidence, Prediction, Results, SavedConfig
 from ..storage.downloads import local_folder
-from ..storage.folder import EXIT_NOVELTY, NOVELTY, ONNX_WEIGHTS, RESULTS, WEIGHTS, checked_config
+from ..storage.folder import EXIT_NOVELTY, NOVELTY, ONNX_WEIGHTS, RESULTS, WEIGHTS, checked_config, max_input_length
 from ..tasks import Answers, task_of
 from .backends import Backend, Batch, OnnxBackend, TorchBackend
 from .explain import labels_given, layer_contributions, word_weights
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 # In `attention_mask`, in place of 1, it takes a row past an export's early exits.
 NEVER_LEAVES = 2
 _FEW_TOKENS = 256
+_FAR_LONGER = 2  # times the usual length
+_FEW_CUT = 0.02
 
 
 def _novelty_in(path: Path) -> OutOfDistributionDetector:
@@ -105,7 +107,7 @@ class Predictor:
                 predictor = cls(graph, TextEncoder.from_export(folder, config), config, folder)
             else:
                 backend = TorchBackend.load(folder)
-                predictor = cls(backend, TextEncoder.from_folder(folder, config["max_seq_length"]), config, folder)
+                predictor = cls(backend, TextEncoder.from_folder(folder, max_input_length(config)), config, folder)
         return predictor._aiming_at(target_precision)
 
     @classmethod
@@ -134,7 +136,7 @@ class Predictor:
         cls, model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase", results: Results | None = None
     ) -> "Predictor":
         """For a model in memory, which stays on its device. `results` is what its `results.json` would hold."""
-        encoder = TextEncoder.from_transformers(tokenizer, model.config.max_seq_length)
+        encoder = TextEncoder.from_transformers(tokenizer, model.config.max_input_length)
         predictor = cls(TorchBackend(model), encoder, model.config.to_dict())
         predictor._results = json.dumps(results or {}).encode()
         return predictor
@@ -198,6 +200,19 @@ class Predictor:
             parts.append((logits, novelty))
         return [np.concatenate(output) for output in zip(*parts, strict=True)]
 
+    @cached_property
+    def _usual_length(self) -> float:
+        if length := self.config.get("usual_length"):
+            return length
+        # An earlier release kept only the share of its training rows that it cut.
+        return self.encoder.max_length if self.results().get("cut_share", 0) <= _FEW_CUT else np.inf
+
+    def truncation(self, texts: Sequence[Text]) -> tuple[np.ndarray, np.ndarray]:
+        """[texts] twice: which are cut, and which of those are far longer than the rows that measured the model."""
+        lengths = self.encoder.cut_lengths(texts)
+        is_cut = lengths > 0
+        return is_cut, lengths > _FAR_LONGER * self._usual_length if is_cut.any() else is_cut
+
     def embed(self, texts: object) -> np.ndarray:
         """A unit vector for each text, from the encoder's last layer. A blank text gets zeros."""
         checked = list(self._checked(texts))
@@ -215,11 +230,11 @@ class Predictor:
         return layer_contributions(self.whole(texts, "layer_shares"), labels, self.task.exclusive)
 
     def __call__(self, texts: object, top_k: int | None = None, explain: bool = False) -> list[Prediction]:
-        """For each text, in order: `label`, `score`, `decision`, `novelty` and `novel`. A blank gets no label.
+        """For each text, in order: `label`, `score`, `decision`, `novelty`, `novel` and `truncated`.
 
-        A pair is a tuple or `{"text": ..., "text_pair": ...}`. `top_k` adds `top`. `explain` adds `words` and, for
-        the `blend` head, `layers`. Multi-label adds `labels`, `confidence` and `label_decisions`; regression adds
-        `value`.
+        A blank gets no label. A pair is a tuple or `{"text": ..., "text_pair": ...}`. `top_k` adds `top`. `explain`
+        adds `words` and, for the `blend` head, `layers`. Multi-label adds `labels`, `confidence` and
+        `label_decisions`; regression adds `value`.
         """
         if top_k is not None and top_k < 1:
             raise BertBlendError(f"--top-k must be 1 or more, not {top_k}.")
@@ -249,8 +264,10 @@ class Predictor:
     ) -> list[Prediction]:
         answers = self.answers(logits)
         best = answers.scores.argmax(1)
-        is_auto = goes_unreviewed(self.routing, answers, novelty > 1)
-        by_label = labels_unreviewed(self.routing, answers, novelty > 1) | is_auto[:, None]
+        is_cut, is_overlong = self.truncation(texts)
+        is_unusual = (novelty > 1) | is_overlong
+        is_auto = goes_unreviewed(self.routing, answers, is_unusual)
+        by_label = labels_unreviewed(self.routing, answers, is_unusual) | is_auto[:, None]
         given = labels_given(answers)
         layers = self.layer_contributions(texts, given) if explain else None
         rows = []
@@ -266,6 +283,7 @@ class Predictor:
                 sure = zip(self.labels, by_label[index].tolist(), strict=True)
                 row["label_decisions"] = {label: "auto" if is_sure else "review" for label, is_sure in sure}
             row |= {"novelty": float(novelty[index]) if self.novelty else None, "novel": bool(novelty[index] > 1)}
+            row["truncated"] = bool(is_cut[index])
             if top_k:
                 row["top"] = [{"label": self.labels[i], "score": float(scores[i])} for i in np.argsort(-scores)[:top_k]]
             if explain:
@@ -279,6 +297,6 @@ class Predictor:
 
 def with_blanks(chunk: Sequence[Text | None], predictions: list[Prediction]) -> Iterator[Prediction]:
     """The `predictions` for the texts of `chunk`, with an empty one wherever it holds None."""
-    blank = Prediction(label=None, score=None, decision="review", novelty=None, novel=False)
+    blank = Prediction(label=None, score=None, decision="review", novelty=None, novel=False, truncated=False)
     answered = iter(predictions)
     return (blank.copy() if text is None else next(answered) for text in chunk)

@@ -58,7 +58,8 @@ def added_columns(predictor: Predictor, path: Path, top_k: int | None, explain: 
     if predictor.novelty:
         columns["novelty"] = (float, lambda found: round(found["novelty"] or 0, 3))
         columns["novel"] = (bool, lambda found: found["novel"])
-    return columns
+    # The journal of a run that an earlier release began lacks it.
+    return columns | {"truncated": (bool, lambda found: found.get("truncated", False))}
 
 
 def write_predictions(

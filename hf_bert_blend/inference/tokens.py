@@ -14,13 +14,16 @@ from ..data.rows import Text
 from ..errors import BertBlendError
 from ..quiet import quiet_libraries
 from ..records import SavedConfig
-from ..storage.folder import TOKENIZER, TOKENIZER_CONFIG, read_json
+from ..storage.folder import TOKENIZER, TOKENIZER_CONFIG, max_input_length, read_json
 from .backends import Batch, Batches
+from .inputs import characters
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
+_CHUNK_ROWS = 1000
 _CHARACTERS_A_TOKEN = 10
+_MOST_ADDED = 6  # tokens that stand for no byte of a text: the special ones, and a word's leading space
 
 
 def _tokenizer_in(folder: Path) -> Tokenizer:
@@ -48,7 +51,7 @@ class TextEncoder:
     @classmethod
     def from_export(cls, folder: Path, config: SavedConfig) -> "TextEncoder":
         facts = config["export"]
-        return cls(_tokenizer_in(folder), facts["pad_id"], facts["uses_types"], config["max_seq_length"])
+        return cls(_tokenizer_in(folder), facts["pad_id"], facts["uses_types"], max_input_length(config))
 
     @classmethod
     def from_saved(cls, folder: Path, config: SavedConfig) -> "TextEncoder | None":
@@ -57,7 +60,7 @@ class TextEncoder:
         if settings.get("tokenizer_class") != "PreTrainedTokenizerFast" or "model_input_names" not in settings:
             return None
         uses_types = "token_type_ids" in settings["model_input_names"]
-        return cls(_tokenizer_in(folder), 0, uses_types, config["max_seq_length"])
+        return cls(_tokenizer_in(folder), 0, uses_types, max_input_length(config))
 
     @classmethod
     def from_folder(cls, folder: Path, max_length: int) -> "TextEncoder":
@@ -81,11 +84,28 @@ class TextEncoder:
             size *= 4
         return text
 
+    def _without_middle(self, text: Text) -> Text:
+        return self._clipped(text) if isinstance(text, str) else (self._clipped(text[0]), self._clipped(text[1]))
+
     def encode(self, texts: Sequence[Text]) -> list[Encoding]:
-        clipped = [
-            self._clipped(t) if isinstance(t, str) else (self._clipped(t[0]), self._clipped(t[1])) for t in texts
+        return self.tokenizer.encode_batch_fast([self._without_middle(text) for text in texts])
+
+    def lengths(self, texts: Sequence[Text]) -> np.ndarray:
+        """[texts] of tokens. Those of a very long text are estimated from its ends."""
+        ends = [self._without_middle(text) for text in texts]
+        shares = [
+            characters(read) / characters(text) if read != text else 1 for read, text in zip(ends, texts, strict=True)
         ]
-        return self.tokenizer.encode_batch_fast(clipped)
+        return np.array([len(row) for row in self.tokenizer.encode_batch_fast(ends)]) / shares
+
+    def cut_lengths(self, texts: Sequence[Text]) -> np.ndarray:
+        """[texts]: the tokens of each that the model cuts, and 0 for the others, most of which need no tokenising."""
+        sizes = [len((text if isinstance(text, str) else " ".join(text)).encode()) for text in texts]
+        places = np.flatnonzero(np.array(sizes) + _MOST_ADDED > self.max_length)
+        lengths = np.zeros(len(texts))
+        for chunk in np.array_split(places, len(places) // _CHUNK_ROWS + 1):
+            lengths[chunk] = self.lengths([texts[place] for place in chunk])
+        return lengths * (lengths > self.max_length)
 
     def features(self, encoding: Encoding) -> dict[str, list[int]]:
         types = {"token_type_ids": encoding.type_ids} if self.uses_types else {}

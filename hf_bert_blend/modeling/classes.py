@@ -26,22 +26,22 @@ class BertBlendModel(Starting, Saving, remote.BertBlendModel):
         super().__init__(config)
         self._has_taps = add_taps(self.encoder)
 
-    def cut(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    def cut(self, inputs: dict[str, Tensor], limit: int) -> dict[str, Tensor]:
         mask = inputs["attention_mask"]
         # On a GPU, looking at the mask would cost more than the cut does.
-        if _is_being_traced() or not mask.is_cpu or mask.shape[1] > self.config.max_seq_length:
-            return super().cut(inputs)
-        return inputs if (mask[:, 1:] <= mask[:, :-1]).all() else super().cut(inputs)
+        if _is_being_traced() or not mask.is_cpu or mask.shape[1] > limit:
+            return super().cut(inputs, limit)
+        return inputs if (mask[:, 1:] <= mask[:, :-1]).all() else super().cut(inputs, limit)
 
-    def read(self, **given: Tensor | None) -> Reading:
-        """What the head needs of the encoder, by the cheapest route."""
+    def read_window(self, **given: Tensor | None) -> Reading:
+        """By the cheapest route."""
         if _is_being_traced():
-            return super().read(**given)
+            return super().read_window(**given)
         is_checkpointing = self.training and any(getattr(part, "gradient_checkpointing", 0) for part in self.modules())
         if self.device.type == "cpu" and has_bert_layers(self.encoder) and not is_checkpointing:
             return read_unpadded(self.encoder, self.fitted(**given), self.head.reads_only_cls)
         if is_checkpointing or not self._has_taps:
-            return super().read(**given)
+            return super().read_window(**given)
         inputs = self.fitted(**given)
         last_token = self.config.reads_last_token
         mask = inputs["attention_mask"] != 0

@@ -5,6 +5,7 @@ from typing import TypedDict, cast
 
 from ..cautions import Caution, recorded
 from ..records import Results, SavedConfig, TrainerSettings
+from ..storage.folder import max_input_length
 from ..tasks import task_of
 
 _PACKAGES = ("hf-bert-blend", "transformers", "torch")
@@ -44,7 +45,7 @@ def model_facts(config: SavedConfig) -> Results:
         "head": config["head"],
         "encoder": config.get("encoder_name"),
         "layers": next(cast(int, depth) for key, depth in config["text_config"].items() if key in _DEPTH_KEYS),
-        "max_length": config["max_seq_length"],
+        "max_length": max_input_length(config),
         "pairs": (config.get("columns") or {}).get("text_pair") is not None,
         "versions": {found.name: found.version for name in _PACKAGES for found in distributions(name=name)},
     }

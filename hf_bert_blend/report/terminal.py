@@ -190,7 +190,7 @@ def show_prediction(text: Text, found: Prediction) -> None:
         return
     label = (" | ".join(found["labels"]) or "(none)") if "labels" in found else found["label"]
     cells = [label, f"{found.get('confidence', found['score']):.4f}", found["decision"], shown(text, 80)]
-    print("\t".join(map(printable, cells + (["novel"] if found["novel"] else []))))
+    print("\t".join(map(printable, cells + [mark for mark in ("novel", "truncated") if found.get(mark)])))
     show(*(f"  {top['score']:.4f}  {top['label']}" for top in found.get("top", [])))
     if unsure := [label for label, decision in found.get("label_decisions", {}).items() if decision == "review"]:
         show(f"  To review: {'every label' if len(unsure) == len(found['label_decisions']) else ', '.join(unsure)}")

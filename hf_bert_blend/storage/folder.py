@@ -128,3 +128,8 @@ def checked_config(folder: Path) -> SavedConfig:
     if not any((folder / name).exists() for name in (WEIGHTS, ONNX_WEIGHTS, f"{WEIGHTS}.index.json")):
         raise BertBlendError(f"{folder / (ONNX_WEIGHTS if 'export' in config else WEIGHTS)} is missing. Copy it again.")
     return config
+
+
+def max_input_length(config: SavedConfig) -> int:
+    """As `BertBlendConfig.max_input_length`, which takes transformers to import."""
+    return (config["max_seq_length"] - 2) * config.get("max_windows", 1) + 2

@@ -60,7 +60,7 @@ class DatasetStatistics:
                 raise BertBlendError("Each training row needs `input_ids`, and `label` or `labels`. Tokenise first.")
             ids = batch["input_ids"]
             labels = batch["labels"]
-            lengths[here] = batch.get("attention_mask", torch.ones_like(ids)).sum(1).clamp(max=config.max_seq_length)
+            lengths[here] = batch.get("attention_mask", torch.ones_like(ids)).sum(1).clamp(max=config.max_input_length)
             used[[*ids.unique().tolist(), *(config.prefix_ids or [])]] = True
             objective = OBJECTIVES[problem_type_of(config, labels)]
             targets = objective.as_floats(labels, config.num_labels).double()

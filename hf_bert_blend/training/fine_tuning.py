@@ -138,15 +138,19 @@ def fine_tune(
         title: Of the stage, for callbacks.
     """
     processes = context.processes
-    encoder = TextEncoder.from_transformers(initial.tokenizer, initial.model.config.max_seq_length)
+    encoder = TextEncoder.from_transformers(initial.tokenizer, initial.model.config.max_input_length)
     dataset = TokenRows(rows, rows.label_names, encoder, pseudo_labelled)
     reporter = StepReporter(context, title, bool(len(tuning)))
     keeps_best = bool(len(tuning) and context.checkpoints)
+    batch_size = max(current_recipe().batch_size(len(dataset)) // processes.count, 8)
+    # Each window takes the memory of a row.
+    parts = 1 if "per_device_train_batch_size" in arguments else min(initial.model.config.max_windows, batch_size)
     defaults = {
         # Trainer wants a folder that exists, even where it writes nothing.
         "output_dir": str(context.checkpoints or tempfile.gettempdir()),
         "save_strategy": "steps" if context.checkpoints else "no",
-        "per_device_train_batch_size": max(current_recipe().batch_size(len(dataset)) // processes.count, 8),
+        "per_device_train_batch_size": batch_size // parts,
+        "gradient_accumulation_steps": parts,
         "save_total_limit": 2,
         "metric_for_best_model": task_of(rows.task).headline if keeps_best else None,
         "greater_is_better": True if keeps_best else None,

@@ -96,13 +96,14 @@ def refit(fitted: Fitted, rows: LabelledRows, share: float, settings: FitSetting
     """
     pseudo_labels = fitted.plan.pseudo_labels if fitted.plan else None
     texts = pseudo_labels.texts[: round(share * len(pseudo_labels.texts))] if pseudo_labels else []
+    config = fitted.model.config
     same = replace(
         settings,
         encoder=fitted.source,
         teacher=pseudo_labels.sources if pseudo_labels and texts else None,
         epochs=settings.epochs if fitted.is_fine_tuned else 0,
-        max_length=fitted.model.config.max_seq_length,
-        max_layers=settings.max_layers and fitted.model.config.num_hidden_layers,
+        max_length=config.max_seq_length if config.max_windows == 1 else settings.max_length,
+        max_layers=settings.max_layers and config.num_hidden_layers,
     )
     with notes_muted():
         return _train(rows, texts, rows.select([]), same, RunContext(processes), fitted.plan)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from tokenizers import Encoding
 from torch import Tensor
 
 from ..data.rows import Text
@@ -41,10 +42,16 @@ class FrozenEncoder:
     def keys(self, texts: Sequence[Text]) -> list[bytes]:
         """Each text's key in the cache. The maximum length counts only for a text that it cuts."""
         limit = self.config.max_seq_length
+        windows = self.config.max_windows
+
+        def described(row: Encoding) -> str:
+            tokens = repr((row.ids, row.type_ids, min(len(row), limit)))
+            return f"{tokens} in {windows}" if windows > 1 and len(row) > limit else tokens
+
         encode = self.predictor.encoder.encode
         steps = (encode(texts[start : start + _STEP_ROWS]) for start in range(0, len(texts), _STEP_ROWS))
-        described = (repr((row.ids, row.type_ids, min(len(row), limit))) for step in steps for row in step)
-        return [hashlib.blake2b(text.encode(), digest_size=16, key=self._identity).digest() for text in described]
+        rows = (described(row).encode() for step in steps for row in step)
+        return [hashlib.blake2b(row, digest_size=16, key=self._identity).digest() for row in rows]
 
     def layers(self, texts: Sequence[Text], title: str) -> Tensor:
         """[texts, layers, 2, hidden], normalised, in half precision whether or not they were cached."""

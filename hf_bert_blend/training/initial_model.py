@@ -1,5 +1,6 @@
 """A new model on a given encoder, with a maximum length that fits the data."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +15,7 @@ from ..cautions import Caution
 from ..data.rows import LabelledRows, Text
 from ..errors import BertBlendError
 from ..inference.tokens import TextEncoder
-from ..modeling import BertBlendForSequenceClassification
+from ..modeling import BertBlendConfig, BertBlendForSequenceClassification
 from ..modeling.tokenizer_files import load_for_training
 from ..storage.downloads import encoder_source, not_fetched
 from ..storage.folder import checked_config, holds_model
@@ -27,6 +28,7 @@ from .settings import FitSettings
 _SAMPLE = 2000
 _MIN_LENGTH = 64
 _MAX_LENGTH = 512
+_MOST_WINDOWS = 8  # unless more are asked for
 
 
 class InitialModel(NamedTuple):
@@ -36,8 +38,10 @@ class InitialModel(NamedTuple):
     cautions: list[Caution]
 
     def described(self) -> list[str]:
+        config = self.model.config
+        windows = f", in windows of {config.max_seq_length}" if config.max_windows > 1 else ""
         return [
-            f"Maximum length: {self.model.config.max_seq_length} tokens. {self.truncated_share:.1%} of rows are "
+            f"Maximum length: {config.max_input_length} tokens{windows}. {self.truncated_share:.1%} of rows are "
             "longer, and are cut to their start and end.",
             *(f"Caution: {caution.text}" for caution in self.cautions),
         ]
@@ -74,6 +78,26 @@ def sample_texts(rows: LabelledRows) -> list[Text]:
     return rows.sample(_SAMPLE).texts()
 
 
+def _set_lengths(config: BertBlendConfig, lengths: np.ndarray, asked: int | None, are_single: bool) -> list[Caution]:
+    """Read 99% of the rows whole or, if it is `asked`, that many tokens. What the encoder cannot fit takes windows."""
+    limit = config.max_seq_length
+    config.usual_length = math.ceil(np.quantile(lengths, 0.99))
+    wanted = asked or max(math.ceil(config.usual_length / 32) * 32, _MIN_LENGTH)
+    window = limit if asked else min(limit, _MAX_LENGTH)
+    config.max_seq_length = min(wanted, window)
+    # A pair's texts must be read together, and the article's heads stay as they are.
+    if are_single and config.head == "blend":
+        windows = max(math.ceil(((asked or config.usual_length) - 2) / (window - 2)), 1)
+        config.max_windows = windows if asked else min(windows, _MOST_WINDOWS)
+        if asked:
+            config.max_seq_length = math.ceil((asked - 2) / windows) + 2
+        config.complete()
+    elif asked and asked > limit:
+        text = f"The encoder reads at most {limit} tokens, so --max-length {asked} was lowered to that."
+        return [Caution("length_lowered", text)]
+    return []
+
+
 def initial_model(name: str, rows: LabelledRows, settings: FitSettings) -> InitialModel:
     """The encoder `name` under an untrained head for the labels of `rows`, which also set the maximum length."""
     if origin := origin_of(name):
@@ -82,7 +106,6 @@ def initial_model(name: str, rows: LabelledRows, settings: FitSettings) -> Initi
         return initial
     texts = sample_texts(rows)
     language = language_of(texts)
-    max_length = settings.max_length
     cautions = []
     if holds_model(Path(name)):
         earlier = checked_config(Path(name)).get("id2label", {}).values()
@@ -103,9 +126,8 @@ def initial_model(name: str, rows: LabelledRows, settings: FitSettings) -> Initi
         )
         tokenizer = load_for_training(encoder_source(name))
 
-    limit = model.config.max_seq_length
-    encodings = TextEncoder.from_transformers(tokenizer, min(limit, _MAX_LENGTH)).encode(texts)
-    unknown = _unknown_share(tokenizer, encodings)
+    encoder = TextEncoder.from_transformers(tokenizer, min(model.config.max_seq_length, _MAX_LENGTH))
+    unknown = _unknown_share(tokenizer, encoder.encode(texts))
     fitting = small_encoder(language if name != small_encoder(language) else "multilingual")
     advice = f"{unknown:.0%} of the text's tokens are unknown to the encoder. Try --encoder {fitting}."
     if unknown > 0.3:
@@ -113,11 +135,6 @@ def initial_model(name: str, rows: LabelledRows, settings: FitSettings) -> Initi
     if unknown > 0.05:
         cautions.append(Caution("unknown_tokens", advice))
 
-    lengths = np.array([len(encoding) for encoding in encodings])
-    if max_length is None:
-        max_length = int(np.clip(np.ceil(np.quantile(lengths, 0.99) / 32) * 32, _MIN_LENGTH, _MAX_LENGTH))
-    elif max_length > limit:
-        text = f"The encoder reads at most {limit} tokens, so --max-length {max_length} was lowered to that."
-        cautions.append(Caution("length_lowered", text))
-    model.config.max_seq_length = min(max_length, limit)
-    return InitialModel(model, tokenizer, float((lengths > model.config.max_seq_length).mean()), cautions)
+    lengths = encoder.lengths(texts)
+    cautions += _set_lengths(model.config, lengths, settings.max_length, isinstance(texts[0], str))
+    return InitialModel(model, tokenizer, float((lengths > model.config.max_input_length).mean()), cautions)

@@ -218,7 +218,7 @@ def test_the_time_that_is_foretold_follows_the_cost_of_the_work(bare, seconds_a_
 def test_every_encoder_starts_with_its_weights_and_a_fitted_head(kind, tmp_path):
     teacher = new_model(save_encoder(tmp_path, kind, layers=2, initializer_range=0.1))
     original = Predictor.from_model(teacher, AutoTokenizer.from_pretrained(tmp_path))
-    texts, encoder = [row["text"] for row in NEW], stock_distillation.StartKeeper(original.encoder)
+    texts, encoder = [row["text"] for row in NEW], stock_distillation.StartKeeper(original)
     targets = torch.from_numpy(original.logits(texts))
     model, _ = stock_distillation._started(teacher, encoder, texts, targets)
     own = model.base_model.state_dict()

@@ -27,7 +27,7 @@ def untaught(tmp_path, kind, **fields):
     teacher = new_model(save_encoder(tmp_path / "encoder", kind, **fields))
     tokenizer = AutoTokenizer.from_pretrained(tmp_path / "encoder")
     model, folder = _blank(teacher), tmp_path / "plain"
-    encoder = StartKeeper(Predictor.from_model(teacher, tokenizer).encoder)
+    encoder = StartKeeper(Predictor.from_model(teacher, tokenizer))
     model.save_pretrained(folder)
     save_tokenizer(tokenizer, folder)
     write_host_files(folder, model.config, encoder.max_length)

@@ -23,7 +23,9 @@ class BertBlendConfig(PretrainedConfig):
     filter_sizes: list[int] | None = None  # a size counts layers in `blend_cnn`, and tokens in `text_cnn`
     num_filters: int | None = None
     classifier_dropout: float | None = None  # before the last linear layer; each head has its own default
-    max_seq_length: int | None = None  # a longer input keeps its start and end; at most what the encoder fits
+    max_seq_length: int | None = None  # the tokens in a window; at most what the encoder fits
+    max_windows: int = 1  # an input that needs more keeps its start and end
+    usual_length: int | None = None  # the tokens that 99% of the training rows are within
     separator_id: int | None = None  # ends the first text of a pair, so that each text is cut on its own
     prefix_ids: list[int] | None = None  # put after the first token, for an encoder that was trained with a prefix
     reads_last_token: bool = False  # in place of CLS, for a decoder, whose first token has seen no other
@@ -66,6 +68,8 @@ class BertBlendConfig(PretrainedConfig):
         """Check the fields and fill in those that follow from others. Loading can set fields after construction."""
         if self.head not in HEADS:
             raise ValueError(f"head must be one of {', '.join(HEADS)}, not {self.head!r}.")
+        if self.max_windows < 1 or (self.max_windows > 1 and self.head != "blend"):
+            raise ValueError(f"max_windows must be 1 or, with the blend head, more. It is {self.max_windows}.")
         if self.head in _FILTERS:
             sizes, count = _FILTERS[self.head]
             self.filter_sizes = list(sizes if self.filter_sizes is None else self.filter_sizes)
@@ -83,12 +87,19 @@ class BertBlendConfig(PretrainedConfig):
         if self.prefix_ids or self.reads_last_token:
             # A reader of format 1 would ignore these, and answer wrongly.
             self.format_version = max(self.format_version, 2)
+        if self.max_windows > 1:
+            self.format_version = max(self.format_version, 3)
 
     def clear_calibration(self) -> None:
         self.temperature = 1.0
         self.label_thresholds = None
         self.routing = None
         self.novel_share = None
+
+    @property
+    def max_input_length(self) -> int:
+        """The tokens that are read of an input. Its first and its last are in every window."""
+        return (self.max_seq_length - 2) * self.max_windows + 2
 
     @property
     def hidden_size(self) -> int:

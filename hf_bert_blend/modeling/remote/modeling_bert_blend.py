@@ -11,11 +11,20 @@ from transformers.modeling_outputs import BaseModelOutput, BaseModelOutputWithPo
 from .configuration_bert_blend import BertBlendConfig
 from .heads import HEAD_CLASSES, BlendHead, Reading, summarise
 from .losses import REGRESSION, problem_type_of, task_loss
-from .truncation import keep_start_and_end, with_prefix
+from .truncation import keep_start_and_end, split_into_windows, with_prefix
 
 
 def _or_default(value: bool | None, default: bool) -> bool:
     return default if value is None else value
+
+
+def _with_mask(given: dict[str, Tensor | None]) -> dict[str, Tensor]:
+    inputs = {name: value for name, value in given.items() if value is not None}
+    if ("input_ids" in inputs) == ("inputs_embeds" in inputs):
+        raise ValueError("Give exactly one of input_ids and inputs_embeds.")
+    tokens = inputs["input_ids"] if "input_ids" in inputs else inputs["inputs_embeds"][:, :, 0]
+    inputs.setdefault("attention_mask", torch.ones_like(tokens, dtype=torch.long))
+    return inputs
 
 
 class OutputLayer(nn.Linear):
@@ -63,20 +72,15 @@ class BertBlendModel(BertBlendPreTrainedModel):
         self.post_init()
 
     def fitted(self, **given: Tensor | None) -> dict[str, Tensor]:
-        """The inputs as the encoder gets them: with a mask, padded on the right, and cut to the maximum length."""
-        inputs = {name: value for name, value in given.items() if value is not None}
-        if ("input_ids" in inputs) == ("inputs_embeds" in inputs):
-            raise ValueError("Give exactly one of input_ids and inputs_embeds.")
-        tokens = inputs["input_ids"] if "input_ids" in inputs else inputs["inputs_embeds"][:, :, 0]
-        inputs.setdefault("attention_mask", torch.ones_like(tokens, dtype=torch.long))
-        inputs = self.cut(inputs)
+        """The inputs as the encoder gets them: with a mask, padded on the right, and cut to one window."""
+        inputs = self.cut(_with_mask(given), self.config.max_seq_length)
         if self.config.prefix_ids:
-            prefix = torch.tensor(self.config.prefix_ids, device=tokens.device)
+            prefix = torch.tensor(self.config.prefix_ids, device=inputs["attention_mask"].device)
             return with_prefix(inputs, prefix, self.get_input_embeddings())
         return inputs
 
-    def cut(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        return keep_start_and_end(inputs, self.config.max_seq_length, self.config.separator_id)
+    def cut(self, inputs: dict[str, Tensor], limit: int) -> dict[str, Tensor]:
+        return keep_start_and_end(inputs, limit, self.config.separator_id)
 
     def encode(self, inputs: dict[str, Tensor], **outputs: bool) -> BaseModelOutput:
         accepted = inspect.signature(self.encoder.forward).parameters
@@ -87,10 +91,18 @@ class BertBlendModel(BertBlendPreTrainedModel):
         layers = [summarise(layer, mask != 0, self.config.reads_last_token) for layer in states]
         return Reading(torch.stack(layers, dim=1), encoded.last_hidden_state, mask != 0)
 
-    def read(self, **given: Tensor | None) -> Reading:
-        """What the head needs of the encoder."""
+    def read_window(self, **given: Tensor | None) -> Reading:
         inputs = self.fitted(**given)
         return self.reading_of(self.encode(inputs, output_hidden_states=True), inputs["attention_mask"])
+
+    def read(self, **given: Tensor | None) -> Reading:
+        """What the head needs of the encoder. A long input's layers are the mean over its windows."""
+        if self.config.max_windows == 1:
+            return self.read_window(**given)
+        inputs = self.cut(_with_mask(given), self.config.max_input_length)
+        windows, shares = split_into_windows(inputs, self.config.max_seq_length)
+        layers, tokens, mask = (part.reshape(*shares.shape, *part.shape[1:]) for part in self.read_window(**windows))
+        return Reading((layers * shares.to(layers.dtype)[:, :, None, None, None]).sum(1), tokens[:, 0], mask[:, 0])
 
     def forward(
         self,
@@ -105,7 +117,8 @@ class BertBlendModel(BertBlendPreTrainedModel):
         **kwargs: object,
     ) -> BaseModelOutputWithPooling | tuple:
         given = {"input_ids": input_ids, "attention_mask": attention_mask, "token_type_ids": token_type_ids}
-        inputs = self.fitted(**given, position_ids=position_ids, inputs_embeds=inputs_embeds)
+        given |= {"position_ids": position_ids, "inputs_embeds": inputs_embeds}
+        inputs = self.fitted(**given)
         attentions = _or_default(output_attentions, self.config.output_attentions)
         encoded = self.encode(inputs, output_hidden_states=True, output_attentions=attentions)
 
@@ -118,9 +131,11 @@ class BertBlendModel(BertBlendPreTrainedModel):
             return states.gather(1, places[:, :, None].expand_as(states))
 
         hidden_states = _or_default(output_hidden_states, self.config.output_hidden_states)
+        has_windows = self.config.max_windows > 1 and encoded.last_hidden_state.shape[1] >= self.config.max_seq_length
+        reading = self.read(**given) if has_windows else self.reading_of(encoded, inputs["attention_mask"])
         output = BaseModelOutputWithPooling(
             last_hidden_state=in_place(encoded.last_hidden_state),
-            pooler_output=self.head(self.reading_of(encoded, inputs["attention_mask"])),
+            pooler_output=self.head(reading),
             hidden_states=tuple(map(in_place, encoded.hidden_states)) if hidden_states else None,
             attentions=encoded.attentions if attentions else None,
         )

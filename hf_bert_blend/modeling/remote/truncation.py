@@ -37,6 +37,34 @@ def keep_start_and_end(inputs: dict[str, Tensor], limit: int, separator_id: int 
     return cut
 
 
+def split_into_windows(inputs: dict[str, Tensor], size: int) -> tuple[dict[str, Tensor], Tensor]:
+    """Split each row evenly into as few windows of `size` tokens as hold it. Each has the row's first and last token.
+
+    Args:
+        inputs: [batch, tokens], padded on the right.
+
+    Returns:
+        Inputs of [batch * windows, tokens], whose positions are the encoder's to number, and [batch, windows] of each
+        window's share of its row. A row that needs fewer windows than the widest has empty ones, whose share is 0.
+    """
+    mask = inputs["attention_mask"]
+    room = size - 2
+    window = torch.arange(torch.sym_max((mask.shape[1] + room - 3) // room, 1), device=mask.device)[None, :, None]
+    column = torch.arange(torch.sym_min(mask.shape[1], size), device=mask.device)
+    length = mask.sum(1)[:, None, None]
+    inner = (length - 2).clamp(min=0)
+    needed = ((inner + room - 1) // room).clamp(min=1)
+    start = torch.minimum(window * inner // needed, inner)
+    own = torch.minimum((window + 1) * inner // needed, inner) - start  # [batch, windows, 1]
+
+    source = torch.where(column <= own, start + column, length - 1).clamp(min=0) * (column > 0)
+    row = torch.arange(mask.shape[0], device=mask.device)[:, None, None]
+    windows = {name: values[row, source].flatten(0, 1) for name, values in inputs.items() if name != "position_ids"}
+    windows["attention_mask"] = (column < torch.minimum(own + 2, length)).long().flatten(0, 1)
+    tokens = ((own + 2) * (window < needed))[:, :, 0]
+    return windows, tokens / tokens.sum(1, keepdim=True)
+
+
 def with_prefix(inputs: dict[str, Tensor], prefix: Tensor, embeddings: torch.nn.Module) -> dict[str, Tensor]:
     """`prefix` after each row's first token. Positions are then the encoder's to number."""
     added = {"input_ids": prefix, "attention_mask": torch.ones_like(prefix), "token_type_ids": torch.zeros_like(prefix)}

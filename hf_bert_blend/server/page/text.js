@@ -3,6 +3,7 @@ import { $, amount, ask, count, element, modelInfo, percent, scaleOf } from "./c
 
 const FAINTEST = 0.15; // of the strongest word's weight
 const NOVEL = "This text is unlike any that the model was trained on, so its scores mean little, however high.";
+const CUT = "This text is too long for the model, which read only its start and its end.";
 
 function reasonFor(row, info) {
   if ("value" in row) return `${scaleOf(info)} ${row.novel ? NOVEL : ""}`;
@@ -12,6 +13,9 @@ function reasonFor(row, info) {
   const evidence = routing.certified === false ? "estimated" : "shown";
   if (row.decision === "review" && routing.floors && (row.confidence ?? row.score) >= routing.threshold) {
     return `It might be ${routing.floors.map((floor) => floor.label).join(" or ")}, which must not be missed, so a person checks it.`;
+  }
+  if (row.decision === "review" && row.truncated && (row.confidence ?? row.score) >= routing.threshold) {
+    return "The model learnt from far shorter texts, so a person checks this one.";
   }
   return `The model is ${percent(row.confidence ?? row.score)} sure, and an answer is automatic from ` +
     `${percent(routing.threshold)}. At least ${percent(routing.target_precision)} of those are ${evidence} to be right.`;
@@ -40,7 +44,7 @@ function show(row, texts, info) {
   $("decision").textContent = row.decision === "auto" ? "Automatic" : "Needs review";
   $("decision").className = row.decision;
   $("decision").hidden = isNumber && !row.novel;
-  $("why").textContent = reasonFor(row, info);
+  $("why").textContent = `${row.truncated ? CUT : ""} ${reasonFor(row, info)}`.trim();
   $("scores").replaceChildren(...(isNumber ? [] : row.top).map(({ label, score }) => {
     const cells = [label, element("meter", { value: score, ariaHidden: "true" }), percent(score)];
     return element("tr", {}, ...cells.map((cell) => element("td", {}, cell)));
