@@ -182,6 +182,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         sample_weight: Any = None,
         groups: Any = None,
         *,
+        machine_labels: Any = None,
         validation: Any = None,
         test: Any = None,
         checkpoints: Path | None = None,
@@ -198,6 +199,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
                 name a column of `X`.
             groups: [rows]: those with one value, such as a customer's, are never on both sides of a fold. Nor are
                 near-duplicates, which are found without it.
+            machine_labels: `(X, y)`, a source or a list of sources, as labelled by an LLM or a rule. They train the
+                model as far as `y` bears them out, and never score it.
             validation: `(X, y)` or a source. It certifies the routing threshold, which is otherwise an estimate.
             test: `(X, y)` or a source. It gives the scores, in place of the out-of-fold predictions.
             checkpoints: A folder for them. The fit carries on from any that are there, which must be of the same rows
@@ -220,8 +223,9 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
                 rows, label_values = read_training_rows(
                     X, y, options, sample_weight, groups, settings.names is not None
                 )
-                test, validation = (read_companion(given, rows, options) for given in (test, validation))
-                X = prepare_training_data(rows, test, validation, unlabelled, settings)
+                companions = (read_companion(given, rows, options) for given in (test, validation, machine_labels))
+                test, validation, machine_labels = companions
+                X = prepare_training_data(rows, test, validation, unlabelled, settings, machine_labels)
             with quiet_libraries():
                 self._trained: TrainedModel | None = TrainedModel.train(X, settings, context)
         self._adopt(self._trained.predictor(), label_values)

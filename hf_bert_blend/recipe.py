@@ -33,6 +33,10 @@ class Recipe:
     name_weight_deviation: float = 1.0  # of the prior on their weight, whose mean is 0
     probe_weight_prior: tuple[float, float] = (0.8, 0.3)  # the mean and the deviation of the probe's own, beside them
 
+    # Machine labels. Tuned on the last 2,800 training rows of sst2, trec, ag_news and banking77, spoilt in five ways.
+    machine_log_odds: float = 2.0  # the evidence that it takes to set them aside, or to add each kind of correction
+    machine_outputs: int = 5  # the most labels that count as independent evidence
+
     # Encoder selection. Its sets are not on record, but for the first field's, which are those above.
     favourite_log_odds: float = 4.0  # the held-out loss, summed over rows, by which a rival must beat the favourite
     first_round_rows: int = 300  # that every candidate reads

@@ -17,6 +17,7 @@ CautionKind = Literal[
     "labels_differ",
     "length_lowered",
     "little_memory",
+    "machine_labels",
     "near_duplicates",
     "new_labels",
     "overlap",
@@ -262,6 +263,16 @@ class TeacherResult(TypedDict):
     fine_tuned: bool
 
 
+class MachineLabels(TypedDict):
+    given: int
+    used: int  # rows that no person labelled, and that the probe had room for
+    weight: float | None  # from 0 to 1, of the machine's answers. None where the people's rows set them aside
+    taught_alone: float  # the headline metric on the people's rows, of a probe that learnt only from them
+    rows: NotRequired[int]  # the scored rows that have a machine label too. The two below are on those
+    metrics: NotRequired[Metrics]
+    model_metrics: NotRequired[Metrics]
+
+
 class LearningCurve(TypedDict):
     learning_curve: list[list[float]]  # [rows, the headline metric], with the encoder frozen
     gain_if_doubled: float
@@ -326,6 +337,7 @@ class Results(TypedDict, total=False):
     candidates: list[CandidateResult]
     teachers: list[TeacherResult]
     unlabelled: dict[str, int]  # given, excluded (they match a labelled row), unlike, and used
+    machine_labels: MachineLabels
     depths_tried: list[dict[str, float]]
     loss_curve: dict[str, list[list[float]]]
     interrupted: bool

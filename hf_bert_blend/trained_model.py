@@ -79,7 +79,7 @@ class TrainedModel:
 
     def _left_out(self) -> list[LeftOut]:
         """A row with no label is not left out where it was pseudo-labelled."""
-        used_unlabelled = self.results["unlabelled"]["used"]
+        used_unlabelled = self.results["unlabelled"]["used"] or self.data.machine
         return [row for row in self.data.rows.left_out if row.reason != "blank label" or not used_unlabelled]
 
     def _sources(self) -> Sources:

@@ -42,6 +42,9 @@ class TrainSettings(ClassifierSettings):
     ] = None
     validation: Annotated[object, Flag("Rows that certify the routing threshold.", str, metavar="FILE")] = None
     unlabelled: Annotated[object, Flag("Texts to learn from. Repeat it for several.", list[str], metavar="FILE")] = None
+    machine_labels: Annotated[
+        object, Flag("Rows that an LLM or a rule labelled. They train, and never score.", list[str], metavar="FILE")
+    ] = None
     resume: Annotated[bool, Flag("Carry on from the last whole checkpoint.", names=("--resume",))] = False
     overwrite: Overwrite = False
     verbose: bool = True
@@ -57,10 +60,14 @@ def _invocation(settings: TrainSettings, data: "TrainingData") -> Invocation:
     """What the report's commands are spelt from."""
     flags = typed_flags(settings, without=("data", "output_dir", "resume", "overwrite", "verbose"))
     files = _files(settings.data)
-    if flags is None or not all(source is None or _files(source) for source in (settings.unlabelled, settings.names)):
+    if flags is None or not all(
+        source is None or _files(source) for source in (settings.unlabelled, settings.names, settings.machine_labels)
+    ):
         flags = files = []
     pool = _files(settings.unlabelled) or [name for name in files if name == data.rows.pool]
     pool = (pool or files)[:1] if data.unlabelled.texts else []
+    if not (settings.unlabelled or data.rows.unlabelled):
+        pool = _files(settings.machine_labels)[:1]
     if pool and pool == files[:1]:
         layout = {name: getattr(settings, name) for name in ("sheet", "delimiter", "encoding", "header")}
         pool += typed_flags(ReadSettings(**layout)) or []
@@ -74,8 +81,8 @@ def _invocation(settings: TrainSettings, data: "TrainingData") -> Invocation:
 def train(settings: TrainSettings) -> Results:
     """Train, calibrate and score a classifier, save it in `output_dir`, and return what `results.json` holds.
 
-    `data`, `test` and `validation` are anything that `read_dataset` takes, and `unlabelled` may also be texts. The
-    other options are `TextClassifier`'s. Unlike that, this keeps checkpoints, from which `resume` carries on.
+    `data`, `test`, `validation` and `machine_labels` are anything that `read_dataset` takes, and `unlabelled` may also
+    be texts. The other options are `TextClassifier`'s. Unlike that, this keeps checkpoints, for `resume`.
     """
     from ..classifier import TextClassifier
     from ..training.processes import Processes
@@ -86,7 +93,9 @@ def train(settings: TrainSettings) -> Results:
     processes.on_main(lambda: check_model_output(folder, settings.overwrite, settings.resume))
     classifier = TextClassifier(**{field.name: getattr(settings, field.name) for field in fields(ClassifierSettings)})
     with printing(settings.verbose):
-        data = prepare_training_data(settings.data, settings.test, settings.validation, settings.unlabelled, settings)
+        data = prepare_training_data(
+            settings.data, settings.test, settings.validation, settings.unlabelled, settings, settings.machine_labels
+        )
         data.invocation = _invocation(settings, data)
         for name in settings.named_encoders:
             if Path(name).is_relative_to(folder.resolve() / CHECKPOINTS):

@@ -4,13 +4,14 @@ import heapq
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .rows import Text, text_key
+from .rows import LabelledRows, Text, text_key
 
 
 class Unlabelled(NamedTuple):
     texts: list[Text]
     given: int
     excluded: int  # those that match a row which is labelled, or set aside
+    machine: LabelledRows | None = None  # those with a machine's label, which are not counted above
 
 
 def sample_unlabelled(texts: Iterable[Text], excluded_keys: set[int], limit: int) -> Unlabelled:

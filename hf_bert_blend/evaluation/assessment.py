@@ -23,6 +23,7 @@ from . import out_of_distribution
 from .calibration import Calibration, LabelledLogits, Scaling, calibrate_on_new_rows
 from .label_issues import label_issues
 from .learning_curve import extrapolate
+from .machine_labels import judge_machine_labels
 from .model_selection import Selected, select_model
 from .out_of_distribution import OutOfDistributionDetector, allowing_for_fine_tuning, fit_detector
 from .recall_floors import parse_min_recall
@@ -197,6 +198,8 @@ def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, pro
     scores.cautions.extend(cautions + [caution for caution in collapsed if caution.kind not in dict(scores.cautions)])
     results.setdefault("routing", predictor.routing)
     results["routing_evidence"] = calibration.evidence
+    if data.machine and fitted.plan:
+        results["machine_labels"] = judge_machine_labels(data.machine, fitted.plan, answered)
 
     if selected and out_of_fold:
         results |= selected.results

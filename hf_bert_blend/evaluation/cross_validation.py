@@ -1,6 +1,7 @@
 """Nested cross-validation of a frozen model: all that reads a label is fitted again in each fold.
 
-That is the weights of the layers and of the names, the choice of linear model and of encoder, and pseudo-labelling.
+That is the weights of the layers, of the names and of machine labels, the choice of linear model and of encoder,
+and pseudo-labelling.
 """
 
 from dataclasses import replace
@@ -45,7 +46,7 @@ def _fit_fold(plan: Plan, rivals: list[ProbedEncoder], teachers: list[ProbedEnco
     own = {}
     for encoder in dict.fromkeys([*rivals, *teachers]):
         layers = encoder.layers[training]
-        probe = probe_of(layers, encoder.names, targets, data.objective)
+        probe = probe_of(layers, encoder.names, encoder.machine, targets, data.objective)
         own[encoder] = replace(encoder, probe=probe, layers=layers)
     best = min(rivals, key=lambda encoder: selection_loss(own[encoder]))
     probes = [own[best].probe]

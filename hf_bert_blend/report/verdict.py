@@ -158,16 +158,49 @@ def _never_found(results: Results) -> list[str]:
     return [f"It never finds {len(lost):,} of the {len(rows):,} labels: {listed(lost, 12)}."] if lost else []
 
 
+def _machine_sentences(results: Results) -> list[str]:
+    if not (found := results.get("machine_labels")):
+        return []
+    task = task_of(results["task"])
+    metric = metric_name(task.headline)
+    if "rows" not in found:
+        right = (
+            "Too few of the scored rows have a machine label to say how right those are: run the machine on them too. "
+            f"A model that learns from machine labels alone has a {metric} of {found['taught_alone']:.2f} on your rows."
+        )
+    elif task.exclusive:
+        right = (
+            f"On the {found['rows']:,} scored rows that both labelled, the machine labels are right on "
+            f"{percent(found['metrics']['accuracy'])}, and this model on {percent(found['model_metrics']['accuracy'])}."
+        )
+    else:
+        right = (
+            f"On the {found['rows']:,} scored rows that both labelled, the machine labels have a {metric} of "
+            f"{found['metrics'][task.headline]:.2f}, and this model has {found['model_metrics'][task.headline]:.2f}."
+        )
+    if found["weight"] is None:
+        return [right, "Your rows did not bear the machine labels out, so the model did not learn them."]
+    return [
+        right,
+        f"It learnt from {found['used']:,} machine labels, as far as your rows bore them out. None is scored.",
+    ]
+
+
 def verdict(results: Results) -> list[str]:
     if not results["metrics"]:
         first = "The model learnt from label names, and" if results.get("from_names") else "The model is trained, but"
-        return [f"{first} has no score.", routing_sentence(results), "Check its answers yourself."]
+        return [
+            f"{first} has no score.",
+            routing_sentence(results),
+            *_machine_sentences(results),
+            "Check its answers yourself.",
+        ]
     task = task_of(results["task"])
     first, *others = task.sentences(results)
     if not task.routes:
-        return [first, *others]
+        return [first, *others, *_machine_sentences(results)]
     routed = [routing_sentence(results), *_label_routing_sentences(results), *_slip_sentences(results)]
-    return [first, *routed, *others, *_never_found(results)]
+    return [first, *routed, *others, *_never_found(results), *_machine_sentences(results)]
 
 
 def misses_target(results: Results) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..data.rows import Text, shown
 from ..errors import BertBlendError
 from ..modeling.tokenizer_files import tokenizer_of
-from ..storage.downloads import encoder_source
+from ..storage.downloads import encoder_source, needs_download
 
 
 class Candidate(NamedTuple):
@@ -26,18 +26,22 @@ CANDIDATES = {
         Candidate("intfloat/e5-base-v2", 438, is_favourite=True),
         Candidate("FacebookAI/roberta-base", 499),
         Candidate("answerdotai/ModernBERT-base", 599, only_for_best=True),
+        Candidate("Alibaba-NLP/gte-modernbert-base", 596, only_for_best=True),
         Candidate("intfloat/e5-large-v2", 1340, only_for_best=True),
     ],
     "zh": [
         Candidate("google-bert/bert-base-chinese", 412, adapts=True),
+        Candidate("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", 471),
         Candidate("BAAI/bge-base-zh-v1.5", 409),
         Candidate("intfloat/multilingual-e5-base", 1110),
         Candidate("FacebookAI/xlm-roberta-base", 1120, only_for_best=True),
+        Candidate("hfl/chinese-roberta-wwm-ext", 412, only_for_best=True),
     ],
     "multilingual": [
         Candidate("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", 471),
         Candidate("intfloat/multilingual-e5-base", 1110),
         Candidate("FacebookAI/xlm-roberta-base", 1120),
+        Candidate("jhu-clsp/mmBERT-base", 1230, only_for_best=True),
         Candidate("intfloat/multilingual-e5-large", 2240, only_for_best=True),
     ],
 }
@@ -49,38 +53,38 @@ LANGUAGE_NAMES = {
 }
 # Of their words, the English tokenizer splits 3 to 21% in English sets, and 68% or more in German and Hinglish ones.
 _MOST_SPLIT = 0.35
-_ENGLISH = re.compile("the|of|and|to|is|it|my|you|that|for|with|this|have|not|was|what|how|can|are|i")
-_OTHER_LATIN = re.compile(
-    "el|la|los|las|que|de|y|en|por|una|mi|con|para|le|les|des|est|et|une|je|pas|der|und|ich|ist|nicht|das|ein|mein|il|"
-    "che|di|non|sono|um|meu|het|een|ik|niet|yang|dan|tidak|saya|och|att|jag|nie|bir"
-)
+# It splits over half the words of at most 3% of an English set's texts, and of nine in ten German ones.
+_MOST_FOREIGN_TEXTS = 0.08
+_MOST_OTHER_SCRIPT = 0.03
 
 
-def language_of(texts: Sequence[Text]) -> str:
-    """A key of `CANDIDATES`, from the script and the commonest words."""
-    joined = " ".join(shown(text, 500) for text in texts).lower()
+def script_of(texts: Sequence[Text]) -> str:
+    """A key of `CANDIDATES`, from the letters alone. Any text in plain Latin letters passes for English."""
+    joined = " ".join(shown(text, 500) for text in texts)
     han = len(re.findall(r"[\u3400-\u9fff]", joined))
     words = re.findall(r"[^\W\d_\u3400-\u9fff]+", joined)
-    foreign = sum(not word.isascii() or bool(_OTHER_LATIN.fullmatch(word)) for word in words)
-    if han > len(words) and foreign < 0.05 * han:
+    others = sum(not word.isascii() for word in words)
+    if han > len(words) and others < 0.05 * han:
         return "zh"
-    english = sum(bool(_ENGLISH.fullmatch(word)) for word in words)
-    return "en" if han + foreign <= max(0.02 * len(words), 0.25 * english) else "multilingual"
+    return "en" if han + others <= _MOST_OTHER_SCRIPT * len(words) else "multilingual"
 
 
-def language_to_try(texts: Sequence[Text]) -> str:
-    """`language_of`, checked by the English tokenizer. Jargon and terse foreign text look alike, and are "unsure"."""
-    if (language := language_of(texts)) != "en":
+def language_of(texts: Sequence[Text], may_download: bool = True) -> str:
+    """`script_of`, checked by the English tokenizer. Jargon and foreign text look alike to it, and are "unsure"."""
+    english = small_encoder("en")
+    if (language := script_of(texts)) != "en" or (not may_download and needs_download(english)):
         return language
     try:
-        tokenizer = tokenizer_of(encoder_source(small_encoder("en")))
+        tokenizer = tokenizer_of(encoder_source(english))
     except BertBlendError:  # loading the encoder will say why
         return language
-    words = [word for text in texts for word in set(re.findall(r"[^\W\d_]{3,}", shown(text, 500).lower()))]
-    if tokenizer is None or not words:
+    words = [list(set(re.findall(r"[^\W\d_]{3,}", shown(text, 500).lower()))) for text in texts]
+    if tokenizer is None or not any(words):
         return language
-    split = sum(len(ids) > 1 for ids in tokenizer(words, add_special_tokens=False)["input_ids"])
-    return "unsure" if split > _MOST_SPLIT * len(words) else language
+    split = [[len(ids) > 1 for ids in tokenizer(own, add_special_tokens=False)["input_ids"]] for own in words if own]
+    is_terse = sum(map(sum, split)) > _MOST_SPLIT * sum(map(len, split))
+    is_mixed = sum(2 * sum(own) > len(own) >= 3 for own in split) > _MOST_FOREIGN_TEXTS * len(split)
+    return "unsure" if is_terse or is_mixed else language
 
 
 def small_encoder(language: str) -> str:

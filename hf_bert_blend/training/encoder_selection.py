@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .. import devices
-from ..data.rows import Text
+from ..data.rows import LabelledRows, Text
 from ..errors import BertBlendError
 from ..progress import announce
 from ..recipe import current_recipe
@@ -23,6 +23,7 @@ from .domain_adaptation import adapt, adapted_name, origin_of, save_adapted
 from .frozen_features import FrozenEncoder
 from .initial_model import InitialModel, initial_model
 from .linear_probe import Probe, fit_probe
+from .machine_labels import MachineProbe, with_machine_labels
 from .name_prior import names_as_texts, with_names
 from .objectives import Objective
 from .probe_data import ProbeData
@@ -43,6 +44,7 @@ class ProbedEncoder:
     layers: Tensor  # [rows, layers, 2, hidden], for the rows of the probe's data that it has read
     unlabelled: Tensor | None = None  # likewise for a teacher's first unlabelled texts, which cross-validation reuses
     names: Tensor | None = None  # [labels, hidden], where the probe uses the labels' names
+    machine: MachineProbe | None = None  # where the probe learns from machine labels too
     is_favourite: bool = False
 
     def has_memory_to_train(self) -> bool:
@@ -54,9 +56,13 @@ def selection_loss(encoder: ProbedEncoder) -> float:
     return encoder.probe.held_out.loss - current_recipe().favourite_log_odds * encoder.is_favourite
 
 
-def probe_of(layers: Tensor, names: Tensor | None, targets: Targets, objective: Objective) -> Probe:
+def probe_of(
+    layers: Tensor, names: Tensor | None, machine: MachineProbe | None, targets: Targets, objective: Objective
+) -> Probe:
     """`layers` are in half precision."""
     probe = fit_probe(layers.float(), targets, objective, device=devices.current_device())
+    if machine:
+        probe = with_machine_labels(probe, layers, machine, targets, objective)
     return probe if names is None else with_names(probe, layers[:, -1, 1].float(), names, targets, objective)
 
 
@@ -87,6 +93,12 @@ class EncoderSelection:
         """[texts, layers, 2, hidden]."""
         return FrozenEncoder(self._load(encoder.source)).layers(texts, f"Reading with {encoder.result['name']}")
 
+    def _record(self, probe: Probe, result: CandidateResult) -> None:
+        held_out = probe.held_out
+        if len(held_out.rows):
+            result["loss"] = held_out.loss / len(held_out.rows)
+            result["score"] = self.data.score(held_out.rows, held_out.logits)
+
     def _probe(self, frozen: FrozenEncoder, source: str, result: CandidateResult, rows: int) -> ProbedEncoder:
         data = self.data
         layers = frozen.layers(data.texts[:rows], f"Reading with {result['name']}")
@@ -94,11 +106,8 @@ class EncoderSelection:
             raise BertBlendError(f"{source} gives NaN before any training. Its weights are damaged: fetch it again.")
         words = names_as_texts(data)
         names = frozen.layers(words, "Reading the labels' names")[:, -1, 1].float() if words else None
-        probe = probe_of(layers, names, data.targets[:rows], data.objective)
-        held_out = probe.held_out
-        if len(held_out.rows):
-            result["loss"] = held_out.loss / len(held_out.rows)
-            result["score"] = data.score(held_out.rows, held_out.logits)
+        probe = probe_of(layers, names, None, data.targets[:rows], data.objective)
+        self._record(probe, result)
         result["rows"] = len(layers)
         probed = ProbedEncoder(source, result, probe, layers, names=names, is_favourite=source in self._favourites)
         if len(layers) == len(data.texts):
@@ -174,6 +183,17 @@ class EncoderSelection:
             kept = [self._probe_on_all_rows(found.source, found.result) for found in kept]
         return sorted(kept, key=selection_loss)
 
+    def add_machine_labels(self, encoder: ProbedEncoder, rows: LabelledRows) -> None:
+        """Fit the encoder's probe again, on the machine-labelled `rows` as well."""
+        data = self.data
+        machine = ProbeData(rows, self.settings.seed)
+        layers = self.layers(encoder, machine.texts)
+        values = (machine.targets.values * machine.scale + machine.mean - data.mean) / data.scale
+        alone = fit_probe(layers.float(), Targets.of(values), data.objective, device=devices.current_device())
+        encoder.machine = MachineProbe(alone, layers)
+        encoder.probe = probe_of(encoder.layers, encoder.names, encoder.machine, data.targets, data.objective)
+        self._record(encoder.probe, encoder.result)
+
     def with_adapted(
         self, finalists: list[ProbedEncoder], encoder: ProbedEncoder, texts: Sequence[Text], folder: Path | None
     ) -> list[ProbedEncoder]:
@@ -191,6 +211,8 @@ class EncoderSelection:
                 save_adapted(initial.model.model.encoder, encoder.source, folder)
                 del initial
             adapted = self._probe_on_all_rows(str(folder), result)
+            if self.data.machine:
+                self.add_machine_labels(adapted, self.data.machine)
         except _UNUSABLE as error:
             cause = "its weights are unusable" if isinstance(error, BertBlendError) else "it does not fit in memory"
             announce(f"Skipping {result['name']}: {cause}.")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from safetensors.torch import load_file
@@ -145,7 +145,7 @@ def fine_tune(
     batch_size = max(current_recipe().batch_size(len(dataset)) // processes.count, 8)
     # Each window takes the memory of a row.
     parts = 1 if "per_device_train_batch_size" in arguments else min(initial.model.config.max_windows, batch_size)
-    defaults = {
+    defaults: dict[str, Any] = {
         # Trainer wants a folder that exists, even where it writes nothing.
         "output_dir": str(context.checkpoints or tempfile.gettempdir()),
         "save_strategy": "steps" if context.checkpoints else "no",

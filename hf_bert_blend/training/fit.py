@@ -12,7 +12,7 @@ from ..recipe import current_recipe
 from ..report.choice import describe_choice, describe_teachers, describe_unlabelled
 from ..storage.runs import check_same_plan
 from ..tasks import task_of
-from .candidates import LANGUAGE_NAMES, language_of, language_to_try, small_encoder
+from .candidates import LANGUAGE_NAMES, language_of, small_encoder
 from .distillation import distil_into_fewer_layers
 from .fine_tuning import SoftLabels, fine_tune
 from .fitted import Fitted
@@ -41,6 +41,8 @@ def _usable(unlabelled: Unlabelled, rows: LabelledRows, settings: FitSettings) -
     """The texts to pseudo-label, and why there are none if the user would expect some."""
     fewest = max(FEWEST_UNLABELLED, len(rows) // 4)
     found = len(unlabelled.texts)
+    if unlabelled.machine and settings.teachers:
+        return unlabelled.texts, []
     if settings.teachers and found >= fewest and len(set(rows.labels)) == len(rows) and task_of(rows.task).exclusive:
         return [], [
             Caution(
@@ -63,8 +65,9 @@ def fit_model(
 ) -> Fitted:
     """Train on all of `rows`. `tuning` is other labelled rows, or none, for the loss curve and `max_layers="auto"`."""
     texts, cautions = _usable(unlabelled, rows, settings)
-    fitted = _train(rows, texts, tuning, settings, context)
-    used = fitted.plan.pseudo_labels.used if fitted.plan and fitted.plan.pseudo_labels else 0
+    machine = unlabelled.machine
+    fitted = _train(rows, texts, machine, tuning, settings, context)
+    used = len(set(texts) & fitted.plan.pseudo_labels.used) if fitted.plan and fitted.plan.pseudo_labels else 0
     # "unlike" are the texts that pseudo-labelling dropped, as off topic or as crowding a label.
     counts = {"given": unlabelled.given, "excluded": unlabelled.excluded, "unlike": len(texts) - used, "used": used}
     if texts:
@@ -96,6 +99,7 @@ def refit(fitted: Fitted, rows: LabelledRows, share: float, settings: FitSetting
     """
     pseudo_labels = fitted.plan.pseudo_labels if fitted.plan else None
     texts = pseudo_labels.texts[: round(share * len(pseudo_labels.texts))] if pseudo_labels else []
+    machine = fitted.plan.data.machine if fitted.plan else None
     config = fitted.model.config
     same = replace(
         settings,
@@ -106,22 +110,25 @@ def refit(fitted: Fitted, rows: LabelledRows, share: float, settings: FitSetting
         max_layers=settings.max_layers and config.num_hidden_layers,
     )
     with notes_muted():
-        return _train(rows, texts, rows.select([]), same, RunContext(processes), fitted.plan)
+        return _train(rows, texts, machine, rows.select([]), same, RunContext(processes), fitted.plan)
 
 
 def _train(
     rows: LabelledRows,
     texts: list[Text],
+    machine: LabelledRows | None,
     tuning: LabelledRows,
     settings: FitSettings,
     context: RunContext,
     earlier_plan: Plan | None = None,
 ) -> Fitted:
     """A refit gives `earlier_plan`, and so fine-tunes the same teacher."""
+    if machine and not earlier_plan:  # as pseudo-labelled texts, they also reach an encoder that is fine-tuned
+        texts = [*machine.texts(), *texts]
     needs_candidates = not settings.encoder or (texts and "auto" in settings.teachers)
-    language = (language_to_try if needs_candidates else language_of)(sample_texts(rows))
+    language = language_of(sample_texts(rows), may_download=bool(needs_candidates))
     name = str(settings.encoder or small_encoder(language))
-    tries_encoders = settings.chooses_encoder or bool(texts)
+    tries_encoders = settings.chooses_encoder or bool(texts or machine)
     if tries_encoders:
         announce(f"The text is {LANGUAGE_NAMES[language]}. Trying encoders on it, frozen.")
     else:
@@ -131,7 +138,8 @@ def _train(
         # A plan's probe reads at most MAX_PROBE_ROWS. With more rows and no choice to make, the trainer fits its own.
         if tries_encoders or (settings.head == "blend" and len(rows) <= MAX_PROBE_ROWS):
             on_main = context.processes.on_main
-            plan = on_main(lambda: make_plan(ProbeData(rows, settings.seed), texts, language, settings, context))
+            data = ProbeData(rows, settings.seed, machine=machine)
+            plan = on_main(lambda: make_plan(data, texts, language, settings, context))
             if earlier_plan:
                 has_texts = plan.pseudo_labels and plan.pseudo_labels.texts
                 plan.tuned_teacher = earlier_plan.tuned_teacher if has_texts else None

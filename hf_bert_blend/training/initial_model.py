@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from safetensors import SafetensorError
@@ -21,7 +21,7 @@ from ..storage.downloads import encoder_source, not_fetched
 from ..storage.folder import checked_config, holds_model
 from ..storage.hub import first_line, is_connection_error
 from ..tasks import task_of
-from .candidates import language_of, small_encoder
+from .candidates import script_of, small_encoder
 from .domain_adaptation import load_adapted, origin_of
 from .settings import FitSettings
 
@@ -80,7 +80,7 @@ def sample_texts(rows: LabelledRows) -> list[Text]:
 
 def _set_lengths(config: BertBlendConfig, lengths: np.ndarray, asked: int | None, are_single: bool) -> list[Caution]:
     """Read 99% of the rows whole or, if it is `asked`, that many tokens. What the encoder cannot fit takes windows."""
-    limit = config.max_seq_length
+    limit = cast(int, config.max_seq_length)
     config.usual_length = math.ceil(np.quantile(lengths, 0.99))
     wanted = asked or max(math.ceil(config.usual_length / 32) * 32, _MIN_LENGTH)
     window = limit if asked else min(limit, _MAX_LENGTH)
@@ -105,7 +105,7 @@ def initial_model(name: str, rows: LabelledRows, settings: FitSettings) -> Initi
         load_adapted(initial.model.model.encoder, Path(name))
         return initial
     texts = sample_texts(rows)
-    language = language_of(texts)
+    language = script_of(texts)
     cautions = []
     if holds_model(Path(name)):
         earlier = checked_config(Path(name)).get("id2label", {}).values()

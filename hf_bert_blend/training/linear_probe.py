@@ -44,6 +44,7 @@ class Probe:
     fit: Fit  # that model, for fitting it again on principal components
     block_weights: Tensor  # [layers * 2], which add up to 1
     held_out: CrossValidation
+    machine_weight: float | None = None  # from 0 to 1, where it learnt from machine labels
 
     def features(self, layers: Tensor) -> Tensor:
         """[rows, layers * 2 * hidden]."""

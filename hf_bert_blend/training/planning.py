@@ -9,12 +9,14 @@ from ..recipe import current_recipe
 from ..records import CandidateResult
 from .candidates import Candidate, candidates_for, small_encoder
 from .domain_adaptation import adapted_name, origin_of
-from .encoder_selection import MEMORY_TO_TRAIN, EncoderSelection, ProbedEncoder
+from .encoder_selection import MEMORY_TO_TRAIN, EncoderSelection, ProbedEncoder, selection_loss
 from .linear_probe import Probe
 from .probe_data import MAX_PROBE_ROWS, ProbeData
 from .pseudo_labelling import PseudoLabels, pseudo_label
 from .run_context import RunContext
 from .settings import FitSettings
+
+_MACHINE_LEAD = 5
 
 
 @dataclass
@@ -56,6 +58,9 @@ def _fine_tuning_pays(encoder: ProbedEncoder, rows: LabelledRows) -> bool:
     if len(rows) > MAX_PROBE_ROWS or not isinstance(rows.text(0), str):
         return True
     recipe = current_recipe()
+    # So few rows could not show that fine-tuning beats a head which has learnt from far more.
+    if encoder.machine and encoder.probe.machine_weight and len(encoder.machine.layers) > _MACHINE_LEAD * len(rows):
+        return False
     is_weak = 1 - encoder.result.get("score", 1) >= recipe.fine_tune_from_error
     return is_weak and len(rows) >= recipe.fine_tune_from_rows_per_label * len(rows.label_names)
 
@@ -79,6 +84,10 @@ def make_plan(data: ProbeData, texts: list[Text], language: str, settings: FitSe
     finalists = selection.finalists(
         [*(Candidate(name) for name in required if name not in pool_names), *pool], required
     )
+    if data.machine:
+        for found in finalists:
+            selection.add_machine_labels(found, data.machine)
+        finalists.sort(key=selection_loss)
     shipped = next((found for found in finalists if found.source in ([given] if given else pool_names)), None)
     if shipped is None:
         raise BertBlendError("None of the candidates could be used. Name the encoder to ship with --encoder.")
@@ -101,7 +110,7 @@ def make_plan(data: ProbeData, texts: list[Text], language: str, settings: FitSe
         plan.fine_tunes = False
         plan.cautions.append(_memory_caution("The encoder", shipped))
     others = [] if given else [found for found in selection.on_all_rows if found.source in pool_names]
-    plan.rivals = list(dict.fromkeys([shipped, *others]))
+    plan.rivals = list(dict.fromkeys([shipped, *(found for found in others if found.machine or not data.machine)]))
     if texts and len(shipped.probe.held_out.rows):
         teachers = [t for t in finalists if "auto" in asked or t is shipped or t.source in named_teachers]
         plan.pseudo_labels, plan.probe = pseudo_label(selection, shipped, teachers, texts, plan.fine_tunes)

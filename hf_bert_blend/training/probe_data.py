@@ -24,10 +24,14 @@ class ProbeData:
         labels: The hard labels, as `Task.targets` gives them.
         targets: What is learnt: soft labels where there are any, and standardised numbers.
         mean, scale: That standardisation.
+        machine: Other rows, which a machine labelled.
     """
 
-    def __init__(self, rows: LabelledRows, seed: int, most: int = MAX_PROBE_ROWS) -> None:
+    def __init__(
+        self, rows: LabelledRows, seed: int, most: int = MAX_PROBE_ROWS, machine: LabelledRows | None = None
+    ) -> None:
         self.rows = rows
+        self.machine = machine
         self.task = task_of(rows.task)
         self.objective = OBJECTIVES[self.task.problem_type]
         self.places = self._order(seed)[:most]

@@ -39,7 +39,7 @@ _CHUNK_ROWS = 500
 class PseudoLabels:
     texts: list[Text]  # those to fine-tune on. There are none where the mix of labels is far off
     logits: Tensor  # theirs
-    used: int  # how many texts trained the encoder or, failing that, the head
+    used: set[Text]  # the texts that trained the encoder or, failing that, the head
     held_rows: Tensor  # [held]: indexes in the probe's data of rows that the teacher answered unseen
     held_logits: Tensor  # its answers to those
     teachers: list[TeacherResult]
@@ -147,7 +147,7 @@ def pseudo_label(
     pseudo_labels = PseudoLabels(
         texts=list(compress(texts, kept)),
         logits=logits[kept],
-        used=int(kept.sum()) or len(texts),
+        used=set(compress(texts, kept)) or set(texts),
         held_rows=student.probe.held_out.rows,
         held_logits=stack([teacher.probe.held_out.logits for teacher in teachers], weights, student.probe.prior_logits),
         teachers=[

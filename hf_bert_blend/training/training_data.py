@@ -14,11 +14,12 @@ from ..data.columns import is_whole, reference
 from ..data.grouping import grouped
 from ..data.joining import joined
 from ..data.label_names import read_names
+from ..data.machine_rows import read_machine_rows
 from ..data.options import ReadOptions, ReadSettings
 from ..data.reading import open_texts, read_dataset, read_like, read_texts
 from ..data.rows import LabelledRows, Text
 from ..data.sources import several
-from ..data.splits import Splits, can_score, check_learnable, known_only, new_label_cautions, split_rows
+from ..data.splits import Splits, apart_from, can_score, check_learnable, known_only, new_label_cautions, split_rows
 from ..data.unlabelled import Unlabelled, sample_unlabelled
 from ..errors import BertBlendError, NoLabels
 from ..evaluation.recall_floors import check_floor_labels, parse_min_recall
@@ -30,9 +31,11 @@ from ..storage.kept_rows import seen_keys
 from ..storage.runs import Identity, fingerprint
 from ..tasks import task_of
 from .fit import FEWEST_UNLABELLED, check_settings
+from .probe_data import MAX_PROBE_ROWS
 from .settings import ClassifierSettings, FitSettings
 
 _RARE_LABEL_ROWS = 5
+_FEWEST_MACHINE_ROWS = 20
 
 
 @dataclass
@@ -42,12 +45,14 @@ class TrainingData:
     unlabelled: Unlabelled
     seen: np.ndarray  # the `text_key` of rows that nothing may be scored on
     is_zero_shot: bool  # there are label names, and too few labelled rows to do without them
+    machine: LabelledRows | None = None  # every machine label, also where the text has a person's
     invocation: Invocation | None = None  # where the rows came from files
 
     @cached_property
     def _digests(self) -> Identity:
         """They take a pass over every text, and `train` needs them both before the fit and after it."""
-        return {**self.splits.digests(), "unlabelled data": fingerprint({"texts": self.unlabelled.texts})}
+        machine = {"machine labels": self.machine.digest()} if self.machine else {}
+        return {**self.splits.digests(), "unlabelled data": fingerprint({"texts": self.unlabelled.texts}), **machine}
 
     def identity(self, settings: ClassifierSettings, processes: int) -> Identity:
         """All that decides the result, so that a resumed run can be checked against its start."""
@@ -174,8 +179,33 @@ def unlabelled_texts(given: object, reading: ReadSettings, trained_on: Columns) 
     return chain(*(read_texts(source, options, trained_on) for source in sources))
 
 
+def _machine_rows(
+    sources: object, reading: ReadSettings, splits: Splits, taken: set[int]
+) -> tuple[LabelledRows, LabelledRows]:
+    """All of them, and those that may train. `splits` gains their cautions, and the labels that only they have."""
+    rows, usable, cautions = read_machine_rows(sources, ReadOptions(**reading.reading(), inherited=True), splits.train)
+    others = apart_from(usable, np.fromiter(taken, np.int64))
+    announce(
+        f"Read {len(rows):,} machine labels from {rows.source}, {len(others):,} of them on rows without a person's."
+    )
+    if len(others) < _FEWEST_MACHINE_ROWS:
+        raise BertBlendError(
+            f"{rows.source} has {len(others):,} machine labels on texts that no person labelled, and it takes "
+            f"{_FEWEST_MACHINE_ROWS} to learn from. Give more, or leave out --machine-labels."
+        )
+    splits.train = replace(splits.train, label_names=usable.label_names)
+    kept = [caution for caution in splits.cautions if caution.kind != "new_labels"]
+    splits.cautions = kept + new_label_cautions(splits.label_names, splits.test) + cautions
+    return rows, others
+
+
 def prepare_training_data(
-    data: object, test: object, validation: object, unlabelled: object, settings: ClassifierSettings
+    data: object,
+    test: object,
+    validation: object,
+    unlabelled: object,
+    settings: ClassifierSettings,
+    machine_labels: object = None,
 ) -> TrainingData:
     """Read everything, and refuse what cannot be trained on, before any work is done."""
     names = None if settings.names is None else read_names(settings.names)
@@ -184,14 +214,24 @@ def prepare_training_data(
     seen = np.concatenate([_seen_by_encoders(settings), (names or rows.select([])).keys])
     taken = {key for part in (rows, splits.tuning, splits.certifying, splits.test) for key in part.keys}
     texts = chain(rows.unlabelled, unlabelled_texts(unlabelled, settings, rows.columns))
-    sample = sample_unlabelled(texts, taken, settings.most_unlabelled)
+    machine = learnt = None
+    if machine_labels is not None:
+        machine, others = _machine_rows(machine_labels, settings, splits, taken)
+        learnt = others.sample(MAX_PROBE_ROWS)
+        taken |= set(learnt.keys)
+        texts = chain(texts, apart_from(others, learnt.keys).texts())
+    sample = sample_unlabelled(texts, taken, settings.most_unlabelled)._replace(machine=learnt)
     check_settings(settings, splits.tuning)
     check_floor_labels(parse_min_recall(settings.min_recall) or (), rows.task, splits.label_names)
     is_zero_shot = names is not None and not can_score(len(rows) - len(names), len(rows.label_names))
+    if is_zero_shot and machine:
+        raise BertBlendError(
+            "--machine-labels needs rows that people labelled, to weigh them. Label some at random, and drop --names."
+        )
     if is_zero_shot:
         splits.cross_fitted = False
         splits.cautions = [caution for caution in splits.cautions if caution.kind != "rare_labels"]
-    elif unlabelled is not None and not settings.teacher and sample.given < FEWEST_UNLABELLED:
+    elif unlabelled is not None and not settings.teacher and sample.given < FEWEST_UNLABELLED and not machine:
         text = f"The unlabelled rows were not used: it takes {FEWEST_UNLABELLED} to help, and there are {sample.given}."
         splits.cautions.append(Caution("untaught", text))
-    return TrainingData(rows, splits, sample, seen, is_zero_shot)
+    return TrainingData(rows, splits, sample, seen, is_zero_shot, machine)

@@ -15,7 +15,7 @@ from ..progress import announce
 from ..quiet import quiet_libraries
 from ..recipe import current_recipe
 from ..storage.downloads import encoder_source, needs_download
-from .candidates import language_to_try, sentence_encoder
+from .candidates import language_of, sentence_encoder
 from .fit import check_settings, fit_model
 from .fitted import Fitted
 from .frozen_features import FrozenEncoder
@@ -54,7 +54,7 @@ def assign_labels(seeds: Tensor, seed_labels: Tensor, texts: Tensor) -> Tensor:
 
 
 def _encoder_in_reach(texts: list[Text], effort: str) -> str:
-    language = language_to_try(texts)
+    language = language_of(texts)
     wanted = sentence_encoder(language, effort)
     small = sentence_encoder(language, "quick")
     try:

@@ -83,7 +83,7 @@ def test_text_that_the_encoder_cannot_read(run, tmp_path):
         ("where is my card", "en"),
         ("refund late order", "en"),
         ("我的 iPhone 还没有到", "zh"),
-        ("ich habe mein Passwort vergessen", "multilingual"),
+        ("ich habe mein Passwort vergessen", "unsure"),
         ("荷物がまだ届きません", "multilingual"),
         ("где моя карта", "multilingual"),
     ],

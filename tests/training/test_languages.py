@@ -5,7 +5,7 @@ from transformers import AutoTokenizer, BertTokenizer
 
 from hf_bert_blend import Predictor, train
 from hf_bert_blend.training import candidates
-from hf_bert_blend.training.candidates import Candidate, language_to_try
+from hf_bert_blend.training.candidates import Candidate, language_of
 
 from .. import tiny
 
@@ -18,8 +18,19 @@ TERSE = {
 
 @pytest.mark.parametrize("language", TERSE)
 def test_terse_foreign_text_is_not_taken_for_english(language):
-    assert language_to_try(TERSE[language]) == "unsure"
-    assert language_to_try(["screen flickers", "keyboard stuck", "invoice missing", "access blocked"]) == "en"
+    assert language_of(TERSE[language]) == "unsure"
+    assert language_of(["screen flickers", "keyboard stuck", "invoice missing", "access blocked"]) == "en"
+
+
+def test_a_fifth_of_the_rows_in_another_language_gets_the_multilingual_candidates_a_try():
+    english = [row["text"] for row in tiny.tickets(16)]
+    italian = [
+        "voglio annullare ordine",
+        "pacco arrivato danneggiato",
+        "fattura sbagliata ancora",
+        "rimborso mai ricevuto",
+    ]
+    assert (language_of(english), language_of(english + italian)) == ("en", "unsure")
 
 
 def test_where_it_is_unsure_both_kinds_of_candidate_are_tried(encoder, steady_encoder, monkeypatch, tmp_path):

@@ -1,5 +1,5 @@
 import copy
-from typing import Any
+from typing import Any, cast
 
 from transformers import AutoConfig, PretrainedConfig
 
@@ -99,7 +99,7 @@ class BertBlendConfig(PretrainedConfig):
     @property
     def max_input_length(self) -> int:
         """The tokens that are read of an input. Its first and its last are in every window."""
-        return (self.max_seq_length - 2) * self.max_windows + 2
+        return (cast(int, self.max_seq_length) - 2) * self.max_windows + 2
 
     @property
     def hidden_size(self) -> int:

@@ -1,0 +1,102 @@
+"""Machine labels train the model as far as people's rows bear them out, and never score it."""
+
+import random
+
+import numpy as np
+import pytest
+
+from hf_bert_blend import BertBlendError, TextClassifier, train
+
+from .. import tiny
+
+ROWS = tiny.tickets(1000)
+PEOPLE, POOL, NEW = ROWS[:36], ROWS[100:700], ROWS[700:]
+NEXT = {"billing": "delivery", "delivery": "login", "login": "billing"}
+
+
+def relabelled(rows, rule):
+    generator = random.Random(0)
+    return [{"text": row["text"], "label": rule(row["label"], generator)} for row in rows]
+
+
+def right(classifier):
+    return classifier.score([row["text"] for row in NEW], [row["label"] for row in NEW])
+
+
+@pytest.fixture(scope="module")
+def alone(encoder):
+    return right(TextClassifier(encoder=encoder, epochs=0).fit(PEOPLE))
+
+
+def test_good_labels_lift_the_model_and_are_measured_where_people_labelled_too(encoder, alone):
+    machine = POOL + relabelled(PEOPLE[:9], lambda label, _: NEXT[label]) + PEOPLE[9:]
+    classifier = TextClassifier(encoder=encoder, epochs=0).fit(PEOPLE, machine_labels=machine)
+    results = classifier.results_
+    found = results["machine_labels"]
+    assert right(classifier) > alone + 0.01
+    assert (found["given"], found["used"], found["rows"], found["weight"]) == (636, 600, 36, 1)
+    assert found["metrics"]["accuracy"] == 0.75 and found["model_metrics"] == results["metrics"]
+    assert results["rows"]["test"] == results["rows"]["train"] == 36 and results["unlabelled"]["used"] == 0
+
+
+def test_labels_that_are_wrong_in_a_pattern_are_mended(encoder, alone):
+    swapped = relabelled(POOL, lambda label, _: {"billing": "login", "login": "billing"}.get(label, label))
+    classifier = TextClassifier(encoder=encoder, epochs=0).fit(PEOPLE, machine_labels=swapped)
+    assert right(classifier) > alone + 0.02 and classifier.results_["machine_labels"]["taught_alone"] < 0.5
+
+
+def test_random_labels_do_no_harm(encoder, alone):
+    coins = relabelled(POOL, lambda _, generator: generator.choice(list(NEXT)))
+    classifier = TextClassifier(encoder=encoder, epochs=0).fit(PEOPLE, machine_labels=coins)
+    assert right(classifier) > alone - 0.03 and not classifier.results_["machine_labels"]["weight"]
+
+
+def test_a_machine_that_copied_the_peoples_rows_does_not_flatter_the_score(encoder):
+    coins = relabelled(ROWS[:500], lambda _, generator: generator.choice(list(NEXT)))
+    results = TextClassifier(encoder=encoder, epochs=0).fit(coins[:150], machine_labels=coins).results_
+    assert results["machine_labels"]["metrics"]["accuracy"] == 1 and results["metrics"]["accuracy"] < 0.45
+
+
+def test_the_command_learns_a_label_that_only_the_machine_gave_and_drops_its_chatter(encoder, tmp_path, command):
+    people = [row for row in ROWS[:60] if row["label"] != "login"]
+    machine = [row | {"label": row["label"].title()} for row in POOL] + [{"text": "hello", "label": "Sorry, I cannot"}]
+    files = [tmp_path / name for name in ("people.csv", "first.csv", "second.csv")]
+    for path, rows in zip(files, (people, machine[:300], machine[300:]), strict=True):
+        tiny.write_csv(path, rows)
+    options = ["--machine-labels", files[1], "--machine-labels", files[2], "--encoder", encoder, "--epochs", 0]
+    done = command("train", files[0], "-o", tmp_path / "model", *options)
+    assert done.status == 0, done.err
+    assert "Only the machine gave 'Login'" in done.out and "'Sorry, I cannot'" in done.out
+    assert "run the machine on them too" in done.out
+    assert "600 machine labels" in (tmp_path / "model/report/index.html").read_text()
+    classifier = TextClassifier.from_pretrained(tmp_path / "model")
+    assert list(classifier.classes_) == ["billing", "delivery", "Login"]
+    predicted = classifier.predict([row["text"] for row in NEW])
+    assert np.mean([label.lower() == row["label"] for label, row in zip(predicted, NEW, strict=True)]) > 0.9
+
+
+@pytest.mark.parametrize("make", [tiny.tagged_tickets, tiny.priced_pairs])
+def test_several_labels_and_numbers_gain_too(encoder, make):
+    rows = make(700)
+    options = {"test": rows[500:]}
+    people = TextClassifier(encoder=encoder, epochs=0).fit(rows[:30], **options).results_
+    both = TextClassifier(encoder=encoder, epochs=0).fit(rows[:30], machine_labels=rows[30:], **options).results_
+    metric = "spearman" if "spearman" in both["metrics"] else "macro_f1"
+    assert both["metrics"][metric] > people["metrics"][metric] + 0.02
+    assert both["machine_labels"]["metrics"][metric] == pytest.approx(1)
+
+
+def test_a_fine_tuned_model_learns_from_them_and_is_scored_on_peoples_rows(encoder):
+    pair = [row["text"] for row in POOL[:200]], [row["label"] for row in POOL[:200]]
+    classifier = TextClassifier(encoder=encoder, head="pooler", epochs=12, learning_rate=2e-3)
+    results = classifier.fit(PEOPLE, machine_labels=pair).results_
+    assert results["settings"]["steps"] > 100 and results["rows"]["test"] <= 36 and right(classifier) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("machine", "cause"),
+    [(PEOPLE, "0 machine labels on texts that no person"), (relabelled(POOL, lambda label, _: label[0]), "Spell them")],
+)
+def test_labels_that_cannot_be_used_are_refused_with_the_cause(encoder, tmp_path, machine, cause):
+    with pytest.raises(BertBlendError, match=cause):
+        train(PEOPLE, tmp_path / "model", machine_labels=machine, encoder=encoder, verbose=False)
