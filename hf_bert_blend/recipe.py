@@ -56,6 +56,13 @@ class Recipe:
     feature_norm: float = 8.0  # of the head's features, which sets how fast the head learns beside the encoder
     best_effort_factor: float = 2.5  # on a student's epochs, and on the steps of domain adaptation
 
+    # Few-shot fine-tuning. Tuned with e5-base-v2, on training rows 2,001 to 2,500 of sst5, cr, amazon_cf and ag_news.
+    few_shot_rows: int = 400  # up to which a single-label model gets it. 0 turns it off
+    few_shot_frozen_share: float = 0.5  # of the layers
+    few_shot_rate_factor: float = 2.2
+    few_shot_steps: float = 4.0  # times the root of the rows
+    few_shot_leeway: float = 1.0  # standard errors that it may lose by, where under 100 rows judge it
+
     # Pseudo-labelling and self-training. Ablated with the encoder frozen, and not with a fine-tuned student.
     stacking_prior: float = 4.0  # the pull towards equal weights, in rows' worth of loss
     teacher_holdout: float = 0.15  # the share of rows that weighs a fine-tuned teacher, and does not train it

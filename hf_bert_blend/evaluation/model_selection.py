@@ -33,6 +33,7 @@ from .intervals import paired_standard_error
 
 _UNSCORED_FOLDS = 3
 _NOTABLE_LOSS = 0.01
+_FEW_JUDGES = 100
 
 
 @dataclass
@@ -127,7 +128,7 @@ def _refit_logits(
 def _lost_cautions(found: Ablation, rows: LabelledRows, settings: FitSettings) -> list[Caution]:
     text = f"Fine-tuning did not beat the frozen encoder with the blend head: {_figures(found, rows)}."
     if found["shipped"]:
-        is_notable = found["with_it"] < found["without_it"] - _NOTABLE_LOSS
+        is_notable = settings.asks_for_fine_tuning and found["with_it"] < found["without_it"] - _NOTABLE_LOSS
         return (
             [Caution("fine_tuning_lost", f"{text} This is the fine-tuned model, as you asked.")] if is_notable else []
         )
@@ -165,11 +166,20 @@ def _cross_validated(
 
 
 def _fine_tuning_ablation(
-    tuned: np.ndarray, frozen: np.ndarray, rows: LabelledRows, has_collapsed: bool, settings: FitSettings
+    tuned: np.ndarray,
+    frozen: np.ndarray,
+    rows: LabelledRows,
+    has_collapsed: bool,
+    is_few_shot: bool,
+    settings: FitSettings,
 ) -> Ablation:
     recipe = current_recipe()
-    leeway = recipe.asked_leeway if settings.asks_for_fine_tuning else 0
-    found = _ablation(tuned, frozen, rows, leeway, recipe.asked_loss)
+    if settings.asks_for_fine_tuning:
+        found = _ablation(tuned, frozen, rows, recipe.asked_leeway, recipe.asked_loss)
+    else:
+        # It was measured to gain on our own candidates, by less than so few rows can show.
+        is_presumed = is_few_shot and settings.chooses_encoder and len(rows) < _FEW_JUDGES
+        found = _ablation(tuned, frozen, rows, recipe.few_shot_leeway * is_presumed)
     found["shipped"] = (found["shipped"] and not has_collapsed) or settings.needs_fine_tuning
     return found
 
@@ -218,7 +228,9 @@ def select_model(
             places = np.flatnonzero(judges & ~np.isnan(logits[:, 0]))
             held, tuned, rival = rows.select(places), logits[places], frozen.logits[places]
         if fitted.is_fine_tuned and len(held) > 1:
-            found.results["fine_tuning"] = _fine_tuning_ablation(tuned, rival, held, has_collapsed, settings)
+            found.results["fine_tuning"] = _fine_tuning_ablation(
+                tuned, rival, held, has_collapsed, plan.is_few_shot, settings
+            )
             found.cautions += _lost_cautions(found.results["fine_tuning"], rows, settings)
         if "fine_tuning" not in found.results or found.results["fine_tuning"]["shipped"]:
             is_judged = ~np.isnan(logits[:, 0])

@@ -1,5 +1,6 @@
 """Training from start to end: plan with encoders frozen, fine-tune if that pays, and distil if that is asked for."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 from ..cautions import Caution
@@ -14,6 +15,7 @@ from ..storage.runs import check_same_plan
 from ..tasks import task_of
 from .candidates import LANGUAGE_NAMES, language_of, small_encoder
 from .distillation import distil_into_fewer_layers
+from .few_shot import few_shot_arguments, lower_layers_frozen
 from .fine_tuning import SoftLabels, fine_tune
 from .fitted import Fitted
 from .initial_model import InitialModel, check_encoder, initial_model, sample_texts
@@ -79,7 +81,7 @@ def fit_model(
 
 def frozen_instead(fitted: Fitted, plan: Plan, is_taught: bool, settings: FitSettings, processes: Processes) -> Fitted:
     """The plan's frozen model, with or without what the unlabelled texts taught its head."""
-    plan = replace(plan, fine_tunes=False, tuned_teacher=None)
+    plan = replace(plan, fine_tunes=False, is_few_shot=False, tuned_teacher=None)
     if not is_taught:
         plan = replace(plan, probe=plan.shipped.probe, pseudo_labels=None)
     with notes_muted():
@@ -143,6 +145,7 @@ def _train(
             if earlier_plan:
                 has_texts = plan.pseudo_labels and plan.pseudo_labels.texts
                 plan.tuned_teacher = earlier_plan.tuned_teacher if has_texts else None
+                plan.is_few_shot = earlier_plan.is_few_shot
             if checkpoints := context.checkpoints:
                 on_main(lambda: check_same_plan(plan.decisions(), checkpoints))
             if tries_encoders:
@@ -200,13 +203,16 @@ def _carry_out(plan: Plan, tuning: LabelledRows, settings: FitSettings, context:
     soft = None
     if not plan.fine_tunes:
         arguments["num_train_epochs"] = 0
+    elif plan.is_few_shot:
+        arguments = few_shot_arguments(len(data.rows), initial.model.config.hidden_size) | arguments
     elif pseudo_labels and pseudo_labels.texts:
         soft = SoftLabels(
             pseudo_labels.texts, data.objective.probabilities(pseudo_labels.logits) * data.scale + data.mean
         )
         width = initial.model.config.hidden_size
         arguments = current_recipe().student_arguments(width, tuned_student is not None, settings.effort) | arguments
-    fitted = fine_tune(initial, data.rows, tuning, arguments, context, pseudo_labelled=soft)
+    with lower_layers_frozen(initial.model) if plan.is_few_shot else nullcontext():
+        fitted = fine_tune(initial, data.rows, tuning, arguments, context, pseudo_labelled=soft)
     teachers = pseudo_labels.teachers if pseudo_labels else []
     fitted.facts["teachers"] = [found | {"weight": round(found["weight"], 3)} for found in teachers]
     fitted.facts["candidates"] = plan.candidates

@@ -25,6 +25,7 @@ class Plan:
     data: ProbeData
     probe: Probe  # the shipped encoder's head, after any self-training
     fine_tunes: bool
+    is_few_shot: bool = False  # it fine-tunes only the upper layers, and only on the labelled rows
     candidates: list[CandidateResult] = field(default_factory=list)
     pseudo_labels: PseudoLabels | None = None
     tuned_teacher: str | None = None  # an encoder that is worth fine-tuning before it gives pseudo-labels
@@ -53,16 +54,28 @@ def _portable_name(source: str) -> str:
     return adapted_name(origin) if (origin := origin_of(source)) else source
 
 
+def _is_outweighed(encoder: ProbedEncoder, rows: LabelledRows) -> bool:
+    """Whether the rows are too few to show that fine-tuning beats a head which learnt far more machine labels."""
+    has_learnt = encoder.machine and encoder.probe.machine_weight is not None
+    return bool(encoder.machine and has_learnt and len(encoder.machine.layers) > _MACHINE_LEAD * len(rows))
+
+
+def _has_few_rows_a_label(rows: LabelledRows) -> bool:
+    return len(rows) < current_recipe().fine_tune_from_rows_per_label * len(rows.label_names)
+
+
 def _fine_tuning_pays(encoder: ProbedEncoder, rows: LabelledRows) -> bool:
     # A frozen encoder was never trained to compare two texts, and its probe reads only a sample of many rows.
     if len(rows) > MAX_PROBE_ROWS or not isinstance(rows.text(0), str):
         return True
-    recipe = current_recipe()
-    # So few rows could not show that fine-tuning beats a head which has learnt from far more.
-    if encoder.machine and encoder.probe.machine_weight and len(encoder.machine.layers) > _MACHINE_LEAD * len(rows):
-        return False
-    is_weak = 1 - encoder.result.get("score", 1) >= recipe.fine_tune_from_error
-    return is_weak and len(rows) >= recipe.fine_tune_from_rows_per_label * len(rows.label_names)
+    is_weak = 1 - encoder.result.get("score", 1) >= current_recipe().fine_tune_from_error
+    return is_weak and not _has_few_rows_a_label(rows) and not _is_outweighed(encoder, rows)
+
+
+def _suits_few_shot(encoder: ProbedEncoder, data: ProbeData) -> bool:
+    rows = data.rows
+    suits = data.task.exclusive and isinstance(rows.text(0), str) and len(rows) <= current_recipe().few_shot_rows
+    return suits and len(encoder.probe.held_out.rows) > 0 and not _is_outweighed(encoder, rows)
 
 
 def _memory_caution(subject: str, encoder: ProbedEncoder) -> Caution:
@@ -105,21 +118,24 @@ def make_plan(data: ProbeData, texts: list[Text], language: str, settings: FitSe
     may_fine_tune = settings.for_trainer().get("num_train_epochs") != 0
     is_settled = bool(given) or settings.asks_for_fine_tuning or settings.effort == "best"
     fine_tunes = may_fine_tune and (is_settled or _fine_tuning_pays(shipped, data.rows))
-    plan = Plan(shipped, data, shipped.probe, fine_tunes, selection.results)
-    if fine_tunes and not is_settled and not shipped.has_memory_to_train():
-        plan.fine_tunes = False
+    is_few_shot = may_fine_tune and not settings.asks_for_fine_tuning and _suits_few_shot(shipped, data)
+    is_few_shot &= not texts if fine_tunes else _has_few_rows_a_label(data.rows)
+    plan = Plan(shipped, data, shipped.probe, fine_tunes or is_few_shot, is_few_shot, selection.results)
+    if plan.fine_tunes and not is_settled and not shipped.has_memory_to_train():
+        plan.fine_tunes = plan.is_few_shot = False
         plan.cautions.append(_memory_caution("The encoder", shipped))
     others = [] if given else [found for found in selection.on_all_rows if found.source in pool_names]
     plan.rivals = list(dict.fromkeys([shipped, *(found for found in others if found.machine or not data.machine)]))
     if texts and len(shipped.probe.held_out.rows):
         teachers = [t for t in finalists if "auto" in asked or t is shipped or t.source in named_teachers]
-        plan.pseudo_labels, plan.probe = pseudo_label(selection, shipped, teachers, texts, plan.fine_tunes)
+        is_student = plan.fine_tunes and not plan.is_few_shot
+        plan.pseudo_labels, plan.probe = pseudo_label(selection, shipped, teachers, texts, is_student)
         if plan.pseudo_labels:
             plan.teachers = teachers
             plan.rivals = [found for found in plan.rivals if found in teachers]
         # A frozen teacher would hold back a student that fine-tuning alone takes further.
         best = teachers[0] if given else shipped
-        trains_on_texts = plan.fine_tunes and plan.pseudo_labels and plan.pseudo_labels.texts
+        trains_on_texts = is_student and plan.pseudo_labels and plan.pseudo_labels.texts
         if trains_on_texts and (settings.effort == "best" or _fine_tuning_pays(best, data.rows)):
             if settings.effort == "best" or best.has_memory_to_train():
                 plan.tuned_teacher = best.source

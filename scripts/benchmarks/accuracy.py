@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.metrics import accuracy_score
 from stock import fine_tune
 
 from hf_bert_blend import FitSettings, Predictor, fit, read_dataset
@@ -26,6 +27,7 @@ from hf_bert_blend.inference.backends import TorchBackend
 from hf_bert_blend.tasks import task_of
 
 ENGLISH, CHINESE = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-chinese"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 TASK = task_of("single_label")
 RESULTS = Path("runs/accuracy.jsonl")
 Rows = list[dict[str, str]]
@@ -44,6 +46,7 @@ SETS = {
     "sst2": Set(ENGLISH, 1000, [(1e-4, 3), (5e-5, 6), (2e-4, 3)]),
     "thucnews": Set(CHINESE, 500, [(5e-5, 4), (1e-4, 4)]),
     "waimai": Set(CHINESE, 500, [(5e-5, 3), (2e-5, 3)]),
+    "amazon_cf_de": Set(MULTILINGUAL, 500, [(5e-5, 5), (1e-4, 5), (1e-4, 10)]),
 }
 UNLABELLED_ROWS = 3000
 # These choose their encoder, and the others get the baseline's. Only the TAUGHT get unlabelled rows.
@@ -133,8 +136,10 @@ def measure(system: str, encoder: str, rows: Rows, following: Rows, test: Rows, 
     return fitted_and_scored(rows, texts(following) if system in TAUGHT else [], test, seed=seed, **settings)
 
 
-def fitted_and_scored(rows: Rows, unlabelled: list[str], test: Rows, **settings: Any) -> dict[str, Any]:
-    """`fit` gives the model that `train` ships, without the calibration and report that the baseline lacks too."""
+def fitted_and_scored(
+    rows: Rows, unlabelled: list[str], test: Rows, metric: Any = accuracy_score, **settings: Any
+) -> dict[str, Any]:
+    """`fit` gives the model that `train` makes, without the cross-validation and report that the baseline lacks too."""
     held = {text_key(text) for text in texts(test)}
     unlabelled = [text for text in unlabelled if text_key(text) not in held]
     fitted = fit(read_dataset(rows).without_repeats(), FitSettings(**settings), unlabelled=unlabelled)
@@ -142,7 +147,8 @@ def fitted_and_scored(rows: Rows, unlabelled: list[str], test: Rows, **settings:
     predicted = np.array([known.index(found["label"]) for found in quick(fitted.predictor())(texts(test))])
     found = fitted.results()
     chosen = {name: found[name] for name in ("encoder", "candidates", "teachers", "unlabelled")}
-    return TASK.metrics(predicted, truth) | chosen | {"epochs": found["settings"]["epochs"]}
+    chosen |= {"epochs": found["settings"]["epochs"], "score": float(metric(truth, predicted))}
+    return TASK.metrics(predicted, truth) | chosen
 
 
 def table(results: Results) -> str:

@@ -7,8 +7,6 @@ suspects   6% of 1,000 labels are flipped: the share of them in the top 6% of su
 novelty    AUROC for topics that were held out of training, beside the model's own confidence
 review     300 rows and 300 chosen by `review`, against 600 random ones
 names      banking77 from its labels' names and unlabelled rows
-ten-shot   banking77 with 10 labelled rows a label, and the rest unlabelled
-eight-shot SetFit's suite with 8 labelled rows a label, and none unlabelled
 overhead   the seconds of `train`, beside those of `fit` alone
 
 Results are appended to --results, so the script resumes, and `--runs 0` only prints them.
@@ -19,7 +17,6 @@ import csv
 import random
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,15 +25,12 @@ from typing import Any
 import numpy as np
 from accuracy import Results, Rows, fitted_and_scored, quick, read, texts
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import accuracy_score, matthews_corrcoef, roc_auc_score
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import KFold, cross_val_predict
 
 from hf_bert_blend import FitSettings, Predictor, fit, review, train
-from hf_bert_blend.training.frozen_features import FrozenEncoder
-from hf_bert_blend.training.initial_model import InitialModel
 
 SETS = ("banking77", "trec", "clinc150", "sst2", "thucnews")
-SETFIT_SUITE = ("sst5", "cr", "amazon_cf", "ag_news")
 INTENTS = ("banking77", "clinc150")
 Figures = dict[str, Any]
 
@@ -141,27 +135,6 @@ def from_names(trial: Trial) -> Figures:
         return {"accuracy": trial.answers(folder, trial.all_test)[1].mean()}
 
 
-def ten_shot(trial: Trial) -> Figures:
-    counts, labelled, others = Counter(), [], []
-    for row in random.Random(trial.run).sample(trial.all_train, len(trial.all_train)) if trial.run else trial.all_train:
-        counts[row["label"]] += 1
-        (labelled if counts[row["label"]] <= 10 else others).append(row)
-    return fitted_and_scored(labelled, texts(others), trial.all_test, **trial.settings)
-
-
-def eight_shot(trial: Trial) -> Figures:
-    """The recipe was tuned on later rows. The test rows' features are cached, as the encoder stays frozen."""
-    drawn = random.Random(trial.run).sample(trial.all_train[:2000], 2000)
-    names = sorted({row["label"] for row in drawn})
-    rows = [row for name in names for row in [row for row in drawn if row["label"] == name][:8]]
-    fitted = fit(rows, FitSettings(**trial.settings))
-    assert not fitted.is_fine_tuned
-    layers = FrozenEncoder(InitialModel(fitted.model, fitted.tokenizer, 0, [])).layers(texts(trial.test), "")
-    predicted = [fitted.model.config.id2label[index] for index in fitted.plan.probe(layers.float()).argmax(1).tolist()]
-    metric = matthews_corrcoef if trial.name == "amazon_cf" else accuracy_score
-    return {"score": float(metric([row["label"] for row in trial.test], predicted))}
-
-
 def overhead(trial: Trial) -> Figures:
     """It is fair only with BERT_BLEND_CACHE=off."""
     began = time.perf_counter()
@@ -177,8 +150,6 @@ CHECKS: dict[str, tuple[Any, tuple[str, ...], list[Figures]]] = {
     "novelty": (novelty, INTENTS, [{}]),
     "review": (reviewed, SETS, [{}]),
     "names": (from_names, ("banking77",), [{}]),
-    "ten-shot": (ten_shot, ("banking77",), [{}]),
-    "eight-shot": (eight_shot, SETFIT_SUITE, [{}]),
     "overhead": (overhead, SETS, [{}]),
 }
 
@@ -198,7 +169,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("checks", nargs="+", choices=CHECKS)
     parser.add_argument("--results", type=Path, default=Path("runs/few_labels.jsonl"))
-    parser.add_argument("--sets", default=",".join(SETS + SETFIT_SUITE))
+    parser.add_argument("--sets", default=",".join(SETS))
     parser.add_argument("--runs", type=int, default=2)
     parser.add_argument("--effort", default="normal")
     options = parser.parse_args()

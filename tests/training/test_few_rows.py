@@ -35,7 +35,9 @@ def test_names_that_mean_something_help_and_misleading_ones_are_ignored():
     for seed in range(5):
         centres, layers, labels = noisy_clusters(seed)
         targets = Targets.of(torch.eye(4)[labels[:24]])
-        probes = [probe_of(layers[:24], names, targets, SingleLabel()) for names in (None, centres, centres.roll(1, 0))]
+        probes = [
+            probe_of(layers[:24], names, None, targets, SingleLabel()) for names in (None, centres, centres.roll(1, 0))
+        ]
         scores.append([accuracy(probe, layers, labels) for probe in probes])
     without, apt, misleading = np.mean(scores, 0)
     assert apt > without + 0.15 and misleading > without - 0.02
@@ -44,7 +46,7 @@ def test_names_that_mean_something_help_and_misleading_ones_are_ignored():
 def test_a_few_unlabelled_rows_do_not_make_the_probe_forget_the_names():
     centres, layers, labels = noisy_clusters(0)
     targets = Targets.of(torch.eye(4)[labels[:24]])
-    probe = probe_of(layers[:24], centres, targets, SingleLabel())
+    probe = probe_of(layers[:24], centres, None, targets, SingleLabel())
     taught = self_train(probe, layers[:50], probe(layers[:50].float()), targets, is_exclusive=False)
     torch.testing.assert_close(taught(layers[100:].float()), probe(layers[100:].float()), atol=0.02, rtol=0)
 
