@@ -119,7 +119,8 @@ def make_plan(data: ProbeData, texts: list[Text], language: str, settings: FitSe
     is_settled = bool(given) or settings.asks_for_fine_tuning or settings.effort == "best"
     fine_tunes = may_fine_tune and (is_settled or _fine_tuning_pays(shipped, data.rows))
     is_few_shot = may_fine_tune and not settings.asks_for_fine_tuning and _suits_few_shot(shipped, data)
-    is_few_shot &= not texts if fine_tunes else _has_few_rows_a_label(data.rows)
+    if fine_tunes:  # all the layers do better with more rows, and a student needs them
+        is_few_shot &= _has_few_rows_a_label(data.rows) and not texts
     plan = Plan(shipped, data, shipped.probe, fine_tunes or is_few_shot, is_few_shot, selection.results)
     if plan.fine_tunes and not is_settled and not shipped.has_memory_to_train():
         plan.fine_tunes = plan.is_few_shot = False

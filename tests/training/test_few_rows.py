@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import torch
+from transformers import AutoModel
 
-from hf_bert_blend import FitSettings, Recipe, fit, read_dataset
+from hf_bert_blend import FitSettings, Recipe, TextClassifier, fit, read_dataset
+from hf_bert_blend.evaluation import model_selection
 from hf_bert_blend.training import candidates
 from hf_bert_blend.training.candidates import Candidate
 from hf_bert_blend.training.encoder_selection import probe_of
@@ -89,3 +91,41 @@ def test_the_favourite_is_shipped_until_the_rows_overturn_it(tmp_path, monkeypat
     monkeypatch.setitem(candidates.CANDIDATES, "en", [Candidate(wide, 1), Candidate(narrow, 1, is_favourite=True)])
     shipped = [fit(tiny.tickets(count), FitSettings(epochs=0)).source for count in (6, 90)]
     assert shipped == [narrow, wide]
+
+
+@pytest.fixture
+def only_candidate(monkeypatch, tmp_path):
+    encoder = tiny.save_encoder(tmp_path / "encoder", layers=4)
+    monkeypatch.setitem(candidates.CANDIDATES, "en", [Candidate(encoder, 1)])
+    return encoder
+
+
+def moved_layers(fitted, encoder):
+    before = AutoModel.from_pretrained(encoder).state_dict()
+    after = fitted.model.model.encoder.state_dict()
+    return {name.split(".")[2 if "layer" in name else 0] for name in after if not after[name].equal(before[name])}
+
+
+@pytest.mark.parametrize("unlabelled", [0, 80])
+def test_a_handful_of_rows_tunes_only_the_upper_layers(only_candidate, unlabelled):
+    rows = tiny.tickets(12 + unlabelled)
+    fitted = fit(rows[:12], unlabelled=[row["text"] for row in rows[12:]])
+    assert moved_layers(fitted, only_candidate) == {"2", "3"}
+    assert (fitted.settings["rows"], fitted.settings["steps"]) == (12, 14)
+    assert all(weight.requires_grad for weight in fitted.model.parameters())
+    assert bool(fitted.facts["unlabelled"]["used"]) == bool(unlabelled)
+
+
+def test_settings_that_are_given_are_followed(only_candidate):
+    assert moved_layers(fit(tiny.tickets(12), FitSettings(epochs=2)), only_candidate) > {"embeddings", "0", "3"}
+    for settings in (FitSettings(epochs=0), FitSettings(recipe=Recipe(few_shot_rows=0))):
+        assert not moved_layers(fit(tiny.tickets(12), settings), only_candidate)
+
+
+def test_the_copies_that_score_such_a_model_are_tuned_as_it_was(only_candidate, monkeypatch):
+    copies, refit = [], model_selection.refit
+    monkeypatch.setattr(model_selection, "refit", lambda *given: copies.append(refit(*given)) or copies[-1])
+    rows = tiny.tickets(160)
+    results = TextClassifier().fit(rows[:80], unlabelled=[row["text"] for row in rows[80:]]).results_
+    assert [moved_layers(copy, only_candidate) for copy in copies] == [{"2", "3"}] * 5
+    assert results["fine_tuning"]["rows"] == 80
