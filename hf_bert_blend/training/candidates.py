@@ -15,7 +15,7 @@ class Candidate(NamedTuple):
     megabytes: int = 0  # of its weights; 0 if they are the user's own choice
     only_for_best: bool = False
     adapts: bool = False  # a BERT whose masked-language training is worth carrying on
-    is_favourite: bool = False  # the best on average from few rows, where cross-validation is mostly noise
+    is_favourite: bool = False  # among the best on average from few rows, where cross-validation is mostly noise
 
 
 # The first of each is the small default. Sentence encoders and masked-language models win on different tasks.
@@ -31,8 +31,8 @@ CANDIDATES = {
     ],
     "zh": [
         Candidate("google-bert/bert-base-chinese", 412, adapts=True),
-        Candidate("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", 471),
-        Candidate("BAAI/bge-base-zh-v1.5", 409),
+        Candidate("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", 471, is_favourite=True),
+        Candidate("BAAI/bge-base-zh-v1.5", 409, is_favourite=True),
         Candidate("intfloat/multilingual-e5-base", 1110),
         Candidate("FacebookAI/xlm-roberta-base", 1120, only_for_best=True),
         Candidate("hfl/chinese-roberta-wwm-ext", 412, only_for_best=True),
