@@ -21,8 +21,8 @@ def few_shot_arguments(rows: int, hidden_size: int) -> dict[str, object]:
 
 
 @contextmanager
-def lower_layers_frozen(model: PreTrainedModel) -> Iterator[None]:
-    """Within the block, neither the embeddings nor the lower layers are trained."""
+def upper_layers_only(model: PreTrainedModel) -> Iterator[None]:
+    """Within the block, neither the embeddings nor the lower layers are trained, and the head has no dropout."""
     lowest_trained = int(model.config.num_hidden_layers * current_recipe().few_shot_frozen_share)
 
     def is_upper(name: str) -> bool:
@@ -33,8 +33,12 @@ def lower_layers_frozen(model: PreTrainedModel) -> Iterator[None]:
     frozen = [weight for name, weight in weights if weight.requires_grad and not is_upper(name)]
     for weight in frozen:
         weight.requires_grad_(False)
+    # The probe already fits so few rows, so dropout's noise would be most of the gradient.
+    dropout = model.dropout.p
+    model.dropout.p = 0.0
     try:
         yield
     finally:
+        model.dropout.p = dropout
         for weight in frozen:
             weight.requires_grad_(True)

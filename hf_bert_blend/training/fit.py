@@ -15,7 +15,7 @@ from ..storage.runs import check_same_plan
 from ..tasks import task_of
 from .candidates import LANGUAGE_NAMES, language_of, small_encoder
 from .distillation import distil_into_fewer_layers
-from .few_shot import few_shot_arguments, lower_layers_frozen
+from .few_shot import few_shot_arguments, upper_layers_only
 from .fine_tuning import SoftLabels, fine_tune
 from .fitted import Fitted
 from .initial_model import InitialModel, check_encoder, initial_model, sample_texts
@@ -211,7 +211,7 @@ def _carry_out(plan: Plan, tuning: LabelledRows, settings: FitSettings, context:
         )
         width = initial.model.config.hidden_size
         arguments = current_recipe().student_arguments(width, tuned_student is not None, settings.effort) | arguments
-    with lower_layers_frozen(initial.model) if plan.is_few_shot else nullcontext():
+    with upper_layers_only(initial.model) if plan.is_few_shot else nullcontext():
         fitted = fine_tune(initial, data.rows, tuning, arguments, context, pseudo_labelled=soft)
     teachers = pseudo_labels.teachers if pseudo_labels else []
     fitted.facts["teachers"] = [found | {"weight": round(found["weight"], 3)} for found in teachers]
