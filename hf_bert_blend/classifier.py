@@ -75,7 +75,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         batch_size: Rows in a batch, for each process.
         gradient_accumulation: Batches in a step.
         class_weights: "balanced" makes every label count alike.
-        max_length: The tokens that are kept of a text, from its start and its end.
+        max_length: The tokens that are read of a text, in windows if the encoder fits fewer.
         max_layers: Distil into this many layers or, with "auto", into the fewest that lose little.
         seed: Decides the folds and the training.
         training_arguments: Overrides fields of `BertBlendTrainingArguments`.
