@@ -66,7 +66,7 @@ def _invocation(settings: TrainSettings, data: "TrainingData") -> Invocation:
         flags = files = []
     pool = _files(settings.unlabelled) or [name for name in files if name == data.rows.pool]
     pool = (pool or files)[:1] if data.unlabelled.texts else []
-    if not (settings.unlabelled or data.rows.unlabelled):
+    if settings.unlabelled is None and not data.rows.unlabelled:
         pool = _files(settings.machine_labels)[:1]
     if pool and pool == files[:1]:
         layout = {name: getattr(settings, name) for name in ("sheet", "delimiter", "encoding", "header")}

@@ -28,7 +28,7 @@ class ProbeData:
     """
 
     def __init__(
-        self, rows: LabelledRows, seed: int, most: int = MAX_PROBE_ROWS, machine: LabelledRows | None = None
+        self, rows: LabelledRows, seed: int, most: int = MAX_PROBE_ROWS, *, machine: LabelledRows | None = None
     ) -> None:
         self.rows = rows
         self.machine = machine

@@ -53,8 +53,8 @@ def test_the_same_seed_gives_the_same_model(run, tmp_path):
 
 def test_long_texts_are_cut_and_counted(run):
     rows = [{**row, "text": "please " * 1200 * (index % 2) + row["text"]} for index, row in enumerate(tickets(20))]
-    results = run(rows, max_length=4096)
-    assert (results["max_length"], results["cut_share"]) == (66, 0.5)
+    results = run(rows)
+    assert (results["max_length"], results["cut_share"]) == (8 * 64 + 2, 0.5)
 
 
 def test_a_label_only_in_the_test_rows_is_named_first_and_scored_wrong(run, capsys):

@@ -41,7 +41,7 @@ def test_many_texts_come_back_in_order_from_several_streams(router):
 
 def test_a_blank_keeps_its_row_and_null_is_a_word(router):
     found = Predictor.from_pretrained(router)([" ", None, float("nan"), "null"])
-    blank = {"label": None, "score": None, "decision": "review", "novelty": None, "novel": False}
+    blank = {"label": None, "score": None, "decision": "review", "novelty": None, "novel": False, "truncated": False}
     assert found[:3] == [blank] * 3 and found[3]["label"]
     assert Predictor.from_pretrained(router)([]) == []
 
