@@ -26,10 +26,10 @@ class BertBlendModel(Starting, Saving, remote.BertBlendModel):
         super().__init__(config)
         self._has_taps = add_taps(self.encoder)
 
-    def cut(self, inputs: dict[str, Tensor], limit: int) -> dict[str, Tensor]:
+    def cut(self, inputs: dict[str, Tensor], limit: int | None = None) -> dict[str, Tensor]:
         mask = inputs["attention_mask"]
         # On a GPU, looking at the mask would cost more than the cut does.
-        if _is_being_traced() or not mask.is_cpu or mask.shape[1] > limit:
+        if _is_being_traced() or not mask.is_cpu or mask.shape[1] > (limit or self.config.max_seq_length):
             return super().cut(inputs, limit)
         return inputs if (mask[:, 1:] <= mask[:, :-1]).all() else super().cut(inputs, limit)
 

@@ -73,14 +73,14 @@ class BertBlendModel(BertBlendPreTrainedModel):
 
     def fitted(self, **given: Tensor | None) -> dict[str, Tensor]:
         """The inputs as the encoder gets them: with a mask, padded on the right, and cut to one window."""
-        inputs = self.cut(_with_mask(given), self.config.max_seq_length)
+        inputs = self.cut(_with_mask(given))
         if self.config.prefix_ids:
             prefix = torch.tensor(self.config.prefix_ids, device=inputs["attention_mask"].device)
             return with_prefix(inputs, prefix, self.get_input_embeddings())
         return inputs
 
-    def cut(self, inputs: dict[str, Tensor], limit: int) -> dict[str, Tensor]:
-        return keep_start_and_end(inputs, limit, self.config.separator_id)
+    def cut(self, inputs: dict[str, Tensor], limit: int | None = None) -> dict[str, Tensor]:
+        return keep_start_and_end(inputs, limit or self.config.max_seq_length, self.config.separator_id)
 
     def encode(self, inputs: dict[str, Tensor], **outputs: bool) -> BaseModelOutput:
         accepted = inspect.signature(self.encoder.forward).parameters
