@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .commands.compare import compare as compare
     from .commands.evaluate import evaluate as evaluate
     from .commands.export import export as export
+    from .commands.label import label as label
     from .commands.predict import predict_file as predict_file
     from .commands.push import push as push
     from .commands.review import review as review
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from .functional import cross_fit as cross_fit
     from .functional import fit as fit
     from .inference.predictor import Predictor as Predictor
+    from .labelling.labeller import Labeller as Labeller
     from .modeling import BertBlendConfig as BertBlendConfig
     from .modeling import BertBlendForSequenceClassification as BertBlendForSequenceClassification
     from .modeling import BertBlendModel as BertBlendModel
@@ -43,6 +45,7 @@ _MODULES = {
     "BertBlendTrainingArguments": "training.arguments",
     "Callback": "progress",
     "FitSettings": "training.settings",
+    "Labeller": "labelling.labeller",
     "Predictor": "inference.predictor",
     "Recipe": "recipe",
     "TextClassifier": "classifier",
@@ -52,6 +55,7 @@ _MODULES = {
     "evaluate": "commands.evaluate",
     "export": "commands.export",
     "fit": "functional",
+    "label": "commands.label",
     "predict_file": "commands.predict",
     "push": "commands.push",
     "read_dataset": "data.reading",

@@ -129,6 +129,20 @@ class Recipe:
     near_duplicate_similarity: float = 0.95
     exploration: float = 0.1  # added to each row's uncertainty, so that confident regions are visited too
 
+    # The labelling page. Tuned on the first 4,000 training rows of banking77 and clinc150, and the first 2,500 of trec,
+    # tweeteval_emotion, sst2 and thucnews. scripts/benchmarks/labelling.py labels those too, and scores test rows.
+    live_layers: tuple[int, ...] = (1, 3, 5)  # counted from the top. Lower layers tell a question's form from its topic
+    live_width: int = 384  # principal components. 256 loses half a point on intents
+    live_penalty: float = 0.5  # of the ridge regression, where a vector's length is 1
+    live_prior_rows: float = 10.0  # that each label is taken to have beside its answers, in its weight
+    live_shrinkage: float = 2e-3  # of the discriminant that learns the pool's pseudo-labels
+    live_discriminant_weight: float = 0.9  # with many labels. With two it is half of that
+    live_rounds: int = 2  # of pseudo-labelling
+    live_neighbours: int = 10  # of the graph that smooths the vectors for picking and grouping
+    herding_sharpness: int = 6  # the power on cosine similarity
+    herding_focus: int = 3  # the power on a row's rank by uncertainty
+    live_random_step: int = 5  # one answer in this many is on a random row
+
     def changes(self) -> dict[str, object]:
         """The fields that differ from the defaults."""
         defaults = asdict(Recipe())

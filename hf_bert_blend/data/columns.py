@@ -189,7 +189,7 @@ def find_text(table: Table, options: ReadOptions, trained_on: Columns) -> TextCo
     wants_pair = trained_on.get("text_pair") is not None
     if not table.sample and not options.texts:
         raise BertBlendError(f"{table.name} has a header and no rows.")
-    text = [require(table, column) for column in options.texts]
+    text = [require(table, column) for column in options.texts or table.text_columns]
     pair = None if options.text_pair is None else require(table, options.text_pair)
     if not text:
         names = [plain(name) for name in table.columns]

@@ -12,6 +12,22 @@ RANDOM = "Random: it shows how good the model is"
 KNOWN = "Already in the training rows"
 KNOWN_AND_DRAWN = f"{KNOWN}, and in the random sample"
 
+# The columns of a file that a labelling project exports, and the values of the second. These are read back too.
+FINAL_LABEL = "final_label"
+LABELLED_BY = "labelled_by"
+BY_PERSON = "person"
+BY_PERSON_AT_RANDOM = f"{BY_PERSON}, at random"
+BY_PERSON_TWICE = f"{BY_PERSON}, twice"
+BY_BULK = "accepted unread"
+BY_MODEL = "model"
+
+
+def origin_column(table: Table) -> int | None:
+    """The latest `labelled_by`, unless the column of that name is the user's own."""
+    ours = {BY_PERSON, BY_PERSON_AT_RANDOM, BY_PERSON_TWICE, BY_BULK, BY_MODEL}
+    named = [index for index, name in enumerate(table.columns) if plain(name).startswith(plain(LABELLED_BY))]
+    return next((index for index in reversed(named) if ours.issuperset(table.values[index])), None)
+
 
 @dataclass(frozen=True)
 class Provenance:
@@ -31,7 +47,7 @@ class Provenance:
 
 
 class SheetMarks:
-    """Takes in the rows of a table that `review` or `predict` may have written, and then says which were chosen."""
+    """Takes in the rows of a table that one of our commands may have written, and then says which were chosen."""
 
     def __init__(self, table: Table, labels: Sequence[int], corrections: Sequence[int]) -> None:
         """The arguments are column indexes, with the latest round's corrections first."""
@@ -46,6 +62,7 @@ class SheetMarks:
         }
         self._decisions = [index for index, name in enumerate(names) if name.startswith("decision")][-1:]
         self._is_ours = bool(self._reasons or (corrections and any(name.startswith("predicted ") for name in names)))
+        self._origin = None if self._reasons else origin_column(table)
         self._by_correction: set[int] = set()
         self._by_label: set[int] = set()
         self._drawn: set[int] = set()
@@ -54,6 +71,12 @@ class SheetMarks:
         self._had_labels = self._has_gaps = self._has_auto = False
 
     def take(self, record: Record, key: int) -> None:
+        if self._origin is not None:
+            origin = cell_text(record.cells[self._origin])
+            (self._drawn if origin == BY_PERSON_AT_RANDOM else self._by_label).add(key)
+            if origin == BY_PERSON_TWICE:
+                self._confirmed.add(key)
+            return
         if not (self._is_ours or self._corrections):
             return
         cells = record.cells
@@ -79,6 +102,8 @@ class SheetMarks:
             self._by_label.add(key)
 
     def provenance(self) -> Provenance:
+        if self._origin is not None:
+            return Provenance(*map(frozenset, (self._by_label - self._drawn, self._drawn, self._confirmed)))
         # A sheet that was cut down to its labelled rows looks complete. Only `predict`'s can show that it was not.
         is_complete = not (self._reasons or self._has_gaps) and self._has_auto
         chosen = self._by_correction | (set() if self._had_labels else self._by_label)

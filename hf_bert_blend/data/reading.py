@@ -29,10 +29,11 @@ from .joining import joined
 from .label_columns import find_labels
 from .labels import Labelling, RawLabel
 from .options import REGRESSION, ReadOptions
+from .projects import with_persons_labels
 from .provenance import SheetMarks
 from .reviewed import correction_columns
 from .rows import LabelledRows, LeftOut, Text, shown, text_key
-from .sources import open_source, several
+from .sources import open_source, projects_among, several
 from .store import StoredTexts, TextStore
 from .suspect_sheet import is_suspect_sheet, with_checks
 
@@ -108,6 +109,8 @@ def _read_first(source: object, chosen: ReadOptions, expected: Sequence[str]) ->
     if "train" not in tables:
         raise BertBlendError(f"Found only {' and '.join(tables)} rows, and none named train. Give the file itself.")
     rows = _labelled(with_tool_labels(tables.pop("train")), chosen, {}, (), expected)
+    if not rows and projects_among(source):
+        raise NoLabels(f"{rows.source} has no answer that a person gave. Give some: `bert-blend label -o {source}`.")
     if not rows:
         raise NoLabels(f"{rows.source} has no row with both a text and a label. Check --text and --label.")
     for split, table in tables.items():
@@ -179,6 +182,7 @@ def _labelled_like(
 def _labelled(
     table: Table, options: ReadOptions, trained_on: Columns, known: Sequence[str], expected: Sequence[str]
 ) -> LabelledRows:
+    table = with_persons_labels(table)
     texts = find_text(table, options, trained_on)
     label_columns = find_labels(texts, options, expected)
     corrections = correction_columns(table)

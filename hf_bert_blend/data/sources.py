@@ -7,11 +7,13 @@ from pathlib import Path
 
 from ..cautions import listed
 from ..errors import BertBlendError
+from ..labelling.store import is_project
 from .formats.decoding import encoding_of, lines_of, suffix_of
 from .formats.files import DATA_SUFFIXES, TABLE_SUFFIXES, read_table
 from .formats.objects import dataset_table, frame_table, objects_table
 from .formats.shards import joined
 from .formats.table import Layout, Record, Table
+from .projects import project_table
 
 _SPLITS = {"train": "train|training", "validation": "validation|valid|val|dev|eval", "test": "test|testing"}
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(:[\w.-]+)?")
@@ -21,15 +23,26 @@ def several(source: object) -> list[object]:
     """A list of sources as it is. Anything else, a list of rows too, is one source."""
 
     def is_source(item: object) -> bool:
-        return isinstance(item, str | os.PathLike) or hasattr(item, "itertuples") or hasattr(item, "with_format")
+        return (
+            isinstance(item, str | os.PathLike | Table) or hasattr(item, "itertuples") or hasattr(item, "with_format")
+        )
 
     return list(source) if isinstance(source, list | tuple) and source and all(map(is_source, source)) else [source]
 
 
+def projects_among(source: object) -> list[Path]:
+    paths = (Path(one).expanduser() for one in several(source) if isinstance(one, str | os.PathLike))
+    return list(filter(is_project, paths))
+
+
 def open_source(source: object, layout: Layout) -> dict[str, Table]:
     """A source with no splits of its own comes back under `train`."""
+    if isinstance(source, Table):
+        return {"train": source}
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
+        if is_project(path):
+            return {"train": project_table(path)}
         if path.exists():
             return _open_folder(path, layout) if path.is_dir() else {"train": read_table(path, layout)}
         if isinstance(source, str) and _HUB_ID.fullmatch(source) and suffix_of(path) not in DATA_SUFFIXES:

@@ -1,1 +1,1 @@
-"""Getting labels: which rows a person should label next."""
+"""Getting labels: the `Labeller` and its project, and which rows a person should label next."""

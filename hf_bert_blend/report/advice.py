@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .. import shell
+from ..labelling.store import is_project
 from ..records import Results
 from ..storage.folder import REPORT
 from ..storage.invocation import Invocation, unused_path
@@ -37,6 +38,10 @@ def _label_more(given: Invocation | None, count: int, at_random: bool) -> Step:
     if not (given and given.pool):
         words = f"label about {count:,} more of your messages, taken at random. Add them to your rows, and train again"
         return _again(words, given, [], [], True)
+    if is_project(Path(given.pool[0]).expanduser()):
+        how = ', with "Ask only random rows" ticked' * at_random
+        command = shell.command(["bert-blend", "label", "-o", given.pool[0]])
+        return Step(f"answer {count:,} more {purpose}{how}. This command opens the project.", command)
     suffix = Path(given.pool[0]).suffix.lower()
     sheet = unused_path(Path(given.folder).parent / ("to_label.csv" if suffix == ".csv" else "to_label.xlsx"))
     typed = ["bert-blend", "review", given.folder, "--input", *given.pool, "--output", sheet, "--rows", count]

@@ -3,7 +3,6 @@
 from asyncio import to_thread, wrap_future
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from pathlib import Path
 from typing import cast
 
 import numpy as np
@@ -24,20 +23,12 @@ from .description import describe
 from .gate import Gate, error_response
 from .limits import LIMITS
 from .metrics import Metrics
+from .pages import FILES, add_page
 from .sites import Sites
 from .uploads import TASKS, Uploads
 
 _FUNCTIONS = {"softmax": SingleLabel(), "sigmoid": MultiLabel(), "none": Regression()}
-_PAGE = {
-    "/": ("index.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    **{f"/{name}": (name, "text/javascript") for name in ("page.js", "common.js", "text.js", "file.js", "choices.js")},
-}
-_PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'self'",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
-}
+_PAGE = ("index.html", "page.css", "page.js", "common.js", "text.js", "file.js", "choices.js")
 
 
 def _json(content: object) -> Response:
@@ -57,7 +48,6 @@ def create_app(
     batcher = Batcher(predictor, most_waiting, metrics)
     description = describe(predictor, name, most_waiting, file_memory)
     labels = predictor.labels
-    page = {path: ((Path(__file__).parent / "page" / file).read_bytes(), kind) for path, (file, kind) in _PAGE.items()}
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -115,12 +105,7 @@ def create_app(
     async def for_prometheus() -> Response:
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    async def page_file(request: Request) -> Response:
-        content, kind = page[request.scope["path"]]
-        return Response(content, media_type=kind, headers=_PAGE_HEADERS)
-
-    for path in page:
-        app.get(path)(page_file)
+    add_page(app, [FILES / "page" / name for name in _PAGE])
 
     @app.exception_handler(HTTPException)
     async def refused(_: Request, error: HTTPException) -> Response:

@@ -1,6 +1,7 @@
 """What every request passes through: the key or the site, the counts, and a log that holds no text."""
 
 import logging
+import os
 import time
 import traceback
 from base64 import b64decode
@@ -14,6 +15,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ..errors import BertBlendError
 from .limits import LIMITS
 from .metrics import Metrics
 from .sites import Sites
@@ -35,6 +37,13 @@ _REFUSAL_PAGE = """<!doctype html>
 <title>Text classifier</title>
 <body style="margin: 2rem auto; padding: 1rem; max-width: 40rem; font: 16px/1.5 system-ui, sans-serif"><p>{}</p>
 """
+
+
+def key_to_ask() -> str | None:
+    key = os.environ.get(KEY_VARIABLE)
+    if key is not None and not (key := key.strip()):
+        raise BertBlendError(f"{KEY_VARIABLE} is empty. Give it a key or, to serve without one, unset it.")
+    return key
 
 
 def error_response(status: int, message: str, headers: dict[str, str] | None = None) -> JSONResponse:

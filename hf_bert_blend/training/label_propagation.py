@@ -10,7 +10,7 @@ from ..recipe import current_recipe
 _CHUNK_ROWS = 1000
 
 
-def _transition_matrix(vectors: Tensor, neighbours: int) -> csr_array:
+def transition_matrix(vectors: Tensor, neighbours: int) -> csr_array:
     """[rows, rows], sparse: each row's links to and from its nearest neighbours by cosine, adding up to 1."""
     count = len(vectors)
     vectors = F.normalize(vectors - vectors.mean(0))
@@ -35,7 +35,7 @@ def propagate_labels(vectors: Tensor, probabilities: Tensor, clamped: int) -> Te
         [rows, labels].
     """
     recipe = current_recipe()
-    transitions = _transition_matrix(vectors, recipe.propagation_neighbours)
+    transitions = transition_matrix(vectors, recipe.propagation_neighbours)
     result = own = probabilities.numpy()
     for _ in range(recipe.propagation_steps):
         result = (1 - recipe.propagation_alpha) * own + recipe.propagation_alpha * (transitions @ result)

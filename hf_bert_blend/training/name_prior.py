@@ -18,13 +18,18 @@ _PROBE_WEIGHTS = (0.2, 0.4, 0.6, 0.8, 1.0)
 _NAME_WEIGHTS = tuple(step / 4 for step in range(12))
 
 
+def as_words(name: str) -> str:
+    """A label's name as an encoder should read it. It is empty where the name is only a code."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_\s]+", " ", name).strip()
+    return words if re.search(r"[^\W\d]{2}|[\u3400-\u9fff]", words) else ""
+
+
 def names_as_texts(data: ProbeData) -> list[str]:
     """The labels' names as words. There are none where a name is only a code, or the rows can do without them."""
-    names = [re.sub(r"(?<=[a-z])(?=[A-Z])|[_\s]+", " ", name).strip() for name in data.rows.label_names]
-    are_words = all(re.search(r"[^\W\d]{2}|[\u3400-\u9fff]", name) for name in names)
+    names = list(map(as_words, data.rows.label_names))
     differ = len({re.sub(r"\d", "", name) for name in names}) > 1
     suits = data.task.exclusive and isinstance(data.texts[0], str) and len(data.texts) <= current_recipe().names_to_rows
-    return names if are_words and differ and suits else []
+    return names if all(names) and differ and suits else []
 
 
 def with_names(probe: Probe, embeddings: Tensor, names: Tensor, targets: Targets, objective: Objective) -> Probe:

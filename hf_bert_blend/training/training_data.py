@@ -16,9 +16,10 @@ from ..data.joining import joined
 from ..data.label_names import read_names
 from ..data.machine_rows import read_machine_rows
 from ..data.options import ReadOptions, ReadSettings
+from ..data.projects import project_table
 from ..data.reading import open_texts, read_dataset, read_like, read_texts
 from ..data.rows import LabelledRows, Text
-from ..data.sources import several
+from ..data.sources import projects_among, several
 from ..data.splits import Splits, apart_from, can_score, check_learnable, known_only, new_label_cautions, split_rows
 from ..data.unlabelled import Unlabelled, sample_unlabelled
 from ..errors import BertBlendError, NoLabels
@@ -209,12 +210,17 @@ def prepare_training_data(
 ) -> TrainingData:
     """Read everything, and refuse what cannot be trained on, before any work is done."""
     names = None if settings.names is None else read_names(settings.names)
+    projects = projects_among(data)
     data = data if names is None else _with_names(names, data, settings)
     rows, splits = read_and_split(data, test, validation, settings, settings, cross_fits=True)
     seen = np.concatenate([_seen_by_encoders(settings), (names or rows.select([])).keys])
     taken = {key for part in (rows, splits.tuning, splits.certifying, splits.test) for key in part.keys}
     texts = chain(rows.unlabelled, unlabelled_texts(unlabelled, settings, rows.columns))
     machine = learnt = None
+    # Too few rows that were accepted unread are no mistake: they stay unlabelled.
+    unread = [project_table(path, machines=True) for path in projects]
+    if unread := [table for table in unread if len(table.sample) >= _FEWEST_MACHINE_ROWS and names is None]:
+        machine_labels = [*([] if machine_labels is None else several(machine_labels)), *unread]
     if machine_labels is not None:
         machine, others = _machine_rows(machine_labels, settings, splits, taken)
         learnt = others.sample(MAX_PROBE_ROWS)

@@ -53,7 +53,8 @@ def assign_labels(seeds: Tensor, seed_labels: Tensor, texts: Tensor) -> Tensor:
     return probabilities.argmax(1)
 
 
-def _encoder_in_reach(texts: list[Text], effort: str) -> str:
+def encoder_in_reach(texts: list[Text], effort: str) -> str:
+    """The language's sentence encoder or, where only the small one can be had, that."""
     language = language_of(texts)
     wanted = sentence_encoder(language, effort)
     small = sentence_encoder(language, "quick")
@@ -72,7 +73,7 @@ def fit_from_names(seeds: LabelledRows, unlabelled: Unlabelled, settings: FitSet
     texts = unlabelled.texts[: max(MAX_PROBE_ROWS - len(seeds), 0)]
     names = seeds.label_names
     on_main = context.processes.on_main
-    encoder = str(settings.encoder or on_main(lambda: _encoder_in_reach([*seeds.texts(), *texts], settings.effort)))
+    encoder = str(settings.encoder or on_main(lambda: encoder_in_reach([*seeds.texts(), *texts], settings.effort)))
 
     def pseudo_labels() -> list[int]:
         initial = initial_model(encoder, seeds, settings)

@@ -63,7 +63,13 @@ def limit(monkeypatch, **changes):
 @contextmanager
 def serving(model, most_waiting=1024, key=None, **options):
     predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model)
-    server = http_server(create_app(predictor, "router", most_waiting, key, **options), log_config=None)
+    with running(create_app(predictor, "router", most_waiting, key, **options)) as client:
+        yield client
+
+
+@contextmanager
+def running(app):
+    server = http_server(app, log_config=None)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

@@ -60,7 +60,8 @@ class Table:
     doubts: list[str] = field(default_factory=list)  # the notes that are worth a caution
     sheet: str | None = None
     sheets: list[str] = field(default_factory=list)  # the visible ones that hold something
-    # What the format says about labels.
+    # What the format says about texts and labels.
+    text_columns: list[str] = field(default_factory=list)
     class_names: dict[str, list[str]] = field(default_factory=dict)
     label_columns: list[str] = field(default_factory=list)
     labels_in_doubt: bool = False  # some of `label_columns` were imported with the texts, and names cannot tell which

@@ -1,0 +1,78 @@
+"""`bert-blend label`: label a file in the browser."""
+
+import sys
+import threading
+import webbrowser
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Annotated
+
+from .. import shell
+from ..data.options import ReadSettings
+from ..errors import BertBlendError
+from ..options import OUTPUT_NAMES, Device, Flag, takes
+from ..progress import Callback, reporting_to
+from ..report.terminal import note
+from ..server.listening import check_extra, listen, run_until_stopped
+
+_USUAL_PORT = 8001
+
+
+@dataclass
+class LabelSettings(ReadSettings):
+    data: Annotated[
+        object, Flag("Texts to add. Leave it out to go on with a project.", str, metavar="[FILE]", is_argument=True)
+    ] = None
+    _: KW_ONLY
+    output: Annotated[str | Path, Flag("The project: one file, made if it is new.", Path, OUTPUT_NAMES[1:], "PROJECT")]
+    names: Annotated[object, Flag("Labels to start from, one on each line.", str, metavar="FILE")] = None
+    port: Annotated[int | None, Flag(f"Without it, {_USUAL_PORT} or any that is free.", metavar="N")] = None
+    encoder: Annotated[str | Path | None, Flag("A Hub id or a folder, which the project remembers.", str)] = None
+    allow_host: Annotated[
+        str | None, Flag("A public name that it is reached by, as behind a proxy.", metavar="NAME")
+    ] = None
+    browser: Annotated[bool, Flag("Open the page, when run in a terminal.")] = True
+    device: Device = None
+
+
+class _Notes(Callback):
+    def on_note(self, text: str) -> None:
+        note(text)
+
+
+@takes(LabelSettings)
+def label(settings: LabelSettings) -> None:
+    """Serve a project's labelling page on this machine alone, until SIGTERM, Ctrl-C or a notebook's interrupt."""
+    check_extra()
+    from ..labelling.labeller import Labeller
+    from ..server.connections import http_server
+    from ..server.gate import key_to_ask
+    from ..server.labelling_app import create_labelling_app
+    from ..server.sites import Sites
+
+    key = key_to_ask()
+    sites = Sites([settings.allow_host] if settings.allow_host else [])
+    try:
+        listener = listen("127.0.0.1", _USUAL_PORT if settings.port is None else settings.port, "--port")
+    except BertBlendError:
+        if settings.port is not None:
+            raise
+        listener = listen("127.0.0.1", 0, "--port")
+    with listener:
+        with reporting_to(_Notes()):
+            options = {"names": settings.names, "encoder": settings.encoder, **settings.reading()}
+            labeller = Labeller.open(settings.output, settings.data, **options)
+        with labeller:
+            address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            server = http_server(create_labelling_app(labeller, key, sites), log_level="warning")
+            if settings.browser and sys.stderr.isatty():
+                threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+            again = shell.command(["bert-blend", "label", "-o", str(settings.output)])
+            note(f"Every answer is saved as you give it. Ctrl-C stops, and `{again}` goes on.")
+            run_until_stopped(server, listener, f"Label at {address}")
+
+
+def run(given: LabelSettings) -> None:
+    """Label a file in the browser, with a model that learns as you go."""
+
+    label(**vars(given))

@@ -1,0 +1,38 @@
+"""`train`, as the labelling page runs it: its settings come as JSON, and its progress goes out as JSON lines."""
+
+import json
+import signal
+import sys
+
+from ..errors import BertBlendError, spelling_flags
+from ..progress import Callback, Stage, reporting_to
+from .train import train
+
+
+def _say(**said: object) -> None:
+    """It fails once the page's process has gone, which ends the training."""
+    print(json.dumps(said), flush=True)
+
+
+class _Lines(Callback):
+    def on_note(self, text: str) -> None:
+        _say(note=text)
+
+    def on_progress(self, stage: Stage) -> None:
+        _say(stage=vars(stage))
+
+    def on_stage_begin(self, stage: Stage) -> None:
+        _say(stage=vars(stage))
+
+    def on_stage_end(self, stage: Stage) -> None:
+        _say(stage=None)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # an exception, so that partial files are removed
+    with spelling_flags(), reporting_to(_Lines()):
+        try:
+            train(**json.loads(sys.argv[1]), verbose=False)
+        except (BertBlendError, OSError) as error:
+            _say(error=str(error))
+            sys.exit(2)

@@ -1,0 +1,256 @@
+"""A project's state and every way to change it. Nothing here needs an encoder."""
+
+import threading
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ..data.columns import clean_text
+from ..data.formats.table import cell_text
+from ..data.options import MULTI_LABEL
+from ..data.rows import LabelledRows, shown
+from ..errors import BertBlendError
+from ..progress import announce
+from ..records import LabelledText
+from ..tasks import task_of
+from .files import NewFile
+from .store import CONFIRMED, READ, SKIPPED, UNREAD, Answer, Row, Store
+
+_LONGEST_LABEL = 200
+
+
+class Outdated(BertBlendError):
+    """The caller acts on something that another has changed since."""
+
+
+def label_name(given: object) -> str:
+    """Spellings that look the same on screen are one label."""
+    name = unicodedata.normalize("NFC", clean_text(cell_text(given))).replace("\xa0", " ")
+    if not 0 < len(name) <= _LONGEST_LABEL:
+        raise BertBlendError(f"A label needs a name, of at most {_LONGEST_LABEL} characters.")
+    return name
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return " and ".join(f"“{name}”" for name in names) or "no label"
+
+
+class Project:
+    """Each method is one step, which is on disk when it returns and which `undo` takes back. Threads may share it.
+
+    A text's *index* is its place among the distinct texts in the order of their keys, which is a shuffle.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lock = threading.RLock()
+        self._files = -1
+        self._undone: int | None = None
+        self._take_in_rows()
+
+    @property
+    def path(self) -> Path:
+        return self._store.path
+
+    def _take_in_rows(self) -> None:
+        if self._files != len(self._store.files):
+            self._files = len(self._store.files)
+            first = {row.key: row for row in reversed(self._store.rows)}
+            self._distinct = [first[key] for key in sorted(first)]
+            self._index_of = {row.key: index for index, row in enumerate(self._distinct)}
+            self._key_of = {row.id: row.key for row in self._store.rows}
+
+    @contextmanager
+    def _reading(self) -> Iterator[Store]:
+        with self._lock:
+            self._store.refresh()
+            self._take_in_rows()
+            yield self._store
+
+    @contextmanager
+    def _writing(self) -> Iterator[Store]:
+        with self._lock, self._store.writing():
+            self._take_in_rows()
+            self._undone = None
+            yield self._store
+
+    def _row(self, row: int) -> Row:
+        if row not in self._key_of:
+            raise BertBlendError(f"The project has no text on row {row!r}. Give a `row` that `next` returned.")
+        return self._distinct[self._index_of[self._key_of[row]]]
+
+    def _described(self, row: Row) -> LabelledText:
+        answer = self._store.answers.get(row.key, Answer((), SKIPPED))
+        return LabelledText(row=row.id, text=row.text, labels=[*answer.labels], is_persons=answer.is_persons)
+
+    def _with(self, names: Iterable[str]) -> dict[str, str | None]:
+        return self._store.labels | {name: None for name in names if name not in self._store.labels}
+
+    def _known(self, given: object) -> str:
+        if (name := label_name(given)) not in self._store.labels:
+            raise Outdated(f"There is no label {name!r}. It may have been renamed or deleted.")
+        return name
+
+    def _add_file(self, new: NewFile, takes_labels_again: bool) -> None:
+        with self._writing() as store:
+            same = next((file for file in store.files if file.digest == new.digest), None)
+            if same and same.reading["text"] != new.reading["text"]:
+                raise BertBlendError(
+                    f"{new.name} is in {store.path} already, with its text in {same.reading['text']}. For another "
+                    "column, start a new project: choose another -o."
+                )
+            if not same:
+                fresh = len({row.key for row in new.rows} - self._index_of.keys())
+                store.add_file(new.name, new.digest, new.reading, new.content, new.rows)
+                announce(f"Added {new.name}: {len(new.rows):,} rows, with {fresh:,} texts that are new to the project.")
+            if new.labelled and (not same or takes_labels_again):
+                self._take_labels(new.labelled, new.name)
+
+    def _take_labels(self, rows: LabelledRows, source: str) -> None:
+        """An answer that a person gave in the project stays."""
+        store = self._store
+        task = task_of(rows.task)
+        known = {row.key for row in store.rows}
+        answers = {
+            key: Answer(tuple(map(label_name, task.names_in(label))), READ)
+            for key, label in zip(rows.keys.tolist(), rows.labels, strict=True)
+            if key in known and not (key in store.answers and store.answers[key].is_persons)
+        }
+        if answers:
+            labels = self._with(name for answer in answers.values() for name in answer.labels)
+            several = store.takes_several or rows.task == MULTI_LABEL
+            description = f"Took {len(answers):,} labels from {source}"
+            store.change(description, answers, labels=labels, takes_several=several)
+            announce(f"{description}, as your answers.")
+
+    @property
+    def labels(self) -> dict[str, int]:
+        """Each label, with the number of a person's answers that have it."""
+        with self._reading() as store:
+            counts = Counter(name for answer in store.answers.values() if answer.is_persons for name in answer.labels)
+            return {name: counts[name] for name in store.labels}
+
+    @property
+    def answers(self) -> int:
+        """How many texts a person has answered."""
+        with self._reading() as store:
+            return sum(answer.is_persons for answer in store.answers.values())
+
+    @property
+    def takes_several(self) -> bool:
+        """Whether a text may have several labels, or none."""
+        with self._reading() as store:
+            return store.takes_several
+
+    def allow_several(self, is_allowed: bool = True) -> None:
+        """Let a text have several labels. It can be turned off while every answer has exactly one."""
+        with self._writing() as store:
+            odd = sum(len(answer.labels) != 1 and answer.kind != SKIPPED for answer in store.answers.values())
+            if odd and not is_allowed:
+                raise BertBlendError(f"{odd:,} text(s) have several labels or none. Give each of them one first.")
+            if store.takes_several != is_allowed:
+                store.change(f"Allowed {'several labels' if is_allowed else 'one label'}", {}, takes_several=is_allowed)
+
+    def _list(self, names: LabelledRows) -> None:
+        """A list that is given again, as when a command is repeated, must not bring back a label that was renamed."""
+        described = {label_name(row["label"]): str(row["text"]) for row in names}
+        with self._writing() as store:
+            earlier = store.facts.get("names") or {}
+            if new := dict(item for item in described.items() if item not in earlier.items()):
+                store.change(f"Listed {len(new):,} labels", {}, labels=store.labels | new, names=earlier | new)
+
+    def answer(self, row: int, label: object) -> None:
+        """A person's answer, which replaces any earlier one. A new label is made as it is needed.
+
+        A list of several labels, or an empty one, lets every text have several.
+        """
+        label = label.tolist() if hasattr(label, "tolist") else label  # NumPy's
+        with self._writing() as store:
+            given = label if isinstance(label, list | tuple | set) else [label]
+            names = tuple(dict.fromkeys(map(label_name, given)))
+            found = self._row(row)
+            earlier = store.answers.get(found.key)
+            answer = Answer(names, CONFIRMED, earlier.change) if earlier and earlier.is_persons else Answer(names, READ)
+            several = store.takes_several or len(names) != 1
+            description = f"Gave {_quoted(names)} to “{shown(found.text, 60)}”"
+            store.change(description, {found.key: answer}, labels=self._with(names), takes_several=several)
+
+    def skip(self, row: int) -> None:
+        """Do not ask this row again. A person's answer to it stays."""
+        with self._writing() as store:
+            found = self._row(row)
+            if not self._described(found)["is_persons"]:
+                store.change(f"Skipped “{shown(found.text, 60)}”", {found.key: Answer((), SKIPPED)})
+
+    def _unread(self, keys: Iterable[int], name: str) -> dict[int, Answer]:
+        """A person's answer is never replaced by one that nobody read."""
+        store = self._store
+        answers = {}
+        for key in keys:
+            earlier = store.answers.get(key, Answer((), UNREAD))
+            if earlier.is_machines:
+                kept = earlier.labels if store.takes_several else ()
+                answers[key] = Answer(tuple(dict.fromkeys((*kept, name))), UNREAD)
+        return answers
+
+    def accept(self, rows: Iterable[int], label: object) -> int:
+        """Give many rows a label unread. Such labels teach, and never score. It returns how many texts took it."""
+        name = label_name(label)
+        with self._writing() as store:
+            if answers := self._unread((self._row(row).key for row in rows), name):
+                store.change(f"Gave “{name}” to {len(answers):,} texts, unread", answers, labels=self._with([name]))
+            return len(answers)
+
+    def _relabel(self, description: str, old: str, new: Sequence[str], edit: Callable[[int, Answer], Answer]) -> None:
+        """`new` takes the place of `old` in the list of labels. `edit` gives each of its answers, still with `old`."""
+        store = self._store
+        answers: dict[int, Answer | None] = {}
+        for key, answer in store.answers.items():
+            if old in answer.labels:
+                edited = edit(key, answer)
+                kept = tuple(dict.fromkeys(name for name in edited.labels if name != old or old in new))
+                # A person who saw no label apply has said something. A row that lost its unread label has not.
+                stays = kept or (store.takes_several and edited.is_persons)
+                answers[key] = edited._replace(labels=kept) if stays else None
+        labels: dict[str, str | None] = {}
+        for name, words in store.labels.items():
+            # A description holds the old name, so only the fact that the label was listed carries over.
+            labels |= {part: store.labels.get(part, words and "") for part in new} if name == old else {name: words}
+        successor = new[0] if len(new) == 1 else None
+        groups: list[dict[str, Any]] = store.facts.get("groups") or []
+        groups = [group | {"label": successor} if group["label"] == old else group for group in groups]
+        store.change(description, answers, labels=labels, groups=groups)
+
+    def rename(self, old: object, new: object) -> None:
+        """If `new` is a label already, the two are merged."""
+        with self._writing() as store:
+            old, new = self._known(old), label_name(new)
+            if old != new:
+                description = f"Merged “{old}” into “{new}”" if new in store.labels else f"Renamed “{old}” to “{new}”"
+                self._relabel(description, old, [new], lambda _, a: a._replace(labels=(*a.labels, str(new))))
+
+    def delete(self, label: object) -> None:
+        """Its rows may be asked again. Where a text may have several labels, they keep their others."""
+        with self._writing():
+            name = self._known(label)
+            self._relabel(f"Deleted “{name}”", name, [], lambda _, answer: answer)
+
+    def last_change(self) -> tuple[int, str] | None:
+        """What `undo` would take back: its number, and its description."""
+        with self._reading() as store:
+            return store.last_change()
+
+    def undo(self, change: int | None = None) -> str | None:
+        """Take back the last change, of any sitting, and return its description. It must be `change`, if given."""
+        with self._writing() as store:
+            last = store.last_change()
+            if change is not None and change != (last and last[0]):
+                raise Outdated("Something else has been changed since, perhaps in another tab. Nothing was undone.")
+            if last is None:
+                return None
+            keys = store.undo(last[0])
+            self._undone = keys[0] if len(keys) == 1 else None
+            return last[1]

@@ -1,0 +1,158 @@
+"""Encoding a project's texts in the background, while its first ones are being answered."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.reading import read_dataset
+from ..devices import current_device
+from ..errors import BertBlendError
+from ..quiet import quiet_libraries
+from ..recipe import current_recipe
+from ..training.candidates import script_of, small_encoder
+from ..training.frozen_features import FrozenEncoder
+from ..training.initial_model import initial_model
+from ..training.settings import FitSettings
+from ..training.zero_shot import encoder_in_reach
+from .space import Space
+
+# A refit takes time in proportion, and the kernel takes memory by the square.
+POOL_ROWS = 4000
+_FIRST_SPACE_ROWS = 128
+_MAX_LENGTH = 256
+# A search or a new label's name waits for the step that is running.
+_STEP_ROWS = 64
+_STEP_CHARACTERS = 8000
+
+
+def default_encoder(texts: Sequence[str]) -> str:
+    """On Chinese news, the Chinese BERT is 12 points ahead of the multilingual sentence encoder."""
+    return small_encoder("zh") if script_of(texts) == "zh" else encoder_in_reach([*texts], "normal")
+
+
+class Progress(NamedTuple):
+    """What has been read so far. Rows of `vectors` are filled in before they are marked."""
+
+    space: Space
+    vectors: Tensor  # [texts, width]
+    is_read: np.ndarray  # [texts]
+
+
+class Reader:
+    """One thread owns the encoder. Features go through the feature cache, which `train` and a later sitting read."""
+
+    def __init__(self, texts: Sequence[str], order: Iterable[int], encoder: str | None) -> None:
+        self.texts = texts
+        self.progress: Progress | None = None
+        self.count = 0
+        self.pool_size = min(POOL_ROWS, len(texts))
+        self.failure: Exception | None = None
+        self._waiting = deque(order)
+        self._wanted: deque[int] = deque()
+        self._pool: list[int] = []
+        self._pool_blocks: list[Tensor] = []
+        self._names: dict[str, Future[Tensor]] = {}
+        self._moved = threading.Condition()
+        self._thread = ThreadPoolExecutor(1, "bert-blend-reader")
+        self._encoder = self._thread.submit(self._load, encoder, current_device())
+        self._thread.submit(self._step)
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False)
+        self._fail(BertBlendError("The project was closed, or given another file, while it was being read."))
+
+    def _load(self, name: str | None, device: torch.device) -> FrozenEncoder:
+        sample = [self.texts[index] for index in list(self._waiting)[:500]]
+        rows = [{"text": text, "label": label} for text in sample for label in "ab"]  # the head is never used
+        with quiet_libraries():
+            name = name or default_encoder(sample)
+            initial = initial_model(name, read_dataset(rows), FitSettings(max_length=_MAX_LENGTH))
+        initial.model.to(device)
+        return FrozenEncoder(initial)
+
+    def _blocks(self, texts: Sequence[str]) -> Tensor:
+        layers = self._encoder.result().layers(texts, "Reading")
+        return layers[:, [-depth for depth in current_recipe().live_layers if depth <= layers.shape[1]], 1]
+
+    def _next_step(self) -> list[int]:
+        step: list[int] = []
+        characters = 0
+        while self._waiting and len(step) < _STEP_ROWS and characters < _STEP_CHARACTERS:
+            if self.count + len(step) == self.pool_size and step:
+                break
+            index = (self._wanted if self._wanted and self.has_pool else self._waiting).popleft()
+            if index not in step and not (self.progress and self.progress.is_read[index]):
+                step.append(index)
+                characters += min(len(self.texts[index]), 4 * _MAX_LENGTH)
+        return step
+
+    def _take(self, step: list[int], blocks: Tensor) -> None:
+        progress = self.progress
+        if not self.has_pool:
+            self._pool += step
+            self._pool_blocks.append(blocks)
+            # Each space has twice the last one's rows, so all the early ones cost less than the final one.
+            if len(self._pool) >= min(2 * len(progress.space.pool) if progress else _FIRST_SPACE_ROWS, self.pool_size):
+                step = self._pool
+                blocks = torch.cat(self._pool_blocks)
+                space = Space(np.array(step), blocks)
+                vectors = torch.zeros(len(self.texts), space.vectors.shape[1])
+                progress = Progress(space, vectors, np.zeros(len(self.texts), bool))
+        if progress:
+            progress.vectors[step] = progress.space.project(blocks)
+            progress.is_read[step] = True
+        with self._moved:
+            self.progress = progress
+            self.count = int(progress.is_read.sum()) if progress else len(self._pool)
+            self._moved.notify_all()
+
+    def _step(self) -> None:
+        try:
+            if step := self._next_step():
+                self._take(step, self._blocks([self.texts[index] for index in step]))
+                with suppress(RuntimeError):  # the project was closed, or Python is exiting
+                    self._thread.submit(self._step)
+        except Exception as error:
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        with self._moved:
+            self.failure = self.failure or error
+            self._moved.notify_all()
+
+    @property
+    def has_pool(self) -> bool:
+        return self.count >= self.pool_size
+
+    @property
+    def has_all(self) -> bool:
+        return self.count == len(self.texts)
+
+    def wait(self, is_enough: Callable[["Reader"], object]) -> Progress:
+        with self._moved:
+            self._moved.wait_for(lambda: self.failure or (self.progress and is_enough(self)))
+            if not (self.progress and is_enough(self)):
+                raise self.failure or AssertionError()
+            return self.progress
+
+    def hurry(self, indexes: Iterable[int]) -> None:
+        """Read these as soon as the pool is read."""
+        self._wanted.extend(indexes)
+
+    def encode(self, texts: Sequence[str]) -> Tensor:
+        """The blocks of other texts."""
+        return self._thread.submit(self._blocks, texts).result()
+
+    def names(self, words: Iterable[str], waits: bool) -> dict[str, Tensor]:
+        """The [1, layers, hidden] of those that are ready. The others are begun."""
+        for text in (words := list(words)):
+            if text not in self._names:
+                self._names[text] = self._thread.submit(self._blocks, [text])
+        return {text: self._names[text].result() for text in words if waits or self._names[text].done()}

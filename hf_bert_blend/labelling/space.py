@@ -1,0 +1,54 @@
+"""The vectors that the live model works on, and what is known of the pool's shape before any label."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..recipe import current_recipe
+from ..training.label_propagation import transition_matrix
+
+
+def _joined(blocks: Tensor, centre: Tensor) -> Tensor:
+    return F.normalize(blocks.float() - centre, dim=2).flatten(1)
+
+
+class Space:
+    """A projection that is fitted to the pool: the first rows read. It never changes.
+
+    Throughout, `blocks` is [rows, layers, hidden], the token means of a few layers.
+
+    Attributes:
+        pool: [pool], the indexes of its texts.
+        vectors: [pool, width], each of length 1.
+        smoothed: Those, drawn towards their neighbours', so that a topic's texts lie closer together.
+        kernel: [pool, pool], how well one text stands for another, from 0 to 1.
+    """
+
+    def __init__(self, pool: np.ndarray, blocks: Tensor) -> None:
+        recipe = current_recipe()
+        self.pool = pool
+        self._centre = blocks.float().mean(0)
+        joined = _joined(blocks, self._centre)
+        # A randomised range finder with a generator of its own: `svd_lowrank` would draw from the caller's.
+        basis = torch.randn(joined.shape[1], min(recipe.live_width, *joined.shape), generator=torch.Generator())
+        for _ in range(3):
+            basis = torch.linalg.qr(joined.T @ (joined @ basis)).Q
+        self._basis = basis
+        self.vectors = self.project(blocks)
+        self.gram = self.vectors.T @ self.vectors
+        smoothed = own = self.vectors.numpy()
+        if len(pool) > recipe.live_neighbours:
+            transitions = transition_matrix(self.vectors, recipe.live_neighbours).astype(np.float32).tocsr()
+            for _ in range(recipe.propagation_steps):
+                smoothed = (1 - recipe.propagation_alpha) * own + recipe.propagation_alpha * (transitions @ smoothed)
+        self.smoothed = F.normalize(torch.from_numpy(smoothed))
+        self.kernel = (self.smoothed @ self.smoothed.T).clamp_(min=0).pow_(recipe.herding_sharpness)
+
+    def project(self, blocks: Tensor) -> Tensor:
+        """[rows, width]."""
+        return F.normalize(_joined(blocks, self._centre) @ self._basis)
+
+    def project_names(self, blocks: Tensor) -> Tensor:
+        """Names are all unlike sentences in the same way, so they have their own mean taken off."""
+        return F.normalize(_joined(blocks, blocks.float().mean(0)) @ self._basis)

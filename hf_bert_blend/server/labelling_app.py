@@ -1,0 +1,196 @@
+"""The labelling page's routes. Each is one call to the `Labeller`. They are the page's own, and may change with it."""
+
+import json
+import tempfile
+from asyncio import to_thread
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from fastapi import FastAPI, Request, Response
+from pydantic import ValidationError, validate_call
+from starlette.exceptions import HTTPException
+
+from ..data.formats.files import check_format
+from ..data.rows import shown
+from ..errors import BertBlendError, spelling_flags
+from ..labelling.labeller import Labeller
+from ..labelling.project import Outdated
+from .bodies import body_parts
+from .gate import Gate, error_response
+from .limits import LIMITS
+from .metrics import Metrics
+from .pages import FILES, HEADERS, add_page
+from .sites import Sites
+from .training_job import TrainingJob
+
+_SHOWN_MATCHES = 50
+_REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'self'"
+
+
+class Actions:
+    """What the page may ask, as `POST /api/NAME` with the arguments in JSON."""
+
+    def __init__(self, labeller: Labeller, job: TrainingJob) -> None:
+        self._labeller = labeller
+        self._job = job
+
+    def state(self) -> None:
+        """Every answer carries the project's state, so this has nothing to add."""
+
+    def next(self, random: bool) -> object:
+        return self._labeller.next(random=random, wait=False)
+
+    def answer(self, row: int, labels: list[str], new: list[str]) -> None:
+        """A label that is not said to be `new` must exist: another tab may have renamed it."""
+        if gone := set(labels) - set(new) - self._labeller.labels.keys():
+            raise Outdated(f"There is no label {min(gone)!r}. It may have been renamed or deleted.")
+        self._labeller.answer(row, labels)
+
+    def skip(self, row: int) -> None:
+        self._labeller.skip(row)
+
+    def undo(self, change: int) -> object:
+        return self._labeller.undo(change)
+
+    def status(self) -> object:
+        return self._labeller.status(wait=False)
+
+    def search(self, query: str, by_meaning: bool) -> object:
+        found = self._labeller.search(query, by_meaning=by_meaning, count=_SHOWN_MATCHES if by_meaning else None)
+        return {"total": len(found), "rows": [row | {"text": shown(row["text"])} for row in found[:_SHOWN_MATCHES]]}
+
+    def accept(self, rows: list[int], label: str) -> object:
+        return self._labeller.accept(rows, label)
+
+    def accept_matches(self, query: str, without: list[int], label: str) -> object:
+        rows = {found["row"] for found in self._labeller.search(query, count=None)}
+        return self._labeller.accept(rows - set(without), label)
+
+    def rename(self, old: str, new: str) -> None:
+        self._labeller.rename(old, new)
+
+    def delete(self, label: str) -> None:
+        self._labeller.delete(label)
+
+    def split(self, label: str, parts: list[str]) -> None:
+        self._labeller.split(label, parts)
+
+    def allow_several(self, is_allowed: bool) -> None:
+        self._labeller.allow_several(is_allowed)
+
+    def disagreements(self) -> object:
+        return self._labeller.disagreements()
+
+    def groups(self) -> object:
+        groups = self._labeller.groups(wait=False)
+        return [group | {"examples": [shown(text, 200) for text in group["examples"]]} for group in groups]
+
+    def regroup(self) -> None:
+        self._labeller.regroup(wait=False)
+
+    def name_group(self, group: int, label: str) -> None:
+        self._labeller.name_group(group, label)
+
+    def skip_group(self, group: int) -> None:
+        self._labeller.skip_group(group)
+
+    def split_group(self, group: int) -> None:
+        self._labeller.split_group(group)
+
+    def merge_groups(self, groups: list[int]) -> None:
+        self._labeller.merge_groups(groups)
+
+    def train(self, quick: bool) -> None:
+        self._job.start(quick, self._labeller.encoder)
+
+    def stop_training(self) -> None:
+        self._job.stop()
+
+    def training(self) -> object:
+        return self._job.state()
+
+
+def _state(labeller: Labeller) -> dict[str, Any]:
+    return labeller.progress() | {
+        "project": labeller.path.name,
+        "files": labeller.files,
+        "labels": list(labeller.labels.items()),
+        "answers": labeller.answers,
+        "takes_several": labeller.takes_several,
+        "last_change": labeller.last_change(),
+    }
+
+
+def _download(labeller: Labeller, file: int) -> Response:
+    names = labeller.files
+    if not 0 <= file < len(names):
+        raise HTTPException(404, "The project has no such file.")
+    name = Path(names[file].removesuffix(".gz"))
+    try:
+        check_format(name)
+    except BertBlendError:
+        name = name.with_suffix(".xlsx")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"{name.stem}-labelled{name.suffix.replace('.txt', '.csv')}")
+        labeller.export(path, file)
+        headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(path.name, errors='replace')}"}
+        return Response(path.read_bytes(), media_type="application/octet-stream", headers=HEADERS | headers)
+
+
+def create_labelling_app(labeller: Labeller, key: str | None = None, sites: Sites | None = None) -> FastAPI:
+    job = TrainingJob(labeller.path)
+    owner = Actions(labeller, job)
+    actions: dict[str, Callable[..., object]] = {
+        name: validate_call(getattr(owner, name)) for name in vars(Actions) if not name.startswith("_")
+    }
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        job.stop()
+
+    app = FastAPI(lifespan=lifespan, openapi_url=None)
+
+    @app.post("/api/{name}")
+    async def act(name: str, request: Request) -> Response:
+        if name not in actions:
+            raise HTTPException(404, "There is no such action.")
+        content = b"".join([part async for part in body_parts(request, LIMITS.body_bytes)])
+        try:
+            arguments = dict(json.loads(content))
+        except (ValueError, TypeError, RecursionError):
+            raise HTTPException(400, "The body is not a JSON object.") from None
+        answer = await to_thread(lambda: {"result": actions[name](**arguments), "state": _state(labeller)})
+        return Response(json.dumps(answer), media_type="application/json")
+
+    @app.get("/export")
+    def export(file: int) -> Response:
+        return _download(labeller, file)
+
+    @app.get("/report")
+    def report() -> Response:
+        if not (path := job.report()):
+            raise HTTPException(404, "No model has been trained yet.")
+        headers = HEADERS | {"Content-Security-Policy": _REPORT_POLICY}
+        return Response(path.read_bytes(), media_type="text/html", headers=headers)
+
+    @app.exception_handler(HTTPException)
+    async def refused(_: Request, error: HTTPException) -> Response:
+        return error_response(error.status_code, error.detail, dict(error.headers or {}))
+
+    @app.exception_handler(ValidationError)
+    async def malformed(*_: object) -> Response:
+        return error_response(400, "Those are not this action's arguments. Reload the page.")
+
+    @app.exception_handler(BertBlendError)
+    async def explained(_: Request, error: BertBlendError) -> Response:
+        with spelling_flags():
+            return error_response(409 if isinstance(error, Outdated) else 422, str(error))
+
+    shared = [FILES / "page" / name for name in ("page.css", "common.js")]
+    add_page(app, [*shared, *(FILES / "labelling_page").glob("*.*")])
+    app.add_middleware(Gate, key=key, sites=sites or Sites(), metrics=Metrics(), routes=set())
+    return app

@@ -1,0 +1,59 @@
+import { $ } from "./common.js";
+import { call, change, isBusy, refresh, showScore, state, step } from "./project.js";
+import * as ask from "./ask.js";
+import * as finish from "./finish.js";
+import * as groups from "./groups.js";
+import * as labels from "./labels.js";
+import * as score from "./score.js";
+import * as search from "./search.js";
+
+const VIEWS = { groups, ask, search, labels, score, finish };
+const TICK = 1000;
+let name;
+let scored;
+
+async function open() {
+  while (isBusy()) await new Promise((resolve) => setTimeout(resolve, 20));
+  name = Object.hasOwn(VIEWS, location.hash.slice(1)) ? location.hash.slice(1) : "ask";
+  for (const section of document.querySelectorAll("section")) section.hidden = section.dataset.view !== name;
+  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
+  document.querySelector("section:not([hidden])").focus({ preventScroll: true });
+  refresh.view = VIEWS[name].show;
+  await step(refresh.view);
+}
+
+// The score takes several refits, so it waits for a pause in the answers.
+async function tick() {
+  const moment = () => JSON.stringify([state.last_change, Math.min(state.read, state.pool) >> 9, state.read === state.texts]);
+  const before = moment();
+  await new Promise((resolve) => setTimeout(resolve, TICK));
+  if (!document.hidden && !isBusy()) {
+    try {
+      await call("state");
+      await VIEWS[name].tick?.();
+      if (before === moment() && scored !== before) {
+        const status = await call("status");
+        scored = before;
+        showScore(status);
+        score.draw(status);
+      }
+    } catch {} // her next step will say what is wrong
+  }
+  tick();
+}
+
+const undo = () => state.last_change && change("undo", { change: state.last_change[0] });
+$("undo").onclick = undo;
+document.addEventListener("keydown", (event) => {
+  if (event.isComposing || event.keyCode === 229) return;
+  const isTyping = event.target.matches("input:not([type]), textarea") && event.target.value;
+  if ((event.ctrlKey || event.metaKey) && !event.shiftKey && event.key === "z" && !isTyping) {
+    event.preventDefault();
+    if (!event.repeat) undo();
+  } else if (!event.ctrlKey && !event.metaKey && !event.altKey) {
+    VIEWS[name].key?.(event);
+  }
+});
+window.addEventListener("hashchange", open);
+await open();
+tick();

@@ -1,0 +1,100 @@
+// Calls to the server, and the part of the page that every view shares.
+import { $, FAILURE, count, counted, element } from "./common.js";
+
+export const state = { labels: [], files: [], texts: 0, read: 0, pool: 0 };
+let score = "";
+let sent = 0;
+let drawn = 0;
+
+export const whole = (share) => `${Math.round(100 * share)}%`;
+export const plain = (text, onclick, properties) =>
+  element("button", { type: "button", className: "plain", onclick, ...properties }, text);
+
+export function showScore(status) {
+  const [low, high] = status.interval ?? [];
+  score = status.accuracy === null ? "" : ` Right about ${whole(status.accuracy)} of the time (${whole(low)} to ${whole(high)}).`;
+  draw();
+}
+
+function draw() {
+  document.title = `${state.project}: labelling`;
+  $("project").textContent = state.project;
+  const reading = state.failure ? ` The texts cannot be read, so there is no model: ${state.failure}`
+    : state.read < state.texts ? ` The model has read ${count(state.read)} so far.` : "";
+  $("summary").textContent = `${counted(state.answers, "answer")}, of ${counted(state.texts, "text")}.${score}${reading}`;
+  $("last").textContent = state.last_change?.[1] ?? "";
+  $("undo").hidden = !state.last_change;
+  const names = state.labels.map(([name]) => name);
+  // Replacing the options would close the list under her hands.
+  if (JSON.stringify(names) !== JSON.stringify([...$("label-names").options].map((option) => option.value))) {
+    $("label-names").replaceChildren(...names.map((value) => element("option", { value })));
+  }
+}
+
+export async function fetched(path, options) {
+  const response = await fetch(new URL(path, location.origin + location.pathname), options).catch(() => {
+    throw new Error("The labelling program has stopped. What you did before this is saved. Start it again, and reload this page.");
+  });
+  if (response.ok) return response;
+  const said = await response.json().catch(() => ({}));
+  throw Object.assign(new Error(said.error ?? FAILURE), { isOutdated: response.status === 409 });
+}
+
+export async function call(name, given = {}) {
+  const number = ++sent;
+  const answer = await (await fetched(`api/${name}`, { method: "POST", body: JSON.stringify(given) })).json();
+  if (number > drawn) {
+    drawn = number;
+    Object.assign(state, answer.state);
+    draw();
+  }
+  return answer.result;
+}
+
+export const refresh = { view: async () => {} };
+let busy = false;
+export const isBusy = () => busy;
+
+// One step at a time, so that a key pressed twice cannot answer a text that she has not seen.
+export async function step(work) {
+  if (busy) return;
+  busy = true;
+  document.body.dataset.busy = "true";
+  $("problem").textContent = "";
+  try {
+    await work();
+  } catch (error) {
+    $("problem").textContent = error.message;
+    if (error.isOutdated) await refresh.view().catch(() => {});
+  } finally {
+    busy = false;
+    document.body.dataset.busy = "false";
+  }
+}
+
+export const change = (name, given) => step(async () => {
+  await call(name, given);
+  await refresh.view();
+});
+
+export function form(onsubmit, ...children) {
+  const made = element("form", { className: "line" }, ...children);
+  made.onsubmit = (event) => {
+    event.preventDefault();
+    onsubmit();
+  };
+  return made;
+}
+
+export function labelBox(ariaLabel, value = "") {
+  const box = element("input", { ariaLabel, placeholder: ariaLabel, value, required: true, maxLength: 200, autocomplete: "off" });
+  box.setAttribute("list", "label-names");
+  return box;
+}
+
+// The keyboard's place is kept: the same card's box, or the next one's.
+export function replaceCards(list, cards, onward = 0) {
+  const at = [...list.children].findIndex((card) => card.contains(document.activeElement));
+  list.replaceChildren(...cards);
+  if (at >= 0) (cards[Math.min(at + onward, cards.length - 1)]?.querySelector("summary, input:not([type]), button") ?? list.closest("section")).focus();
+}

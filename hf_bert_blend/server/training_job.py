@@ -1,0 +1,65 @@
+"""The labelling page's button that trains: `train` in a process of its own, so that the page stays quick."""
+
+import json
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from .. import shell
+from ..errors import BertBlendError
+from ..storage.folder import REPORT, holds_model
+from ..storage.invocation import unused_path
+
+_CHILD = f"{__name__.partition('.')[0]}.commands.train_for_page"
+_DIED = "Training ended without a word, perhaps for lack of memory. Try the quick model."
+
+
+class TrainingJob:
+    """Each run writes a new folder beside the project, and so never replaces a model."""
+
+    def __init__(self, project: Path) -> None:
+        self._project = project
+        self._first = project.with_name(f"{project.stem}-model")
+        self._lock = threading.Lock()
+        self._child: subprocess.Popen[str] | None = None
+        self._said: dict[str, Any] = {}
+
+    def report(self) -> Path | None:
+        """The latest model's, whichever sitting trained it."""
+        folders = (path for path in self._first.parent.iterdir() if path.name.startswith(self._first.name))
+        reports = [
+            report for path in folders if (report := path / REPORT / "index.html").exists() and holds_model(path)
+        ]
+        return max(reports, key=lambda report: report.stat().st_mtime, default=None)
+
+    def state(self) -> dict[str, Any]:
+        model = (report := self.report()) and str(report.parents[1])
+        command = model and shell.command(["bert-blend", "serve", model])
+        return self._said | {"is_running": self._child is not None, "model": model, "command": command}
+
+    def start(self, quick: bool, encoder: str | None) -> None:
+        with self._lock:
+            if self._child:
+                raise BertBlendError("A model is being trained already.")
+            settings = {"data": str(self._project), "output_dir": str(unused_path(self._first)), "encoder": encoder}
+            settings["effort"] = "quick" if quick else "normal"
+            self._said = {"note": "Starting."}
+            words = [sys.executable, "-m", _CHILD, json.dumps(settings)]
+            self._child = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
+            threading.Thread(target=self._follow, args=(self._child,), daemon=True).start()
+
+    def _follow(self, child: "subprocess.Popen[str]") -> None:
+        with child:
+            for line in child.stdout or ():
+                with suppress(ValueError, TypeError):  # a library may print too
+                    self._said = self._said | json.loads(line)
+        self._said = {"error": (self._said.get("error") or _DIED) if child.returncode else None}
+        self._child = None
+
+    def stop(self) -> None:
+        if child := self._child:
+            self._said = self._said | {"error": "Training was stopped."}
+            child.terminate()
