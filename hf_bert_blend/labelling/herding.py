@@ -11,7 +11,9 @@ _CANDIDATES = 400
 _EXPLORATION = 0.03  # the weight of a row that the model is surest of
 
 
-def herd(kernel: Tensor, margins: Tensor | None, is_settled: Tensor) -> Iterator[tuple[int, float]]:
+def herd(
+    kernel: Tensor, margins: Tensor | None, is_settled: Tensor, is_reserved: Tensor
+) -> Iterator[tuple[int, float]]:
     """Each pick is the row that best stands for the uncertain rows which no answered row stands for.
 
     With few answers nothing is stood for, so the picks cover the data. Later only the uncertain rows are left.
@@ -20,6 +22,7 @@ def herd(kernel: Tensor, margins: Tensor | None, is_settled: Tensor) -> Iterator
         kernel: [pool, pool].
         margins: [pool], or None before there is a model.
         is_settled: [pool]. The caller may set more between picks.
+        is_reserved: [pool]. These are never picked, and stand for no other row.
 
     Yields:
         A place in the pool, and the share of the pool that the model is surer of.
@@ -27,14 +30,14 @@ def herd(kernel: Tensor, margins: Tensor | None, is_settled: Tensor) -> Iterator
     ranks = torch.zeros(len(kernel)) if margins is None else 1 - margins.argsort().argsort() / len(kernel)
     weights = ranks ** current_recipe().herding_focus + _EXPLORATION
     covered = torch.zeros(len(kernel))
-    is_counted = torch.zeros_like(is_settled)
-    while not is_settled.all():
+    is_counted = is_reserved.clone()
+    while (is_free := ~(is_settled | is_reserved)).any():
         for part in (is_settled & ~is_counted).nonzero()[:, 0].split(_CANDIDATES):
             covered = torch.maximum(covered, kernel[part].amax(0)) if len(part) else covered
         is_counted |= is_settled
-        chances = weights * (1.01 - covered).clamp(min=0.01) * ~is_settled
+        chances = weights * (1.01 - covered).clamp(min=0.01) * is_free
         generator = torch.Generator().manual_seed(int(is_settled.sum()))
-        candidates = torch.multinomial(chances, min(_CANDIDATES, int((~is_settled).sum())), generator=generator)
+        candidates = torch.multinomial(chances, min(_CANDIDATES, int(is_free.sum())), generator=generator)
         place = int(candidates[(kernel[candidates].sub_(covered).clamp_(min=0) @ weights).argmax()])
         is_settled[place] = True
         yield place, float(ranks[place])

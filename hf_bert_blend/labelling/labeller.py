@@ -194,7 +194,9 @@ class Labeller(GroupedProject):
             found = [rows[index] for index in np.argsort(-likeness, kind="stable") if is_read[index]]
         else:
             found = [row for row in rows if all(map(row.text.casefold().__contains__, words))]
-        with self._reading():
+        with self._reading() as store:
+            if not by_meaning:  # the first keys are the random rows, whose answers would fill the list
+                found.sort(key=lambda row: row.key in store.answers and store.answers[row.key].is_persons)
             return list(map(self._described, found[:count]))
 
     def split(self, label: object, parts: Sequence[object]) -> None:

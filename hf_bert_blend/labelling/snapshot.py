@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..recipe import current_recipe
 from ..records import LiveScore
 from ..training.linear_models import Linear
 from .estimates import disagreements, live_score
@@ -17,6 +18,7 @@ from .reader import Progress
 from .store import Answer
 
 _MOST_EXAMPLES = 3000  # of each kind, so that a refit stays quick
+_RESERVED_ROWS = 150  # by then the answers lie so close that no one of them leaves a hole
 _UNSURE = 0.75
 
 
@@ -86,10 +88,18 @@ class Snapshot:
         return found if self.takes_several else found[0], [self.labels[column] for column in order]
 
     def chosen(self, is_settled: Tensor) -> Iterator[tuple[int, str]]:
-        """`herd`'s picks as indexes, each with its reason."""
-        has_model = self.can_answer and len(self.labels) > 1
-        found = margins(self.model(self.space.vectors), self.takes_several) if has_model else None
-        for place, uncertainty in herd(self.space.kernel, found, is_settled):
+        """`herd`'s picks as indexes, each with its reason.
+
+        They ignore the first random rows. Otherwise no pick would fall near one, and a model that is refitted without
+        that row would miss it: on intents, the score came out 18 to 25 points too low at 100 answers.
+        """
+        reserved = min(_RESERVED_ROWS, len(self.vectors) // current_recipe().live_random_step)
+        seen = self._examples.select(torch.tensor(self._persons) >= reserved)
+        found = None
+        if (seen.values.any(0) | seen.machine_values.any(0) | seen.names.any(1)).sum() > 1:
+            found = margins(fit_live_model(self.space, seen)(self.space.vectors), self.takes_several)
+        is_reserved = torch.from_numpy(self.space.pool < reserved)
+        for place, uncertainty in herd(self.space.kernel, found, is_settled, is_reserved):
             index = int(self.space.pool[place])
             if uncertainty < _UNSURE:
                 yield index, "Typical of texts that have no answer yet"

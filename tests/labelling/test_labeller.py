@@ -27,8 +27,7 @@ def test_it_learns_as_it_is_answered_and_its_interval_holds_the_truth(labeller):
     asked = answer(labeller, 100)
     status = labeller.status()
     assert len({question["row"] for question in asked}) == status["answers"] == 100
-    assert 20 <= status["random"] <= 25  # some were picked first, and the draw fell on them later
-    assert 10 <= sum(question["reason"].startswith("Random") for question in asked) <= status["random"]
+    assert sum(question["reason"].startswith("Random") for question in asked) == status["random"] == 20
     assert status["interval"][0] <= accuracy(labeller) <= status["interval"][1] and accuracy(labeller) > 0.8
     (question,) = labeller.next()
     assert question["suggestion"] == question["choices"][0] and set(question["choices"]) == set(TOPICS)
@@ -266,3 +265,17 @@ def test_next_weeks_file_joins_the_project_and_must_be_sampled_before_a_score_is
     assert labeller.status()["accuracy"] is not None
     labeller.export(tmp_path / "out.csv")
     assert [row["Message"] for row in lines_of(tmp_path / "out.csv")] == [row["text"] for row in week]
+
+
+def test_the_picks_do_not_depend_on_the_answers_to_random_rows(tmp_path, encoder):
+    """If they did, they would avoid those rows' surroundings, and the score would be too low."""
+
+    def picks(name, for_random):
+        with Labeller.open(tmp_path / name, list(TRUTH), encoder=encoder) as labeller:
+            for question in labeller.next(15, random=True):
+                labeller.answer(question["row"], for_random(question["text"]))
+            for question in labeller.next(300, random=True)[-9:]:
+                labeller.answer(question["row"], TRUTH[question["text"]])
+            return [question["row"] for question in answer(labeller, 20)]
+
+    assert picks("true", TRUTH.get) == picks("false", lambda _: "billing")

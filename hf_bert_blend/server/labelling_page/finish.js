@@ -31,7 +31,7 @@ export async function show() {
   await tick();
   const named = (name, file) => state.files.length > 1 ? `${file + 1}. ${name}` : name;
   $("downloads").replaceChildren(...state.files.map((name, file) =>
-    element("button", { onclick: () => step(() => download(file)) }, `Download ${named(name, file)}`)));
+    element("button", { onclick: () => step(() => download(file)) }, `Download ${named(name, file)} with its labels`)));
 }
 
 $("train").onclick = () => change("train", { quick: false });
