@@ -137,15 +137,15 @@ class Labeller(GroupedProject):
             self._wait()
         with self._lock:
             snapshot = self._snapshot()
-            is_early = wait and not self._current_reader().has_pool
-            questions = []
-            for index, reason in islice(self._picks(snapshot, random or is_early), count):
-                row = self._distinct[index]
-                suggestion, choices = snapshot.suggested(index) if snapshot else (None, [*self._store.labels])
-                questions.append(
-                    Question(row=row.id, text=row.text, suggestion=suggestion, reason=reason, choices=choices)
-                )
-            return questions
+            reader = self._current_reader()
+            with reader.paused:
+                picks = islice(self._picks(snapshot, random or (wait and not reader.has_pool)), count)
+                return [self._question(snapshot, index, reason) for index, reason in picks]
+
+    def _question(self, snapshot: Snapshot | None, index: int, reason: str) -> Question:
+        row = self._distinct[index]
+        suggestion, choices = snapshot.suggested(index) if snapshot else (None, [*self._store.labels])
+        return Question(row=row.id, text=row.text, suggestion=suggestion, reason=reason, choices=choices)
 
     def status(self, *, wait: bool = True) -> LabellingStatus:
         """How far the labelling has come. The accuracy is the live model's, on the random rows."""

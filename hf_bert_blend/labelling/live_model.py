@@ -12,6 +12,7 @@ from .space import Space
 
 _NEVER = -1e4
 _MACHINE_PRIOR_ROWS = 2  # how many answers it takes to halve the trust in the rows that were accepted unread
+_SPREAD_ROWS = 500
 _THRESHOLDS = torch.linspace(0.5, 0.1, 17)
 
 
@@ -86,6 +87,10 @@ def _ridge(examples: Examples) -> Linear:
     return Linear(start.weight + change.weight, bias.where(is_known, _NEVER))
 
 
+def _spread(scores: Tensor, is_known: Tensor) -> Tensor:
+    return scores[:_SPREAD_ROWS, is_known].std(1).mean()
+
+
 def fit_live_model(space: Space, examples: Examples) -> Linear:
     """Its scores rank the labels. Where a text may have several, those above 0 apply."""
     recipe = current_recipe()
@@ -94,7 +99,7 @@ def fit_live_model(space: Space, examples: Examples) -> Linear:
     if examples.takes_several or is_known.sum() < 2:
         return ridge
     scores = ridge_scores = ridge(space.vectors)
-    spread = ridge_scores[:, is_known].std(1).mean()
+    spread = _spread(ridge_scores, is_known)
     # Few labels are seldom clusters of topics, and the discriminant would swell a rare one.
     share = recipe.live_discriminant_weight * float(is_known.sum() / (is_known.sum() + 2))
     in_pool = examples.places >= 0
@@ -106,10 +111,11 @@ def fit_live_model(space: Space, examples: Examples) -> Linear:
         # A label that no row of the pool gets must not lie at the centre of them all.
         means[counts == 0] = F.normalize(ridge.weight.T[counts == 0])
         within = (space.gram - (means.T * counts) @ means) / len(labels)
-        weight = torch.linalg.solve(within + recipe.live_shrinkage * torch.eye(len(within)), means.T)
+        lower = torch.linalg.cholesky(within + recipe.live_shrinkage * torch.eye(len(within)))
+        weight = torch.cholesky_solve(means.T, lower)
         discriminant = Linear(weight, -0.5 * (means * weight.T).sum(1))
         own = discriminant(space.vectors)
-        scale = float(share * spread / own[:, is_known].std(1).mean().clamp(min=1e-9))
+        scale = float(share * spread / _spread(own, is_known).clamp(min=1e-9))
         scores = (1 - share) * ridge_scores + scale * own
         model = Linear((1 - share) * ridge.weight + scale * weight, ridge.bias + scale * discriminant.bias)
     return model

@@ -59,6 +59,7 @@ class Reader:
         self._pool: list[int] = []
         self._pool_blocks: list[Tensor] = []
         self._names: dict[str, Future[Tensor]] = {}
+        self.paused = threading.Lock()  # whoever holds it has the cores. They must not wait for the encoder meanwhile
         self._moved = threading.Condition()
         self._thread = ThreadPoolExecutor(1, "bert-blend-reader")
         self._encoder = self._thread.submit(self._load, encoder, current_device())
@@ -74,8 +75,14 @@ class Reader:
         with quiet_libraries():
             name = name or default_encoder(sample)
             initial = initial_model(name, read_dataset(rows), FitSettings(max_length=_MAX_LENGTH))
-        initial.model.to(device)
+        for module in initial.model.to(device).modules():
+            if "Norm" in type(module).__name__:  # twice a layer. A hook on a matmul would cost it its fast path
+                module.register_forward_pre_hook(self._give_way)
         return FrozenEncoder(initial)
+
+    def _give_way(self, *_: object) -> None:
+        with self.paused:
+            pass
 
     def _blocks(self, texts: Sequence[str]) -> Tensor:
         layers = self._encoder.result().layers(texts, "Reading")

@@ -1,16 +1,19 @@
 """A program written against a release keeps working, and a model that it saved keeps opening."""
 
 import json
+import lzma
 import shutil
 import sys
 
 import pytest
 import torch
 
-from hf_bert_blend import Predictor, TextClassifier, evaluate
+from hf_bert_blend import Labeller, Predictor, TextClassifier, evaluate
 
+from ..files import lines_of
 from ..tiny import HEADS, tickets
 from . import RELEASES, surface
+from .record_project import contents
 
 SURFACES = {commit: json.loads((folder / "surface.json").read_text()) for commit, folder in RELEASES.items()}
 EXPECTED = {commit: json.loads((folder / "expected.json").read_text()) for commit, folder in RELEASES.items()}
@@ -105,3 +108,15 @@ def test_text_classifier_opens_shows_and_saves_a_released_folder(saved_by, commi
     assert "(likely " in classifier._repr_html_()
     classifier.save_pretrained(tmp_path / "copy")
     assert Predictor.from_pretrained(tmp_path / "copy")(inputs) == classifier.predictor_(inputs)
+
+
+@pytest.mark.parametrize("name", ["project-format-1"])
+def test_a_released_labelling_project_opens_whole_and_goes_on(name, encoder, tmp_path):
+    folder = FORMAT_1.parent / name
+    (tmp_path / "project").write_bytes(lzma.decompress((folder / "project.xz").read_bytes()))
+    with Labeller.open(tmp_path / "project", encoder=encoder) as labeller:
+        assert contents(labeller) == json.loads((folder / "expected.json").read_text())
+        labeller.export(tmp_path / "inbox.csv", 0)
+        assert [row["Message"] for row in lines_of(tmp_path / "inbox.csv")] == [row["text"] for row in tickets(45)]
+        assert labeller.undo().startswith("Split") and labeller.labels["login"] > 0
+        labeller.answer(labeller.next()[0]["row"], "new")
