@@ -25,6 +25,7 @@ from .data.arrays import (
     read_training_rows,
     texts_in,
 )
+from .data.machine_rows import with_columns
 from .data.options import REGRESSION, Chosen, ReadOptions
 from .devices import on_device
 from .errors import BertBlendError
@@ -199,7 +200,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
                 name a column of `X`.
             groups: [rows]: those with one value, such as a customer's, are never on both sides of a fold. Nor are
                 near-duplicates, which are found without it.
-            machine_labels: `(X, y)`, a source or a list of sources, as labelled by an LLM or a rule. They train the
+            machine_labels: `(X, y)`, sources or a column's name, as labelled by an LLM or a rule. They train the
                 model as far as `y` bears them out, and never score it.
             validation: `(X, y)` or a source. It certifies the routing threshold, which is otherwise an estimate.
             test: `(X, y)` or a source. It gives the scores, in place of the out-of-fold predictions.
@@ -223,6 +224,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
                 rows, label_values = read_training_rows(
                     X, y, options, sample_weight, groups, settings.names is not None
                 )
+                if isinstance(machine_labels, str) and is_table(X):
+                    machine_labels = with_columns(machine_labels, X, options)
                 companions = (read_companion(given, rows, options) for given in (test, validation, machine_labels))
                 test, validation, machine_labels = companions
                 X = prepare_training_data(rows, test, validation, unlabelled, settings, machine_labels)

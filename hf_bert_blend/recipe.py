@@ -79,6 +79,13 @@ class Recipe:
     tuned_student_epochs: float = 1  # for one that was fine-tuned as its own teacher, and has less to learn
     tuned_student_rate_factor: float = 0.7
 
+    # Label diffusion, in self-training and on the labelling page. Tuned as that page was.
+    topic_layers: int = 2  # the top ones, which make the graph of neighbours. A lower one costs a point on banking77
+    graph_neighbours: int = 10
+    diffusion_alpha: float = 0.9
+    diffusion_labels: float = 20.0  # with this many labels, the diffused answers count as much as the linear model
+    diffusion_rows_per_label: float = 5.0  # beyond which it fades from self-training. At 13 it gains nothing
+
     # Zero-shot classification from label names. Ablated.
     centroid_steps: int = 6  # of soft k-means
     centroid_sharpness: float = 30.0  # the inverse temperature on cosine similarity
@@ -131,14 +138,13 @@ class Recipe:
 
     # The labelling page. Tuned on the first 4,000 training rows of banking77 and clinc150, and the first 2,500 of trec,
     # tweeteval_emotion, sst2 and thucnews. scripts/benchmarks/labelling.py labels those too, and scores test rows.
-    live_layers: tuple[int, ...] = (1, 3, 5)  # counted from the top. Lower layers tell a question's form from its topic
+    live_layers: tuple[int, ...] = (1, 2, 5)  # counted from the top. Lower layers tell a question's form from its topic
     live_width: int = 384  # principal components. 256 loses half a point on intents
     live_penalty: float = 0.5  # of the ridge regression, where a vector's length is 1
     live_prior_rows: float = 10.0  # that each label is taken to have beside its answers, in its weight
     live_shrinkage: float = 2e-3  # of the discriminant that learns the pool's pseudo-labels
     live_discriminant_weight: float = 0.9  # with many labels. With two it is half of that
     live_rounds: int = 2  # of pseudo-labelling
-    live_neighbours: int = 10  # of the graph that smooths the vectors for picking and grouping
     herding_sharpness: int = 6  # the power on cosine similarity
     herding_focus: int = 3  # the power on a row's rank by uncertainty
     live_random_step: int = 5  # one answer in this many is on a random row

@@ -43,7 +43,10 @@ class TrainSettings(ClassifierSettings):
     validation: Annotated[object, Flag("Rows that certify the routing threshold.", str, metavar="FILE")] = None
     unlabelled: Annotated[object, Flag("Texts to learn from. Repeat it for several.", list[str], metavar="FILE")] = None
     machine_labels: Annotated[
-        object, Flag("Rows that an LLM or a rule labelled. They train, and never score.", list[str], metavar="FILE")
+        object,
+        Flag(
+            "A file, or a column of DATA, that an LLM or a rule labelled. They never score.", list[str], metavar="FILE"
+        ),
     ] = None
     resume: Annotated[bool, Flag("Carry on from the last whole checkpoint.", names=("--resume",))] = False
     overwrite: Overwrite = False
@@ -60,9 +63,7 @@ def _invocation(settings: TrainSettings, data: "TrainingData") -> Invocation:
     """What the report's commands are spelt from."""
     flags = typed_flags(settings, without=("data", "output_dir", "resume", "overwrite", "verbose"))
     files = _files(settings.data)
-    if flags is None or not all(
-        source is None or _files(source) for source in (settings.unlabelled, settings.names, settings.machine_labels)
-    ):
+    if flags is None or not all(source is None or _files(source) for source in (settings.unlabelled, settings.names)):
         flags = files = []
     pool = _files(settings.unlabelled) or [name for name in files if name == data.rows.pool]
     pool = (pool or files)[:1] if data.unlabelled.texts else []

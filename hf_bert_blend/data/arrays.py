@@ -238,4 +238,6 @@ def read_companion(given: Any, training: Any, options: ReadOptions) -> Any:
         return given
     is_read = isinstance(training, LabelledRows)
     task, known = (training.task, training.label_names) if is_read else (options.task, [])
-    return _labelled_rows(given[0], parse_labels(given[1], replace(options, task=task), known), options)
+    return _labelled_rows(
+        given[0], parse_labels(column_of(given[0], given[1], "y"), replace(options, task=task), known), options
+    )

@@ -1,20 +1,24 @@
 """Reading the rows that a machine labelled: an LLM, a rule or an older model."""
 
+import os
+import re
 from dataclasses import replace
 from typing import NamedTuple
 
 from ..cautions import Caution, listed
 from ..errors import BertBlendError
 from ..tasks import Label, task_of
+from .formats.table import Table
 from .joining import joined
 from .options import ReadOptions
 from .reading import read_like
 from .rows import LabelledRows
-from .sources import several
-from .splits import known_only
+from .sources import open_source, several
+from .splits import apart_from, known_only
 
 # An LLM now and then answers with an apology or a label of its own.
 _NEW_LABEL_ROWS = 5
+_APOLOGY = re.compile(r"^\W*(sorry|i (can|am|do|apolog)|i['’]m|as an ai|unable|抱歉|对不起|无法)", re.IGNORECASE)
 
 
 class MachineRows(NamedTuple):
@@ -23,14 +27,24 @@ class MachineRows(NamedTuple):
     cautions: list[Caution]
 
 
+def _loose(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+|[+#]|(?<!\w)-(?=\d)", name.casefold())) or name
+
+
 def _spelt_like(rows: LabelledRows, names: list[str]) -> LabelledRows:
-    """An LLM gives `Card arrival.` for `card_arrival`."""
+    """An LLM gives `Card-arrival.` or `Intent: card_arrival` for `card_arrival`."""
+    spellings = {_loose(name): name for name in reversed([*names, *rows.label_names])}
+    own = {_loose(name): name for name in reversed(names)}
+    # A start that one of the people's labels has, as in `Billing: Refund`, is part of the name.
+    starts = {_loose(name.partition(":")[0]) for name in names}
 
-    def loose(name: str) -> str:
-        return " ".join(name.casefold().replace("_", " ").split()).strip("*.\"'")
+    def respelt(name: str) -> str:
+        start, _, rest = name.partition(":")
+        if _loose(name) not in own and _loose(start) not in starts and _loose(rest) in own:
+            return own[_loose(rest)]
+        return name if name in names else spellings[_loose(name)]
 
-    spellings = {loose(name): name for name in reversed([*names, *rows.label_names])}
-    spelt = {name: name if name in names else spellings[loose(name)] for name in rows.label_names}
+    spelt = {name: respelt(name) for name in rows.label_names}
     task = task_of(rows.task)
     labels: list[Label] = [
         spelt[str(label)] if task.exclusive else tuple(sorted({spelt[name] for name in task.names_in(label)}))
@@ -44,10 +58,31 @@ def _spelt_like(rows: LabelledRows, names: list[str]) -> LabelledRows:
     )
 
 
+def _read(source: object, options: ReadOptions, people: LabelledRows) -> LabelledRows:
+    if isinstance(source, Table) and source.label_columns:
+        people = replace(people, columns=people.columns | {"label": [*source.label_columns]})
+    return read_like(source, options, people.columns, people.task, people.label_names, "train")
+
+
+def with_columns(sources: object, data: object, options: ReadOptions) -> list[object]:
+    """A name that is no file, but a column of the data, stands for the data with that column as its labels."""
+
+    def resolved(source: object) -> object:
+        if not isinstance(source, str) or os.access(source, os.F_OK) or isinstance(data, LabelledRows):
+            return source
+        for one in several(data):
+            table = next(iter(open_source(one, options.layout({})).values()))
+            if source in table.columns:
+                return replace(table, label_columns=[source], notes=[], doubts=[])
+        return source
+
+    return list(map(resolved, several(sources)))
+
+
 def read_machine_rows(sources: object, options: ReadOptions, people: LabelledRows) -> MachineRows:
     """They are read as `people` were. Of several sources, the later label wins."""
     names = people.label_names
-    parts = [read_like(one, options, people.columns, people.task, names, "train") for one in several(sources)]
+    parts = [_read(one, options, people) for one in several(sources)]
     rows = parts[0] if len(parts) == 1 else joined(parts)
     if not task_of(people.task).has_classes:
         rows = rows.without_repeats()
@@ -57,16 +92,20 @@ def read_machine_rows(sources: object, options: ReadOptions, people: LabelledRow
     if not counts.keys() & set(names):
         raise BertBlendError(
             f"The machine labels in {rows.source} are {listed(list(counts), 3)}, and none is among the people's, "
-            f"{listed(names, 3)}. Spell them alike, and give their column the same name in both files."
+            f"{listed(names, 3)}. Spell them alike, and "
+            f"check that their column was the one read, {rows.columns['label']}."
         )
-    new = [name for name, count in counts.items() if name not in names and count >= _NEW_LABEL_ROWS]
-    stray = [name for name in counts if name not in (*names, *new)]
+    learnt = apart_from(rows, people.keys)
+    counts = {name: count for name, count in learnt.label_counts().items() if count and name not in names}
+    new = [name for name, count in counts.items() if count >= _NEW_LABEL_ROWS and not _APOLOGY.match(name)]
+    stray = [name for name in counts if name not in new]
     usable = replace(known_only(rows, names + new), label_names=names + new)
     cautions = []
     if new:
         text = f"Only the machine gave {listed(new)}. The model learns such labels, but no person's row can score them."
-        cautions.append(Caution("machine_labels", text))
+        cautions.append(Caution("machine_labels", f"{text} If one is a slip, mend or empty its cells."))
     if stray:
-        text = f"{len(rows) - len(usable):,} machine labels are left out, as no person and few rows have them"
+        count = len(learnt) - len(known_only(learnt, names + new))
+        text = f"{count:,} machine labels are left out, as no person gave them and they are rare or no answer"
         cautions.append(Caution("machine_labels", f"{text}: {listed(stray)}."))
     return MachineRows(rows, usable, cautions)

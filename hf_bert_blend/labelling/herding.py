@@ -8,7 +8,7 @@ from torch import Tensor
 from ..recipe import current_recipe
 
 _CANDIDATES = 400
-_EXPLORATION = 0.03  # the weight of a row that the model is surest of
+_EXPLORATION = 0.15  # the weight of a row that the model is surest of
 
 
 def herd(

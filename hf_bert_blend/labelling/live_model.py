@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..recipe import current_recipe
+from ..training.label_propagation import diffusion_weight, effective_labels, mass_normalised
 from ..training.linear_models import Linear
 from .space import Space
 
@@ -91,6 +92,18 @@ def _spread(scores: Tensor, is_known: Tensor) -> Tensor:
     return scores[:_SPREAD_ROWS, is_known].std(1).mean()
 
 
+def _with_diffusion(scores: Tensor, space: Space, examples: Examples) -> Tensor:
+    """The pool's scores, mixed with the answers as they spread over the graph."""
+    in_pool = examples.places >= 0
+    values = examples.values[in_pool]
+    reach = torch.zeros(scores.T.shape).index_add_(0, values.argmax(1), space.diffusion[examples.places[in_pool]])
+    persons = len(values) / max(len(values) + len(examples.machine_values), 1)
+    weight = persons * diffusion_weight(values.sum(0))
+    # A label that has only its name, or machine-made rows, reaches nothing, and keeps the rows that it has.
+    is_answered = values.any(0)[scores.argmax(1), None]
+    return torch.where(is_answered, (1 - weight) * scores + weight * mass_normalised(reach.T), scores)
+
+
 def fit_live_model(space: Space, examples: Examples) -> Linear:
     """Its scores rank the labels. Where a text may have several, those above 0 apply."""
     recipe = current_recipe()
@@ -101,8 +114,10 @@ def fit_live_model(space: Space, examples: Examples) -> Linear:
     scores = ridge_scores = ridge(space.vectors)
     spread = _spread(ridge_scores, is_known)
     # Few labels are seldom clusters of topics, and the discriminant would swell a rare one.
-    share = recipe.live_discriminant_weight * float(is_known.sum() / (is_known.sum() + 2))
+    kinds = effective_labels(examples.values.sum(0) + examples.machine_values.sum(0) + is_known)
+    share = recipe.live_discriminant_weight * kinds / (kinds + 2)
     in_pool = examples.places >= 0
+    scores = _with_diffusion(scores, space, examples)
     for _ in range(recipe.live_rounds):
         labels = scores.argmax(1)
         labels[examples.places[in_pool]] = examples.values[in_pool].argmax(1)
@@ -116,8 +131,9 @@ def fit_live_model(space: Space, examples: Examples) -> Linear:
         discriminant = Linear(weight, -0.5 * (means * weight.T).sum(1))
         own = discriminant(space.vectors)
         scale = float(share * spread / _spread(own, is_known).clamp(min=1e-9))
-        scores = (1 - share) * ridge_scores + scale * own
-        model = Linear((1 - share) * ridge.weight + scale * weight, ridge.bias + scale * discriminant.bias)
+        scores = ((1 - share) * ridge_scores + scale * own).where(is_known, _NEVER)
+        bias = (1 - share) * ridge.bias + scale * discriminant.bias
+        model = Linear((1 - share) * ridge.weight + scale * weight, bias.where(is_known, _NEVER))
     return model
 
 

@@ -21,8 +21,9 @@ class Space:
     Attributes:
         pool: [pool], the indexes of its texts.
         vectors: [pool, width], each of length 1.
-        smoothed: Those, drawn towards their neighbours', so that a topic's texts lie closer together.
+        smoothed: The top layers alone, drawn towards their neighbours', so that a topic's texts lie closer together.
         kernel: [pool, pool], how well one text stands for another, from 0 to 1.
+        diffusion: [pool, pool], how much of one text's label reaches another over the graph of neighbours.
     """
 
     def __init__(self, pool: np.ndarray, blocks: Tensor) -> None:
@@ -37,13 +38,15 @@ class Space:
         self._basis = basis
         self.vectors = self.project(blocks)
         self.gram = self.vectors.T @ self.vectors
-        smoothed = own = self.vectors.numpy()
-        if len(pool) > recipe.live_neighbours:
-            transitions = transition_matrix(self.vectors, recipe.live_neighbours).astype(np.float32).tocsr()
-            for _ in range(recipe.propagation_steps):
-                smoothed = (1 - recipe.propagation_alpha) * own + recipe.propagation_alpha * (transitions @ smoothed)
+        topics = F.normalize(joined[:, : recipe.topic_layers * blocks.shape[2]])
+        transitions = transition_matrix(topics, recipe.graph_neighbours).astype(np.float32).tocsr()
+        smoothed = own = topics.numpy()
+        for _ in range(recipe.propagation_steps):
+            smoothed = (1 - recipe.propagation_alpha) * own + recipe.propagation_alpha * (transitions @ smoothed)
         self.smoothed = F.normalize(torch.from_numpy(smoothed))
         self.kernel = (self.smoothed @ self.smoothed.T).clamp_(min=0).pow_(recipe.herding_sharpness)
+        system = torch.eye(len(pool)) - recipe.diffusion_alpha * torch.from_numpy(transitions.toarray())
+        self.diffusion = torch.linalg.inv(system).T.contiguous()
 
     def project(self, blocks: Tensor) -> Tensor:
         """[rows, width]."""

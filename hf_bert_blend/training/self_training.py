@@ -10,16 +10,31 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..recipe import current_recipe
-from .label_propagation import propagate_labels
+from .label_propagation import diffuse_labels, diffusion_weight, propagate_labels
 from .linear_models import Linear, discriminant, ridge
 from .linear_probe import BASIS_ROWS, Probe, chunked
 from .targets import Targets
 
 _STUDENT_BASIS_ROWS = 2500
+_LEAST_DIFFUSION = 0.33  # a smaller weight changes too few labels to repay a second graph
 _JITTER = 1e-3  # of a typical row's squared norm. Without it, repeated rows would have no Cholesky factor
 
 
-def _with_clusters(student: Linear, components: Tensor, logits: Tensor, targets: Targets, prior: Tensor) -> Linear:
+def _with_diffusion(probabilities: Tensor, layers: Tensor, targets: Targets) -> Tensor:
+    """With many labels and few rows of each, the graph of neighbours knows more than a linear teacher does."""
+    recipe = current_recipe()
+    rows_per_label = len(targets) / probabilities.shape[1]
+    weight = diffusion_weight(targets.totals()) * min(recipe.diffusion_rows_per_label / rows_per_label, 1)
+    if weight < _LEAST_DIFFUSION:
+        return probabilities
+    top = layers[:, -recipe.topic_layers :, 1].float()
+    topics = F.normalize(top - top.mean(0), dim=2).flatten(1)
+    return (1 - weight) * probabilities + weight * diffuse_labels(topics, targets.values)
+
+
+def _with_clusters(
+    student: Linear, layers: Tensor, components: Tensor, logits: Tensor, targets: Targets, prior: Tensor
+) -> Linear:
     """Mix in a discriminant of the propagated labels, which learns from every row how each label's texts vary.
 
     Args:
@@ -30,7 +45,7 @@ def _with_clusters(student: Linear, components: Tensor, logits: Tensor, targets:
     recipe = current_recipe()
     labelled = len(targets)
     probabilities = torch.cat([targets.values, logits[labelled:].softmax(1)])
-    labels = propagate_labels(components, probabilities, labelled).argmax(1)
+    labels = _with_diffusion(propagate_labels(components, probabilities, labelled), layers, targets).argmax(1)
     everyone = replace(targets.followed_by(probabilities[labelled:]), values=F.one_hot(labels, logits.shape[1]).float())
     clusters = discriminant(components, everyone, recipe.cluster_penalty * len(labels))
 
@@ -81,6 +96,6 @@ def self_train(probe: Probe, layers: Tensor, teacher_logits: Tensor, targets: Ta
     student = Linear(weight + change.weight, probe.linear.bias + change.bias)
     # Two labels are seldom two clusters of topics, and they have rows enough to show how each varies.
     if is_exclusive and teacher_logits.shape[1] > 2:
-        student = _with_clusters(student, components, teacher_logits, targets, probe.prior_logits)
+        student = _with_clusters(student, layers, components, teacher_logits, targets, probe.prior_logits)
     mixes = torch.linalg.solve_triangular(lower.T, student.weight, upper=True)
     return replace(probe, linear=Linear(anchors.T @ mixes + outside, student.bias))

@@ -14,7 +14,7 @@ from ..data.columns import is_whole, reference
 from ..data.grouping import grouped
 from ..data.joining import joined
 from ..data.label_names import read_names
-from ..data.machine_rows import read_machine_rows
+from ..data.machine_rows import read_machine_rows, with_columns
 from ..data.options import ReadOptions, ReadSettings
 from ..data.projects import project_table
 from ..data.reading import open_texts, read_dataset, read_like, read_texts
@@ -158,8 +158,9 @@ def read_and_split(
     if conflicts := len(rows.left_out_rows()["conflicting"]):
         text = f"{conflicts:,} rows were left out because the same text has different labels."
         splits.cautions.append(Caution("conflicting_rows", text))
+    is_judged = splits.cross_fitted and can_score(len(splits.train), len(splits.label_names))
     announce(
-        *describe_split(splits.sizes(), splits.cross_fitted, repeats, rows.chosen_count()),
+        *describe_split(splits.sizes(), is_judged, repeats, rows.chosen_count()),
         *(f"Caution: {caution.text}" for caution in splits.cautions),
     )
     return rows, splits
@@ -187,12 +188,13 @@ def _machine_rows(
     rows, usable, cautions = read_machine_rows(sources, ReadOptions(**reading.reading(), inherited=True), splits.train)
     others = apart_from(usable, np.fromiter(taken, np.int64))
     announce(
-        f"Read {len(rows):,} machine labels from {rows.source}, {len(others):,} of them on rows without a person's."
+        f"Read {len(rows):,} machine labels from {rows.source}. {len(others):,} can teach, on rows without a person's."
     )
     if len(others) < _FEWEST_MACHINE_ROWS:
         raise BertBlendError(
             f"{rows.source} has {len(others):,} machine labels on texts that no person labelled, and it takes "
-            f"{_FEWEST_MACHINE_ROWS} to learn from. Give more, or leave out --machine-labels."
+            f"{_FEWEST_MACHINE_ROWS} to learn from. If they are in another column of your data, give "
+            "--machine-labels that column's name."
         )
     splits.train = replace(splits.train, label_names=usable.label_names)
     kept = [caution for caution in splits.cautions if caution.kind != "new_labels"]
@@ -211,6 +213,8 @@ def prepare_training_data(
     """Read everything, and refuse what cannot be trained on, before any work is done."""
     names = None if settings.names is None else read_names(settings.names)
     projects = projects_among(data)
+    if machine_labels is not None:
+        machine_labels = with_columns(machine_labels, data, ReadOptions(**settings.reading()))
     data = data if names is None else _with_names(names, data, settings)
     rows, splits = read_and_split(data, test, validation, settings, settings, cross_fits=True)
     seen = np.concatenate([_seen_by_encoders(settings), (names or rows.select([])).keys])

@@ -8,7 +8,7 @@ from hf_bert_blend import BertBlendError, Labeller, Predictor, calibrate, evalua
 from hf_bert_blend.labelling import reader
 
 from ..files import lines_of, saved_sheet, sheet_of
-from ..tiny import TOPICS, tagged_tickets, tickets, write_csv
+from ..tiny import FILLER, TOPICS, tagged_tickets, tickets, write_csv
 from .conftest import ROWS, TRUTH, answer, write_inbox
 
 NEW = tickets(400)[300:]
@@ -279,3 +279,12 @@ def test_the_picks_do_not_depend_on_the_answers_to_random_rows(tmp_path, encoder
             return [question["row"] for question in answer(labeller, 20)]
 
     assert picks("true", TRUTH.get) == picks("false", lambda _: "billing")
+
+
+def test_one_large_label_does_not_swallow_many_small_ones(tmp_path, encoder):
+    words = [word for group in TOPICS.values() for word in group]
+    texts = [f"{word} {word} {first} {second}" for word in words for first in FILLER[:6] for second in FILLER[6:12]]
+    truth = {text: word if (word := text.split()[0]) in words[:5] else "other" for text in texts}
+    with Labeller.open(tmp_path / "project", texts, encoder=encoder) as labeller:
+        answer(labeller, 60, truth)
+        assert accuracy(labeller, [{"text": text, "label": label} for text, label in truth.items()]) > 0.9

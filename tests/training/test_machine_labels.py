@@ -3,6 +3,7 @@
 import random
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from hf_bert_blend import BertBlendError, TextClassifier, train
@@ -100,3 +101,26 @@ def test_a_fine_tuned_model_learns_from_them_and_is_scored_on_peoples_rows(encod
 def test_labels_that_cannot_be_used_are_refused_with_the_cause(encoder, tmp_path, machine, cause):
     with pytest.raises(BertBlendError, match=cause):
         train(PEOPLE, tmp_path / "model", machine_labels=machine, encoder=encoder, verbose=False)
+
+
+def test_a_column_beside_the_peoples_is_named_and_an_llms_spellings_and_apologies_make_no_labels(encoder, tmp_path):
+    spellings = ["{}".format, "Intent: {}".format, "**{}**.".format, lambda _: "Sorry, I cannot tell."]
+    rows = [
+        {
+            "text": row["text"],
+            "label": f"{row['label']}_desk" if at < 36 else "",
+            "llm": spellings[at % 4](f"{row['label']}-desk"),
+        }
+        for at, row in enumerate(ROWS[:200])
+    ]
+    options = {"encoder": encoder, "epochs": 0}
+    sheet = tiny.write_csv(tmp_path / "sheet.csv", rows)
+    frame = pd.read_csv(sheet)
+    for results in (
+        train(sheet, tmp_path / "model", machine_labels="llm", verbose=False, **options),
+        TextClassifier(**options).fit(frame, "label", machine_labels="llm").results_,
+        TextClassifier(**options).fit(frame, "label", machine_labels=(frame, "llm")).results_,
+    ):
+        found = results["machine_labels"]
+        assert len(results["labels"]) == 3 and (found["used"], found["metrics"]["accuracy"]) == (123, 0.75)
+        assert any(caution.startswith("41 machine labels are left out") for caution in results["cautions"])
