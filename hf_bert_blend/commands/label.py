@@ -11,7 +11,6 @@ from .. import shell
 from ..data.options import ReadSettings
 from ..errors import BertBlendError
 from ..options import OUTPUT_NAMES, Device, Flag, takes
-from ..progress import Callback, reporting_to
 from ..report.terminal import note
 from ..server.listening import check_extra, listen, run_until_stopped
 
@@ -35,11 +34,6 @@ class LabelSettings(ReadSettings):
     device: Device = None
 
 
-class _Notes(Callback):
-    def on_note(self, text: str) -> None:
-        note(text)
-
-
 @takes(LabelSettings)
 def label(settings: LabelSettings) -> None:
     """Serve a project's labelling page on this machine alone, until SIGTERM, Ctrl-C or a notebook's interrupt."""
@@ -59,10 +53,8 @@ def label(settings: LabelSettings) -> None:
             raise
         listener = listen("127.0.0.1", 0, "--port")
     with listener:
-        with reporting_to(_Notes()):
-            options = {"names": settings.names, "encoder": settings.encoder, **settings.reading()}
-            labeller = Labeller.open(settings.output, settings.data, **options)
-        with labeller:
+        options = {"names": settings.names, "encoder": settings.encoder, **settings.reading()}
+        with Labeller.open(settings.output, settings.data, **options) as labeller:
             address = f"http://127.0.0.1:{listener.getsockname()[1]}"
             server = http_server(create_labelling_app(labeller, key, sites), log_level="warning")
             if settings.browser and sys.stderr.isatty():

@@ -22,7 +22,7 @@ class _Lines(Callback):
         _say(stage=vars(stage))
 
     def on_stage_begin(self, stage: Stage) -> None:
-        _say(stage=vars(stage))
+        _say(stage=vars(stage), **({"is_scoring": True} if stage.unit == "folds" else {}))
 
     def on_stage_end(self, stage: Stage) -> None:
         _say(stage=None)

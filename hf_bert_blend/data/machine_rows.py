@@ -64,7 +64,7 @@ def _read(source: object, options: ReadOptions, people: LabelledRows) -> Labelle
     return read_like(source, options, people.columns, people.task, people.label_names, "train")
 
 
-def with_columns(sources: object, data: object, options: ReadOptions) -> list[object]:
+def with_columns(sources: object, data: object, options: ReadOptions) -> object:
     """A name that is no file, but a column of the data, stands for the data with that column as its labels."""
 
     def resolved(source: object) -> object:
@@ -76,7 +76,8 @@ def with_columns(sources: object, data: object, options: ReadOptions) -> list[ob
                 return replace(table, label_columns=[source], notes=[], doubts=[])
         return source
 
-    return list(map(resolved, several(sources)))
+    found = list(map(resolved, several(sources)))
+    return found if found[1:] else found[0]
 
 
 def read_machine_rows(sources: object, options: ReadOptions, people: LabelledRows) -> MachineRows:

@@ -14,6 +14,7 @@ _KEYWORDS = 6
 _READ_CHARACTERS = 1000
 _HAN = "\u3400-\u9fff"
 # Chinese has no spaces, and most of its words are two characters long.
+_GRAMMAR = re.compile("[的了不太么个是很也就都还没吧啊呢吗我你他在和]")  # pairs with these mostly span two words
 _TERM = re.compile(rf"(?=([{_HAN}]{{2}}))|([^\W\d_{_HAN}]{{3,}})")
 
 
@@ -31,7 +32,8 @@ def typical(vectors: np.ndarray, count: int) -> list[int]:
 
 
 def _terms(text: str) -> set[str]:
-    return {pair or word for pair, word in _TERM.findall(text[:_READ_CHARACTERS].lower())} - ENGLISH_STOP_WORDS
+    plain = _GRAMMAR.sub(" ", text[:_READ_CHARACTERS].lower())
+    return {pair or word for pair, word in _TERM.findall(plain)} - ENGLISH_STOP_WORDS
 
 
 def keywords(groups: Sequence[Sequence[str]]) -> list[list[str]]:

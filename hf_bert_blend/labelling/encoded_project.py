@@ -66,11 +66,12 @@ class EncodedProject(Project):
         return reader
 
     def progress(self) -> dict[str, Any]:
-        """How many of the distinct `texts` have been `read`, the size of the `pool`, and any `failure` to read."""
+        """How many of the distinct `texts` the `encoder` has `read`, the size of the `pool`, and any `failure`."""
         with self._reading():
             reader = self._current_reader()
         failure = reader.failure and (str(reader.failure) or type(reader.failure).__name__)
-        return {"texts": len(reader.texts), "read": reader.count, "pool": reader.pool_size, "failure": failure}
+        counts = {"texts": len(reader.texts), "read": reader.count, "pool": reader.pool_size}
+        return counts | {"encoder": reader.source, "failure": failure}
 
     def _snapshot(self, is_exact: bool = False) -> Snapshot | None:
         """None before the first rows are read. Unless it `is_exact`, a new label's name is not waited for."""

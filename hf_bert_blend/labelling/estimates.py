@@ -15,7 +15,7 @@ NO_SCORE = LiveScore(accuracy=None, interval=None, routed=None, target_precision
 _FOLDS = 5
 _TARGETS = (0.95, 0.9)
 _EARLIER_SHARE = 0.8
-_FEWEST_FOR_TREND = 25
+_FEWEST_FOR_TREND = 100
 _SCALES = torch.logspace(0, 2.5, 40)
 
 
@@ -33,7 +33,7 @@ def live_score(space: Space, examples: Examples, sample: Tensor) -> LiveScore:
     """`sample` has the places in `examples` of the random rows."""
     several = examples.takes_several
     score = NO_SCORE.copy()
-    if len(examples.values) < FEWEST_RANDOM_ROWS:
+    if len(sample) < FEWEST_RANDOM_ROWS or examples.values.any(0).sum() < 2:
         return score
     pool_scores = fit_live_model(space, examples)(space.vectors)
     if len(examples.values) >= _FEWEST_FOR_TREND:
@@ -41,8 +41,6 @@ def live_score(space: Space, examples: Examples, sample: Tensor) -> LiveScore:
         earlier = fit_live_model(space, examples.select(slice(int(_EARLIER_SHARE * len(examples.values)))))
         is_changed = (decided(earlier(space.vectors), several) != decided(pool_scores, several)).any(1)
         score["changed"] = float(is_changed.float().mean())
-    if len(sample) < FEWEST_RANDOM_ROWS or examples.values.any(0).sum() < 2:
-        return score
     scores = out_of_fold(space, examples, sample)
     is_right = (decided(scores, several) == examples.values[sample].bool()).all(1)
     score["accuracy"] = float(is_right.double().mean())

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ..data.arrays import are_texts
 from ..data.columns import TextColumns, as_given, reference
-from ..data.formats.files import check_format, free_names, keeps_lists, write_table
+from ..data.formats.files import check_format, free_names, keeps_lists, with_tool_labels, write_table
 from ..data.formats.names import LABEL_NAMES, rank
 from ..data.formats.table import Cell, Record
 from ..data.options import ReadOptions
@@ -50,12 +50,19 @@ def _labelled(source: object, options: ReadOptions, texts: TextColumns) -> Label
             announce(f"No labels were taken from the file, as {error}")
         return None
     column, *others = rows.columns["label"] or ["label"]
-    if not (options.labels or others or column not in table.columns or rank(str(column), LABEL_NAMES[:2]) is not None):
+    is_tools = column in with_tool_labels(table).label_columns
+    if not (
+        options.labels
+        or is_tools
+        or others
+        or column not in table.columns
+        or rank(str(column), LABEL_NAMES[:2]) is not None
+    ):
         announce(f"The column {column!r} is not used. If it holds your labels, add --label {column!r}.")
         return None
     if not task_of(rows.task).has_classes:
         raise BertBlendError(f"{table.name}: {column!r} holds amounts. If they are labels, add --task single_label.")
-    announce(*rows.doubts)
+    announce(*(note for note in rows.notes if note.startswith("Label:")), *rows.doubts)
     return rows.without_repeats()
 
 

@@ -10,7 +10,7 @@ from ..errors import BertBlendError
 from ..records import Group
 from .clustering import cluster, keywords, typical
 from .encoded_project import EncodedProject
-from .project import Outdated, label_name
+from .project import Outdated
 from .store import UNREAD, Answer
 
 _MOST_GROUPS = 40
@@ -101,8 +101,8 @@ class GroupedProject(EncodedProject):
 
     def name_group(self, group: int, label: object) -> None:
         """Its rows get the label unread, as with `accept`. Several groups may have one label."""
-        name = label_name(label)
         with self._writing():
+            name = self._name(label)
             stored = self._group(group)
             self._replace_groups(f"Named a group “{name}”", [stored], [stored | {"label": name, "is_skipped": False}])
 

@@ -1,5 +1,6 @@
 """The `Labeller`: a project, and the live model that chooses what to ask."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -19,13 +20,13 @@ from ..data.sources import several
 from ..errors import BertBlendError
 from ..recipe import current_recipe
 from ..records import LabelledText, LabellingStatus, Question
+from ..report.terminal import printing
 from ..storage.output_file import check_output_file
 from ..training.initial_model import check_encoder
 from ..training.name_prior import as_words
 from .estimates import NO_SCORE
 from .files import read_file, write_labelled
 from .groups import GroupedProject
-from .project import label_name
 from .snapshot import Snapshot
 from .store import CONFIRMED, SKIPPED, SPLIT, UNREAD, Answer, Store, is_project
 
@@ -52,6 +53,7 @@ class Labeller(GroupedProject):
         *,
         names: object = None,
         encoder: str | Path | None = None,
+        verbose: bool = True,
         **reading: Any,
     ) -> Self:
         """Open a project, or make it. Its texts are then encoded in the background.
@@ -61,6 +63,7 @@ class Labeller(GroupedProject):
             data: Texts, or anything that `read_dataset` takes. It is added, unless the project has it already.
             names: Labels to start from: a file, a list, or a dict of descriptions.
             encoder: A Hub id or a folder, which the project remembers. Without it, the language's sentence encoder.
+            verbose: Print what was read.
             reading: The options of `read_dataset`. `task="multi_label"` lets a text have several labels.
         """
         path = Path(project).expanduser()
@@ -78,13 +81,14 @@ class Labeller(GroupedProject):
         labeller = None if is_new else cls(Store(path))
         # Everything is read before anything is written, so that a mistake leaves no half-made project.
         sources = [] if data is None else [data] if are_texts(data) else several(data)
-        files = [read_file(source, options, labeller._store.files if labeller else []) for source in sources]
-        listed = None if names is None else read_names(names)
-        if labeller is None:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            labeller = cls(Store(path, creates=True))
-        for file in files:
-            labeller._add_file(file, takes_labels_again=bool(options.labels))
+        with printing(verbose):
+            files = [read_file(source, options, labeller._store.files if labeller else []) for source in sources]
+            listed = None if names is None else read_names(names)
+            if labeller is None:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                labeller = cls(Store(path, creates=True))
+            for file in files:
+                labeller._add_file(file, takes_labels_again=bool(options.labels))
         if not labeller._store.files:
             raise BertBlendError(f"{path} has no rows yet. Give the file of texts too.")
         if options.task == MULTI_LABEL:
@@ -142,6 +146,12 @@ class Labeller(GroupedProject):
                 picks = islice(self._picks(snapshot, random or (wait and not reader.has_pool)), count)
                 return [self._question(snapshot, index, reason) for index, reason in picks]
 
+    def question(self, row: int) -> Question:
+        """Any row as `next` would give it, to answer it again or out of turn."""
+        with self._lock:
+            snapshot = self._snapshot()
+            return self._question(snapshot, self._index_of[self._row(row).key], "You asked for it")
+
     def _question(self, snapshot: Snapshot | None, index: int, reason: str) -> Question:
         row = self._distinct[index]
         suggestion, choices = snapshot.suggested(index) if snapshot else (None, [*self._store.labels])
@@ -154,7 +164,8 @@ class Labeller(GroupedProject):
             sample = [store.answers[key] for key in self._sample()]
         count = sum(answer.is_persons for answer in answers)
         snapshot = self._ready() if wait and count >= _FIRST_QUESTIONS else self._snapshot()
-        score = snapshot.score if snapshot else NO_SCORE
+        has_pool = snapshot and len(snapshot.space.pool) >= self.progress()["pool"]
+        score = snapshot.score if snapshot and has_pool else NO_SCORE
         return LabellingStatus(
             answers=count,
             **score,
@@ -181,27 +192,36 @@ class Labeller(GroupedProject):
                 found[place] = None if not text.strip() else labels if store.takes_several else labels[0]
         return found
 
-    def search(self, query: str, *, by_meaning: bool = False, count: int | None = 50) -> list[LabelledText]:
-        """The texts that hold all of the query's words or, `by_meaning`, the nearest of those read so far."""
-        if not (words := as_given(query).casefold().split()):
-            return []
-        with self._reading():
+    def search(
+        self, query: str = "", *, by_meaning: bool = False, label: object = None, count: int | None = 50
+    ) -> list[LabelledText]:
+        """The texts that hold all of the query's words, or their starts. With `label`, only a person's answers with it.
+
+        Args:
+            by_meaning: The nearest of the texts read so far, whatever their words.
+        """
+        words = as_given(query).casefold().split()
+        with self._reading() as store:
             reader = self._current_reader()
             rows = self._distinct
-        if by_meaning:
+            persons = {key: answer.labels for key, answer in store.answers.items() if answer.is_persons}
+            name = None if label is None else self._known(label)
+        if by_meaning and words:
             space, vectors, is_read = reader.wait(lambda _: True)
             likeness = (vectors @ space.project(reader.encode([as_given(query)]))[0]).numpy()
             found = [rows[index] for index in np.argsort(-likeness, kind="stable") if is_read[index]]
         else:
-            found = [row for row in rows if all(map(row.text.casefold().__contains__, words))]
-        with self._reading() as store:
-            if not by_meaning:  # the first keys are the random rows, whose answers would fill the list
-                found.sort(key=lambda row: row.key in store.answers and store.answers[row.key].is_persons)
+            # Chinese has no spaces, so only a Latin word needs a boundary before it.
+            patterns = [re.compile("(?<![a-z])" * word[0].isascii() + re.escape(word)) for word in words]
+            found = [row for row in rows if all(pattern.search(row.text.casefold()) for pattern in patterns)]
+            found.sort(key=lambda row: row.key in persons)  # or the random rows' answers would fill the list
+        found = [row for row in found if name is None or name in persons.get(row.key, ())]
+        with self._reading():
             return list(map(self._described, found[:count]))
 
     def split(self, label: object, parts: Sequence[object]) -> None:
         """Its rows go to the part with the nearest name, as machine-made, and a person's are asked again."""
-        names = list(dict.fromkeys(map(label_name, [] if isinstance(parts, str) else parts)))
+        names = list(dict.fromkeys(map(self._name, [] if isinstance(parts, str) else parts)))
         if len(names) < 2:
             raise BertBlendError("Give two names or more to split a label into.")
         with self._reading():

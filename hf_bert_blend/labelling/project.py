@@ -2,8 +2,9 @@
 
 import threading
 import unicodedata
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -78,8 +79,10 @@ class Project:
             yield self._store
 
     def _row(self, row: int) -> Row:
-        if row not in self._key_of:
-            raise BertBlendError(f"The project has no text on row {row!r}. Give a `row` that `next` returned.")
+        if not isinstance(row, Hashable) or row not in self._key_of:
+            raise BertBlendError(
+                f"The project has no text on row {row!r:.60}. Give the `row` of a question or a match."
+            )
         return self._distinct[self._index_of[self._key_of[row]]]
 
     def _described(self, row: Row) -> LabelledText:
@@ -89,8 +92,14 @@ class Project:
     def _with(self, names: Iterable[str]) -> dict[str, str | None]:
         return self._store.labels | {name: None for name in names if name not in self._store.labels}
 
+    def _name(self, given: object) -> str:
+        """`Sports` is the label `sports`, if that is there."""
+        name = label_name(given)
+        labels = self._store.labels
+        return name if name in labels else next((own for own in labels if own.casefold() == name.casefold()), name)
+
     def _known(self, given: object) -> str:
-        if (name := label_name(given)) not in self._store.labels:
+        if (name := self._name(given)) not in self._store.labels:
             raise Outdated(f"There is no label {name!r}. It may have been renamed or deleted.")
         return name
 
@@ -110,21 +119,30 @@ class Project:
                 self._take_labels(new.labelled, new.name)
 
     def _take_labels(self, rows: LabelledRows, source: str) -> None:
-        """An answer that a person gave in the project stays."""
+        """A label replaces an answer, unless an earlier file had it too: then the answer is the newer of the two."""
         store = self._store
         task = task_of(rows.task)
         known = {row.key for row in store.rows}
-        answers = {
-            key: Answer(tuple(map(label_name, task.names_in(label))), READ)
+        taken = store.facts.get("taken") or {}
+        given = {
+            key: [self._name(name) for name in task.names_in(label)]
             for key, label in zip(rows.keys.tolist(), rows.labels, strict=True)
-            if key in known and not (key in store.answers and store.answers[key].is_persons)
+            if key in known
+        }
+        earlier = {key: set(answer.labels) for key, answer in store.answers.items() if answer.is_persons}
+        answers = {
+            key: Answer(tuple(names), READ)
+            for key, names in given.items()
+            if names != taken.get(str(key)) and set(names) != earlier.get(key)
         }
         if answers:
             labels = self._with(name for answer in answers.values() for name in answer.labels)
             several = store.takes_several or rows.task == MULTI_LABEL
-            description = f"Took {len(answers):,} labels from {source}"
-            store.change(description, answers, labels=labels, takes_several=several)
-            announce(f"{description}, as your answers.")
+            taken = taken | {str(key): names for key, names in given.items()}
+            description = f"Took {len(answers):,} label(s) from {source}"
+            store.change(description, answers, labels=labels, takes_several=several, taken=taken)
+            replaced = len(answers.keys() & earlier.keys())
+            announce(f"{description}, as your answers." + f" {replaced:,} replace an earlier one." * bool(replaced))
 
     @property
     def labels(self) -> dict[str, int]:
@@ -144,6 +162,19 @@ class Project:
         """Whether a text may have several labels, or none."""
         with self._reading() as store:
             return store.takes_several
+
+    def text(self, row: int) -> LabelledText:
+        """A row's text, with its labels and whether a person gave them."""
+        with self._reading():
+            return self._described(self._row(row))
+
+    def whereabouts(self, row: int) -> str:
+        """Such as "Row 7 of week2.xlsx", as that file counts."""
+        with self._reading() as store:
+            found = self._row(row)
+            first = bisect_left(store.rows, found.file, key=lambda own: own.file)
+            name = next(file.name for file in store.files if file.id == found.file)
+            return f"Row {found.id - (store.rows[first - 1].id if first else 0):,} of {name}"
 
     def allow_several(self, is_allowed: bool = True) -> None:
         """Let a text have several labels. It can be turned off while every answer has exactly one."""
@@ -170,7 +201,7 @@ class Project:
         label = label.tolist() if hasattr(label, "tolist") else label  # NumPy's
         with self._writing() as store:
             given = label if isinstance(label, list | tuple | set) else [label]
-            names = tuple(dict.fromkeys(map(label_name, given)))
+            names = tuple(dict.fromkeys(map(self._name, given)))
             found = self._row(row)
             earlier = store.answers.get(found.key)
             answer = Answer(names, CONFIRMED, earlier.change) if earlier and earlier.is_persons else Answer(names, READ)
@@ -196,10 +227,11 @@ class Project:
                 answers[key] = Answer(tuple(dict.fromkeys((*kept, name))), UNREAD)
         return answers
 
-    def accept(self, rows: Iterable[int], label: object) -> int:
+    def accept(self, rows: int | Iterable[int], label: object) -> int:
         """Give many rows a label unread. Such labels teach, and never score. It returns how many texts took it."""
-        name = label_name(label)
+        rows = [rows] if isinstance(rows, int) else rows
         with self._writing() as store:
+            name = self._name(label)
             if answers := self._unread((self._row(row).key for row in rows), name):
                 store.change(f"Gave “{name}” to {len(answers):,} texts, unread", answers, labels=self._with([name]))
             return len(answers)
@@ -227,7 +259,8 @@ class Project:
     def rename(self, old: object, new: object) -> None:
         """If `new` is a label already, the two are merged."""
         with self._writing() as store:
-            old, new = self._known(old), label_name(new)
+            old = self._known(old)
+            new = label_name(new) if self._name(new) == old else self._name(new)
             if old != new:
                 description = f"Merged “{old}” into “{new}”" if new in store.labels else f"Renamed “{old}” to “{new}”"
                 self._relabel(description, old, [new], lambda _, a: a._replace(labels=(*a.labels, str(new))))

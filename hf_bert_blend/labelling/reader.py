@@ -52,6 +52,7 @@ class Reader:
         self.texts = texts
         self.progress: Progress | None = None
         self.count = 0
+        self.source = encoder  # once it is known
         self.pool_size = min(POOL_ROWS, len(texts))
         self.failure: Exception | None = None
         self._waiting = deque(order)
@@ -73,7 +74,7 @@ class Reader:
         sample = [self.texts[index] for index in list(self._waiting)[:500]]
         rows = [{"text": text, "label": label} for text in sample for label in "ab"]  # the head is never used
         with quiet_libraries():
-            name = name or default_encoder(sample)
+            self.source = name = name or default_encoder(sample)
             initial = initial_model(name, read_dataset(rows), FitSettings(max_length=_MAX_LENGTH))
         for module in initial.model.to(device).modules():
             if "Norm" in type(module).__name__:  # twice a layer. A hook on a matmul would cost it its fast path

@@ -27,6 +27,7 @@ from .sites import Sites
 from .training_job import TrainingJob
 
 _SHOWN_MATCHES = 50
+_SHOWN_ANSWERS = 500
 _REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'self'"
 
 
@@ -40,11 +41,15 @@ class Actions:
     def state(self) -> None:
         """Every answer carries the project's state, so this has nothing to add."""
 
-    def next(self, random: bool) -> object:
-        return self._labeller.next(random=random, wait=False)
+    def next(self, random: bool, row: int | None = None) -> object:
+        own = self._labeller
+        questions = own.next(random=random, wait=False) if row is None else [own.question(row)]
+        return [{**found, **own.text(found["row"]), "where": own.whereabouts(found["row"])} for found in questions]
 
-    def answer(self, row: int, labels: list[str], new: list[str]) -> None:
-        """A label that is not said to be `new` must exist: another tab may have renamed it."""
+    def answer(self, row: int, labels: list[str], new: list[str], again: bool = False) -> None:
+        """A label must exist unless it is said to be `new`, and an answer must not unless it is given `again`."""
+        if not again and self._labeller.text(row)["is_persons"]:
+            raise Outdated("That text was answered in another tab, and the answer stays. Search finds it.")
         if gone := set(labels) - set(new) - self._labeller.labels.keys():
             raise Outdated(f"There is no label {min(gone)!r}. It may have been renamed or deleted.")
         self._labeller.answer(row, labels)
@@ -58,9 +63,10 @@ class Actions:
     def status(self) -> object:
         return self._labeller.status(wait=False)
 
-    def search(self, query: str, by_meaning: bool) -> object:
-        found = self._labeller.search(query, by_meaning=by_meaning, count=_SHOWN_MATCHES if by_meaning else None)
-        return {"total": len(found), "rows": [row | {"text": shown(row["text"])} for row in found[:_SHOWN_MATCHES]]}
+    def search(self, query: str = "", by_meaning: bool = False, label: str | None = None) -> object:
+        most = _SHOWN_MATCHES if label is None else _SHOWN_ANSWERS
+        found = self._labeller.search(query, by_meaning=by_meaning, label=label, count=most if by_meaning else None)
+        return {"total": len(found), "rows": [row | {"text": shown(row["text"])} for row in found[:most]]}
 
     def accept(self, rows: list[int], label: str) -> object:
         return self._labeller.accept(rows, label)
@@ -104,7 +110,14 @@ class Actions:
         self._labeller.merge_groups(groups)
 
     def train(self, quick: bool) -> None:
-        self._job.start(quick, self._labeller.encoder)
+        """The quick model is frozen, on the encoder whose features are in the cache."""
+        if sum(map(bool, self._labeller.labels.values())) < 2:
+            raise BertBlendError("A model needs your own answers, with two labels or more. Give some under Answer.")
+        if quick:
+            encoder = self._labeller.progress()["encoder"]
+            self._job.start(encoder=encoder, teacher=encoder, epochs=0)
+        else:
+            self._job.start(encoder=self._labeller.encoder)
 
     def stop_training(self) -> None:
         self._job.stop()

@@ -1,6 +1,7 @@
 """The labelling page's button that trains: `train` in a process of its own, so that the page stays quick."""
 
 import json
+import shutil
 import subprocess
 import sys
 import threading
@@ -10,7 +11,7 @@ from typing import Any
 
 from .. import shell
 from ..errors import BertBlendError
-from ..storage.folder import REPORT, holds_model
+from ..storage.folder import CHECKPOINTS, REPORT, holds_model
 from ..storage.invocation import unused_path
 
 _CHILD = f"{__name__.partition('.')[0]}.commands.train_for_page"
@@ -40,26 +41,34 @@ class TrainingJob:
         command = model and shell.command(["bert-blend", "serve", model])
         return self._said | {"is_running": self._child is not None, "model": model, "command": command}
 
-    def start(self, quick: bool, encoder: str | None) -> None:
+    def start(self, **settings: object) -> None:
+        """`settings` are `train`'s."""
         with self._lock:
             if self._child:
                 raise BertBlendError("A model is being trained already.")
-            settings = {"data": str(self._project), "output_dir": str(unused_path(self._first)), "encoder": encoder}
-            settings["effort"] = "quick" if quick else "normal"
+            folder = unused_path(self._first)
+            settings |= {"data": str(self._project), "output_dir": str(folder)}
             self._said = {"note": "Starting."}
             words = [sys.executable, "-m", _CHILD, json.dumps(settings)]
-            self._child = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
-            threading.Thread(target=self._follow, args=(self._child,), daemon=True).start()
+            # In a session of its own, Ctrl-C does not make it save a half-trained model.
+            self._child = subprocess.Popen(
+                words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, start_new_session=True
+            )
+            threading.Thread(target=self._follow, args=(self._child, folder)).start()
 
-    def _follow(self, child: "subprocess.Popen[str]") -> None:
+    def _follow(self, child: "subprocess.Popen[str]", folder: Path) -> None:
         with child:
             for line in child.stdout or ():
                 with suppress(ValueError, TypeError):  # a library may print too
                     self._said = self._said | json.loads(line)
+        if child.returncode:  # the page never resumes, and checkpoints take hundreds of megabytes
+            shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
+            with suppress(OSError):
+                folder.rmdir()
         self._said = {"error": (self._said.get("error") or _DIED) if child.returncode else None}
         self._child = None
 
     def stop(self) -> None:
         if child := self._child:
-            self._said = self._said | {"error": "Training was stopped."}
+            self._said = self._said | {"error": "Training was stopped, and nothing of it was kept."}
             child.terminate()

@@ -62,7 +62,7 @@ def diffusion_weight(counts: Tensor) -> float:
 
 
 def diffuse_labels(vectors: Tensor, known: Tensor) -> Tensor:
-    """[rows, labels] of shares, from the graph alone. `known` is [labelled, labels], for the first rows of `vectors`."""
+    """[rows, labels] of shares, from the graph alone. `known` is [labelled, labels], for the first rows."""
     recipe = current_recipe()
     transitions = transition_matrix(vectors, recipe.graph_neighbours).astype("float32").tocsr()
     reach = seeds = F.pad(known, (0, 0, 0, len(vectors) - len(known))).numpy()

@@ -117,7 +117,8 @@ def with_machine_labels(
             machine.probe, linear=linear, prior_logits=probe.prior_logits, held_out=held_out, machine_weight=weight
         )
 
-    if plain_loss < loss:
+    # With nothing to correct, a head that learnt the posterior would only be a worse copy.
+    if plain_loss < loss or (prior.weight == 1 and not (prior.confusion or prior.features)):
         return scaled(plain_scale, plain_scale * plain[:rows], 1.0)
     start = scaled(1, scale * left_out, prior.weight)
     return self_train(start, layers, scale * corrected, targets, is_exclusive=False)

@@ -124,7 +124,7 @@ def test_a_files_labels_are_answers_but_a_column_that_merely_follows_the_text_is
 )
 def test_every_step_is_undone_whole_in_a_later_sitting(labeller, step):
     def state(own):
-        return list(own.labels.items()), own.takes_several, own.groups(), own.search("e", count=None), own.status()
+        return list(own.labels.items()), own.takes_several, own.groups(), own.search(count=None), own.status()
 
     answer(labeller, 15)
     before = state(labeller)
@@ -168,7 +168,7 @@ def test_groups_cover_the_rows_and_a_name_can_be_changed(labeller):
     assert sum(group["size"] for group in groups) == 300 and all(g["keywords"] and g["examples"] for g in groups)
     labeller.name_group(groups[0]["id"], "first")
     labeller.name_group(groups[0]["id"], "second")
-    given = [row["labels"] for row in labeller.search("e", count=None) if row["labels"]]
+    given = [row["labels"] for row in labeller.search(count=None) if row["labels"]]
     assert {*map(tuple, given)} == {("second",)} and labeller.status()["unread"] == groups[0]["size"]
     labeller.regroup()
     assert sum(group["size"] for group in labeller.groups()) == 300
@@ -288,3 +288,23 @@ def test_one_large_label_does_not_swallow_many_small_ones(tmp_path, encoder):
     with Labeller.open(tmp_path / "project", texts, encoder=encoder) as labeller:
         answer(labeller, 60, truth)
         assert accuracy(labeller, [{"text": text, "label": label} for text, label in truth.items()]) > 0.9
+
+
+def test_a_label_that_was_changed_in_the_file_wins_and_one_that_was_not_gives_way(tmp_path, encoder):
+    rows = [dict(row) for row in ROWS[:30]]
+    with Labeller.open(tmp_path / "project", write_csv(tmp_path / "a.csv", rows), encoder=encoder) as labeller:
+        labeller.answer(2, "on the page")
+        labeller.rename("login", "access")
+    rows[1]["label"] = "BILLING"
+    with Labeller.open(tmp_path / "project", write_csv(tmp_path / "a.csv", rows)) as labeller:
+        assert labeller.labels == {"billing": 10, "delivery": 9, "access": 10, "on the page": 1}
+        assert labeller.last_change()[1] == "Took 1 label(s) from a.csv"
+
+
+def test_words_are_found_by_their_start_and_a_row_by_its_own_files_number(tmp_path, encoder):
+    Labeller.open(tmp_path / "project", ["Oil prices", "embroiled", "oily 好坏"], encoder=encoder).close()
+    with Labeller.open(tmp_path / "project", write_inbox(tmp_path / "week.csv", ROWS[:3])) as labeller:
+        assert [sorted(found["row"] for found in labeller.search(words)) for words in ("oil", "坏")] == [[1, 3], [3]]
+        assert [labeller.whereabouts(row) for row in (3, 5)] == ["Row 3 of rows.jsonl", "Row 2 of week.csv"]
+        with pytest.raises(BertBlendError, match="Give the `row`"):
+            labeller.accept(labeller.search("oil"), "energy")

@@ -135,6 +135,14 @@ def test_the_whole_journey_by_keyboard_on_a_phone(phone, tmp_path, encoder):
             she.fill("#label-list details[open] [placeholder='Second part']", "price", "Enter")
             assert set(labeller.labels) == {"refund", "price", "delivery", "账户"}
             she.use("#undo")
+            she.use("#label-list summary:has-text('billing')")
+            she.use("#label-list details[open] :text('Show my answers')")
+            expect(page.locator("#matches button")).to_have_count(before := labeller.labels["billing"])
+            she.use("#matches button")
+            expect(page.locator("#why")).to_contain_text("Your answer was billing")
+            she.settle()
+            she.give("delivery")
+            assert (labeller.labels["billing"], labeller.answers) == (before - 1, 45)
 
             she.go("score")
             assert f"about {int(100 * labeller.status()['accuracy'] + 0.5)}%" in page.text_content("#accuracy")
@@ -145,6 +153,9 @@ def test_the_whole_journey_by_keyboard_on_a_phone(phone, tmp_path, encoder):
             rows = lines_of(download.value.path())
             assert download.value.suggested_filename == "inbox-labelled.csv" and len(rows) == 301
             assert sum(row["labelled_by"] == "person, at random" for row in rows) == 45
+            she.use("#train")
+            she.use("#stop")
+            expect(page.locator("#training-error")).to_contain_text("nothing of it was kept")
             she.use("#train-quick")
             expect(page.locator("#training")).to_be_visible()
             expect(page.locator("#training")).to_be_hidden()
@@ -167,6 +178,9 @@ def test_a_tab_that_is_out_of_date_revives_no_label_and_undoes_nothing(phone, la
         labeller.rename("login", "access")
         second.press("Control+z")
         assert "Nothing was undone" in second.page.text_content("#problem") and labeller.answers == 13
+        first.give("billing")
+        second.give("delivery")
+        assert "answered in another tab" in second.page.text_content("#problem") and labeller.answers == 14
         labeller.rename("access", "entry")
         second.give("access")
         assert "renamed" in second.page.text_content("#problem") and "entry" in second.page.text_content("#choices")

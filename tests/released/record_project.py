@@ -20,7 +20,7 @@ def contents(labeller):
     return {
         "files": labeller.files,
         "labels": labeller.labels,
-        "rows": [[found["row"], found["labels"], found["is_persons"]] for found in labeller.search("e", count=None)],
+        "rows": [[found["row"], found["labels"], found["is_persons"]] for found in labeller.search(count=None)],
         "groups": [[group[key] for key in ("size", "label", "is_skipped")] for group in labeller.groups()],
         "fair": rows.fair().numbers.tolist(),
         "last_change": list(labeller.last_change()),

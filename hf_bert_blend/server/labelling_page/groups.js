@@ -1,13 +1,16 @@
 import { $, count, counted, element } from "./common.js";
 import { call, change, form, labelBox, plain, replaceCards, state, step } from "./project.js";
 
+const typed = new Map(); // names that she has begun, which outlast a redrawing
 let onward = 0;
 let isWaiting = false;
 
 function card({ id, size, keywords, examples, label, is_skipped }) {
-  const box = labelBox("A name for this group", label ?? "");
+  const box = labelBox("A name for this group", typed.get(id) ?? label ?? "");
+  box.oninput = () => typed.set(id, box.value);
   const done = (name, more) => {
     onward = 1;
+    typed.delete(id);
     change(name, { group: id, ...more });
   };
   const outcome = label ? " Named." : is_skipped ? " Skipped." : "";

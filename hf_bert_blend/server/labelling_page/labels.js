@@ -1,6 +1,7 @@
 // Changing her mind: about a label, or about an answer.
 import { $, counted, element } from "./common.js";
 import { call, change, form, labelBox, plain, replaceCards, state } from "./project.js";
+import { showAnswers } from "./search.js";
 
 function card([label, answers]) {
   const name = labelBox("New name, or a label to merge into");
@@ -9,14 +10,15 @@ function card([label, answers]) {
     element("summary", {}, element("bdi", {}, label), " ", element("span", {}, `(${counted(answers, "answer")})`)),
     form(() => change("rename", { old: label, new: name.value }), name, element("button", {}, "Rename or merge")),
     form(() => change("split", { label, parts: parts.map((box) => box.value) }), ...parts, element("button", {}, "Split")),
-    element("p", { className: "soft" }, "After a split, you are asked these texts again."),
-    element("div", { className: "line" }, plain("Delete this label", () => change("delete", { label }))));
+    element("p", { className: "soft" }, "After a split, you are asked these texts again. Until then there is no score."),
+    element("div", { className: "line" },
+      plain("Show my answers", () => showAnswers(label)), plain("Delete this label", () => change("delete", { label }))));
 }
 
 const named = ({ labels }) => labels.join(" and ") || "no label";
 
 function pair([first, second]) {
-  const give = (to, { labels }) => () => change("answer", { row: to.row, labels, new: [] });
+  const give = (to, { labels }) => () => change("answer", { row: to.row, labels, new: [], again: true });
   const shown = (one) => element("li", {}, element("bdi", {}, one.text.slice(0, 400)), " ", element("strong", {}, named(one)));
   return element("div", { className: "card" }, element("ul", {}, shown(first), shown(second)),
     element("div", { className: "line" },

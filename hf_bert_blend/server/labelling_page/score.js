@@ -7,16 +7,16 @@ export function draw(status) {
   $("accuracy").textContent = accuracy === null ? "It is too early to say."
     : `${right} about ${whole(accuracy)} of the time, and very likely between ${whole(interval[0])} and ${whole(interval[1])}.`;
   $("basis").textContent = `This rests on your answers to ${counted(random, "random row")}`
-    + (accuracy === null ? ", and it takes 10, with two labels or more. " : ", each judged by a model that did not see it. ")
-    + (state.files.length > 1 ? "They stand for all the files, so the count starts again when you add one. " : "")
+    + (accuracy === null ? ", and it takes 10, with two labels or more, once the model has read the first texts. " : ", each judged by a model that did not see it. ")
+    + (state.files.length > 1 ? "They must stand for all the files, so the earlier ones count again only as a new file catches up. " : "")
     + (skipped_random ? `You skipped ${skipped_random} more. If those were the hard ones, the truth is lower. ` : "")
     + "To narrow the range, tick “Ask only random rows” under Answer. The trained model has a score of its own.";
   $("routed").textContent = routed === null
     ? "None that can be shown yet. That takes about 60 random rows, and more where the model is often wrong."
     : `It is sure enough of about ${whole(routed)} of the texts, and should be right on ${whole(target_precision)} of those.`;
-  $("pays").textContent = changed === null ? "Yes. It has hardly begun."
+  $("pays").textContent = changed === null ? "Probably. This is judged from 100 answers on, once there is a score."
     : `${more_pays ? "Yes" : "Little"}. The last fifth of your answers changed the label of ${whole(changed)} of the texts.`
-      + (more_pays ? "" : " As many again would probably gain under a point.");
+      + (more_pays ? "" : " Another fifth would probably gain under a point.");
 }
 
 export async function show() {
