@@ -75,7 +75,7 @@ class Reader:
         rows = [{"text": text, "label": label} for text in sample for label in "ab"]  # the head is never used
         with quiet_libraries():
             self.source = name = name or default_encoder(sample)
-            initial = initial_model(name, read_dataset(rows), FitSettings(max_length=_MAX_LENGTH))
+            initial = initial_model(name, read_dataset(rows), FitSettings(max_length=_MAX_LENGTH), seeds=False)
         for module in initial.model.to(device).modules():
             if "Norm" in type(module).__name__:  # twice a layer. A hook on a matmul would cost it its fast path
                 module.register_forward_pre_hook(self._give_way)

@@ -98,7 +98,7 @@ def _set_lengths(config: BertBlendConfig, lengths: np.ndarray, asked: int | None
     return []
 
 
-def initial_model(name: str, rows: LabelledRows, settings: FitSettings) -> InitialModel:
+def initial_model(name: str, rows: LabelledRows, settings: FitSettings, *, seeds: bool = True) -> InitialModel:
     """The encoder `name` under an untrained head for the labels of `rows`, which also set the maximum length."""
     if origin := origin_of(name):
         initial = initial_model(origin, rows, settings)
@@ -115,7 +115,8 @@ def initial_model(name: str, rows: LabelledRows, settings: FitSettings) -> Initi
                 "To keep them, train on the earlier rows too."
             )
             cautions.append(Caution("dropped_labels", text))
-    set_seed(settings.seed)
+    if seeds:  # a background thread must leave its caller's generators alone
+        set_seed(settings.seed)
     with _explained(name):
         model = BertBlendForSequenceClassification.from_encoder_pretrained(
             name,

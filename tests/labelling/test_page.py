@@ -1,34 +1,26 @@
 import json
-import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
 from base64 import b64encode
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from hf_bert_blend import Labeller, Predictor
 from hf_bert_blend.server.labelling_app import create_labelling_app
 
 from ..files import lines_of, posix_only
+from ..server.browser import MARKUP, needs_chromium, on_a_phone
 from ..server.running import Client, running
 from .conftest import ROWS, TRUTH, answer, write_inbox
-
-needs_chromium = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-MARKUP = "<img src=x onerror=alert(1)>"
 
 
 @pytest.fixture(scope="module")
 def phone():
-    expect.set_options(timeout=120_000)
-    with sync_playwright() as playwright:
-        is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # chromium's sandbox refuses root
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), chromium_sandbox=not is_root)
-        yield browser.new_context(viewport={"width": 340, "height": 700})
-        browser.close()
+    with on_a_phone() as browser:
+        yield browser
 
 
 class Keyboard:

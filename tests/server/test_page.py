@@ -1,21 +1,20 @@
 import io
 import os
 import re
-import shutil
 import threading
 
 import openpyxl
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from hf_bert_blend import Predictor
 
 from ..files import saved, saved_ods, sheet_of
 from ..tiny import TOPICS
+from .browser import MARKUP, needs_chromium, on_a_phone
 from .running import serving
 
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-MARKUP = "<img src=x onerror=alert(1)>"
+pytestmark = needs_chromium
 DROP = """([name, content]) => {
     const dataTransfer = new DataTransfer();
     dataTransfer.items.add(new File([content], name));
@@ -25,14 +24,8 @@ DROP = """([name, content]) => {
 
 @pytest.fixture(scope="module")
 def phone():
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # chromium's sandbox refuses root
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), chromium_sandbox=not is_root)
-        yield browser.new_context(
-            viewport={"width": 340, "height": 700}, http_credentials={"username": "", "password": "k"}
-        )
-        browser.close()
+    with on_a_phone(http_credentials={"username": "", "password": "k"}) as browser:
+        yield browser
 
 
 def test_a_text_by_keyboard_on_a_phone_stays_text_and_nothing_is_loaded_from_elsewhere(phone, router):

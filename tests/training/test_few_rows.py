@@ -10,6 +10,7 @@ from hf_bert_blend.evaluation import model_selection
 from hf_bert_blend.training import candidates
 from hf_bert_blend.training.candidates import Candidate
 from hf_bert_blend.training.encoder_selection import probe_of
+from hf_bert_blend.training.label_propagation import diffuse_labels, diffusion_weight
 from hf_bert_blend.training.name_prior import names_as_texts
 from hf_bert_blend.training.objectives import SingleLabel
 from hf_bert_blend.training.probe_data import ProbeData
@@ -129,3 +130,13 @@ def test_the_copies_that_score_such_a_model_are_tuned_as_it_was(only_candidate, 
     results = TextClassifier().fit(rows[:80], unlabelled=[row["text"] for row in rows[80:]]).results_
     assert [moved_layers(copy, only_candidate) for copy in copies] == [{"2", "3"}] * 5
     assert results["fine_tuning"]["rows"] == 80
+
+
+def test_diffusion_gives_a_label_with_one_row_its_own_cluster_beside_one_with_many():
+    generator = torch.Generator().manual_seed(0)
+    truth = torch.tensor([0] * 9 + [1, 2] + [0, 1, 2] * 40)
+    centres = torch.tensor([[1.0, 0, 0], [1, 0.45, 0], [0, 0, 1]])
+    vectors = centres[truth] + 0.12 * torch.randn(len(truth), 3, generator=generator)
+    shares = diffuse_labels(vectors, torch.eye(3)[truth[:11]])
+    assert (shares.argmax(1) == truth)[truth == 1].float().mean() > 0.85
+    assert diffusion_weight(torch.full((60,), 3.0)) > 0.7 > 0.2 > diffusion_weight(torch.tensor([200.0] + [3] * 59))
