@@ -48,7 +48,6 @@ def labelled(system: str, pool: Rows, test: Rows, seed: int) -> dict[str, Any]:
     codes = {name: f"L{code}" for code, name in enumerate(sorted({row["label"] for row in pool + test}))}
     if "coded" in system:
         pool, test = ([row | {"label": codes[row["label"]]} for row in part] for part in (pool, test))
-    truth = {row["text"].strip(): row["label"] for row in pool}
     asked: Rows = []
     checks = {}
     with tempfile.TemporaryDirectory() as folder, Labeller.open(Path(folder, "project"), texts(pool)) as labeller:
@@ -56,7 +55,7 @@ def labelled(system: str, pool: Rows, test: Rows, seed: int) -> dict[str, Any]:
             while len(asked) < count:
                 is_random = system.startswith("random")
                 for question in labeller.next(count - len(asked) if is_random else 1, random=is_random):
-                    asked.append({"text": question["text"], "label": truth[question["text"]]})
+                    asked.append(pool[question["row"] - 1])
                     labeller.answer(question["row"], asked[-1]["label"])
             if system == "ours" or (count in SHOWN and "train" not in system):
                 # The live interval speaks of the file's own rows, which are not always like the test rows.
@@ -130,6 +129,7 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=Path("runs/labelling.jsonl"))
     parser.add_argument("--sets", default=",".join(SETS))
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=["ours", "random"])
+    parser.add_argument("--strategies", nargs="+", choices=STRATEGIES, default=STRATEGIES, help="Of small-text.")
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     results = Results(options.results)
@@ -140,7 +140,7 @@ def main() -> None:
         for run in range(options.runs):
             pool = random.Random(run).sample(rows[: SETS[name][0]], SETS[name][1])
             for system in options.systems:
-                for one in STRATEGIES if system == "small-text" else [system]:
+                for one in options.strategies if system == "small-text" else [system]:
                     job = small_text if one in STRATEGIES else labelled
                     results.get({"set": name, "system": one, "run": run}, job, one, pool, test[:1000], run)
     show(results, options.sets.split(","))
