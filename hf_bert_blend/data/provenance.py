@@ -36,6 +36,7 @@ class Provenance:
     chosen: frozenset[int] = frozenset()  # labelled because a model or a person picked them
     drawn: frozenset[int] = frozenset()  # in a random sample, which makes them fair wherever their label is
     confirmed: frozenset[int] = frozenset()  # their label has been checked a second time
+    blind: frozenset[int] = frozenset()  # chosen with no regard to the drawn rows, and so not away from them
 
     @classmethod
     def joined(cls, parts: Sequence[tuple["Provenance", Sequence[int]]]) -> "Provenance":
@@ -43,7 +44,13 @@ class Provenance:
         chosen = frozenset().union(*(part.chosen for part, _ in parts))
         drawn = frozenset().union(*(part.drawn for part, _ in parts))
         fair = {key for part, keys in parts for key in keys if key in chosen and key not in part.chosen}
-        return cls(chosen - drawn - fair, drawn, frozenset().union(*(part.confirmed for part, _ in parts)))
+        confirmed = frozenset().union(*(part.confirmed for part, _ in parts))
+        return cls(chosen - drawn - fair, drawn, confirmed, frozenset().union(*(part.blind for part, _ in parts)))
+
+    @property
+    def avoids_fair_rows(self) -> bool:
+        """Whether picks keep away from the fair rows, as `review`'s do, which makes those harder out of fold."""
+        return bool(self.chosen - self.blind)
 
 
 class SheetMarks:
@@ -103,7 +110,8 @@ class SheetMarks:
 
     def provenance(self) -> Provenance:
         if self._origin is not None:
-            return Provenance(*map(frozenset, (self._by_label - self._drawn, self._drawn, self._confirmed)))
+            picked = frozenset(self._by_label - self._drawn)
+            return Provenance(picked, frozenset(self._drawn), frozenset(self._confirmed), blind=picked)
         # A sheet that was cut down to its labelled rows looks complete. Only `predict`'s can show that it was not.
         is_complete = not (self._reasons or self._has_gaps) and self._has_auto
         chosen = self._by_correction | (set() if self._had_labels else self._by_label)

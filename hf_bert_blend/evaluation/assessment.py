@@ -128,7 +128,7 @@ def _method_cautions(fitted: Fitted, rows: LabelledRows, selected: Selected | No
         return cautions
     recipe = current_recipe()
     lower = "The scores are a lower bound, so the model is likely better:"
-    if chosen and selected.thinned_rows is None:
+    if chosen and rows.provenance.avoids_fair_rows and selected.thinned_rows is None:
         text = f"{lower} review picked no rows like those that score it, which new texts will have."
         fix = "To allow for that, keep the unlabelled rows in the sheet, or give --test with new random rows."
         if not task_of(rows.task).routes:

@@ -51,7 +51,8 @@ def like_the_pool(
     data = plan.data
     rows, task = data.rows, data.task
     texts = unlabelled[-_POOL_TEXTS:]
-    if not (task.routes and rows.chosen_count() and len(texts) >= FEWEST_UNLABELLED):
+    is_shifted = rows.chosen_count() and rows.provenance.avoids_fair_rows
+    if not (task.routes and is_shifted and len(texts) >= FEWEST_UNLABELLED):
         return None
     # Keys are hashes, so the rows from one key upwards, picked or not, are a fair sample of the pool.
     is_picked = ~rows.is_fair() & (rows.keys >= text_key(texts[0]))

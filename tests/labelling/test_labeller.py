@@ -239,6 +239,7 @@ def test_train_evaluate_and_calibrate_take_a_project_and_score_only_its_random_r
         drawn,
         unread,
     )
+    assert "understated" not in results["caution_kinds"]
     assert Predictor.from_pretrained(tmp_path / "model").config["columns"]["text"] == ["Message"]
     assert evaluate(router, labeller.path, verbose=False)["rows"]["test"] == drawn
     with pytest.raises(BertBlendError, match="train"):  # every one of them trained this model
