@@ -25,7 +25,7 @@ def project_table(path: Path, machines: bool = False) -> Table:
     # A model remembers its text columns, and must find them in the user's files. The joined text stands in the last.
     texts = [name for name in store.files[0].reading["text"] if isinstance(name, str) and plain(name) != "label"]
     texts = texts or ["text"]
-    first = {row.key: row for row in reversed(store.rows)}
+    first = store.first_rows()
 
     def records() -> Iterator[Record]:
         for row in sorted(first.values()):

@@ -1,5 +1,6 @@
 """Which rows do what. This is the only place that decides it."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -77,9 +78,13 @@ def is_only_row_of_label(rows: LabelledRows) -> np.ndarray:
     return np.array([any(counts[name] == 1 for name in task.names_in(label)) for label in rows.labels], dtype=bool)
 
 
-def can_score(rows: int, labels: int) -> bool:
+def fewest_to_score(labels: int) -> int:
     """With fewer rows, a model that lacks some of them says little of one that has them all."""
-    return rows >= max(FEWEST_SCORED, TEST_FROM_ROWS_A_LABEL * labels)
+    return max(FEWEST_SCORED, math.ceil(TEST_FROM_ROWS_A_LABEL * labels))
+
+
+def can_score(rows: int, labels: int) -> bool:
+    return rows >= fewest_to_score(labels)
 
 
 def rows_for_validation(labels: int) -> int:

@@ -1,6 +1,5 @@
 """What follows training: choose the model to ship, calibrate, fit the out-of-distribution detector, and score."""
 
-import math
 from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
@@ -9,7 +8,7 @@ import numpy as np
 
 from ..cautions import Caution
 from ..data.rows import LabelledRows
-from ..data.splits import FEWEST_SCORED, TEST_FROM_ROWS_A_LABEL, can_score, is_only_row_of_label
+from ..data.splits import FEWEST_SCORED, can_score, fewest_to_score, is_only_row_of_label
 from ..errors import BertBlendError
 from ..inference.predictor import Predictor
 from ..progress import announce
@@ -106,7 +105,7 @@ def _fit_detector(
 
 def _unscored(fitted: Fitted, rows: LabelledRows) -> Scores:
     cause = "It learnt from label names, so" if fitted.facts.get("from_names") else "With so few rows,"
-    needed = max(FEWEST_SCORED, math.ceil(TEST_FROM_ROWS_A_LABEL * len(rows.label_names)))
+    needed = fewest_to_score(len(rows.label_names))
     text = f"{cause} no label can be scored. That takes {needed:,} new labelled rows or more, or --test."
     if rows.chosen_count():
         text = f"No label can be scored: that takes {FEWEST_SCORED} rows or more that were drawn at random."

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from ..evaluation.intervals import share_interval
 from ..evaluation.selective_prediction import estimate
-from ..records import LiveScore
 from .live_model import Examples, decided, fit_live_model, margins
+from .records import LiveScore
 from .space import Space
 
 FEWEST_RANDOM_ROWS = 10

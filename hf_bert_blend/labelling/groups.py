@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import BertBlendError
-from ..records import Group
 from .clustering import cluster, keywords, typical
 from .encoded_project import EncodedProject
 from .project import Outdated
+from .records import Group
 from .store import UNREAD, Answer
 
 _MOST_GROUPS = 40

@@ -19,7 +19,6 @@ from ..data.rows import text_key
 from ..data.sources import several
 from ..errors import BertBlendError
 from ..recipe import current_recipe
-from ..records import LabelledText, LabellingStatus, Question
 from ..report.terminal import printing
 from ..storage.output_file import check_output_file
 from ..training.initial_model import check_encoder
@@ -27,6 +26,7 @@ from ..training.name_prior import as_words
 from .estimates import NO_SCORE
 from .files import read_file, write_labelled
 from .groups import GroupedProject
+from .records import LabelledText, LabellingStatus, Question
 from .snapshot import Snapshot
 from .store import CONFIRMED, SKIPPED, SPLIT, UNREAD, Answer, Store, is_project
 

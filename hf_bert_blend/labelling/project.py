@@ -15,9 +15,9 @@ from ..data.options import MULTI_LABEL
 from ..data.rows import LabelledRows, shown
 from ..errors import BertBlendError
 from ..progress import announce
-from ..records import LabelledText
 from ..tasks import task_of
 from .files import NewFile
+from .records import LabelledText
 from .store import CONFIRMED, READ, SKIPPED, UNREAD, Answer, Row, Store
 
 _LONGEST_LABEL = 200
@@ -59,7 +59,7 @@ class Project:
     def _take_in_rows(self) -> None:
         if self._files != len(self._store.files):
             self._files = len(self._store.files)
-            first = {row.key: row for row in reversed(self._store.rows)}
+            first = self._store.first_rows()
             self._distinct = [first[key] for key in sorted(first)]
             self._index_of = {row.key: index for index, row in enumerate(self._distinct)}
             self._key_of = {row.id: row.key for row in self._store.rows}

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from ..recipe import current_recipe
-from ..records import LiveScore
 from ..training.linear_models import Linear
 from .estimates import disagreements, live_score
 from .herding import herd
 from .live_model import Examples, decided, fit_live_model, margins
 from .reader import Progress
+from .records import LiveScore
 from .store import Answer
 
 _MOST_EXAMPLES = 3000  # of each kind, so that a refit stays quick

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..recipe import current_recipe
-from ..training.label_propagation import transition_matrix
+from ..training.label_propagation import smooth, transition_matrix
 
 
 def _joined(blocks: Tensor, centre: Tensor) -> Tensor:
@@ -40,10 +40,7 @@ class Space:
         self.gram = self.vectors.T @ self.vectors
         topics = F.normalize(joined[:, : recipe.topic_layers * blocks.shape[2]])
         transitions = transition_matrix(topics, recipe.graph_neighbours).astype(np.float32).tocsr()
-        smoothed = own = topics.numpy()
-        for _ in range(recipe.propagation_steps):
-            smoothed = (1 - recipe.propagation_alpha) * own + recipe.propagation_alpha * (transitions @ smoothed)
-        self.smoothed = F.normalize(torch.from_numpy(smoothed))
+        self.smoothed = F.normalize(smooth(transitions, topics))
         self.kernel = (self.smoothed @ self.smoothed.T).clamp_(min=0).pow_(recipe.herding_sharpness)
         system = torch.eye(len(pool)) - recipe.diffusion_alpha * torch.from_numpy(transitions.toarray())
         self.diffusion = torch.linalg.inv(system).T.contiguous()

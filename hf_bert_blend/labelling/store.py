@@ -226,6 +226,10 @@ class Store:
     def takes_several(self) -> bool:
         return bool(self.facts.get("takes_several"))
 
+    def first_rows(self) -> dict[int, Row]:
+        """From each key to the first row that has it."""
+        return {row.key: row for row in reversed(self.rows)}
+
     def random_sample(self, keys: Iterable[int]) -> list[int]:
         """The start of `keys`, as far as a person has answered or skipped every one.
 

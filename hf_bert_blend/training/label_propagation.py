@@ -24,6 +24,16 @@ def transition_matrix(vectors: Tensor, neighbours: int) -> csr_array:
     return links / links.sum(1).clip(min=1e-12)[:, None]
 
 
+def smooth(transitions: csr_array, values: Tensor, clamped: int = 0) -> Tensor:
+    """[rows, width], each row drawn towards its neighbours'. The first `clamped` rows stay as they are."""
+    recipe = current_recipe()
+    result = own = values.numpy()
+    for _ in range(recipe.propagation_steps):
+        result = (1 - recipe.propagation_alpha) * own + recipe.propagation_alpha * (transitions @ result)
+        result[:clamped] = own[:clamped]
+    return torch.from_numpy(result).float()
+
+
 def propagate_labels(vectors: Tensor, probabilities: Tensor, clamped: int) -> Tensor:
     """Draw each row's probabilities towards those of its neighbours.
 
@@ -35,13 +45,8 @@ def propagate_labels(vectors: Tensor, probabilities: Tensor, clamped: int) -> Te
     Returns:
         [rows, labels].
     """
-    recipe = current_recipe()
-    transitions = transition_matrix(vectors, recipe.propagation_neighbours)
-    result = own = probabilities.numpy()
-    for _ in range(recipe.propagation_steps):
-        result = (1 - recipe.propagation_alpha) * own + recipe.propagation_alpha * (transitions @ result)
-        result[:clamped] = own[:clamped]
-    return torch.from_numpy(result).float()
+    transitions = transition_matrix(vectors, current_recipe().propagation_neighbours)
+    return smooth(transitions, probabilities, clamped)
 
 
 def mass_normalised(reach: Tensor) -> Tensor:
