@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .commands.push import push as push
     from .commands.review import review as review
     from .commands.serve import serve as serve
+    from .commands.summarise import summarise as summarise
     from .commands.train import train as train
     from .commands.upgrade import upgrade as upgrade
     from .data.reading import read_dataset as read_dataset
@@ -61,6 +62,7 @@ _MODULES = {
     "read_dataset": "data.reading",
     "review": "commands.review",
     "serve": "commands.serve",
+    "summarise": "commands.summarise",
     "train": "commands.train",
     "upgrade": "commands.upgrade",
     "warm_start": "training.warm_start",

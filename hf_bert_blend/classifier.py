@@ -87,6 +87,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         target_precision: The share of the `auto` answers that must be right.
         min_recall: Such as `{"fraud": 0.9}`: the share of a label's rows that must get it or go to review.
         group: A column of a table or a file, which does what `fit`'s `groups` does.
+        rename: Such as `{"refunds": "refund"}`: labels to rename or merge, here and in any file that is scored later.
         text, text_pair, label: Columns of a table or a file, by name or by position from 1. Several `text` columns
             are joined.
         label_sep, missing_label, sheet, delimiter, encoding, header: How to read it, as for `read_dataset`.
@@ -123,6 +124,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         target_precision: float = DEFAULT_TARGET,
         min_recall: MinRecall = None,
         group: Column | None = None,
+        rename: Mapping[Any, Any] | Sequence[str] | None = None,
         text: Chosen = None,
         text_pair: Column | None = None,
         label: Chosen = None,
@@ -156,6 +158,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self.target_precision = target_precision
         self.min_recall = min_recall
         self.group = group
+        self.rename = rename
         self.text = text
         self.text_pair = text_pair
         self.label = label

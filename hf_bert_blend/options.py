@@ -74,8 +74,8 @@ def typed_flags(settings: Any, without: Collection[str] = ()) -> list[str] | Non
         if field.name in without or value is None or (isinstance(value, str | float | int) and value == field.default):
             continue
         name = field.name.replace("_", "-")
-        if isinstance(value, dict) and field.name == "min_recall":
-            value = [f"{label}={share}" for label, share in value.items()]
+        if isinstance(value, dict) and field.name in ("min_recall", "rename"):
+            value = [f"{label}={given}" for label, given in value.items()]
         values = value if isinstance(value, list | tuple) else [value]
         has_flag = any(isinstance(part, Flag) for part in get_args(field.type))
         if not (has_flag and all(isinstance(one, str | float | int | Path) for one in values)):

@@ -126,6 +126,21 @@ class Recipe:
     fine_tuned_slack: float = 0.3  # of the covariance between labels, as fine-tuning packs each label's rows tightly
     twin_confusion: float = 0.33  # from which two labels may be one. A coin gets 0.5
 
+    # Shares. Tuned on the development weeks of scripts/benchmarks/shares.py.
+    supposed_rows_per_label: float = 5.0  # for which the model's own scores are believed, beside the held-out rows
+    supposed_mistakes: float = 0.25  # of each label, beside those that the held-out or checked rows show
+    skew_weight: float = 0.5  # with checked rows. At 1, which is Wilson's, an interval misses more often on one side
+
+    # New topics. Tuned on the development weeks of scripts/benchmarks/topics.py.
+    topic_scan_rows: tuple[int, ...] = (8, 12, 16, 24, 32)  # earlier rows that a neighbourhood would hold by chance
+    topic_risk: float = 0.03  # of a crowd in a quiet week. Few crowds then pass for new
+    resends_per_row: float = 0.25  # beyond chance, from which near-duplicates count once. It was not tuned
+    topic_rivals: int = 5  # the earlier rows nearest to a topic
+    topic_contrast: float = 0.45  # how much of their mean is taken off its direction
+    topic_purity_odds: float = 6.0  # at its edge, the file's rows are this many times as common as earlier ones
+    topic_usualness: tuple[float, float] = (0.1, 0.035)  # the most, and what each nat that growth leaves over adds
+    topic_surprise_in_words: tuple[float, float] = (1.0, 25.0)  # the least, in nats, and more divided by the labels
+
     # Near-duplicates. Tuned on banking77, clinc150, sst5 and waimai, with names and numbers added in five ways.
     near_duplicate_jaccard: float = 0.55  # the weighted share of terms that two texts must have in common
     common_term_share: float = 0.05  # of the texts. A term that more of them have weighs less

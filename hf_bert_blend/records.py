@@ -72,6 +72,7 @@ class Columns(TypedDict, total=False):
     group: Column
     label_sep: str | None
     missing_labels: list[str]
+    renames: dict[str, str]
     label_type: str  # int, float or bool, where Python gave the labels as that type and not as strings
     label_matrix: bool  # whether Python gave them as a 0/1 matrix
     count: int

@@ -16,7 +16,7 @@ from .records import Results
 from .report.card import write_card
 from .report.page import Sources, draw_plots, render_page, write_report
 from .storage.folder import NOVELTY, REPORT, RESULTS, write_json
-from .storage.kept_rows import KEPT_TRAINING_ROWS, keep_out_of_fold, keep_rows
+from .storage.kept_rows import KEPT_TRAINING_ROWS, keep_embeddings, keep_out_of_fold, keep_rows
 from .storage.runs import fingerprint
 from .training.fit import fit_model
 from .training.fitted import Fitted
@@ -106,5 +106,7 @@ class TrainedModel:
             self.data.invocation.save(folder)
         if assessment.detector:
             assessment.detector.save(folder / NOVELTY)
+        if assessment.embeddings:
+            keep_embeddings(folder, assessment.embeddings)
         if assessment.out_of_fold:
             keep_out_of_fold(folder, assessment.out_of_fold._asdict(), assessment.out_of_fold_keys)

@@ -22,7 +22,7 @@ from ..errors import BertBlendError
 from ..inference.drift import Drift
 from ..inference.journal import Journal
 from ..inference.predictor import Predictor
-from ..inference.tables import Predicted, added_columns, chunks_of, open_input, predicted_rows, write_predictions
+from ..inference.tables import Predicted, chunks_of, open_input, predicted_rows, write_predictions
 from ..options import MODEL, TARGET, Device, Flag
 from ..report import terminal
 from ..report.terminal import note, print_json
@@ -71,7 +71,10 @@ def predict_rows(
 
     def rows() -> Predicted:
         drift = Drift(predictor)
-        yield from _watched(predicted_rows(texts, partial(predictor, top_k=top_k, explain=explain)), drift)
+        yield from _watched(
+            predicted_rows(texts, partial(drift.predictor if verbose else predictor, top_k=top_k, explain=explain)),
+            drift,
+        )
         if verbose:
             note(*drift.lines())
 
@@ -113,14 +116,15 @@ def predict_file(
     check_format(path)
     check_output_file(path, source)
     predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model, device=device)
-    texts = open_input(predictor, source, ReadOptions(**read_options))
-    journal = Journal(path, predictor, top_k, explain)
+    options = ReadOptions(**read_options)
+    texts = open_input(predictor, source, options)
+    drift = Drift(predictor)
+    journal = Journal(path, drift.predictor if verbose else predictor, top_k, explain)
     if processes and not processes.is_main:
         _answer_a_share(texts, journal, processes, False)
         return {}
     table = texts.table
     said = len(texts.table.notes)
-    drift = Drift(predictor)
     if verbose:
         note(*table.notes)
         if journal.folder.exists():
@@ -130,7 +134,7 @@ def predict_file(
             _answer_a_share(texts, journal, processes, verbose)
         predicted = _watched(predicted_rows(texts, journal.answer), drift)
         predicted = _counted(predicted, "Writing" if processes else "Predicting", verbose)
-        counts = write_predictions(unfinished, table, predicted, added_columns(predictor, path, top_k, explain))
+        counts = write_predictions(unfinished, predictor, texts, options, predicted, top_k, explain)
     journal.remove()
     if verbose:
         note(*table.notes[said:], *drift.lines())

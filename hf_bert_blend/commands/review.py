@@ -1,6 +1,5 @@
 """`bert-blend review`: choose the rows to label next."""
 
-from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated
@@ -9,17 +8,17 @@ import numpy as np
 
 from .. import shell
 from ..data.columns import is_whole
-from ..data.formats.files import check_format, free_names, write_table
-from ..data.formats.table import Cell, Record
+from ..data.formats.files import check_format
 from ..data.options import ReadOptions, ReadSettings
 from ..data.provenance import KNOWN, KNOWN_AND_DRAWN, RANDOM
-from ..data.reviewed import CORRECTED
+from ..data.reviewed import CORRECTED, ORDER, REASON
 from ..data.rows import Text, text_key
 from ..devices import on_device
 from ..errors import BertBlendError
 from ..inference.inputs import characters, in_chunks
 from ..inference.predictor import Predictor
-from ..inference.tables import added_columns, open_input
+from ..inference.review_sheet import ReviewSheet
+from ..inference.tables import open_input
 from ..labelling.active_learning import choose_rows
 from ..options import MODEL, Device, Flag, takes
 from ..records import Columns, Prediction
@@ -78,7 +77,7 @@ def _reason(predictor: Predictor, found: Prediction, uncertainty: float) -> str:
 
 @takes(ReviewSettings)
 def review(settings: ReviewSettings) -> dict[str, int]:
-    """Write the input back with predictions, the order to label it in, and an empty `corrected_label` to fill.
+    """Write the input back with predictions, the order to label it in, and a `corrected_label` to fill.
 
     Returns how many rows have a text, how many of them were chosen, how many of those at random, and how many are
     novel or already labelled.
@@ -86,55 +85,46 @@ def review(settings: ReviewSettings) -> dict[str, int]:
     return _review(settings)[0]
 
 
-def _review(settings: ReviewSettings) -> tuple[dict[str, int], dict[str, str]]:
-    """The counts, and the name that each added column was given."""
+def _review(settings: ReviewSettings) -> tuple[dict[str, int], ReviewSheet]:
     path = Path(settings.output).expanduser()
     model = settings.model
     check_format(path)
     check_output_file(path, settings.input)
     predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model)
-    source = open_input(predictor, settings.input, ReadOptions(**settings.reading()))
+    options = ReadOptions(**settings.reading())
+    source = open_input(predictor, settings.input, options)
     table = source.table
+    sheet = ReviewSheet(predictor, source, options, path)
     say = note if settings.verbose else lambda *_: None
-    numbered = [(record.number, text) for record in table.records() if is_whole(text := source.of(record))]
-    if not numbered:
+    read = [(row.number, text, sheet.is_answered(row)) for row in table.records() if is_whole(text := source.of(row))]
+    if not read:
         raise BertBlendError(f"{table.name} has no text to review. Check --text.")
     say(*table.notes)
-    texts = [text for _, text in numbered]
+    numbers, texts, is_answered = map(list, zip(*read, strict=True))
     predictions, embeddings, uncertainty = _read(predictor, texts)
 
     keys = np.array([text_key(text) for text in texts])
-    is_known = np.isin(keys, seen_keys(predictor.folder))
+    is_known = np.isin(keys, np.concatenate([seen_keys(predictor.folder), keys[is_answered]]))
     picks = choose_rows(keys, is_known, embeddings, uncertainty, settings.rows, settings.random)
-    ranks = {row: rank for rank, row in enumerate(picks.order, 1)}
-    reasons = {row: KNOWN for row in ranks if is_known[row]} | dict.fromkeys(picks.drawn_and_known, KNOWN_AND_DRAWN)
-    reasons |= {row: f"Nearly the same as row {numbered[twin][0]}" for row, twin in picks.twins.items() if row in ranks}
+    order = [row for row in picks.order if not is_answered[row]]
+    ranks = {row: rank for rank, row in enumerate(order, 1)}
+    reasons = {row: KNOWN if is_known[row] else _reason(predictor, predictions[row], uncertainty[row]) for row in order}
+    reasons |= dict.fromkeys(picks.drawn_and_known, KNOWN_AND_DRAWN)
     reasons |= dict.fromkeys(picks.drawn, RANDOM)
-    columns = added_columns(predictor, path, None, False)
-    kinds = {name: kind for name, (kind, _) in columns.items()} | {
-        "review_order": int,
-        "review_reason": str,
-        CORRECTED: str,
-    }
-
-    def rows() -> Iterator[tuple[Record, list[Cell]]]:
-        places = iter(range(len(texts)))
-        for record in table.records():
-            if not is_whole(source.of(record)):
-                yield record, [None] * len(kinds)
-                continue
-            found = predictions[row := next(places)]
-            reason = reasons.get(row) or (_reason(predictor, found, uncertainty[row]) if row in ranks else None)
-            yield record, [*(cell(found) for _, cell in columns.values()), ranks.get(row), reason, None]
 
     said = len(table.notes)
-    named = dict(zip(kinds, free_names(table, kinds), strict=True))
     with output_file(path, note) as partial:
-        write_table(partial, table, {named[name]: kind for name, kind in kinds.items()}, rows())
+        sheet.write(
+            partial,
+            dict(zip(numbers, predictions, strict=True)),
+            [numbers[row] for row in order],
+            {numbers[row]: reason for row, reason in reasons.items()},
+            {numbers[row]: numbers[twin] for row, twin in picks.twins.items() if row in ranks},
+        )
     say(*table.notes[said:])
     novel = sum(found["novel"] for found in predictions)
     counts = {"rows": len(texts), "chosen": len(ranks), "random": len(picks.drawn)}
-    return counts | {"novel": novel, "already_labelled": int(is_known.sum())}, named
+    return counts | {"novel": novel, "already_labelled": int(is_known.sum())}, sheet
 
 
 def _column_flags(trained_on: Columns) -> list[str]:
@@ -154,7 +144,7 @@ def run(given: ReviewSettings, as_json: bool) -> None:
     invocation = Invocation.load(str(given.model))
     given.model = predictor = Predictor.from_pretrained(str(given.model))
     with on_device(given.device):
-        counts, named = _review(given)
+        counts, sheet = _review(given)
     if as_json:
         print_json({"output": str(given.output), **counts})
         return
@@ -164,14 +154,14 @@ def run(given: ReviewSettings, as_json: bool) -> None:
         words = invocation.training_again([str(given.output)], [] if is_said else columns)
     else:
         words = ["bert-blend", "train", "EARLIER_FILE", str(given.output), "-o", "NEW_FOLDER", *columns]
-    predicted, *_ = named.values()  # the first added column holds the answer
+    named = sheet.names
+    predicted, *_ = named.values()
+    start = "Fill" if sheet.is_sorted else f"Sort by {named[ORDER]}, and fill"
     terminal.show(
         f"Wrote {given.output}: {counts['chosen']:,} of {counts['rows']:,} rows are in order, {counts['random']:,} of "
         f"them drawn at random. {counts['novel']:,} rows are novel.",
-        f"Sort by {named['review_order']}, and fill {named[CORRECTED]} from the top. Where "
-        f"{predicted} is right, copy it there.",
-        f"Skip none of the random rows, however easy, and keep {named['review_reason']}: the next model's score rests "
-        "on them.",
+        f"{start} {named[CORRECTED]} from the top. Where {predicted} is right, copy it there.",
+        f"Skip none of the random rows, however easy, and keep {named[REASON]}: the next model's score rests on them.",
         *([] if invocation.data else ["For EARLIER_FILE, put the files that this model was trained on."]),
         f"Next: {shell.command(words)}",
     )

@@ -67,10 +67,12 @@ def joined(parts: Sequence[LabelledRows]) -> LabelledRows:
     names = list(dict.fromkeys(name for part in parts for name in part.label_counts()))
     doubts = [doubt for part in parts for doubt in part.doubts]
     if new := [name for name in names if name not in first.label_names]:
-        doubts.append(f"{listed(new)}: not a label in {first.source}. If that is a slip, mend it and train again.")
+        doubts.append(f"{listed(new)}: not a label in {first.source}. If that is a slip, mend it, or add --rename.")
     starts = [0, *accumulate(sizes)]
+    renames = {old: new for part in parts for old, new in part.columns.get("renames", {}).items()}
     rows = replace(
         first,
+        columns=first.columns | {"renames": renames} if renames else first.columns,
         source=", ".join(part.source for part in parts),
         label_names=first.label_names + new,
         store=store,

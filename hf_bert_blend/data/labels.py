@@ -23,7 +23,7 @@ from .spelling import SEPARATORS, WEAK_SEPARATORS, joins_labels, near_twins, res
 
 MAX_LABELS = 10_000
 # What R, SQL, pandas and people write for a label that is not known. Each could also be a label.
-_PLACEHOLDERS = {"NA", "N/A", "n/a", "<NA>", "NULL", "null", "NaN", "nan", "None", "\\N", "?", "-", "TBD", "-1"}
+PLACEHOLDERS = {"NA", "N/A", "n/a", "<NA>", "NULL", "null", "NaN", "nan", "None", "\\N", "?", "-", "TBD", "-1"}
 RawLabel = str | tuple[str, ...] | None  # what a row's label cells hold, before the task is known
 Cells = dict[RawLabel, str | tuple[str, ...]]
 
@@ -43,17 +43,19 @@ class Labelling:
     probabilities: dict[RawLabel, np.ndarray] = field(default_factory=dict)  # where the labels are soft
 
     def take(self, record: Record) -> RawLabel:
+        raw = self.raw_label(record)
+        self.counts[raw] += 1
+        return self.first_rows.setdefault(raw, (raw, record.number))[0]  # one object for all the rows that share it
+
+    def raw_label(self, record: Record) -> RawLabel:
         cells = [computed(self.table, record, index) for index in self.columns]
         correction = self.correction(record)
         try:
             if correction is not None:
-                raw = self._named(cell_text(correction)) if len(cells) > 1 else self._raw(correction)
-            else:
-                raw = self._flagged(cells) if len(cells) > 1 else self._raw(cells[0])
+                return self._named(cell_text(correction)) if len(cells) > 1 else self._raw(correction)
+            return self._flagged(cells) if len(cells) > 1 else self._raw(cells[0])
         except ValueError as error:
             raise BertBlendError(f"{self.table.name}, row {record.number}: {error}.") from None
-        self.counts[raw] += 1
-        return self.first_rows.setdefault(raw, (raw, record.number))[0]  # one object for all the rows that share it
 
     def correction(self, record: Record) -> Cell:
         return next((cell for i in self.corrections if cell_text(cell := computed(self.table, record, i))), None)
@@ -136,7 +138,7 @@ class Labelling:
                 if (label := task.parse_label(names)) is not None:
                     labels[raw] = label
             except ValueError as error:
-                advice = f" If that means no label, add --missing-label={quoted(raw)}." if raw in _PLACEHOLDERS else ""
+                advice = f" If that means no label, add --missing-label={quoted(raw)}." if raw in PLACEHOLDERS else ""
                 raise BertBlendError(f"{self.table.name}, row {self.first_rows[raw][1]}: {error}.{advice}") from None
         if task.has_classes and not is_exact and len(self.columns) == 1:
             self._doubt_placeholders({raw: names for raw, names in parts.items() if raw in labels})
@@ -263,5 +265,5 @@ def placeholder_doubts(counts: Counter[str], known: Sequence[str] = ()) -> list[
     return [
         f"{name!r} is read as a label, on {counts[name]:,} of {counts.total():,} rows. If it means that they have "
         f"none, add --missing-label={quoted(name)}."
-        for name in sorted(counts.keys() & _PLACEHOLDERS - {*known} - ({"-1"} if is_scale else set()))
+        for name in sorted(counts.keys() & PLACEHOLDERS - {*known} - ({"-1"} if is_scale else set()))
     ]

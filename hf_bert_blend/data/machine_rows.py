@@ -12,6 +12,7 @@ from .formats.table import Table
 from .joining import joined
 from .options import ReadOptions
 from .reading import read_like
+from .renaming import renamed
 from .rows import LabelledRows
 from .sources import open_source, several
 from .splits import apart_from, known_only
@@ -61,7 +62,7 @@ def _spelt_like(rows: LabelledRows, names: list[str]) -> LabelledRows:
 def _read(source: object, options: ReadOptions, people: LabelledRows) -> LabelledRows:
     if isinstance(source, Table) and source.label_columns:
         people = replace(people, columns=people.columns | {"label": [*source.label_columns]})
-    return read_like(source, options, people.columns, people.task, people.label_names, "train")
+    return renamed(read_like(source, options, people.columns, people.task, people.label_names, "train"), options.rename)
 
 
 def with_columns(sources: object, data: object, options: ReadOptions) -> object:

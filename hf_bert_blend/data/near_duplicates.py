@@ -31,7 +31,7 @@ LARGE_FAMILY = 10
 _PURE_SHARE = 0.8
 
 
-def _terms(text: Text) -> np.ndarray:
+def terms_of(text: Text) -> np.ndarray:
     """Their hashes, each once. All numbers and addresses are one word."""
     terms = set()
     for side, part in enumerate([text] if isinstance(text, str) else text):
@@ -80,7 +80,7 @@ def similar(text_at: Callable[[int], Text], count: int) -> np.ndarray:
 
     def chunks() -> Iterator[list[np.ndarray]]:
         for start in range(0, count, _CHUNK_ROWS):
-            yield [_terms(text_at(index)) for index in range(start, min(start + _CHUNK_ROWS, count))]
+            yield [terms_of(text_at(index)) for index in range(start, min(start + _CHUNK_ROWS, count))]
 
     signatures = _signatures(chunks, count)
     least = current_recipe().near_duplicate_jaccard * _HASHES

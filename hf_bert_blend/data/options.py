@@ -41,8 +41,8 @@ class ReadSettings:
 
     def reading(self) -> dict[str, Any]:
         """These options alone, as keywords, from the settings of any job that reads data."""
-        group = {"group": column} if (column := getattr(self, "group", None)) is not None else {}
-        return {found.name: getattr(self, found.name) for found in fields(ReadSettings)} | group
+        more = {name: value for name in ("group", "rename") if (value := getattr(self, name, None)) is not None}
+        return {found.name: getattr(self, found.name) for found in fields(ReadSettings)} | more
 
     def __post_init__(self) -> None:
         if self.task is not None:
@@ -62,6 +62,7 @@ class ReadSettings:
 class ReadOptions(ReadSettings):
     inherited: bool = False  # these were given for the training file, and yield to what this one has
     group: Column | None = None  # rows with one value in it must share a fold
+    rename: dict[str, str] | None = None  # each old label's new name
 
     @property
     def texts(self) -> list[Column]:

@@ -31,6 +31,7 @@ from .labels import Labelling, RawLabel
 from .options import REGRESSION, ReadOptions
 from .projects import with_persons_labels
 from .provenance import SheetMarks
+from .renaming import renamed
 from .reviewed import correction_columns
 from .rows import LabelledRows, LeftOut, Text, shown, text_key
 from .sources import open_source, projects_among, several
@@ -42,8 +43,8 @@ def read_dataset(source: object, **options: Any) -> LabelledRows:
     """Read labelled rows from a file, a folder, a DataFrame, a `datasets` object, a Hub dataset id or a list of them.
 
     The options are `text`, `label`, `text_pair`, `label_sep`, `missing_label`, `task`, `sheet`, `delimiter`,
-    `encoding`, `header` and `group`. Blank rows are listed in `left_out`; `without_repeats()` drops duplicates and
-    conflicts too. Texts with an empty label are in `unlabelled`, and a source's own other splits are in `splits`.
+    `encoding`, `header`, `group` and `rename`, a dict. Blank rows are listed in `left_out`; `without_repeats()` drops
+    duplicates and conflicts too. Texts with an empty label are in `unlabelled`, and other splits are in `splits`.
     """
     if isinstance(source, LabelledRows):
         return source
@@ -174,6 +175,8 @@ def _labelled_like(
     options = with_remembered(table, options, columns)
     options = replace(options, task=task, label_sep=options.label_sep or columns.get("label_sep"))
     options = replace(options, missing_label=options.missing_label or columns.get("missing_labels"))
+    options = replace(options, rename=options.rename or columns.get("renames"))
+    names = [*names, *(old for old in options.rename or () if old not in names and task != REGRESSION)]
     if options.group is None and isinstance(group := columns.get("group"), str) and group in table.columns:
         options = replace(options, group=group)
     return _labelled(table, options, columns, names, () if task == REGRESSION else names)
@@ -235,7 +238,7 @@ def _labelled(
     if group is not None:
         columns["group"] = reference(table, group)
     soft = [labelling.probabilities[label] for label in raw if label in labelling.probabilities]
-    return LabelledRows(
+    rows = LabelledRows(
         source=table.name,
         task=task.name,
         label_names=names,
@@ -254,3 +257,4 @@ def _labelled(
         groups=None if group is None else np.array(groups)[places],
         provenance=marks.provenance(),
     )
+    return renamed(rows, options.rename)

@@ -1,12 +1,18 @@
 """The columns that `predict` and `review` add to a file."""
 
 import re
+from collections.abc import Iterable
 
+from .formats.files import free_names
 from .formats.names import plain
 from .formats.table import Table
+from .provenance import FINAL_LABEL, LABELLED_BY
 
 CORRECTED = "corrected_label"
+ORDER = "review_order"
+REASON = "review_reason"
 _OURS = re.compile(r"(?:predicted label|predicted value|corrected label)( \d+)?")
+_FINAL = re.compile(r"final label( \d+)?")  # a user may have one too, but ours follows `truncated`
 _ALWAYS = (
     "predicted label",
     "predicted value",
@@ -21,7 +27,7 @@ _ON_REQUEST = ("top labels", "reasons", "truncated")
 
 
 def correction_columns(table: Table) -> list[int]:
-    """The latest first: a file that is reviewed again gets `corrected_label_2`."""
+    """The latest first: an earlier release gave each round of review its own, such as `corrected_label_2`."""
     found = [i for i, name in enumerate(table.columns) if re.fullmatch(r"corrected label( \d+)?", plain(name))]
     return found[::-1]
 
@@ -38,4 +44,33 @@ def added_columns(table: Table) -> set[int]:
             # Where these were not written, a column of the user's may have the name. It then stands before ours.
             after = {name + suffix for name in _ON_REQUEST}
             ours |= {index for index, name in enumerate(names) if name in anywhere or (name in after and index > start)}
+            last = [index + 1 for index in ours if names[index] == f"truncated{suffix}"]
+            ours |= {index for index in last if index < len(names) and _FINAL.fullmatch(names[index])}
     return ours
+
+
+def names_to_reuse(table: Table, names: Iterable[str]) -> list[str]:
+    """With the suffix of our latest columns, which are then written over. Where the table has none, free names."""
+    names = list(names)
+    ours = {table.columns[index]: index for index in added_columns(table)}
+    # Another program may write `predicted_label` too, but not these decisions beside it.
+    decisions = [name for name, index in sorted(ours.items(), key=lambda item: -item[1]) if name.startswith("decision")]
+    for decision in decisions[:1]:
+        suffixed = [name + decision.removeprefix("decision") for name in names]
+        others = [name for name in suffixed if name not in ours]
+        is_ours = {"auto", "review"}.issuperset(table.values[ours[decision]])
+        if is_ours and free_names(table, others) == others and all(table.columns.count(name) < 2 for name in suffixed):
+            return suffixed
+    return free_names(table, names)
+
+
+def earlier_final_name(table: Table, truncated: str) -> str | None:
+    """Of the final column that follows the column `truncated`, if `predict` wrote one there."""
+    following = table.columns[table.columns.index(truncated) + 1 :] if truncated in table.columns else []
+    is_exports = following[1:] and plain(following[1]).startswith(plain(LABELLED_BY))
+    return following[0] if following and _FINAL.fullmatch(plain(following[0])) and not is_exports else None
+
+
+def with_final_name(table: Table, names: list[str]) -> list[str]:
+    """The names of `predict`'s other columns, which end with `truncated`, and then that of its final one."""
+    return [*names, earlier_final_name(table, names[-1]) or free_names(table, [FINAL_LABEL])[0]]

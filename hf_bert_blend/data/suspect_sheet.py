@@ -51,7 +51,8 @@ def with_checks(rows: LabelledRows, table: Table) -> LabelledRows:
             unmatched += is_corrected
             continue
         spelt = task.spelt(rows.select(copies[key][:1]).targets(names)[0], names)
-        is_edited = not is_corrected and cell_text(record.cells[column]).removeprefix("'") not in ("", spelt)
+        typed = cell_text(record.cells[column]).removeprefix("'")
+        is_edited = not is_corrected and rows.columns.get("renames", {}).get(typed, typed) not in ("", spelt)
         if is_corrected or is_edited:
             answers[key] = labelling.take(record), is_edited
 

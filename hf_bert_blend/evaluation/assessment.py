@@ -25,7 +25,7 @@ from .label_issues import label_issues
 from .learning_curve import extrapolate
 from .machine_labels import judge_machine_labels
 from .model_selection import Selected, select_model
-from .out_of_distribution import OutOfDistributionDetector, allowing_for_fine_tuning, fit_detector
+from .out_of_distribution import OutOfDistributionDetector, allowing_for_fine_tuning, fit_detector, standardised
 from .recall_floors import parse_min_recall
 from .scoring import Answered, Scores, answered_by, collapse_cautions, rows_to_score, score_answers
 from .selective_prediction import Goal
@@ -39,6 +39,7 @@ class Assessment:
     scores: Scores
     scored_rows: int = 0
     detector: OutOfDistributionDetector | None = None
+    embeddings: dict[str, np.ndarray] | None = None  # of the detector's rows, with their `keys`
     # A folder keeps these with their rows' `text_key`, so that an export can be checked on them.
     out_of_fold: LabelledLogits | None = None
     out_of_fold_keys: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
@@ -84,8 +85,8 @@ def _check_it_learnt(predictor: Predictor, rows: LabelledRows, processes: Proces
 
 def _fit_detector(
     fitted: Fitted, rows: LabelledRows, processes: Processes
-) -> tuple[OutOfDistributionDetector | None, np.ndarray]:
-    """Fit the out-of-distribution detector. Also give the `text_key` of each training row that it would flag."""
+) -> tuple[OutOfDistributionDetector | None, np.ndarray, dict[str, np.ndarray] | None]:
+    """The out-of-distribution detector, the `text_key` of each training row that it would flag, and what it read."""
     plan = fitted.plan
     embed = partial(processes.logits, fitted.predictor(), output="embeddings")
     if plan and not fitted.is_fine_tuned and fitted.model.config.num_hidden_layers == plan.shipped.layers.shape[1]:
@@ -95,12 +96,12 @@ def _fit_detector(
         rows = (plan.data.rows if plan else rows).sample(out_of_distribution.MOST_ROWS)
         embeddings = embed(rows.texts())
     if len(rows) < out_of_distribution.FEWEST_ROWS:
-        return None, rows.keys[:0]
+        return None, rows.keys[:0], None
     topics = task_of(rows.task).topics(rows.targets(rows.label_names))
     detector, is_novel = fit_detector(embeddings, topics, fitted.is_fine_tuned, rows.groups)
     if fitted.is_fine_tuned:
         detector = allowing_for_fine_tuning(detector, rows, embed)
-    return detector, rows.keys[is_novel]
+    return detector, rows.keys[is_novel], {"keys": rows.keys, "embeddings": standardised(embeddings).astype(np.float16)}
 
 
 def _unscored(fitted: Fitted, rows: LabelledRows) -> Scores:
@@ -164,7 +165,7 @@ def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, pro
         collapsed = collapsed if fitted.is_fine_tuned else []
 
     announce("Calibrating and scoring.")
-    detector, unusual_keys = _fit_detector(fitted, rows, processes)
+    detector, unusual_keys, embeddings = _fit_detector(fitted, rows, processes)
     if out_of_fold:
         unusual_keys = np.union1d(unusual_keys, rows.keys[fitted.predictor().truncation(rows.texts())[1]])
     goal = Goal(splits.label_names, settings.target_precision, parse_min_recall(settings.min_recall))
@@ -217,7 +218,7 @@ def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, pro
         text = "The model is not calibrated: a score ranks answers, but is not the chance of being right."
         scores.cautions.append(Caution("uncalibrated", f"{text} The calibrate command mends that, given new rows."))
 
-    assessment = Assessment(fitted, scores, len(answered.rows) if answered else 0, detector)
+    assessment = Assessment(fitted, scores, len(answered.rows) if answered else 0, detector, embeddings)
     if trusted and trusted.is_scored.any():
         assessment.out_of_fold = trusted.logits.where(trusted.is_scored)
         assessment.out_of_fold_keys = rows.keys[trusted.is_scored]

@@ -26,7 +26,7 @@ _SPLICED_ROWS = 300
 _BACKGROUND_WEIGHT = 0.8
 
 
-def _unit(embeddings: np.ndarray) -> np.ndarray:
+def standardised(embeddings: np.ndarray) -> np.ndarray:
     """The same for a backend's embedding and for a frozen pass's last layer."""
     centred = embeddings - embeddings.mean(1, keepdims=True, dtype=np.float64)
     return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-9)
@@ -48,7 +48,7 @@ class OutOfDistributionDetector(NamedTuple):
 
     def __call__(self, embeddings: np.ndarray) -> np.ndarray:
         """From [texts, hidden], 0 for a typical text like the training rows, and over 1 for a novel one."""
-        vectors = _unit(embeddings) - self.centre
+        vectors = standardised(embeddings) - self.centre
         along = vectors @ self.directions
         outside = ((vectors**2).sum(1) - (along**2).sum(1)) / self.variances[-1]
         white = along @ self.whitening
@@ -70,7 +70,7 @@ class OutOfDistributionDetector(NamedTuple):
 
 
 def _statistics(embeddings: np.ndarray, topics: np.ndarray, slack: float) -> OutOfDistributionDetector:
-    vectors = _unit(embeddings)
+    vectors = standardised(embeddings)
     centre = vectors.mean(0)
     vectors -= centre
     variances, directions = np.linalg.eigh(vectors.T @ vectors / len(vectors))

@@ -2,15 +2,19 @@
 
 import heapq
 from collections import Counter
+from copy import copy
 from statistics import NormalDist
 
 from ..data.rows import Text, shown
 from ..records import Prediction
 from .predictor import Predictor
+from .topic_search import RowSample
 
 _FEWEST_ROWS = 30
 _EXAMPLES = 3
 _MOST_LABELS = 3
+_MOST_TOPICS = 3
+_FEWEST_READ_AGAIN = 300
 _RISK = 0.001
 # With many rows, any difference is more than chance. These are worth a line.
 _LEAST_NOVEL_RATIO = 3
@@ -25,7 +29,12 @@ def _is_beyond_chance(count: float, rows: int, usual: float, usual_rows: int, te
 
 
 class Drift:
+    """Predict with its `predictor`, which lets it see the embeddings, and `add` each prediction."""
+
     def __init__(self, predictor: Predictor) -> None:
+        self.sample = RowSample(predictor)
+        self.predictor = copy(predictor)
+        self.predictor.on_read = self.sample.add
         results = predictor.results()
         self.usual_novel = predictor.config.get("novel_share") or 0
         self.trained = results.get("rows", {}).get("train", 0)
@@ -54,7 +63,19 @@ class Drift:
 
     def lines(self) -> list[str]:
         """None if nothing has moved."""
-        return [*self._novelty(), *self._labels()] if self.rows >= _FEWEST_ROWS else []
+        return [*(self._topics() or self._novelty()), *self._labels()] if self.rows >= _FEWEST_ROWS else []
+
+    def _topics(self) -> list[str]:
+        if not self.sample.rows:
+            return []
+        # An earlier release's training rows must be read again, which should not double the wait.
+        earlier = RowSample.kept(self.sample.predictor, max(len(self.sample.rows) // 2, _FEWEST_READ_AGAIN))
+        lines = []
+        for found in self.sample.new_topics(earlier)[:_MOST_TOPICS]:
+            words = f" ({', '.join(found.keywords)})" if found.keywords else ""
+            lines.append(f"Drift: about {max(found.share, 0.01):.0%} of these rows are a new topic{words}, such as:")
+            lines += [f"  {shown(text, 80)}" for text in found.examples[:_EXAMPLES]]
+        return [*lines, "The summarise command lists such rows, ready to label."] if lines else []
 
     def _novelty(self) -> list[str]:
         share = self.novel / self.rows

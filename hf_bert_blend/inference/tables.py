@@ -6,13 +6,15 @@ from pathlib import Path
 
 from ..data.columns import TextColumns
 from ..data.formats.files import free_names, keeps_lists, write_table
-from ..data.formats.table import Cell, Record, Table, filled
+from ..data.formats.table import Cell, Record, filled
 from ..data.options import ReadOptions
 from ..data.reading import open_texts
+from ..data.reviewed import REASON, names_to_reuse, with_final_name
 from ..data.rows import Text
 from ..records import Prediction
 from ..tasks.base import AddedColumn
 from .inputs import characters, in_chunks
+from .persons_labels import PersonsLabels
 from .predictor import Predictor
 
 Answer = Callable[[list[Text]], list[Prediction]]
@@ -41,9 +43,13 @@ def _labels_to_review(found: Prediction) -> list[str]:
     return [label for label, decision in found["label_decisions"].items() if decision == "review"]
 
 
+def _separator(predictor: Predictor, path: Path) -> str | None:
+    return None if keeps_lists(path) else (predictor.config.get("columns") or {}).get("label_sep") or "|"
+
+
 def added_columns(predictor: Predictor, path: Path, top_k: int | None, explain: bool) -> dict[str, AddedColumn]:
-    """The columns that `predict` adds to a file at `path`, by name."""
-    separator = None if keeps_lists(path) else (predictor.config.get("columns") or {}).get("label_sep") or "|"
+    """The columns that a prediction fills in a file at `path`, by name. The first is the answer."""
+    separator = _separator(predictor, path)
     columns = predictor.task.added_columns(separator) | {"decision": (str, lambda found: found["decision"])}
     if predictor.task.takes_several:
         joined: AddedColumn = (str, lambda found: str(separator).join(_labels_to_review(found)))
@@ -62,21 +68,41 @@ def added_columns(predictor: Predictor, path: Path, top_k: int | None, explain: 
     return columns | {"truncated": (bool, lambda found: found.get("truncated", False))}
 
 
+def final_cell(predictor: Predictor, path: Path, persons: Cell, answer: Cell) -> Cell:
+    """A person's label, as `PersonsLabels` gives it, or else the cell with the model's answer."""
+    if isinstance(persons, list) and (separator := _separator(predictor, path)):
+        return separator.join(persons)
+    return answer if persons is None else persons
+
+
 def write_predictions(
-    path: Path, table: Table, predicted: Predicted, columns: dict[str, AddedColumn]
+    path: Path,
+    predictor: Predictor,
+    texts: TextColumns,
+    options: ReadOptions,
+    predicted: Predicted,
+    top_k: int | None = None,
+    explain: bool = False,
 ) -> dict[str, int]:
     """Returns the counts of auto, review and blank."""
+    table = texts.table
+    columns = added_columns(predictor, path, top_k, explain)
+    persons = PersonsLabels(texts, options, predictor.config)
     counts = Counter(auto=0, review=0, blank=0)
 
     def rows() -> Iterator[tuple[Record, list[Cell]]]:
         for record, _, found in predicted:
             if found["label"] is not None:
                 counts[found["decision"]] += 1
-                yield record, [cell(found) for _, cell in columns.values()]
+                cells = [cell(found) for _, cell in columns.values()]
             else:
                 counts["blank"] += 1
-                yield record, ["review" if name == "decision" and filled(record.cells) else None for name in columns]
+                cells = ["review" if name == "decision" and filled(record.cells) else None for name in columns]
+            yield record, [*cells, final_cell(predictor, path, persons.of(record), cells[0])]
 
-    added = dict(zip(free_names(table, columns), (kind for kind, _ in columns.values()), strict=True))
-    write_table(path, table, added, rows())
+    kinds = [kind for kind, _ in columns.values()]
+    # On a sheet of the weekly loop our columns are brought up to date. Elsewhere two runs stand side by side.
+    is_reviewed = any(name.startswith(REASON) for name in table.columns)
+    names = with_final_name(table, (names_to_reuse if is_reviewed else free_names)(table, columns))
+    write_table(path, table, dict(zip(names, [*kinds, kinds[0]], strict=True)), rows())
     return dict(counts)

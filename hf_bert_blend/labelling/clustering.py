@@ -6,9 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 _KEYWORDS = 6
 _READ_CHARACTERS = 1000
@@ -20,6 +17,9 @@ _TERM = re.compile(rf"(?=([{_HAN}]{{2}}))|([^\W\d_{_HAN}]{{3,}})")
 
 def cluster(vectors: np.ndarray, count: int) -> list[np.ndarray]:
     """k-means on [rows, width]: the indexes of each group, the largest first."""
+    from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning
+
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer distinct rows than groups
         found = KMeans(min(count, len(vectors)), n_init=2, random_state=0).fit_predict(vectors)
     return sorted((np.flatnonzero(found == group) for group in np.unique(found)), key=len, reverse=True)
@@ -32,6 +32,8 @@ def typical(vectors: np.ndarray, count: int) -> list[int]:
 
 
 def _terms(text: str) -> set[str]:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
     plain = _GRAMMAR.sub(" ", text[:_READ_CHARACTERS].lower())
     return {pair or word for pair, word in _TERM.findall(plain)} - ENGLISH_STOP_WORDS
 

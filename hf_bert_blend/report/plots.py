@@ -1,9 +1,13 @@
-"""Plots as SVG whose text stays text. None of them draws a word of the user's."""
+"""Plots as SVG whose text stays text, so that the browser's fonts draw the user's words."""
 
 import io
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from ..data.rows import shown
 from ..records import Comparison
 from .results import metric_name
 
@@ -20,15 +24,17 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
+    "text.parse_math": False,
 }
 
 
-def _svg(draw: Callable[["Axes"], object], **axes_settings: object) -> str:
+def _svg(draw: Callable[["Axes"], object], height: float = 3, **axes_settings: object) -> str:
     import matplotlib
     from matplotlib.figure import Figure
 
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(4.6, 3), layout="constrained")
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure(figsize=(4.6, height), layout="constrained")
         axes = figure.subplots()
         draw(axes)
         axes.set(**axes_settings)
@@ -97,3 +103,41 @@ def comparison_plot(results: Comparison) -> str:
         axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
 
     return _svg(draw, xlabel=metric_name(results["metric"]), ylim=(len(results["heads"]) - 0.5, -0.5))
+
+
+def periods_plot(names: list[str], days: list[int], figures: list[list[float]], is_share: bool) -> str:
+    """`figures` are the estimates, their lower ends and their upper ends, for periods that start on these `days`."""
+    # A long gap shows, and does not squeeze the rest into a corner.
+    gaps = np.diff(days)
+    places = np.append(0, gaps.clip(max=4 * gaps.min(initial=31)).cumsum())
+
+    def draw(axes: "Axes") -> None:
+        value, low, high = figures
+        axes.fill_between(places, low, high, color=_BLUE, alpha=0.18, linewidth=0)
+        axes.plot(places, value, color=_BLUE, marker="o", markersize=4 if len(days) < 40 else 0, clip_on=False)
+        ticks = np.unique(np.abs(places[:, None] - np.linspace(0, places[-1], 3)).argmin(0))
+        axes.set_xticks(places[ticks], [names[tick] for tick in ticks])
+        if is_share:
+            axes.set_ylim(bottom=0)
+            axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
+
+    return _svg(draw, 2.4)
+
+
+def groups_plot(names: list[str], figures: list[list[float]], is_share: bool) -> str:
+    """`figures` are as for `periods_plot`. A name stands above its bar, where a long one has room."""
+
+    def draw(axes: "Axes") -> None:
+        value, low, high = figures
+        places = range(len(names))
+        axes.hlines(places, low, high, color=_BLUE, alpha=0.3, linewidth=7)
+        axes.plot(value, places, "o", color=_BLUE, clip_on=False)
+        for place, name in enumerate(names):
+            text = "".join(filter(str.isprintable, shown(name, 30)))
+            axes.text(0.01, place - 0.25, text, transform=axes.get_yaxis_transform(), in_layout=False)
+        axes.spines["left"].set_visible(False)
+        if is_share:
+            axes.set_xlim(left=0)
+            axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
+
+    return _svg(draw, 0.5 + 0.42 * len(names), yticks=[], ylim=(len(names) - 0.6, -0.8))

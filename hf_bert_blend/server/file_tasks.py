@@ -12,7 +12,7 @@ from ..data.formats.table import Table, cell_text, filled
 from ..data.options import ReadOptions
 from ..data.rows import Text
 from ..errors import BertBlendError, spelling_flags
-from ..inference.tables import added_columns, open_input, predicted_rows, write_predictions
+from ..inference.tables import open_input, predicted_rows, write_predictions
 from ..memory_cap import OutOfMemory, Pipe
 from ..records import Prediction, SavedConfig
 from ..tasks import Task
@@ -143,8 +143,7 @@ def label(pipe: Pipe, upload: Upload) -> Event:
         pipe.send(Unanswered(some, total))
         return pipe.receive()
 
-    columns = added_columns(model, upload.output, None, False)
-    counts = write_predictions(upload.output, table, predicted_rows(texts, answer), columns)
+    counts = write_predictions(upload.output, model, texts, upload.options, predicted_rows(texts, answer))
     names = table.unique_columns()
     return {
         "name": f"{upload.name.stem}.{upload.output.name}",

@@ -19,6 +19,7 @@ KEPT_TRAINING_ROWS = 20_000
 KEPT_FOLDER = f"{REPORT}/rows"
 _GROUPS = ".groups.npy"
 _OUT_OF_FOLD = f"{KEPT_FOLDER}/out_of_fold.npz"
+_EMBEDDINGS = f"{KEPT_FOLDER}/embeddings.npz"
 
 
 def keep_rows(folder: Path, seen: np.ndarray, **parts: LabelledRows) -> None:
@@ -52,6 +53,19 @@ def kept_logits_by_key(folder: Path | None) -> dict[int, np.ndarray]:
         return {}
     with np.load(folder / _OUT_OF_FOLD) as arrays:
         return dict(zip(arrays["keys"].tolist(), arrays["logits"], strict=True)) if "keys" in arrays else {}
+
+
+def keep_embeddings(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """The `keys` and `embeddings` of training rows, so that a search for new topics need not read them again."""
+    np.savez(folder / _EMBEDDINGS, keys=arrays["keys"], embeddings=arrays["embeddings"])
+
+
+def kept_embeddings(folder: Path | None) -> dict[int, np.ndarray]:
+    """By their row's `text_key`. An earlier release kept none."""
+    if folder is None or not (folder / _EMBEDDINGS).exists():
+        return {}
+    with np.load(folder / _EMBEDDINGS) as arrays:
+        return dict(zip(arrays["keys"].tolist(), arrays["embeddings"], strict=True))
 
 
 def kept_rows(folder: Path | None, name: str, task: str) -> LabelledRows | None:

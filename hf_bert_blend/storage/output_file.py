@@ -116,3 +116,9 @@ def output_file(given: Path, say: Callable[[str], None]) -> Iterator[Path]:
         raise BertBlendError(
             f"Cannot write {given}: {error.strerror or error}. {advice} Nothing was changed."
         ) from None
+
+
+def remove_if_ours(path: Path) -> None:
+    """A file that an earlier run wrote, unless it has been edited since."""
+    if _is_ours(path.resolve()):
+        _remove(path.unlink)

@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 from ..data.options import ReadSettings
+from ..data.renaming import parse_renames
 from ..errors import BertBlendError
 from ..evaluation.recall_floors import MinRecall, parse_min_recall
 from ..evaluation.selective_prediction import DEFAULT_TARGET, check_target
@@ -134,6 +135,9 @@ class ClassifierSettings(ReadSettings, FitSettings):
     target_precision: Annotated[float, TARGET] = DEFAULT_TARGET
     min_recall: Annotated[MinRecall, MIN_RECALL] = None
     group: Annotated[Column | None, Flag("Rows with one value in this column share a fold.", str, metavar="COL")] = None
+    rename: Annotated[
+        Any, Flag("Rename a label, or merge it into another. Repeat it for several.", list[str], metavar="OLD=NEW")
+    ] = None
     dataset_name: Annotated[str | None, Flag("What the model card calls the data.")] = None
     device: Device = None
 
@@ -142,3 +146,4 @@ class ClassifierSettings(ReadSettings, FitSettings):
         FitSettings.__post_init__(self)
         check_target(self.target_precision)
         self.min_recall = parse_min_recall(self.min_recall)
+        self.rename = parse_renames(self.rename)

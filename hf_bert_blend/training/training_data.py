@@ -18,6 +18,7 @@ from ..data.machine_rows import read_machine_rows, with_columns
 from ..data.options import ReadOptions, ReadSettings
 from ..data.projects import project_table
 from ..data.reading import open_texts, read_dataset, read_like, read_texts
+from ..data.renaming import check_renames_applied, renamed, stray_label_doubts
 from ..data.rows import LabelledRows, Text
 from ..data.sources import projects_among, several
 from ..data.splits import Splits, apart_from, can_score, check_learnable, known_only, new_label_cautions, split_rows
@@ -71,15 +72,16 @@ def _seen_by_encoders(settings: FitSettings) -> np.ndarray:
     return np.concatenate([seen_keys(name) for name in (None, *settings.named_encoders)])
 
 
-def _with_names(names: LabelledRows, data: object, settings: ReadSettings) -> LabelledRows:
+def _with_names(names: LabelledRows, data: object, settings: ClassifierSettings) -> LabelledRows:
     """The data's labelled rows, if it has any under these names, and then a row for each name."""
+    renames = Columns(renames=names.columns["renames"]) if "renames" in names.columns else Columns()
     if isinstance(data, LabelledRows) and not data:
         if data.columns.get("text_pair") is not None:
             raise BertBlendError("--names is for single texts, and these are pairs.")
-        return replace(names, columns=data.columns, unlabelled=data.unlabelled)
+        return replace(names, columns=data.columns | renames, unlabelled=data.unlabelled)
     doubt = "they are not those of --names"
     try:
-        rows = read_dataset(data, **settings.reading())
+        rows = renamed(read_dataset(data, **settings.reading()), settings.rename)
     except BertBlendError as error:
         if settings.label and not isinstance(error, NoLabels):
             raise
@@ -90,6 +92,7 @@ def _with_names(names: LabelledRows, data: object, settings: ReadSettings) -> La
         if has_labels and (rows.task != names.task or not isinstance(rows.text(0), str)):
             raise BertBlendError("--names is for single texts with one label each. Train on these rows without it.")
         if has_labels:
+            rows = replace(rows, doubts=rows.doubts + stray_label_doubts(rows, names.label_names))
             return joined([replace(rows, label_names=[*dict.fromkeys(rows.label_names + names.label_names)]), names])
     opened = [open_texts(source, ReadOptions(**settings.reading()), None) for source in several(data)]
     if any(texts.pair is not None for texts in opened):
@@ -98,7 +101,8 @@ def _with_names(names: LabelledRows, data: object, settings: ReadSettings) -> La
     return replace(
         names,
         source=", ".join(texts.table.name for texts in opened),
-        columns={"text": [reference(table, i) for i in opened[0].text], "text_pair": None, "count": len(table.columns)},
+        columns={"text": [reference(table, i) for i in opened[0].text], "text_pair": None, "count": len(table.columns)}
+        | renames,
         unlabelled=[text for texts in opened for text in map(texts.of, texts.table.records()) if text],
         notes=[*table.notes, f"The rows here are the names. The data's own labels are not used: {doubt}."],
     )
@@ -127,7 +131,9 @@ def read_and_split(
         data, test, validation: Anything that `read_dataset` takes. The last two may be None.
         cross_fits: Whether out-of-fold predictions can stand in for rows that would otherwise be held out.
     """
-    read = read_dataset(data, **reading.reading())
+    renames = reading.reading().get("rename")
+    read = renamed(read_dataset(data, **reading.reading()), renames)
+    check_renames_applied(read, renames)
     rows = read.without_repeats()
     announce(*describe_rows(read, rows))
     check_learnable(rows)
@@ -138,7 +144,7 @@ def read_and_split(
         if source is None:
             return read.splits.get(split)
         options = ReadOptions(**reading.reading(), inherited=True)
-        found = read_like(source, options, read.columns, read.task, read.label_names, split)
+        found = renamed(read_like(source, options, read.columns, read.task, read.label_names, split), renames)
         blanks = f", leaving out {len(found.left_out):,} blank" if found.left_out else ""
         announce(f"Read {len(found):,} {split} rows from {found.source}{blanks}.")
         return found
@@ -211,7 +217,7 @@ def prepare_training_data(
     machine_labels: object = None,
 ) -> TrainingData:
     """Read everything, and refuse what cannot be trained on, before any work is done."""
-    names = None if settings.names is None else read_names(settings.names)
+    names = None if settings.names is None else renamed(read_names(settings.names), settings.rename)
     projects = projects_among(data)
     if machine_labels is not None:
         machine_labels = with_columns(machine_labels, data, ReadOptions(**settings.reading()))

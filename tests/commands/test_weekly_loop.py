@@ -62,7 +62,7 @@ def test_a_reviewed_file_is_read_back_as_its_corrections_alone(router, tmp_path,
     assert review(router, {"text": texts}, output, rows=10, verbose=False)["chosen"] == 10
     old = tiny.write_csv(tmp_path / "old.csv", tiny.tickets(12))
     rows = read_dataset([old, output])
-    assert (len(rows), list(rows.unlabelled)) == (12, texts)
+    assert (len(rows), sorted(rows.unlabelled)) == (12, sorted(texts))
 
 
 def test_a_week_from_review_to_the_next_model(router, encoder, tmp_path, command):

@@ -1,7 +1,7 @@
 """Which format a file is read or written in. A format that needs a slow import gets it when it is met."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ...errors import BertBlendError, NoLabels
@@ -122,12 +122,17 @@ def free_names(table: Table, names: Iterable[str]) -> list[str]:
     return [f"{name}{suffix}" for name in names]
 
 
-def write_table(path: Path, table: Table, added: Added, rows: Answered) -> None:
-    """Write the table whole, with new columns after its own."""
+def write_table(
+    path: Path, table: Table, added: Added, rows: Answered, choices: Mapping[str, list[str]] | None = None
+) -> None:
+    """Write the table whole, with the added columns. In a workbook, those with `choices` get a dropdown.
+
+    Only where the format is not one that `keeps_lists` may the rows come in another order.
+    """
     if path.suffix.lower() in _WORKBOOKS:
         from .workbook import write_workbook
 
-        write_workbook(path, table, added, rows)
+        write_workbook(path, table, added, rows, choices or {})
     elif path.suffix.lower() == ".parquet":
         from .parquet import write_parquet
 

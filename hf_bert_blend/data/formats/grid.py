@@ -145,9 +145,14 @@ def grid_table(name: str, rows: Callable[[], Iterator[Record]], layout: Layout, 
 def laid_out(table: Table, added: list[Cell], rows: Answered) -> Iterator[tuple[list[Cell], list[Cell]]]:
     """Each row to write, titles and header included: the user's cells, and ours."""
     width = len(table.columns)
+    replaced = {index for index, name in enumerate(table.columns) if name in added}
+
+    def own(cells: list[Cell]) -> list[Cell]:
+        return [cell for index, cell in enumerate(cells) if index not in replaced] if replaced else cells
+
     yield from ((title.cells, []) for title in table.titles)
     if table.has_names:
         header = table.header.cells if table.header else table.columns
-        yield [*header, *[None] * (width - len(header))], added
-    yield from ((row.cells, list[Cell]([None] * len(added))) for row in table.subheaders)
-    yield from ((record.cells[:width], values) for record, values in rows)
+        yield own([*header, *[None] * (width - len(header))]), added
+    yield from ((own(row.cells), list[Cell]([None] * len(added))) for row in table.subheaders)
+    yield from ((own(record.cells[:width]), values) for record, values in rows)

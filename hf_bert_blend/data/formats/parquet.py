@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain, islice, product, tee
+from itertools import chain, compress, islice, product, tee
 from pathlib import Path
 
 import pyarrow as pa
@@ -139,7 +139,10 @@ def write_parquet(path: Path, table: Table, added: Added, rows: Answered) -> Non
     files = [file for file in (table.path, *table.shards) if file and file.suffix.lower() in SUFFIXES]
     source = (batch for file in files for batch in _batches(file, _batch_rows(file))) if files else None
     own = _common_schema(files) if files else _schema(table)
-    schema = pa.schema([*own, *((name, _ADDED_TYPES[kind]) for name, kind in added.items())], own.metadata)
+    kept = [field.name not in added for field in own]
+    schema = pa.schema(
+        [*compress(own, kept), *((name, _ADDED_TYPES[kind]) for name, kind in added.items())], own.metadata
+    )
     ahead, rows = tee(rows)
     with pq.ParquetWriter(path, schema) as writer:
         while True:
@@ -149,4 +152,5 @@ def write_parquet(path: Path, table: Table, added: Added, rows: Answered) -> Non
                 break
             values = [new for _, new in islice(rows, len(records))]
             columns = batch.columns if batch else [_column(records, *field) for field in enumerate(own)]
-            writer.write_batch(pa.record_batch([*columns, *map(list, zip(*values, strict=True))], schema=schema))
+            columns = [*compress(columns, kept), *map(list, zip(*values, strict=True))]
+            writer.write_batch(pa.record_batch(columns, schema=schema))

@@ -42,7 +42,7 @@ class Record(NamedTuple):
     line: int = 0  # where a CSV row starts
 
 
-# The columns to write after a table's own, and each record with its cells for them.
+# The columns to write after a table's own, or in place of those with their names, and each record with its cells.
 Added = dict[str, type]
 Answered = Iterable[tuple[Record, list[Cell]]]
 
@@ -72,6 +72,7 @@ class Table:
     shards: list[Path] = field(default_factory=list)
     delimiter: str | None = None
     sheet_part: str | None = None
+    keeps_order: bool = False  # set by a writer that was given the rows in another order, and could not move them
     rebuilt: Callable[[list[Row]], object] | None = None  # the JSON document, with cells added to each row
 
     def __post_init__(self) -> None:

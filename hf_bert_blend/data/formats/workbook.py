@@ -5,15 +5,17 @@ import re
 import tempfile
 import zlib
 from bisect import bisect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, is_zipfile
 
 import openpyxl
 from openpyxl.cell import WriteOnlyCell
+from openpyxl.utils import get_column_letter
 from openpyxl.writer.excel import ExcelWriter
 
 from ...errors import BertBlendError
@@ -22,9 +24,11 @@ from .budget import ITEM, Budget
 from .calamine import OtherWorkbook
 from .grid import grid_table, laid_out
 from .names import LABEL_NAMES, TEXT_NAMES, is_known, plain, rank
+from .sheet_xml import escaped
 from .table import MAX_COLUMNS, Added, Answered, Cell, Layout, Record, Table, is_missing, written
 from .xlsx import Sheet, Xlsx
-from .xlsx_columns import add_columns, escaped
+from .xlsx_columns import add_columns
+from .xlsx_dropdown import CHOICES_SHEET, add_dropdown
 
 MAX_WORKBOOK_BYTES = 500_000_000
 _FAR = 256  # a gap of this many empty columns ends the table, and one of this many empty rows is not listed
@@ -38,7 +42,7 @@ Top = list[list[str]]  # the first rows of a sheet, with only their filled cells
 
 def _tops(book: Xlsx | OtherWorkbook) -> dict[Sheet, Top]:
     """Of each sheet that holds something."""
-    found = ((sheet, book.read(sheet, 40)[0].values()) for sheet in book.sheets)
+    found = ((sheet, book.read(sheet, 40)[0].values()) for sheet in book.sheets if sheet.name != CHOICES_SHEET)
     return {sheet: [[str(cell)[:50] for cell in row.values()] for row in rows] for sheet, rows in found if rows}
 
 
@@ -151,7 +155,18 @@ def workbook_table(path: Path, layout: Layout) -> Table:
     return replace(table, path=path, sheet=sheet.name, sheets=visible, sheet_part=sheet.part)
 
 
+class Formatted(NamedTuple):
+    """A number for `write_sheets`, with the code of its format."""
+
+    value: float | None
+    code: str
+
+
 def _storable(sheet: object, cell: Cell, row: int) -> Cell:
+    if isinstance(cell, Formatted):
+        number = WriteOnlyCell(sheet, cell.value)
+        number.number_format = cell.code
+        return number
     is_inexact = isinstance(cell, int | float) and abs(cell) >= 10**15  # Excel keeps 15 digits
     if is_inexact or isinstance(cell, list | dict | bytes) or getattr(cell, "tzinfo", None):
         cell = written(cell)
@@ -178,7 +193,27 @@ def _in_temporary_folder() -> Iterator[None]:
         ) from None
 
 
-def write_workbook(path: Path, table: Table, added: Added, rows: Answered) -> None:
+def write_sheets(path: Path, sheets: Mapping[str | None, Iterable[Sequence[Cell]]], widths: Sequence[int] = ()) -> int:
+    """A new workbook, in which text stays text. Returns the rows of its last sheet."""
+    book = openpyxl.Workbook(write_only=True)
+    number = 0
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for column, width in enumerate(widths, 1):
+            sheet.column_dimensions[get_column_letter(column)].width = width
+        try:
+            for number, cells in enumerate(rows, 1):
+                with _in_temporary_folder():
+                    sheet.append([_storable(sheet, cell, number) for cell in cells])
+        finally:
+            with _in_temporary_folder(), suppress(StopIteration):  # which is how a sheet that failed to write ends
+                sheet.close()
+    with ZipFile(path, "w", ZIP_DEFLATED) as archive:  # `book.save` leaves it open if the disk is full
+        ExcelWriter(book, archive).write_data()
+    return number
+
+
+def write_workbook(path: Path, table: Table, added: Added, rows: Answered, choices: Mapping[str, list[str]]) -> None:
     # The ending says whether a workbook has macros, and Excel refuses one that says it wrongly.
     has_macros = table.sheet_part and table.path and table.path.suffix.lower() == ".xlsm"
     if path.suffix.lower() != (ending := ".xlsm" if has_macros else ".xlsx"):
@@ -188,16 +223,15 @@ def write_workbook(path: Path, table: Table, added: Added, rows: Answered) -> No
     if table.sheet_part and table.path:
         values = {record.number: new for record, new in rows}
         with _damage_explained(table.path):
-            add_columns(path, table, Budget(table.path), list(added), values)
-        return
-    book = openpyxl.Workbook(write_only=True)
-    sheet = book.create_sheet()
-    try:
-        for number, (own, new) in enumerate(laid_out(table, [*added], rows), 1):
-            with _in_temporary_folder():
-                sheet.append([_storable(sheet, cell, number) for cell in own + new])
-    finally:
-        with _in_temporary_folder(), suppress(StopIteration):  # which is how a sheet that failed to write ends
-            sheet.close()
-    with ZipFile(path, "w", ZIP_DEFLATED) as archive:  # `book.save` leaves it open if the disk is full
-        ExcelWriter(book, archive).write_data()
+            columns = add_columns(path, table, Budget(table.path), list(added), values)
+        part = table.sheet_part
+        span = min(values, default=1), max(values, default=1)
+    else:
+        last = write_sheets(path, {None: (own + new for own, new in laid_out(table, [*added], rows))})
+        first = sum(name not in added for name in table.columns) + 1
+        columns = list(range(first, first + len(added)))
+        part = "xl/worksheets/sheet1.xml"
+        span = len(table.titles) + table.has_names + len(table.subheaders) + 1, last
+    for name, column in zip(added, columns, strict=True):
+        if choices.get(name):
+            add_dropdown(path, part, column, span, choices[name])

@@ -1,0 +1,187 @@
+"""`bert-blend summarise`: what a file's rows are about, how that has moved, and what is new."""
+
+from contextlib import ExitStack, closing
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+
+from .. import shell
+from ..data.columns import require
+from ..data.options import ReadOptions, ReadSettings
+from ..data.periods import PERIODS
+from ..data.reading import read_like
+from ..errors import BertBlendError
+from ..evaluation.new_topics import MOST_TOPICS, smallest_share
+from ..inference.predictor import Predictor
+from ..inference.tables import open_input
+from ..inference.topic_search import RowSample
+from ..options import MODEL, Device, Flag, Output, takes, typed_flags
+from ..progress import announce
+from ..records import Column
+from ..report import terminal
+from ..report.terminal import note, print_json, printing
+from ..storage.invocation import Invocation, unused_path
+from ..storage.output_file import check_output_file, output_file, remove_if_ours
+from ..storage.replacing import check_writable
+from ..summary.checked_rows import CheckedRows
+from ..summary.findings import Findings
+from ..summary.groups import read_groups
+from ..summary.page import render_summary
+from ..summary.predicted_file import FileRows, PredictedFile
+from ..summary.shares import Shares
+from ..summary.topic_sheets import SHEET_NAME, described, write_topic_sheet
+from ..summary.wording import Wording
+
+PAGE = "index.html"
+WORKBOOK = "summary.xlsx"
+_FIRST_SAMPLE = 150
+
+
+@dataclass
+class SummariseSettings(ReadSettings):
+    model: Annotated[str | Path | Predictor, MODEL]
+    input: Annotated[object, Flag("The rows to sum up.", str, ("--input", "-i"), "FILE")]
+    output_dir: Output
+    _: KW_ONLY
+    checked: Annotated[
+        object, Flag("Rows of the input that `review --random` drew, with your labels.", str, metavar="FILE")
+    ] = None
+    since: Annotated[object, Flag("An earlier file to compare with.", str, metavar="FILE")] = None
+    by: Annotated[Column | None, Flag("Split by this column: a channel, say, or a date.", str, metavar="COL")] = None
+    period: Annotated[str | None, Flag("For dates: day, week or month. Without it, follows their span.")] = None
+    day_first: Annotated[
+        bool | None, Flag("How to read a date such as 03/04/2026.", names=("--day-first/--month-first",))
+    ] = None
+    device: Device = None
+    verbose: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.period not in (None, *PERIODS):
+            raise BertBlendError(f"--period must be day, week or month, not {self.period!r}.")
+        if self.by is None and (self.period or self.day_first is not None):
+            raise BertBlendError("That option is for dates. Name their column with --by.")
+
+
+def _find(predictor: Predictor, settings: SummariseSettings, rows: FileRows, stack: ExitStack) -> Findings:
+    """Everything is opened and checked before the model reads a row."""
+    table = rows.source.table
+    inherited = ReadOptions(**settings.reading(), inherited=True)
+    groups = checked = earlier_rows = None
+    if settings.by is not None:
+        column = table.columns[require(table, settings.by)]
+        groups = read_groups(column, rows.cells, settings.period, settings.day_first)
+    if settings.checked is not None:
+        columns = predictor.config.get("columns")
+        labelled = read_like(settings.checked, inherited, columns, predictor.task.name, predictor.labels, "test")
+        checked = CheckedRows.of(predictor, labelled, rows)
+    if settings.since is not None:
+        earlier_rows = FileRows.read(open_input(predictor, settings.since, inherited))
+        announce(*(f"{earlier_rows.source.table.name}: {doubt}" for doubt in earlier_rows.source.table.doubts))
+
+    file = stack.enter_context(closing(PredictedFile.read(predictor, rows)))
+    earlier = stack.enter_context(closing(PredictedFile.read(predictor, earlier_rows))) if earlier_rows else None
+    reference = earlier.sample if earlier else RowSample.kept(predictor)
+    found = file.sample.new_topics(reference)
+    members = file.members([one.topic for one in found])
+    groups_found = sorted(zip(found, members, strict=True), key=lambda pair: -len(pair[1]))
+    is_new = np.isin(np.arange(len(rows.keys)), np.concatenate([[], *members]))
+    shares = Shares(predictor, file, checked, is_new)
+    searched = len(file.sample.searchable(reference))
+    return Findings(
+        task=predictor.task,
+        source=table.name,
+        labels=shares.labels,
+        blank=rows.blank,
+        whole=shares.whole,
+        rows_to_check=shares.rows_to_halve_margin(),
+        held_out_rows=len(shares.held_out[0]) if shares.held_out else 0,
+        topics=[described(predictor, file, *pair, number) for number, pair in enumerate(groups_found, 1)],
+        earlier_rows=len(reference.rows) if searched else 0,
+        smallest_topic=smallest_share(searched, len(reference.rows)) if searched else 1,
+        comparison=shares.compare(earlier),
+        split=groups and shares.split(groups),
+        since=earlier.rows.source.table.name if earlier else None,
+        cautions=shares.cautions(),
+    )
+
+
+def _summarise(settings: SummariseSettings) -> Wording:
+    from ..summary.workbook import write_summary_workbook
+
+    folder = Path(settings.output_dir).expanduser()
+    check_writable(folder)
+    sheets = [folder / SHEET_NAME.format(number) for number in range(1, MOST_TOPICS + 1)]
+    for source in (settings.input, settings.checked, settings.since):
+        for path in (folder / PAGE, folder / WORKBOOK, *sheets):
+            check_output_file(path, source)
+    model = settings.model
+    predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model)
+    options = ReadOptions(**settings.reading())
+    with printing(settings.verbose), ExitStack() as stack:
+        source = open_input(predictor, settings.input, options)
+        announce(*source.table.notes)
+        rows = FileRows.read(source, None if settings.by is None else require(source.table, settings.by))
+        wording = Wording(_find(predictor, settings, rows, stack))
+    topics = wording.findings.topics
+    # All are whole before any takes its place, and the workbooks, which may be open in Excel, go first.
+    with ExitStack() as stack:
+        page = stack.enter_context(output_file(folder / PAGE, note))
+        page.write_text(render_summary(wording, WORKBOOK), encoding="utf-8", errors="replace")
+        write_summary_workbook(stack.enter_context(output_file(folder / WORKBOOK, note)), wording)
+        for topic, path in zip(topics, sheets, strict=False):
+            write_topic_sheet(stack.enter_context(output_file(path, note)), predictor, source, options, topic.rows)
+    for path in sheets[len(topics) :]:
+        remove_if_ours(path)
+    return wording
+
+
+@takes(SummariseSettings)
+def summarise(settings: SummariseSettings) -> dict[str, Any]:
+    """Write a page and a workbook on the input's shares and new topics into `output_dir`, and return the findings.
+
+    `input`, `checked` and `since` are anything that `read_dataset` takes. docs/summary.md describes the result.
+    """
+    return _summarise(settings).findings.as_json()
+
+
+def _next_steps(given: SummariseSettings, findings: Findings) -> list[str]:
+    folder = Path(given.output_dir)
+    reading = typed_flags(ReadSettings(**given.reading())) or []
+    lines = []
+    if findings.topics:
+        sheets = [str(folder / topic.sheet) for topic in findings.topics]
+        invocation = Invocation.load(str(given.model))
+        words = ["bert-blend", "train", "EARLIER_FILE", *sheets, "-o", "NEW_FOLDER"]
+        words = invocation.training_again(sheets, []) if invocation.data else words
+        lines += [
+            "To teach the model a new topic, fill corrected_label in its sheet. Then:",
+            f"  {shell.command(words)}",
+        ]
+    if given.checked is None:
+        sheet = unused_path(folder / "checked.xlsx").with_suffix(
+            ".xlsm" if str(given.input).endswith(".xlsm") else ".xlsx"
+        )
+        count = min(_FIRST_SAMPLE, findings.whole.rows)
+        words = ["bert-blend", "review", str(given.model), "--input", str(given.input), "--output", str(sheet)]
+        lines += [
+            "For figures that assume nothing, label a random sample, and give it as --checked.",
+            f"Next: {shell.command([*words, '--random', '--rows', count, *reading])}",
+        ]
+    return lines
+
+
+def run(given: SummariseSettings, as_json: bool) -> None:
+    """Say what share of a file each label has, what has changed, and what is new."""
+
+    wording = _summarise(given)
+    findings = wording.findings
+    folder = Path(given.output_dir)
+    note(*(f"Caution: {caution}" for caution in findings.cautions))
+    if as_json:
+        print_json({"page": str(folder / PAGE), "workbook": str(folder / WORKBOOK), **findings.as_json()})
+        return
+    terminal.show(*wording.headlines(), "", *wording.trust()[:2], "", f"Wrote {folder / PAGE} and {folder / WORKBOOK}.")
+    terminal.show(*_next_steps(given, findings))

@@ -1,0 +1,45 @@
+"""Whether shares differ between sets of rows, beyond chance. The model's mistakes are the same on both sides."""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from .prevalence import RISK, Estimate, Quantifier
+
+
+def difference_weights(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """From two [rows] of flags, the weights that give the first rows' mean less the second's."""
+    return first / first.sum() - second / second.sum()
+
+
+def slope_weights(times: np.ndarray) -> np.ndarray:
+    """Those that give the rise of the least-squares line, from the first time to the last. NaN leaves a row out."""
+    centred = np.nan_to_num(times - np.nanmean(times))
+    return centred / (centred**2).sum() * (np.nanmax(times) - np.nanmin(times))
+
+
+class Contrasts:
+    """Weighted sums of the rows' corrected `values`, [rows, labels], with weights that add up to 0."""
+
+    def __init__(self, values: np.ndarray, quantifier: Quantifier | None, are_counts: bool) -> None:
+        self.values = values
+        self.quantifier = quantifier
+        self.are_counts = are_counts
+        self.squares = (values - values.mean(0)) ** 2
+
+    def test(self, weights: np.ndarray, looks: int = 1) -> Estimate:
+        """The intervals hold together, for all the labels and for `looks` such contrasts (Bonferroni)."""
+        weights = weights.astype(self.values.dtype)
+        value = (weights @ self.values).astype(float)
+        # The pooled variance is too low where a small group has a rare label, and the rows' own where it has none.
+        variance = np.maximum(self.squares.mean(0) * (weights**2).sum(), weights**2 @ self.squares)
+        if self.quantifier:
+            variance = variance + self.quantifier.correction_variance(value, 0)
+        continuity = self.are_counts * np.abs(weights).max() / 2
+        margin = NormalDist().inv_cdf(1 - RISK / 2 / looks / len(value)) * np.sqrt(variance) + continuity
+        return Estimate(value, value - margin, value + margin)
+
+
+def directions(change: Estimate) -> np.ndarray:
+    """[labels]: 1 for a rise, -1 for a fall, and 0 where it may be chance."""
+    return (change.low > 0).astype(int) - (change.high < 0)

@@ -1,0 +1,62 @@
+"""The labels that people have given in a file that is being predicted. In the final column they beat the model's."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from ..data.columns import SHEET_ERRORS, TextColumns, locate
+from ..data.formats.names import plain
+from ..data.formats.table import Record, as_number, cell_text
+from ..data.labels import PLACEHOLDERS, Labelling
+from ..data.options import ReadOptions
+from ..data.provenance import BY_PERSON, FINAL_LABEL, origin_column
+from ..data.reviewed import added_columns, correction_columns
+from ..errors import BertBlendError
+from ..records import SavedConfig
+from ..tasks import task_of
+
+
+class PersonsLabels:
+    """From `corrected_label`, a labelling project's export, and the column that held the labels in training."""
+
+    def __init__(self, texts: TextColumns, options: ReadOptions, config: SavedConfig) -> None:
+        table = texts.table
+        self.trained_on = config.get("columns") or {}
+        self.task = task_of(config.get("problem_type"))
+        self.known = set((config.get("id2label") or {}).values())
+        # A position means the same only in a file of the same shape.
+        remembered = [
+            column
+            for column in self.trained_on.get("label", [])
+            if isinstance(column, str) or (not table.has_names and len(table.columns) == self.trained_on.get("count"))
+        ]
+        found = [locate(table, column) for column in options.labels or remembered]
+        taken = {None, *texts.text, texts.pair, *added_columns(table)}
+        columns = [index for index in found if index is not None] if taken.isdisjoint(found) else []
+        self.origin = origin_column(table)
+        if self.origin and plain(table.columns[self.origin - 1]).startswith(plain(FINAL_LABEL)):
+            columns = [self.origin - 1]
+        else:
+            self.origin = None
+        corrections = correction_columns(table)
+        options = replace(options, missing_label=options.missing_label or self.trained_on.get("missing_labels"))
+        self.separator = options.label_sep or self.trained_on.get("label_sep") or "|"
+        self.labelling = Labelling(table, columns or corrections[:1], options, [], corrections)
+
+    def of(self, record: Record) -> str | float | list[str] | None:
+        """None where the row has no label that can be read, which is no reason to stop predicting."""
+        is_machines = self.origin and not cell_text(record.cells[self.origin]).startswith(BY_PERSON)
+        raw = None
+        if self.labelling.columns and not (is_machines and self.labelling.correction(record) is None):
+            with suppress(BertBlendError):
+                raw = self.labelling.raw_label(record)
+        if raw is None or (raw not in self.known and (raw in SHEET_ERRORS or raw in PLACEHOLDERS)):
+            return None
+        if not self.task.has_classes:
+            return as_number(str(raw).replace(",", "."))
+        parts = raw.split(self.separator) if isinstance(raw, str) and self.task.takes_several else raw
+        names = [parts] if isinstance(parts, str) else [part.strip() for part in parts if part.strip()]
+        names = [
+            name if name in self.known or name[:-2] not in self.known else name.removesuffix(".0") for name in names
+        ]
+        names = list(dict.fromkeys(self.trained_on.get("renames", {}).get(name, name) for name in names))
+        return names if self.task.takes_several else self.separator.join(names) or None

@@ -1,0 +1,103 @@
+"""A stream of predictions held against earlier rows, for new topics. `predict` and `summarise` share it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..data.rows import Text, shown, text_key
+from ..evaluation.new_topics import FEWEST_ROWS, MOST_ROWS, Sample, Topic, find_topics, topic_of
+from ..evaluation.out_of_distribution import standardised
+from ..labelling.clustering import keywords, typical
+from ..storage.kept_rows import kept_embeddings, kept_training
+from .predictor import Predictor
+
+_EXAMPLES = 5
+_KEPT_CHARACTERS = 2000
+
+
+class Found(NamedTuple):
+    topic: Topic
+    share: float  # of the sample
+    keywords: list[str]
+    examples: list[str]
+
+
+class _Row(NamedTuple):
+    text: str
+    embedding: np.ndarray
+    label: int
+    certainty: float
+
+
+class RowSample:
+    """Of all the texts that are added, the distinct ones with the lowest keys. Keys are hashes, so that is random."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self.predictor = predictor
+        self.rows: dict[int, _Row] = {}
+        self.is_memorised = False
+        self._highest = np.inf
+
+    @classmethod
+    def kept(cls, predictor: Predictor, most_read: int = MOST_ROWS) -> "RowSample":
+        """The training rows. Where the folder lacks their embeddings, up to `most_read` are read again."""
+        sample = cls(predictor)
+        rows = kept_training(predictor)
+        results = predictor.results() if rows else {}
+        if not rows or results.get("from_names"):
+            return sample
+        sample.is_memorised = "settings" not in results or bool(results["settings"].get("steps", 1))
+        if known := kept_embeddings(predictor.folder):
+            rows = rows.select(np.flatnonzero(np.isin(rows.keys, list(known)))).sample(MOST_ROWS)
+            embeddings = np.array([known[key] for key in rows.keys.tolist()])
+        else:
+            rows = rows.sample(most_read)
+            embeddings = predictor.whole(rows.texts(), "embeddings")
+        if rows:
+            sample._keep(rows.texts(), embeddings, rows.targets(predictor.labels), np.ones(len(rows)))
+        return sample
+
+    def add(self, texts: Sequence[Text], logits: np.ndarray, embeddings: np.ndarray) -> None:
+        answers = self.predictor.answers(logits)
+        self._keep(texts, embeddings, answers.predicted, 1 - self.predictor.task.uncertainty(answers))
+
+    def _keep(self, texts: Sequence[Text], embeddings: np.ndarray, targets: np.ndarray, certainty: np.ndarray) -> None:
+        keys = list(map(text_key, texts))
+        new = [row for row, key in enumerate(keys) if key < self._highest and key not in self.rows]
+        # Of several labels, the first. `Task.topics` takes the rarest, which differs from one file to the next.
+        labels = (targets.argmax(1) + 1) * targets.any(1) if targets.ndim == 2 else self.predictor.task.topics(targets)
+        for row, vector in zip(new, standardised(embeddings[new]), strict=True):
+            text = shown(texts[row], _KEPT_CHARACTERS)
+            self.rows.setdefault(keys[row], _Row(text, vector.astype(np.float16), labels[row], certainty[row]))
+        if len(self.rows) > MOST_ROWS:
+            self.rows = {key: self.rows[key] for key in sorted(self.rows)[:MOST_ROWS]}
+            self._highest = max(self.rows)
+
+    def _sample(self, keys: list[int]) -> tuple[Sample, np.ndarray]:
+        texts, *arrays = zip(*(self.rows[key] for key in keys), strict=True)
+        embeddings, labels, certainty = map(np.array, arrays)
+        return Sample(texts, embeddings, labels), certainty
+
+    def searchable(self, earlier: "RowSample") -> list[int]:
+        """The keys of the rows that could be new. None if either side has too few."""
+        keys = sorted(self.rows.keys() - earlier.rows.keys())
+        return keys if min(len(keys), len(earlier.rows)) >= FEWEST_ROWS else []
+
+    def new_topics(self, earlier: "RowSample") -> list[Found]:
+        if not (keys := self.searchable(earlier)):
+            return []
+        now, certainty = self._sample(keys)
+        before = earlier._sample(sorted(earlier.rows))[0]
+        topics = find_topics(now, before, certainty, earlier.is_memorised)
+        if not topics:
+            return []
+        topic = topic_of(topics, now.embeddings)
+        groups = [np.flatnonzero(topic == index) for index in range(len(topics))]
+        texts = [[str(now.texts[row]) for row in group.tolist()] for group in (*groups, np.flatnonzero(topic < 0))]
+        words = keywords([*texts[:-1], [*texts[-1], *map(str, before.texts)]])
+        found = []
+        for own, group, members, terms in zip(topics, groups, texts, words, strict=False):
+            examples = typical(now.embeddings[group] - own.origin, _EXAMPLES)
+            found.append(Found(own, len(group) / len(self.rows), terms, [shown(members[row]) for row in examples]))
+        return found

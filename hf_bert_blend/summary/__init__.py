@@ -1,0 +1,1 @@
+"""What `summarise` says of a file: its shares, how they have moved, and its new topics."""

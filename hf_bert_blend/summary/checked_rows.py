@@ -1,0 +1,99 @@
+"""`--checked`: the rows of a file whose labels a person has given, and which of them are a random sample."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..cautions import listed
+from ..data.rows import LabelledRows
+from ..data.splits import with_new_labels
+from ..errors import BertBlendError
+from ..evaluation.prevalence import Estimate, as_columns, prediction_powered
+from ..inference.predictor import Predictor
+from ..storage.kept_rows import kept_training, seen_keys
+from ..tasks import Task
+from .predicted_file import FileRows
+
+FEWEST_CHECKED = 30
+_SKIPPED_SHARE = 0.05
+_HEAVY_SHARE = 0.02
+
+
+@dataclass
+class CheckedRows:
+    task: Task
+    names: list[str]  # the model's labels, and then any that only these rows have
+    keys: np.ndarray  # [the file's rows]
+    truth: dict[int, np.ndarray]  # by key, as `as_columns` gives it
+    drawn: np.ndarray  # the keys of the random sample. Other rows with a truth count only for themselves
+    is_by_text: bool  # `review` draws distinct texts, whatever their copies. Anyone else draws rows
+    cautions: list[str]
+
+    @classmethod
+    def of(cls, predictor: Predictor, rows: LabelledRows, file: FileRows) -> "CheckedRows":
+        name = file.source.table.name
+        labelled = len(rows)
+        rows = rows.select(np.flatnonzero(np.isin(rows.keys, file.keys))).without_repeats()
+        is_by_text = bool(rows.provenance.drawn)
+        is_drawn = np.isin(rows.keys, list(rows.provenance.drawn)) if is_by_text else rows.is_fair()
+        is_drawn &= ~np.isin(rows.keys, seen_keys(predictor.folder))
+        if is_drawn.sum() < FEWEST_CHECKED:
+            raise BertBlendError(
+                f"--checked takes {FEWEST_CHECKED} labelled rows or more, drawn at random from {name}. {rows.source} "
+                f"has {labelled:,} labelled rows. {len(rows):,} of their texts are in {name}, and {is_drawn.sum():,} "
+                "of those are random and new to the model. Draw some with the review command, and --random."
+            )
+        task = predictor.task
+        names = with_new_labels(predictor.labels, rows) if task.has_classes else predictor.labels
+        truth: dict[int, np.ndarray] = {}
+        for part in filter(None, (kept_training(predictor), rows)):
+            part = part.select(np.flatnonzero(np.isin(part.keys, file.keys)))
+            if part:
+                truth |= dict(zip(part.keys.tolist(), as_columns(task, part.targets(names), len(names)), strict=True))
+        checked = cls(task, names, file.keys, truth, rows.keys[is_drawn], is_by_text, [])
+        checked._find_cautions(predictor, file)
+        return checked
+
+    def _find_cautions(self, predictor: Predictor, file: FileRows) -> None:
+        keys, first, copies = np.unique(self.keys, return_index=True, return_counts=True)
+        is_unknown = ~np.isin(keys, [*self.truth, *seen_keys(predictor.folder).tolist()])
+        if not self.is_by_text and is_unknown.any():
+            self.cautions.append(
+                "The checked rows were not drawn by the review command. The ranges hold only if they were random."
+            )
+        # `review` draws in the order of the keys, so a lower one without a label was passed over.
+        skipped = int((is_unknown & (keys < self.drawn.max())).sum())
+        if self.is_by_text and skipped > _SKIPPED_SHARE * len(self.drawn):
+            self.cautions.append(
+                f"{skipped:,} rows that belong in the random sample have no label in it: they were skipped, or it was "
+                "drawn from another file. If they differ from the rest, the shares are off. Draw again, and label each."
+            )
+        heaviest = (copies * is_unknown).argmax()
+        if is_unknown[heaviest] and copies[heaviest] >= max(_HEAVY_SHARE * len(self.keys), 10):
+            self.cautions.append(
+                f"The text of row {file.numbers[first[heaviest]]} stands {copies[heaviest]:,} times, and was not "
+                "checked. Label it too, since one mistake there would move a share by more than its range allows."
+            )
+        if new := self.names[len(predictor.labels) :]:
+            self.cautions.append(f"Only the checked rows have {listed(new)}. If that is a slip, mend it there.")
+
+    def count(self, among: np.ndarray) -> tuple[int, int]:
+        """For the rows that `among` flags: the size of their random sample, and of what it was drawn from."""
+        keys = self.keys[among]
+        unknown = keys[~np.isin(keys, list(self.truth.keys() - set(self.drawn.tolist())))]
+        return int(np.isin(self.drawn, keys).sum()), len(np.unique(unknown) if self.is_by_text else unknown)
+
+    def estimate(self, guesses: np.ndarray, among: np.ndarray) -> Estimate:
+        """For the rows that `among` flags. `guesses` is [the file's rows, names]."""
+        rows = np.flatnonzero(among)
+        is_certain = np.isin(self.keys[rows], list(self.truth.keys() - set(self.drawn.tolist())))
+        certain = sum(self.truth[key] for key in self.keys[rows[is_certain]].tolist()) / len(rows)
+        rows = rows[~is_certain]
+        keys, first, copies = np.unique(self.keys[rows], return_index=True, return_counts=True)
+        drawn = np.flatnonzero(np.isin(keys, self.drawn))
+        truth = np.array([self.truth[key] for key in keys[drawn].tolist()])
+        if self.is_by_text or len(drawn) == len(keys):
+            found = prediction_powered(self.task, guesses[rows[first]], drawn, truth, copies)
+        else:
+            found = prediction_powered(self.task, guesses[rows], first[drawn], truth)
+        return Estimate(*(certain + (1 - is_certain.mean()) * part for part in found))

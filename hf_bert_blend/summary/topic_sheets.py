@@ -1,0 +1,54 @@
+"""The new topics of a file, each with a workbook of its rows that is ready to label."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ..data.columns import TextColumns
+from ..data.formats.files import free_names
+from ..data.options import ReadOptions
+from ..inference.predictor import Predictor
+from ..inference.review_sheet import ReviewSheet
+from ..inference.topic_search import Found
+from .findings import NewTopic
+from .predicted_file import PredictedFile
+
+SHEET_NAME = "new_topic_{}.xlsx"
+MOST_SHEET_ROWS = 1000
+
+
+def described(predictor: Predictor, file: PredictedFile, found: Found, rows: np.ndarray, number: int) -> NewTopic:
+    task = predictor.task
+    answers = (task.names_in(task.label_of(answer, predictor.labels)) for answer in file.predicted[rows])
+    [(label, count)] = Counter(name for names in answers for name in names).most_common(1) or [(None, 0)]  # type: ignore[list-item]
+    numbers = file.rows.numbers[rows].tolist()
+    return NewTopic(numbers, found.keywords, found.examples, label, count / len(rows), SHEET_NAME.format(number))
+
+
+def write_topic_sheet(
+    path: Path, predictor: Predictor, source: TextColumns, options: ReadOptions, rows: list[int]
+) -> None:
+    """A `review` sheet of the first of these `rows`, with a column that says which row of the file each is."""
+    rows = rows[:MOST_SHEET_ROWS]
+    whole = source.table
+    wanted = set(rows)
+    width = len(whole.columns)
+    records = [row._replace(cells=[*row.cells[:width], row.number]) for row in whole.records() if row.number in wanted]
+    columns = [*whole.columns, *free_names(whole, ["source_row"])]
+    table = replace(
+        whole,
+        columns=columns,
+        records=lambda: iter(records),
+        header=None,
+        titles=[],
+        subheaders=[],
+        has_names=True,
+        path=None,
+        sheet_part=None,
+    )
+    predictions = predictor([source.of(record) for record in records])
+    by_number = {record.number: found for record, found in zip(records, predictions, strict=True)}
+    sheet = ReviewSheet(predictor, replace(source, table=table), options, path)
+    sheet.write(path, by_number, rows, dict.fromkeys(rows, "Part of a new topic"), {})

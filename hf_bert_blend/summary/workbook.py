@@ -1,0 +1,84 @@
+"""A summary's tables as a workbook. It has every figure that the page has, rounded alike."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..data.formats.table import Cell
+from ..data.formats.workbook import Formatted, write_sheets
+from ..evaluation.prevalence import Estimate
+from .wording import Wording
+
+Rows = Iterator[list[Cell]]
+_BASES = {"checked": "Checked rows", "corrected": "The model, corrected", "counted": "The model, uncorrected"}
+_WIDTHS = (32, *[18] * 11)
+
+
+class _Tables:
+    def __init__(self, wording: Wording) -> None:
+        self.wording = wording
+        self.findings = wording.findings
+        self.headings: list[Cell] = ["Share" if wording.is_share else "Mean", "At least", "At most"]
+
+    def _figure(self, value: float) -> Cell:
+        wording = self.wording
+        code = "0.0%" if wording.is_share else f"#,##0.{'0' * wording.places}".rstrip(".")
+        return Formatted(wording.rounded(value), code)
+
+    def _three(self, estimate: Estimate | None, label: int) -> list[Cell]:
+        if estimate is None or label >= len(estimate.value):
+            return [None] * 3
+        return [self._figure(part[label]) for part in estimate]
+
+    def shares(self) -> Rows:
+        whole = self.findings.whole
+        found = self.findings.comparison
+        changes = ["Earlier", "Change", "Change at least", "Change at most", "Verdict"]
+        yield ["Label", *self.headings, "Model's answers", *(changes if found else [])]
+        for label in self.wording.order:
+            row = [self.findings.labels[label], *self._three(whole.estimate, label), self._figure(whole.counted[label])]
+            if found and label < len(found.earlier):
+                row += [
+                    self._figure(found.earlier[label]),
+                    *self._three(found.change, label),
+                    self.wording.verdict(label),
+                ]
+            yield row
+
+    def groups(self) -> Rows:
+        split = self.findings.split
+        assert split
+        yield ["Label", split.column, *self.headings, "Beside the others", "Rows", "Checked rows", "Rests on"]
+        for label in self.wording.order:
+            for part in split.groups:
+                figures = [*self._three(part.estimate, label), self.wording.standing(part, label) or None]
+                yield [self.findings.labels[label], part.name, *figures, part.rows, part.checked, _BASES[part.basis]]
+
+    def trends(self, trend: Estimate) -> Rows:
+        yield ["Label", "First to last", "At least", "At most", "Verdict"]
+        for label in self.wording.order:
+            yield [self.findings.labels[label], *self._three(trend, label), self.wording.trend(label) or None]
+
+    def topics(self) -> Rows:
+        yield ["Keywords", "Topic", "Rows", "Share", "Taken for", "Share so taken", "Its rows are in", "Examples"]
+        for number, topic in enumerate(self.findings.topics, 1):
+            shares = (len(topic.rows) / self.findings.whole.rows, topic.mistaken_share)
+            share, taken = (Formatted(round(value, 3), "0.0%") for value in shares)
+            start = [", ".join(topic.keywords), number, len(topic.rows), share]
+            yield [*start, topic.mistaken_for, taken if topic.mistaken_for else None, topic.sheet, *topic.examples]
+
+    def notes(self) -> Rows:
+        wording = self.wording
+        yield [f"Summary of {wording.file}"]
+        for line in (*wording.headlines(), *self.findings.cautions, *wording.trust()):
+            yield [line]
+
+
+def write_summary_workbook(path: Path, wording: Wording) -> None:
+    tables = _Tables(wording)
+    split = wording.findings.split
+    sheets: dict[str | None, Rows] = {"Shares" if wording.is_share else "Mean": tables.shares()}
+    if split:
+        sheets["By group"] = tables.groups()
+    if split and split.trend:
+        sheets["Trends"] = tables.trends(split.trend)
+    write_sheets(path, sheets | {"New topics": tables.topics(), "Notes": tables.notes()}, _WIDTHS)
