@@ -51,7 +51,7 @@ def peers(scores: np.ndarray, truth: np.ndarray, held_out: np.ndarray, labels: n
     stand_in.classes_ = np.arange(scores.shape[1])
     for method in (PACC, EMQ, KDEyML):
         quantifier = method(stand_in, fit_classifier=False, val_split=None)
-        quantifier.train_prevalence = np.bincount(labels) / len(labels)
+        quantifier.train_prevalence = held_out.mean(0)  # for EMQ, as `exact_train_prev=False` would set it
         quantifier.aggregation_fit(held_out, labels)
         yield f"QuaPy {method.__name__}", Estimate(quantifier.aggregate(scores), *np.full((2, scores.shape[1]), np.nan))
 

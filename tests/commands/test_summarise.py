@@ -198,7 +198,7 @@ def test_an_export_an_earlier_folder_and_one_without_rows_each_say_what_they_can
 
 
 def test_the_first_releases_folder_can_be_summarised(released, full, tmp_path):
-    found = summarise(released / "router", full[0] / "last.csv", tmp_path / "out", verbose=False)
+    found = summarise(released / "blend", full[0] / "last.csv", tmp_path / "out", verbose=False)
     assert found["shares"]["login"]["interval"][0] < 1 / 3 < found["shares"]["login"]["interval"][1]
 
 

@@ -77,22 +77,22 @@ def test_a_week_from_review_to_the_next_model(router, encoder, tmp_path, command
     header, *cells = book.active.values
     rows = [dict(zip(header, row, strict=True)) for row in cells]
     assert header[-3:] == ("review_order", "review_reason", "corrected_label")
-    assert sorted(row["review_order"] for row in rows) == list(range(1, 47))
-    assert (rows[40]["review_reason"], rows[41]["review_reason"]) == (
-        "Nearly the same as row 2",
-        "Already in the training rows",
-    )
+    assert [row["review_order"] for row in rows] == list(range(1, 47))
+    places = {row["id"]: number for number, row in enumerate(rows, 2)}
+    first, again = sorted([places[0], places[40]])
+    assert rows[again - 2]["review_reason"] == f"Nearly the same as row {first}"
+    assert rows[places[41] - 2]["review_reason"] == "Already in the training rows"
     assert min(rows, key=lambda row: row["review_order"])["novel"] is True
     assert {row["corrected_label"] for row in rows} == {None}
 
-    for number, label in {43: "login", 44: "spam", 45: "spam"}.items():
+    for number, label in {places[41]: "login", places[42]: "spam", places[43]: "spam"}.items():
         book.active.cell(number, len(header), label)
     book.save(tmp_path / "seen.xlsx")
     files = tiny.write_csv(tmp_path / "old.csv", old), tmp_path / "seen.xlsx"
     done = command("train", *files, "-o", tmp_path / "next", "--encoder", encoder, "--epochs", 0, "--json")
     assert json.loads(done.out)["label_counts"] == {"billing": 19, "delivery": 20, "login": 21, "spam": 2}
     with (tmp_path / "next/report/suspects.csv").open(encoding="utf-8-sig") as file:
-        assert ("43", "seen.xlsx") in {(line["row"], line["file"]) for line in csv.DictReader(file)}
+        assert (str(places[41]), "seen.xlsx") in {(line["row"], line["file"]) for line in csv.DictReader(file)}
 
 
 def test_a_later_file_wins_but_not_over_a_correction(tmp_path):
