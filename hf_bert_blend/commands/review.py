@@ -20,13 +20,14 @@ from ..inference.predictor import Predictor
 from ..inference.review_sheet import ReviewSheet
 from ..inference.tables import open_input
 from ..labelling.active_learning import choose_rows
-from ..options import MODEL, Device, Flag, takes
+from ..options import MODEL, Device, Flag, takes, typed_flags
 from ..records import Columns, Prediction
 from ..report import terminal
 from ..report.terminal import note, print_json
 from ..storage.invocation import Invocation
 from ..storage.kept_rows import seen_keys
 from ..storage.output_file import check_output_file, output_file
+from ..summary.findings import PAGE, WORKBOOK
 
 _UNSURE = 0.3
 
@@ -138,11 +139,24 @@ def _column_flags(trained_on: Columns) -> list[str]:
     return flags + [f"--missing-label={name}" for name in trained_on.get("missing_labels", [])]
 
 
+def _next_lines(given: ReviewSettings, model: str, training: list[str]) -> list[str]:
+    """A random sample that was drawn into a summary's folder is for that summary, which must come before training."""
+    folder = Path(given.output).parent
+    is_for_summary = (folder / WORKBOOK).exists() and (folder / PAGE).exists()
+    words = ["bert-blend", "summarise", model, "--input", given.input, "-o", folder if is_for_summary else "summary"]
+    summary = shell.command([*words, "--checked", given.output, *(typed_flags(ReadSettings(**given.reading())) or [])])
+    if given.random and is_for_summary:
+        return [f"Next: {summary}", f"After that, they can teach the model: {shell.command(training)}"]
+    before = [f"To correct the file's shares with them, run this before training: {summary}"] if given.random else []
+    return [*before, f"Next: {shell.command(training)}"]
+
+
 def run(given: ReviewSettings, as_json: bool) -> None:
     """Put new rows in the order in which labelling them would teach the most."""
 
-    invocation = Invocation.load(str(given.model))
-    given.model = predictor = Predictor.from_pretrained(str(given.model))
+    model = str(given.model)
+    invocation = Invocation.load(model)
+    given.model = predictor = Predictor.from_pretrained(model)
     with on_device(given.device):
         counts, sheet = _review(given)
     if as_json:
@@ -163,5 +177,5 @@ def run(given: ReviewSettings, as_json: bool) -> None:
         f"{start} {named[CORRECTED]} from the top. Where {predicted} is right, copy it there.",
         f"Skip none of the random rows, however easy, and keep {named[REASON]}: the next model's score rests on them.",
         *([] if invocation.data else ["For EARLIER_FILE, put the files that this model was trained on."]),
-        f"Next: {shell.command(words)}",
+        *_next_lines(given, model, words),
     )

@@ -12,30 +12,28 @@ from ..data.columns import require
 from ..data.options import ReadOptions, ReadSettings
 from ..data.periods import PERIODS
 from ..data.reading import read_like
+from ..data.reviewed import correction_columns
 from ..errors import BertBlendError
-from ..evaluation.new_topics import MOST_TOPICS, smallest_share
+from ..evaluation.new_topics import smallest_share
 from ..inference.predictor import Predictor
 from ..inference.tables import open_input
 from ..inference.topic_search import RowSample
 from ..options import MODEL, Device, Flag, Output, takes, typed_flags
 from ..progress import announce
-from ..records import Column
 from ..report import terminal
 from ..report.terminal import note, print_json, printing
 from ..storage.invocation import Invocation, unused_path
-from ..storage.output_file import check_output_file, output_file, remove_if_ours
+from ..storage.output_file import check_output_file, output_file
 from ..storage.replacing import check_writable
 from ..summary.checked_rows import CheckedRows
-from ..summary.findings import Findings
+from ..summary.findings import PAGE, WORKBOOK, Findings
 from ..summary.groups import read_groups
 from ..summary.page import render_summary
 from ..summary.predicted_file import FileRows, PredictedFile
 from ..summary.shares import Shares
-from ..summary.topic_sheets import SHEET_NAME, described, write_topic_sheet
+from ..summary.topic_sheets import described, sheets_in, write_topic_sheet
 from ..summary.wording import Wording
 
-PAGE = "index.html"
-WORKBOOK = "summary.xlsx"
 _FIRST_SAMPLE = 150
 
 
@@ -49,7 +47,7 @@ class SummariseSettings(ReadSettings):
         object, Flag("Rows of the input that `review --random` drew, with your labels.", str, metavar="FILE")
     ] = None
     since: Annotated[object, Flag("An earlier file to compare with.", str, metavar="FILE")] = None
-    by: Annotated[Column | None, Flag("Split by this column: a channel, say, or a date.", str, metavar="COL")] = None
+    by: Annotated[Any, Flag("Split by this column: a channel, say, or a date.", list[str], metavar="COL")] = None
     period: Annotated[str | None, Flag("For dates: day, week or month. Without it, follows their span.")] = None
     day_first: Annotated[
         bool | None, Flag("How to read a date such as 03/04/2026.", names=("--day-first/--month-first",))
@@ -59,13 +57,19 @@ class SummariseSettings(ReadSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if isinstance(self.by, list | tuple):
+            if len(self.by) > 1:
+                raise BertBlendError("--by takes one column. Run it once for each, with another -o.")
+            self.by = self.by[0] if self.by else None
         if self.period not in (None, *PERIODS):
             raise BertBlendError(f"--period must be day, week or month, not {self.period!r}.")
         if self.by is None and (self.period or self.day_first is not None):
             raise BertBlendError("That option is for dates. Name their column with --by.")
 
 
-def _find(predictor: Predictor, settings: SummariseSettings, rows: FileRows, stack: ExitStack) -> Findings:
+def _find(
+    predictor: Predictor, settings: SummariseSettings, rows: FileRows, sheets: list[Path], stack: ExitStack
+) -> Findings:
     """Everything is opened and checked before the model reads a row."""
     table = rows.source.table
     inherited = ReadOptions(**settings.reading(), inherited=True)
@@ -73,6 +77,9 @@ def _find(predictor: Predictor, settings: SummariseSettings, rows: FileRows, sta
     if settings.by is not None:
         column = table.columns[require(table, settings.by)]
         groups = read_groups(column, rows.cells, settings.period, settings.day_first)
+    corrections = correction_columns(table)
+    if settings.checked is None and any(table.values[index] for index in corrections):
+        announce(f"The labels in {table.name} are not used. If they are a random sample, give it as --checked too.")
     if settings.checked is not None:
         columns = predictor.config.get("columns")
         labelled = read_like(settings.checked, inherited, columns, predictor.task.name, predictor.labels, "test")
@@ -98,7 +105,9 @@ def _find(predictor: Predictor, settings: SummariseSettings, rows: FileRows, sta
         whole=shares.whole,
         rows_to_check=shares.rows_to_halve_margin(),
         held_out_rows=len(shares.held_out[0]) if shares.held_out else 0,
-        topics=[described(predictor, file, *pair, number) for number, pair in enumerate(groups_found, 1)],
+        topics=[
+            described(predictor, file, *pair, sheet.name) for pair, sheet in zip(groups_found, sheets, strict=False)
+        ],
         earlier_rows=len(reference.rows) if searched else 0,
         smallest_topic=smallest_share(searched, len(reference.rows)) if searched else 1,
         comparison=shares.compare(earlier),
@@ -113,7 +122,7 @@ def _summarise(settings: SummariseSettings) -> Wording:
 
     folder = Path(settings.output_dir).expanduser()
     check_writable(folder)
-    sheets = [folder / SHEET_NAME.format(number) for number in range(1, MOST_TOPICS + 1)]
+    sheets = sheets_in(folder)[1]
     for source in (settings.input, settings.checked, settings.since):
         for path in (folder / PAGE, folder / WORKBOOK, *sheets):
             check_output_file(path, source)
@@ -124,7 +133,7 @@ def _summarise(settings: SummariseSettings) -> Wording:
         source = open_input(predictor, settings.input, options)
         announce(*source.table.notes)
         rows = FileRows.read(source, None if settings.by is None else require(source.table, settings.by))
-        wording = Wording(_find(predictor, settings, rows, stack))
+        wording = Wording(_find(predictor, settings, rows, sheets, stack))
     topics = wording.findings.topics
     # All are whole before any takes its place, and the workbooks, which may be open in Excel, go first.
     with ExitStack() as stack:
@@ -134,7 +143,7 @@ def _summarise(settings: SummariseSettings) -> Wording:
         for topic, path in zip(topics, sheets, strict=False):
             write_topic_sheet(stack.enter_context(output_file(path, note)), predictor, source, options, topic.rows)
     for path in sheets[len(topics) :]:
-        remove_if_ours(path)
+        path.unlink(missing_ok=True)  # an earlier run's, which nobody has edited
     return wording
 
 
@@ -152,7 +161,7 @@ def _next_steps(given: SummariseSettings, findings: Findings) -> list[str]:
     reading = typed_flags(ReadSettings(**given.reading())) or []
     lines = []
     if findings.topics:
-        sheets = [str(folder / topic.sheet) for topic in findings.topics]
+        sheets = [*map(str, sheets_in(folder)[0]), *(str(folder / topic.sheet) for topic in findings.topics)]
         invocation = Invocation.load(str(given.model))
         words = ["bert-blend", "train", "EARLIER_FILE", *sheets, "-o", "NEW_FOLDER"]
         words = invocation.training_again(sheets, []) if invocation.data else words

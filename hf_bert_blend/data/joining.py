@@ -68,6 +68,7 @@ def joined(parts: Sequence[LabelledRows]) -> LabelledRows:
     doubts = [doubt for part in parts for doubt in part.doubts]
     if new := [name for name in names if name not in first.label_names]:
         doubts.append(f"{listed(new)}: not a label in {first.source}. If that is a slip, mend it, or add --rename.")
+    doubts += [f"{part.source} has no labelled row." for part in parts if not part and not part.columns.get("label")]
     starts = [0, *accumulate(sizes)]
     renames = {old: new for part in parts for old, new in part.columns.get("renames", {}).items()}
     rows = replace(

@@ -18,25 +18,37 @@ def slope_weights(times: np.ndarray) -> np.ndarray:
     return centred / (centred**2).sum() * (np.nanmax(times) - np.nanmin(times))
 
 
+def critical_value(looks: int) -> float:
+    """In standard errors, so that this many intervals hold together (Bonferroni)."""
+    return NormalDist().inv_cdf(1 - RISK / 2 / looks)
+
+
 class Contrasts:
     """Weighted sums of the rows' corrected `values`, [rows, labels], with weights that add up to 0."""
 
-    def __init__(self, values: np.ndarray, quantifier: Quantifier | None, are_counts: bool) -> None:
+    def __init__(
+        self, values: np.ndarray, quantifier: Quantifier | None, are_counts: bool, keys: np.ndarray | None = None
+    ) -> None:
+        """`keys` is [rows], equal for copies of one text."""
+        self.texts = np.arange(len(values)) if keys is None else np.unique(keys, return_inverse=True)[1]
         self.values = values
         self.quantifier = quantifier
         self.are_counts = are_counts
         self.squares = (values - values.mean(0)) ** 2
 
     def test(self, weights: np.ndarray, looks: int = 1) -> Estimate:
-        """The intervals hold together, for all the labels and for `looks` such contrasts (Bonferroni)."""
+        """The intervals hold together, for all the labels and for `looks` such contrasts."""
         weights = weights.astype(self.values.dtype)
         value = (weights @ self.values).astype(float)
         # The pooled variance is too low where a small group has a rare label, and the rows' own where it has none.
         variance = np.maximum(self.squares.mean(0) * (weights**2).sum(), weights**2 @ self.squares)
         if self.quantifier:
-            variance = variance + self.quantifier.correction_variance(value, 0)
+            # The model is right or wrong on all the copies of a text at once.
+            repeated = max((np.bincount(self.texts, weights) ** 2).sum() - (weights**2).sum(), 0)
+            variance = variance + repeated * self.quantifier.row_variance(self.values.mean(0))
+            variance += self.quantifier.correction_variance(value, 0)
         continuity = self.are_counts * np.abs(weights).max() / 2
-        margin = NormalDist().inv_cdf(1 - RISK / 2 / looks / len(value)) * np.sqrt(variance) + continuity
+        margin = critical_value(looks * len(value)) * np.sqrt(variance) + continuity
         return Estimate(value, value - margin, value + margin)
 
 

@@ -27,6 +27,13 @@ class Estimate(NamedTuple):
     low: np.ndarray
     high: np.ndarray
 
+    def less(self, other: "Estimate", widening: float = 1) -> "Estimate":
+        """The difference of two that are independent, with its margins times `widening`."""
+        value = self.value - other.value
+        below = np.hypot(self.value - self.low, other.high - other.value)
+        above = np.hypot(self.high - self.value, other.value - other.low)
+        return Estimate(value, value - widening * below, value + widening * above)
+
     def as_shares(self, task: Task) -> "Estimate":
         """Within 0 and 1, and adding up to 1 where the labels are exclusive. A mean comes back as it is."""
         if not task.has_classes:
@@ -81,10 +88,13 @@ class Quantifier(ABC):
     def row_variance(self, mean: np.ndarray) -> np.ndarray:
         """[labels], of a row's value around its truth, among rows with this mean."""
 
-    def estimate(self, values: np.ndarray) -> Estimate:
-        """For the very rows whose `values` these are, and not for a stream that they were drawn from."""
+    def estimate(self, values: np.ndarray, copies: float = 1) -> Estimate:
+        """For the very rows whose `values` these are, and not for a stream that they were drawn from.
+
+        `copies` is how many rows have the average row's text, and so are right or wrong together.
+        """
         mean = values.mean(0, dtype=float)
-        margin = Z * np.sqrt(self.correction_variance(mean) + self.row_variance(mean) / len(values))
+        margin = Z * np.sqrt(self.correction_variance(mean) + self.row_variance(mean) * copies / len(values))
         return Estimate(mean, mean - margin, mean + margin)
 
 
@@ -111,13 +121,15 @@ class _Exclusive(Quantifier):
         own = self.posterior(scores)
         guesses = np.concatenate([self.posterior(held_out), own])
         members = np.concatenate([truth.T, supposed * _normalised(own.T)], axis=1)  # [labels, rows]
-        self.rows = members.sum(1)
+        self.rows = members.sum(1) / current_recipe().correction_inflation
         members = _normalised(members)
         self.inverse = np.linalg.inv(members @ guesses + _TINY * np.eye(len(prior)))
         # [true labels, labels]. Rows with no mistake among them do not show that there are none.
         self.variances = (members @ (guesses @ self.inverse) ** 2 - np.eye(len(prior))).clip(min=0)
         unseen = current_recipe().supposed_mistakes / self.rows[:, None]
-        self.variances += unseen * (self.inverse**2 + (self.inverse**2).mean(0))
+        self.variances += unseen * (np.eye(len(prior)) + (1 - np.eye(len(prior))) / (len(prior) - 1))
+        # Next to nothing, unless the model cannot tell some labels apart at all, and so the matrix has no inverse.
+        self.bias = np.abs(members @ guesses @ self.inverse - np.eye(len(prior)))
 
     def posterior(self, scores: np.ndarray) -> np.ndarray:
         return _normalised((scores + _TINY) * self.weights)
@@ -126,7 +138,7 @@ class _Exclusive(Quantifier):
         return self.posterior(scores) @ self.inverse
 
     def correction_variance(self, mean: np.ndarray, total: float = 1) -> np.ndarray:
-        return (mean**2 / self.rows) @ self.variances
+        return (mean**2 / self.rows) @ self.variances + (np.abs(mean) @ self.bias) ** 2
 
     def row_variance(self, mean: np.ndarray) -> np.ndarray:
         return _normalised(mean.clip(min=0)) @ self.variances
@@ -165,7 +177,7 @@ class _Amounts(Quantifier):
     """A regression's answers lean towards its training mean. The line of answer against truth is inverted."""
 
     def __init__(self, scores: np.ndarray, held_out: np.ndarray, truth: np.ndarray) -> None:
-        self.rows = len(truth)
+        self.rows = len(truth) / current_recipe().correction_inflation
         self.centre = truth.mean(0)
         self.spread = truth.var(0) + _TINY
         self.slope = (((truth - self.centre) * held_out).mean(0) / self.spread).clip(min=_TINY)
@@ -207,9 +219,9 @@ def prediction_powered(
     bias = np.average(errors, axis=0, weights=sizes[checked])
     value = weight * mean + bias
     errors = (errors - bias) * (sizes[checked] / sizes[checked].mean())[:, None]
-    scale = Z**2 * max(1 - count / len(guesses), 0) / count
+    scale = t.ppf(1 - RISK / 2, count - 1) ** 2 * max(1 - count / len(guesses), 0) / count
     if not task.has_classes:
-        margin = t.ppf(1 - RISK / 2, count - 1) / Z * (scale * errors.var(0, ddof=2)) ** 0.5
+        margin = (scale * errors.var(0, ddof=2)) ** 0.5
         return Estimate(value, value - margin, value + margin)
     # A sample with no mistake in it does not show that there are none: part of a missed row is supposed, and of a row
     # that was wrongly claimed, as far as the model claims any.

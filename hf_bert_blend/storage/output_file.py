@@ -118,7 +118,6 @@ def output_file(given: Path, say: Callable[[str], None]) -> Iterator[Path]:
         ) from None
 
 
-def remove_if_ours(path: Path) -> None:
-    """A file that an earlier run wrote, unless it has been edited since."""
-    if _is_ours(path.resolve()):
-        _remove(path.unlink)
+def is_users(path: Path) -> bool:
+    """Whether there is a file that we did not write, or that has been edited since."""
+    return path.exists() and not _is_ours(path.resolve())

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..cautions import listed
-from ..data.rows import LabelledRows
+from ..data.rows import LabelledRows, shown
+from ..data.spelling import near_twins
 from ..data.splits import with_new_labels
 from ..errors import BertBlendError
 from ..evaluation.prevalence import Estimate, as_columns, prediction_powered
@@ -16,7 +17,8 @@ from .predicted_file import FileRows
 
 FEWEST_CHECKED = 30
 _SKIPPED_SHARE = 0.05
-_HEAVY_SHARE = 0.02
+_HEAVY_SHARE = 0.01
+_HEAVY_COPIES = 10
 
 
 @dataclass
@@ -27,6 +29,7 @@ class CheckedRows:
     truth: dict[int, np.ndarray]  # by key, as `as_columns` gives it
     drawn: np.ndarray  # the keys of the random sample. Other rows with a truth count only for themselves
     is_by_text: bool  # `review` draws distinct texts, whatever their copies. Anyone else draws rows
+    heavy: np.ndarray  # the keys of texts with so many copies that no sample can speak for them, nor they for others
     cautions: list[str]
 
     @classmethod
@@ -36,7 +39,15 @@ class CheckedRows:
         rows = rows.select(np.flatnonzero(np.isin(rows.keys, file.keys))).without_repeats()
         is_by_text = bool(rows.provenance.drawn)
         is_drawn = np.isin(rows.keys, list(rows.provenance.drawn)) if is_by_text else rows.is_fair()
-        is_drawn &= ~np.isin(rows.keys, seen_keys(predictor.folder))
+        is_seen = np.isin(rows.keys, seen_keys(predictor.folder))
+        keys, copies = np.unique(file.keys, return_counts=True)
+        heavy = keys[copies >= max(_HEAVY_SHARE * len(file.keys), _HEAVY_COPIES)]
+        if (is_drawn & ~is_seen).sum() < FEWEST_CHECKED <= is_drawn.sum():
+            raise BertBlendError(
+                f"This model was trained on the rows of {rows.source}, so they cannot check it. Use the model from "
+                "before them, or draw others with the review command, and --random."
+            )
+        is_drawn &= ~is_seen & ~np.isin(rows.keys, heavy)
         if is_drawn.sum() < FEWEST_CHECKED:
             raise BertBlendError(
                 f"--checked takes {FEWEST_CHECKED} labelled rows or more, drawn at random from {name}. {rows.source} "
@@ -50,7 +61,7 @@ class CheckedRows:
             part = part.select(np.flatnonzero(np.isin(part.keys, file.keys)))
             if part:
                 truth |= dict(zip(part.keys.tolist(), as_columns(task, part.targets(names), len(names)), strict=True))
-        checked = cls(task, names, file.keys, truth, rows.keys[is_drawn], is_by_text, [])
+        checked = cls(task, names, file.keys, truth, rows.keys[is_drawn], is_by_text, heavy, [])
         checked._find_cautions(predictor, file)
         return checked
 
@@ -68,27 +79,45 @@ class CheckedRows:
                 f"{skipped:,} rows that belong in the random sample have no label in it: they were skipped, or it was "
                 "drawn from another file. If they differ from the rest, the shares are off. Draw again, and label each."
             )
-        heaviest = (copies * is_unknown).argmax()
-        if is_unknown[heaviest] and copies[heaviest] >= max(_HEAVY_SHARE * len(self.keys), 10):
+        if len(unchecked := np.flatnonzero(is_unknown & np.isin(keys, self.heavy))):
+            place = unchecked[copies[unchecked].argmax()]
+            number = file.numbers[first[place]]
+            text = next(text for row, _, text in file.with_text(file.source) if row == number)
+            others = f", as do {len(unchecked) - 1:,} other(s)" * (len(unchecked) > 1)
             self.cautions.append(
-                f"The text of row {file.numbers[first[heaviest]]} stands {copies[heaviest]:,} times, and was not "
-                "checked. Label it too, since one mistake there would move a share by more than its range allows."
+                f"One text stands many times ({copies[place]:,}) and was not checked{others}, which widens every "
+                f"range: “{shown(text or '', 80)}”. Labelling one copy among the checked rows would mend that."
             )
         if new := self.names[len(predictor.labels) :]:
-            self.cautions.append(f"Only the checked rows have {listed(new)}. If that is a slip, mend it there.")
+            self.cautions.append(f"Only the checked rows have {listed(new)}, which the model lacks.")
+            self.cautions += [
+                f"{listed(twins)} differ only by case, spaces, zeros or a stop, and are counted apart."
+                for twins in near_twins(self.names)
+                if set(twins) & set(new)
+            ]
+
+    def _is_sampled(self, keys: np.ndarray) -> np.ndarray:
+        """Flags for the rows that the random sample speaks for."""
+        return np.isin(keys, self.drawn) | ~np.isin(keys, [*self.truth, *self.heavy.tolist()])
 
     def count(self, among: np.ndarray) -> tuple[int, int]:
         """For the rows that `among` flags: the size of their random sample, and of what it was drawn from."""
         keys = self.keys[among]
-        unknown = keys[~np.isin(keys, list(self.truth.keys() - set(self.drawn.tolist())))]
+        unknown = keys[self._is_sampled(keys)]
         return int(np.isin(self.drawn, keys).sum()), len(np.unique(unknown) if self.is_by_text else unknown)
 
     def estimate(self, guesses: np.ndarray, among: np.ndarray) -> Estimate:
         """For the rows that `among` flags. `guesses` is [the file's rows, names]."""
         rows = np.flatnonzero(among)
-        is_certain = np.isin(self.keys[rows], list(self.truth.keys() - set(self.drawn.tolist())))
-        certain = sum(self.truth[key] for key in self.keys[rows[is_certain]].tolist()) / len(rows)
-        rows = rows[~is_certain]
+        is_sampled = self._is_sampled(self.keys[rows])
+        # Each other row adds its label or, where it has none, the model's guess and all that it could be.
+        others = np.zeros((3, guesses.shape[1]))
+        extremes = (0, 1) if self.task.has_classes else (guesses.min(), guesses.max())
+        for row in rows[~is_sampled].tolist():
+            known = self.truth.get(int(self.keys[row]))
+            others += np.stack(np.broadcast_arrays(guesses[row], *extremes)) if known is None else known
+        others /= len(rows)
+        rows = rows[is_sampled]
         keys, first, copies = np.unique(self.keys[rows], return_index=True, return_counts=True)
         drawn = np.flatnonzero(np.isin(keys, self.drawn))
         truth = np.array([self.truth[key] for key in keys[drawn].tolist()])
@@ -96,4 +125,4 @@ class CheckedRows:
             found = prediction_powered(self.task, guesses[rows[first]], drawn, truth, copies)
         else:
             found = prediction_powered(self.task, guesses[rows], first[drawn], truth)
-        return Estimate(*(certain + (1 - is_certain.mean()) * part for part in found))
+        return Estimate(*(others + is_sampled.mean() * np.array(found)))

@@ -9,6 +9,8 @@ from ..evaluation.changes import directions
 from ..evaluation.prevalence import Estimate
 from ..tasks import Task
 
+PAGE = "index.html"
+WORKBOOK = "summary.xlsx"
 # What an estimate rests on: a random sample of labels, the model's known mistakes, or its answers alone.
 Basis = Literal["checked", "corrected", "counted"]
 _DIRECTIONS = {1: "up", -1: "down", 0: None}
@@ -89,9 +91,10 @@ class Findings:
             return {}
         parts = zip(self.labels, *_listed(*change, directions(change), *more.values()), strict=False)
         return {
-            label: {"change": value, "interval": [low, high], "direction": _DIRECTIONS[sign]}
+            label: {"change": value, "interval": None if np.isnan(low) else [low, high], "direction": _DIRECTIONS[sign]}
             | dict(zip(more, others, strict=True))
             for label, value, low, high, sign, *others in parts
+            if not np.isnan(value)
         }
 
     def as_json(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
@@ -9,22 +10,30 @@ import numpy as np
 from ..data.columns import TextColumns
 from ..data.formats.files import free_names
 from ..data.options import ReadOptions
+from ..evaluation.new_topics import MOST_TOPICS
 from ..inference.predictor import Predictor
 from ..inference.review_sheet import ReviewSheet
 from ..inference.topic_search import Found
+from ..storage.output_file import is_users
 from .findings import NewTopic
 from .predicted_file import PredictedFile
 
-SHEET_NAME = "new_topic_{}.xlsx"
 MOST_SHEET_ROWS = 1000
 
 
-def described(predictor: Predictor, file: PredictedFile, found: Found, rows: np.ndarray, number: int) -> NewTopic:
+def sheets_in(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The sheets that a person has worked on, which keep their names, and the places for new ones."""
+    paths = (folder / f"new_topic_{number}.xlsx" for number in count(1))
+    free = list(islice((path for path in paths if not is_users(path)), MOST_TOPICS))
+    return sorted(filter(is_users, folder.glob("new_topic_*.xlsx"))), free
+
+
+def described(predictor: Predictor, file: PredictedFile, found: Found, rows: np.ndarray, sheet: str) -> NewTopic:
     task = predictor.task
     answers = (task.names_in(task.label_of(answer, predictor.labels)) for answer in file.predicted[rows])
-    [(label, count)] = Counter(name for names in answers for name in names).most_common(1) or [(None, 0)]  # type: ignore[list-item]
+    [(label, taken)] = Counter(name for names in answers for name in names).most_common(1) or [(None, 0)]  # type: ignore[list-item]
     numbers = file.rows.numbers[rows].tolist()
-    return NewTopic(numbers, found.keywords, found.examples, label, count / len(rows), SHEET_NAME.format(number))
+    return NewTopic(numbers, found.keywords, found.examples, label, taken / len(rows), sheet)
 
 
 def write_topic_sheet(

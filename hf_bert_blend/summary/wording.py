@@ -69,7 +69,7 @@ class Wording:
 
     def trend(self, label: int) -> str:
         trend = self.findings.split and self.findings.split.trend
-        if not trend or label >= len(trend.value):
+        if not trend or np.isnan(trend.value[label]):
             return ""
         return {1: "Rising", -1: "Falling", 0: "No trend shown"}[directions(trend)[label]]
 
@@ -135,7 +135,7 @@ class Wording:
                 f"No new topic was found. One of under about {findings.smallest_topic:.0%} of the rows could be missed."
             )
         items = [
-            f"{len(topic.rows):,} rows" + (f" ({', '.join(topic.keywords[:_NAMED])})" if topic.keywords else "")
+            f"about {len(topic.rows):,} rows" + (f" ({', '.join(topic.keywords[:_NAMED])})" if topic.keywords else "")
             for topic in findings.topics
         ]
         return f"New topic{'s' * (len(items) > 1)}, unlike {self.earlier}: {self._listed(items)}."
@@ -173,7 +173,7 @@ class Wording:
                 f"These {noun} only count the model's answers, and have no margin, since its folder has no record of "
                 "its mistakes. They assume that it makes none. Check 150 random rows before you rely on them."
             ]
-        if self.is_share and np.nanmax(np.nan_to_num(whole.estimate.high - whole.estimate.low)) > 2 * _WIDE:
+        if self.is_share and np.max(np.nan_to_num(whole.estimate.high - whole.estimate.low)) > 2 * _WIDE:
             lines.append("Some ranges are too wide to act on.")
         if findings.task.takes_several:
             lines.append("A row can have several labels or none, so the shares need not add up.")
@@ -184,7 +184,7 @@ class Wording:
                 "are alike there."
             )
         if whole.basis == "checked" and findings.split and any(g.basis != "checked" for g in findings.split.groups):
-            lines.append("A group with under 30 checked rows rests on that assumption too.")
+            lines.append("The figures of a group with few checked rows rest on that assumption too.")
         if findings.blank:
             lines.append(f"{findings.blank:,} row(s) have no text, and are not counted.")
         return lines

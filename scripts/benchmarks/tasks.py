@@ -11,7 +11,7 @@ import numpy as np
 from accuracy import ENGLISH, UNLABELLED_ROWS, Results
 from stock import fine_tune
 
-from hf_bert_blend import TextClassifier, read_dataset
+from hf_bert_blend import FitSettings, TextClassifier, fit, read_dataset
 from hf_bert_blend.tasks import task_of
 
 
@@ -30,6 +30,7 @@ SETS = {
 OURS: dict[str, dict[str, Any]] = {
     "default": {},
     "unlabelled": {},
+    "frozen": {"epochs": 0},
     "small, frozen": {"encoder": ENGLISH, "epochs": 0},
     "small, frozen, one window": {"encoder": ENGLISH, "epochs": 0, "max_length": 512},
 }
@@ -50,8 +51,15 @@ def stock(rows: Any, test: Any, length: int, seed: int, rate: float, epochs: int
 
 
 def ours(system: str, rows: Any, following: Any, test: Any, seed: int) -> dict[str, Any]:
+    """Only multi-label needs the cross-validation that `fit` leaves out, for its thresholds."""
     unlabelled = following.texts() if system == "unlabelled" else None
-    results = TextClassifier(seed=seed, **OURS[system]).fit(rows, unlabelled=unlabelled, test=test).results_
+    task = task_of(rows.task)
+    if task.takes_several:
+        results = TextClassifier(seed=seed, **OURS[system]).fit(rows, unlabelled=unlabelled, test=test).results_
+    else:
+        fitted = fit(rows, FitSettings(seed=seed, **OURS[system]), unlabelled=unlabelled or [])
+        predicted = task.answers(fitted.predictor().logits(test.texts())).predicted
+        results = fitted.results() | {"metrics": task.metrics(predicted, test.targets(rows.label_names))}
     return results["metrics"] | {"encoder": results["encoder"], "steps": results["settings"]["steps"]}
 
 

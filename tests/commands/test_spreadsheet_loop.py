@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 import subprocess
+from zipfile import ZipFile
 
 import openpyxl
 import pyarrow as pa
@@ -93,10 +94,11 @@ def test_awkward_labels_get_a_hidden_list_that_a_second_round_replaces(router, t
     for labels in (["a, b", "=1+1", "007"], ["账单" * 200, "<&>", "c"]):
         predictor.labels = labels
         output = tmp_path / f"{len(labels[0])}.xlsx"
-        review(predictor, source, output, verbose=False)
+        review(predictor, source, output, random=source.suffix == ".xlsx", verbose=False)
         if resaved:
             subprocess.run(["soffice", "--convert-to", "xlsx", "--outdir", tmp_path / "saved", output], check=True)
         source = tmp_path / "saved" / output.name if resaved else output
+        assert [row["review_order"] for row in rows_of(source)] == list(range(1, 41))
         assert dropdown(source) == labels and not read_table(source, Layout()).doubts
         assert [sheet.sheet_state for sheet in openpyxl.load_workbook(source)] == ["visible", "hidden"]
 
@@ -220,3 +222,15 @@ def test_a_label_that_is_not_among_the_names_is_queried(encoder, tmp_path):
     assert any("Delivry=delivery" in caution for caution in train(rows, tmp_path / "a", **options)["cautions"])
     results = train(rows, tmp_path / "a", rename={"Delivry": "delivery"}, **options)
     assert "Delivry" not in results["label_counts"] and not any("Delivry" in caution for caution in results["cautions"])
+
+
+def test_a_formula_that_is_written_over_leaves_the_calculation_chain(router, tmp_path):
+    review(router, workbook(tmp_path / "in.xlsx"), tmp_path / "a.xlsx", verbose=False)
+    with ZipFile(tmp_path / "a.xlsx") as old, ZipFile(tmp_path / "b.xlsx", "w") as new:
+        for name in old.namelist():
+            listing = b'<Override PartName="/xl/calcChain.xml" ContentType="x"/></Types>'
+            new.writestr(name, old.read(name).replace(b"</Types>", listing))
+        new.writestr("xl/calcChain.xml", "<calcChain/>")
+    review(router, tmp_path / "b.xlsx", tmp_path / "c.xlsx", verbose=False)
+    with ZipFile(tmp_path / "c.xlsx") as written:
+        assert not any("calcChain" in name or b"calcChain" in written.read(name) for name in written.namelist())

@@ -128,9 +128,9 @@ def test_a_topics_sheet_trains_once_labelled_and_is_never_lost(router, full, tmp
     read = read_dataset(sheet)
     assert len(read) == found["new_topics"][0]["size"] == read.chosen_count() and read.label_counts()["codes"] >= 54
     summarise(router, folder / "week.csv", tmp_path / "out", verbose=False)
-    assert len(read_dataset(sheet.with_stem("new_topic_1.kept-1"))) == len(read)
+    assert len(read_dataset(sheet)) == len(read) and sheet.with_stem("new_topic_2").exists()
     summarise(router, folder / "last.csv", tmp_path / "out", verbose=False)
-    assert not sheet.exists()
+    assert sheet.exists() and not sheet.with_stem("new_topic_2").exists()
 
 
 def test_the_suggested_sample_corrects_a_model_that_has_gone_wrong(router, tmp_path, command, follow):
@@ -138,16 +138,39 @@ def test_the_suggested_sample_corrects_a_model_that_has_gone_wrong(router, tmp_p
     for row in rows[::2]:
         row["label"] = row["label"].replace("billing", "fraud")
     arguments = ("summarise", router, "--input", saved(tmp_path / "week.csv", rows), "-o", tmp_path / "out")
-    follow(command(*arguments).out)
+    said = follow(command(*arguments).out).out
     checked = labelled(tmp_path / "out" / "checked.xlsx", rows)
+    assert "A person checked 150 random rows" in follow(said).out
+    arguments += ("--since", saved(tmp_path / "last.csv", week(300, 100, 100, seed=6)))
     found = json.loads(command(*arguments, "--checked", checked, "--by", "channel", "--json").out)
     assert (found["basis"], found["checked"]) == ("checked", 150)
     assert_holds(found["shares"], rows)
+    billing = found["since"]["changes"]["billing"]
+    assert billing["earlier"] == pytest.approx(0.6, abs=0.05) and billing["direction"] == "down"
+    assert billing["earlier"] + billing["change"] == pytest.approx(found["shares"]["billing"]["share"])
     assert found["rows_to_halve_margin"] == pytest.approx(1 / ((1 / 150 - 1 / 600) / 4 + 1 / 600) - 150, abs=3)
     assert {group["basis"] for group in found["by"]["groups"].values()} == {"checked"}
     assert [caution[:24] for caution in found["cautions"]] == ["Only the checked rows ha", "The checked rows rule ou"]
     days = summarise(router, tmp_path / "week.csv", tmp_path / "out", checked=checked, by="date", verbose=False)["by"]
-    assert days["groups"]["2026-03-10"]["basis"] == "corrected"
+    assert all(day["shares"]["fraud"]["interval"] == [0, 1] for day in days["groups"].values() if day["checked"] < 10)
+    assert "billing" not in days["trends"] and days["trends"]["login"]["direction"] != "up"
+    json.dumps(days, allow_nan=False)
+
+
+def test_a_much_repeated_text_widens_the_ranges_until_it_is_checked(router, tmp_path):
+    distinct = week(100, 100, 100)
+    rows = distinct + [distinct[0] | {"text": "my invoice refund", "label": "login"}] * 60
+
+    def widths(checked):
+        found = summarise(router, rows, tmp_path, checked=checked, verbose=False)
+        if checked:
+            assert_holds(found["shares"], rows)
+        return found["shares"]["login"]["interval"][1] - found["shares"]["login"]["interval"][0], found["cautions"]
+
+    wide, cautions = widths(distinct[:150])
+    assert wide > 1 / 6 > 2 * widths([*distinct[:150], rows[-1]])[0] and "“my invoice refund”" in cautions[1]
+    alone = summarise(router, distinct, tmp_path, verbose=False)["shares"]["login"]["interval"]
+    assert widths(None)[0] > 1.5 * (alone[1] - alone[0])
 
 
 def test_checked_rows_that_are_no_random_sample_are_noticed(router, tmp_path):
@@ -204,7 +227,7 @@ def test_the_first_releases_folder_can_be_summarised(released, full, tmp_path):
 
 def test_predict_ends_with_the_same_topic(router, full, tmp_path, command):
     said = command("predict", router, "--input", full[0] / "week.csv", "-o", tmp_path / "out.csv").err
-    assert re.search(r"Drift: about (9|10|11)% of these rows are a new topic \(好坏", said)
+    assert re.search(r"Drift: about (9|1[0-2])% of these rows are a new topic \(好坏", said)
 
 
 @pytest.mark.parametrize(
@@ -213,6 +236,7 @@ def test_predict_ends_with_the_same_topic(router, full, tmp_path, command):
         (["--by", "region"], "no column 'region'"),
         (["--by", "text"], "different values"),
         (["--period", "week"], "--by"),
+        (["--by", "date", "--by", "channel"], "one column"),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_written(router, full, tmp_path, command, more, cause):

@@ -40,7 +40,7 @@ def test_the_correction_holds_when_the_mix_moves_and_beats_counting(name):
         errors.append(abs(estimate.value - truth.mean(0)))
         answers = scores.argmax(1) if task.exclusive else scores > 0.5 if task.has_classes else scores
         counted.append(abs(mean_answer(task, answers, 4) - truth.mean(0)))
-    assert 0.9 <= np.mean(held) < 0.995
+    assert 0.93 <= np.mean(held) < 0.998
     assert np.mean(errors) < 0.6 * np.mean(counted)
 
 

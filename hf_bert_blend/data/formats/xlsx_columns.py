@@ -21,6 +21,7 @@ from .xlsx import linked_parts
 from .xlsx_sorting import Unsortable, sorted_sheet
 
 _COLUMNS = re.compile(r"<((?:\w+:)?)col\b([^>]*?)(?:/>|>\s*</\1col>)")
+_CHAIN = "calcChain.xml"
 _BANNER = 256  # a merged range wider than this runs across the sheet, and is in nothing's way
 
 
@@ -89,6 +90,13 @@ def _with_table_columns(xml: str, names: list[str], end: int) -> str:
     return _stretched(xml, "table|autoFilter|sortState", end)
 
 
+def _without_calculation_chain(archive: ZipFile) -> dict[str, Iterator[bytes]]:
+    """The parts that list it. Excel builds it again, but calls a file damaged if it names a formula that is gone."""
+    lists = [name for name in archive.namelist() if name.endswith(("[Content_Types].xml", ".xml.rels"))]
+    mention = rf"<[^<>]*{_CHAIN}[^<>]*/>".encode()
+    return {name: iter([re.sub(mention, b"", archive.read(name))]) for name in lists}
+
+
 def add_columns(path: Path, table: Table, budget: Budget, names: list[str], values: dict[int, list[Cell]]) -> list[int]:
     """Copy the table's workbook to `path`, with `values`, by row number, and with the rows in their order.
 
@@ -98,23 +106,25 @@ def add_columns(path: Path, table: Table, budget: Budget, names: list[str], valu
     part = str(table.sheet_part)
     with ZipFile(budget.path) as old, ZipFile(path, "w", ZIP_DEFLATED) as new:
         sheet = old.read(part).decode(BYTES)
-        changed = {}
+        changed: dict[str, Iterator[bytes]] = {}
         tables = {name: old.read(name).decode() for name in linked_parts(old, budget, part, "table").values()}
         edges = {
             name: right for name in tables for _, top, right, _ in ranges_in(tables[name], "table") if top == header
         }
         ends = [*edges.values(), *(right for _, top, right, _ in ranges_in(sheet, "autoFilter") if top == header)]
         after = min([*ends, used_width(table.header.cells) if table.header else len(table.columns)])
+        fresh = [name for name in names if name not in table.columns]
+        places = {name: table.columns.index(name) + 1 for name in names if name not in fresh}
+        if places:
+            changed |= _without_calculation_chain(old)
         if list(values) != sorted(values):
             try:
                 has_notes = any(linked_parts(old, budget, part, kind) for kind in ("comments", "threadedComment"))
-                sheet = sorted_sheet(sheet, list(values), has_notes)
+                sheet = sorted_sheet(sheet, list(values), has_notes, places.values())
                 values = dict(zip(sorted(values), values.values(), strict=True))
             except Unsortable as error:
                 table.keeps_order = True
                 table.notes.append(f"The rows keep their order, since {error}.")
-        fresh = [name for name in names if name not in table.columns]
-        places = {name: table.columns.index(name) + 1 for name in names if name not in fresh}
         if fresh:
             columns = _free_columns(sheet, list(tables.values()), header or min(values, default=1), after, len(fresh))
             places |= dict(zip(fresh, columns, strict=True))
@@ -123,13 +133,13 @@ def add_columns(path: Path, table: Table, budget: Budget, names: list[str], valu
             for name, edge in edges.items():
                 if edge + 1 == columns[0] and not re.search(r"tableType=.(queryTable|xml)", tables[name]):
                     changed[name] = iter([_with_table_columns(tables[name], fresh, columns[-1]).encode()])
-            if edges and not changed:
+            if edges and changed.keys().isdisjoint(tables):
                 table.notes.append(
                     "The new columns stand outside the Excel table: sorting or refreshing it leaves them."
                 )
         written = [places[name] for name in names]
         changed[part] = _with_cells(sheet, written, values | ({header: [*names]} if header else {}), header)
-        for name in old.namelist():
+        for name in (name for name in old.namelist() if not (places and name.endswith(_CHAIN))):
             with old.open(name) as source, new.open(name, "w") as copy:
                 copy.writelines(changed.get(name) or iter(partial(source.read, 1 << 20), b""))
     return written

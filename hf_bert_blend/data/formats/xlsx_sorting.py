@@ -1,6 +1,7 @@
 """A worksheet's rows put in another order, with their formats and links, where that changes what no cell means."""
 
 import re
+from collections.abc import Collection
 from html import unescape
 
 from openpyxl.formula.tokenizer import TokenizerError
@@ -37,7 +38,7 @@ def _general_form(cell: re.Match[str], number: int, shared: dict[str, str]) -> s
     return shared.setdefault(group[1], form) if group else form
 
 
-def _check(sheet: str, rows: dict[int, re.Match[str]], moved: set[int]) -> None:
+def _check(sheet: str, rows: dict[int, re.Match[str]], moved: set[int], replaced: Collection[int]) -> None:
     if any(
         not moved.isdisjoint(range(top, bottom + 1)) for _, top, _, bottom in ranges_in(sheet, "mergeCell|hyperlink")
     ):
@@ -49,7 +50,7 @@ def _check(sheet: str, rows: dict[int, re.Match[str]], moved: set[int]) -> None:
         cells = {column: cell for column, cell in cells_in(row) if cell[3]}
         forms = {(column, form) for column, cell in cells.items() if (form := _general_form(cell, number, shared))}
         if number in moved:
-            kinds.add(frozenset(forms))
+            kinds.add(frozenset(form for form in forms if form[0] not in replaced))
         used |= cells.keys() if number <= max(moved) else set()
     if len(kinds) > 1:
         raise Unsortable("their formulas differ from row to row, or look at other rows")
@@ -68,13 +69,16 @@ def _moved(row: re.Match[str], slot: re.Match[str], number: int) -> str:
     return f'<{row[1]}row r="{number}"{_PLACE.sub("", row[2])}>{"".join(cells)}</{row[1]}row>'
 
 
-def sorted_sheet(sheet: str, order: list[int], has_notes: bool) -> str:
-    """The rows with these numbers, in this order, in the places that they have between them."""
+def sorted_sheet(sheet: str, order: list[int], has_notes: bool, replaced: Collection[int]) -> str:
+    """The rows with these numbers, in this order, in the places that they have between them.
+
+    The `replaced` columns are about to be written over, so their formulas do not matter.
+    """
     if has_notes:
         raise Unsortable("the sheet has notes, which are tied to their places")
     rows = dict(rows_in(sheet))
     sources = {slot: number for slot, number in zip(sorted(order), order, strict=True) if slot != number}
-    _check(sheet, rows, set(sources))
+    _check(sheet, rows, set(sources), replaced)
     pieces = []
     copied = 0
     for slot, number in sources.items():
