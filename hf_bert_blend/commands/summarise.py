@@ -26,6 +26,7 @@ from ..storage.invocation import Invocation, unused_path
 from ..storage.output_file import check_output_file, output_file
 from ..storage.replacing import check_writable
 from ..summary.checked_rows import CheckedRows
+from ..summary.comparisons import compare, split
 from ..summary.findings import PAGE, WORKBOOK, Findings
 from ..summary.groups import read_groups
 from ..summary.page import render_summary
@@ -110,8 +111,8 @@ def _find(
         ],
         earlier_rows=len(reference.rows) if searched else 0,
         smallest_topic=smallest_share(searched, len(reference.rows)) if searched else 1,
-        comparison=shares.compare(earlier),
-        split=groups and shares.split(groups),
+        comparison=compare(shares, earlier),
+        split=groups and split(shares, groups),
         since=earlier.rows.source.table.name if earlier else None,
         cautions=shares.cautions(),
     )

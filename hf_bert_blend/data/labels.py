@@ -18,6 +18,7 @@ from .formats.lists import written_list
 from .formats.names import LABEL_NAMES, rank
 from .formats.table import Cell, Record, Table, as_number, cell_text
 from .options import ReadOptions
+from .reviewed import NO_LABELS
 from .soft_labels import are_soft, interpret
 from .spelling import SEPARATORS, WEAK_SEPARATORS, joins_labels, near_twins, respellings, weakly_joins_labels
 
@@ -63,6 +64,8 @@ class Labelling:
     def _named(self, correction: str) -> RawLabel:
         """A correction where each label has a column of its own."""
         known = [self.table.columns[index] for index in self.columns]
+        if correction == NO_LABELS:
+            return ()
         parts = [correction] if correction in known else re.split(r"[|,;]", correction.strip("[]"))
         names = tuple(filter(None, (part.strip(" '\"") for part in parts)))
         if unknown := set(names) - set(known):
@@ -125,6 +128,8 @@ class Labelling:
                 )
         task, separator = self._task(cells, given)
         parts = {raw: _split(cell, separator) for raw, cell in cells.items()}
+        if task.takes_several and self.corrections and NO_LABELS in parts and NO_LABELS not in self.known:
+            parts[NO_LABELS] = ()
         if positions := self._flag_positions(list(parts.values())):
             parts = {raw: tuple(compress(positions, (FLAGS[f.lower()] for f in parts[raw]))) for raw in parts}
         elif task.has_classes and not is_exact and len(self.columns) == 1:

@@ -11,6 +11,7 @@ from .provenance import FINAL_LABEL, LABELLED_BY
 CORRECTED = "corrected_label"
 ORDER = "review_order"
 REASON = "review_reason"
+NO_LABELS = "(none)"  # a multi-label correction, where an empty cell would be no answer
 _OURS = re.compile(r"(?:predicted label|predicted value|corrected label)( \d+)?")
 _FINAL = re.compile(r"final label( \d+)?")  # a user may have one too, but ours follows `truncated`
 _ALWAYS = (

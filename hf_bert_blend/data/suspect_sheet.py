@@ -11,11 +11,10 @@ from .columns import TextColumns, locate, require
 from .formats.table import Table, cell_text
 from .labels import Labelling
 from .options import ReadOptions
-from .reviewed import CORRECTED, correction_columns
+from .reviewed import CORRECTED, NO_LABELS, correction_columns
 from .rows import LabelledRows, text_key
 
 SUGGESTED = "suggested_label"
-_NO_LABELS = "(none)"  # as multi-label spells it
 
 
 def is_suspect_sheet(table: Table) -> bool:
@@ -61,7 +60,7 @@ def with_checks(rows: LabelledRows, table: Table) -> LabelledRows:
     changed = []
     confirmed = set()
     for key, (raw, is_edited) in answers.items():
-        label = () if task.takes_several and raw == _NO_LABELS else meanings.get(raw, labels[copies[key][0]])
+        label = () if task.takes_several and raw == NO_LABELS else meanings.get(raw, labels[copies[key][0]])
         differing = [index for index in copies[key] if labels[index] != label]
         edited += is_edited and bool(differing)
         confirmed |= {key} if differing or not is_edited else set()

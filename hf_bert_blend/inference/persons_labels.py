@@ -9,7 +9,7 @@ from ..data.formats.table import Record, as_number, cell_text
 from ..data.labels import PLACEHOLDERS, Labelling
 from ..data.options import ReadOptions
 from ..data.provenance import BY_PERSON, FINAL_LABEL, origin_column
-from ..data.reviewed import added_columns, correction_columns
+from ..data.reviewed import NO_LABELS, added_columns, correction_columns
 from ..errors import BertBlendError
 from ..records import SavedConfig
 from ..tasks import task_of
@@ -51,6 +51,8 @@ class PersonsLabels:
                 raw = self.labelling.raw_label(record)
         if raw is None or (raw not in self.known and (raw in SHEET_ERRORS or raw in PLACEHOLDERS)):
             return None
+        if raw == NO_LABELS and self.task.takes_several:
+            return []
         if not self.task.has_classes:
             return as_number(str(raw).replace(",", "."))
         parts = raw.split(self.separator) if isinstance(raw, str) and self.task.takes_several else raw

@@ -8,7 +8,7 @@ from ..data.formats.files import keeps_lists, write_table
 from ..data.formats.table import Cell, Record, cell_text, written
 from ..data.options import ReadOptions
 from ..data.provenance import KNOWN_AND_DRAWN, RANDOM
-from ..data.reviewed import CORRECTED, ORDER, REASON, earlier_final_name, names_to_reuse
+from ..data.reviewed import CORRECTED, NO_LABELS, ORDER, REASON, earlier_final_name, names_to_reuse
 from ..records import Prediction
 from .persons_labels import PersonsLabels
 from .predictor import Predictor
@@ -82,7 +82,8 @@ class ReviewSheet:
         added = [(self.names[name], kind) for name, kind in self.kinds.items()]
         if self.final:
             added.insert(len(self.columns), (self.final, added[0][1]))
-        labels = self.predictor.labels if self.predictor.task.has_classes else []
+        task = self.predictor.task
+        labels = self.predictor.labels * task.has_classes + [NO_LABELS] * task.takes_several
         write_table(path, self.table, dict(added), rows, {self.names[CORRECTED]: labels})
         if twins and is_sorted != self.is_sorted:  # the rows would not move, so the twins' numbers are wrong
             self.write(path, predictions, order, reasons, twins)

@@ -234,3 +234,14 @@ def test_a_formula_that_is_written_over_leaves_the_calculation_chain(router, tmp
     review(router, tmp_path / "b.xlsx", tmp_path / "c.xlsx", verbose=False)
     with ZipFile(tmp_path / "c.xlsx") as written:
         assert not any("calcChain" in name or b"calcChain" in written.read(name) for name in written.namelist())
+
+
+def test_a_multi_label_correction_can_say_that_none_applies(tagger, tmp_path):
+    rows = [
+        {"text": text, "corrected_label": cell}
+        for text, cell in zip(TRUTH, ["login|billing", "(none)", ""], strict=False)
+    ]
+    source = tiny.write_csv(tmp_path / "in.csv", rows)
+    assert read_dataset(source, task="multi_label").labels == [("billing", "login"), ()]
+    predict_file(tagger, source, tmp_path / "out.jsonl", verbose=False)
+    assert [row["final_label"] for row in rows_of(tmp_path / "out.jsonl")][:2] == [["login", "billing"], []]
