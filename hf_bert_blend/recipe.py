@@ -129,7 +129,7 @@ class Recipe:
     # Shares. Tuned on the development weeks of scripts/benchmarks/shares.py.
     supposed_rows_per_label: float = 5.0  # for which the model's own scores are believed, beside the held-out rows
     supposed_mistakes: float = 0.25  # of each label, beside those that the held-out or checked rows show
-    correction_inflation: float = 1.4  # on its variance: out of fold, the mistakes are not quite the shipped model's
+    correction_inflation: float = 2.0  # on its variance, as the model and the texts are never quite those out of fold
     skew_weight: float = 0.5  # with checked rows. At 1, which is Wilson's, an interval misses more often on one side
 
     # New topics. Tuned on the development weeks of scripts/benchmarks/topics.py.

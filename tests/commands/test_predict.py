@@ -36,7 +36,8 @@ def test_a_csv_comes_back_whole(router, tmp_path):
     assert predict_file(router, tmp_path / "in.csv", tmp_path / "out.csv")["blank"] == 1
     written = cells(tmp_path / "out.csv", ";")
     assert [row[:4] for row in written] == GRID
-    assert written[1][4:] == ["predicted_label_2", "score_2", "decision_2", "novelty_2", "novel_2", "truncated_2"]
+    assert written[1][4:-1] == ["predicted_label_2", "score_2", "decision_2", "novelty_2", "novel_2", "truncated_2"]
+    assert written[1][-1] == "final_label"
     assert [row[4] for row in written[2:]] == ["billing", "", "delivery"]
     assert (tmp_path / "out.csv").read_bytes().startswith(b"\xef\xbb\xbf")
 
@@ -118,7 +119,7 @@ def test_a_workbook_keeps_what_openpyxl_would_lose_and_its_table_grows(router, t
     book = openpyxl.Workbook()
     for row in (["id", "text", "sum"], [1111, "refund invoice", "=6*7"], [], [2, "late parcel"]):
         book.active.append(row)
-    book.active["C1"].font = book.active["E2"].font = book.active["J2"].font = Font(bold=True)
+    book.active["C1"].font = book.active["E2"].font = book.active["K2"].font = Font(bold=True)
     book.active.add_table(Table(displayName="Tickets", ref="A1:C4"))
     book.save(tmp_path / "plain.xlsx")
     with zipfile.ZipFile(tmp_path / "plain.xlsx") as plain, zipfile.ZipFile(tmp_path / "in.xlsx", "w") as saved:
@@ -131,9 +132,9 @@ def test_a_workbook_keeps_what_openpyxl_would_lose_and_its_table_grows(router, t
     sheet = openpyxl.load_workbook(tmp_path / "out.xlsx", data_only=True).active
     assert [cell.value for cell in sheet[2][:4]] == [12345678901234567, "refund invoice", 42, "billing"]
     assert [sheet[place].value for place in ("D3", "D4", "F1")] == [None, "delivery", "decision"]
-    assert sheet["D1"].font.bold and sheet["J2"].font.bold and sheet["E2"].value > 0.5
+    assert sheet["D1"].font.bold and sheet["K2"].font.bold and sheet["E2"].value > 0.5
     table = sheet.tables["Tickets"]
-    assert (table.ref, table.column_names) == ("A1:I4", [cell.value for cell in sheet[1][:9]])
+    assert (table.ref, table.column_names) == ("A1:J4", [cell.value for cell in sheet[1][:10]])
     assert zipfile.ZipFile(tmp_path / "out.xlsx").read("xl/drawings/drawing1.xml") == b"<box/>"
 
 
@@ -144,7 +145,7 @@ def test_a_training_column_is_known_as_the_header(encoder, tmp_path, header):
     lines = [f"{'A1,' * (',' in header)}{text}" for text in ("refund invoice", "Feedback", "late parcel")]
     (tmp_path / "in.csv").write_text("\n".join([header, *lines]))
     predict_file(tmp_path / "m", tmp_path / "in.csv", tmp_path / "out.csv")
-    assert [row[-6] for row in cells(tmp_path / "out.csv")][:2] == ["predicted_label", "billing"]
+    assert [row[-7] for row in cells(tmp_path / "out.csv")][:2] == ["predicted_label", "billing"]
 
 
 def test_a_column_of_numbers_stays_one_in_parquet(router, tmp_path):

@@ -31,16 +31,17 @@ def holds(estimate, truth):
 
 @pytest.mark.parametrize("name", ["single_label", "multi_label", "regression"])
 def test_the_correction_holds_when_the_mix_moves_and_beats_counting(name):
-    task, generator, held, errors, counted = task_of(name), np.random.default_rng(0), [], [], []
+    task, generator, held, errors, counted, margins = task_of(name), np.random.default_rng(0), [], [], [], []
     for _ in range(120):
         scores, truth = rows(name, generator, 1000, MOVED)
         quantifier = Quantifier.fit(task, scores, *rows(name, generator, 600, EVEN))
         estimate = quantifier.estimate(quantifier.values(scores)).as_shares(task)
         held.append(holds(estimate, truth))
+        margins.append((estimate.high - estimate.low) / 2)
         errors.append(abs(estimate.value - truth.mean(0)))
         answers = scores.argmax(1) if task.exclusive else scores > 0.5 if task.has_classes else scores
         counted.append(abs(mean_answer(task, answers, 4) - truth.mean(0)))
-    assert 0.93 <= np.mean(held) < 0.998
+    assert np.mean(held) >= 0.95 and np.mean(margins) < 4 * np.mean(errors)
     assert np.mean(errors) < 0.6 * np.mean(counted)
 
 
