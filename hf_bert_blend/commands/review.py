@@ -40,6 +40,7 @@ class ReviewSettings(ReadSettings):
     _: KW_ONLY
     rows: Annotated[int | None, Flag("Choose only this many. Without it, all are put in order.", metavar="N")] = None
     random: Annotated[bool, Flag("Draw every row at random, to score the model.", names=("--random",))] = False
+    keep_order: Annotated[bool, Flag("Leave every row where it is.", names=("--keep-order",))] = False
     device: Device = None
     verbose: bool = True
 
@@ -95,6 +96,7 @@ def _review(settings: ReviewSettings) -> tuple[dict[str, int], ReviewSheet]:
     options = ReadOptions(**settings.reading())
     source = open_input(predictor, settings.input, options)
     table = source.table
+    table.keeps_order = settings.keep_order
     sheet = ReviewSheet(predictor, source, options, path)
     say = note if settings.verbose else lambda *_: None
     read = [(row.number, text, sheet.is_answered(row)) for row in table.records() if is_whole(text := source.of(row))]

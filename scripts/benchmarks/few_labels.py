@@ -121,6 +121,7 @@ def reviewed(trial: Trial) -> Figures:
             {"text": texts(pool)},
             Path(place, "review.csv"),
             rows=300,
+            keep_order=True,
             verbose=False,
         )
         lines = read(Path(place, "review.csv"))

@@ -177,7 +177,7 @@ def after_review(rows: list[Row], pool: list[Row], options: dict[str, Any], unla
                 predictor = predictor_of(TextClassifier(**picking).fit(labelled))
             keep_rows(folder, labelled.keys)
             predictor.folder = folder
-            review(predictor, source, sheet := folder / f"round {number}.csv", rows=100, verbose=False)
+            review(predictor, source, sheet := folder / f"round {number}.csv", rows=100, keep_order=True, verbose=False)
             with sheet.open(encoding="utf-8-sig", newline="") as file:
                 lines = list(csv.DictReader(file))
             for line, (text, label) in zip(lines, truth.items(), strict=True):

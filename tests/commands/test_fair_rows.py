@@ -143,11 +143,14 @@ def test_the_loop_keeps_to_the_file_without_labels_and_counts_its_rows_once(enco
 
 
 @pytest.mark.parametrize("column", ["corrected_label", "corrected_label_2"])
-def test_a_sheet_that_is_reviewed_again_names_its_new_columns_and_takes_either(router, pool, tmp_path, command, column):
+def test_an_earlier_releases_second_round_is_reused_and_takes_either_column(router, pool, tmp_path, command, column):
     command("review", router, "-i", pool, "-o", tmp_path / "one.csv")
+    twice = [line | {f"{name}_2": "" for name in line if name != "text"} for line in lines_of(tmp_path / "one.csv")]
+    tiny.write_csv(tmp_path / "one.csv", twice)
     said = command("review", router, "-i", tmp_path / "one.csv", "-o", tmp_path / "two.csv", "--rows", 200, "--random")
-    assert "Sort by review_order_2, and fill corrected_label_2" in said.out and "predicted_label_2" in said.out
+    assert "Fill corrected_label_2" in said.out and "predicted_label_2" in said.out
     lines = [
         line | {column: TRUTH[line["text"]] * bool(line["review_order_2"])} for line in lines_of(tmp_path / "two.csv")
     ]
+    assert list(lines[0]) == list(twice[0])
     assert len(read_dataset(tiny.write_csv(tmp_path / "two.csv", lines)).fair()) == 200

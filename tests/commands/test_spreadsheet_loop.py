@@ -245,3 +245,8 @@ def test_a_multi_label_correction_can_say_that_none_applies(tagger, tmp_path):
     assert read_dataset(source, task="multi_label").labels == [("billing", "login"), ()]
     predict_file(tagger, source, tmp_path / "out.jsonl", verbose=False)
     assert [row["final_label"] for row in rows_of(tmp_path / "out.jsonl")][:2] == [["login", "billing"], []]
+
+
+def test_a_program_can_keep_the_rows_in_their_places(router, tmp_path):
+    review(router, {"text": list(TRUTH)}, tmp_path / "out.csv", keep_order=True, verbose=False)
+    assert [row["text"] for row in rows_of(tmp_path / "out.csv")] == list(TRUTH)

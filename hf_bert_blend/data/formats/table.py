@@ -72,7 +72,7 @@ class Table:
     shards: list[Path] = field(default_factory=list)
     delimiter: str | None = None
     sheet_part: str | None = None
-    keeps_order: bool = False  # set by a writer that was given the rows in another order, and could not move them
+    keeps_order: bool = False  # its rows are not to be moved, or a writer has found that they cannot be
     rebuilt: Callable[[list[Row]], object] | None = None  # the JSON document, with cells added to each row
 
     def __post_init__(self) -> None:
