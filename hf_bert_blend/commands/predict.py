@@ -71,10 +71,8 @@ def predict_rows(
 
     def rows() -> Predicted:
         drift = Drift(predictor)
-        yield from _watched(
-            predicted_rows(texts, partial(drift.predictor if verbose else predictor, top_k=top_k, explain=explain)),
-            drift,
-        )
+        answer = partial(predictor, top_k=top_k, explain=explain)
+        yield from _watched(predicted_rows(texts, drift.watching(answer) if verbose else answer), drift)
         if verbose:
             note(*drift.lines())
 
@@ -118,13 +116,13 @@ def predict_file(
     predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model, device=device)
     options = ReadOptions(**read_options)
     texts = open_input(predictor, source, options)
-    drift = Drift(predictor)
-    journal = Journal(path, drift.predictor if verbose else predictor, top_k, explain)
+    journal = Journal(path, predictor, top_k, explain)
     if processes and not processes.is_main:
         _answer_a_share(texts, journal, processes, False)
         return {}
     table = texts.table
     said = len(texts.table.notes)
+    drift = Drift(predictor)
     if verbose:
         note(*table.notes)
         if journal.folder.exists():
@@ -132,7 +130,8 @@ def predict_file(
     with output_file(path, note) as unfinished:  # where a file was moved to is said even when all else is quiet
         if processes:
             _answer_a_share(texts, journal, processes, verbose)
-        predicted = _watched(predicted_rows(texts, journal.answer), drift)
+        answer = drift.watching(journal.answer) if verbose else journal.answer
+        predicted = _watched(predicted_rows(texts, answer), drift)
         predicted = _counted(predicted, "Writing" if processes else "Predicting", verbose)
         counts = write_predictions(unfinished, predictor, texts, options, predicted, top_k, explain)
     journal.remove()

@@ -173,7 +173,7 @@ class Labelling:
 
     def _lists(self, cells: Cells, given: Task | None) -> Cells:
         """Brackets make a list where a program wrote them, or where every label has them and some hold several."""
-        names = {raw for raw in cells if isinstance(raw, str)} - set(self.known)
+        names = {raw for raw in cells if isinstance(raw, str)} - {*self.known, NO_LABELS}
         lists = {name: found for name in names if (found := written_list(name))}
         if given and not given.takes_several:
             return {name: items for name, (items, is_sure) in lists.items() if is_sure and name[0] in "[("}

@@ -2,12 +2,13 @@
 
 import heapq
 from collections import Counter
-from copy import copy
+from contextvars import copy_context
 from statistics import NormalDist
 
 from ..data.rows import Text, shown
 from ..records import Prediction
-from .predictor import Predictor
+from .predictor import Predictor, listener
+from .tables import Answer
 from .topic_search import RowSample
 
 _FEWEST_ROWS = 30
@@ -29,12 +30,10 @@ def _is_beyond_chance(count: float, rows: int, usual: float, usual_rows: int, te
 
 
 class Drift:
-    """Predict with its `predictor`, which lets it see the embeddings, and `add` each prediction."""
+    """Predict through `watching`, which lets it see the embeddings, and `add` each prediction."""
 
     def __init__(self, predictor: Predictor) -> None:
         self.sample = RowSample(predictor)
-        self.predictor = copy(predictor)
-        self.predictor.on_read = self.sample.add
         results = predictor.results()
         self.usual_novel = predictor.config.get("novel_share") or 0
         self.trained = results.get("rows", {}).get("train", 0)
@@ -48,6 +47,11 @@ class Drift:
         self.counts = Counter[str]()
         self.most_novel: list[tuple[float, str]] = []
         self.examples: dict[str, str] = {}
+
+    def watching(self, answer: Answer) -> Answer:
+        context = copy_context()
+        context.run(listener.set, self.sample.add)
+        return lambda texts: context.run(answer, texts)
 
     def add(self, text: Text, found: Prediction) -> None:
         if found["label"] is None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,7 +35,10 @@ _FEW_TOKENS = 256
 _FAR_LONGER = 2  # times the usual length
 _FEW_CUT = 0.02
 # It is told the texts, logits and embeddings of each chunk that is predicted with novelty, and with every layer.
-Listener = Callable[[Sequence[Text], np.ndarray, np.ndarray], None]
+# Threads share a predictor, so it belongs to the caller's context.
+listener: ContextVar[Callable[[Sequence[Text], np.ndarray, np.ndarray], None] | None] = ContextVar(
+    "listener", default=None
+)
 
 
 def _novelty_in(path: Path) -> OutOfDistributionDetector:
@@ -63,8 +67,6 @@ class Predictor:
 
     It stays as it was loaded, whatever then happens to its folder.
     """
-
-    on_read: Listener | None = None
 
     def __init__(self, backend: Backend, encoder: TextEncoder, config: SavedConfig, folder: Path | None = None) -> None:
         self.backend = backend
@@ -197,8 +199,8 @@ class Predictor:
             logits, embeddings, *depths = self.outputs(
                 chunk, ["logits", "embeddings", *(["depth"] if self.exits else [])]
             )
-            if self.on_read and not depths:
-                self.on_read(chunk, logits, embeddings)
+            if (tell := listener.get()) and not depths:
+                tell(chunk, logits, embeddings)
             left_at = depths[0] if depths else np.full(len(chunk), -1)
             novelty = np.empty(len(chunk))
             for depth in set(left_at.tolist()):

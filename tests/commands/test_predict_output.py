@@ -133,7 +133,10 @@ def test_json_keeps_its_keys_and_wrappers(model, tmp_path, wrapped):
     def without_scores(found):
         return {key: value for key, value in found.items() if key == "predicted_label_2" or not key.endswith("_2")}
 
-    answered = [row | {"predicted_label_2": label} for row, label in zip(rows, ["billing", "delivery"], strict=True)]
+    answered = [
+        row | {"predicted_label_2": label, "final_label": label}
+        for row, label in zip(rows, ["billing", "delivery"], strict=True)
+    ]
     assert json.loads((tmp_path / "out.json").read_text(), object_hook=without_scores) == wrapped(answered)
 
 
