@@ -23,9 +23,9 @@ from ..progress import announce
 from ..report import terminal
 from ..report.terminal import note, print_json, printing
 from ..storage.invocation import Invocation, unused_path
-from ..storage.output_file import check_output_file, output_file
+from ..storage.output_file import check_output_file, is_users, output_file
 from ..storage.replacing import check_writable
-from ..summary.checked_rows import CheckedRows
+from ..summary.checked_rows import FEWEST_CHECKED, CheckedRows
 from ..summary.comparisons import compare, split
 from ..summary.findings import PAGE, WORKBOOK, Findings
 from ..summary.groups import read_groups
@@ -144,7 +144,8 @@ def _summarise(settings: SummariseSettings) -> Wording:
         for topic, path in zip(topics, sheets, strict=False):
             write_topic_sheet(stack.enter_context(output_file(path, note)), predictor, source, options, topic.rows)
     for path in sheets[len(topics) :]:
-        path.unlink(missing_ok=True)  # an earlier run's, which nobody has edited
+        if not is_users(path):  # as it may have become while the model was reading
+            path.unlink(missing_ok=True)
     return wording
 
 
@@ -170,10 +171,8 @@ def _next_steps(given: SummariseSettings, findings: Findings) -> list[str]:
             "To teach the model a new topic, fill corrected_label in its sheet. Then:",
             f"  {shell.command(words)}",
         ]
-    if given.checked is None:
-        sheet = unused_path(folder / "checked.xlsx").with_suffix(
-            ".xlsm" if str(given.input).endswith(".xlsm") else ".xlsx"
-        )
+    if given.checked is None and findings.whole.rows >= FEWEST_CHECKED:
+        sheet = unused_path(folder / ("checked.xlsm" if str(given.input).endswith(".xlsm") else "checked.xlsx"))
         count = min(_FIRST_SAMPLE, findings.whole.rows)
         words = ["bert-blend", "review", str(given.model), "--input", str(given.input), "--output", str(sheet)]
         lines += [
