@@ -9,7 +9,7 @@ from ..errors import BertBlendError
 from ..labelling.store import READ, Answer, Store
 from .formats.names import plain
 from .formats.table import Record, Table, cell_text
-from .provenance import BY_PERSON, BY_PERSON_AT_RANDOM, BY_PERSON_TWICE, FINAL_LABEL, LABELLED_BY, origin_column
+from .provenance import BY_PERSON, BY_PERSON_AT_RANDOM, BY_PERSON_TWICE, LABELLED_BY, exported_origin_column
 
 
 def persons_mark(answer: Answer, is_drawn: bool) -> str:
@@ -43,8 +43,8 @@ def project_table(path: Path, machines: bool = False) -> Table:
 
 def with_persons_labels(table: Table) -> Table:
     """An exported file, where only a person's answers are labels. Any other table comes back as it is."""
-    origin = origin_column(table)
-    if not origin or not plain(table.columns[origin - 1]).startswith(plain(FINAL_LABEL)):
+    origin = exported_origin_column(table)
+    if not origin:
         return table
 
     def label(record: Record) -> dict[str, object]:

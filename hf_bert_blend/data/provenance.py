@@ -29,6 +29,12 @@ def origin_column(table: Table) -> int | None:
     return next((index for index in reversed(named) if ours.issuperset(table.values[index])), None)
 
 
+def exported_origin_column(table: Table) -> int | None:
+    """`origin_column`, where it follows a final label, as it does in a labelling project's export."""
+    origin = origin_column(table)
+    return origin if origin and plain(table.columns[origin - 1]).startswith(plain(FINAL_LABEL)) else None
+
+
 @dataclass(frozen=True)
 class Provenance:
     """Each field holds the `text_key` of rows."""

@@ -55,8 +55,7 @@ def names_to_reuse(table: Table, names: Iterable[str]) -> list[str]:
     names = list(names)
     ours = {table.columns[index]: index for index in added_columns(table)}
     # Another program may write `predicted_label` too, but not these decisions beside it.
-    decisions = [name for name, index in sorted(ours.items(), key=lambda item: -item[1]) if name.startswith("decision")]
-    for decision in decisions[:1]:
+    if decision := max((name for name in ours if name.startswith("decision")), key=ours.__getitem__, default=None):
         suffixed = [name + decision.removeprefix("decision") for name in names]
         others = [name for name in suffixed if name not in ours]
         is_ours = {"auto", "review"}.issuperset(table.values[ours[decision]])

@@ -123,13 +123,14 @@ class _Exclusive(Quantifier):
         members = np.concatenate([truth.T, supposed * _normalised(own.T)], axis=1)  # [labels, rows]
         self.rows = members.sum(1) / current_recipe().correction_inflation
         members = _normalised(members)
-        self.inverse = np.linalg.inv(members @ guesses + _TINY * np.eye(len(prior)))
+        confusion = members @ guesses
+        self.inverse = np.linalg.inv(confusion + _TINY * np.eye(len(prior)))
         # [true labels, labels]. Rows with no mistake among them do not show that there are none.
         self.variances = (members @ (guesses @ self.inverse) ** 2 - np.eye(len(prior))).clip(min=0)
         unseen = current_recipe().supposed_mistakes / self.rows[:, None]
         self.variances += unseen * (np.eye(len(prior)) + (1 - np.eye(len(prior))) / (len(prior) - 1))
         # Next to nothing, unless the model cannot tell some labels apart at all, and so the matrix has no inverse.
-        self.bias = np.abs(members @ guesses @ self.inverse - np.eye(len(prior)))
+        self.bias = np.abs(confusion @ self.inverse - np.eye(len(prior)))
 
     def posterior(self, scores: np.ndarray) -> np.ndarray:
         return _normalised((scores + _TINY) * self.weights)

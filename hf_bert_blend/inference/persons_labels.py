@@ -4,11 +4,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..data.columns import SHEET_ERRORS, TextColumns, locate
-from ..data.formats.names import plain
 from ..data.formats.table import Record, as_number, cell_text
 from ..data.labels import PLACEHOLDERS, Labelling
 from ..data.options import ReadOptions
-from ..data.provenance import BY_PERSON, FINAL_LABEL, origin_column
+from ..data.provenance import BY_PERSON, exported_origin_column
 from ..data.reviewed import NO_LABELS, added_columns, correction_columns
 from ..errors import BertBlendError
 from ..records import SavedConfig
@@ -32,11 +31,9 @@ class PersonsLabels:
         found = [locate(table, column) for column in options.labels or remembered]
         taken = {None, *texts.text, texts.pair, *added_columns(table)}
         columns = [index for index in found if index is not None] if taken.isdisjoint(found) else []
-        self.origin = origin_column(table)
-        if self.origin and plain(table.columns[self.origin - 1]).startswith(plain(FINAL_LABEL)):
+        self.origin = exported_origin_column(table)
+        if self.origin:
             columns = [self.origin - 1]
-        else:
-            self.origin = None
         corrections = correction_columns(table)
         options = replace(options, missing_label=options.missing_label or self.trained_on.get("missing_labels"))
         self.separator = options.label_sep or self.trained_on.get("label_sep") or "|"
