@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 _is_command_line: ContextVar[bool] = ContextVar("is_command_line", default=False)
-_SWITCHES = ("fastest", "header", "int8", "overwrite", "public", "resume", "stock")
+_SWITCHES = ("fastest", "header", "int8", "overwrite", "public", "resume", "static", "stock")
 # The words that follow a flag in our sentences. Any other word after one is its value.
 _PROSE = """and are can cannot choose chooses columns file for has if instead is learn learns lists makes may measures
     must names needs on one or reads rows says takes that the to was with"""

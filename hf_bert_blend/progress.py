@@ -71,6 +71,18 @@ def announce(*lines: str) -> None:
             callback.on_note(line)
 
 
+def duration(seconds: float) -> str:
+    """For an estimate, which should not look exact."""
+    if seconds < 45:
+        return "under a minute"
+    if seconds < 105:
+        return "about a minute" if seconds < 75 else "about a minute and a half"
+    minutes = seconds / 60
+    if minutes < 100:
+        return f"about {round(minutes) if minutes < 20 else 5 * round(minutes / 5)} minutes"
+    return f"about {round(minutes / 30) / 2:g} hours"
+
+
 @contextmanager
 def tracking(title: str, total: int, unit: str, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Report a stage. The block gets a function to call with each number of units that it finishes."""

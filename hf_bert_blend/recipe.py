@@ -63,6 +63,11 @@ class Recipe:
     few_shot_steps: float = 4.0  # times the root of the rows
     few_shot_leeway: float = 1.0  # standard errors that it may lose by, where under 100 rows judge it
 
+    # Fine-tuning the upper layers on more rows. Tuned with e5-base-v2, on rows 2,001 to 3,257 of tweeteval_emotion.
+    upper_from_width: int = 512  # a narrower encoder trains all its layers, on any pseudo-labels too
+    upper_epochs: float = 3
+    upper_rate_factor: float = 3.0
+
     # Pseudo-labelling and self-training. Ablated with the encoder frozen, and not with a fine-tuned student.
     stacking_prior: float = 4.0  # the pull towards equal weights, in rows' worth of loss
     teacher_holdout: float = 0.15  # the share of rows that weighs a fine-tuned teacher, and does not train it
@@ -107,6 +112,10 @@ class Recipe:
     stock_head_penalty: float = 0.003  # of the ridge regression that starts its last layer
     swapped_share: float = 0.15  # of the words or tokens of an augmented text
     dropped_share: float = 0.15
+
+    # The static form. Tuned on training rows 4,001 to 6,000 of banking77, sst2 and thucnews.
+    static_penalty: float = 0.3  # of the ridge regression on the teacher's logits
+    static_own_weight: float = 0.5  # of a token's or a pair's own row, beside what its embedding gives it
 
     # Evaluation. Tuned on rows of banking77, clinc150, sst2, sst5 and amazon_cf that scripts/benchmarks/honesty.py
     # does not read, but for the last four, whose sets are not on record.

@@ -145,6 +145,8 @@ class ExportFacts(TypedDict, total=False):
     mean_layers: float  # that a text goes through
     routed: list[float]  # the share of texts that need no review: the original's, and the export's
     obstacle: str  # why no exit was tried
+    static: bool  # a table of tokens and token pairs, with no encoder
+    unlabelled: int  # the texts of --unlabelled that it learnt from
 
 
 class EncoderConfig(TypedDict, total=False):
@@ -238,6 +240,7 @@ class TrainerSettings(TypedDict):
     precision: str
     class_weights: str | None
     seed: int
+    frozen_layers: NotRequired[int]  # the lowest ones, where only the others were trained
 
 
 class WarmStart(TypedDict):

@@ -8,6 +8,7 @@ import numpy as np
 
 from .cautions import Caution, recorded
 from .data.rows import LeftOut
+from .devices import current_device
 from .evaluation.assessment import Assessment, assess
 from .inference.predictor import Predictor
 from .modeling.tokenizer_files import save_tokenizer
@@ -22,6 +23,7 @@ from .training.fit import fit_model
 from .training.fitted import Fitted
 from .training.run_context import RunContext
 from .training.settings import ClassifierSettings
+from .training.time_estimate import estimate
 from .training.training_data import TrainingData
 from .training.zero_shot import fit_from_names
 
@@ -41,6 +43,8 @@ class TrainedModel:
         if data.is_zero_shot:
             fitted = fit_from_names(splits.train, data.unlabelled, settings, context)
         else:
+            if current_device().type == "cpu" and context.processes.count == 1:  # nothing else has been timed
+                announce(estimate(data, settings).sentence())
             fitted = fit_model(splits.train, data.unlabelled, splits.tuning, settings, context)
         try:
             assessment = assess(fitted, data, settings, context.processes)

@@ -129,7 +129,7 @@ def calibrate(settings: CalibrateSettings) -> Results:
         calibration.scaling = calibration.scaling._replace(temperature=temperature)
         training = kept_training(predictor)  # while the folder's weights are still the predictor's
         if "export" in config:
-            from ..exporting.onnx_graph import divide_logits
+            from ..exporting.graph_files import divide_logits
 
             divide_logits(staging / ONNX_WEIGHTS, temperature)
         config |= calibration.fields(config)

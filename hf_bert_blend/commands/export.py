@@ -21,7 +21,8 @@ def export(settings: ExportSettings) -> Results:
 
     `data` is labelled rows that the model was not trained on. int8 is checked and calibrated again on them or,
     without them, on the validation rows or the out-of-fold predictions that the folder keeps. `fastest` adds
-    early exits, for a loss of at most `within` points.
+    early exits, for a loss of at most `within` points. `static` distils the model into a table of tokens and token
+    pairs, which is far faster. It is never refused for its loss, which the results give.
     """
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise BertBlendError(

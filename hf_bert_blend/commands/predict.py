@@ -22,7 +22,8 @@ from ..errors import BertBlendError
 from ..inference.drift import Drift
 from ..inference.journal import Journal
 from ..inference.predictor import Predictor
-from ..inference.tables import Predicted, chunks_of, open_input, predicted_rows, write_predictions
+from ..inference.slow_file import with_advice
+from ..inference.tables import Answer, Predicted, chunks_of, open_input, predicted_rows, write_predictions
 from ..options import MODEL, TARGET, Device, Flag
 from ..report import terminal
 from ..report.terminal import note, print_json
@@ -71,8 +72,10 @@ def predict_rows(
 
     def rows() -> Predicted:
         drift = Drift(predictor)
-        answer = partial(predictor, top_k=top_k, explain=explain)
-        yield from _watched(predicted_rows(texts, drift.watching(answer) if verbose else answer), drift)
+        answer: Answer = partial(predictor, top_k=top_k, explain=explain)
+        if verbose:
+            answer = with_advice(drift.watching(answer), predictor, texts, note)
+        yield from _watched(predicted_rows(texts, answer), drift)
         if verbose:
             note(*drift.lines())
 
@@ -130,7 +133,7 @@ def predict_file(
     with output_file(path, note) as unfinished:  # where a file was moved to is said even when all else is quiet
         if processes:
             _answer_a_share(texts, journal, processes, verbose)
-        answer = drift.watching(journal.answer) if verbose else journal.answer
+        answer = with_advice(drift.watching(journal.answer), predictor, texts, note) if verbose else journal.answer
         predicted = _watched(predicted_rows(texts, answer), drift)
         predicted = _counted(predicted, "Writing" if processes else "Predicting", verbose)
         counts = write_predictions(unfinished, predictor, texts, options, predicted, top_k, explain)

@@ -20,14 +20,14 @@ class UpgradeSettings:
 @takes(UpgradeSettings)
 def upgrade(settings: UpgradeSettings) -> None:
     """Give a folder from an earlier release today's code, in place. Its weights, scores and report stay as they are."""
-    from ..modeling.tokenizer_files import load_tokenizer, save_tokenizer
-
     folder = Path(settings.folder).expanduser()
     if not folder.is_dir():
         raise BertBlendError(f"{folder} is not a folder. For a model on the Hub: download it, upgrade it, and push.")
     finish_replacing(folder)
     if "export" in checked_config(folder):
         raise BertBlendError(f"{folder} is an export, which holds no code and needs no upgrade.")
+    from ..modeling.tokenizer_files import load_tokenizer, save_tokenizer
+
     with quiet_libraries(), amending(folder, note, RETIRED_CODE) as staging:
         write_remote_code(staging)
         save_tokenizer(load_tokenizer(folder), staging)

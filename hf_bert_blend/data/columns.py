@@ -38,7 +38,12 @@ class TextColumns:
     pair: int | None
 
     def of(self, record: Record) -> Text:
-        text = "\n".join(part for index in self.text if (part := self._cell(record, index)))
+        if len(self.text) == 1:
+            text = self._cell(record, self.text[0])
+        else:
+            text = "\n".join(part for index in self.text if (part := self._cell(record, index)))
+        if self.pair is None and len(text) <= MAX_CHARACTERS:
+            return text
         pair = None if self.pair is None else self._cell(record, self.pair)
         if (length := max(len(text), len(pair or ""))) > MAX_CHARACTERS:
             raise BertBlendError(
@@ -48,7 +53,8 @@ class TextColumns:
         return text if pair is None else (text, pair)
 
     def _cell(self, record: Record, index: int) -> str:
-        text = cell_text(computed(self.table, record, index))
+        cell = record.cells[index]
+        text = cell.strip() if type(cell) is str else cell_text(computed(self.table, record, index))
         return "" if self.table.sheet_part and text in SHEET_ERRORS else clean_text(text).replace("\xa0", " ")
 
 

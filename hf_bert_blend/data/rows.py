@@ -20,8 +20,10 @@ if TYPE_CHECKING:
 
 def text_key(text: Text) -> int:
     """Equal for texts that differ only by case and spacing."""
-    parts = [text] if isinstance(text, str) else text
-    plain = "\0".join(" ".join(part.casefold().split()) for part in parts)
+    if isinstance(text, str):
+        plain = " ".join(text.casefold().split())
+    else:
+        plain = "\0".join(" ".join(part.casefold().split()) for part in text)
     return int.from_bytes(hashlib.blake2b(plain.encode(), digest_size=8).digest(), signed=True)
 
 

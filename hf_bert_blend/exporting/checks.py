@@ -12,11 +12,12 @@ from ..errors import BertBlendError
 from ..evaluation.calibration import LogitsOf
 from ..evaluation.intervals import paired_standard_error
 from ..inference.predictor import Predictor
-from ..records import ExportFacts
+from ..records import Evidence, ExportFacts, Routing
 from ..report.results import metric_name
 from ..tasks import Task
 
 MAX_LOSS = 0.01  # of the headline metric
+ENOUGH_FRESH = 300  # new rows, that judge an export without the out-of-fold predictions
 _MAX_DIFFERENCE = 1e-3  # between two scores
 _LEAST_AGREEMENT = 0.9
 
@@ -70,6 +71,10 @@ def texts_and_targets(parts: Sequence[LabelledRows], labels: list[str]) -> tuple
     """Of several sets of rows as one. Labels that the model's `labels` lack are numbered after them."""
     names = reduce(with_new_labels, parts, labels)
     return [text for rows in parts for text in rows.texts()], np.concatenate([rows.targets(names) for rows in parts])
+
+
+def routed_share(routing: Routing, evidence: Evidence) -> float:
+    return float(np.mean(np.array(evidence["confidence"] or [0.0]) >= (routing["threshold"] or np.inf)))
 
 
 def predictions_of(original: Predictor, logits: np.ndarray) -> np.ndarray:

@@ -14,18 +14,18 @@ from ..evaluation.out_of_distribution import OutOfDistributionDetector, fit_dete
 from ..evaluation.selective_prediction import Goal, rows_needed
 from ..inference.bert_weights import has_plain_layers
 from ..inference.predictor import Predictor
-from ..records import Evidence, ExitFacts, ExportFacts, Results, Routing
+from ..records import ExitFacts, ExportFacts, Results
 from ..storage.folder import CONFIG, EXIT_NOVELTY, FORMAT_VERSION, ONNX_WEIGHTS, write_json
 from ..storage.kept_rows import kept_logits_by_key, kept_training
-from .checks import texts_and_targets
+from .checks import ENOUGH_FRESH, routed_share, texts_and_targets
 from .exit_heads import Exits, exit_depths, fit_exits, summaries
 from .exit_thresholds import ExitLogits, logit_thresholds, shallowest
 from .int8 import quantization_error, quantize_on, refit_detector, store_calibration, usable_out_of_fold
 from .lean_graph import Exit, write_lean_onnx
 from .onnx_graph import write_onnx
+from .student_texts import StudentTexts, is_frozen
 
 _FEWEST_TRIED = 100
-_ENOUGH_FRESH = 300
 _DRAWS = 21  # of the quantization's noise, of which the typical one is used
 
 
@@ -44,7 +44,7 @@ def _out_of_fold_trial(original: Predictor, quantized: Predictor, exits: Exits |
         known = [place_of[key] for key in keys]  # in the order of the kept logits, as their groups are
         logits = np.array([by_key[key] for key in keys])
         targets = exits.data.labels[known]
-        held_out = {depth: head.held_out[known] for depth, head in exits.heads.items()}
+        held_out = {depth: found[known] for depth, found in exits.held_out().items()}
     logits = logits / out_of_fold.scaling(original.task).temperature
     factor, noise = quantization_error(original, quantized, trained)
     task = original.task
@@ -61,30 +61,36 @@ def _out_of_fold_trial(original: Predictor, quantized: Predictor, exits: Exits |
 
 def _fresh_trial(
     original: Predictor, quantized: Predictor, exits: Exits | None, fresh: list[LabelledRows], recalibrates: bool
-) -> list[ExitLogits]:
+) -> tuple[Exits | None, list[ExitLogits]]:
     if not (texts := [text for rows in fresh for text in rows.texts()]):
-        return []
+        return exits, []
     targets = np.concatenate([rows.targets(original.labels) for rows in fresh])
     if not exits:
-        return [ExitLogits(original.logits(texts), {}, quantized.logits(texts), targets)]
-    last, layers = summaries(quantized, texts, max(exits.heads))
+        return exits, [ExitLogits(original.logits(texts), {}, quantized.logits(texts), targets)]
+    last, layers = summaries(quantized, texts, max(exits.heads, default=0))
     if recalibrates:
-        exits.heads.update({at: head.calibrated(original.task, layers, targets) for at, head in exits.heads.items()})
-    return [ExitLogits(original.logits(texts), {at: head(layers) for at, head in exits.heads.items()}, last, targets)]
+        heads = {at: head.calibrated(original.task, layers, targets) for at, head in exits.heads.items()}
+        exits = exits._replace(static=exits.static.calibrated(original.task, texts, targets), heads=heads)
+    found = {0: exits.static(texts)} | {at: head(layers) for at, head in exits.heads.items()}
+    return exits, [ExitLogits(original.logits(texts), found, last, targets)]
 
 
 def _tried(
-    original: Predictor, quantized: Predictor, fresh: list[LabelledRows], unlabelled: list[Text]
+    original: Predictor, model: PreTrainedModel, quantized: Predictor, fresh: list[LabelledRows], unlabelled: list[Text]
 ) -> tuple[Exits | None, ExitLogits, str]:
     """The exits that can be judged, the rows that judge them and why any others cannot be."""
     trained = kept_training(original)
     count = sum(map(len, fresh))
     known = len(kept_logits_by_key(original.folder)) if usable_out_of_fold(original) else 0
-    is_frozen = bool(known) and original.results().get("settings", {}).get("steps") == 0
-    # Fine-tuning leaves a row's label in its layers, so only fresh rows can judge an exit that reads them.
-    only_fresh = count >= _ENOUGH_FRESH
+    # Fine-tuning leaves a row's label in the layers that it trains, so only fresh rows can judge an exit on those.
+    only_fresh = count >= ENOUGH_FRESH
+    depths = exit_depths(model.config.num_hidden_layers)
+    obstacle = ""
+    if not (only_fresh or (known and is_frozen(original))):
+        untrained = original.results().get("settings", {}).get("frozen_layers", 0) if known else 0
+        depths = [depth for depth in depths if depth <= untrained]
+        obstacle = f"those on fine-tuned layers need {ENOUGH_FRESH} new rows, given with --data"
     exits = None
-    obstacle = "" if is_frozen or only_fresh else f"all but the first need {_ENOUGH_FRESH} new rows, given with --data"
     if not has_plain_layers(original.config):
         obstacle = "they need the blend head, on BERT, RoBERTa, XLM-R or MPNet"
     elif not trained:
@@ -92,9 +98,8 @@ def _tried(
     elif known + count < _FEWEST_TRIED:
         obstacle = f"judging them takes {_FEWEST_TRIED} labelled rows. Give new ones with --data, or train again"
     else:
-        depths = exit_depths(original.config["text_config"]["num_hidden_layers"]) if is_frozen or only_fresh else [0]
-        exits = fit_exits(quantized, trained, unlabelled, depths, is_frozen)
-    parts = _fresh_trial(original, quantized, exits, fresh, only_fresh and not is_frozen)
+        exits = fit_exits(quantized, model, StudentTexts(original, trained, unlabelled), depths)
+    exits, parts = _fresh_trial(original, quantized, exits, fresh, only_fresh and not is_frozen(original))
     parts += [] if only_fresh else _out_of_fold_trial(original, quantized, exits)
     if not parts:
         raise BertBlendError("--fastest must be checked on real rows. Give labelled ones, not trained on, with --data.")
@@ -115,10 +120,6 @@ def _calibration(exported: Predictor, tried: LabelledLogits, fresh: list[Labelle
         scaling = tried.where(is_known).scaling(task)
     answers = task.answers(tried.logits / scaling.temperature, exported.config.get("label_thresholds"))
     return Calibration.assemble(task, scaling, answers, tried, goal, certifies=False)
-
-
-def _routed_share(routing: Routing, evidence: Evidence) -> float:
-    return float(np.mean(np.array(evidence["confidence"] or [0.0]) >= (routing["threshold"] or np.inf)))
 
 
 def _keep_exit_detectors(
@@ -152,7 +153,7 @@ def make_fastest(
         write_lean_onnx(model, original, path, quantizes=True, gives_layers=True)
     quantize_on(original, path, sample)
     known = [known_only(rows, original.labels) for rows in fresh]
-    exits, trial, obstacle = _tried(original, Predictor.from_pretrained(folder), known, unlabelled)
+    exits, trial, obstacle = _tried(original, model, Predictor.from_pretrained(folder), known, unlabelled)
     total = model.config.num_hidden_layers
     cascade = shallowest(task, trial, total, thresholds, loss)
     if not (quantizes := cascade.change.loss <= loss):
@@ -160,11 +161,8 @@ def make_fastest(
 
     if is_plain:
         boundaries = logit_thresholds(task, thresholds, len(original.labels))
-        chosen = (
-            [Exit(at, exits.heads[at].head, margin, boundaries) for at, margin in cascade.margins.items()]
-            if exits
-            else []
-        )
+        heads = {0: exits.static.table} | {at: found.head for at, found in exits.heads.items()} if exits else {}
+        chosen = [Exit(at, heads[at], margin, boundaries) for at, margin in cascade.margins.items()]
         write_lean_onnx(model, original, path, quantizes=quantizes, exits=chosen)
         if quantizes:
             quantize_on(original, path, sample)
@@ -198,7 +196,7 @@ def make_fastest(
         calibration = _calibration(exported, LabelledLogits(cascade.logits, trial.targets, groups=groups), fresh)
         if original.routing and calibration.routing:
             results["export"]["routed"] = [
-                _routed_share(original.routing, original.evidence()),
-                _routed_share(calibration.routing, calibration.evidence),
+                routed_share(original.routing, original.evidence()),
+                routed_share(calibration.routing, calibration.evidence),
             ]
         store_calibration(exported, folder, calibration, results)

@@ -17,8 +17,8 @@ from ..records import ExportFacts, Results
 from ..storage.folder import CONFIG, NOVELTY, ONNX_WEIGHTS, write_json
 from ..storage.kept_rows import kept_out_of_fold, kept_training, seen_keys
 from .checks import ScoreChange, predictions_of, texts_and_targets
+from .graph_files import divide_logits
 from .lean_graph import write_lean_onnx
-from .onnx_graph import divide_logits
 from .quantization import quantize
 
 _RANGE_ROWS = 200

@@ -14,13 +14,15 @@ from transformers import PreTrainedModel
 from ..inference.backends import ALONE_BEYOND
 from ..inference.bert_weights import FURTHEST, Affine, BertWeights, Layer, bert_weights
 from ..inference.predictor import NEVER_LEAVES, Predictor
+from .graph_files import save_graph
 from .graph_writer import RUNTIME, GraphWriter
-from .onnx_graph import save_graph, traced_cut
+from .onnx_graph import traced_cut
+from .static_table import StaticTable
 
 
 class Exit(NamedTuple):
     depth: int  # the layers before it
-    head: Affine  # on the normalised summaries so far, with the embeddings' first
+    head: Affine | StaticTable  # on the normalised summaries so far, with the embeddings' first, or on the tokens
     margin: float  # from which a row leaves, as `exit_thresholds.margins` measures it
     thresholds: np.ndarray | None  # the logits from which labels count as present, unless they compete
 
@@ -143,7 +145,10 @@ class _Writer:
 
     def past(self, exit_: Exit, batch: _Batch) -> _Batch:
         graph = self.graph
-        logits = graph("Gemm", graph("Flatten", batch.summaries), *exit_.head)
+        if isinstance(exit_.head, StaticTable):  # it comes first, so no row has left
+            logits, _ = exit_.head.write(graph)
+        else:
+            logits = graph("Gemm", graph("Flatten", batch.summaries), *exit_.head)
         self.answer(batch, exit_.depth, logits)
         if exit_.thresholds is None:
             best = graph("TopK", logits, [2])

@@ -1,4 +1,4 @@
-"""An ONNX export: a folder that `Predictor` opens without torch, in fp32, int8 or the fastest form."""
+"""An ONNX export: a folder that `Predictor` opens without torch, in fp32, int8, the fastest or the static form."""
 
 import shutil
 from pathlib import Path
@@ -24,12 +24,13 @@ from ..storage.folder import CONFIG, NOVELTY, ONNX_WEIGHTS, RESULTS, TOKENIZER, 
 from ..storage.kept_rows import KEPT_FOLDER, keep_rows, kept_rows, kept_training, seen_keys
 from ..storage.replacing import check_model_output, explained_write_errors, replacing
 from .checks import check_parity
-from .exit_heads import MOST_PSEUDO_LABELLED
 from .fastest import make_fastest
 from .int8 import quantize_export, usable_out_of_fold
 from .lean_graph import write_lean_onnx
 from .onnx_graph import write_onnx
 from .settings import ExportSettings
+from .static import make_static
+from .student_texts import MOST_UNLABELLED
 
 _MAX_ROWS = 5000
 _PARITY_ROWS = 64
@@ -51,15 +52,30 @@ def _fresh(original: Predictor, parts: list[LabelledRows]) -> list[LabelledRows]
     return [rows for rows in fresh if rows]
 
 
+def _write_exact(
+    original: Predictor, model: PreTrainedModel, folder: Path, rows: LabelledRows | None, may_be_lean: bool
+) -> float:
+    """The fp32 graph and its detector. Returns the largest difference from the original's scores."""
+    if may_be_lean and has_plain_layers(original.config):
+        write_lean_onnx(model, original, folder / ONNX_WEIGHTS)
+    else:  # standard operators alone, which any runtime has
+        write_onnx(model, original.encoder, folder / ONNX_WEIGHTS)
+    if original.novelty:
+        original.novelty.save(folder / NOVELTY)
+    texts = rows.sample(_PARITY_ROWS).texts() if rows else []
+    return check_parity(original, original.logits, Predictor.from_pretrained(folder).logits, texts)
+
+
 def export_onnx(original: Predictor, model: PreTrainedModel, folder: Path, settings: ExportSettings) -> Results:
     """`model` is `original`'s. Nothing is saved unless the export passes its checks."""
     kept = _kept_validation(original)
     given = (
         [] if settings.data is None else [rows_for(original, settings.data, settings, "validation").sample(_MAX_ROWS)]
     )
+    distils = settings.fastest or settings.static
     flag = "--fastest" if settings.fastest else "--int8" if settings.int8 else None
-    fresh = _fresh(original, kept + given) if settings.fastest else given or kept
-    if settings.fastest and (repeated := sum(map(len, kept + given)) - sum(map(len, fresh))):
+    fresh = _fresh(original, kept + given) if distils else given or kept
+    if distils and (repeated := sum(map(len, kept + given)) - sum(map(len, fresh))):
         announce(f"{repeated:,} rows of --data are left out, as the folder has seen them before.")
     if flag and not (fresh or usable_out_of_fold(original)):
         raise BertBlendError(f"{flag} must be checked on real rows. Give labelled ones, not trained on, with --data.")
@@ -69,7 +85,7 @@ def export_onnx(original: Predictor, model: PreTrainedModel, folder: Path, setti
         options = ReadOptions(**settings.reading(), inherited=True)
         taken = {*seen_keys(original.folder), *(key for rows in fresh for key in rows.keys)}
         read = read_texts(settings.unlabelled, options, original.config.get("columns"))
-        unlabelled = sample_unlabelled(read, taken, MOST_PSEUDO_LABELLED).texts
+        unlabelled = sample_unlabelled(read, taken, MOST_UNLABELLED).texts
 
     encoder = original.encoder
     precision = "int8" if settings.int8 else "fp32"
@@ -82,26 +98,21 @@ def export_onnx(original: Predictor, model: PreTrainedModel, folder: Path, setti
 
     with explained_write_errors(folder), replacing(folder, note) as staging:
         check_model_output(folder, settings.overwrite)  # again, now that no other run can write here
-        if flag and has_plain_layers(config):
-            write_lean_onnx(model, original, staging / ONNX_WEIGHTS)
-        else:  # standard operators alone, which any runtime has
-            write_onnx(model, encoder, staging / ONNX_WEIGHTS)
-        write_json(staging / CONFIG, config)
         encoder.tokenizer.save(str(staging / TOKENIZER))
-        if original.novelty:
-            original.novelty.save(staging / NOVELTY)
-        real = (given or kept)[0] if given or kept else kept_training(original)
-        texts = real.sample(_PARITY_ROWS).texts() if real else []
-        exported = Predictor.from_pretrained(staging)
-        results["export"] = details | {"difference": check_parity(original, original.logits, exported.logits, texts)}
+        if original.folder and (original.folder / KEPT_FOLDER).exists():
+            shutil.copytree(original.folder / KEPT_FOLDER, staging / KEPT_FOLDER)
+        if settings.static:
+            results = make_static(original, model, staging, config, fresh, unlabelled, results)
+        else:
+            write_json(staging / CONFIG, config)
+            real = (given or kept)[0] if given or kept else kept_training(original)
+            results["export"] = details | {"difference": _write_exact(original, model, staging, real, bool(flag))}
         if settings.fastest:
             make_fastest(original, model, staging, fresh, unlabelled, settings.allowed_loss, results)
         elif settings.int8:
             quantize_export(original, model, staging, kept, given, results)
         write_json(staging / RESULTS, results)
         write_card(staging, results, folder.absolute().name)
-        if original.folder and (original.folder / KEPT_FOLDER).exists():
-            shutil.copytree(original.folder / KEPT_FOLDER, staging / KEPT_FOLDER)
-        if settings.fastest and fresh:  # they chose the exits, so `calibrate` must not certify on them
+        if distils and fresh:  # they chose the exits or the scaling, so `calibrate` must not certify on them
             keep_rows(staging, np.concatenate([seen_keys(original.folder), *(rows.keys for rows in fresh)]))
     return results

@@ -1,7 +1,6 @@
-"""A model as an ONNX graph, with its cut of long inputs and its temperature inside."""
+"""A model as an ONNX graph, with its cut of long inputs inside."""
 
 import logging
-import shutil
 import warnings
 from pathlib import Path
 from typing import cast
@@ -12,9 +11,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from ..inference.tokens import TextEncoder
-
-# Protobuf holds at most 2 GiB, so larger weights go into a second file.
-_ONE_FILE_BYTES = 1_900_000_000
+from .graph_files import save_graph
 
 
 class _Graph(nn.Module):
@@ -84,25 +81,3 @@ def _trace(kind: type[_Graph], model: PreTrainedModel, outputs: list[str], encod
     for node in graph.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
     return graph
-
-
-def save_graph(graph: onnx.ModelProto, path: Path) -> None:
-    """A large graph is left without its weights."""
-    weights = path.with_name(f"{path.name}.data")
-    weights.unlink(missing_ok=True)
-    is_large = sum(len(tensor.raw_data) for tensor in graph.graph.initializer) > _ONE_FILE_BYTES
-    onnx.save(graph, path, save_as_external_data=is_large, location=weights.name)
-    if is_large:
-        shutil.copymode(path, weights)
-
-
-def divide_logits(path: Path, temperature: float) -> None:
-    """Apply a further temperature to the graph at `path`, in place."""
-    model = onnx.load(path, load_external_data=False)
-    graph = model.graph
-    last = next(node for node in graph.node if node.output[0] == "logits")
-    name = f"temperature {len(graph.node)}"  # a graph may be calibrated again
-    last.output[0] = f"logits before {name}"
-    graph.initializer.append(onnx.helper.make_tensor(name, onnx.TensorProto.FLOAT, [], [temperature]))
-    graph.node.append(onnx.helper.make_node("Div", [last.output[0], name], ["logits"]))
-    onnx.save(model, path)

@@ -15,8 +15,8 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from ..errors import BertBlendError
+from .graph_files import save_graph
 from .graph_writer import RUNTIME, GraphWriter
-from .onnx_graph import save_graph
 
 # Seven bits, since CPUs without VNNI add pairs of products in 16 bits and would saturate on eight.
 _WEIGHT_LEVELS = 63

@@ -17,9 +17,10 @@ class ExportSettings(ReadSettings):
     int8: Annotated[bool, Flag("Quantise. Refused if it loses over a point, beyond chance.", names=("--int8",))] = False
     data: Annotated[object, Flag("Labelled rows, not trained on, to check with.", str, metavar="FILE")] = None
     stock: Annotated[bool, Flag("Teach a plain transformers model, with no remote code.", names=("--stock",))] = False
-    unlabelled: Annotated[object, Flag("More texts for --stock or --fastest to learn from.", str, metavar="FILE")] = (
-        None
-    )
+    static: Annotated[bool, Flag("A table of tokens: far faster, and less accurate.", names=("--static",))] = False
+    unlabelled: Annotated[
+        object, Flag("More texts for --static, --fastest or --stock to learn from.", str, metavar="FILE")
+    ] = None
     fastest: Annotated[bool, Flag("The fastest form that loses little.", names=("--fastest",))] = False
     within: Annotated[float | None, Flag("The points that --fastest may lose: 1 if not given.", metavar="POINTS")] = (
         None
@@ -33,11 +34,15 @@ class ExportSettings(ReadSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.unlabelled is not None and not (self.stock or self.fastest):
-            raise BertBlendError("Only --stock and --fastest learn from --unlabelled. Add one, or leave it out.")
+        if self.unlabelled is not None and not (self.stock or self.fastest or self.static):
+            raise BertBlendError(
+                "Only --static, --fastest and --stock learn from --unlabelled. Add one, or leave it out."
+            )
         if self.within is not None and not self.fastest:
             raise BertBlendError("--within is the loss that --fastest may have. Add the one, or leave out the other.")
         if not 0 <= self.allowed_loss < 1:
             raise BertBlendError(f"--within is in points, from 0 to under 100, such as 0.5, not {self.within}.")
         if self.fastest and self.stock:
             raise BertBlendError("A stock architecture has no early exits. Give --fastest or --stock, not both.")
+        if self.static and (others := [name for name in ("fastest", "int8", "stock") if getattr(self, name)]):
+            raise BertBlendError(f"The static form has no encoder. Give --static or --{others[0]}, not both.")

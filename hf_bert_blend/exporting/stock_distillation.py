@@ -59,7 +59,7 @@ def logits_of(model: PreTrainedModel, encoder: TextEncoder, texts: Sequence[Text
 def _outputs(
     run: Callable[[dict[str, Tensor]], Tensor], model: PreTrainedModel, encoder: TextEncoder, texts: Sequence[Text]
 ) -> Tensor:
-    batches, order = encoder.batches(texts, 1024)
+    batches, order, _ = encoder.batches(texts, 1024)
     parts = [run({name: torch.from_numpy(ids).to(model.device) for name, ids in make().items()}) for make in batches]
     return torch.cat(parts).float().cpu()[order.argsort()]
 

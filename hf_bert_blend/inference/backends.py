@@ -14,6 +14,7 @@ import numpy as np
 from ..devices import current_device, explained_memory_errors, is_out_of_memory
 from ..errors import BertBlendError
 from ..quiet import quiet_libraries
+from ..records import ExportFacts
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
@@ -108,17 +109,24 @@ def _cores() -> int:
     return int(limit) if limit.isdigit() and int(limit) else available
 
 
+def _batch_shape(facts: ExportFacts) -> tuple[int, float]:
+    """A batch's tokens, and the most of them that may be padding. A small batch stays in the cache."""
+    if facts.get("static"):
+        return 4096, 1024.0
+    if not (exits := facts.get("exits")):
+        return ALONE_BEYOND, 24.0
+    staying = max(1 - exits[0]["share"], 0.25) if exits[0]["layers"] == 0 else 1
+    return round(2 * ALONE_BEYOND / staying), 24.0 / staying
+
+
 class OnnxBackend:
     """It holds the graph's bytes, since each number of threads opens a session of its own, at any later time."""
 
-    spare_tokens = 24.0
-
-    def __init__(self, path: Path, has_exits: bool = False) -> None:
+    def __init__(self, path: Path, facts: ExportFacts | None = None) -> None:
         if not find_spec("onnxruntime"):
             raise BertBlendError("An export needs ONNX Runtime: install this package with its `onnx` extra.")
         self.path = path.absolute()
-        self.has_exits = has_exits
-        self.batch_tokens = ALONE_BEYOND * (2 if has_exits else 1)  # a small batch stays in the cache
+        self.batch_tokens, self.spare_tokens = _batch_shape(facts or {})
         self._graph = path.read_bytes()
         weights = path.with_name(f"{path.name}.data")  # only a graph of about 2 GB or more has one
         self._weights = {weights.name: weights.read_bytes()} if weights.exists() else {}

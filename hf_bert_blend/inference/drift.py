@@ -61,9 +61,10 @@ class Drift:
             self.novel += 1
             if (example := shown(text, 80)) not in (earlier for _, earlier in self.most_novel):
                 self.most_novel = heapq.nlargest(_EXAMPLES, [*self.most_novel, (found["novelty"] or 0, example)])
-        for label in found.get("labels", [found["label"]]):
+        for label in found.get("labels", (found["label"],)):
             self.counts[label] += 1
-            self.examples.setdefault(label, shown(text, 80))
+            if label not in self.examples:
+                self.examples[label] = shown(text, 80)
 
     def lines(self) -> list[str]:
         """None if nothing has moved."""

@@ -1,6 +1,7 @@
 """Whatever a caller gives `Predictor`, as checked texts, a chunk at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import filterfalse
 from typing import Any, TypeVar
 
 import numpy as np
@@ -33,7 +34,22 @@ def in_chunks(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator
         yield chunk
 
 
-def characters(text: Text | None) -> int:
+def are_strings(texts: Iterable[object]) -> bool:
+    return set(map(type, texts)) <= {str}
+
+
+def text_chunks(texts: Iterable[Item]) -> Iterator[list[Item]]:
+    """`in_chunks` for texts, with no Python for each where they are a list of short strings."""
+    if isinstance(texts, list) and are_strings(texts):
+        for start in range(0, len(texts), CHUNK_ROWS):
+            chunk = texts[start : start + CHUNK_ROWS]
+            yield from [chunk] if sum(map(len, chunk)) < CHUNK_CHARACTERS else in_chunks(chunk, characters)
+    else:
+        yield from in_chunks(texts, characters)
+
+
+def characters(text: Any) -> int:
+    """Of a text, a pair, or None."""
     return len(text) if isinstance(text, str) else sum(map(len, text or ()))
 
 
@@ -66,9 +82,22 @@ def _texts_of_record(record: Mapping[Any, object], trained_on: Columns, number: 
     return texts_in([record], ReadOptions(), trained_on)[0][0]
 
 
-def checked_texts(texts: object, trained_on: Columns) -> Iterator[Text | None]:
+def _are_clean(texts: list[Any]) -> bool:
+    """Whether `_checked` would give them back as they are."""
+    if not (are_strings(texts) and all(map(str.strip, texts)) and max(map(len, texts), default=0) <= MAX_CHARACTERS):
+        return False
+    return all(as_given(text) == text for text in filterfalse(str.isascii, texts))
+
+
+def checked_texts(texts: object, trained_on: Columns) -> Iterable[Text | None]:
     """Each text or pair, and None for a blank. A model that does not know its columns takes either kind."""
     sizes = (2,) if trained_on.get("text_pair") is not None else (1,) if trained_on else (1, 2)
+    if 1 in sizes and isinstance(texts, list) and _are_clean(texts):
+        return texts
+    return _checked(texts, trained_on, sizes)
+
+
+def _checked(texts: object, trained_on: Columns, sizes: tuple[int, ...]) -> Iterator[Text | None]:
     for number, item in enumerate(_items(texts, trained_on), 1):
         if isinstance(item, np.ndarray):
             item = item.tolist()

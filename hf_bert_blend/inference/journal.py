@@ -13,7 +13,7 @@ from ..storage.folder import model_files
 from .inputs import characters
 from .predictor import Predictor
 
-# A chunk below both is quicker to predict again, so a small file leaves nothing behind.
+# A chunk below both is quicker to predict again, so a small file leaves nothing behind. So is any of the static form.
 _FEWEST_ROWS = 1000
 _FEWEST_CHARACTERS = 100_000
 _SUFFIX = ".answers"
@@ -39,7 +39,8 @@ class Journal:
 
     def answer(self, texts: list[Text]) -> list[Prediction]:
         is_small = len(texts) < _FEWEST_ROWS and sum(map(characters, texts)) < _FEWEST_CHARACTERS
-        if is_small or not self.predictor.folder:  # a model that is only in memory could not be told from another
+        is_quick = is_small or (self.predictor.is_static and not self.explain)
+        if is_quick or not self.predictor.folder:  # a model that is only in memory could not be told from another
             return self.predictor(texts, top_k=self.top_k, explain=self.explain)
         path = self.folder / (hashlib.sha256(json.dumps([self._identity, texts]).encode()).hexdigest() + _SUFFIX)
         with suppress(FileNotFoundError, ValueError):  # a kill may have cut it short

@@ -1,7 +1,7 @@
 """`Predictor`: texts to answers, with any backend."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import cached_property, partial
 from pathlib import Path
@@ -22,7 +22,7 @@ from ..storage.folder import EXIT_NOVELTY, NOVELTY, ONNX_WEIGHTS, RESULTS, WEIGH
 from ..tasks import Answers, task_of
 from .backends import Backend, Batch, OnnxBackend, TorchBackend
 from .explain import labels_given, layer_contributions, word_weights
-from .inputs import characters, checked_texts, in_chunks
+from .inputs import are_strings, checked_texts, text_chunks
 from .numpy_backend import NumpyBackend
 from .tokens import TextEncoder
 
@@ -81,6 +81,7 @@ class Predictor:
         self.novelty = None
         self.exit_novelty = {}
         self.exits = [found["layers"] for found in config.get("export", {}).get("exits", [])]
+        self.is_static = config.get("export", {}).get("static", False)
         if folder and config.get("novel_share") and (folder / NOVELTY).exists():
             self.novelty = _novelty_in(folder / NOVELTY)
             self.exit_novelty = {depth: _novelty_in(folder / EXIT_NOVELTY.format(depth)) for depth in self.exits}
@@ -109,7 +110,7 @@ class Predictor:
             folder = local_folder(model, **hub_options)
             config = checked_config(folder)
             if "export" in config:
-                graph = OnnxBackend(folder / ONNX_WEIGHTS, bool(config["export"].get("exits")))
+                graph = OnnxBackend(folder / ONNX_WEIGHTS, config["export"])
                 predictor = cls(graph, TextEncoder.from_export(folder, config), config, folder)
             else:
                 backend = TorchBackend.load(folder)
@@ -168,16 +169,19 @@ class Predictor:
 
         Args:
             texts: As for calling the predictor. A blank is read as an empty text.
-            names: Of `logits` [texts, labels], `embeddings` [texts, hidden], `layer_shares` [texts, layers, labels].
+            names: Of `logits` [texts, labels], `embeddings` [texts, hidden], `layer_shares` [texts, layers, labels]
+                and, from the tokenizer, `lengths` [texts].
             is_whole: Go past any early exit.
         """
         texts = self._listed(texts)
         parts = []
-        for chunk in in_chunks(texts, characters):
-            batches, order = self.encoder.batches(chunk, self.backend.batch_tokens, self.backend.spare_tokens)
+        asked = [name for name in names if name != "lengths"]
+        for chunk in text_chunks(texts):
+            batches, order, lengths = self.encoder.batches(chunk, self.backend.batch_tokens, self.backend.spare_tokens)
             batches = [partial(_never_leaving, make) for make in batches] if is_whole and self.exits else batches
-            found = zip(*self.backend.run(batches, names), strict=True)
-            parts.append([np.concatenate(output)[np.argsort(order)] for output in found])
+            found = dict(zip(asked, zip(*self.backend.run(batches, asked), strict=True), strict=True))
+            places = np.argsort(order)
+            parts.append([np.concatenate(found[name])[places] if name in found else lengths for name in names])
         nothing = [np.zeros((0, len(self.labels)), dtype=np.float32)] * len(names)
         return [np.concatenate(output) for output in zip(*parts, strict=True)] or nothing
 
@@ -191,13 +195,17 @@ class Predictor:
 
     def logits_and_novelty(self, texts: Sequence[Text]) -> list[np.ndarray]:
         """[texts, labels] and [texts]. Novelty is NaN where the model has no out-of-distribution detector."""
-        texts = self._listed(texts)
+        return self._read(self._listed(texts))[:2]
+
+    def _read(self, texts: list[Text]) -> list[np.ndarray]:
+        """The logits, the novelty and the lengths."""
         if self.novelty is None or not texts:
-            return [self.logits(texts), np.full(len(texts), np.nan)]
+            logits, lengths = self.outputs(texts, ["logits", "lengths"])
+            return [logits, np.full(len(texts), np.nan), lengths]
         parts = []
-        for chunk in in_chunks(texts, characters):
-            logits, embeddings, *depths = self.outputs(
-                chunk, ["logits", "embeddings", *(["depth"] if self.exits else [])]
+        for chunk in text_chunks(texts):
+            logits, lengths, embeddings, *depths = self.outputs(
+                chunk, ["logits", "lengths", "embeddings", *(["depth"] if self.exits else [])]
             )
             if (tell := listener.get()) and not depths:
                 tell(chunk, logits, embeddings)
@@ -205,7 +213,7 @@ class Predictor:
             novelty = np.empty(len(chunk))
             for depth in set(left_at.tolist()):
                 novelty[left_at == depth] = self.exit_novelty.get(depth, self.novelty)(embeddings[left_at == depth])
-            parts.append((logits, novelty))
+            parts.append((logits, novelty, lengths))
         return [np.concatenate(output) for output in zip(*parts, strict=True)]
 
     @cached_property
@@ -233,7 +241,7 @@ class Predictor:
         return self.task.answers(logits, self.config.get("label_thresholds"))
 
     def layer_contributions(self, texts: Sequence[Text], labels: np.ndarray) -> np.ndarray | None:
-        if self.config.get("head") != "blend" or not texts:
+        if self.config.get("head") != "blend" or self.is_static or not texts:
             return None
         return layer_contributions(self.whole(texts, "layer_shares"), labels, self.task.exclusive)
 
@@ -246,15 +254,15 @@ class Predictor:
         """
         if top_k is not None and top_k < 1:
             raise BertBlendError(f"--top-k must be 1 or more, not {top_k}.")
-        chunks = in_chunks(self._checked(texts), characters)
+        chunks = text_chunks(self._checked(texts))
         return [row for chunk in chunks for row in self._predict(chunk, top_k, explain)]
 
-    def _checked(self, texts: object) -> Iterator[Text | None]:
+    def _checked(self, texts: object) -> Iterable[Text | None]:
         return checked_texts(texts, self.config.get("columns") or {})
 
     def _listed(self, texts: object) -> list[Text]:
         """Our own code gives a list of texts that are checked already, and they are read as they are."""
-        if isinstance(texts, list) and all(isinstance(text, str | tuple) for text in texts):
+        if isinstance(texts, list) and (are_strings(texts) or all(isinstance(text, str | tuple) for text in texts)):
             return texts
         return self.as_texts(texts)
 
@@ -264,43 +272,68 @@ class Predictor:
 
     def _predict(self, chunk: list[Text | None], top_k: int | None, explain: bool) -> list[Prediction]:
         texts = [text for text in chunk if text is not None]
-        logits, novelty = self.logits_and_novelty(texts)
-        return list(with_blanks(chunk, self.predictions(texts, logits, novelty, top_k, explain)))
+        logits, novelty, lengths = self._read(texts)
+        is_long = lengths > self.encoder.max_length if texts else None
+        found = self.predictions(texts, logits, novelty, top_k, explain, is_long)
+        return found if len(texts) == len(chunk) else list(with_blanks(chunk, found))
 
     def predictions(
-        self, texts: list[Text], logits: np.ndarray, novelty: np.ndarray, top_k: int | None, explain: bool
+        self,
+        texts: list[Text],
+        logits: np.ndarray,
+        novelty: np.ndarray,
+        top_k: int | None,
+        explain: bool,
+        is_cut: np.ndarray | None = None,
     ) -> list[Prediction]:
+        """`is_cut`, where it is known, saves tokenising the others again."""
         answers = self.answers(logits)
-        best = answers.scores.argmax(1)
-        is_cut, is_overlong = self.truncation(texts)
+        if is_cut is None:
+            is_cut, is_overlong = self.truncation(texts)
+        else:
+            is_overlong = is_cut.copy()
+            is_overlong[is_cut] = self.truncation([texts[place] for place in np.flatnonzero(is_cut)])[1]
         is_unusual = (novelty > 1) | is_overlong
         is_auto = goes_unreviewed(self.routing, answers, is_unusual)
-        by_label = labels_unreviewed(self.routing, answers, is_unusual) | is_auto[:, None]
-        given = labels_given(answers)
-        layers = self.layer_contributions(texts, given) if explain else None
-        rows = []
-        for index, text in enumerate(texts):
-            scores = answers.scores[index]
-            row: Prediction = {
-                "label": self.labels[best[index]],
-                "score": float(scores[best[index]]),
-                "decision": "auto" if is_auto[index] else "review",
+        best = answers.scores.argmax(1)
+        labels = self.labels
+        columns = (best, answers.scores[np.arange(len(best)), best], is_auto, novelty, is_cut)
+        has_novelty = self.novelty is not None
+        rows: list[Prediction] = [
+            {
+                "label": labels[index],
+                "score": score,
+                "decision": "auto" if auto else "review",
+                "novelty": distance if has_novelty else None,
+                "novel": distance > 1,
+                "truncated": cut,
             }
-            row |= self.task.details(answers, index, self.labels)
-            if self.task.takes_several:
-                sure = zip(self.labels, by_label[index].tolist(), strict=True)
+            for index, score, auto, distance, cut in zip(*(column.tolist() for column in columns), strict=True)
+        ]
+        if not self.task.exclusive:
+            for index, row in enumerate(rows):
+                row |= self.task.details(answers, index, labels)
+        if self.task.takes_several:
+            by_label = labels_unreviewed(self.routing, answers, is_unusual) | is_auto[:, None]
+            for row, flags in zip(rows, by_label.tolist(), strict=True):
+                sure = zip(labels, flags, strict=True)
                 row["label_decisions"] = {label: "auto" if is_sure else "review" for label, is_sure in sure}
-            row |= {"novelty": float(novelty[index]) if self.novelty else None, "novel": bool(novelty[index] > 1)}
-            row["truncated"] = bool(is_cut[index])
-            if top_k:
-                row["top"] = [{"label": self.labels[i], "score": float(scores[i])} for i in np.argsort(-scores)[:top_k]]
-            if explain:
-                most = self.encoder.max_length
-                row["words"] = word_weights(text, given[index], self.task.exclusive, self.whole, most)
+        if top_k:
+            top = np.argsort(-answers.scores)[:, :top_k]
+            for row, own, scores in zip(
+                rows, top.tolist(), np.take_along_axis(answers.scores, top, 1).tolist(), strict=True
+            ):
+                row["top"] = [{"label": labels[i], "score": score} for i, score in zip(own, scores, strict=True)]
+        if explain:
+            self._explain(rows, texts, labels_given(answers))
+        return rows
+
+    def _explain(self, rows: list[Prediction], texts: list[Text], given: np.ndarray) -> None:
+        layers = self.layer_contributions(texts, given)
+        for index, (row, text) in enumerate(zip(rows, texts, strict=True)):
+            row["words"] = word_weights(text, given[index], self.task.exclusive, self.whole, self.encoder.max_length)
             if layers is not None:
                 row["layers"] = layers[index].tolist()
-            rows.append(row)
-        return rows
 
 
 def with_blanks(chunk: Sequence[Text | None], predictions: list[Prediction]) -> Iterator[Prediction]:

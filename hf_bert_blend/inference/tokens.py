@@ -1,10 +1,9 @@
 """Texts to padded batches, with the `tokenizers` library alone."""
 
-from collections.abc import Iterable, Sequence
-from functools import partial
-from itertools import chain
+from collections.abc import Sequence
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 from tokenizers import Encoding, Tokenizer
@@ -16,12 +15,14 @@ from ..quiet import quiet_libraries
 from ..records import SavedConfig
 from ..storage.folder import TOKENIZER, TOKENIZER_CONFIG, max_input_length, read_json
 from .backends import Batch, Batches
-from .inputs import characters
+from .inputs import are_strings, characters
+from .word_pieces import WordPieces, packed
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 _CHUNK_ROWS = 1000
+_ID_BYTES = 8
 _CHARACTERS_A_TOKEN = 10
 _MOST_ADDED = 6  # tokens that stand for no byte of a text: the special ones, and a word's leading space
 
@@ -31,6 +32,18 @@ def _tokenizer_in(folder: Path) -> Tokenizer:
         return Tokenizer.from_file(str(folder / TOKENIZER))
     except Exception as error:  # tokenizers raises the base class
         raise BertBlendError(f"{folder / TOKENIZER} is cut short or damaged ({error}). Copy it again.") from None
+
+
+class Batched(NamedTuple):
+    batches: Batches
+    order: np.ndarray  # [texts]: their places, as the batches hold them
+    lengths: np.ndarray  # [texts], in tokens and uncut, in the order that was given
+
+
+def _unpacked(rows: list[bytes], mask: np.ndarray, padding: int) -> np.ndarray:
+    values = np.full(mask.shape, padding, dtype=np.int64)
+    values[mask] = np.frombuffer(b"".join(rows), np.int64)
+    return values
 
 
 class TextEncoder:
@@ -90,21 +103,41 @@ class TextEncoder:
     def encode(self, texts: Sequence[Text]) -> list[Encoding]:
         return self.tokenizer.encode_batch_fast([self._without_middle(text) for text in texts])
 
+    @cached_property
+    def _word_pieces(self) -> WordPieces | None:
+        return WordPieces.of(self.tokenizer)
+
+    def _packed(self, texts: Sequence[Text]) -> tuple[list[bytes], list[bytes] | None]:
+        """Each text's ids, and their types unless all are 0."""
+        if self._word_pieces is not None and are_strings(texts):
+            strings = cast(list[str], texts)
+            if max(map(len, strings), default=0) > self.max_length * _CHARACTERS_A_TOKEN:
+                strings = list(map(self._clipped, strings))
+            return self._word_pieces.rows(strings), None
+        rows = self.encode(texts)
+        return [packed(row.ids) for row in rows], [packed(row.type_ids) for row in rows] if self.uses_types else None
+
+    def ids(self, texts: Sequence[Text]) -> list[np.ndarray]:
+        """Each text's [tokens], uncut."""
+        return [np.frombuffer(row, np.int64) for row in self._packed(texts)[0]]
+
     def lengths(self, texts: Sequence[Text]) -> np.ndarray:
         """[texts] of tokens. Those of a very long text are estimated from its ends."""
         ends = [self._without_middle(text) for text in texts]
         shares = [
             characters(read) / characters(text) if read != text else 1 for read, text in zip(ends, texts, strict=True)
         ]
-        return np.array([len(row) for row in self.tokenizer.encode_batch_fast(ends)]) / shares
+        return np.array([len(row) // _ID_BYTES for row in self._packed(ends)[0]]) / shares
 
     def cut_lengths(self, texts: Sequence[Text]) -> np.ndarray:
         """[texts]: the tokens of each that the model cuts, and 0 for the others, most of which need no tokenising."""
-        sizes = [len((text if isinstance(text, str) else " ".join(text)).encode()) for text in texts]
-        places = np.flatnonzero(np.array(sizes) + _MOST_ADDED > self.max_length)
+        joined = texts if are_strings(texts) else [text if isinstance(text, str) else " ".join(text) for text in texts]
+        sizes = np.fromiter(map(len, map(str.encode, cast(list[str], joined))), int, len(texts))
+        places = np.flatnonzero(sizes + _MOST_ADDED > self.max_length)
         lengths = np.zeros(len(texts))
-        for chunk in np.array_split(places, len(places) // _CHUNK_ROWS + 1):
-            lengths[chunk] = self.lengths([texts[place] for place in chunk])
+        for start in range(0, len(places), _CHUNK_ROWS):
+            chunk = places[start : start + _CHUNK_ROWS]
+            lengths[chunk] = self.lengths([texts[place] for place in chunk.tolist()])
         return lengths * (lengths > self.max_length)
 
     def features(self, encoding: Encoding) -> dict[str, list[int]]:
@@ -112,21 +145,23 @@ class TextEncoder:
         return {"input_ids": encoding.ids, "attention_mask": encoding.attention_mask, **types}
 
     def padded(self, rows: Sequence[Encoding]) -> Batch:
-        lengths = np.array([len(row) for row in rows])
-        mask = np.arange(lengths.max()) < lengths[:, None]
+        ids, types = ([packed(getattr(row, name)) for row in rows] for name in ("ids", "type_ids"))
+        return self._padded(ids, types, np.array([len(row) for row in rows]), np.arange(len(rows)))
 
-        def filled(values: Iterable[list[int]], padding: int) -> np.ndarray:
-            array = np.full(mask.shape, padding, dtype=np.int64)
-            array[mask] = np.fromiter(chain.from_iterable(values), np.int64)
-            return array
+    def _padded(self, ids: list[bytes], types: list[bytes] | None, lengths: np.ndarray, group: np.ndarray) -> Batch:
+        mask = np.arange(lengths[group].max()) < lengths[group, None]
+        places = group.tolist()
+        batch = {"input_ids": _unpacked([ids[place] for place in places], mask, self.pad_id)}
+        batch["attention_mask"] = mask.astype(np.int64)
+        if self.uses_types:
+            zeros = np.zeros(mask.shape, np.int64)
+            batch["token_type_ids"] = _unpacked([types[place] for place in places], mask, 0) if types else zeros
+        return batch
 
-        batch = {"input_ids": filled((row.ids for row in rows), self.pad_id), "attention_mask": mask.astype(np.int64)}
-        return batch | ({"token_type_ids": filled((row.type_ids for row in rows), 0)} if self.uses_types else {})
-
-    def batches(self, texts: Sequence[Text], budget: int, spare: float = np.inf) -> tuple[Batches, np.ndarray]:
-        """Batches of about `budget` tokens, at most `spare` of them padding, and the order of their texts."""
-        rows = self.encode(texts)
-        lengths = np.array([min(len(row), self.max_length) for row in rows])
-        groups = token_batches(lengths, budget, spare)
-        batches = [partial(self.padded, [rows[index] for index in group]) for group in groups]
-        return batches, np.concatenate([np.zeros(0, int), *groups])
+    def batches(self, texts: Sequence[Text], budget: int, spare: float = np.inf) -> Batched:
+        """Of about `budget` tokens each, at most `spare` of them padding."""
+        ids, types = self._packed(texts)
+        lengths = np.fromiter(map(len, ids), int, len(ids)) // _ID_BYTES
+        groups = token_batches(lengths.clip(max=self.max_length), budget, spare)
+        batches = [partial(self._padded, ids, types, lengths, group) for group in groups]
+        return Batched(batches, np.concatenate([np.zeros(0, int), *groups]), lengths)

@@ -59,17 +59,17 @@ class RowSample:
         return sample
 
     def add(self, texts: Sequence[Text], logits: np.ndarray, embeddings: np.ndarray) -> None:
-        answers = self.predictor.answers(logits)
-        self._keep(texts, embeddings, answers.predicted, 1 - self.predictor.task.uncertainty(answers))
+        if new := [row for row, key in enumerate(map(text_key, texts)) if key < self._highest and key not in self.rows]:
+            answers = self.predictor.answers(logits[new])
+            certainty = 1 - self.predictor.task.uncertainty(answers)
+            self._keep([texts[row] for row in new], embeddings[new], answers.predicted, certainty)
 
     def _keep(self, texts: Sequence[Text], embeddings: np.ndarray, targets: np.ndarray, certainty: np.ndarray) -> None:
-        keys = list(map(text_key, texts))
-        new = [row for row, key in enumerate(keys) if key < self._highest and key not in self.rows]
         # Of several labels, the first. `Task.topics` takes the rarest, which differs from one file to the next.
         labels = (targets.argmax(1) + 1) * targets.any(1) if targets.ndim == 2 else self.predictor.task.topics(targets)
-        for row, vector in zip(new, standardised(embeddings[new]), strict=True):
-            text = shown(texts[row], _KEPT_CHARACTERS)
-            self.rows.setdefault(keys[row], _Row(text, vector.astype(np.float16), labels[row], certainty[row]))
+        for row, (text, vector) in enumerate(zip(texts, standardised(embeddings), strict=True)):
+            found = _Row(shown(text, _KEPT_CHARACTERS), vector.astype(np.float16), labels[row], certainty[row])
+            self.rows.setdefault(text_key(text), found)
         if len(self.rows) > MOST_ROWS:
             self.rows = {key: self.rows[key] for key in sorted(self.rows)[:MOST_ROWS]}
             self._highest = max(self.rows)

@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from .from_encoder import Starting
 from .layer_taps import add_taps, tapped
+from .lower_states import LowerStates
 from .remote import modeling_bert_blend as remote
 from .remote.configuration_bert_blend import BertBlendConfig
 from .remote.heads import BlendHead, Reading, summarise
@@ -21,6 +22,7 @@ class BertBlendModel(Starting, Saving, remote.BertBlendModel):
     """The encoder and the head, without the last linear layer. `pooler_output` holds the head's features."""
 
     _keys_to_ignore_on_load_unexpected = [r"^classifier\."]
+    lower_states: LowerStates | None = None  # only while the upper layers alone are trained
 
     def __init__(self, config: BertBlendConfig) -> None:
         super().__init__(config)
@@ -39,7 +41,7 @@ class BertBlendModel(Starting, Saving, remote.BertBlendModel):
             return super().read_window(**given)
         is_checkpointing = self.training and any(getattr(part, "gradient_checkpointing", 0) for part in self.modules())
         if self.device.type == "cpu" and has_bert_layers(self.encoder) and not is_checkpointing:
-            return read_unpadded(self.encoder, self.fitted(**given), self.head.reads_only_cls)
+            return read_unpadded(self.encoder, self.fitted(**given), self.head.reads_only_cls, self.lower_states)
         if is_checkpointing or not self._has_taps:
             return super().read_window(**given)
         inputs = self.fitted(**given)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import PreTrainedModel
 
+from .lower_states import LowerStates
 from .matmuls import FEWEST_TOKENS, activated, linear
 from .remote.heads import Reading
 
@@ -64,7 +65,9 @@ def _dropout(states: Tensor, module: nn.Dropout) -> Tensor:
     return states * kept.to(states.dtype).mul_(256 / (256 - dropped))
 
 
-def read_unpadded(encoder: PreTrainedModel, inputs: dict[str, Tensor], only_cls: bool) -> Reading:
+def read_unpadded(
+    encoder: PreTrainedModel, inputs: dict[str, Tensor], only_cls: bool, lower: LowerStates | None = None
+) -> Reading:
     """With `only_cls`, the last layer is computed for the CLS token alone. Attention weights get no dropout."""
     mask = inputs["attention_mask"] != 0
     batch, length = mask.shape
@@ -86,8 +89,11 @@ def read_unpadded(encoder: PreTrainedModel, inputs: dict[str, Tensor], only_cls:
     states = embedded.flatten(0, 1).index_select(0, real)  # [tokens, hidden]
     dtype = states.dtype
     sizes = mask.sum(1, keepdim=True).clamp(min=1)
-    summaries = []
-    for layer in encoder.encoder.layer:
+    summaries: list[Tensor] = []
+    if lower and (known := lower.recall(inputs)):
+        states = F.pad(known[0], (0, 0, 0, len(real) - count))
+        summaries = known[1]
+    for layer in encoder.encoder.layer[len(summaries) :]:
         cls_alone = only_cls and layer is encoder.encoder.layer[-1]
         attention = _attention_of(layer)
         source = states.to(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else states
@@ -112,4 +118,6 @@ def read_unpadded(encoder: PreTrainedModel, inputs: dict[str, Tensor], only_cls:
             return Reading(torch.stack(summaries, dim=1), states[:, None], mask[:, :1])
         total = states.new_zeros(batch, states.shape[1]).index_add(0, row, states[:count])
         summaries.append(torch.stack([states.index_select(0, cls), total / sizes], dim=1))
+        if lower and len(summaries) == lower.depth:
+            lower.remember(inputs, states[:count], summaries)
     return Reading(torch.stack(summaries, dim=1), states.index_select(0, packed).view(batch, length, -1), mask)

@@ -232,7 +232,10 @@ def _describe_fastest(results: Results) -> list[str]:
     untried = [f"Some exits could not be tried: {check['obstacle']}."] if check["obstacle"] else []
     if not check["exits"]:
         return [f"{form}, with no early exits.", *untried]
-    shares = ", ".join(f"{found['share']:.1%} after {found['layers']}" for found in check["exits"])
+    shares = ", ".join(
+        f"{found['share']:.1%} " + (f"after {found['layers']}" if found["layers"] else "at the static table")
+        for found in check["exits"]
+    )
     return [
         f"{form}, with early exits. A text goes through {check['mean_layers']:.1f} of the {layers} layers on average.",
         f"Texts that leave early, by layers passed: {shares}.",
@@ -240,8 +243,31 @@ def _describe_fastest(results: Results) -> list[str]:
     ]
 
 
+def _describe_static(results: Results) -> list[str]:
+    check = results["export"]
+    loss = 100 * (check["original"] - check["exported"])
+    rows = "rows, each judged unseen" if check["estimated"] else "new rows"
+    lines = [
+        f"The static form {'loses' if loss >= 0 else 'gains'} {abs(loss):.1f} points (standard error "
+        f"{100 * check['standard_error']:.1f}): {metric_name(check['metric'])} is {check['exported']:.3f}, against the "
+        f"original's {check['original']:.3f}, on {check['rows']:,} {rows}.",
+        f"It also learnt from {check['unlabelled']:,} unlabelled texts."
+        if check["unlabelled"]
+        else "It loses less if it also learns from a few thousand texts like yours: give them with --unlabelled FILE.",
+    ]
+    if results["pairs"]:
+        lines.append("It adds up the words of both texts, so it cannot compare one with the other.")
+    if task_of(results["task"]).routes:
+        lines.append(routing_sentence(results))
+    return lines
+
+
 def describe_export(results: Results) -> list[str]:
     check = results["export"]
+    shares = "The original routes about {:.0%} of texts, and this form {:.0%}."
+    routed = [shares.format(*check["routed"])] if "routed" in check else []
+    if check.get("static"):
+        return _describe_static(results) + routed
     lines = [f"In fp32, the export's scores differ from the original's by at most {check['difference']:.1g}."]
     if "within" in check:
         lines += _describe_fastest(results)
@@ -259,6 +285,4 @@ def describe_export(results: Results) -> list[str]:
         )
         if task_of(results["task"]).routes:
             lines.append(routing_sentence(results))
-    if "routed" in check:
-        lines.append("The original routes about {:.0%} of texts, and this form {:.0%}.".format(*check["routed"]))
-    return lines
+    return lines + routed

@@ -40,7 +40,7 @@ def describe(predictor: Predictor, name: str, most_waiting: int, file_memory: in
         "pairs": predictor.takes_pairs,
         "max_input_length": predictor.encoder.max_length,
         "max_client_batch_size": LIMITS.texts,
-        "export": predictor.config.get("export", {}).get("precision"),
+        "export": "static" if predictor.is_static else predictor.config.get("export", {}).get("precision"),
         "routing": predictor.routing,
         "metrics": results.get("metrics", {}),
         "scored_on": _scored_on(results),

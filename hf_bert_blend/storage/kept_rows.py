@@ -68,6 +68,12 @@ def kept_embeddings(folder: Path | None) -> dict[int, np.ndarray]:
         return dict(zip(arrays["keys"].tolist(), arrays["embeddings"], strict=True))
 
 
+def forget_answers(folder: Path) -> None:
+    """Remove the logits and the embeddings, where the rows now belong to another model."""
+    for name in (_OUT_OF_FOLD, _EMBEDDINGS):
+        (folder / name).unlink(missing_ok=True)
+
+
 def kept_rows(folder: Path | None, name: str, task: str) -> LabelledRows | None:
     path = folder / KEPT_FOLDER / f"{name}.jsonl" if folder else None
     if not (path and path.exists() and path.stat().st_size):

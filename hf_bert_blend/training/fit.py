@@ -15,7 +15,6 @@ from ..storage.runs import check_same_plan
 from ..tasks import task_of
 from .candidates import LANGUAGE_NAMES, language_of, small_encoder
 from .distillation import distil_into_fewer_layers
-from .few_shot import few_shot_arguments, upper_layers_only
 from .fine_tuning import SoftLabels, fine_tune
 from .fitted import Fitted
 from .initial_model import InitialModel, check_encoder, initial_model, sample_texts
@@ -25,6 +24,7 @@ from .processes import Processes
 from .pseudo_labelling import with_fine_tuned_teacher
 from .run_context import RunContext
 from .settings import FitSettings
+from .upper_layers import few_shot_arguments, frozen_depth, upper_layer_arguments, upper_layers_only
 from .warm_start import set_head
 
 _FEWEST_TUNING_ROWS = 20  # for choosing a depth. A sixth of the rows is set aside, so it takes 120 in all
@@ -81,7 +81,7 @@ def fit_model(
 
 def frozen_instead(fitted: Fitted, plan: Plan, is_taught: bool, settings: FitSettings, processes: Processes) -> Fitted:
     """The plan's frozen model, with or without what the unlabelled texts taught its head."""
-    plan = replace(plan, fine_tunes=False, is_few_shot=False, tuned_teacher=None)
+    plan = replace(plan, fine_tunes=False, is_few_shot=False, lower_states=None, tuned_teacher=None)
     if not is_taught:
         plan = replace(plan, probe=plan.shipped.probe, pseudo_labels=None)
     with notes_muted():
@@ -146,6 +146,7 @@ def _train(
                 has_texts = plan.pseudo_labels and plan.pseudo_labels.texts
                 plan.tuned_teacher = earlier_plan.tuned_teacher if has_texts else None
                 plan.is_few_shot = earlier_plan.is_few_shot
+                plan.lower_states = earlier_plan.lower_states
             if checkpoints := context.checkpoints:
                 on_main(lambda: check_same_plan(plan.decisions(), checkpoints))
             if tries_encoders:
@@ -205,14 +206,18 @@ def _carry_out(plan: Plan, tuning: LabelledRows, settings: FitSettings, context:
         arguments["num_train_epochs"] = 0
     elif plan.is_few_shot:
         arguments = few_shot_arguments(len(data.rows), initial.model.config.hidden_size) | arguments
+    elif plan.lower_states:
+        arguments = upper_layer_arguments(initial.model.config.hidden_size) | arguments
     elif pseudo_labels and pseudo_labels.texts:
         soft = SoftLabels(
             pseudo_labels.texts, data.objective.probabilities(pseudo_labels.logits) * data.scale + data.mean
         )
         width = initial.model.config.hidden_size
         arguments = current_recipe().student_arguments(width, tuned_student is not None, settings.effort) | arguments
-    with upper_layers_only(initial.model) if plan.is_few_shot else nullcontext():
+    with upper_layers_only(initial.model, plan.lower_states) if plan.tunes_upper_layers else nullcontext():
         fitted = fine_tune(initial, data.rows, tuning, arguments, context, pseudo_labelled=soft)
+    if plan.tunes_upper_layers:
+        fitted.settings["frozen_layers"] = frozen_depth(initial.model.config.num_hidden_layers)
     teachers = pseudo_labels.teachers if pseudo_labels else []
     fitted.facts["teachers"] = [found | {"weight": round(found["weight"], 3)} for found in teachers]
     fitted.facts["candidates"] = plan.candidates

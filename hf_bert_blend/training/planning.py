@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from ..cautions import Caution
 from ..data.rows import LabelledRows, Text
 from ..errors import BertBlendError
+from ..modeling.lower_states import LowerStates
 from ..recipe import current_recipe
 from ..records import CandidateResult
 from .candidates import Candidate, candidates_for, small_encoder
@@ -15,6 +16,7 @@ from .probe_data import MAX_PROBE_ROWS, ProbeData
 from .pseudo_labelling import PseudoLabels, pseudo_label
 from .run_context import RunContext
 from .settings import FitSettings
+from .upper_layers import frozen_depth
 
 _MACHINE_LEAD = 5
 
@@ -32,6 +34,12 @@ class Plan:
     rivals: list[ProbedEncoder] = field(default_factory=list)  # that might have been shipped, had the labels differed
     teachers: list[ProbedEncoder] = field(default_factory=list)
     cautions: list[Caution] = field(default_factory=list)
+    lower_states: LowerStates | None = None  # where more rows than a few train only the upper layers
+
+    @property
+    def tunes_upper_layers(self) -> bool:
+        """On the labelled rows alone. Any unlabelled texts teach only the head that it starts from."""
+        return self.is_few_shot or self.lower_states is not None
 
     @property
     def encoder(self) -> str:
@@ -76,6 +84,14 @@ def _suits_few_shot(encoder: ProbedEncoder, data: ProbeData) -> bool:
     rows = data.rows
     suits = data.task.exclusive and isinstance(rows.text(0), str) and len(rows) <= current_recipe().few_shot_rows
     return suits and len(encoder.probe.held_out.rows) > 0 and not _is_outweighed(encoder, rows)
+
+
+def _suits_upper_layers(encoder: ProbedEncoder, data: ProbeData) -> bool:
+    """A pair's texts meet in every layer, machine labels must reach the encoder, and a narrow one is quick anyway."""
+    recipe = current_recipe()
+    is_single = isinstance(data.rows.text(0), str)
+    is_wide = encoder.layers.shape[-1] >= recipe.upper_from_width
+    return is_single and is_wide and not data.machine and recipe.few_shot_rows < len(data.rows) <= MAX_PROBE_ROWS
 
 
 def _memory_caution(subject: str, encoder: ProbedEncoder) -> Caution:
@@ -125,11 +141,15 @@ def make_plan(data: ProbeData, texts: list[Text], language: str, settings: FitSe
     if plan.fine_tunes and not is_settled and not shipped.has_memory_to_train():
         plan.fine_tunes = plan.is_few_shot = False
         plan.cautions.append(_memory_caution("The encoder", shipped))
+    names_a_teacher = bool(settings.teacher and settings.teachers)
+    if plan.fine_tunes and not (is_settled or names_a_teacher) and _suits_upper_layers(shipped, data):
+        plan.lower_states = LowerStates(frozen_depth(shipped.layers.shape[1]))
     others = [] if given else [found for found in selection.on_all_rows if found.source in pool_names]
     plan.rivals = list(dict.fromkeys([shipped, *(found for found in others if found.machine or not data.machine)]))
     if texts and len(shipped.probe.held_out.rows):
         teachers = [t for t in finalists if "auto" in asked or t is shipped or t.source in named_teachers]
-        is_student = plan.fine_tunes and not plan.is_few_shot
+        teachers = [shipped] if plan.lower_states else teachers  # fine-tuning would wash out what another adds
+        is_student = plan.fine_tunes and not plan.tunes_upper_layers
         plan.pseudo_labels, plan.probe = pseudo_label(selection, shipped, teachers, texts, is_student)
         if plan.pseudo_labels:
             plan.teachers = teachers

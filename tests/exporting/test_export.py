@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from hf_bert_blend import BertBlendError, Predictor, evaluate, export
-from hf_bert_blend.exporting import onnx_graph
+from hf_bert_blend.exporting import graph_files, onnx_graph
 from hf_bert_blend.exporting import quantization as quantise
 from hf_bert_blend.inference.backends import OnnxBackend
 
@@ -89,7 +89,7 @@ def test_int8_stays_close_and_ignores_neighbours(kind, tokenizer, tmp_path, monk
 
 
 def test_weights_too_large_for_one_file_go_beside_it(router, tmp_path, monkeypatch):
-    monkeypatch.setattr(onnx_graph, "_ONE_FILE_BYTES", 1000)
+    monkeypatch.setattr(graph_files, "_ONE_FILE_BYTES", 1000)
     export(router, tmp_path / "x", int8=True)
     moved = (tmp_path / "x").rename(tmp_path / "moved")
     assert (moved / "model.onnx.data").stat().st_size > 10_000

@@ -131,7 +131,7 @@ def test_embeddings_and_reasons_come_from_every_layer(frozen, fastest):
     assert exported("please refund today", explain=True)[0]["words"][0]["word"] == "refund"
 
 
-def test_a_fine_tuned_models_own_rows_judge_no_exit_above_the_embeddings(encoder, tmp_path, monkeypatch):
+def test_a_fine_tuned_models_own_rows_judge_no_exit_but_the_static_table(encoder, tmp_path, monkeypatch):
     from hf_bert_blend.exporting import fastest as module
 
     train(tickets(300), tmp_path / "m", encoder=encoder, epochs=1, verbose=False)
@@ -174,7 +174,7 @@ def test_the_full_model_teaches_the_exits_but_not_their_held_out_answers(encoder
     assert len(targets) == 4 * 240 + len(TEXTS) and (targets.values[240:, 0] > 0.99).all()
     assert sorted(row for fold in folds for row in fold.held.tolist()) == list(range(len(data.texts)))
     for fold in folds:
-        assert fold.targets.values[:, 0].mean() < 0.5 and not fold.is_training[fold.held].any()
+        assert fold.logits.softmax(1)[:, 0].mean() < 0.5 and not fold.is_training[fold.held].any()
         assert fold.is_training.sum() == pytest.approx(0.75 * 4 * 240 + len(TEXTS), abs=8)  # groups stay whole
 
 

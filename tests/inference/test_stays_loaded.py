@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from hf_bert_blend import BertBlendForSequenceClassification, FitSettings, Predictor, calibrate, export, fit
-from hf_bert_blend.exporting import onnx_graph
+from hf_bert_blend.exporting import graph_files
 from hf_bert_blend.inference.numpy_backend import NumpyBackend
 
 from ..tiny import tickets
@@ -46,7 +46,7 @@ def saved(request, router, tmp_path_factory):
     folder = tmp_path_factory.mktemp("export") / "model"
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "exits in two files":  # as for a graph of 2 GB
-            patch.setattr(onnx_graph, "_ONE_FILE_BYTES", 0)
+            patch.setattr(graph_files, "_ONE_FILE_BYTES", 0)
         export(router, folder, **EXPORTS[request.param])
     assert (folder / "model.onnx.data").exists() == (request.param == "exits in two files")
     return request.param, folder

@@ -7,14 +7,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import TextIO, cast
 
 from ...errors import BertBlendError
 from .csv_rows import DELIMITERS, EXCEL_HINT, ONE_COLUMN, csv_rows, parsed, usual_width
 from .decoding import lines_of
 from .grid import grid_table, laid_out, used_width
-from .table import Added, Answered, Cell, Layout, Record, Table, check_width, filled, numbered, written
+from .table import MAX_COLUMNS, Added, Answered, Cell, Layout, Record, Table, check_width, filled, numbered, written
 
+_MOST_REMEMBERED = 2000
 _QUOTED = re.compile(r'"[^"]*"')
 # What a spreadsheet would try to compute, and the part of that which it would succeed with.
 _SIGNED = re.compile(r"\s*+(=.|[+-](?![\d\s.,()%-]*$|[\d.]+[eE][+-]?\d+$)|@[\w.]+\()", re.DOTALL)
@@ -58,6 +59,9 @@ def _check_rows(table: Table, delimiter: str) -> None:
         return any(part in usual[place] for cells in inner for place, part in enumerate(cells) if place != index)
 
     for row in table.records():
+        is_whole = len(row.cells) == named == width and row.cells[-1] is not None
+        if is_whole and "\n" not in "".join(cast(list[str], row.cells)):
+            continue
         if len(row.cells) > width and filled(row.cells[width:]):
             raise BertBlendError(
                 f"{table.name}, line {row.line}: {used_width(row.cells)} cells where the other rows have {width}. "
@@ -91,8 +95,9 @@ def delimited_table(path: Path, encoding: str, delimiter: str, layout: Layout) -
 
     def rows() -> Iterator[Record]:
         for number, (line, cells) in enumerate(islice(read(), has_hint, None), 1):
-            check_width(str(path), len(cells or ()) or 1)
-            yield Record(number, [*(cells or ())], line=line)
+            if cells and len(cells) > MAX_COLUMNS:
+                check_width(str(path), len(cells))
+            yield Record(number, cast(list[Cell], cells or []), None, line)
 
     table = grid_table(str(path), rows, layout)
     _check_rows(table, delimiter)
@@ -117,15 +122,33 @@ def write_delimited(path: Path, table: Table, added: Added, rows: Answered) -> N
     # An Excel that writes decimal commas would read 0.913 as 913.
     has_commas = delimiter == ";" and any(re.fullmatch(r"-?\d+,\d+", cell) for cells in table.values for cell in cells)
     marked = 0
+    # The csv module writes these as we would, and most of our strings are a few labels, so neither needs a look.
+    plain = {bool, int, type(None)} | (set() if has_commas else {float})
+    harmless: set[Cell] = set()
+
+    def as_text(cell: Cell, formula: re.Pattern[str]) -> str:
+        nonlocal marked
+        text = _as_text(cell, formula)
+        marked += isinstance(cell, str) and text != cell
+        return text
+
+    def ours(cell: Cell) -> str:
+        text = as_text(cell, _SIGNED)
+        if isinstance(cell, str) and text == cell and len(harmless) < _MOST_REMEMBERED:
+            harmless.add(cell)
+        return text.replace(".", ",") if has_commas and isinstance(cell, float) else text
+
     # Without the byte-order mark, Excel reads UTF-8 in the machine's old code page.
     with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
-        writer = csv.writer(file, delimiter=delimiter)
+        write_row = csv.writer(file, delimiter=delimiter).writerow
         for own, new in laid_out(table, [*added], rows):
             # A CSV's own cells do in a spreadsheet what they did before. Text from elsewhere must not start to run.
-            cells = [written(cell) if table.delimiter else _as_text(cell, _FORMULA) for cell in own]
-            cells += [str(c).replace(".", ",") if has_commas and isinstance(c, float) else _as_text(c) for c in new]
-            marked += sum(isinstance(old, str) and old != cell for old, cell in zip(own + new, cells, strict=True))
-            writer.writerow(cells)
+            if table.delimiter:
+                cells: list[Cell] = [cell if type(cell) is str else written(cell) for cell in own]
+            else:
+                cells = [as_text(cell, _FORMULA) for cell in own]
+            cells += [c if (c in harmless if type(c) is str else type(c) in plain and c == c) else ours(c) for c in new]
+            write_row(cells)
     if marked:
         table.notes.append(
             f"{marked:,} cell(s) that a spreadsheet would run as a formula now start with an apostrophe. "

@@ -1,0 +1,174 @@
+"""`export --static`: the static table as a model of its own, with its own scores, threshold and novelty."""
+
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+import torch
+from onnx import TensorProto, helper
+from transformers import PreTrainedModel
+
+from ..cautions import Caution, recorded
+from ..data.rows import LabelledRows, Text
+from ..data.splits import FEWEST_SCORED, known_only
+from ..errors import BertBlendError
+from ..evaluation import out_of_distribution
+from ..evaluation.calibration import Calibration, LabelledLogits
+from ..evaluation.out_of_distribution import fit_detector, standardised
+from ..evaluation.scoring import Answered, rows_to_score, score_answers
+from ..evaluation.selective_prediction import Goal
+from ..inference.predictor import Predictor
+from ..modeling.tokenizer_files import load_tokenizer
+from ..progress import tracking
+from ..records import ExportFacts, Results, SavedConfig
+from ..storage.folder import CONFIG, FORMAT_VERSION, NOVELTY, ONNX_WEIGHTS, write_json
+from ..storage.kept_rows import forget_answers, keep_embeddings, keep_out_of_fold, kept_logits_by_key, kept_training
+from ..training.frozen_features import FrozenEncoder
+from ..training.initial_model import InitialModel
+from .checks import ENOUGH_FRESH, ScoreChange, routed_share
+from .graph_files import divide_logits, save_graph
+from .graph_writer import GraphWriter
+from .int8 import usable_out_of_fold
+from .static_student import StaticStudent, fit_static
+from .student_texts import StudentTexts, is_frozen
+
+_STEP_ROWS = 500
+# What the original's results say of its data. Their scores are not this model's.
+_INHERITED = (
+    *("task", "labels", "head", "encoder", "layers", "max_length", "pairs", "versions", "language", "dataset"),
+    *("license", "tags", "label_counts", "rows", "cut_share"),
+)
+
+
+def write_static_onnx(student: StaticStudent, texts: list[Text], path: Path) -> None:
+    """In standard operators alone. `texts` choose the directions of its embeddings."""
+    features = student.features
+    writer = GraphWriter("static")
+    found = student.table.write(writer, features.narrow_embeddings(features(student.encoder.ids(texts))))
+    outputs = dict(zip(("logits", "embeddings"), found, strict=True))
+    for name, value in outputs.items():
+        writer("Identity", value, output=name)
+    graph = helper.make_graph(
+        [],
+        "static",
+        [
+            helper.make_tensor_value_info(name, TensorProto.INT64, [None] * 2)
+            for name in ("input_ids", "attention_mask")
+        ],
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None] * 2) for name in outputs],
+    )
+    writer.add_to(graph)
+    save_graph(helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 18)]), path)
+
+
+def _teachers_reading(model: PreTrainedModel, student: StudentTexts) -> tuple[np.ndarray, torch.Tensor | None]:
+    """The model's logits for the student's texts, and their layers from an encoder that saw no label."""
+    original = student.teacher
+    texts = student.texts
+    if is_frozen(original) and original.folder:  # one pass gives both, and training has left many in the cache
+        frozen = FrozenEncoder(InitialModel(model, load_tokenizer(original.folder), 0, []))
+        layers = frozen.layers(texts, "Labelling with the original")
+        head = model.model.head
+        with torch.no_grad():
+            features = (((part.float() - head.centre) * head.gain).flatten(1) for part in layers.split(_STEP_ROWS))
+            logits = list(map(model.classify, features))
+        return torch.cat(logits).numpy(), layers
+    parts = []
+    with tracking("Labelling with the original", len(texts), "texts") as advance:
+        for start in range(0, len(texts), _STEP_ROWS):
+            parts.append(original.logits(texts[start : start + _STEP_ROWS]))
+            advance(len(parts[-1]))
+    return np.concatenate(parts), student.before_fine_tuning()
+
+
+def _keep_detector(exported: Predictor, rows: LabelledRows, folder: Path) -> np.ndarray:
+    """Returns the keys of the training rows that it would flag."""
+    rows = rows.sample(out_of_distribution.MOST_ROWS)
+    if len(rows) < out_of_distribution.FEWEST_ROWS:
+        return rows.keys[:0]
+    embeddings = exported.logits(rows.texts(), "embeddings")
+    topics = exported.task.topics(rows.targets(exported.labels))
+    exported.novelty, is_novel = fit_detector(embeddings, topics, groups=rows.groups)
+    exported.novelty.save(folder / NOVELTY)
+    exported.config["novel_share"] = out_of_distribution.NOVEL_SHARE
+    keep_embeddings(folder, {"keys": rows.keys, "embeddings": standardised(embeddings).astype(np.float16)})
+    return rows.keys[is_novel]
+
+
+def make_static(
+    original: Predictor,
+    model: PreTrainedModel,
+    folder: Path,
+    config: SavedConfig,
+    fresh: list[LabelledRows],
+    unlabelled: list[Text],
+    earlier: Results,
+) -> Results:
+    """Write the graph and the config into `folder`, which has the tokenizer and the kept rows. Returns its results."""
+    task = original.task
+    if (trained := kept_training(original)) is None or earlier.get("from_names"):
+        raise BertBlendError(
+            "--static learns from the labelled rows that a model's folder keeps, and this one has none. Give the "
+            "folder that train wrote from labelled rows, with its report."
+        )
+    student = StudentTexts(original, trained, unlabelled)
+    data = student.data
+    out_of_fold = usable_out_of_fold(original)
+    by_key = kept_logits_by_key(original.folder) if out_of_fold else {}
+    places = [place for place, key in enumerate(trained.keys[data.places].tolist()) if key in by_key]
+    new = max((known_only(rows, original.labels) for rows in fresh), key=len, default=trained.select([]))
+    is_estimate = len(new) < min(ENOUGH_FRESH, len(places))
+    if max(len(new), len(places)) < FEWEST_SCORED:
+        raise BertBlendError(
+            f"--static must be checked on real rows. Give {FEWEST_SCORED} labelled ones or more, not trained on, "
+            "with --data."
+        )
+
+    logits, layers = _teachers_reading(model, student)
+    static = fit_static(model, student, logits, student.folds(layers))
+    write_static_onnx(static, data.texts, folder / ONNX_WEIGHTS)
+    facts = config["export"] | ExportFacts(static=True)
+    # An earlier reader would ask it for layers.
+    config = config | {"export": facts, "format_version": FORMAT_VERSION, "temperature": 1.0, "novel_share": None}
+    write_json(folder / CONFIG, config)
+    exported = Predictor.from_pretrained(folder)
+    forget_answers(folder)
+    novel_keys = _keep_detector(exported, trained, folder)
+
+    rows = trained.select(data.places[places])
+    tried = LabelledLogits.of(static.held_out[places], rows, original.labels)
+    if places:
+        keep_out_of_fold(folder, tried._asdict(), rows.keys)
+    cautions: list[Caution] = []
+    if is_estimate and out_of_fold:
+        theirs = tried._replace(logits=np.array([by_key[key] for key in rows.keys.tolist()]))
+        before = theirs.calibrated_answers(task).predicted
+        is_unusual = np.isin(rows.keys, novel_keys)
+    else:
+        rows, cautions = rows_to_score(new)
+        logits, novelty = exported.logits_and_novelty(rows.texts())
+        tried = LabelledLogits.of(logits, rows, original.labels)
+        before = original.answers(original.logits(rows.texts())).predicted
+        is_unusual = novelty > 1
+    is_unusual |= exported.truncation(rows.texts())[1]
+    answers = tried.calibrated_answers(task)
+    routable = answers._replace(confidence=np.where(is_unusual, 0, answers.confidence))
+    goal = Goal.of(original.labels, original.routing)
+    calibration = Calibration.assemble(task, tried.scaling(task), routable, tried, goal, certifies=False)
+    divide_logits(folder / ONNX_WEIGHTS, calibration.scaling.temperature)
+    exported.config |= calibration.fields(exported.config)
+    exported.routing = calibration.routing
+    write_json(folder / CONFIG, exported.config)
+
+    scores = score_answers(exported, Answered(rows, answers, is_unusual), trained, calibration.evidence, is_estimate)
+    facts |= ScoreChange.of(task, before, answers.predicted, tried.targets).facts()
+    facts |= ExportFacts(estimated=is_estimate, unlabelled=student.unlabelled)
+    if original.routing and calibration.routing:
+        facts["routed"] = [
+            routed_share(original.routing, original.evidence()),
+            routed_share(calibration.routing, calibration.evidence),
+        ]
+    results = cast(Results, {key: value for key, value in earlier.items() if key in _INHERITED})
+    results |= scores.results | recorded([*scores.cautions, *cautions])
+    results["rows"] = results["rows"] | {"test": len(rows)}
+    return results | {"routing_evidence": calibration.evidence, "test_is_held_out": False, "export": facts}

@@ -1,0 +1,166 @@
+import json
+import pickle
+import re
+import shutil
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+from onnxruntime import InferenceSession
+from sklearn.linear_model import Ridge
+
+from hf_bert_blend import BertBlendError, Predictor, Recipe, evaluate, export, summarise, train
+from hf_bert_blend.exporting import static as module
+from hf_bert_blend.exporting.graph_writer import GraphWriter
+from hf_bert_blend.exporting.static_table import StaticFeatures, static_logits
+from hf_bert_blend.storage.kept_rows import kept_embeddings, kept_out_of_fold
+
+from ..tiny import priced_pairs, python, save_encoder, tagged_tickets, tickets
+
+# scipy takes a None in sys.modules for the module itself, so torch cannot be blocked that way.
+NO_TORCH = """
+import sys
+try:
+    import hf_bert_blend.__main__
+finally:
+    assert not {"torch", "transformers"} & set(sys.modules)
+"""
+NEW = tickets(400, seed=7)
+TEXTS = [row["text"] for row in NEW[:40]]
+
+
+@pytest.fixture(scope="module")
+def frozen(tmp_path_factory, encoder):
+    folder = tmp_path_factory.mktemp("frozen") / "m"
+    train(tickets(400, noise=0.02), folder, encoder=encoder, epochs=0, verbose=False)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def static(frozen):
+    export(frozen, frozen.with_name("x"), static=True, unlabelled={"text": [r["text"] for r in tickets(200, seed=3)]})
+    return frozen.with_name("x")
+
+
+def random_table():
+    generator = np.random.default_rng(0)
+    ids = [generator.integers(1, 12, size) for size in generator.integers(1, 20, 80)]
+    features = StaticFeatures(ids, generator.normal(size=(15, 6)).astype(np.float32), max_length=9)
+    targets = generator.normal(size=(80, 3))
+    return ids, features, targets, features.fit(features(ids), targets)
+
+
+def test_the_table_is_the_ridge_regression():
+    ids, features, targets, table = random_table()
+    terms = features(ids).toarray() * features.weights
+    design = np.hstack([terms[:, :15] @ features.embeddings, Recipe().static_own_weight * terms])
+    design[:, :6] -= design[:, :6].mean(0)
+    mean = targets.mean(0)
+    wanted = Ridge(Recipe().static_penalty, fit_intercept=False).fit(design, targets - mean).predict(design) + mean
+    np.testing.assert_allclose(static_logits(table, features(ids)), wanted, atol=0.01)
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_the_graph_is_the_table_however_a_text_is_padded_or_cut(side):
+    ids, features, _, table = random_table()
+    writer = GraphWriter("test")
+    writer("Identity", table.write(writer)[0], output="logits")
+    inputs = [helper.make_tensor_value_info(name, TensorProto.INT64, None) for name in ("input_ids", "attention_mask")]
+    graph = helper.make_graph([], "test", inputs, [helper.make_tensor_value_info("logits", TensorProto.FLOAT, None)])
+    writer.add_to(graph)
+    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 18)])
+    padded = np.array([np.pad(row, (0, 20 - len(row))[:: 1 if side == "right" else -1]) for row in ids])
+    given = {"input_ids": padded, "attention_mask": (padded > 0).astype(np.int64)}
+    found = InferenceSession(model.SerializeToString()).run(None, given)[0]
+    np.testing.assert_allclose(found, static_logits(table, features(ids)), atol=1e-4)
+
+
+def test_a_pair_of_tokens_that_few_texts_have_gets_no_row():
+    ids = [np.array(row) for row in ([1, 2], [1, 2], [1, 2], [3, 4, 3, 4, 3, 4], [3, 4])]
+    assert StaticFeatures(ids, np.eye(5, dtype=np.float32), 9)(ids)[:, 5:].getnnz(1).tolist() == [1, 1, 1, 0, 0]
+
+
+def test_it_answers_like_any_export(static):
+    predictor = Predictor.from_pretrained(static)
+    claimed = predictor.results()
+    assert claimed["export"]["unlabelled"] == 200 and claimed["metrics"]["macro_f1"] == claimed["export"]["exported"]
+    assert evaluate(static, NEW)["metrics"]["macro_f1"] > max(claimed["metrics"]["macro_f1"] - 0.04, 0.9)
+    together = predictor(TEXTS)
+    assert [predictor(text)[0] for text in TEXTS] == [pytest.approx(row, abs=1e-3) for row in together]
+    assert pickle.loads(pickle.dumps(predictor))(TEXTS) == together
+    assert np.mean([row["decision"] == "auto" for row in together]) > 0.5
+    assert predictor("好 坏 ? ! 好")[0]["novel"]
+    assert predictor("please refund today", explain=True)[0]["words"][0]["word"] == "refund"
+    assert [row["truncated"] for row in predictor(["refund", "refund " * 5000, " "])] == [False, True, False]
+    snippet = re.search(r"```python\n(.*?)```", (static / "README.md").read_text("utf-8"), re.DOTALL)[1]
+    assert python("-c", snippet.replace("Your text here", "refund my invoice"), cwd=static.parent)[:4] == "bill"
+
+
+def test_what_it_keeps_is_its_own_and_not_the_originals(frozen, static, tmp_path):
+    predictor = Predictor.from_pretrained(static)
+    kept = kept_out_of_fold(static)
+    assert (kept["logits"].argmax(1) == kept["targets"]).mean() == predictor.results()["metrics"]["accuracy"]
+    assert not np.allclose(kept["logits"], kept_out_of_fold(frozen)["logits"], atol=0.1)
+    assert len(next(iter(kept_embeddings(static).values()))) == predictor.embed("refund").shape[1]
+    shares = summarise(static, NEW, tmp_path / "week")["shares"]
+    assert [found["share"] for found in shares.values()] == pytest.approx([1 / 3] * 3, abs=0.05)
+
+
+def test_no_command_imports_torch_for_it(static, tmp_path):
+    folder, rows = shutil.copytree(static, tmp_path / "m"), tmp_path / "rows.jsonl"
+    rows.write_text("\n".join(map(json.dumps, tickets(600, seed=5))))
+    assert "auto" in python("-c", NO_TORCH, "predict", folder, "-i", rows, "-o", tmp_path / "out.csv")
+    assert json.loads(python("-c", NO_TORCH, "calibrate", folder, rows, "--json"))["routing"]["certified"]
+
+
+@pytest.mark.parametrize("has_encoder", [True, False])
+def test_a_teacher_that_knows_its_rows_by_heart_does_not_flatter_it(has_encoder, encoder, tmp_path, monkeypatch):
+    rows = tickets(300, noise=1)
+    train(rows, tmp_path / "m", encoder=encoder, epochs=1, verbose=False)
+    config = tmp_path / "m" / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text("utf-8")) | {"encoder_name": encoder * has_encoder}))
+    read = module._teachers_reading
+
+    def by_heart(model, student):
+        logits, layers = read(model, student)
+        assert (layers is not None) == has_encoder
+        logits[: len(student.data.texts)] = 10 * student.data.targets.values.numpy()
+        return logits, layers
+
+    monkeypatch.setattr(module, "_teachers_reading", by_heart)
+    monkeypatch.setattr(module, "is_frozen", lambda _: False)  # on such labels, fine-tuning may not have shipped
+    results = export(tmp_path / "m", tmp_path / "x", static=True)
+    assert results["metrics"]["accuracy"] < 0.45 and results["routing"]["threshold"] is None
+    assert np.mean([row["score"] for row in Predictor.from_pretrained(tmp_path / "x")(TEXTS)]) < 0.5
+
+
+def test_the_command_prints_the_cost_and_new_rows_measure_it(router, tmp_path, command, follow):
+    done = command("export", router, "-o", tmp_path / "x", "--static")
+    assert re.search(r"(loses|gains) [\d.]+ points.* new rows", done.out) and "--unlabelled FILE" in done.out
+    assert follow(done.out).out
+
+
+def test_multi_label_regression_and_another_encoder(tagger, pricer, tmp_path):
+    export(tagger, tmp_path / "t", static=True)
+    assert evaluate(tmp_path / "t", tagged_tickets(700)[400:])["metrics"]["macro_f1"] > 0.85
+    export(pricer, tmp_path / "p", static=True)
+    new = priced_pairs(300)[200:]
+    found = Predictor.from_pretrained(tmp_path / "p")([(row["text"], row["text_pair"]) for row in new])
+    errors = [abs(answer["value"] - row["label"]) for answer, row in zip(found, new, strict=True)]
+    assert np.mean(errors) < 3000  # the mean price errs by 6,700
+    train(tickets(150), tmp_path / "m", encoder=save_encoder(tmp_path / "e", "gpt2", layers=2), epochs=0, verbose=False)
+    export(tmp_path / "m", tmp_path / "x", static=True)
+    assert Predictor.from_pretrained(tmp_path / "x")("refund the invoice charge")[0]["label"] == "billing"
+
+
+def test_what_cannot_be_made_is_refused_and_leaves_nothing(frozen, tmp_path):
+    with pytest.raises(BertBlendError, match="static=True or int8=True, not both"):
+        export(frozen, tmp_path / "x", static=True, int8=True)
+    copy = shutil.copytree(frozen, tmp_path / "m")
+    (copy / "report/rows/out_of_fold.npz").unlink()
+    with pytest.raises(BertBlendError, match="must be checked on real rows"):
+        export(copy, tmp_path / "x", static=True)
+    shutil.rmtree(copy / "report")
+    with pytest.raises(BertBlendError, match="this one has none"):
+        export(copy, tmp_path / "x", static=True)
+    assert not (tmp_path / "x").exists()

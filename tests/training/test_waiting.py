@@ -1,0 +1,94 @@
+import itertools
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from hf_bert_blend import FitSettings, Recipe, TextClassifier, export, fit, predict_file, read_dataset
+from hf_bert_blend.evaluation import model_selection
+from hf_bert_blend.exporting import fastest
+from hf_bert_blend.inference import inputs, slow_file
+from hf_bert_blend.modeling import lower_states
+from hf_bert_blend.progress import duration
+from hf_bert_blend.training import time_estimate
+from hf_bert_blend.training.settings import ClassifierSettings
+from hf_bert_blend.training.training_data import prepare_training_data
+
+from .. import tiny
+from .test_few_rows import moved_layers, only_candidate  # noqa: F401
+
+UPPER = Recipe(few_shot_rows=0, upper_from_width=0, fine_tune_from_error=0)
+
+
+def test_more_rows_train_the_upper_layers_once_and_so_do_the_copies(only_candidate, monkeypatch):  # noqa: F811
+    copies, refit = [], model_selection.refit
+    monkeypatch.setattr(model_selection, "refit", lambda *given: copies.append(refit(*given)) or copies[-1])
+    rows = tiny.tickets(200, noise=0.2)
+    TextClassifier(recipe=UPPER).fit(rows[:120], unlabelled=[row["text"] for row in rows[120:]])
+    assert [moved_layers(copy, only_candidate) for copy in copies] == [{"2", "3"}] * 5
+    assert all(copy.settings["rows"] < 100 and copy.settings["frozen_layers"] == 2 for copy in copies)
+    assert not any(found["fine_tuned"] for copy in copies for found in copy.facts["teachers"])
+    assert all(copy.model.model.lower_states is None for copy in copies)
+
+
+def test_keeping_the_lower_states_changes_nothing(only_candidate, monkeypatch):  # noqa: F811
+    known, recall = [], lower_states.LowerStates.recall
+    monkeypatch.setattr(lower_states.LowerStates, "recall", lambda *given: known.append(recall(*given)) or known[-1])
+    rows = tiny.tickets(96, noise=0.2)
+    kept = fit(rows, FitSettings(recipe=UPPER)).model
+    assert [found is not None for found in known] == [False] * 6 + [True] * (len(known) - 6) and len(known) > 6
+    monkeypatch.setattr(lower_states, "_MOST_BYTES", 0)
+    torch.testing.assert_close(
+        fit(rows, FitSettings(recipe=UPPER)).model.state_dict(), kept.state_dict(), atol=2e-3, rtol=0
+    )
+
+
+def test_layers_that_were_not_trained_may_have_exits(only_candidate, tmp_path, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(
+        model_selection, "_fine_tuning_ablation", lambda *_: {"shipped": True, "rows": 1, "with_it": 1, "without_it": 0}
+    )
+    TextClassifier(recipe=UPPER).fit(tiny.tickets(120, noise=0.2)).save_pretrained(tmp_path / "m")
+    tried, choose = [], fastest.shallowest
+    monkeypatch.setattr(fastest, "shallowest", lambda *given: tried.append(given[1]) or choose(*given))
+    export(tmp_path / "m", tmp_path / "x", fastest=True)
+    assert list(tried[0].exits) == [0, 1, 2]
+
+
+def test_the_estimate_follows_the_work_and_draws_no_random_number(monkeypatch):
+    def estimated(rows, **options):
+        settings = ClassifierSettings(**options)
+        data = prepare_training_data(read_dataset(tiny.tickets(rows)), None, None, None, settings)
+        return time_estimate.estimate(data, settings)
+
+    state = torch.get_rng_state()
+    assert time_estimate._seconds_a_token() > 0 and torch.equal(state, torch.get_rng_state())
+    monkeypatch.setattr(time_estimate, "_seconds_a_token", lambda: 0.01)
+    default = estimated(600)
+    assert default.frozen < default.fine_tuned < estimated(600, epochs=4).fine_tuned
+    assert "if fine-tuning proves worth it" in default.sentence()
+    assert estimated(600, epochs=0) == (default.frozen, None) and estimated(100).frozen is None
+    assert estimated(600, effort="quick").fine_tuned < default.fine_tuned < estimated(600, effort="best").fine_tuned
+
+
+@pytest.mark.parametrize(
+    ("seconds", "words"),
+    [
+        (10, "under a minute"),
+        (60, "about a minute"),
+        (110, "about 2 minutes"),
+        (2000, "about 35 minutes"),
+        (9000, "about 2.5 hours"),
+    ],
+)
+def test_a_duration_is_rounded(seconds, words):
+    assert duration(seconds) == words
+
+
+@pytest.mark.parametrize(("seconds", "said"), [(100, "take about 3 minutes"), (30, None)])
+def test_a_slow_file_is_told_once_of_the_export_that_saves_time(seconds, said, router, tmp_path, monkeypatch, capsys):
+    clock = itertools.count(0, seconds)
+    monkeypatch.setattr(slow_file, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    monkeypatch.setattr(inputs, "CHUNK_ROWS", 10)
+    predict_file(router, tiny.tickets(30), tmp_path / "out.csv")
+    lines = [line for line in capsys.readouterr().err.splitlines() if "-o router-int8 --int8`" in line]
+    assert [said in line and "other 20 rows" in line for line in lines] == [True] * bool(said)
