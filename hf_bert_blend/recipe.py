@@ -63,9 +63,9 @@ class Recipe:
     few_shot_steps: float = 4.0  # times the root of the rows
     few_shot_leeway: float = 1.0  # standard errors that it may lose by, where under 100 rows judge it
 
-    # Fine-tuning the upper layers on more rows. Tuned with e5-base-v2, on rows 2,001 to 3,257 of tweeteval_emotion.
+    # Fine-tuning the upper layers on more rows. Tuned with e5-base-v2, on rows 2,001 to 3,000 of tweeteval_emotion.
     upper_from_width: int = 512  # a narrower encoder trains all its layers, on any pseudo-labels too
-    upper_epochs: float = 3
+    upper_epochs: float = 2  # 3 was no better
     upper_rate_factor: float = 3.0
 
     # Pseudo-labelling and self-training. Ablated with the encoder frozen, and not with a fine-tuned student.

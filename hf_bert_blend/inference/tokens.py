@@ -16,13 +16,12 @@ from ..records import SavedConfig
 from ..storage.folder import TOKENIZER, TOKENIZER_CONFIG, max_input_length, read_json
 from .backends import Batch, Batches
 from .inputs import are_strings, characters
-from .word_pieces import WordPieces, packed
+from .word_pieces import TokenIds, WordPieces
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 _CHUNK_ROWS = 1000
-_ID_BYTES = 8
 _CHARACTERS_A_TOKEN = 10
 _MOST_ADDED = 6  # tokens that stand for no byte of a text: the special ones, and a word's leading space
 
@@ -38,12 +37,6 @@ class Batched(NamedTuple):
     batches: Batches
     order: np.ndarray  # [texts]: their places, as the batches hold them
     lengths: np.ndarray  # [texts], in tokens and uncut, in the order that was given
-
-
-def _unpacked(rows: list[bytes], mask: np.ndarray, padding: int) -> np.ndarray:
-    values = np.full(mask.shape, padding, dtype=np.int64)
-    values[mask] = np.frombuffer(b"".join(rows), np.int64)
-    return values
 
 
 class TextEncoder:
@@ -107,19 +100,24 @@ class TextEncoder:
     def _word_pieces(self) -> WordPieces | None:
         return WordPieces.of(self.tokenizer)
 
-    def _packed(self, texts: Sequence[Text]) -> tuple[list[bytes], list[bytes] | None]:
-        """Each text's ids, and their types unless all are 0."""
-        if self._word_pieces is not None and are_strings(texts):
+    def _ids(self, texts: Sequence[Text]) -> tuple[TokenIds, np.ndarray | None]:
+        """The ids, and their types unless all are 0."""
+        if self._word_pieces and are_strings(texts):
             strings = cast(list[str], texts)
             if max(map(len, strings), default=0) > self.max_length * _CHARACTERS_A_TOKEN:
                 strings = list(map(self._clipped, strings))
-            return self._word_pieces.rows(strings), None
-        rows = self.encode(texts)
-        return [packed(row.ids) for row in rows], [packed(row.type_ids) for row in rows] if self.uses_types else None
+            if found := self._word_pieces(strings):
+                return found, None
+        return self._flattened(self.encode(texts))
+
+    def _flattened(self, rows: Sequence[Encoding]) -> tuple[TokenIds, np.ndarray | None]:
+        types = TokenIds.of([row.type_ids for row in rows]).flat if self.uses_types else None
+        return TokenIds.of([row.ids for row in rows]), types
 
     def ids(self, texts: Sequence[Text]) -> list[np.ndarray]:
         """Each text's [tokens], uncut."""
-        return [np.frombuffer(row, np.int64) for row in self._packed(texts)[0]]
+        flat, lengths = self._ids(texts)[0]
+        return np.split(flat, lengths.cumsum()[:-1])
 
     def lengths(self, texts: Sequence[Text]) -> np.ndarray:
         """[texts] of tokens. Those of a very long text are estimated from its ends."""
@@ -127,7 +125,7 @@ class TextEncoder:
         shares = [
             characters(read) / characters(text) if read != text else 1 for read, text in zip(ends, texts, strict=True)
         ]
-        return np.array([len(row) // _ID_BYTES for row in self._packed(ends)[0]]) / shares
+        return self._ids(ends)[0].lengths / shares
 
     def cut_lengths(self, texts: Sequence[Text]) -> np.ndarray:
         """[texts]: the tokens of each that the model cuts, and 0 for the others, most of which need no tokenising."""
@@ -145,23 +143,27 @@ class TextEncoder:
         return {"input_ids": encoding.ids, "attention_mask": encoding.attention_mask, **types}
 
     def padded(self, rows: Sequence[Encoding]) -> Batch:
-        ids, types = ([packed(getattr(row, name)) for row in rows] for name in ("ids", "type_ids"))
-        return self._padded(ids, types, np.array([len(row) for row in rows]), np.arange(len(rows)))
+        (flat, lengths), types = self._flattened(rows)
+        return self._padded(flat, types, lengths.cumsum() - lengths, lengths)
 
-    def _padded(self, ids: list[bytes], types: list[bytes] | None, lengths: np.ndarray, group: np.ndarray) -> Batch:
-        mask = np.arange(lengths[group].max()) < lengths[group, None]
-        places = group.tolist()
-        batch = {"input_ids": _unpacked([ids[place] for place in places], mask, self.pad_id)}
-        batch["attention_mask"] = mask.astype(np.int64)
-        if self.uses_types:
-            zeros = np.zeros(mask.shape, np.int64)
-            batch["token_type_ids"] = _unpacked([types[place] for place in places], mask, 0) if types else zeros
-        return batch
+    def _padded(self, flat: np.ndarray, types: np.ndarray | None, starts: np.ndarray, lengths: np.ndarray) -> Batch:
+        columns = np.arange(lengths.max())
+        mask = columns < lengths[:, None]
+        places = (starts[:, None] + columns)[mask]
+
+        def filled(values: np.ndarray | None, padding: int) -> np.ndarray:
+            array = np.full(mask.shape, padding, dtype=np.int64)
+            if values is not None:
+                array[mask] = values[places]
+            return array
+
+        batch = {"input_ids": filled(flat, self.pad_id), "attention_mask": mask.astype(np.int64)}
+        return batch | ({"token_type_ids": filled(types, 0)} if self.uses_types else {})
 
     def batches(self, texts: Sequence[Text], budget: int, spare: float = np.inf) -> Batched:
         """Of about `budget` tokens each, at most `spare` of them padding."""
-        ids, types = self._packed(texts)
-        lengths = np.fromiter(map(len, ids), int, len(ids)) // _ID_BYTES
+        (flat, lengths), types = self._ids(texts)
+        starts = lengths.cumsum() - lengths
         groups = token_batches(lengths.clip(max=self.max_length), budget, spare)
-        batches = [partial(self._padded, ids, types, lengths, group) for group in groups]
+        batches = [partial(self._padded, flat, types, starts[group], lengths[group]) for group in groups]
         return Batched(batches, np.concatenate([np.zeros(0, int), *groups]), lengths)

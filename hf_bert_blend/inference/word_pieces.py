@@ -1,10 +1,13 @@
-"""Token ids by looking up whole words, which is several times as fast as tokenising them again."""
+"""Token ids by looking up whole words, which is several times as fast as tokenising them."""
 
 import re
-from array import array
+from collections.abc import Iterable
 from itertools import chain
+from typing import NamedTuple
 
+import numpy as np
 from tokenizers import Tokenizer
+from tokenizers.models import WordPiece
 from tokenizers.normalizers import BertNormalizer
 from tokenizers.pre_tokenizers import BertPreTokenizer
 
@@ -13,11 +16,24 @@ _LONGEST_WORD = 40
 _HAN = "\u4e00-\u9fff"
 _WORD_OR_HAN = re.compile(f"[{_HAN}]|[^ {_HAN}]+")
 _HAS_HAN = re.compile(f"[{_HAN}]")
+_PUNCTUATION = ".,?!'"  # the commonest. Set apart, it leaves most words as the vocabulary has them
+_END = "\0"  # a word that stands between two texts
 
 
-def packed(ids: list[int]) -> bytes:
-    """As int64. Bytes are joined far faster than lists are."""
-    return array("q", ids).tobytes()
+class TokenIds(NamedTuple):
+    """Several texts' ids, one after another."""
+
+    flat: np.ndarray
+    lengths: np.ndarray  # [texts]
+
+    @classmethod
+    def of(cls, rows: list[list[int]]) -> "TokenIds":
+        return cls(np.fromiter(chain.from_iterable(rows), np.int64), np.fromiter(map(len, rows), int, len(rows)))
+
+
+def _packed(ids: Iterable[int]) -> bytes:
+    """Bytes are joined far faster than lists are."""
+    return b"".join([token.to_bytes(4, "little", signed=True) for token in ids])
 
 
 class WordPieces:
@@ -25,38 +41,53 @@ class WordPieces:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
+        self.first, self.last = tokenizer.encode("").ids
         self._known: dict[str, bytes] = {}
-        self.first, self.last = (packed([token]) for token in tokenizer.encode("").ids)
 
     @classmethod
     def of(cls, tokenizer: Tokenizer) -> "WordPieces | None":
-        """Only for BERT's kind, where no token reaches across a space or a Chinese character."""
+        """Only for BERT's kind, where no token reaches across a space, a mark or a Chinese character."""
         normalizer = tokenizer.normalizer
+        added = map(str, tokenizer.get_added_tokens_decoder().values())
         suits = (
-            isinstance(tokenizer.pre_tokenizer, BertPreTokenizer)
+            isinstance(tokenizer.model, WordPiece)
+            and tokenizer.model.max_input_chars_per_word >= _LONGEST_WORD
+            and isinstance(tokenizer.pre_tokenizer, BertPreTokenizer)
             and isinstance(normalizer, BertNormalizer)
             and normalizer.handle_chinese_chars
-            and not re.search(f"[ {_HAN}]", "".join(map(str, tokenizer.get_added_tokens_decoder().values())))
+            and all(re.fullmatch(r"\[\w+\]|<[\w/]+>", token, re.ASCII) for token in added)
             and tokenizer.encode("a").special_tokens_mask == [1, 0, 1]
         )
         return cls(tokenizer) if suits else None
 
-    def _ids(self, words: set[str]) -> dict[str, bytes]:
-        known = self._known  # another thread may replace it, but never takes from it
-        new = list(words.difference(known))
-        found = {word: known[word] for word in words.difference(new)}
-        encodings = self.tokenizer.encode_batch_fast(new, add_special_tokens=False)
-        found.update(zip(new, (packed(encoding.ids) for encoding in encodings), strict=True))
-        if len(known) > _MOST_WORDS:
-            known = self._known = {}
-        known.update((word, found[word]) for word in new if len(word) <= _LONGEST_WORD)
-        return found
+    def _new_ids(self, words: set[str]) -> dict[str, bytes]:
+        token_of = self.tokenizer.token_to_id
+        spelt = str.lower if self.tokenizer.normalizer.lowercase else str
+        found = {"": b"", _END: _packed([self.last, -1])}
+        for word in words:
+            is_plain = len(word) <= _LONGEST_WORD and word.isascii() and word.isalnum()
+            if is_plain and (token := token_of(spelt(word))) is not None:
+                found[word] = token.to_bytes(4, "little")
+        rest = list(words.difference(found))
+        encodings = self.tokenizer.encode_batch_fast(rest, add_special_tokens=False)
+        return found | {word: _packed(encoding.ids) for word, encoding in zip(rest, encodings, strict=True)}
 
-    def rows(self, texts: list[str]) -> list[bytes]:
-        """Each text's packed ids, with the special tokens."""
-        words = [
-            text.split(" ") if text.isascii() or not _HAS_HAN.search(text) else _WORD_OR_HAN.findall(text)
-            for text in texts
-        ]
-        ids_of = self._ids(set(chain.from_iterable(words))).__getitem__
-        return [b"".join((self.first, *map(ids_of, own), self.last)) for own in words]
+    def __call__(self, texts: list[str]) -> TokenIds | None:
+        """With the special tokens. None where a text holds the character that would mark its end."""
+        joined = f" {_END} ".join([*texts, ""])
+        if joined.count(_END) != len(texts):
+            return None
+        for mark in _PUNCTUATION:
+            joined = joined.replace(mark, f" {mark} ")
+        words = _WORD_OR_HAN.findall(joined) if not joined.isascii() and _HAS_HAN.search(joined) else joined.split(" ")
+        known = self._known = self._known if len(self._known) < _MOST_WORDS else {}  # other threads keep the old one
+        new = self._new_ids(set(words).difference(known))
+        if max(map(len, new)) <= _LONGEST_WORD:
+            known |= new
+        else:
+            known |= {word: ids for word, ids in new.items() if len(word) <= _LONGEST_WORD}
+            known = known | new
+        flat = np.frombuffer(_packed([-1]) + b"".join(map(known.__getitem__, words)), "<i4").astype(np.int64)
+        starts = np.flatnonzero(flat < 0)
+        flat[starts] = self.first
+        return TokenIds(flat[:-1], np.diff(starts))

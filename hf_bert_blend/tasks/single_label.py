@@ -38,8 +38,12 @@ class SingleLabel(Task):
         return names[int(target)]
 
     def answers(self, logits: np.ndarray, thresholds: Sequence[float] | None = None) -> Answers:
-        scores = np.exp(_log_softmax(logits))
-        return Answers(scores, logits.argmax(1), scores.max(1))
+        best = logits.argmax(1)
+        scores = logits.astype(np.float64)
+        scores -= np.take_along_axis(scores, best[:, None], 1)
+        confidence = 1 / np.exp(scores, out=scores).sum(1)
+        scores *= confidence[:, None]
+        return Answers(scores, best, confidence)
 
     def counts(self, predicted: np.ndarray, targets: np.ndarray) -> Counts:
         size = int(max(predicted.max(), targets.max())) + 1

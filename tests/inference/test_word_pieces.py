@@ -1,10 +1,12 @@
 import random
 
+import numpy as np
 import pytest
 from tokenizers import Tokenizer, normalizers, pre_tokenizers
 
 from hf_bert_blend.inference import word_pieces
-from hf_bert_blend.inference.word_pieces import WordPieces, packed
+from hf_bert_blend.inference.tokens import TextEncoder
+from hf_bert_blend.inference.word_pieces import WordPieces
 
 PIECES = [
     *(
@@ -35,7 +37,7 @@ PIECES = [
         "\u3000",
         "\x1c",
         "\x85",
-        "\0",
+        "A1",
         "\u200b",
         "\u0301",
         "\ufffd",
@@ -56,7 +58,10 @@ def test_it_gives_what_the_tokenizer_does_and_its_memory_is_bounded(lowercase, b
     words, generator = WordPieces.of(bert), random.Random(0)
     for _ in range(40):
         texts = ["".join(generator.choices(PIECES, k=generator.randrange(12))) for _ in range(50)]
-        assert words.rows(texts) == [packed(row.ids) for row in bert.encode_batch(texts)]
+        flat, lengths = words(texts)
+        assert [row.tolist() for row in np.split(flat, lengths.cumsum()[:-1])] == [
+            r.ids for r in bert.encode_batch(texts)
+        ]
         assert len(words._known) < 500 and max(map(len, words._known)) <= 40
 
 
@@ -72,3 +77,10 @@ def test_it_gives_what_the_tokenizer_does_and_its_memory_is_bounded(lowercase, b
 def test_a_tokenizer_whose_tokens_may_span_words_is_left_to_itself(change, bert):
     change(bert)
     assert WordPieces.of(bert) is None
+
+
+def test_a_text_that_holds_the_end_mark_is_left_to_the_tokenizer(bert):
+    texts = ["re\0fund \0 my", "parcel"]
+    assert [row.tolist() for row in TextEncoder(bert, 0, True, 64).ids(texts)] == [
+        r.ids for r in bert.encode_batch(texts)
+    ]
