@@ -113,9 +113,10 @@ class Recipe:
     swapped_share: float = 0.15  # of the words or tokens of an augmented text
     dropped_share: float = 0.15
 
-    # The static form. Tuned on training rows 4,001 to 6,000 of banking77, sst2 and thucnews.
+    # The static form and early exits. Tuned on training rows 4,001 to 6,000 of banking77, sst2 and thucnews.
     static_penalty: float = 0.3  # of the ridge regression on the teacher's logits
     static_own_weight: float = 0.5  # of a token's or a pair's own row, beside what its embedding gives it
+    exit_share: float = 0.3  # the most that an exit counts in foretelling its own loss. Tuned on banking77 alone
 
     # Evaluation. Tuned on rows of banking77, clinc150, sst2, sst5 and amazon_cf that scripts/benchmarks/honesty.py
     # does not read, but for the last four, whose sets are not on record.

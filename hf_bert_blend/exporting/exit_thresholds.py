@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..recipe import current_recipe
 from ..tasks import Task
 from .checks import ScoreChange
 
@@ -31,7 +32,7 @@ class Cascade(NamedTuple):
     logits: np.ndarray  # [rows, labels], from wherever each row left
     depths: np.ndarray  # [rows]
     change: ScoreChange
-    expected_loss: float  # of accuracy, by the original's own probabilities, plus its standard error
+    expected_loss: float  # of accuracy, by the models' own probabilities, plus its standard error
 
     def is_within(self, loss: float) -> bool:
         """The standard error counts against a cascade, because the search picks the luckiest of a hundred."""
@@ -49,12 +50,17 @@ def margins(logits: np.ndarray, thresholds: np.ndarray | None) -> np.ndarray:
     return np.diff(np.sort(logits, 1)[:, -2:])[:, 0] if thresholds is None else np.abs(logits - thresholds).min(1)
 
 
-def _expected_loss(task: Task, original: np.ndarray, logits: np.ndarray) -> float:
-    """A few lucky labels can hide a loss from the score. This uses no label, so it varies far less."""
-    if not task.exclusive:
-        return 0.0
-    scores = task.answers(original).scores
-    lost = scores.max(1) - scores[np.arange(len(scores)), logits.argmax(1)]
+def _best_guess(task: Task, trial: ExitLogits) -> np.ndarray:
+    """[rows, labels] of probabilities. An exit may know what the original does not, so one gets a fitted share."""
+    shares = np.linspace(0, current_recipe().exit_share, 4)
+    mixes = ((1 - share) * trial.original + share * own for own in trial.exits.values() for share in shares)
+    return task.answers(min(mixes, key=lambda mix: task.loss(mix, trial.targets), default=trial.original)).scores
+
+
+def _expected_loss(guess: np.ndarray, before: np.ndarray, after: np.ndarray) -> float:
+    """A few lucky labels can hide a loss from the score. This goes by probabilities, so it varies far less."""
+    rows = np.arange(len(guess))
+    lost = guess[rows, before] - guess[rows, after]
     return float(lost.mean() + lost.std() / len(lost) ** 0.5)
 
 
@@ -68,6 +74,7 @@ def _cascades(task: Task, trial: ExitLogits, layers: int, thresholds: Sequence[f
         steps = np.quantile(np.max(list(margin_at.values()), 0), np.linspace(0.95, 0, _STEPS))
         choices = [dict.fromkeys(margin_at, margin) for margin in steps.tolist()]
     before = task.answers(trial.original, thresholds).predicted
+    guess = _best_guess(task, trial) if task.exclusive else None
     for asked in [{}, *choices]:
         logits = trial.last.copy()
         depths = np.full(len(logits), layers)
@@ -76,8 +83,9 @@ def _cascades(task: Task, trial: ExitLogits, layers: int, thresholds: Sequence[f
             logits[leaves] = trial.exits[depth][leaves]
             depths[leaves] = depth
         used = {depth: margin for depth, margin in asked.items() if depth in depths}
-        change = ScoreChange.of(task, before, task.answers(logits, thresholds).predicted, trial.targets)
-        yield Cascade(used, logits, depths, change, _expected_loss(task, trial.original, logits))
+        after = task.answers(logits, thresholds).predicted
+        expected = 0.0 if guess is None else _expected_loss(guess, before, after)
+        yield Cascade(used, logits, depths, ScoreChange.of(task, before, after, trial.targets), expected)
 
 
 def shallowest(task: Task, trial: ExitLogits, layers: int, thresholds: Sequence[float] | None, loss: float) -> Cascade:

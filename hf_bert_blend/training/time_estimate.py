@@ -33,7 +33,6 @@ _MOST_CHARACTERS = 16_000  # that windows read of a text
 _EFFICIENCY = 0.7
 _TRAINING_PASSES = 3.4  # the cost of training on a token, in forward passes
 _STEP_TOKENS = 200  # that of a step of the optimiser, in tokens that are read
-_NARROW_FACTOR = 1.4  # a narrow encoder spends more of its time outside the products
 _PROBE_TOKENS = 3.0  # for a row of a probe, over all its fits
 _TAUGHT_TOKENS = 3.0  # likewise for a text of self-training
 _LOADING_SECONDS = 2.0
@@ -70,10 +69,6 @@ def _named(name: str) -> Candidate:
     width = next((config[key] for key in ("hidden_size", "dim", "n_embd") if key in config), _BASE_WIDTH)
     depth = next((config[key] for key in ("num_hidden_layers", "n_layers", "n_layer") if key in config), _BASE_LAYERS)
     return Candidate(name, arithmetic=depth / _BASE_LAYERS * (width / _BASE_WIDTH) ** 2)
-
-
-def _cost(encoder: Candidate) -> float:
-    return encoder.arithmetic * (_NARROW_FACTOR if encoder.arithmetic < 0.5 else 1)
 
 
 def _mean_tokens(texts: list[Text], limit: int | None) -> float:
@@ -113,18 +108,18 @@ def estimate(data: TrainingData, settings: FitSettings) -> Estimate:
 
     pool = candidates_for(language_of(sample, may_download=False), settings.effort)
     tried = pool if settings.chooses_encoder or (texts and "auto" in settings.teachers) else []
-    finalists = sorted(tried, key=_cost)[-recipe.finalists * (2 if settings.effort == "best" else 1) :]
+    finalists = sorted(tried, key=lambda found: found.arithmetic)[-recipe.finalists * (2 if settings.effort == "best" else 1) :]
     if settings.chooses_encoder:
         shipped = finalists[-1]
     else:
         shipped = _named(str(settings.encoder)) if settings.encoder else pool[0]
         finalists = [*finalists, shipped]
     first = min(probed, max(recipe.first_round_rows, recipe.first_round_rows_per_label * len(rows.label_names)))
-    read = sum(_cost(found) * first for found in tried if found not in finalists)
-    read += sum(map(_cost, finalists)) * (probed + texts)
-    read += _cost(shipped) * (len(rows) - probed + len(splits.test) + len(splits.tuning) + len(splits.certifying))
+    read = sum(found.arithmetic * first for found in tried if found not in finalists)
+    read += sum(found.arithmetic for found in finalists) * (probed + texts)
+    read += shipped.arithmetic * (len(rows) - probed + len(splits.test) + len(splits.tuning) + len(splits.certifying))
     # A probe's work grows with its features, and so far more slowly than the encoder's arithmetic does.
-    fitted = sum(_cost(found) ** 0.5 for found in finalists) * (probed * _PROBE_TOKENS + texts * _TAUGHT_TOKENS)
+    fitted = sum(found.arithmetic ** 0.5 for found in finalists) * (probed * _PROBE_TOKENS + texts * _TAUGHT_TOKENS)
     frozen = read * tokens + fitted
     if settings.chooses_encoder and texts >= recipe.adaptation_from_texts and any(found.adapts for found in pool):
         adapted = min(recipe.adaptation_steps * 1024, recipe.adaptation_epochs * texts * tokens)
@@ -134,7 +129,7 @@ def estimate(data: TrainingData, settings: FitSettings) -> Estimate:
     refits = recipe.folds if settings.effort == "best" else min(recipe.refit_rows / len(rows), 1) * recipe.folds
     runs = 1 + is_refit * np.ceil(0.9 * refits) * (1 - 1 / recipe.folds)
     run = _fine_tuning_tokens(rows, texts, tokens, shipped.arithmetic >= 0.5, settings)
-    tuning = _cost(shipped) * (runs * run + 2 * probed * tokens) * (2 if settings.max_layers else 1)
+    tuning = shipped.arithmetic * (runs * run + 2 * probed * tokens) * (2 if settings.max_layers else 1)
 
     rate = _seconds_a_token()
     fixed = _REPORT_SECONDS + _LOADING_SECONDS * (len(tried) + len(finalists))
