@@ -108,7 +108,8 @@ def estimate(data: TrainingData, settings: FitSettings) -> Estimate:
 
     pool = candidates_for(language_of(sample, may_download=False), settings.effort)
     tried = pool if settings.chooses_encoder or (texts and "auto" in settings.teachers) else []
-    finalists = sorted(tried, key=lambda found: found.arithmetic)[-recipe.finalists * (2 if settings.effort == "best" else 1) :]
+    kept = recipe.finalists * (2 if settings.effort == "best" else 1)
+    finalists = sorted(tried, key=lambda found: found.arithmetic)[-kept:]
     if settings.chooses_encoder:
         shipped = finalists[-1]
     else:
@@ -119,7 +120,7 @@ def estimate(data: TrainingData, settings: FitSettings) -> Estimate:
     read += sum(found.arithmetic for found in finalists) * (probed + texts)
     read += shipped.arithmetic * (len(rows) - probed + len(splits.test) + len(splits.tuning) + len(splits.certifying))
     # A probe's work grows with its features, and so far more slowly than the encoder's arithmetic does.
-    fitted = sum(found.arithmetic ** 0.5 for found in finalists) * (probed * _PROBE_TOKENS + texts * _TAUGHT_TOKENS)
+    fitted = sum(found.arithmetic**0.5 for found in finalists) * (probed * _PROBE_TOKENS + texts * _TAUGHT_TOKENS)
     frozen = read * tokens + fitted
     if settings.chooses_encoder and texts >= recipe.adaptation_from_texts and any(found.adapts for found in pool):
         adapted = min(recipe.adaptation_steps * 1024, recipe.adaptation_epochs * texts * tokens)
