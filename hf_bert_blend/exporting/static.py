@@ -21,7 +21,7 @@ from ..inference.predictor import Predictor
 from ..modeling.tokenizer_files import load_tokenizer
 from ..progress import tracking
 from ..records import ExportFacts, Results, SavedConfig
-from ..storage.folder import CONFIG, FORMAT_VERSION, NOVELTY, ONNX_WEIGHTS, write_json
+from ..storage.folder import CONFIG, FORMAT_VERSION, NOVELTY, ONNX_WEIGHTS, STATIC_TABLE, write_json
 from ..storage.kept_rows import forget_answers, keep_embeddings, keep_out_of_fold, kept_logits_by_key, kept_training
 from ..training.frozen_features import FrozenEncoder
 from ..training.initial_model import InitialModel
@@ -40,11 +40,12 @@ _INHERITED = (
 )
 
 
-def write_static_onnx(student: StaticStudent, texts: list[Text], path: Path) -> None:
-    """In standard operators alone. `texts` choose the directions of its embeddings."""
-    features = student.features
+def _write_table(student: StaticStudent, texts: list[Text], folder: Path) -> None:
+    """As arrays, and as a graph of standard operators. `texts` choose the directions of its embeddings."""
+    embeddings = student.features.narrow_embeddings(student.features(student.encoder.ids(texts)))
+    student.table.save(folder / STATIC_TABLE, embeddings)
     writer = GraphWriter("static")
-    found = student.table.write(writer, features.narrow_embeddings(features(student.encoder.ids(texts))))
+    found = student.table.write(writer, embeddings)
     outputs = dict(zip(("logits", "embeddings"), found, strict=True))
     for name, value in outputs.items():
         writer("Identity", value, output=name)
@@ -58,7 +59,7 @@ def write_static_onnx(student: StaticStudent, texts: list[Text], path: Path) -> 
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None] * 2) for name in outputs],
     )
     writer.add_to(graph)
-    save_graph(helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 18)]), path)
+    save_graph(helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 18)]), folder / ONNX_WEIGHTS)
 
 
 def _teachers_reading(model: PreTrainedModel, student: StudentTexts) -> tuple[np.ndarray, torch.Tensor | None]:
@@ -126,7 +127,7 @@ def make_static(
 
     logits, layers = _teachers_reading(model, student)
     static = fit_static(model, student, logits, student.folds(layers))
-    write_static_onnx(static, data.texts, folder / ONNX_WEIGHTS)
+    _write_table(static, data.texts, folder)
     facts = config["export"] | ExportFacts(static=True)
     # An earlier reader would ask it for layers.
     config = config | {"export": facts, "format_version": FORMAT_VERSION, "temperature": 1.0, "novel_share": None}

@@ -1,16 +1,16 @@
 """A linear model of a text's tokens and token pairs, held as one table. docs/speed.md gives the method."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto
 from scipy import sparse
 
+from ..inference.static_backend import PAIR_BUCKETS, PAIR_MULTIPLIER, pair_buckets
 from ..recipe import current_recipe
 from .graph_writer import GraphWriter
 
-_BUCKETS = 262_139  # a prime
-_MULTIPLIER = 40_503
 _FEWEST_TEXTS = 3  # that must have a pair, for it to get a row. With fewer, a table could spell out a text
 _EMBEDDING_WIDTH = 64
 _SOLVER_STEPS = 60
@@ -30,6 +30,11 @@ class StaticTable(NamedTuple):
         """With `scale * logits + shift` as its logits."""
         return self._replace(rows=self.rows * scale, bias=self.bias * scale + shift)
 
+    def save(self, path: Path, embeddings: np.ndarray) -> None:
+        """For `StaticBackend`, with the [tokens, width] that a text's embedding is the weighted mean of."""
+        floats = {"rows": self.rows, "bias": self.bias, "embeddings": embeddings}
+        np.savez(path, **self._asdict() | {name: values.astype(np.float32) for name, values in floats.items()})
+
     def write(self, graph: GraphWriter, embeddings: np.ndarray | None = None) -> tuple[str, str]:
         """Add it to a graph with the usual inputs. Returns the names of the logits and of any unit embeddings."""
         real = graph("Min", "attention_mask", 1)
@@ -43,7 +48,7 @@ class StaticTable(NamedTuple):
             return graph("Slice", name, [0], [-1], [1]), graph("Slice", name, [1], [2**31], [1])
 
         first, second = neighbours("input_ids")
-        buckets = graph("Mod", graph("Add", graph("Mul", first, _MULTIPLIER), second), _BUCKETS)
+        buckets = graph("Mod", graph("Add", graph("Mul", first, PAIR_MULTIPLIER), second), PAIR_BUCKETS)
         pairs = graph("Cast", graph("Gather", self.slots, buckets), to=TensorProto.INT64)
         is_read = graph("Concat", is_kept, graph("And", *neighbours(is_kept)), axis=1)
         terms = graph("Where", is_read, graph("Concat", "input_ids", pairs, axis=1), len(self.rows) - 1)
@@ -82,13 +87,13 @@ class StaticFeatures:
         head = self.max_length // 2
         is_kept = (lengths[text] - to_end <= head) | (to_end < self.max_length - head)
         is_pair = is_kept[:-1] & is_kept[1:] & (to_end[:-1] > 0)
-        buckets = (flat[:-1] * _MULTIPLIER + flat[1:]) % _BUCKETS
+        buckets = pair_buckets(flat[:-1], flat[1:])
 
         def counted(rows: np.ndarray, columns: np.ndarray, width: int) -> sparse.csr_matrix:
             return sparse.csr_matrix((np.ones(len(rows), np.float32), (rows, columns)), (len(ids), width))
 
         tokens = counted(text[is_kept], flat[is_kept], len(self.embeddings))
-        return tokens, counted(text[:-1][is_pair], buckets[is_pair], _BUCKETS)
+        return tokens, counted(text[:-1][is_pair], buckets[is_pair], PAIR_BUCKETS)
 
     def __call__(self, ids: list[np.ndarray]) -> sparse.csr_matrix:
         """[texts, tokens + pairs]: what multiplies each row of a table, had it no weights."""
@@ -136,7 +141,7 @@ class StaticFeatures:
         rows[: len(self.embeddings)] = self.embeddings @ shared
         rows[used] += recipe.static_own_weight * (transposed @ dual)
         rows[:-1] *= self.weights[:, None]
-        slots = np.full(_BUCKETS, len(rows) - 1, np.int32)
+        slots = np.full(PAIR_BUCKETS, len(rows) - 1, np.int32)
         slots[self.pairs] = len(self.embeddings) + np.arange(len(self.pairs))
         bias = (mean - centre @ shared).astype(np.float32)
         return StaticTable(rows, bias, self.weights[: len(self.embeddings)], slots, self.max_length)

@@ -111,8 +111,6 @@ def _cores() -> int:
 
 def _batch_shape(facts: ExportFacts) -> tuple[int, float]:
     """A batch's tokens, and the most of them that may be padding. A small batch stays in the cache."""
-    if facts.get("static"):
-        return 4096, 1024.0
     if not (exits := facts.get("exits")):
         return ALONE_BEYOND, 24.0
     staying = max(1 - exits[0]["share"], 0.25) if exits[0]["layers"] == 0 else 1

@@ -6,7 +6,6 @@ from contextvars import ContextVar
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
-from zipfile import BadZipFile
 
 import numpy as np
 
@@ -18,12 +17,22 @@ from ..evaluation.out_of_distribution import OutOfDistributionDetector
 from ..evaluation.selective_prediction import goes_unreviewed, routing_for
 from ..records import Evidence, Prediction, Results, SavedConfig
 from ..storage.downloads import local_folder
-from ..storage.folder import EXIT_NOVELTY, NOVELTY, ONNX_WEIGHTS, RESULTS, WEIGHTS, checked_config, max_input_length
+from ..storage.folder import (
+    EXIT_NOVELTY,
+    NOVELTY,
+    ONNX_WEIGHTS,
+    RESULTS,
+    STATIC_TABLE,
+    WEIGHTS,
+    checked_config,
+    max_input_length,
+)
 from ..tasks import Answers, task_of
 from .backends import Backend, Batch, OnnxBackend, TorchBackend
 from .explain import labels_given, layer_contributions, word_weights
 from .inputs import are_strings, checked_texts, text_chunks
 from .numpy_backend import NumpyBackend
+from .static_backend import StaticBackend
 from .tokens import TextEncoder
 
 if TYPE_CHECKING:
@@ -41,11 +50,10 @@ listener: ContextVar[Callable[[Sequence[Text], np.ndarray, np.ndarray], None] | 
 )
 
 
-def _novelty_in(path: Path) -> OutOfDistributionDetector:
-    try:
-        return OutOfDistributionDetector.load(path)
-    except (BadZipFile, EOFError, FileNotFoundError, ValueError) as error:
-        raise BertBlendError(f"{path} is cut short or damaged ({error}). Copy it again.") from None
+def _backend_of_export(folder: Path, config: SavedConfig) -> Backend:
+    if config["export"].get("static"):
+        return StaticBackend(folder / STATIC_TABLE, config["temperature"])
+    return OnnxBackend(folder / ONNX_WEIGHTS, config["export"])
 
 
 def _weights_stamp(folder: Path) -> list[tuple[int, int]] | None:
@@ -60,6 +68,21 @@ def _weights_stamp(folder: Path) -> list[tuple[int, int]] | None:
 def _never_leaving(make: Callable[[], Batch]) -> Batch:
     batch = make()
     return batch | {"attention_mask": batch["attention_mask"] * NEVER_LEAVES}
+
+
+def _in_order(batches: Sequence[np.ndarray], order: np.ndarray) -> np.ndarray:
+    """The batches' rows, each at its place in `order`."""
+    whole = np.empty((len(order), *batches[0].shape[1:]), batches[0].dtype)
+    start = 0
+    for batch in batches:
+        whole[order[start : start + len(batch)]] = batch
+        start += len(batch)
+    return whole
+
+
+def _joined(chunks: list[list[np.ndarray]]) -> list[np.ndarray]:
+    """Each output, over all the chunks."""
+    return chunks[0] if len(chunks) == 1 else [np.concatenate(output) for output in zip(*chunks, strict=True)]
 
 
 class Predictor:
@@ -83,8 +106,10 @@ class Predictor:
         self.exits = [found["layers"] for found in config.get("export", {}).get("exits", [])]
         self.is_static = config.get("export", {}).get("static", False)
         if folder and config.get("novel_share") and (folder / NOVELTY).exists():
-            self.novelty = _novelty_in(folder / NOVELTY)
-            self.exit_novelty = {depth: _novelty_in(folder / EXIT_NOVELTY.format(depth)) for depth in self.exits}
+            self.novelty = OutOfDistributionDetector.load(folder / NOVELTY)
+            self.exit_novelty = {
+                depth: OutOfDistributionDetector.load(folder / EXIT_NOVELTY.format(depth)) for depth in self.exits
+            }
 
     @property
     def folder(self) -> Path | None:
@@ -110,8 +135,9 @@ class Predictor:
             folder = local_folder(model, **hub_options)
             config = checked_config(folder)
             if "export" in config:
-                graph = OnnxBackend(folder / ONNX_WEIGHTS, config["export"])
-                predictor = cls(graph, TextEncoder.from_export(folder, config), config, folder)
+                predictor = cls(
+                    _backend_of_export(folder, config), TextEncoder.from_export(folder, config), config, folder
+                )
             else:
                 backend = TorchBackend.load(folder)
                 predictor = cls(backend, TextEncoder.from_folder(folder, max_input_length(config)), config, folder)
@@ -180,10 +206,8 @@ class Predictor:
             batches, order, lengths = self.encoder.batches(chunk, self.backend.batch_tokens, self.backend.spare_tokens)
             batches = [partial(_never_leaving, make) for make in batches] if is_whole and self.exits else batches
             found = dict(zip(asked, zip(*self.backend.run(batches, asked), strict=True), strict=True))
-            places = np.argsort(order)
-            parts.append([np.concatenate(found[name])[places] if name in found else lengths for name in names])
-        nothing = [np.zeros((0, len(self.labels)), dtype=np.float32)] * len(names)
-        return [np.concatenate(output) for output in zip(*parts, strict=True)] or nothing
+            parts.append([_in_order(found[name], order) if name in found else lengths for name in names])
+        return _joined(parts) or [np.zeros((0, len(self.labels)), dtype=np.float32)] * len(names)
 
     def logits(self, texts: Sequence[Text], output: str = "logits") -> np.ndarray:
         """[texts, labels], already divided by the temperature. `output` names another of `outputs`."""
@@ -209,12 +233,17 @@ class Predictor:
             )
             if (tell := listener.get()) and not depths:
                 tell(chunk, logits, embeddings)
-            left_at = depths[0] if depths else np.full(len(chunk), -1)
-            novelty = np.empty(len(chunk))
-            for depth in set(left_at.tolist()):
-                novelty[left_at == depth] = self.exit_novelty.get(depth, self.novelty)(embeddings[left_at == depth])
-            parts.append((logits, novelty, lengths))
-        return [np.concatenate(output) for output in zip(*parts, strict=True)]
+            parts.append(
+                [logits, self._novelty_at(depths[0], embeddings) if depths else self.novelty(embeddings), lengths]
+            )
+        return _joined(parts)
+
+    def _novelty_at(self, depths: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
+        novelty = np.empty(len(depths))
+        for depth in set(depths.tolist()):
+            if detector := self.exit_novelty.get(depth, self.novelty):
+                novelty[depths == depth] = detector(embeddings[depths == depth])
+        return novelty
 
     @cached_property
     def _usual_length(self) -> float:
@@ -223,9 +252,12 @@ class Predictor:
         # An earlier release kept only the share of its training rows that it cut.
         return self.encoder.max_length if self.results().get("cut_share", 0) <= _FEW_CUT else np.inf
 
-    def truncation(self, texts: Sequence[Text]) -> tuple[np.ndarray, np.ndarray]:
-        """[texts] twice: which are cut, and which of those are far longer than the rows that measured the model."""
-        lengths = self.encoder.cut_lengths(texts)
+    def truncation(self, texts: Sequence[Text], tokens: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """[texts] twice: which are cut, and which of those are far longer than the rows that measured the model.
+
+        `tokens` is the `lengths` of `outputs`, which saves tokenising again.
+        """
+        lengths = self.encoder.cut_lengths(texts, tokens)
         is_cut = lengths > 0
         return is_cut, lengths > _FAR_LONGER * self._usual_length if is_cut.any() else is_cut
 
@@ -273,8 +305,7 @@ class Predictor:
     def _predict(self, chunk: list[Text | None], top_k: int | None, explain: bool) -> list[Prediction]:
         texts = [text for text in chunk if text is not None]
         logits, novelty, lengths = self._read(texts)
-        is_long = lengths > self.encoder.max_length if texts else None
-        found = self.predictions(texts, logits, novelty, top_k, explain, is_long)
+        found = self.predictions(texts, logits, novelty, top_k, explain, lengths if texts else None)
         return found if len(texts) == len(chunk) else list(with_blanks(chunk, found))
 
     def predictions(
@@ -284,18 +315,14 @@ class Predictor:
         novelty: np.ndarray,
         top_k: int | None,
         explain: bool,
-        is_cut: np.ndarray | None = None,
+        tokens: np.ndarray | None = None,
     ) -> list[Prediction]:
-        """`is_cut`, where it is known, saves tokenising the others again."""
+        """`tokens` is as for `truncation`."""
         answers = self.answers(logits)
-        if is_cut is None:
-            is_cut, is_overlong = self.truncation(texts)
-        else:
-            is_overlong = is_cut.copy()
-            is_overlong[is_cut] = self.truncation([texts[place] for place in np.flatnonzero(is_cut)])[1]
+        is_cut, is_overlong = self.truncation(texts, tokens)
         is_unusual = (novelty > 1) | is_overlong
         is_auto = goes_unreviewed(self.routing, answers, is_unusual)
-        best = answers.scores.argmax(1)
+        best = answers.predicted if self.task.exclusive else answers.scores.argmax(1)
         labels = self.labels
         columns = (best, answers.scores[np.arange(len(best)), best], is_auto, novelty, is_cut)
         has_novelty = self.novelty is not None

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 _CHUNK_ROWS = 1000
+_MANY_TEXTS = 50  # with fewer, the tokenizer is faster than `WordPieces`
 _CHARACTERS_A_TOKEN = 10
 _MOST_ADDED = 6  # tokens that stand for no byte of a text: the special ones, and a word's leading space
 
@@ -31,6 +32,11 @@ def _tokenizer_in(folder: Path) -> Tokenizer:
         return Tokenizer.from_file(str(folder / TOKENIZER))
     except Exception as error:  # tokenizers raises the base class
         raise BertBlendError(f"{folder / TOKENIZER} is cut short or damaged ({error}). Copy it again.") from None
+
+
+def _most_tokens(texts: Sequence[Text]) -> np.ndarray:
+    joined = texts if are_strings(texts) else [text if isinstance(text, str) else " ".join(text) for text in texts]
+    return np.fromiter(map(len, map(str.encode, cast(list[str], joined))), int, len(texts)) + _MOST_ADDED
 
 
 class Batched(NamedTuple):
@@ -102,7 +108,7 @@ class TextEncoder:
 
     def _ids(self, texts: Sequence[Text]) -> tuple[TokenIds, np.ndarray | None]:
         """The ids, and their types unless all are 0."""
-        if self._word_pieces and are_strings(texts):
+        if len(texts) >= _MANY_TEXTS and are_strings(texts) and self._word_pieces:
             strings = cast(list[str], texts)
             if max(map(len, strings), default=0) > self.max_length * _CHARACTERS_A_TOKEN:
                 strings = list(map(self._clipped, strings))
@@ -119,23 +125,24 @@ class TextEncoder:
         flat, lengths = self._ids(texts)[0]
         return np.split(flat, lengths.cumsum()[:-1])
 
-    def lengths(self, texts: Sequence[Text]) -> np.ndarray:
-        """[texts] of tokens. Those of a very long text are estimated from its ends."""
+    def lengths(self, texts: Sequence[Text], tokens: np.ndarray | None = None) -> np.ndarray:
+        """[texts] of tokens. Those of a very long text are estimated from its ends.
+
+        `tokens` is `Batched.lengths`, where that is at hand.
+        """
         ends = [self._without_middle(text) for text in texts]
         shares = [
             characters(read) / characters(text) if read != text else 1 for read, text in zip(ends, texts, strict=True)
         ]
-        return self._ids(ends)[0].lengths / shares
+        return (self._ids(ends)[0].lengths if tokens is None else tokens) / shares
 
-    def cut_lengths(self, texts: Sequence[Text]) -> np.ndarray:
+    def cut_lengths(self, texts: Sequence[Text], tokens: np.ndarray | None = None) -> np.ndarray:
         """[texts]: the tokens of each that the model cuts, and 0 for the others, most of which need no tokenising."""
-        joined = texts if are_strings(texts) else [text if isinstance(text, str) else " ".join(text) for text in texts]
-        sizes = np.fromiter(map(len, map(str.encode, cast(list[str], joined))), int, len(texts))
-        places = np.flatnonzero(sizes + _MOST_ADDED > self.max_length)
+        places = np.flatnonzero((_most_tokens(texts) if tokens is None else tokens) > self.max_length)
         lengths = np.zeros(len(texts))
         for start in range(0, len(places), _CHUNK_ROWS):
             chunk = places[start : start + _CHUNK_ROWS]
-            lengths[chunk] = self.lengths([texts[place] for place in chunk.tolist()])
+            lengths[chunk] = self.lengths([texts[place] for place in chunk], None if tokens is None else tokens[chunk])
         return lengths * (lengths > self.max_length)
 
     def features(self, encoding: Encoding) -> dict[str, list[int]]:

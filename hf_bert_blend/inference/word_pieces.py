@@ -1,7 +1,10 @@
-"""Token ids by looking up whole words, which is several times as fast as tokenising them."""
+"""BERT's tokenisation of many texts at once, in numpy. It is several times as fast as the tokenizer, with the same result.
+
+A static export would otherwise spend most of its time on tokenising. Unusual words are still left to the tokenizer.
+"""
 
 import re
-from collections.abc import Iterable
+import string
 from itertools import chain
 from typing import NamedTuple
 
@@ -11,13 +14,11 @@ from tokenizers.models import WordPiece
 from tokenizers.normalizers import BertNormalizer
 from tokenizers.pre_tokenizers import BertPreTokenizer
 
-_MOST_WORDS = 100_000
-_LONGEST_WORD = 40
-_HAN = "\u4e00-\u9fff"
-_WORD_OR_HAN = re.compile(f"[{_HAN}]|[^ {_HAN}]+")
-_HAS_HAN = re.compile(f"[{_HAN}]")
-_PUNCTUATION = ".,?!'"  # the commonest. Set apart, it leaves most words as the vocabulary has them
-_END = "\0"  # a word that stands between two texts
+from .byte_strings import MOST_BYTES, ByteStrings, Vocabulary
+
+_SPACE, _LETTER, _MARK, _HAN = range(4)
+_IN_SPECIAL_TOKENS = "[]<>/_"
+_MOST_UNUSUAL = 0.15  # of the words. With more, the tokenizer alone is faster
 
 
 class TokenIds(NamedTuple):
@@ -31,63 +32,118 @@ class TokenIds(NamedTuple):
         return cls(np.fromiter(chain.from_iterable(rows), np.int64), np.fromiter(map(len, rows), int, len(rows)))
 
 
-def _packed(ids: Iterable[int]) -> bytes:
-    """Bytes are joined far faster than lists are."""
-    return b"".join([token.to_bytes(4, "little", signed=True) for token in ids])
+def _kind(byte: int) -> int:
+    if chr(byte) in " \t\r\n":
+        return _SPACE
+    if chr(byte) in string.punctuation and chr(byte) not in _IN_SPECIAL_TOKENS:
+        return _MARK
+    return _HAN if 0xE4 <= byte <= 0xE9 else _LETTER
+
+
+_KINDS = bytes(map(_kind, range(256)))
+
+
+def _words(data: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """The starts and sizes, in UTF-8 that begins and ends with a space. A mark or a Chinese character is a word."""
+    kinds = np.frombuffer(data.translate(_KINDS), np.uint8)
+    is_break = (kinds[:-1] != _LETTER) | (kinds[1:] != _LETTER)  # after each byte
+    if not data.isascii():
+        han = np.flatnonzero(kinds == _HAN)
+        is_break[han] = False
+        # U+4DC0 to U+4DFF have the same first byte, and are hexagrams, which BERT reads as letters.
+        values = np.frombuffer(data, np.uint8)
+        is_hexagram = (values[han] == 0xE4) & (values[han + 1] == 0xB7)
+        is_break[han[is_hexagram] - 1] = kinds[han[is_hexagram] - 1] != _LETTER
+        is_break[han[~is_hexagram] + 2] = True
+    starts = np.flatnonzero(is_break & (kinds[1:] != _SPACE))
+    return starts + 1, np.flatnonzero(is_break & (kinds[:-1] != _SPACE)) - starts
 
 
 class WordPieces:
-    """It keeps the ids of the words that it has met, and gives exactly what the tokenizer does."""
-
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
         self.first, self.last = tokenizer.encode("").ids
-        self._known: dict[str, bytes] = {}
+        normalizer = tokenizer.normalizer
+        self._spelling = bytes(range(256)).lower() if normalizer.lowercase else bytes(range(256))
+        prefix = tokenizer.model.continuing_subword_prefix
+        ids = tokenizer.get_vocab(with_added_tokens=False)
+        plain = {token: ids[token] for token in filter(str.isascii, ids)}
+        openings = {token: plain[token] for token in filter(str.isalnum, plain)}
+        endings = {token[len(prefix) :]: plain[token] for token in plain if token.startswith(prefix)}
+        alone = {
+            token: ids[token] for token in ids if len(token) == 1 and normalizer.normalize_str(token).strip() == token
+        }
+        self._whole = Vocabulary(openings | alone)
+        self._openings = Vocabulary(openings)
+        self._endings = Vocabulary({token: endings[token] for token in filter(str.isalnum, endings)})
 
     @classmethod
     def of(cls, tokenizer: Tokenizer) -> "WordPieces | None":
         """Only for BERT's kind, where no token reaches across a space, a mark or a Chinese character."""
         normalizer = tokenizer.normalizer
-        added = map(str, tokenizer.get_added_tokens_decoder().values())
+        added = tokenizer.get_added_tokens_decoder().values()
         suits = (
             isinstance(tokenizer.model, WordPiece)
-            and tokenizer.model.max_input_chars_per_word >= _LONGEST_WORD
+            and tokenizer.model.max_input_chars_per_word >= MOST_BYTES
             and isinstance(tokenizer.pre_tokenizer, BertPreTokenizer)
             and isinstance(normalizer, BertNormalizer)
             and normalizer.handle_chinese_chars
-            and all(re.fullmatch(r"\[\w+\]|<[\w/]+>", token, re.ASCII) for token in added)
+            and all(
+                re.fullmatch(r"\[\w+\]|<[\w/]+>", str(token), re.ASCII) and not token.single_word for token in added
+            )
             and tokenizer.encode("a").special_tokens_mask == [1, 0, 1]
         )
         return cls(tokenizer) if suits else None
 
-    def _new_ids(self, words: set[str]) -> dict[str, bytes]:
-        token_of = self.tokenizer.token_to_id
-        spelt = str.lower if self.tokenizer.normalizer.lowercase else str
-        found = {"": b"", _END: _packed([self.last, -1])}
-        for word in words:
-            is_plain = len(word) <= _LONGEST_WORD and word.isascii() and word.isalnum()
-            if is_plain and (token := token_of(spelt(word))) is not None:
-                found[word] = token.to_bytes(4, "little")
-        rest = list(words.difference(found))
-        encodings = self.tokenizer.encode_batch_fast(rest, add_special_tokens=False)
-        return found | {word: _packed(encoding.ids) for word, encoding in zip(rest, encodings, strict=True)}
+    def _place_pieces(self, ids: np.ndarray, spelt: bytes, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Split words by the longest match, a piece of each at a time. Returns [words]: whether that failed."""
+        has_failed = sizes > MOST_BYTES
+        words = np.flatnonzero(~has_failed)
+        places, left = starts[words], sizes[words]
+        vocabulary = self._openings
+        rounds = []
+        while len(words):
+            found, lengths = vocabulary.longest_prefixes(ByteStrings.within(spelt, places, left), left)
+            rounds.append((words, places, found))
+            has_failed[words[found < 0]] = True
+            goes_on = (found >= 0) & (lengths < left)
+            words, places, left = words[goes_on], (places + lengths)[goes_on], (left - lengths)[goes_on]
+            vocabulary = self._endings
+        for words, places, found in rounds:
+            ids[places] = np.where(has_failed[words], -1, found)
+        return has_failed
+
+    def _place_tokenised(self, ids: np.ndarray, data: bytes, starts: np.ndarray, sizes: np.ndarray) -> bool:
+        """Ask the tokenizer. It fails where a word is normalised into more tokens than it has bytes."""
+        words = [
+            data[start:end].decode() for start, end in zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
+        ]
+        found = self.tokenizer.encode(words, is_pretokenized=True, add_special_tokens=False)
+        owners = np.array(found.word_ids, int)
+        offsets = np.arange(len(owners)) - np.searchsorted(owners, owners)
+        if (offsets >= sizes[owners]).any():
+            return False
+        ids[starts[owners] + offsets] = found.ids
+        return True
 
     def __call__(self, texts: list[str]) -> TokenIds | None:
-        """With the special tokens. None where a text holds the character that would mark its end."""
-        joined = f" {_END} ".join([*texts, ""])
-        if joined.count(_END) != len(texts):
+        """With the special tokens. None where too many words are unusual."""
+        encoded = list(map(str.encode, texts))
+        # The space on each side of a text is the place of a special token.
+        data = b" " + b"  ".join(encoded) + b" " * (1 + MOST_BYTES)
+        bounds = np.append(0, (np.fromiter(map(len, encoded), int, len(encoded)) + 2).cumsum())
+        ids = np.full(len(data), -1, np.int32)  # each token's, at its first byte
+        ids[bounds[:-1]] = self.first
+        ids[bounds[1:] - 1] = self.last
+
+        starts, sizes = _words(data)
+        most_unusual = _MOST_UNUSUAL * len(starts)
+        spelt = data.translate(b"\xff" + self._spelling[1:])  # a zero would pass for the end of a word
+        ids[starts] = found = np.where(sizes > MOST_BYTES, -1, self._whole(ByteStrings.within(spelt, starts, sizes)))
+        starts, sizes = starts[found < 0], sizes[found < 0]
+        is_unusual = self._place_pieces(ids, spelt, starts, sizes)
+        starts, sizes = starts[is_unusual], sizes[is_unusual]
+        if len(starts) > most_unusual or not self._place_tokenised(ids, data, starts, sizes):
             return None
-        for mark in _PUNCTUATION:
-            joined = joined.replace(mark, f" {mark} ")
-        words = _WORD_OR_HAN.findall(joined) if not joined.isascii() and _HAS_HAN.search(joined) else joined.split(" ")
-        known = self._known = self._known if len(self._known) < _MOST_WORDS else {}  # other threads keep the old one
-        new = self._new_ids(set(words).difference(known))
-        if max(map(len, new)) <= _LONGEST_WORD:
-            known |= new
-        else:
-            known |= {word: ids for word, ids in new.items() if len(word) <= _LONGEST_WORD}
-            known = known | new
-        flat = np.frombuffer(_packed([-1]) + b"".join(map(known.__getitem__, words)), "<i4").astype(np.int64)
-        starts = np.flatnonzero(flat < 0)
-        flat[starts] = self.first
-        return TokenIds(flat[:-1], np.diff(starts))
+        places = np.flatnonzero(ids >= 0)
+        return TokenIds(ids[places].astype(np.int64), np.diff(np.searchsorted(places, bounds)))

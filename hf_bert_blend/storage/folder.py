@@ -7,6 +7,9 @@ import time
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
 
 from ..errors import BertBlendError
 from ..records import SavedConfig
@@ -14,6 +17,7 @@ from ..records import SavedConfig
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 ONNX_WEIGHTS = "model.onnx"
+STATIC_TABLE = "static_table.npz"
 TOKENIZER = "tokenizer.json"
 TOKENIZER_CONFIG = "tokenizer_config.json"
 RESULTS = "results.json"
@@ -39,7 +43,7 @@ TOKENIZER_FILES = (
 MODEL_FILES = (
     *(CONFIG, WEIGHTS, ONNX_WEIGHTS, f"{ONNX_WEIGHTS}.data", RESULTS, CARD, NOVELTY, *TOKENIZER_FILES),
     *("model-*-of-*.safetensors", f"{WEIGHTS}.index.json", *(path.name for path in REMOTE_CODE), *RETIRED_CODE),
-    *(EXIT_NOVELTY.format("*"), STOCK_LENGTH),
+    *(EXIT_NOVELTY.format("*"), STOCK_LENGTH, STATIC_TABLE),
 )
 # On Windows, a virus scanner or the indexer opens each new file for a moment, and nothing can rename it meanwhile.
 _RENAME_PAUSES = (0.05, 0.1, 0.25, 0.5, 1, 2) if sys.platform == "win32" else ()
@@ -54,6 +58,14 @@ def rename(source: Path, target: Path) -> None:
         except PermissionError:
             time.sleep(pause)
     source.replace(target)
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with np.load(path) as arrays:
+            return dict(arrays)
+    except (BadZipFile, EOFError, FileNotFoundError, ValueError) as error:
+        raise BertBlendError(f"{path} is cut short or damaged ({error}). Copy it again.") from None
 
 
 def is_model_file(name: str) -> bool:

@@ -13,6 +13,8 @@ from hf_bert_blend import BertBlendError, Predictor, Recipe, evaluate, export, s
 from hf_bert_blend.exporting import static as module
 from hf_bert_blend.exporting.graph_writer import GraphWriter
 from hf_bert_blend.exporting.static_table import StaticFeatures, static_logits
+from hf_bert_blend.inference.backends import OnnxBackend
+from hf_bert_blend.inference.static_backend import StaticBackend
 from hf_bert_blend.storage.kept_rows import kept_embeddings, kept_out_of_fold
 
 from ..tiny import priced_pairs, python, save_encoder, tagged_tickets, tickets
@@ -61,7 +63,7 @@ def test_the_table_is_the_ridge_regression():
 
 
 @pytest.mark.parametrize("side", ["right", "left"])
-def test_the_graph_is_the_table_however_a_text_is_padded_or_cut(side):
+def test_the_graph_and_the_backend_are_the_table_however_a_text_is_padded_or_cut(side, tmp_path):
     ids, features, _, table = random_table()
     writer = GraphWriter("test")
     writer("Identity", table.write(writer)[0], output="logits")
@@ -73,6 +75,9 @@ def test_the_graph_is_the_table_however_a_text_is_padded_or_cut(side):
     given = {"input_ids": padded, "attention_mask": (padded > 0).astype(np.int64)}
     found = InferenceSession(model.SerializeToString()).run(None, given)[0]
     np.testing.assert_allclose(found, static_logits(table, features(ids)), atol=1e-4)
+    table.save(tmp_path / "table.npz", features.embeddings)
+    halved = StaticBackend(tmp_path / "table.npz", temperature=2).run([lambda: given], ["logits"])[0][0]
+    np.testing.assert_allclose(2 * halved, found, atol=1e-4)
 
 
 def test_a_pair_of_tokens_that_few_texts_have_gets_no_row():
@@ -106,11 +111,23 @@ def test_what_it_keeps_is_its_own_and_not_the_originals(frozen, static, tmp_path
     assert [found["share"] for found in shares.values()] == pytest.approx([1 / 3] * 3, abs=0.05)
 
 
-def test_no_command_imports_torch_for_it(static, tmp_path):
+def test_no_command_imports_torch_for_it_and_calibrating_reaches_its_graph(static, tmp_path):
     folder, rows = shutil.copytree(static, tmp_path / "m"), tmp_path / "rows.jsonl"
     rows.write_text("\n".join(map(json.dumps, tickets(600, seed=5))))
     assert "auto" in python("-c", NO_TORCH, "predict", folder, "-i", rows, "-o", tmp_path / "out.csv")
     assert json.loads(python("-c", NO_TORCH, "calibrate", folder, rows, "--json"))["routing"]["certified"]
+    ours = Predictor.from_pretrained(folder)
+    graph = Predictor(OnnxBackend(folder / "model.onnx"), ours.encoder, ours.config)
+    assert ours.config["temperature"] != Predictor.from_pretrained(static).config["temperature"]
+    for name in ("logits", "embeddings"):
+        np.testing.assert_allclose(ours.logits(TEXTS, name), graph.logits(TEXTS, name), atol=1e-3)
+
+
+def test_a_damaged_table_is_named(static, tmp_path):
+    path = shutil.copytree(static, tmp_path / "m") / "static_table.npz"
+    path.write_bytes(path.read_bytes()[:1000])
+    with pytest.raises(BertBlendError, match=r"static_table\.npz is cut short"):
+        Predictor.from_pretrained(tmp_path / "m")
 
 
 @pytest.mark.parametrize("has_encoder", [True, False])
