@@ -32,8 +32,8 @@ class StaticTable(NamedTuple):
 
     def save(self, path: Path, embeddings: np.ndarray) -> None:
         """For `StaticBackend`, with the [tokens, width] that a text's embedding is the weighted mean of."""
-        floats = {"rows": self.rows, "bias": self.bias, "embeddings": embeddings}
-        np.savez(path, **self._asdict() | {name: values.astype(np.float32) for name, values in floats.items()})
+        arrays = self._replace(rows=self.rows.astype(np.float32), bias=self.bias.astype(np.float32))._asdict()
+        np.savez(path, embeddings=embeddings.astype(np.float32), **arrays)
 
     def write(self, graph: GraphWriter, embeddings: np.ndarray | None = None) -> tuple[str, str]:
         """Add it to a graph with the usual inputs. Returns the names of the logits and of any unit embeddings."""

@@ -1,4 +1,4 @@
-"""BERT's tokenisation of many texts at once, in numpy. It is several times as fast as the tokenizer, with the same result.
+"""BERT's tokenisation of many texts at once, in numpy. It gives the tokenizer's result, several times as fast.
 
 A static export would otherwise spend most of its time on tokenising. Unusual words are still left to the tokenizer.
 """
