@@ -38,7 +38,7 @@ def export(settings: ExportSettings) -> Results:
     from ..exporting.onnx_folder import export_onnx
     from ..exporting.stock import export_stock
 
-    with printing(True):
+    with printing(settings.verbose):
         return (export_stock if settings.stock else export_onnx)(original, original.backend.model, folder, settings)
 
 

@@ -87,7 +87,7 @@ def make_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
 
 def _on_sigterm(*_: object) -> None:
     """An exception, so that partial files are removed on the way out."""
-    terminal.note("Stopped by SIGTERM. Earlier files are intact, and `train` can go on with --resume.")
+    terminal.note("Stopped by SIGTERM. Earlier files are intact, and `predict`, or `train` with --resume, can go on.")
     sys.exit(128 + signal.SIGTERM)
 
 

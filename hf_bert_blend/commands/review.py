@@ -58,7 +58,8 @@ def _read(predictor: Predictor, texts: list[Text]) -> tuple[list[Prediction], np
     for chunk in in_chunks(texts, characters):
         logits, vectors = predictor.outputs(chunk, ["logits", "embeddings"], is_whole=True)
         novelty = predictor.novelty(vectors) if predictor.novelty else np.zeros(len(chunk))
-        if predictor.exits:  # the answers are `predict`'s, but only vectors of one layer can be compared
+        # The answers are `predict`'s, but only vectors of one layer can be compared. A static export has no detector.
+        if predictor.exits or predictor.is_static:
             logits, novelty = predictor.logits_and_novelty(chunk)
         predictions += predictor.predictions(chunk, logits, novelty, 2, False)
         embeddings.append(vectors.astype(np.float16))

@@ -27,11 +27,10 @@ _SPLICED_ROWS = 300
 _BACKGROUND_WEIGHT = 0.8
 
 
-def standardised(embeddings: np.ndarray, precision: type = np.float64) -> np.ndarray:
+def standardised(embeddings: np.ndarray) -> np.ndarray:
     """The same for a backend's embedding and for a frozen pass's last layer."""
-    centred = embeddings - embeddings.mean(1, keepdims=True, dtype=precision)
-    centred /= np.maximum(np.sqrt(np.vecdot(centred, centred)), 1e-9)[:, None]
-    return centred
+    centred = embeddings - embeddings.mean(1, keepdims=True, dtype=np.float64)
+    return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-9)
 
 
 class OutOfDistributionDetector(NamedTuple):
@@ -50,16 +49,13 @@ class OutOfDistributionDetector(NamedTuple):
 
     def __call__(self, embeddings: np.ndarray) -> np.ndarray:
         """From [texts, hidden], 0 for a typical text like the training rows, and over 1 for a novel one."""
-        vectors = standardised(embeddings, np.float32)
-        vectors -= self.centre
+        vectors = standardised(embeddings) - self.centre
         along = vectors @ self.directions
-        outside = (np.vecdot(vectors, vectors) - np.vecdot(along, along)) / self.variances[-1]
+        outside = ((vectors**2).sum(1) - (along**2).sum(1)) / self.variances[-1]
         white = along @ self.whitening
-        to_means = -2 * self.means @ white.T
-        to_means += np.vecdot(self.means, self.means)[:, None]
-        nearest = np.vecdot(white, white) + to_means.min(0) + outside
-        raw = nearest - _BACKGROUND_WEIGHT * (np.vecdot(along / self.variances[:-1], along) + outside)
-        return (raw.astype(np.float64) - self.marks[0]) / max(self.marks[1] - self.marks[0], 1e-6) / self.leeway
+        nearest = (white**2).sum(1) + ((self.means**2).sum(1) - 2 * white @ self.means.T).min(1) + outside
+        raw = nearest - _BACKGROUND_WEIGHT * ((along**2 / self.variances[:-1]).sum(1) + outside)
+        return (raw - self.marks[0]) / max(self.marks[1] - self.marks[0], 1e-6) / self.leeway
 
     def allowing(self, embeddings: np.ndarray) -> "OutOfDistributionDetector":
         """With the leeway that makes these texts usual too."""

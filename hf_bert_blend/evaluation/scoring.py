@@ -262,7 +262,7 @@ def _score_cautions(task: Task, results: Results, rows: int, labels: list[str]) 
     if "keywords" not in results["yardsticks"]:
         text = "The keyword yardstick is missing, as the model's report folder, with its rows, is not here."
         cautions.append(Caution("keywords_missing", text))
-    elif (theirs := results["yardsticks"]["keywords"]["metrics"][task.headline]) > ours:
+    elif (theirs := results["yardsticks"]["keywords"]["metrics"][task.headline]) > ours + 0.001:
         text = f"The keyword model wins here: {theirs:.3f} against {ours:.3f} ({task.headline.replace('_', ' ')})."
         cautions.append(Caution("keywords_win", f"{text} More rows or a larger encoder may change that."))
     if rows < _FEW_TEST_ROWS:

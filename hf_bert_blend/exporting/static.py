@@ -14,14 +14,14 @@ from ..data.splits import FEWEST_SCORED, known_only
 from ..errors import BertBlendError
 from ..evaluation import out_of_distribution
 from ..evaluation.calibration import Calibration, LabelledLogits
-from ..evaluation.out_of_distribution import fit_detector, standardised
+from ..evaluation.out_of_distribution import standardised
 from ..evaluation.scoring import Answered, rows_to_score, score_answers
 from ..evaluation.selective_prediction import Goal
 from ..inference.predictor import Predictor
 from ..modeling.tokenizer_files import load_tokenizer
 from ..progress import tracking
 from ..records import ExportFacts, Results, SavedConfig
-from ..storage.folder import CONFIG, FORMAT_VERSION, NOVELTY, ONNX_WEIGHTS, STATIC_TABLE, write_json
+from ..storage.folder import CONFIG, FORMAT_VERSION, ONNX_WEIGHTS, STATIC_TABLE, write_json
 from ..storage.kept_rows import forget_answers, keep_embeddings, keep_out_of_fold, kept_logits_by_key, kept_training
 from ..training.frozen_features import FrozenEncoder
 from ..training.initial_model import InitialModel
@@ -29,6 +29,7 @@ from .checks import ENOUGH_FRESH, ScoreChange, routed_share
 from .graph_files import divide_logits, save_graph
 from .graph_writer import GraphWriter
 from .int8 import usable_out_of_fold
+from .static_novelty import fit_surprise
 from .static_student import StaticStudent, fit_static
 from .student_texts import StudentTexts, is_frozen
 
@@ -40,10 +41,10 @@ _INHERITED = (
 )
 
 
-def _write_table(student: StaticStudent, texts: list[Text], folder: Path) -> None:
+def _write_table(student: StaticStudent, texts: list[Text], surprise: np.ndarray, folder: Path) -> None:
     """As arrays, and as a graph of standard operators. `texts` choose the directions of its embeddings."""
     embeddings = student.features.narrow_embeddings(student.features(student.encoder.ids(texts)))
-    student.table.save(folder / STATIC_TABLE, embeddings)
+    student.table.save(folder / STATIC_TABLE, embeddings, surprise)
     writer = GraphWriter("static")
     found = student.table.write(writer, embeddings)
     outputs = dict(zip(("logits", "embeddings"), found, strict=True))
@@ -82,20 +83,6 @@ def _teachers_reading(model: PreTrainedModel, student: StudentTexts) -> tuple[np
     return np.concatenate(parts), student.before_fine_tuning()
 
 
-def _keep_detector(exported: Predictor, rows: LabelledRows, folder: Path) -> np.ndarray:
-    """Returns the keys of the training rows that it would flag."""
-    rows = rows.sample(out_of_distribution.MOST_ROWS)
-    if len(rows) < out_of_distribution.FEWEST_ROWS:
-        return rows.keys[:0]
-    embeddings = exported.logits(rows.texts(), "embeddings")
-    topics = exported.task.topics(rows.targets(exported.labels))
-    exported.novelty, is_novel = fit_detector(embeddings, topics, groups=rows.groups)
-    exported.novelty.save(folder / NOVELTY)
-    exported.config["novel_share"] = out_of_distribution.NOVEL_SHARE
-    keep_embeddings(folder, {"keys": rows.keys, "embeddings": standardised(embeddings).astype(np.float16)})
-    return rows.keys[is_novel]
-
-
 def make_static(
     original: Predictor,
     model: PreTrainedModel,
@@ -127,14 +114,24 @@ def make_static(
 
     logits, layers = _teachers_reading(model, student)
     static = fit_static(model, student, logits, student.folds(layers))
-    _write_table(static, data.texts, folder)
+    counts = static.features.counts(static.encoder.ids(data.texts))[0]
+    surprise, is_novel = fit_surprise(counts, static.encoder.tokenizer, trained.select(data.places).groups)
+    _write_table(static, data.texts, surprise, folder)
+    novel_share = out_of_distribution.NOVEL_SHARE if len(data.texts) >= out_of_distribution.FEWEST_ROWS else None
     facts = config["export"] | ExportFacts(static=True)
     # An earlier reader would ask it for layers.
-    config = config | {"export": facts, "format_version": FORMAT_VERSION, "temperature": 1.0, "novel_share": None}
+    config = config | {
+        "export": facts,
+        "format_version": FORMAT_VERSION,
+        "temperature": 1.0,
+        "novel_share": novel_share,
+    }
     write_json(folder / CONFIG, config)
     exported = Predictor.from_pretrained(folder)
     forget_answers(folder)
-    novel_keys = _keep_detector(exported, trained, folder)
+    some = trained.sample(out_of_distribution.MOST_ROWS)
+    embeddings = standardised(exported.logits(some.texts(), "embeddings"))
+    keep_embeddings(folder, {"keys": some.keys, "embeddings": embeddings.astype(np.float16)})
 
     rows = trained.select(data.places[places])
     tried = LabelledLogits.of(static.held_out[places], rows, original.labels)
@@ -142,9 +139,9 @@ def make_static(
         keep_out_of_fold(folder, tried._asdict(), rows.keys)
     cautions: list[Caution] = []
     if is_estimate and out_of_fold:
-        theirs = tried._replace(logits=np.array([by_key[key] for key in rows.keys.tolist()]))
-        before = theirs.calibrated_answers(task).predicted
-        is_unusual = np.isin(rows.keys, novel_keys)
+        theirs = np.array([by_key[key] for key in rows.keys.tolist()])
+        before = original.answers(theirs / out_of_fold.scaling(task).temperature).predicted
+        is_unusual = is_novel[places] & exported.has_novelty
     else:
         rows, cautions = rows_to_score(new)
         logits, novelty = exported.logits_and_novelty(rows.texts())
@@ -162,7 +159,9 @@ def make_static(
     write_json(folder / CONFIG, exported.config)
 
     scores = score_answers(exported, Answered(rows, answers, is_unusual), trained, calibration.evidence, is_estimate)
-    facts |= ScoreChange.of(task, before, answers.predicted, tried.targets).facts()
+    # Both have the label thresholds that they ship with: others, fitted to half the rows, can hide the whole loss.
+    after = exported.answers(tried.logits / calibration.scaling.temperature) if is_estimate else answers
+    facts |= ScoreChange.of(task, before, after.predicted, tried.targets).facts()
     facts |= ExportFacts(estimated=is_estimate, unlabelled=student.unlabelled)
     if original.routing and calibration.routing:
         facts["routed"] = [

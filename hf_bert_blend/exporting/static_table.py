@@ -30,10 +30,10 @@ class StaticTable(NamedTuple):
         """With `scale * logits + shift` as its logits."""
         return self._replace(rows=self.rows * scale, bias=self.bias * scale + shift)
 
-    def save(self, path: Path, embeddings: np.ndarray) -> None:
-        """For `StaticBackend`, with the [tokens, width] that a text's embedding is the weighted mean of."""
+    def save(self, path: Path, embeddings: np.ndarray, surprise: np.ndarray) -> None:
+        """For `StaticBackend`, with each token's part in a text's embedding and in its novelty."""
         arrays = self._replace(rows=self.rows.astype(np.float32), bias=self.bias.astype(np.float32))._asdict()
-        np.savez(path, embeddings=embeddings.astype(np.float32), **arrays)
+        np.savez(path, embeddings=embeddings.astype(np.float32), surprise=surprise, **arrays)
 
     def write(self, graph: GraphWriter, embeddings: np.ndarray | None = None) -> tuple[str, str]:
         """Add it to a graph with the usual inputs. Returns the names of the logits and of any unit embeddings."""
@@ -72,13 +72,13 @@ class StaticFeatures:
         self.max_length = max_length
         centred = embeddings - embeddings.mean(0)
         self.embeddings = centred / np.linalg.norm(centred, axis=1).mean()
-        tokens, pairs = self._counts(ids)
+        tokens, pairs = self.counts(ids)
         having = [np.bincount(part.indices, minlength=part.shape[1]) for part in (tokens, pairs)]
         self.pairs = np.flatnonzero(having[1] >= _FEWEST_TEXTS)
         frequencies = np.concatenate([having[0], having[1][self.pairs]])
         self.weights = (np.log((len(ids) + 1) / (frequencies + 1)) + 0.5).astype(np.float32)
 
-    def _counts(self, ids: list[np.ndarray]) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
+    def counts(self, ids: list[np.ndarray]) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
         """[texts, tokens] and [texts, buckets]. A long text keeps its start and its end."""
         lengths = np.array([len(row) for row in ids])
         flat = np.concatenate(ids)
@@ -97,12 +97,12 @@ class StaticFeatures:
 
     def __call__(self, ids: list[np.ndarray]) -> sparse.csr_matrix:
         """[texts, tokens + pairs]: what multiplies each row of a table, had it no weights."""
-        tokens, pairs = self._counts(ids)
+        tokens, pairs = self.counts(ids)
         norms = np.sqrt(tokens @ self.weights[: tokens.shape[1]] ** 2).clip(min=1e-6)
         return sparse.diags(1 / norms) @ sparse.hstack([tokens, pairs[:, self.pairs]], "csr")
 
     def narrow_embeddings(self, features: sparse.csr_matrix) -> np.ndarray:
-        """[tokens, width]: along the directions in which these texts differ most, for novelty and topics."""
+        """[tokens, width]: along the directions in which these texts differ most, for topics and `embed`."""
         means = self._means(features @ sparse.diags(self.weights))
         directions = np.linalg.eigh(means.T @ means)[1][:, -_EMBEDDING_WIDTH:]
         return self.embeddings @ directions

@@ -175,6 +175,11 @@ class Predictor:
         return predictor
 
     @property
+    def has_novelty(self) -> bool:
+        """A static export measures it in its backend, and has no detector."""
+        return bool(self.config.get("novel_share")) if self.is_static else self.novelty is not None
+
+    @property
     def takes_pairs(self) -> bool:
         return (self.config.get("columns") or {}).get("text_pair") is not None
 
@@ -223,26 +228,28 @@ class Predictor:
 
     def _read(self, texts: list[Text]) -> list[np.ndarray]:
         """The logits, the novelty and the lengths."""
-        if self.novelty is None or not texts:
+        if not (self.has_novelty and texts):
             logits, lengths = self.outputs(texts, ["logits", "lengths"])
             return [logits, np.full(len(texts), np.nan), lengths]
+        tell = None if self.exits else listener.get()
+        measures = ["novelty", *["embeddings"] * bool(tell)] if self.is_static else ["embeddings"]
+        names = ["logits", "lengths", *measures, *["depth"] * bool(self.exits)]
         parts = []
         for chunk in text_chunks(texts):
-            logits, lengths, embeddings, *depths = self.outputs(
-                chunk, ["logits", "lengths", "embeddings", *(["depth"] if self.exits else [])]
-            )
-            if (tell := listener.get()) and not depths:
-                tell(chunk, logits, embeddings)
-            parts.append(
-                [logits, self._novelty_at(depths[0], embeddings) if depths else self.novelty(embeddings), lengths]
-            )
+            found = dict(zip(names, self.outputs(chunk, names), strict=True))
+            if tell:
+                tell(chunk, found["logits"], found["embeddings"])
+            parts.append([found["logits"], self._novelty_of(found), found["lengths"]])
         return _joined(parts)
 
-    def _novelty_at(self, depths: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
+    def _novelty_of(self, outputs: dict[str, np.ndarray]) -> np.ndarray:
+        if self.novelty is None:
+            return outputs["novelty"]
+        embeddings = outputs["embeddings"]
+        depths = outputs.get("depth", np.full(len(embeddings), -1))
         novelty = np.empty(len(depths))
         for depth in set(depths.tolist()):
-            if detector := self.exit_novelty.get(depth, self.novelty):
-                novelty[depths == depth] = detector(embeddings[depths == depth])
+            novelty[depths == depth] = self.exit_novelty.get(depth, self.novelty)(embeddings[depths == depth])
         return novelty
 
     @cached_property
@@ -325,7 +332,7 @@ class Predictor:
         best = answers.predicted if self.task.exclusive else answers.scores.argmax(1)
         labels = self.labels
         columns = (best, answers.scores[np.arange(len(best)), best], is_auto, novelty, is_cut)
-        has_novelty = self.novelty is not None
+        has_novelty = self.has_novelty
         rows: list[Prediction] = [
             {
                 "label": labels[index],

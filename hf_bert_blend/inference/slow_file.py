@@ -44,8 +44,11 @@ def with_advice(answer: Answer, predictor: Predictor, texts: TextColumns, say: C
 
 
 def _advice(folder: Path, rows: int, seconds: float) -> str:
-    export = shell.command(["bert-blend", "export", folder, "-o", f"{folder.absolute().name}-int8", "--int8"])
+    def export(form: str) -> str:
+        return shell.command(["bert-blend", "export", folder, "-o", f"{folder.absolute().name}-{form}", f"--{form}"])
+
     return (
         f"The other {rows:,} rows will take {duration(seconds)}. An export that is checked and keeps the routing "
-        f"target would save {duration(seconds - seconds / _INT8_SPEED)}: `{export}`"
+        f"target would save {duration(seconds - seconds / _INT8_SPEED)}: `{export('int8')}`. One that is less "
+        f"accurate, and says by how much, would save nearly all of it: `{export('static')}`"
     )

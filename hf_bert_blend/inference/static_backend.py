@@ -38,6 +38,7 @@ class StaticBackend:
         self._weights = arrays["weights"]
         self._slots = arrays["slots"]
         self._embeddings = arrays["embeddings"]
+        self._surprise = arrays["surprise"]
         self._max_length = int(arrays["max_length"])
 
     def _run_one(self, batch: Batch, outputs: Sequence[str]) -> list[np.ndarray]:
@@ -61,7 +62,10 @@ class StaticBackend:
             total /= _norms(total)
             return total
 
-        return [{"logits": logits, "embeddings": embeddings}[name]() for name in outputs]
+        def novelty() -> np.ndarray:
+            return (self._surprise[ids] * is_kept).sum(1, np.float64) / is_kept.sum(1).clip(min=1)
+
+        return [{"logits": logits, "embeddings": embeddings, "novelty": novelty}[name]() for name in outputs]
 
     def run(self, batches: Batches, outputs: Sequence[str]) -> list[list[np.ndarray]]:
         return [self._run_one(batch(), outputs) for batch in batches]

@@ -61,7 +61,7 @@ def added_columns(predictor: Predictor, path: Path, top_k: int | None, explain: 
             str,
             lambda f: ", ".join(w["word"] for w in f["words"][:_REASON_WORDS] if w["weight"] > 0),
         )
-    if predictor.novelty:
+    if predictor.has_novelty:
         columns["novelty"] = (float, lambda found: round(found["novelty"] or 0, 3))
         columns["novel"] = (bool, lambda found: found["novel"])
     # The journal of a run that an earlier release began lacks it.

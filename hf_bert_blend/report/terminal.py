@@ -259,13 +259,14 @@ def _describe_static(results: Results) -> list[str]:
         lines.append("It adds up the words of both texts, so it cannot compare one with the other.")
     if task_of(results["task"]).routes:
         lines.append(routing_sentence(results))
+        lines.append("It knows a new topic only by its words, so it routes more such texts than the original does.")
     return lines
 
 
 def describe_export(results: Results) -> list[str]:
     check = results["export"]
     shares = "The original routes about {:.0%} of texts, and this form {:.0%}."
-    routed = [shares.format(*check["routed"])] if "routed" in check else []
+    routed = [shares.format(*check["routed"])] if any(check.get("routed", ())) else []
     if check.get("static"):
         return _describe_static(results) + routed
     lines = [f"In fp32, the export's scores differ from the original's by at most {check['difference']:.1g}."]

@@ -123,7 +123,7 @@ class Uploads:
     def __init__(self, batcher: Batcher, file_memory: int) -> None:
         predictor = batcher.predictor
         self._batcher = batcher
-        self._model = ModelOutline(predictor.config, predictor.task, bool(predictor.novelty))
+        self._model = ModelOutline(predictor.config, predictor.task, predictor.has_novelty)
         self._file_memory = file_memory
         self._places = asyncio.Semaphore(LIMITS.files_at_once)
 

@@ -64,7 +64,9 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     try:
         with np.load(path) as arrays:
             return dict(arrays)
-    except (BadZipFile, EOFError, FileNotFoundError, ValueError) as error:
+    except FileNotFoundError:
+        raise BertBlendError(f"{path} is missing. Copy it again.") from None
+    except (BadZipFile, EOFError, ValueError) as error:
         raise BertBlendError(f"{path} is cut short or damaged ({error}). Copy it again.") from None
 
 

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 from onnxruntime import InferenceSession
 from sklearn.linear_model import Ridge
 
-from hf_bert_blend import BertBlendError, Predictor, Recipe, evaluate, export, summarise, train
+from hf_bert_blend import BertBlendError, Predictor, Recipe, evaluate, export, review, summarise, train
 from hf_bert_blend.exporting import static as module
 from hf_bert_blend.exporting.graph_writer import GraphWriter
 from hf_bert_blend.exporting.static_table import StaticFeatures, static_logits
@@ -75,7 +75,7 @@ def test_the_graph_and_the_backend_are_the_table_however_a_text_is_padded_or_cut
     given = {"input_ids": padded, "attention_mask": (padded > 0).astype(np.int64)}
     found = InferenceSession(model.SerializeToString()).run(None, given)[0]
     np.testing.assert_allclose(found, static_logits(table, features(ids)), atol=1e-4)
-    table.save(tmp_path / "table.npz", features.embeddings)
+    table.save(tmp_path / "table.npz", features.embeddings, np.zeros(15))
     halved = StaticBackend(tmp_path / "table.npz", temperature=2).run([lambda: given], ["logits"])[0][0]
     np.testing.assert_allclose(2 * halved, found, atol=1e-4)
 
@@ -98,7 +98,20 @@ def test_it_answers_like_any_export(static):
     assert predictor("please refund today", explain=True)[0]["words"][0]["word"] == "refund"
     assert [row["truncated"] for row in predictor(["refund", "refund " * 5000, " "])] == [False, True, False]
     snippet = re.search(r"```python\n(.*?)```", (static / "README.md").read_text("utf-8"), re.DOTALL)[1]
-    assert python("-c", snippet.replace("Your text here", "refund my invoice"), cwd=static.parent)[:4] == "bill"
+    label, score = python("-c", snippet.replace("Your text here", "refund my parcel"), cwd=static.parent).split()
+    wanted = predictor("refund my parcel")[0]
+    assert (label, float(score)) == (wanted["label"], pytest.approx(wanted["score"], abs=1e-4))
+
+
+def test_novelty_flags_other_words_and_few_usual_texts_and_review_agrees(static, tmp_path):
+    predictor = Predictor.from_pretrained(static)
+    usual = predictor([row["text"] for row in NEW])
+    assert 0 < np.mean([row["novel"] for row in usual]) < 0.06
+    assert np.median([row["novelty"] for row in usual]) == pytest.approx(0, abs=0.2)
+    assert all(
+        row["novel"] and row["decision"] == "review" for row in predictor(["refund 好 坏 好", "好 坏 parcel 坏"])
+    )
+    assert review(static, {"text": ["好 坏", "坏 坏 好"]}, tmp_path / "sheet.csv", verbose=False)["novel"] == 2
 
 
 def test_what_it_keeps_is_its_own_and_not_the_originals(frozen, static, tmp_path):
@@ -157,8 +170,10 @@ def test_the_command_prints_the_cost_and_new_rows_measure_it(router, tmp_path, c
     assert follow(done.out).out
 
 
-def test_multi_label_regression_and_another_encoder(tagger, pricer, tmp_path):
-    export(tagger, tmp_path / "t", static=True)
+def test_multi_label_regression_and_another_encoder(tagger, pricer, tmp_path, capsys):
+    capsys.readouterr()
+    export(tagger, tmp_path / "t", static=True, verbose=False)
+    assert not capsys.readouterr().err
     assert evaluate(tmp_path / "t", tagged_tickets(700)[400:])["metrics"]["macro_f1"] > 0.85
     export(pricer, tmp_path / "p", static=True)
     new = priced_pairs(300)[200:]

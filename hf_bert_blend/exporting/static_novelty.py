@@ -1,0 +1,48 @@
+"""A static export's novelty: how much likelier a text's tokens are in the language than in the training rows.
+
+That is a likelihood ratio (Ren et al. 2019) of two unigram models. On a static table's narrow embeddings, the distance
+that other models use lets most off-topic texts through.
+"""
+
+import numpy as np
+from scipy import sparse
+from tokenizers import Tokenizer
+
+from ..data.folds import deal_folds
+from ..evaluation.out_of_distribution import NOVEL_SHARE
+
+_FOLDS = 10
+_UNSEEN_COUNT = 0.1
+_FIRST_RANK = 50
+
+
+def _log_ranks(tokenizer: Tokenizer, size: int) -> np.ndarray:
+    """A vocabulary lists its words from the commonest, so by Zipf's law this is their rarity in the language."""
+    is_word = np.zeros(size, bool)
+    is_word[[id_ for token, id_ in tokenizer.get_vocab().items() if len(token) > 1 and token[1:].isalpha()]] = True
+    return np.log(is_word.cumsum() + _FIRST_RANK)
+
+
+def fit_surprise(
+    counts: sparse.csr_matrix, tokenizer: Tokenizer, groups: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """From the training rows' [rows, tokens].
+
+    Returns:
+        [tokens], whose mean over a text is its novelty, and for each row whether it would have been novel, unseen.
+    """
+    rows, tokens = counts.shape
+    ranks = _log_ranks(tokenizer, tokens)
+
+    def surprise(known: sparse.csr_matrix) -> np.ndarray:
+        return -np.log((known.getnnz(0) + _UNSEEN_COUNT) / known.shape[0]) - ranks
+
+    alike = np.zeros(rows, int)
+    folds = deal_folds(alike, _FOLDS, groups)
+    if np.bincount(folds).max() > rows / 2:  # one group has most of the rows
+        folds = deal_folds(alike, _FOLDS)
+    raw = np.empty(rows)
+    for held in (folds == fold for fold in np.unique(folds)):
+        raw[held] = counts[held] @ surprise(counts[~held]) / (counts[held] @ np.ones(tokens)).clip(min=1)
+    usual, novel = np.quantile(raw, [0.5, 1 - NOVEL_SHARE], method="higher")
+    return ((surprise(counts) - usual) / max(novel - usual, 1e-3)).astype(np.float32), raw > novel
