@@ -158,9 +158,7 @@ def test_new_rows_are_not_outvoted_and_cannot_certify_later(spoilt, frozen, tmp_
 def test_the_full_model_teaches_the_exits_but_not_their_held_out_answers(encoder, tmp_path, monkeypatch):
     from hf_bert_blend.exporting import exit_heads
 
-    train(tickets(240, noise=1), tmp_path / "m", encoder=encoder, epochs=1, verbose=False)
-    config = tmp_path / "m" / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text("utf-8")) | {"encoder_name": encoder}))
+    train(tickets(240, noise=1), tmp_path / "m", encoder=encoder, epochs=0, verbose=False)
     read, fit, seen = exit_heads.summaries, exit_heads._fit_exit, []
 
     def sure_of_the_first_label(*arguments):
