@@ -31,6 +31,7 @@ class ExportSettings(ReadSettings):
     @property
     def allowed_loss(self) -> float:
         return (1 if self.within is None else self.within) / 100
+
     verbose: bool = True
 
     def __post_init__(self) -> None:

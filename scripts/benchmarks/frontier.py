@@ -71,10 +71,12 @@ def train_model2vec(encoder: str, texts: list[str], labels: list[int], folder: P
     model.fit(texts, [str(label) for label in labels], min_epochs=20).to_pipeline().save_pretrained(str(folder))
 
 
-def train_tfidf(_: str, texts: list[str], labels: list[int], folder: Path) -> None:
+def train_tfidf(encoder: str, texts: list[str], labels: list[int], folder: Path) -> None:
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
     pieces = TfidfVectorizer(analyzer="char_wb", ngram_range=(4, 4), sublinear_tf=True)
-    model = make_pipeline(make_union(words, pieces), LinearSVC(class_weight="balanced")).fit(texts, labels)
+    characters = TfidfVectorizer(analyzer="char", ngram_range=(1, 2), sublinear_tf=True)
+    features = make_union(words, pieces) if encoder == bench.ENGLISH else characters  # Chinese has no spaces
+    model = make_pipeline(features, LinearSVC(class_weight="balanced")).fit(texts, labels)
     folder.mkdir()
     (folder / "model.pickle").write_bytes(pickle.dumps(model))
 
