@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Protocol
 
 from ..data.columns import TextColumns
 from ..data.formats.files import free_names, keeps_lists, write_table
@@ -11,18 +12,29 @@ from ..data.options import ReadOptions
 from ..data.reading import open_texts
 from ..data.reviewed import REASON, names_to_reuse, with_final_name
 from ..data.rows import Text
-from ..records import Prediction
+from ..records import Prediction, SavedConfig
+from ..tasks import Task
 from ..tasks.base import AddedColumn
 from .inputs import characters, in_chunks
 from .persons_labels import PersonsLabels
-from .predictor import Predictor
 
 Answer = Callable[[list[Text]], list[Prediction]]
 Predicted = Iterable[tuple[Record, Text, Prediction]]
 _REASON_WORDS = 5
 
 
-def open_input(predictor: Predictor, source: object, options: ReadOptions) -> TextColumns:
+class Outline(Protocol):
+    """All that reading and writing a table ask of a `Predictor`."""
+
+    @property
+    def config(self) -> SavedConfig: ...
+    @property
+    def task(self) -> Task: ...
+    @property
+    def has_novelty(self) -> bool: ...
+
+
+def open_input(predictor: Outline, source: object, options: ReadOptions) -> TextColumns:
     """The table of `source`, with its texts found as the model was trained."""
     return open_texts(source, options, predictor.config.get("columns"))
 
@@ -43,11 +55,11 @@ def _labels_to_review(found: Prediction) -> list[str]:
     return [label for label, decision in found["label_decisions"].items() if decision == "review"]
 
 
-def _separator(predictor: Predictor, path: Path) -> str | None:
+def _separator(predictor: Outline, path: Path) -> str | None:
     return None if keeps_lists(path) else (predictor.config.get("columns") or {}).get("label_sep") or "|"
 
 
-def added_columns(predictor: Predictor, path: Path, top_k: int | None, explain: bool) -> dict[str, AddedColumn]:
+def added_columns(predictor: Outline, path: Path, top_k: int | None, explain: bool) -> dict[str, AddedColumn]:
     """The columns that a prediction fills in a file at `path`, by name. The first is the answer."""
     separator = _separator(predictor, path)
     columns = predictor.task.added_columns(separator) | {"decision": (str, lambda found: found["decision"])}
@@ -68,7 +80,7 @@ def added_columns(predictor: Predictor, path: Path, top_k: int | None, explain: 
     return columns | {"truncated": (bool, lambda found: found.get("truncated", False))}
 
 
-def final_cell(predictor: Predictor, path: Path, persons: Cell, answer: Cell) -> Cell:
+def final_cell(predictor: Outline, path: Path, persons: Cell, answer: Cell) -> Cell:
     """A person's label, as `PersonsLabels` gives it, or else the cell with the model's answer."""
     if isinstance(persons, list) and (separator := _separator(predictor, path)):
         return separator.join(persons)
@@ -77,7 +89,7 @@ def final_cell(predictor: Predictor, path: Path, persons: Cell, answer: Cell) ->
 
 def write_predictions(
     path: Path,
-    predictor: Predictor,
+    predictor: Outline,
     texts: TextColumns,
     options: ReadOptions,
     predicted: Predicted,

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import NamedTuple
 
 from ..data.columns import find_text, with_remembered
 from ..data.formats.files import read_table
@@ -19,9 +19,6 @@ from ..tasks import Task
 from .limits import Limits
 from .wording import choice_needed, without_flags
 
-if TYPE_CHECKING:
-    from ..inference.predictor import Predictor
-
 Event = dict[str, object]
 # What is taken, and what it comes back as.
 FORMATS = {suffix: suffix for suffix in (".csv", ".tsv", ".xlsx", ".xlsm", ".json", ".jsonl", ".parquet")}
@@ -31,11 +28,11 @@ _SHOWN_CHARACTERS = 120
 
 
 class ModelOutline(NamedTuple):
-    """All that reading and writing a table ask of a `Predictor`."""
+    """An `Outline` that can be sent to the child."""
 
     config: SavedConfig
     task: Task
-    novelty: bool
+    has_novelty: bool
 
 
 class Upload(NamedTuple):
@@ -134,8 +131,7 @@ def preview(_: Pipe, upload: Upload) -> Event:
 
 def label(pipe: Pipe, upload: Upload) -> Event:
     """Writes `upload.output`."""
-    model = cast("Predictor", upload.model)
-    texts = open_input(model, upload.source, upload.options)
+    texts = open_input(upload.model, upload.source, upload.options)
     table = texts.table
     total = _count_rows(table, upload.limits)[0]
 
@@ -143,7 +139,7 @@ def label(pipe: Pipe, upload: Upload) -> Event:
         pipe.send(Unanswered(some, total))
         return pipe.receive()
 
-    counts = write_predictions(upload.output, model, texts, upload.options, predicted_rows(texts, answer))
+    counts = write_predictions(upload.output, upload.model, texts, upload.options, predicted_rows(texts, answer))
     names = table.unique_columns()
     return {
         "name": f"{upload.name.stem}.{upload.output.name}",
