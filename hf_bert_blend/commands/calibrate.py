@@ -51,6 +51,10 @@ _OUTDATED = (
     "understated",
     "unscored",
 )
+_ROWS_UNKNOWN = (
+    "This folder does not list the rows that trained the model, so none could be left out. The scores and the "
+    "threshold hold only if these rows are new to it."
+)
 
 
 @dataclass
@@ -110,10 +114,14 @@ def calibrate(settings: CalibrateSettings) -> Results:
                 "The model is unchanged. Label more, or lower --target-precision."
             )
         rows, cautions = rows_to_score(new)
+        if not len(seen):
+            cautions.append(Caution("overlap", _ROWS_UNKNOWN))
         if settings.verbose:
+            spare = len(new) - len(tuning) - len(certifying)
             note(f"Read {len(read):,} rows from {read.source}. {len(read) - len(new):,} are left out as seen before.")
             note(
                 f"{len(tuning):,} fit the temperature, and {len(certifying):,} are set aside to certify the threshold."
+                + (f" The other {spare:,} are too like one of those, or were picked for review." if spare else "")
             )
 
         config = predictor.config

@@ -110,6 +110,13 @@ def test_calibrate_refuses_the_training_rows_and_changes_nothing(judged):
     assert {path: path.read_bytes() for path in judged.rglob("*") if path.is_file()} == before
 
 
+@pytest.mark.parametrize("keeps_rows", [True, False])
+def test_calibrate_says_when_it_cannot_tell_the_training_rows(judged, tmp_path, keeps_rows):
+    folder = shutil.copytree(judged, tmp_path / "copy", ignore=None if keeps_rows else shutil.ignore_patterns("report"))
+    cautions = calibrate(folder, tiny.tickets(300, seed=3), verbose=False)["cautions"]
+    assert any("does not list the rows" in caution for caution in cautions) != keeps_rows
+
+
 def test_int8_is_judged_without_any_rows_set_aside(judged, tmp_path):
     results = export(judged, tmp_path, int8=True)
     assert results["export"]["estimated"]
