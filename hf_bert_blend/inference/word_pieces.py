@@ -79,12 +79,13 @@ class WordPieces:
 
     @classmethod
     def of(cls, tokenizer: Tokenizer) -> "WordPieces | None":
-        """Only for BERT's kind, where no token reaches across a space, a mark or a Chinese character."""
+        """Only for BERT's kind, uncut, where no token reaches across a space, a mark or a Chinese character."""
         normalizer = tokenizer.normalizer
         added = tokenizer.get_added_tokens_decoder().values()
         suits = (
             isinstance(tokenizer.model, WordPiece)
             and tokenizer.model.max_input_chars_per_word >= MOST_BYTES
+            and not (tokenizer.truncation or tokenizer.padding)
             and isinstance(tokenizer.pre_tokenizer, BertPreTokenizer)
             and isinstance(normalizer, BertNormalizer)
             and normalizer.handle_chinese_chars

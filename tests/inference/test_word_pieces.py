@@ -78,3 +78,9 @@ def test_texts_of_unusual_words_are_left_to_the_tokenizer(bert):
     texts = ["οδος refunds"] * 60
     assert WordPieces.of(bert)(texts) is None
     assert [row.tolist() for row in TextEncoder(bert, 0, True, 64).ids(texts)] == [bert.encode(texts[0]).ids] * 60
+
+
+def test_many_texts_are_cut_as_one_is_by_a_tokenizer_that_cuts(bert):
+    encoder = TextEncoder(bert, 0, True, 64)
+    bert.enable_truncation(5)
+    assert {len(row) for row in encoder.ids(["a " * 20] * 60)} == {5}
