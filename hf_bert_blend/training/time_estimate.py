@@ -73,7 +73,7 @@ def _named(name: str) -> Candidate:
 
 def _mean_tokens(texts: list[Text], limit: int | None) -> float:
     words = np.array([len(WORD.findall(shown(text, _MOST_CHARACTERS))) for text in texts[:500]])
-    return float((_TOKENS_A_WORD * words + 2).clip(max=limit).mean())
+    return float((_TOKENS_A_WORD * words + 2).clip(max=limit or np.inf).mean())
 
 
 def _fine_tuning_tokens(rows: LabelledRows, texts: int, tokens: float, is_wide: bool, settings: FitSettings) -> float:
