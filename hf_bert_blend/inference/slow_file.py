@@ -9,6 +9,7 @@ from ..data.columns import TextColumns
 from ..data.rows import Text
 from ..progress import duration
 from ..records import Prediction
+from ..storage.kept_rows import kept_training
 from .backends import TorchBackend
 from .predictor import Predictor
 from .tables import Answer
@@ -37,18 +38,20 @@ def with_advice(answer: Answer, predictor: Predictor, texts: TextColumns, say: C
             is_known = True
             rows = sum(1 for _ in texts.table.records()) - done
             if (left := seconds * rows / len(chunk)) >= _LONG_SECONDS:
-                say(_advice(folder, rows, left))
+                say(_advice(predictor, folder, rows, left))
         return found
 
     return timed
 
 
-def _advice(folder: Path, rows: int, seconds: float) -> str:
+def _advice(predictor: Predictor, folder: Path, rows: int, seconds: float) -> str:
     def export(form: str) -> str:
         return shell.command(["bert-blend", "export", folder, "-o", f"{folder.absolute().name}-{form}", f"--{form}"])
 
-    return (
+    advice = (
         f"The other {rows:,} rows will take {duration(seconds)}. An export that is checked and keeps the routing "
-        f"target would save {duration(seconds - seconds / _INT8_SPEED)}: `{export('int8')}`. One that is less "
-        f"accurate, and says by how much, would save nearly all of it: `{export('static')}`"
+        f"target would save {duration(seconds - seconds / _INT8_SPEED)}: `{export('int8')}`."
     )
+    if kept_training(predictor) and not predictor.results().get("from_names"):
+        advice += f" One that is less accurate, and says by how much, would save nearly all of it: `{export('static')}`"
+    return advice

@@ -1,10 +1,11 @@
 import itertools
+import shutil
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from hf_bert_blend import FitSettings, Recipe, TextClassifier, export, fit, predict_file, read_dataset
+from hf_bert_blend import FitSettings, Predictor, Recipe, TextClassifier, export, fit, predict_file, read_dataset
 from hf_bert_blend.evaluation import model_selection
 from hf_bert_blend.exporting import fastest
 from hf_bert_blend.inference import inputs, slow_file
@@ -92,3 +93,9 @@ def test_a_slow_file_is_told_once_of_the_export_that_saves_time(seconds, said, r
     predict_file(router, tiny.tickets(30), tmp_path / "out.csv")
     lines = [line for line in capsys.readouterr().err.splitlines() if "-o router-int8 --int8`" in line]
     assert [said in line and "other 20 rows" in line for line in lines] == [True] * bool(said)
+
+
+@pytest.mark.parametrize("keeps_rows", [True, False])
+def test_the_static_form_is_advised_only_where_it_can_be_made(keeps_rows, router, tmp_path):
+    folder = shutil.copytree(router, tmp_path / "m", ignore=None if keeps_rows else shutil.ignore_patterns("report"))
+    assert ("--static" in slow_file._advice(Predictor.from_pretrained(folder), folder, 1000, 600)) == keeps_rows
