@@ -113,7 +113,7 @@ class Calibration:
             "routing": self.routing,
         }
         if "floors" in self.evidence:
-            fields["format_version"] = _FLOORS_FORMAT
+            fields["format_version"] = max(config.get("format_version", 1), _FLOORS_FORMAT)
         return fields
 
 

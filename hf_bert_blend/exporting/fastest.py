@@ -15,7 +15,7 @@ from ..evaluation.selective_prediction import Goal, rows_needed
 from ..inference.bert_weights import has_plain_layers
 from ..inference.predictor import Predictor
 from ..records import ExitFacts, ExportFacts, Results
-from ..storage.folder import CONFIG, EXIT_NOVELTY, FORMAT_VERSION, ONNX_WEIGHTS, write_json
+from ..storage.folder import CONFIG, EXIT_NOVELTY, ONNX_WEIGHTS, write_json
 from ..storage.kept_rows import kept_logits_by_key, kept_training
 from .checks import ENOUGH_FRESH, routed_share, texts_and_targets
 from .exit_heads import Exits, exit_depths, fit_exits, summaries
@@ -26,6 +26,7 @@ from .onnx_graph import write_onnx
 from .student_texts import StudentTexts, is_frozen
 
 _FEWEST_TRIED = 100
+_EXITS_FORMAT = 3  # a reader of an earlier format would measure an exit's novelty as if it were the last layer's
 _DRAWS = 21  # of the quantization's noise, of which the typical one is used
 
 
@@ -171,8 +172,7 @@ def make_fastest(
     shares = [ExitFacts(layers=at, share=float((cascade.depths == at).mean())) for at in cascade.margins]
     config = Predictor.from_pretrained(folder).config
     config["export"] |= ExportFacts(precision="int8" if quantizes else "fp32", exits=shares)
-    # An earlier reader would measure an exit's novelty as if it were the last layer's.
-    write_json(folder / CONFIG, config | ({"format_version": FORMAT_VERSION} if shares else {}))
+    write_json(folder / CONFIG, config | ({"format_version": _EXITS_FORMAT} if shares else {}))
     if exits and original.novelty and len(exits.layers) >= out_of_distribution.FEWEST_ROWS:
         _keep_exit_detectors(
             exits, list(cascade.margins), folder, original.novelty, bool(results.get("settings", {}).get("steps"))

@@ -9,7 +9,7 @@ from transformers import PreTrainedModel
 from ..data.options import ReadOptions
 from ..data.reading import read_texts
 from ..data.rows import LabelledRows
-from ..data.splits import apart_from
+from ..data.splits import apart_from, known_only
 from ..data.unlabelled import sample_unlabelled
 from ..errors import BertBlendError
 from ..evaluation.scoring import rows_for
@@ -23,7 +23,7 @@ from ..report.terminal import note
 from ..storage.folder import CONFIG, NOVELTY, ONNX_WEIGHTS, RESULTS, TOKENIZER, write_json
 from ..storage.kept_rows import KEPT_FOLDER, keep_rows, kept_rows, kept_training, seen_keys
 from ..storage.replacing import check_model_output, explained_write_errors, replacing
-from .checks import check_parity
+from .checks import ENOUGH_FRESH, check_parity
 from .fastest import make_fastest
 from .int8 import quantize_export, usable_out_of_fold
 from .lean_graph import write_lean_onnx
@@ -103,6 +103,8 @@ def export_onnx(original: Predictor, model: PreTrainedModel, folder: Path, setti
             shutil.copytree(original.folder / KEPT_FOLDER, staging / KEPT_FOLDER)
         if settings.static:
             results = make_static(original, model, staging, config, fresh, unlabelled, results)
+            if given and not np.isin(known_only(given[0], original.labels).keys, seen_keys(staging)).all():
+                announce(f"--data was not used: it has under {ENOUGH_FRESH} new rows that were drawn at random.")
         else:
             write_json(staging / CONFIG, config)
             real = (given or kept)[0] if given or kept else kept_training(original)
@@ -113,6 +115,6 @@ def export_onnx(original: Predictor, model: PreTrainedModel, folder: Path, setti
             quantize_export(original, model, staging, kept, given, results)
         write_json(staging / RESULTS, results)
         write_card(staging, results, folder.absolute().name)
-        if distils and fresh:  # they chose the exits or the scaling, so `calibrate` must not certify on them
+        if settings.fastest and fresh:  # they chose the exits, so `calibrate` must not certify on them
             keep_rows(staging, np.concatenate([seen_keys(original.folder), *(rows.keys for rows in fresh)]))
     return results

@@ -21,8 +21,16 @@ from ..inference.predictor import Predictor
 from ..modeling.tokenizer_files import load_tokenizer
 from ..progress import tracking
 from ..records import ExportFacts, Results, SavedConfig
-from ..storage.folder import CONFIG, FORMAT_VERSION, ONNX_WEIGHTS, STATIC_TABLE, write_json
-from ..storage.kept_rows import forget_answers, keep_embeddings, keep_out_of_fold, kept_logits_by_key, kept_training
+from ..storage.folder import CONFIG, ONNX_WEIGHTS, STATIC_TABLE, write_json
+from ..storage.kept_rows import (
+    forget_answers,
+    keep_embeddings,
+    keep_out_of_fold,
+    keep_rows,
+    kept_logits_by_key,
+    kept_training,
+    seen_keys,
+)
 from ..training.frozen_features import FrozenEncoder
 from ..training.initial_model import InitialModel
 from .checks import ENOUGH_FRESH, ScoreChange, routed_share
@@ -34,6 +42,7 @@ from .static_student import StaticStudent, fit_static
 from .student_texts import StudentTexts, is_frozen
 
 _STEP_ROWS = 500
+_STATIC_FORMAT = 4  # a reader of an earlier format would miss its novelty, and route what it holds back
 # What the original's results say of its data. Their scores are not this model's.
 _INHERITED = (
     *("task", "labels", "head", "encoder", "layers", "max_length", "pairs", "versions", "language", "dataset"),
@@ -104,8 +113,10 @@ def make_static(
     out_of_fold = usable_out_of_fold(original)
     by_key = kept_logits_by_key(original.folder) if out_of_fold else {}
     places = [place for place, key in enumerate(trained.keys[data.places].tolist()) if key in by_key]
-    new = max((known_only(rows, original.labels) for rows in fresh), key=len, default=trained.select([]))
-    is_estimate = len(new) < min(ENOUGH_FRESH, len(places))
+    # Of those that are enough, the last is the newest.
+    parts = [known_only(rows, original.labels) for rows in reversed(fresh)]
+    new = max(parts, key=lambda rows: min(len(rows.fair()), ENOUGH_FRESH), default=trained.select([]))
+    is_estimate = len(places) >= FEWEST_SCORED and len(new.fair()) < min(ENOUGH_FRESH, len(places))
     if max(len(new), len(places)) < FEWEST_SCORED:
         raise BertBlendError(
             f"--static must be checked on real rows. Give {FEWEST_SCORED} labelled ones or more, not trained on, "
@@ -119,10 +130,9 @@ def make_static(
     _write_table(static, data.texts, surprise, folder)
     novel_share = out_of_distribution.NOVEL_SHARE if len(data.texts) >= out_of_distribution.FEWEST_ROWS else None
     facts = config["export"] | ExportFacts(static=True)
-    # An earlier reader would ask it for layers.
     config = config | {
         "export": facts,
-        "format_version": FORMAT_VERSION,
+        "format_version": _STATIC_FORMAT,
         "temperature": 1.0,
         "novel_share": novel_share,
     }
@@ -143,6 +153,8 @@ def make_static(
         before = original.answers(theirs / out_of_fold.scaling(task).temperature).predicted
         is_unusual = is_novel[places] & exported.has_novelty
     else:
+        # They set the scaling, so `calibrate` must not certify on them.
+        keep_rows(folder, np.concatenate([seen_keys(folder), new.keys]))
         rows, cautions = rows_to_score(new)
         logits, novelty = exported.logits_and_novelty(rows.texts())
         tried = LabelledLogits.of(logits, rows, original.labels)

@@ -104,12 +104,15 @@ class Predictor:
         self.novelty = None
         self.exit_novelty = {}
         self.exits = [found["layers"] for found in config.get("export", {}).get("exits", [])]
-        self.is_static = config.get("export", {}).get("static", False)
         if folder and config.get("novel_share") and (folder / NOVELTY).exists():
             self.novelty = OutOfDistributionDetector.load(folder / NOVELTY)
             self.exit_novelty = {
                 depth: OutOfDistributionDetector.load(folder / EXIT_NOVELTY.format(depth)) for depth in self.exits
             }
+
+    @property
+    def is_static(self) -> bool:
+        return self.config.get("export", {}).get("static", False)
 
     @property
     def folder(self) -> Path | None:

@@ -78,8 +78,11 @@ def routing_sentence(results: Results) -> str:
     if "routed" not in routing:
         source = "" if "within" in results.get("export", {}) else " from the training rows"
         standing = f" That is an estimate{source}, not a guarantee." if is_estimated(routing) else ""
+    elif results.get("out_of_fold"):
+        standing = " That is an estimate from the training rows, not a guarantee."
     else:
-        standing = " That is an estimate from the training rows, not a guarantee." if results.get("out_of_fold") else ""
+        is_fitted_here = results.get("export", {}).get("static") and is_estimated(routing)
+        standing = " That is an estimate from the rows that set it, not a guarantee." if is_fitted_here else ""
     if "routed" not in routing:
         threshold = routing["threshold"]
         return f"Answers with a confidence of {threshold:.3f} or more are routed, for {target} precision.{standing}"

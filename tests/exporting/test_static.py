@@ -9,12 +9,14 @@ from onnx import TensorProto, helper
 from onnxruntime import InferenceSession
 from sklearn.linear_model import Ridge
 
-from hf_bert_blend import BertBlendError, Predictor, Recipe, evaluate, export, review, summarise, train
+from hf_bert_blend import BertBlendError, Predictor, Recipe, calibrate, evaluate, export, review, summarise, train
+from hf_bert_blend.data.provenance import RANDOM
 from hf_bert_blend.exporting import static as module
 from hf_bert_blend.exporting.graph_writer import GraphWriter
 from hf_bert_blend.exporting.static_table import StaticFeatures, static_logits
 from hf_bert_blend.inference.backends import OnnxBackend
 from hf_bert_blend.inference.static_backend import StaticBackend
+from hf_bert_blend.report.verdict import routing_sentence
 from hf_bert_blend.storage.kept_rows import kept_embeddings, kept_out_of_fold
 
 from ..tiny import priced_pairs, python, save_encoder, tagged_tickets, tickets
@@ -168,6 +170,22 @@ def test_the_command_prints_the_cost_and_new_rows_measure_it(router, tmp_path, c
     done = command("export", router, "-o", tmp_path / "x", "--static")
     assert re.search(r"(loses|gains) [\d.]+ points.* new rows", done.out) and "--unlabelled FILE" in done.out
     assert follow(done.out).out
+
+
+@pytest.mark.parametrize(("count", "picked", "is_used"), [(400, 0, True), (200, 0, False), (400, 200, False)])
+def test_given_rows_are_spent_only_if_enough_are_fair(count, picked, is_used, frozen, tmp_path, capsys):
+    rows = [row | {"review_reason": "unsure" if place < picked else RANDOM} for place, row in enumerate(NEW[:count])]
+    results = export(frozen, tmp_path, static=True, data=rows)
+    assert results["export"]["estimated"] != is_used
+    assert ("was not used" in capsys.readouterr().err) != is_used
+    assert "not a guarantee" in routing_sentence(results)
+    if is_used:
+        with pytest.raises(BertBlendError, match="not trained on"):
+            calibrate(tmp_path, rows)
+    else:
+        assert calibrate(tmp_path, rows, min_recall={"billing": 0.5})["routing"]["certified"]
+    assert "guarantee" not in routing_sentence(evaluate(tmp_path, tickets(200, seed=11)))
+    assert Predictor.from_pretrained(tmp_path).config["format_version"] == 4
 
 
 def test_multi_label_regression_and_another_encoder(tagger, pricer, tmp_path, capsys):

@@ -3,7 +3,7 @@ from typing import Any, cast
 
 from transformers import AutoConfig, PretrainedConfig
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 HEADS = ("blend", "pooler", "blend_cnn", "text_cnn")
 _FILTERS = {"blend_cnn": ((2, 2, 2), 3), "text_cnn": ((2, 3, 4), 100)}
 _DROPOUT = {"pooler": 0.5, "blend_cnn": 0.0, "text_cnn": 0.5}
