@@ -10,6 +10,7 @@ from ..tasks import Task
 from .checks import ScoreChange
 
 _STEPS = 100
+_FULL_SHARE_ROWS = 1000
 
 
 class ExitLogits(NamedTuple):
@@ -52,7 +53,9 @@ def margins(logits: np.ndarray, thresholds: np.ndarray | None) -> np.ndarray:
 
 def _best_guess(task: Task, trial: ExitLogits) -> np.ndarray:
     """[rows, labels] of probabilities. An exit may know what the original does not, so one gets a fitted share."""
-    shares = np.linspace(0, current_recipe().exit_share, 4)
+    # On few rows an exit may only look good by luck, which is what this guess guards against.
+    most = current_recipe().exit_share * min(len(trial.targets) / _FULL_SHARE_ROWS, 1) ** 0.5
+    shares = np.linspace(0, most, 4)
     mixes = ((1 - share) * trial.original + share * own for own in trial.exits.values() for share in shares)
     return task.answers(min(mixes, key=lambda mix: task.loss(mix, trial.targets), default=trial.original)).scores
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from hf_bert_blend import BertBlendError, Predictor, calibrate, evaluate, export, train
+from hf_bert_blend.exporting import exit_thresholds
 from hf_bert_blend.exporting.exit_thresholds import ExitLogits, margins, shallowest
 from hf_bert_blend.exporting.lean_graph import Exit, write_lean_onnx
 from hf_bert_blend.inference.backends import OnnxBackend
@@ -221,3 +222,13 @@ def test_an_encoder_that_can_have_no_exits_is_still_rounded(kind, tmp_path):
     facts = export(tmp_path / "m", tmp_path / "x", fastest=True, within=10)["export"]
     assert (facts["precision"], facts["exits"]) == ("int8", []) and "BERT" in facts["obstacle"]
     assert Predictor.from_pretrained(tmp_path / "x")("refund the invoice charge")[0]["label"] == "billing"
+
+
+def test_an_exit_counts_less_in_its_own_judgement_on_few_rows():
+    def trust(rows):
+        exit_, original = np.tile([1.0, 0.0], (rows, 1)), np.zeros((rows, 2))
+        trial = ExitLogits(original, {0: exit_}, original, np.zeros(rows, int))
+        first, second = exit_thresholds._best_guess(task_of("single_label"), trial)[0]
+        return np.log(first / second)
+
+    assert [trust(rows) for rows in (250, 1000, 4000)] == pytest.approx([0.15, 0.3, 0.3])
