@@ -59,8 +59,10 @@ class Drift:
         self.rows += 1
         if found["novel"]:
             self.novel += 1
-            if (example := shown(text, 80)) not in (earlier for _, earlier in self.most_novel):
-                self.most_novel = heapq.nlargest(_EXAMPLES, [*self.most_novel, (found["novelty"] or 0, example)])
+            novelty = found["novelty"] or 0
+            is_among_most = len(self.most_novel) < _EXAMPLES or novelty >= self.most_novel[-1][0]
+            if is_among_most and (example := shown(text, 80)) not in (earlier for _, earlier in self.most_novel):
+                self.most_novel = heapq.nlargest(_EXAMPLES, [*self.most_novel, (novelty, example)])
         for label in found.get("labels", (found["label"],)):
             self.counts[label] += 1
             if label not in self.examples:

@@ -138,8 +138,9 @@ def write_delimited(path: Path, table: Table, added: Added, rows: Answered) -> N
             harmless.add(cell)
         return text.replace(".", ",") if has_commas and isinstance(cell, float) else text
 
-    # Without the byte-order mark, Excel reads UTF-8 in the machine's old code page.
-    with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+    with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        # Without this mark, Excel reads UTF-8 in the machine's old code page. The utf-8-sig codec is slower.
+        file.write("\ufeff")
         write_row = csv.writer(file, delimiter=delimiter).writerow
         for own, new in laid_out(table, [*added], rows):
             # A CSV's own cells do in a spreadsheet what they did before. Text from elsewhere must not start to run.
