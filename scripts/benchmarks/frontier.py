@@ -29,7 +29,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, pipe
 import hf_bert_blend as blend
 
 ROWS, STOCK_RATE, STOCK_EPOCHS = 1000, 2e-4, 20  # stock's best in accuracy.py's grid
-TIMED_SECONDS = 4  # a slower system is timed on fewer of the test rows
+TIMED_SECONDS = 2  # a slow system gets fewer of the test rows, and a fast one gets them several times
 OURS = {  # the model, and the export's options
     "default, fp32": ("default", None),
     "default, --fastest": ("default", {"fastest": True}),
@@ -38,7 +38,7 @@ OURS = {  # the model, and the export's options
     "quick, --fastest": ("quick", {"fastest": True}),
     "quick, --static": ("quick", {"static": True}),
 }
-LABEL_OFFSETS = dict.fromkeys(["SetFit", "stock pipeline", "stock, ONNX Runtime int8", "quick, --static"], (0, -13))
+LABEL_OFFSETS = dict.fromkeys(["SetFit", "stock pipeline", "quick, --fastest", "quick, --static"], (0, -13))
 System = Callable[[list[str]], Any]  # gives each text's label id
 
 
@@ -139,9 +139,11 @@ def rates_of(systems: dict[str, System], texts: list[str]) -> dict[str, float]:
     def job(system: System) -> Job:
         system(texts[:32])
         count = min(max(round(TIMED_SECONDS * 100 / timed(system, texts[:100])()), 200), len(texts))
-        return lambda: timed(system, texts[:count])() / count
+        turn = timed(system, texts[:count])
+        repeats = max(round(TIMED_SECONDS / turn()), 1)
+        return lambda: sum(turn() for _ in range(repeats)) / (repeats * count)
 
-    return race("Texts", {name: job(system) for name, system in systems.items()}, 1, 3)
+    return race("Texts", {name: job(system) for name, system in systems.items()}, 1, 5)
 
 
 def plot(points: dict[str, tuple[float, float]], title: str, path: Path) -> None:

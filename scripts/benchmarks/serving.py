@@ -1,8 +1,7 @@
-"""`serve` beside a plain FastAPI route, under a long mixed load, and `predict` on a million rows.
+"""`serve` beside a plain FastAPI route, and under a long mixed load.
 
     python scripts/benchmarks/serving.py speed FILE --model DIR --int8 DIR [DIR]...
     python scripts/benchmarks/serving.py soak FILE [--model DIR]
-    python scripts/benchmarks/serving.py million FILE
 
 FILE is a labelled CSV of short English texts. Without --model, a tiny random encoder is used. The clients run on the
 same machine, in this process.
@@ -27,7 +26,6 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 import uvloop
-from measuring import run_measured
 
 from hf_bert_blend import Predictor, export, read_dataset, train
 
@@ -203,7 +201,7 @@ def soak(texts: list[str], model: Path, total: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=["speed", "soak", "million"])
+    parser.add_argument("part", choices=["speed", "soak"])
     parser.add_argument("file", type=Path)
     parser.add_argument("--model", type=Path)
     parser.add_argument("--int8", type=Path, nargs="+")
@@ -221,13 +219,7 @@ def main() -> None:
         if not model:
             train(bench.file(500), Path(folder, "tiny"), encoder=bench.encoder, epochs=0, verbose=False)
             export(Path(folder, "tiny"), model := Path(folder, "export"))
-        if options.part == "soak":
-            return soak(texts, model, options.requests)
-        for rows in (50_000, 1_000_000):
-            output = Path(folder, "out.csv")
-            cost = run_measured(*COMMAND, "predict", model, "--input", bench.file(rows), "--output", output)
-            print("{:,} rows in, {:,} out: {:.0f} s, {:.0f} MB".format(rows, len(read_dataset(output)), *cost))
-    return None
+        return soak(texts, model, options.requests)
 
 
 if __name__ == "__main__":
