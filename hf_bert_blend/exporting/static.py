@@ -27,8 +27,8 @@ from ..storage.kept_rows import (
     keep_embeddings,
     keep_out_of_fold,
     keep_rows,
+    kept_labelled,
     kept_logits_by_key,
-    kept_training,
     seen_keys,
 )
 from ..training.frozen_features import FrozenEncoder
@@ -103,7 +103,7 @@ def make_static(
 ) -> Results:
     """Write the graph and the config into `folder`, which has the tokenizer and the kept rows. Returns its results."""
     task = original.task
-    if (trained := kept_training(original)) is None or earlier.get("from_names"):
+    if (trained := kept_labelled(original)) is None:
         raise BertBlendError(
             "--static learns from the labelled rows that a model's folder keeps, and this one has none. Give the "
             "folder that train wrote from labelled rows, with its report."
@@ -113,7 +113,7 @@ def make_static(
     out_of_fold = usable_out_of_fold(original)
     by_key = kept_logits_by_key(original.folder) if out_of_fold else {}
     places = [place for place, key in enumerate(trained.keys[data.places].tolist()) if key in by_key]
-    # Of those that are enough, the last is the newest.
+    # Where several parts have enough fair rows, the last wins: `--data` before the folder's validation rows.
     parts = [known_only(rows, original.labels) for rows in reversed(fresh)]
     new = max(parts, key=lambda rows: min(len(rows.fair()), ENOUGH_FRESH), default=trained.select([]))
     is_estimate = len(places) >= FEWEST_SCORED and len(new.fair()) < min(ENOUGH_FRESH, len(places))

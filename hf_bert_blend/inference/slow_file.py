@@ -9,7 +9,7 @@ from ..data.columns import TextColumns
 from ..data.rows import Text
 from ..progress import duration
 from ..records import Prediction
-from ..storage.kept_rows import kept_training
+from ..storage.kept_rows import kept_labelled
 from .backends import TorchBackend
 from .predictor import Predictor
 from .tables import Answer
@@ -52,6 +52,6 @@ def _advice(predictor: Predictor, folder: Path, rows: int, seconds: float) -> st
         f"The other {rows:,} rows will take {duration(seconds)}. An export that is checked and keeps the routing "
         f"target would save {duration(seconds - seconds / _INT8_SPEED)}: `{export('int8')}`."
     )
-    if kept_training(predictor) and not predictor.results().get("from_names"):
+    if kept_labelled(predictor):
         advice += f" One that is less accurate, and says by how much, would save nearly all of it: `{export('static')}`"
     return advice

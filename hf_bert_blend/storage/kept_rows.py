@@ -89,6 +89,11 @@ def kept_training(predictor: "Predictor") -> LabelledRows | None:
     return rows if rows and set(rows.label_counts()) <= set(predictor.labels) else None
 
 
+def kept_labelled(predictor: "Predictor") -> LabelledRows | None:
+    """`kept_training`, unless the model was made from label names, so that nobody labelled its rows."""
+    return None if predictor.results().get("from_names") else kept_training(predictor)
+
+
 def seen_keys(folder: str | Path | None) -> np.ndarray:
     """The `text_key` of every row that the model in `folder` was trained or tuned on, if it is known."""
     path = Path(folder or "") / KEPT_FOLDER / "seen.npy"
