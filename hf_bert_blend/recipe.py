@@ -19,7 +19,9 @@ class Recipe:
 
     # The linear probe. Tuned on the English sets, and ablated for single labels.
     deviation_floor: float = 0.15  # a low layer's CLS vector hardly varies, and must not be scaled up into noise
-    layer_weighting_steps: int = 15  # of Adam on the marginal likelihood. 0 weighs all layers alike
+    layer_weighting_steps: int = 15  # of Adam on the marginal likelihood. 0 leaves the layers at their prior
+    layer_prior_mean: tuple[float, float] = (3.0, 3.0)  # of the log weights: their rise with depth, and a mean's lead
+    layer_prior_deviation: float = 1.0  # about that
     logistic_penalty: float = 0.01  # L2, for single-label
     discriminant_penalties: tuple[float, ...] = (1.5, 5)  # shrinkages to cross-validate, times the estimated noise
     multi_label_penalties: tuple[float, ...] = (0.03, 0.15)  # L2 penalties to cross-validate
@@ -27,11 +29,16 @@ class Recipe:
     assumed_noise: float = 0.3  # where a linear model is fitted without that estimate
     logit_adjustment: float = 0.5  # the share of the log prior that is kept out of the model, which favours rare labels
 
-    # Label names in the probe. Tuned on training rows 2,001 to 2,700 of sst5, cr, amazon_cf, ag_news, trec and
-    # tweeteval_emotion, which have two to six labels. Unlike other development rows, some benchmarks read these.
-    names_to_rows: int = 320  # by then the gain is under a point. 0 leaves the names out
-    name_weight_deviation: float = 1.0  # of the prior on their weight, whose mean is 0
-    probe_weight_prior: tuple[float, float] = (0.8, 0.3)  # the mean and the deviation of the probe's own, beside them
+    # Label names in the probe, and the prior on the layers above. Tuned on training rows 2,001 to 2,600 of sst5, cr,
+    # amazon_cf, ag_news, trec and tweeteval_emotion, and checked on the first 3,000 of banking77, clinc150 and
+    # goemotions. Unlike other development rows, some benchmarks read these.
+    names_to_rows: int = 2700  # which is all that a probe reads. 0 leaves the names out
+    names_as_rows_to_rows_per_label: int = 20  # below which each name is also a training row. At 50 that gains nothing
+    name_weight_deviation: float = 2.0  # of the prior on the likeness's weight, whose mean is 0
+    probe_weight_prior: tuple[float, float] = (
+        0.5,
+        0.7,
+    )  # the mean and the deviation of the probe's own. Both logits have unit deviation
 
     # Machine labels. Tuned on the last 2,800 training rows of sst2, trec, ag_news and banking77, spoilt in five ways.
     machine_log_odds: float = 2.0  # the evidence that it takes to set them aside, or to add each kind of correction

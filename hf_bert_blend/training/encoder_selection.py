@@ -43,7 +43,7 @@ class ProbedEncoder:
     probe: Probe
     layers: Tensor  # [rows, layers, 2, hidden], for the rows of the probe's data that it has read
     unlabelled: Tensor | None = None  # likewise for a teacher's first unlabelled texts, which cross-validation reuses
-    names: Tensor | None = None  # [labels, hidden], where the probe uses the labels' names
+    names: Tensor | None = None  # likewise for the labels' names, where the probe uses them
     machine: MachineProbe | None = None  # where the probe learns from machine labels too
     is_favourite: bool = False
 
@@ -59,11 +59,14 @@ def selection_loss(encoder: ProbedEncoder) -> float:
 def probe_of(
     layers: Tensor, names: Tensor | None, machine: MachineProbe | None, targets: Targets, objective: Objective
 ) -> Probe:
-    """`layers` are in half precision."""
-    probe = fit_probe(layers.float(), targets, objective, device=devices.current_device())
+    """`layers` and `names` are in half precision."""
+    names = None if names is None else names.float()
+    is_few = len(targets) < current_recipe().names_as_rows_to_rows_per_label * targets.values.shape[1]
+    device = devices.current_device()
+    probe = fit_probe(layers.float(), targets, objective, device=device, names=names if is_few else None)
     if machine:
         probe = with_machine_labels(probe, layers, machine, targets, objective)
-    return probe if names is None else with_names(probe, layers[:, -1, 1].float(), names, targets, objective)
+    return probe if names is None else with_names(probe, layers[:, -1, 1].float(), names[:, -1, 1], targets, objective)
 
 
 def shareable(name: str) -> str:
@@ -105,7 +108,7 @@ class EncoderSelection:
         if not layers.isfinite().all():
             raise BertBlendError(f"{source} gives NaN before any training. Its weights are damaged: fetch it again.")
         words = names_as_texts(data)
-        names = frozen.layers(words, "Reading the labels' names")[:, -1, 1].float() if words else None
+        names = frozen.layers(words, "Reading the labels' names") if words else None
         probe = probe_of(layers, names, None, data.targets[:rows], data.objective)
         self._record(probe, result)
         result["rows"] = len(layers)

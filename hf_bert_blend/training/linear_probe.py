@@ -1,4 +1,4 @@
-"""The linear probe: the `blend` head that best fits a frozen encoder's features, chosen by cross-validation.
+"""The linear probe: a `blend` head on a frozen encoder's features, from linear models that cross-validation stacks.
 
 `layers` is always [rows, layers, 2, hidden]: each layer's normalised CLS vector and token mean. Each of those vectors
 is a *block*.
@@ -15,6 +15,7 @@ from torch.nn import functional as F
 from ..recipe import current_recipe
 from .linear_models import Fit, Linear
 from .objectives import Objective
+from .stacking import stack, stacking_weights
 from .targets import Targets
 
 # Both decompositions are cubic in the rows, so each reads a sample.
@@ -27,7 +28,7 @@ _CPU = torch.device("cpu")
 
 class CrossValidation(NamedTuple):
     loss: float  # summed over the held-out rows
-    scale: float  # the inverse temperature that suits those rows best
+    scale: float  # the inverse temperature that suits those rows best. A probe's is that of its `fit`
     rows: Tensor  # [held], their indexes
     logits: Tensor  # [held, outputs], scaled and with the prior
 
@@ -40,7 +41,7 @@ class Probe:
     gain: Tensor  # [layers, 2, hidden]
     linear: Linear
     prior_logits: Tensor  # [outputs]
-    name: str  # of the linear model that won
+    name: str  # of the best of the linear models that `linear` stacks
     fit: Fit  # that model, for fitting it again on principal components
     block_weights: Tensor  # [layers * 2], which add up to 1
     held_out: CrossValidation
@@ -59,24 +60,32 @@ def chunked(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
     return torch.cat([function(part.float()) for part in rows.split(_CHUNK_ROWS)])
 
 
-def _fit_block_weights(blocks: Tensor, targets: Targets) -> tuple[Tensor, float]:
-    """Multiple kernel learning: maximise the marginal likelihood of a linear model, which needs no held-out rows.
+def _usual_log_weights(layers: int) -> Tensor:
+    """[layers * 2]: the prior's mean. Upper layers suit more tasks than lower ones, and token means than CLS."""
+    depth, mean = current_recipe().layer_prior_mean
+    return (depth * torch.arange(layers)[:, None] / layers + torch.tensor([0, mean])).flatten()
+
+
+def _fit_block_weights(blocks: Tensor, usual: Tensor, targets: Targets) -> tuple[Tensor, float]:
+    """Multiple kernel learning by the marginal likelihood of a linear model, which needs no held-out rows.
 
     Args:
         blocks: [rows, blocks, hidden].
+        usual: [blocks], the mean of a Gaussian prior on the log weights, which keeps a handful of rows from chance.
 
     Returns:
         The weights, of [blocks], and the variance of the noise that is left.
     """
+    recipe = current_recipe()
     targets = targets[:_WEIGHTING_ROWS]
     blocks = blocks[:_WEIGHTING_ROWS].transpose(0, 1)
     root_weights = targets.weights.sqrt()[:, None]
     kernels = (blocks @ blocks.transpose(1, 2)).mul_(root_weights * root_weights.T)  # [blocks, rows, rows]
     values = (targets.values - targets.mean_of(targets.values)) * root_weights
-    log_weights = torch.zeros(len(kernels), requires_grad=True)
+    log_weights = usual.clone().requires_grad_()
     log_noise = torch.tensor(-1.0, requires_grad=True)
     optimizer = torch.optim.Adam([log_weights, log_noise], lr=0.25, betas=(0.7, 0.9))
-    for _ in range(current_recipe().layer_weighting_steps if values.any() else 0):
+    for _ in range(recipe.layer_weighting_steps if values.any() else 0):
         kernel = torch.tensordot(log_weights.softmax(0), kernels, 1) + log_noise.exp() * torch.eye(len(values))
         # The gradient with respect to the kernel has a closed form, which is cheaper than autograd through Cholesky.
         with torch.no_grad():
@@ -84,7 +93,8 @@ def _fit_block_weights(blocks: Tensor, targets: Targets) -> tuple[Tensor, float]
             dual = inverse @ values
             gradient = inverse - dual @ dual.T * (len(values) / (dual * values).sum())
         optimizer.zero_grad()
-        (gradient * kernel).sum().backward()
+        surprise = (log_weights - usual).square().sum() / recipe.layer_prior_deviation**2
+        (max(values.shape[1] - 1, 1) * (gradient * kernel).sum() + surprise).backward()
         optimizer.step()
     return log_weights.detach().softmax(0), float(log_noise.detach().exp())
 
@@ -122,18 +132,35 @@ def cross_validate(fit: Fit, features: Tensor, targets: Targets, objective: Obje
     return CrossValidation(loss, scale, held, scale * predicted + prior)
 
 
-def _best_linear_model(
-    components: Tensor, targets: Targets, objective: Objective, noise: float
-) -> tuple[Linear, str, CrossValidation]:
-    """The objective's model with the lowest cross-validated loss on [rows, width], fitted to all rows and scaled."""
-    fits = objective.linear_models(noise)
-    trials = {name: cross_validate(fit, components, targets, objective) for name, fit in fits.items()}
-    name = min(trials, key=lambda name: trials[name].loss)
-    return fits[name](components, targets).scaled(trials[name].scale), name, trials[name]
+def _with_examples(fit: Fit, examples: Tensor) -> Fit:
+    """`fit`, given one more row of each label. `examples` are [labels, width]."""
+    return lambda features, targets: fit(torch.cat([features, examples]), targets.followed_by(torch.eye(len(examples))))
+
+
+def _stacked(
+    fits: dict[str, Fit], trials: dict[str, CrossValidation], components: Tensor, targets: Targets, objective: Objective
+) -> tuple[Linear, float, Tensor]:
+    """The linear models as one, fitted to all of [rows, width], with its loss and its logits on the held-out rows."""
+    prior = objective.prior_logits(targets)
+    held = targets[next(iter(trials.values())).rows]
+    members = [trial.logits for trial in trials.values()]
+    weights = stacking_weights(members, held, prior, objective)
+    parts = [
+        fits[name](components, targets).scaled(weight * trial.scale)
+        for (name, trial), weight in zip(trials.items(), weights.tolist(), strict=True)
+    ]
+    logits = stack(members, weights, prior)
+    linear = Linear(*(torch.stack(tensors).sum(0) for tensors in zip(*parts, strict=True)))
+    return linear, float(objective.loss(logits, held)) if len(held) else torch.inf, logits
 
 
 def fit_probe(
-    layers: Tensor, targets: Targets, objective: Objective, last_layer_only: bool = False, device: torch.device = _CPU
+    layers: Tensor,
+    targets: Targets,
+    objective: Objective,
+    last_layer_only: bool = False,
+    device: torch.device = _CPU,
+    names: Tensor | None = None,
 ) -> Probe:
     """Fit the head. It comes back on the CPU.
 
@@ -141,10 +168,12 @@ def fit_probe(
         layers: In random order of rows. It is overwritten, so that there is never a second copy.
         last_layer_only: Read only the last layer's token mean.
         device: Where to work, if it is a CUDA GPU. Others lack the decompositions.
+        names: [labels, layers, 2, hidden]. One more linear model then reads each label's name as a row of that label.
     """
     device = device if device.type == "cuda" else _CPU
     with torch.enable_grad(), torch.autocast(device.type, enabled=False), device:
-        found = _fit_probe(layers.to(device), targets.to(device), objective, last_layer_only)
+        names = None if names is None else names.to(device)
+        found = _fit_probe(layers.to(device), names, targets.to(device), objective, last_layer_only)
     return Probe(
         centre=found.centre.cpu(),
         gain=found.gain.cpu(),
@@ -157,28 +186,43 @@ def fit_probe(
     )
 
 
-def _fit_probe(layers: Tensor, targets: Targets, objective: Objective, last_layer_only: bool) -> Probe:
+def _fit_probe(
+    layers: Tensor, names: Tensor | None, targets: Targets, objective: Objective, last_layer_only: bool
+) -> Probe:
     recipe = current_recipe()
     centre = layers.mean(0)
     variance = layers.sub_(centre).var(0, correction=0)
     gain = 1 / ((variance + recipe.deviation_floor**2).sqrt() * layers.shape[-1] ** 0.5)
     blocks = layers.mul_(gain).flatten(1, 2)
-    weights, noise = _fit_block_weights(blocks[:, -1:] if last_layer_only else blocks, targets)
+    read = slice(-1 if last_layer_only else 0, None)
+    weights, noise = _fit_block_weights(blocks[:, read], _usual_log_weights(layers.shape[1])[read], targets)
     weights = F.pad(weights, (blocks.shape[1] - len(weights), 0))
     features = blocks.mul_(weights.sqrt()[:, None]).flatten(1)
 
+    gain = gain * weights.sqrt().view(-1, 2, 1)
+    # All names differ from texts in the same way, which their own mean takes off.
+    examples = features[:0] if names is None else ((names - names.mean(0)) * gain).flatten(1)
+
     # The basis itself is never formed, since the features are far wider than the rows are many.
-    anchors = features[:BASIS_ROWS]
+    anchors = features[:BASIS_ROWS] if names is None else torch.cat([features[:BASIS_ROWS], examples])
     gram = features @ anchors.T
-    mixes = _principal_mixes(gram[:BASIS_ROWS])
-    best, name, held_out = _best_linear_model(gram @ mixes, targets, objective, noise)
+    example_gram = examples @ anchors.T
+    mixes = _principal_mixes(torch.cat([gram[:BASIS_ROWS], example_gram]))
+    components = gram @ mixes
+    fits = objective.linear_models(noise)
+    plain = list(fits)
+    if names is not None:
+        fits["named"] = _with_examples(fits[plain[0]], example_gram @ mixes)
+    trials = {name: cross_validate(fit, components, targets, objective) for name, fit in fits.items()}
+    best = min(plain, key=lambda name: trials[name].loss)
+    linear, loss, logits = _stacked(fits, trials, components, targets, objective)
     return Probe(
         centre=centre,
-        gain=gain * weights.sqrt().view(-1, 2, 1),
-        linear=Linear(anchors.T @ (mixes @ best.weight), best.bias),
+        gain=gain,
+        linear=Linear(anchors.T @ (mixes @ linear.weight), linear.bias),
         prior_logits=objective.prior_logits(targets),
-        name=name,
-        fit=objective.linear_models(noise)[name],
+        name=best,
+        fit=fits[best],
         block_weights=weights,
-        held_out=held_out,
+        held_out=trials[best]._replace(loss=loss, logits=logits),
     )

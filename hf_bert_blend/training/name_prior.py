@@ -1,9 +1,9 @@
-"""With few rows, each text's likeness to the labels' names is added to the probe, at a weight that the rows set."""
+"""Each text's likeness to the labels' names is added to the probe, at a weight that the rows set."""
 
 import re
 from dataclasses import replace
-from itertools import product
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -12,10 +12,8 @@ from .linear_models import Linear
 from .linear_probe import Probe
 from .objectives import Objective
 from .probe_data import ProbeData
+from .stacking import likeliest_weights, stack
 from .targets import Targets
-
-_PROBE_WEIGHTS = (0.2, 0.4, 0.6, 0.8, 1.0)
-_NAME_WEIGHTS = tuple(step / 4 for step in range(12))
 
 
 def as_words(name: str) -> str:
@@ -25,10 +23,10 @@ def as_words(name: str) -> str:
 
 
 def names_as_texts(data: ProbeData) -> list[str]:
-    """The labels' names as words. There are none where a name is only a code, or the rows can do without them."""
+    """The labels' names as words. There are none where a name is only a code, or the texts are pairs."""
     names = list(map(as_words, data.rows.label_names))
     differ = len({re.sub(r"\d", "", name) for name in names}) > 1
-    suits = data.task.exclusive and isinstance(data.texts[0], str) and len(data.texts) <= current_recipe().names_to_rows
+    suits = isinstance(data.texts[0], str) and len(data.texts) <= current_recipe().names_to_rows
     return names if all(names) and differ and suits else []
 
 
@@ -42,21 +40,19 @@ def with_names(probe: Probe, embeddings: Tensor, names: Tensor, targets: Targets
     held = probe.held_out
     directions = F.normalize(names - names.mean(0)).T
     likeness = (embeddings - probe.centre[-1, 1]) @ directions
+    evidence = held.logits - probe.prior_logits
     if not len(held.rows) or not (spread := likeness.std()) > 0:
         return probe
+    # A few held-out rows that happen to be all right give the probe a scale that would drown the names.
+    own_spread = float((evidence - evidence.mean(1, keepdim=True)).std()) or 1.0
     recipe = current_recipe()
     usual, deviation = recipe.probe_weight_prior
-    held_targets = targets[held.rows]
-
-    def logits(own: float, named: float) -> Tensor:
-        return own * (held.logits - probe.prior_logits) + named * likeness[held.rows] / spread + probe.prior_logits
-
-    def cost(own: float, named: float) -> float:
-        surprise = ((own - usual) / deviation) ** 2 + (named / recipe.name_weight_deviation) ** 2
-        return float(objective.loss(logits(own, named), held_targets)) + surprise / 2
-
-    loss, own, named = min((cost(*weights), *weights) for weights in product(_PROBE_WEIGHTS, _NAME_WEIGHTS))
-    weight, bias = probe.linear.scaled(own)
+    prior = probe.prior_logits
+    members = [evidence / own_spread + prior, likeness[held.rows] / spread + prior]
+    pull = 0.5 / torch.tensor([deviation, recipe.name_weight_deviation]) ** 2
+    weights, loss = likeliest_weights(members, targets[held.rows], prior, objective, torch.tensor([usual, 0]), pull)
+    own, named = weights.tolist()
+    weight, bias = probe.linear.scaled(own / own_spread)
     weight[-len(directions) :] += named / spread * directions / probe.gain[-1, 1][:, None]
-    held_out = held._replace(loss=loss, scale=own * held.scale, logits=logits(own, named))
+    held_out = held._replace(loss=loss, logits=stack(members, weights, prior))
     return replace(probe, linear=Linear(weight, bias), held_out=held_out)

@@ -11,6 +11,8 @@ from ..recipe import current_recipe
 from .objectives import Objective
 from .targets import Targets
 
+_MOST_WEIGHT = 5
+
 
 def stack(members: Sequence[Tensor], weights: Tensor, prior_logits: Tensor) -> Tensor:
     """The members' evidence, weighted by [members], with the prior counted once."""
@@ -18,15 +20,22 @@ def stack(members: Sequence[Tensor], weights: Tensor, prior_logits: Tensor) -> T
 
 
 @torch.enable_grad()
-def stacking_weights(members: Sequence[Tensor], targets: Targets, prior_logits: Tensor, objective: Objective) -> Tensor:
-    """[members]: non-negative weights, fitted to each member's logits on rows that it did not see."""
-    equal = 1 / len(members)
+def likeliest_weights(
+    members: Sequence[Tensor], targets: Targets, prior_logits: Tensor, objective: Objective, usual: Tensor, pull: Tensor
+) -> tuple[Tensor, float]:
+    """[members] of non-negative weights, and their cost: the loss, with `pull` times each squared move from `usual`."""
 
-    def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+    def cost_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
         weights = torch.tensor(values, dtype=torch.float32, requires_grad=True)
-        loss = objective.loss(stack(members, weights, prior_logits), targets)
-        loss = loss + current_recipe().stacking_prior * (weights - equal).square().sum()
-        return loss.item(), torch.autograd.grad(loss, weights)[0].double().numpy()
+        cost = objective.loss(stack(members, weights, prior_logits), targets) + (pull * (weights - usual) ** 2).sum()
+        return cost.item(), torch.autograd.grad(cost, weights)[0].double().cpu().numpy()
 
-    best = minimize(loss_and_gradient, np.full(len(members), equal), jac=True, bounds=[(0, 5)] * len(members))
-    return torch.tensor(best.x, dtype=torch.float32)
+    best = minimize(cost_and_gradient, usual.cpu().numpy(), jac=True, bounds=[(0, _MOST_WEIGHT)] * len(members))
+    return torch.tensor(best.x, dtype=torch.float32), float(best.fun)
+
+
+def stacking_weights(members: Sequence[Tensor], targets: Targets, prior_logits: Tensor, objective: Objective) -> Tensor:
+    """[members], fitted to each member's logits on rows that it did not see, with a pull towards equal ones."""
+    equal = torch.full([len(members)], 1 / len(members))
+    pull = torch.tensor(current_recipe().stacking_prior)
+    return likeliest_weights(members, targets, prior_logits, objective, equal, pull)[0]

@@ -40,6 +40,7 @@ ABLATIONS: dict[str, dict[str, dict[str, object]]] = {
     "labelled rows alone": {
         "Fitted layer weights": {"layer_weighting_steps": 0},
         "The discriminant, beside logistic regression": {"discriminant_penalties": ()},
+        "The labels' names": {"names_to_rows": 0},
         "Logit adjustment": {"logit_adjustment": 0},
     },
     "with unlabelled rows": {
@@ -74,7 +75,7 @@ def probe_score(data: Development, labelled: LabelledRows, texts: list, encoder:
     settings = FitSettings(encoder=encoder, teacher=encoder, epochs=0)
     labelled = replace(labelled, label_names=list(labelled.label_counts()))
     plan = make_plan(ProbeData(labelled, 0), texts, "en", settings, RunContext())
-    predicted = plan.data.to_model_logits(chunked(plan.probe, data.scored_layers)).argmax(1)
+    predicted = plan.data.to_model_logits(chunked(plan.probe, data.scored_layers), plan.data.targets).argmax(1)
     names = list(dict.fromkeys(labelled.label_names + data.scored.label_names))
     return SingleLabel().score(predicted, data.scored.targets(names))
 
