@@ -42,6 +42,7 @@ class Recipe:
 
     # Machine labels. Tuned on the last 2,800 training rows of sst2, trec, ag_news and banking77, spoilt in five ways.
     machine_log_odds: float = 2.0  # the evidence that it takes to set them aside, or to add each kind of correction
+    machine_stacking_prior: float = 12.0  # the pull towards their probe alone, where the people's is stacked with it
     machine_outputs: int = 5  # the most labels that count as independent evidence
 
     # Encoder selection. Its sets are not on record, but for the first field's, which are those above.

@@ -64,9 +64,9 @@ def probe_of(
     is_few = len(targets) < current_recipe().names_as_rows_to_rows_per_label * targets.values.shape[1]
     device = devices.current_device()
     probe = fit_probe(layers.float(), targets, objective, device=device, names=names if is_few else None)
-    if machine:
-        probe = with_machine_labels(probe, layers, machine, targets, objective)
-    return probe if names is None else with_names(probe, layers[:, -1, 1].float(), names[:, -1, 1], targets, objective)
+    if names is not None:
+        probe = with_names(probe, layers[:, -1, 1].float(), names[:, -1, 1], targets, objective)
+    return with_machine_labels(probe, layers, machine, targets, objective) if machine else probe
 
 
 def shareable(name: str) -> str:

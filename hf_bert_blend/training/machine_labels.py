@@ -2,6 +2,7 @@
 
 A probe that learnt only the machine's labels is the prior mean of a Gaussian process on the people's rows. Its kernel
 has a term on that probe's answers, which mends labels that the machine confuses, and one on the texts' features.
+The result is then stacked with the people's own probe.
 """
 
 from dataclasses import replace
@@ -14,9 +15,10 @@ from torch import Tensor
 from ..modeling.remote.losses import REGRESSION, SINGLE_LABEL
 from ..recipe import current_recipe
 from .linear_models import Linear
-from .linear_probe import CrossValidation, Probe, chunked
+from .linear_probe import Probe, chunked
 from .objectives import Objective
 from .self_training import self_train
+from .stacking import likeliest_weights, stack
 from .targets import Targets
 
 _WEIGHTS = (0.0, 0.25, 0.5, 0.75, 1.0)
@@ -73,10 +75,17 @@ def _corrected(answers: Tensor, feature_gram: Tensor, targets: Targets, prior: _
     return mean + kernel @ dual, targets.values - dual / inverse.diag()[:, None]
 
 
+def _on_prior(probe: Probe, factor: float, prior_logits: Tensor) -> Probe:
+    """The same logits times `factor`, from a probe that has other `prior_logits`."""
+    weight, bias = probe.linear
+    linear = Linear(factor * weight, factor * (bias + probe.prior_logits) - prior_logits)
+    return replace(probe, linear=linear, prior_logits=prior_logits)
+
+
 def with_machine_labels(
     probe: Probe, layers: Tensor, machine: MachineProbe, targets: Targets, objective: Objective
 ) -> Probe:
-    """The best on the people's rows of three: the machine's probe corrected, the same as it is, and their own `probe`.
+    """The machine's probe, corrected if that does better on the people's rows, and stacked with their own `probe`.
 
     Args:
         layers: [rows, layers, 2, hidden] of the people's rows, in half precision.
@@ -99,26 +108,26 @@ def with_machine_labels(
     no_prior = torch.zeros(answers.shape[1])
     loss, scale = objective.best_scale(left_out, no_prior, targets)
     plain_loss, plain_scale = objective.best_scale(plain[:rows], no_prior, targets)
+    # With nothing to correct, a head that learnt the posterior would only be a worse copy.
+    is_plain = plain_loss < loss or (prior.weight == 1 and not (prior.confusion or prior.features))
+    logits = plain_scale * plain if is_plain else scale * corrected
+    unseen = logits[:rows] if is_plain else scale * left_out
     held = probe.held_out
     # The people's probe could not answer a label's only row, and would have known no more than the prior.
-    own_loss = float(objective.loss(probe.prior_logits.repeat(rows, 1).index_copy(0, held.rows, held.logits), targets))
-    if min(loss, plain_loss) > own_loss + 2 * recipe.machine_log_odds:
+    own_unseen = probe.prior_logits.repeat(rows, 1).index_copy(0, held.rows, held.logits)
+    usual, pull = torch.tensor([1.0, 0]), torch.tensor(recipe.machine_stacking_prior)
+    weights, _ = likeliest_weights([unseen, own_unseen], targets, no_prior, objective, usual, pull)
+    theirs, ours = weights.tolist()
+    if not theirs:
         return probe
-
-    def scaled(factor: float, held_logits: Tensor, weight: float) -> Probe:
-        """The machine's probe, on the people's prior and their held-out rows."""
-        linear = machine.probe.linear
-        linear = Linear(
-            factor * linear.weight, factor * (linear.bias + machine.probe.prior_logits) - probe.prior_logits
-        )
-        held_loss = float(objective.loss(held_logits[held.rows], targets[held.rows]))
-        held_out = CrossValidation(held_loss, 1.0, held.rows, held_logits[held.rows])
-        return replace(
-            machine.probe, linear=linear, prior_logits=probe.prior_logits, held_out=held_out, machine_weight=weight
-        )
-
-    # With nothing to correct, a head that learnt the posterior would only be a worse copy.
-    if plain_loss < loss or (prior.weight == 1 and not (prior.confusion or prior.features)):
-        return scaled(plain_scale, plain_scale * plain[:rows], 1.0)
-    start = scaled(1, scale * left_out, prior.weight)
-    return self_train(start, layers, scale * corrected, targets, is_exclusive=False)
+    held_logits = stack([unseen, own_unseen], weights, no_prior)[held.rows]
+    start, factor = (probe, ours) if ours > theirs else (machine.probe, theirs * (plain_scale if is_plain else 1))
+    start = replace(
+        _on_prior(start, factor, probe.prior_logits),
+        held_out=held._replace(loss=float(objective.loss(held_logits, targets[held.rows])), logits=held_logits),
+        machine_weight=theirs / (theirs + ours) * (1.0 if is_plain else prior.weight),
+    )
+    if is_plain and not ours:
+        return start
+    logits = stack([logits, chunked(probe, layers)], weights, no_prior)
+    return self_train(start, layers, logits, targets, is_exclusive=False)

@@ -25,7 +25,8 @@ def _with_diffusion(probabilities: Tensor, layers: Tensor, targets: Targets) -> 
     recipe = current_recipe()
     rows_per_label = len(targets) / probabilities.shape[1]
     weight = diffusion_weight(targets.totals()) * min(recipe.diffusion_rows_per_label / rows_per_label, 1)
-    if weight < _LEAST_DIFFUSION:
+    # A label that only a machine gave has no row to spread from, and would lose its texts.
+    if weight < _LEAST_DIFFUSION or not targets.totals().all():
         return probabilities
     top = layers[:, -recipe.topic_layers :, 1].float()
     topics = F.normalize(top - top.mean(0), dim=2).flatten(1)

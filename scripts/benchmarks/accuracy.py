@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from sklearn.metrics import accuracy_score
 from stock import fine_tune
 
@@ -25,6 +26,9 @@ from hf_bert_blend.devices import mixed_precision
 from hf_bert_blend.evaluation.baselines import keyword_predictions
 from hf_bert_blend.inference.backends import TorchBackend
 from hf_bert_blend.tasks import task_of
+from hf_bert_blend.training.fitted import Fitted
+from hf_bert_blend.training.frozen_features import FrozenEncoder
+from hf_bert_blend.training.initial_model import InitialModel
 
 ENGLISH, CHINESE = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-chinese"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -88,6 +92,16 @@ def quick(predictor: Predictor) -> Predictor:
     return predictor
 
 
+@torch.no_grad()
+def logits_of(fitted: Fitted, test: list[str]) -> np.ndarray:
+    """A frozen model reads the test rows through the feature cache, so that only the first draw pays for them."""
+    if fitted.is_fine_tuned:
+        return quick(fitted.predictor()).logits(test)
+    layers = FrozenEncoder(InitialModel(fitted.model, fitted.tokenizer, 0, [])).layers(test, "Reading")
+    head = fitted.model.model.head.cpu()
+    return fitted.model.classifier.cpu()(((layers - head.centre) * head.gain).flatten(1)).numpy()
+
+
 def stock(encoder: str, rows: Rows, test: Rows, seed: int, rate: float, epochs: int) -> dict[str, float]:
     names, labels, truth = as_ids(rows, test)
     columns = {"text": texts(rows), "labels": labels.tolist()}
@@ -144,7 +158,8 @@ def fitted_and_scored(
     unlabelled = [text for text in unlabelled if text_key(text) not in held]
     fitted = fit(read_dataset(rows).without_repeats(), FitSettings(**settings), unlabelled=unlabelled)
     known, _, truth = as_ids(rows, test)
-    predicted = np.array([known.index(found["label"]) for found in quick(fitted.predictor())(texts(test))])
+    places = np.array([known.index(name) for name in fitted.predictor().labels])
+    predicted = places[logits_of(fitted, texts(test)).argmax(1)]
     found = fitted.results()
     chosen = {name: found[name] for name in ("encoder", "candidates", "teachers", "unlabelled")}
     chosen |= {"epochs": found["settings"]["epochs"], "score": float(metric(truth, predicted))}
