@@ -19,7 +19,11 @@ from .splits import apart_from, known_only
 
 # An LLM now and then answers with an apology or a label of its own.
 _NEW_LABEL_ROWS = 5
-_APOLOGY = re.compile(r"^\W*(sorry|i (can|am|do|apolog)|i['’]m|as an ai|unable|抱歉|对不起|无法)", re.IGNORECASE)
+_APOLOGY = re.compile(
+    r"^\W*(sorry|i (can|am|do|apolog)|i['’]m|as an ai|unable to (classify|categori|determine|label|tell)"
+    r"|抱歉|对不起|无法(分类|判断|确定))",
+    re.IGNORECASE,
+)
 
 
 class MachineRows(NamedTuple):

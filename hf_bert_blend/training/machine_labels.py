@@ -100,14 +100,16 @@ def with_machine_labels(
     some = slice(min(rows, _SEARCH_ROWS))
     outputs = min(answers.shape[1] - (objective.problem_type == SINGLE_LABEL), recipe.machine_outputs)
     prior = _likeliest_prior(answers[some], feature_gram[some, some], targets[some], outputs)
-    if not (prior.weight or prior.confusion):
+    no_prior = torch.zeros(answers.shape[1])
+    plain_loss, plain_scale = objective.best_scale(plain[:rows], no_prior, targets)
+    # A probe of random labels answers with their mean, which the marginal likelihood has no reason to refuse.
+    beats_chance = plain_loss + recipe.machine_log_odds < objective.loss(probe.prior_logits.repeat(rows, 1), targets)
+    if not ((prior.weight and beats_chance) or prior.confusion):
         return probe
 
     midpoint = 0 if objective.problem_type == REGRESSION else 0.5
     corrected, left_out = (values - midpoint for values in _corrected(answers, feature_gram, targets, prior))
-    no_prior = torch.zeros(answers.shape[1])
     loss, scale = objective.best_scale(left_out, no_prior, targets)
-    plain_loss, plain_scale = objective.best_scale(plain[:rows], no_prior, targets)
     # With nothing to correct, a head that learnt the posterior would only be a worse copy.
     is_plain = plain_loss < loss or (prior.weight == 1 and not (prior.confusion or prior.features))
     logits = plain_scale * plain if is_plain else scale * corrected
@@ -118,9 +120,11 @@ def with_machine_labels(
     usual, pull = torch.tensor([1.0, 0]), torch.tensor(recipe.machine_stacking_prior)
     weights, _ = likeliest_weights([unseen, own_unseen], targets, no_prior, objective, usual, pull)
     theirs, ours = weights.tolist()
-    if not theirs:
+    both = stack([unseen, own_unseen], weights, no_prior)
+    if not theirs or objective.loss(both, targets) > objective.loss(own_unseen, targets) + 2 * recipe.machine_log_odds:
         return probe
-    held_logits = stack([unseen, own_unseen], weights, no_prior)[held.rows]
+
+    held_logits = both[held.rows]
     start, factor = (probe, ours) if ours > theirs else (machine.probe, theirs * (plain_scale if is_plain else 1))
     start = replace(
         _on_prior(start, factor, probe.prior_logits),

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.metrics import roc_auc_score
 from transformers import AutoModel
 
 from hf_bert_blend import FitSettings, Recipe, TextClassifier, fit, read_dataset
@@ -11,8 +12,9 @@ from hf_bert_blend.training import candidates
 from hf_bert_blend.training.candidates import Candidate
 from hf_bert_blend.training.encoder_selection import probe_of
 from hf_bert_blend.training.label_propagation import diffuse_labels, diffusion_weight
+from hf_bert_blend.training.linear_probe import fit_probe
 from hf_bert_blend.training.name_prior import names_as_texts
-from hf_bert_blend.training.objectives import SingleLabel
+from hf_bert_blend.training.objectives import MultiLabel, SingleLabel
 from hf_bert_blend.training.probe_data import ProbeData
 from hf_bert_blend.training.self_training import self_train
 from hf_bert_blend.training.targets import Targets
@@ -20,12 +22,12 @@ from hf_bert_blend.training.targets import Targets
 from .. import tiny
 
 
-def noisy_clusters(seed):
-    """Each label's centre, and 1,000 rows' features and labels."""
+def noisy_clusters(seed, count=4, noise=3):
+    """Each label's centre, as its name's features, and 1,000 rows' features and labels."""
     generator = torch.Generator().manual_seed(seed)
-    centres, labels = torch.randn(4, 64, generator=generator), torch.arange(1000) % 4
-    layers = 3 * torch.randn(1000, 2, 2, 64, generator=generator)
-    layers[:, -1, 1] += centres[labels]
+    centres, labels = torch.zeros(count, 2, 2, 64), torch.arange(1000) % count
+    centres[:, -1, 1] = torch.randn(count, 64, generator=generator)
+    layers = centres[labels] + noise * torch.randn(1000, 2, 2, 64, generator=generator)
     return centres, layers.half(), labels
 
 
@@ -44,6 +46,36 @@ def test_names_that_mean_something_help_and_misleading_ones_are_ignored():
         scores.append([accuracy(probe, layers, labels) for probe in probes])
     without, apt, misleading = np.mean(scores, 0)
     assert apt > without + 0.15 and misleading > without - 0.02
+
+
+def test_a_name_counts_as_a_row_of_its_label():
+    centres, layers, labels = noisy_clusters(0, count=30, noise=1.5)
+    targets = Targets.of(torch.eye(30)[labels[:90]])
+    without, apt, misleading = (
+        accuracy(fit_probe(layers[:90].float(), targets, SingleLabel(), names=names), layers, labels)
+        for names in (None, centres, centres.roll(1, 0))
+    )
+    assert apt > without + 0.03 and misleading > without - 0.02
+
+
+def test_with_several_labels_a_text_names_find_one_that_few_rows_have():
+    centres, _, _ = noisy_clusters(0, count=8)
+    generator = torch.Generator().manual_seed(1)
+    flags = (torch.rand(1400, 8, generator=generator) < 0.25).float()
+    flags[2:400, 0] = 0
+    flags[:2, 0] = 1
+    layers = (torch.tensordot(flags, centres, 1) + 2 * torch.randn(1400, 2, 2, 64, generator=generator)).half()
+    probes = [probe_of(layers[:400], names, None, Targets.of(flags[:400]), MultiLabel()) for names in (None, centres)]
+    without, named = (roc_auc_score(flags[400:, 0], probe(layers[400:].float())[:, 0]) for probe in probes)
+    assert 1 - named < 0.7 * (1 - without)
+
+
+@pytest.mark.parametrize(("rows", "leader"), [(4, 3), (200, 0)])
+def test_the_top_layers_mean_leads_until_the_rows_show_another(rows, leader):
+    _, layers, labels = noisy_clusters(0, count=2)
+    lowest_cls_knows = layers.flip(1, 2)[:rows].float()
+    probe = fit_probe(lowest_cls_knows, Targets.of(torch.eye(2)[labels[:rows]]), SingleLabel())
+    assert probe.block_weights.argmax() == leader
 
 
 def test_a_few_unlabelled_rows_do_not_make_the_probe_forget_the_names():
@@ -140,3 +172,12 @@ def test_diffusion_gives_a_label_with_one_row_its_own_cluster_beside_one_with_ma
     shares = diffuse_labels(vectors, torch.eye(3)[truth[:11]])
     assert (shares.argmax(1) == truth)[truth == 1].float().mean() > 0.85
     assert diffusion_weight(torch.full((60,), 3.0)) > 0.7 > 0.2 > diffusion_weight(torch.tensor([200.0] + [3] * 59))
+
+
+def test_self_training_keeps_a_label_that_only_the_teacher_knows():
+    _, layers, labels = noisy_clusters(0, count=30, noise=0.5)
+    order = labels.eq(0).argsort(stable=True)
+    layers, labels = layers[order], labels[order]
+    teacher = fit_probe(layers.float(), Targets.of(torch.eye(30)[labels]), SingleLabel())
+    taught = self_train(teacher, layers, teacher(layers.float()), Targets.of(torch.eye(30)[labels[:58]]), True)
+    assert (taught(layers[labels == 0].float()).argmax(1) == 0).all()

@@ -5,8 +5,16 @@ import random
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
-from hf_bert_blend import BertBlendError, TextClassifier, train
+from hf_bert_blend import BertBlendError, TextClassifier, read_dataset, train
+from hf_bert_blend.data.machine_rows import read_machine_rows
+from hf_bert_blend.data.options import ReadOptions
+from hf_bert_blend.training.encoder_selection import probe_of
+from hf_bert_blend.training.linear_probe import fit_probe
+from hf_bert_blend.training.machine_labels import MachineProbe
+from hf_bert_blend.training.objectives import SingleLabel
+from hf_bert_blend.training.targets import Targets
 
 from .. import tiny
 
@@ -35,7 +43,7 @@ def test_good_labels_lift_the_model_and_are_measured_where_people_labelled_too(e
     results = classifier.results_
     found = results["machine_labels"]
     assert right(classifier) > alone + 0.01
-    assert (found["given"], found["used"], found["rows"], found["weight"]) == (636, 600, 36, 1)
+    assert (found["given"], found["used"], found["rows"]) == (636, 600, 36) and found["weight"] > 0.5
     assert found["metrics"]["accuracy"] == 0.75 and found["model_metrics"] == results["metrics"]
     assert results["rows"]["test"] == results["rows"]["train"] == 36 and results["unlabelled"]["used"] == 0
 
@@ -124,3 +132,27 @@ def test_a_column_beside_the_peoples_is_named_and_an_llms_spellings_and_apologie
         found = results["machine_labels"]
         assert len(results["labels"]) == 3 and (found["used"], found["metrics"]["accuracy"]) == (123, 0.75)
         assert any(caution.startswith("41 machine labels are left out") for caution in results["cautions"])
+
+
+@pytest.mark.parametrize(
+    ("name", "is_label"),
+    [("unable_to_verify_identity", True), ("无法登录", True), ("Unable to classify.", False), ("无法判断", False)],
+)
+def test_a_label_about_what_a_customer_cannot_do_is_no_apology(name, is_label):
+    people = read_dataset([row for row in PEOPLE if row["label"] != "login"])
+    machine = relabelled(POOL, lambda label, _: name if label == "login" else label)
+    assert (name in read_machine_rows(machine, ReadOptions(), people).usable.label_names) == is_label
+
+
+def test_a_machine_and_people_that_each_know_half_of_the_answer_beat_either():
+    generator = torch.Generator().manual_seed(0)
+    centres, labels = torch.randn(40, 32, generator=generator), torch.arange(2600) % 40
+    layers = (centres[labels] + 1.2 * torch.randn(2600, 32, generator=generator))[:, None, None].repeat(1, 1, 2, 1)
+    guesses = torch.where(labels < 20, labels, torch.randint(20, 40, (2600,), generator=generator))
+    people, pool, new = slice(120), slice(120, 1120), slice(1120, None)
+    alone = fit_probe(layers[pool].clone(), Targets.of(torch.eye(40)[guesses[pool]]), SingleLabel())
+    machine = MachineProbe(alone, layers[pool].half())
+    targets = Targets.of(torch.eye(40)[labels[people]])
+    own, both = (probe_of(layers[people].half(), None, given, targets, SingleLabel()) for given in (None, machine))
+    scores = [float((probe(layers[new]).argmax(1) == labels[new]).float().mean()) for probe in (alone, own, both)]
+    assert scores[2] > max(scores[:2]) + 0.02
