@@ -20,8 +20,8 @@ from .splits import apart_from, known_only
 # An LLM now and then answers with an apology or a label of its own.
 _NEW_LABEL_ROWS = 5
 _APOLOGY = re.compile(
-    r"^\W*(sorry|i (can|am|do|apolog)|i['’]m|as an ai|unable to (classify|categori|determine|label|tell)"
-    r"|抱歉|对不起|无法(分类|判断|确定))",
+    r"^\W*(sorry|i (can|am|do|apolog)|i['’]m|as an ai|unable "
+    r"|抱歉|对不起|无法(分类|归类|判断|确定|识别|回答|提供))",
     re.IGNORECASE,
 )
 

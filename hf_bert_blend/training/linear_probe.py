@@ -215,6 +215,8 @@ def _fit_probe(
         fits["named"] = _with_examples(fits[plain[0]], example_gram @ mixes)
     trials = {name: cross_validate(fit, components, targets, objective) for name, fit in fits.items()}
     best = min(plain, key=lambda name: trials[name].loss)
+    if not len(trials[best].rows):  # nothing can scale or weigh the others
+        trials = {best: trials[best]}
     linear, loss, logits = _stacked(fits, trials, components, targets, objective)
     return Probe(
         centre=centre,

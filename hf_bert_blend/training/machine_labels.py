@@ -103,7 +103,8 @@ def with_machine_labels(
     no_prior = torch.zeros(answers.shape[1])
     plain_loss, plain_scale = objective.best_scale(plain[:rows], no_prior, targets)
     # A probe of random labels answers with their mean, which the marginal likelihood has no reason to refuse.
-    beats_chance = plain_loss + recipe.machine_log_odds < objective.loss(probe.prior_logits.repeat(rows, 1), targets)
+    chance = float(objective.loss(probe.prior_logits.repeat(rows, 1), targets))
+    beats_chance = plain_loss < max(chance - recipe.machine_log_odds, chance / 2)  # two or three rows hold no more
     if not ((prior.weight and beats_chance) or prior.confusion):
         return probe
 

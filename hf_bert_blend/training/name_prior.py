@@ -15,6 +15,8 @@ from .probe_data import ProbeData
 from .stacking import likeliest_weights, stack
 from .targets import Targets
 
+_LEAST_OWN_WEIGHT = 0.25  # a few unlucky held-out rows must not leave a head that ignores its rows
+
 
 def as_words(name: str) -> str:
     """A label's name as an encoder should read it. It is empty where the name is only a code."""
@@ -51,6 +53,7 @@ def with_names(probe: Probe, embeddings: Tensor, names: Tensor, targets: Targets
     members = [evidence / own_spread + prior, likeness[held.rows] / spread + prior]
     pull = 0.5 / torch.tensor([deviation, recipe.name_weight_deviation]) ** 2
     weights, loss = likeliest_weights(members, targets[held.rows], prior, objective, torch.tensor([usual, 0]), pull)
+    weights[0].clamp_(min=_LEAST_OWN_WEIGHT)
     own, named = weights.tolist()
     weight, bias = probe.linear.scaled(own / own_spread)
     weight[-len(directions) :] += named / spread * directions / probe.gain[-1, 1][:, None]

@@ -23,7 +23,7 @@ class Objective(ABC):
 
     @abstractmethod
     def linear_models(self, noise: float) -> dict[str, Fit]:
-        """Those that the probe chooses between, by name. `noise` is the estimated variance of the targets' noise."""
+        """Those that the probe stacks, by name. `noise` is the estimated variance of the targets' noise."""
 
     @abstractmethod
     def loss(self, logits: Tensor, targets: Targets) -> Tensor:

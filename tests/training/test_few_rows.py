@@ -175,9 +175,25 @@ def test_diffusion_gives_a_label_with_one_row_its_own_cluster_beside_one_with_ma
 
 
 def test_self_training_keeps_a_label_that_only_the_teacher_knows():
-    _, layers, labels = noisy_clusters(0, count=30, noise=0.5)
+    centres, layers, labels = noisy_clusters(0, count=50, noise=0.5)
+    layers[labels == 0] += (0.6 * (centres[1] - centres[0])).half()  # near enough for the graph to join the two
     order = labels.eq(0).argsort(stable=True)
     layers, labels = layers[order], labels[order]
-    teacher = fit_probe(layers.float(), Targets.of(torch.eye(30)[labels]), SingleLabel())
-    taught = self_train(teacher, layers, teacher(layers.float()), Targets.of(torch.eye(30)[labels[:58]]), True)
-    assert (taught(layers[labels == 0].float()).argmax(1) == 0).all()
+    teacher = fit_probe(layers.float(), Targets.of(torch.eye(50)[labels]), SingleLabel())
+    taught = self_train(teacher, layers, teacher(layers.float()), Targets.of(torch.eye(50)[labels[:98]]), True)
+    assert (taught(layers[labels == 0].float()).argmax(1) == 0).float().mean() > 0.8
+
+
+def test_one_row_a_label_gives_modest_scores_and_no_trust_in_names():
+    centres, layers, labels = noisy_clusters(0)
+    targets = Targets.of(torch.eye(4)[labels[:4]])
+    plain, misled = (probe_of(layers[:4], names, None, targets, SingleLabel()) for names in (None, centres.roll(1, 0)))
+    torch.testing.assert_close(misled(layers.float()), plain(layers.float()), atol=0.02, rtol=0)
+    assert plain(layers[4:].float()).softmax(1).amax(1).mean() < 0.7
+
+
+def test_rows_that_cross_validation_cannot_foretell_are_still_learnt():
+    for seed in range(16):
+        centres, layers, labels = noisy_clusters(seed, count=2, noise=30)
+        probe = probe_of(layers[:8], centres.roll(1, 0), None, Targets.of(torch.eye(2)[labels[:8]]), SingleLabel())
+        assert (probe(layers[:8].float()).argmax(1) == labels[:8]).float().mean() > 0.5

@@ -136,7 +136,7 @@ def test_a_column_beside_the_peoples_is_named_and_an_llms_spellings_and_apologie
 
 @pytest.mark.parametrize(
     ("name", "is_label"),
-    [("unable_to_verify_identity", True), ("无法登录", True), ("Unable to classify.", False), ("无法判断", False)],
+    [("unable_to_verify_identity", True), ("无法登录", True), ("Unable to answer.", False), ("无法判断", False)],
 )
 def test_a_label_about_what_a_customer_cannot_do_is_no_apology(name, is_label):
     people = read_dataset([row for row in PEOPLE if row["label"] != "login"])
@@ -156,3 +156,11 @@ def test_a_machine_and_people_that_each_know_half_of_the_answer_beat_either():
     own, both = (probe_of(layers[people].half(), None, given, targets, SingleLabel()) for given in (None, machine))
     scores = [float((probe(layers[new]).argmax(1) == labels[new]).float().mean()) for probe in (alone, own, both)]
     assert scores[2] > max(scores[:2]) + 0.02
+
+
+def test_two_rows_are_enough_to_keep_labels_that_are_all_right(encoder):
+    pool = [row for row in POOL if row["label"] != "login"]
+    people = list({row["label"]: row for row in PEOPLE if row["label"] != "login"}.values())
+    assert (
+        TextClassifier(encoder=encoder, epochs=0).fit(people, machine_labels=pool).results_["machine_labels"]["weight"]
+    )
