@@ -267,14 +267,21 @@ class TeacherResult(TypedDict):
     fine_tuned: bool
 
 
+class MachineMistake(TypedDict):
+    label: str  # the people's
+    given: str  # the machine's
+    rows: int
+
+
 class MachineLabels(TypedDict):
     given: int
     used: int  # rows that no person labelled, and that the probe had room for
     weight: float | None  # from 0 to 1, of the machine's answers. None where the people's rows set them aside
     taught_alone: float  # the headline metric on the people's rows, of a probe that learnt only from them
-    rows: NotRequired[int]  # the scored rows that have a machine label too. The two below are on those
+    rows: NotRequired[int]  # the scored rows that have a machine label too. The keys below are on those
     metrics: NotRequired[Metrics]
     model_metrics: NotRequired[Metrics]
+    commonest_mistake: NotRequired[MachineMistake]  # where one recurs
 
 
 class LearningCurve(TypedDict):

@@ -124,6 +124,9 @@ def find_labels(texts: TextColumns, options: ReadOptions, known: Sequence[str]) 
     table = texts.table
     taken = {*texts.text, texts.pair, group_column(table, options)}
     is_reviewed = bool(correction_columns(table))
+    if table.has_machine_labels:
+        table.notes.append("Label: the corrections alone, since its other labels are the machine's.")
+        return []
     if is_reviewed and options.inherited and any(locate(table, column) is None for column in options.labels):
         return []
     labels = [require(table, column) for column in options.labels]

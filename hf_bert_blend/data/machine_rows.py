@@ -3,16 +3,18 @@
 import os
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from ..cautions import Caution, listed
 from ..errors import BertBlendError
 from ..tasks import Label, task_of
-from .formats.table import Table
+from .formats.table import Table, cell_text
 from .joining import joined
 from .options import ReadOptions
 from .reading import read_like
 from .renaming import renamed
+from .reviewed import correction_columns
 from .rows import LabelledRows
 from .sources import open_source, several
 from .splits import apart_from, known_only
@@ -83,6 +85,34 @@ def with_columns(sources: object, data: object, options: ReadOptions) -> object:
 
     found = list(map(resolved, several(sources)))
     return found if found[1:] else found[0]
+
+
+def _is_sheet_of(sheet: Table, original: Table) -> bool:
+    """Whether `review` made `sheet` from `original`. Rows may since have been sorted or deleted."""
+    if not correction_columns(sheet) or not set(original.columns) < set(sheet.columns):
+        return False
+    rows = {hash(tuple(map(cell_text, row.cells))) for row in original.records()}
+    places = [sheet.columns.index(name) for name in original.columns]
+    return all(hash(tuple(cell_text(row.cells[at]) for at in places)) in rows for row in sheet.records())
+
+
+def with_sheets_marked(data: object, sources: object, options: ReadOptions) -> object:
+    """A sheet that `review` made from a file of machine labels still has them, and they must not pass for people's."""
+
+    def table_of(source: object) -> Table | None:
+        is_file = isinstance(source, str | os.PathLike) and Path(source).expanduser().is_file()
+        return next(iter(open_source(source, options.layout({})).values())) if is_file else None
+
+    originals = [table for table in map(table_of, several(sources)) if table]
+
+    def marked(source: object) -> object:
+        sheet = table_of(source)
+        is_copy = sheet and any(_is_sheet_of(sheet, original) for original in originals)
+        return replace(sheet, has_machine_labels=True) if sheet and is_copy else source
+
+    given = several(data)
+    found = list(map(marked, given)) if originals else given
+    return data if all(new is old for new, old in zip(found, given, strict=True)) else found
 
 
 def read_machine_rows(sources: object, options: ReadOptions, people: LabelledRows) -> MachineRows:

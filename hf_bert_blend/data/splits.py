@@ -113,7 +113,7 @@ def apart_from(rows: LabelledRows, keys: np.ndarray) -> LabelledRows:
 
 def with_new_labels(names: list[str], rows: LabelledRows) -> list[str]:
     """The model's labels, then those that only these rows have."""
-    return names + [name for name in rows.label_counts() if name not in names]
+    return names + [name for name, count in rows.label_counts().items() if count and name not in names]
 
 
 def known_only(rows: LabelledRows, names: list[str]) -> LabelledRows:

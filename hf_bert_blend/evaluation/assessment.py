@@ -107,7 +107,7 @@ def _fit_detector(
 def _unscored(fitted: Fitted, rows: LabelledRows) -> Scores:
     cause = "It learnt from label names, so" if fitted.facts.get("from_names") else "With so few rows,"
     needed = fewest_to_score(len(rows.label_names))
-    text = f"{cause} no label can be scored. That takes {needed:,} new labelled rows or more, or --test."
+    text = f"{cause} no label can be scored. That takes {needed:,} labelled rows in all, or --test."
     if rows.chosen_count():
         text = f"No label can be scored: that takes {FEWEST_SCORED} rows or more that were drawn at random."
     return Scores({"metrics": {}, "date": date.today().isoformat()}, {}, [Caution("unscored", text)])

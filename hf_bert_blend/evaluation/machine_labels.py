@@ -1,17 +1,20 @@
 """How right the machine labels were, on the rows that score the model."""
 
+from collections import Counter
+
 import numpy as np
 import torch
 
 from ..data.rows import LabelledRows
 from ..data.splits import with_new_labels
-from ..records import MachineLabels
+from ..records import MachineLabels, MachineMistake
 from ..tasks import task_of
 from ..training.linear_probe import chunked
 from ..training.planning import Plan
 from .scoring import Answered
 
 _FEWEST_SHARED = 10
+_FEWEST_ALIKE = 3  # mistakes, to call them a pattern
 
 
 def judge_machine_labels(machine: LabelledRows, plan: Plan, answered: Answered | None) -> MachineLabels:
@@ -36,8 +39,13 @@ def judge_machine_labels(machine: LabelledRows, plan: Plan, answered: Answered |
     people = answered.rows.select(ours)
     names = with_new_labels(with_new_labels(data.rows.label_names, people), machine)
     targets = people.targets(names)
+    given = machine.select(theirs).targets(names)
+    mistakes = Counter(pair for pair, _ in task.confusions(given, targets))
+    for (label, other), count in mistakes.most_common(1):
+        if count >= _FEWEST_ALIKE:
+            found["commonest_mistake"] = MachineMistake(label=names[label], given=names[other], rows=count)
     return found | {
         "rows": len(ours),
-        "metrics": task.metrics(machine.select(theirs).targets(names), targets),
+        "metrics": task.metrics(given, targets),
         "model_metrics": task.metrics(task.widened(answered.answers.predicted[ours], len(names)), targets),
     }

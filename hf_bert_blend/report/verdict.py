@@ -181,11 +181,15 @@ def _machine_sentences(results: Results) -> list[str]:
             f"On the {found['rows']:,} scored rows that both labelled, the machine labels have a {metric} of "
             f"{found['metrics'][task.headline]:.2f}, and this model has {found['model_metrics'][task.headline]:.2f}."
         )
+    if slip := found.get("commonest_mistake"):
+        right += (
+            f" The machine's commonest mistake is {slip['given']!r} for {slip['label']!r}, on {slip['rows']:,} rows."
+        )
     if found["weight"] is None:
         return [right, "Your rows did not bear the machine labels out, so the model did not learn them."]
     return [
         right,
-        f"It learnt from {found['used']:,} machine labels, as far as your rows bore them out. None is scored.",
+        f"It learnt from {found['used']:,} machine labels, as far as your rows bore them out. Only yours score it.",
     ]
 
 

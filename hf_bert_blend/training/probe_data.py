@@ -63,8 +63,12 @@ class ProbeData:
     def score(self, indexes: Tensor, logits: Tensor) -> float:
         """The task's headline metric, for the [rows, outputs] logits of the sample's rows at `indexes`."""
         truth = self.labels[indexes.numpy()]
-        thresholds = self.task.thresholds(self.task.answers(logits.numpy()).scores, truth)
-        return self.task.score(self.task.answers(logits.numpy(), thresholds).predicted, truth)
+        answers = self.task.answers(logits.numpy())
+        is_even = np.arange(len(truth)) % 2 == 0
+        for half in (is_even, ~is_even) if self.task.takes_several else ():  # its own thresholds would flatter a half
+            thresholds = self.task.thresholds(answers.scores[~half], truth[~half])
+            answers.predicted[half] = self.task.answers(logits.numpy()[half], thresholds).predicted
+        return self.task.score(answers.predicted, truth)
 
     def to_model_logits(self, logits: Tensor, learnt: Targets, is_balanced: bool = False) -> np.ndarray:
         """The logits of a probe that was fitted to `learnt`, as a saved model with that head would give them.

@@ -14,7 +14,7 @@ from ..data.columns import is_whole, reference
 from ..data.grouping import grouped
 from ..data.joining import joined
 from ..data.label_names import read_names
-from ..data.machine_rows import read_machine_rows, with_columns
+from ..data.machine_rows import read_machine_rows, with_columns, with_sheets_marked
 from ..data.options import ReadOptions, ReadSettings
 from ..data.projects import project_table
 from ..data.reading import open_texts, read_dataset, read_like, read_texts
@@ -220,7 +220,9 @@ def prepare_training_data(
     names = None if settings.names is None else renamed(read_names(settings.names), settings.rename)
     projects = projects_among(data)
     if machine_labels is not None:
-        machine_labels = with_columns(machine_labels, data, ReadOptions(**settings.reading()))
+        options = ReadOptions(**settings.reading())
+        machine_labels = with_columns(machine_labels, data, options)
+        data = with_sheets_marked(data, machine_labels, options)
     data = data if names is None else _with_names(names, data, settings)
     rows, splits = read_and_split(data, test, validation, settings, settings, cross_fits=True)
     seen = np.concatenate([_seen_by_encoders(settings), (names or rows.select([])).keys])

@@ -95,3 +95,10 @@ def test_labels_are_routed_one_by_one_where_whole_rows_cannot_be(encoder, tmp_pa
     with (tmp_path / "out.csv").open(encoding="utf-8-sig") as file:
         listed = next(csv.DictReader(file))["labels_to_review"]
     assert listed == "|".join(label for label, decision in found[0]["label_decisions"].items() if decision == "review")
+
+
+def test_calibrate_takes_rows_whose_new_label_is_only_on_rows_that_trained(encoder, tmp_path):
+    rows = tiny.tagged_tickets(400)
+    train(rows[:60], tmp_path / "m", encoder=encoder, epochs=0, verbose=False)
+    relabelled = [rows[0] | {"labels": ["whim"]}, *rows[60:]]
+    assert calibrate(tmp_path / "m", relabelled, verbose=False)["routing"]["certifying_rows"] > 200

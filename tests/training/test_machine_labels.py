@@ -1,5 +1,6 @@
 """Machine labels train the model as far as people's rows bear them out, and never score it."""
 
+import html
 import random
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 
-from hf_bert_blend import BertBlendError, TextClassifier, read_dataset, train
+from hf_bert_blend import BertBlendError, TextClassifier, read_dataset, review, train
 from hf_bert_blend.data.machine_rows import read_machine_rows
 from hf_bert_blend.data.options import ReadOptions
 from hf_bert_blend.training.encoder_selection import probe_of
@@ -52,6 +53,14 @@ def test_labels_that_are_wrong_in_a_pattern_are_mended(encoder, alone):
     swapped = relabelled(POOL, lambda label, _: {"billing": "login", "login": "billing"}.get(label, label))
     classifier = TextClassifier(encoder=encoder, epochs=0).fit(PEOPLE, machine_labels=swapped)
     assert right(classifier) > alone + 0.02 and classifier.results_["machine_labels"]["taught_alone"] < 0.5
+
+
+def test_the_report_names_the_machines_commonest_mistake(encoder, tmp_path):
+    machine = relabelled(POOL[:100] + PEOPLE, lambda label, _: {"billing": "login"}.get(label, label))
+    results = train(PEOPLE, tmp_path / "m", encoder=encoder, epochs=0, machine_labels=machine, verbose=False)
+    assert results["machine_labels"]["commonest_mistake"] == {"label": "billing", "given": "login", "rows": 12}
+    page = html.unescape((tmp_path / "m/report/index.html").read_text())
+    assert "commonest mistake is 'login' for 'billing', on 12 rows" in page
 
 
 def test_random_labels_do_no_harm(encoder, alone):
@@ -164,3 +173,19 @@ def test_two_rows_are_enough_to_keep_labels_that_are_all_right(encoder):
     assert (
         TextClassifier(encoder=encoder, epochs=0).fit(people, machine_labels=pool).results_["machine_labels"]["weight"]
     )
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+def test_a_sheet_made_from_the_machines_file_gives_only_its_corrections_as_peoples(encoder, tmp_path, suffix):
+    people, machine, sheet = tmp_path / "people.csv", tmp_path / "machine.csv", tmp_path / f"sheet{suffix}"
+    tiny.write_csv(people, PEOPLE)
+    tiny.write_csv(machine, POOL[:100] + relabelled(PEOPLE, lambda label, _: NEXT[label]))
+    settings = {"encoder": encoder, "epochs": 0, "machine_labels": machine, "verbose": False}
+    train(people, tmp_path / "first", **settings)
+    review(tmp_path / "first", machine, sheet, rows=10, verbose=False)
+    frame = pd.read_csv(sheet) if suffix == ".csv" else pd.read_excel(sheet, engine="openpyxl")
+    frame["corrected_label"] = frame["label"].where(frame["review_order"].notna())
+    (frame.to_csv if suffix == ".csv" else frame.to_excel)(sheet, index=False)
+    results = train([people, sheet], tmp_path / "second", **settings)
+    assert (results["rows"]["train"], results["machine_labels"]["used"]) == (46, 90)
+    assert results["machine_labels"]["metrics"]["accuracy"] < 0.3

@@ -8,13 +8,14 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from hf_bert_blend import BertBlendError, FitSettings, Predictor, devices, evaluate, fit, train
+from hf_bert_blend import BertBlendError, FitSettings, Predictor, devices, evaluate, fit, read_dataset, train
 from hf_bert_blend.data.unlabelled import sample_unlabelled
 from hf_bert_blend.training import candidates, encoder_selection
 from hf_bert_blend.training import feature_cache as cache
 from hf_bert_blend.training import frozen_features as frozen
 from hf_bert_blend.training.candidates import Candidate
 from hf_bert_blend.training.objectives import SingleLabel
+from hf_bert_blend.training.probe_data import ProbeData
 from hf_bert_blend.training.stacking import stacking_weights
 from hf_bert_blend.training.targets import Targets
 
@@ -140,6 +141,20 @@ def test_rows_that_are_off_topic_or_in_other_proportions_do_no_harm(epochs):
         assert accuracy(fit(tickets(45, noise=0.1), settings, unlabelled=texts)) >= without - 0.01
 
 
+def test_thresholds_do_not_flatter_a_candidates_score_on_many_rare_labels():
+    generator = np.random.default_rng(0)
+    rows = [{"text": f"row {n}", "labels": [f"tag{tag}" for tag in generator.permutation(40)[:2]]} for n in range(3000)]
+    data = ProbeData(read_dataset(rows), 0)
+    logits = torch.from_numpy(3 * data.labels - 3.0 + 1.5 * generator.normal(size=data.labels.shape))
+    answers = data.task.answers(logits.numpy())
+    claimed, true = [], []
+    for own in torch.arange(2000).split(100):
+        claimed.append(data.score(own, logits[own]))
+        thresholds = data.task.thresholds(answers.scores[2000:], data.labels[2000:])
+        true.append(data.task.score(data.task.answers(logits[own].numpy(), thresholds).predicted, data.labels[own]))
+    assert np.mean(claimed) == pytest.approx(np.mean(true), abs=0.01)
+
+
 def test_a_teacher_that_knows_nothing_gets_no_weight():
     torch.manual_seed(0)
     targets = torch.eye(3)[torch.randint(3, (600,))]
@@ -153,8 +168,8 @@ def test_a_teacher_that_knows_nothing_gets_no_weight():
 )
 @pytest.mark.parametrize("effort", ["normal", "best"])
 def test_every_task_learns_from_rows_with_an_empty_label(rows, metric, floor, effort, tmp_path):
-    emptied = [row | dict.fromkeys({"label", "labels"} & set(row)) for row in rows[100:340]]
-    results = train(rows[:100] + emptied, tmp_path / "m", test=rows[340:], effort=effort, verbose=False)
+    emptied = [row | dict.fromkeys({"label", "labels"} & set(row)) for row in rows[40:340]]
+    results = train(rows[:40] + emptied, tmp_path / "m", test=rows[340:], effort=effort, verbose=False)
     assert results["unlabelled"]["used"] > 200 and results["metrics"][metric] > floor
     assert effort != "best" or results["teachers"][0]["fine_tuned"] == results["fine_tuning"]["shipped"]
     assert evaluate(tmp_path / "m", rows[340:])["metrics"] == pytest.approx(results["metrics"], rel=1e-3)

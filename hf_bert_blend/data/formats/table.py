@@ -64,6 +64,7 @@ class Table:
     text_columns: list[str] = field(default_factory=list)
     class_names: dict[str, list[str]] = field(default_factory=dict)
     label_columns: list[str] = field(default_factory=list)
+    has_machine_labels: bool = False  # in a reviewed sheet, whose corrections are then the only people's labels
     labels_in_doubt: bool = False  # some of `label_columns` were imported with the texts, and names cannot tell which
     lists_choices: bool = False  # an empty list is a label only where other rows have several
     verbatim: bool = False  # no spreadsheet has respelt its strings
