@@ -153,10 +153,13 @@ def test_multi_label_answers_in_the_form_that_it_was_given(frozen, tmp_path):
     matrix = np.array([[topic in labels for topic in TOPICS] for labels in lists], dtype=int)
     by_lists = frozen().fit(texts, lists)
     assert by_lists.predict(["refund invoice late parcel"]).tolist() == [["billing", "delivery"]]
-    for given in (matrix, matrix.tolist(), sparse.csr_array(matrix), pd.DataFrame(matrix, columns=list(TOPICS))):
+    nameless = frozen().fit(texts, matrix)  # only a frame's columns give the model names to read
+    frame = pd.DataFrame(matrix, columns=list(TOPICS))
+    for given in (matrix.tolist(), sparse.csr_array(matrix), frame):
+        twin, twins_labels = (by_lists, lists) if given is frame else (nameless, matrix)
         by_matrix = frozen().fit(texts, given)
-        assert np.array_equal(by_matrix.predict_proba(NEW), by_lists.predict_proba(NEW))
-        assert by_matrix.score(texts, given) == by_lists.score(texts, lists) > 0.8
+        assert np.array_equal(by_matrix.predict_proba(NEW), twin.predict_proba(NEW))
+        assert by_matrix.score(texts, given) == twin.score(texts, twins_labels) > 0.8
     by_matrix.save_pretrained(tmp_path / "m")
     assert TextClassifier.from_pretrained(tmp_path / "m").predict(["refund invoice late parcel"]).tolist() == [
         [1, 1, 0]
