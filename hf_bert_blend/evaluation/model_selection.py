@@ -33,7 +33,6 @@ from .intervals import paired_standard_error
 
 _UNSCORED_FOLDS = 3
 _NOTABLE_LOSS = 0.01
-_FEW_JUDGES = 100
 
 
 @dataclass
@@ -178,7 +177,7 @@ def _fine_tuning_ablation(
         found = _ablation(tuned, frozen, rows, recipe.asked_leeway, recipe.asked_loss)
     else:
         # It was measured to gain on our own candidates, by less than so few rows can show.
-        is_presumed = is_few_shot and settings.chooses_encoder and len(rows) < _FEW_JUDGES
+        is_presumed = is_few_shot and settings.chooses_encoder and len(rows) < recipe.few_shot_judges
         found = _ablation(tuned, frozen, rows, recipe.few_shot_leeway * is_presumed)
     found["shipped"] = (found["shipped"] and not has_collapsed) or settings.needs_fine_tuning
     return found

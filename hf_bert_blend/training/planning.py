@@ -72,12 +72,15 @@ def _has_few_rows_a_label(rows: LabelledRows) -> bool:
     return len(rows) < current_recipe().fine_tune_from_rows_per_label * len(rows.label_names)
 
 
+def _is_weak(encoder: ProbedEncoder) -> bool:
+    return 1 - encoder.result.get("score", 1) >= current_recipe().fine_tune_from_error
+
+
 def _fine_tuning_pays(encoder: ProbedEncoder, rows: LabelledRows) -> bool:
     # A frozen encoder was never trained to compare two texts, and its probe reads only a sample of many rows.
     if len(rows) > MAX_PROBE_ROWS or not isinstance(rows.text(0), str):
         return True
-    is_weak = 1 - encoder.result.get("score", 1) >= current_recipe().fine_tune_from_error
-    return is_weak and not _has_few_rows_a_label(rows) and not _is_outweighed(encoder, rows)
+    return _is_weak(encoder) and not _has_few_rows_a_label(rows) and not _is_outweighed(encoder, rows)
 
 
 def _suits_few_shot(encoder: ProbedEncoder, data: ProbeData) -> bool:
@@ -135,6 +138,8 @@ def make_plan(data: ProbeData, texts: list[Text], language: str, settings: FitSe
     is_settled = bool(given) or settings.asks_for_fine_tuning or settings.effort == "best"
     fine_tunes = may_fine_tune and (is_settled or _fine_tuning_pays(shipped, data.rows))
     is_few_shot = may_fine_tune and not settings.asks_for_fine_tuning and _suits_few_shot(shipped, data)
+    if not is_settled and len(data.rows) < current_recipe().few_shot_judges:
+        is_few_shot &= _is_weak(shipped)  # a good probe owes much to the labels' names, which so few rows would undo
     if fine_tunes:  # all the layers do better with more rows, and a student needs them
         is_few_shot &= _has_few_rows_a_label(data.rows) and not texts
     plan = Plan(shipped, data, shipped.probe, fine_tunes or is_few_shot, is_few_shot, selection.results)

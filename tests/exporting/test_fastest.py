@@ -129,7 +129,8 @@ def test_embeddings_and_reasons_come_from_every_layer(frozen, fastest):
     assert exported.logits(TEXTS, "depth").min() < 3
     np.testing.assert_allclose(exported.embed(TEXTS), original.embed(TEXTS), atol=0.01)
     np.testing.assert_allclose(exported.whole(TEXTS, "layer_shares"), original.whole(TEXTS, "layer_shares"), atol=0.3)
-    assert exported("please refund today", explain=True)[0]["words"][0]["word"] == "refund"
+    ours, theirs = (side("please help with my refund again", explain=True)[0]["words"] for side in (exported, original))
+    assert ours[0]["word"] == "refund" and ours[0]["weight"] == pytest.approx(theirs[0]["weight"], rel=0.1)
 
 
 def test_a_fine_tuned_models_own_rows_judge_no_exit_but_the_static_table(encoder, tmp_path, monkeypatch):

@@ -149,6 +149,17 @@ def test_a_handful_of_rows_tunes_only_the_upper_layers(only_candidate, unlabelle
     assert bool(fitted.facts["unlabelled"]["used"]) == bool(unlabelled)
 
 
+@pytest.mark.parametrize(
+    ("rows", "score", "effort", "is_tuned"),
+    [(24, 0.9, "normal", False), (24, 0.8, "normal", True), (24, 0.9, "best", True), (100, 0.9, "normal", True)],
+)
+def test_a_good_probe_stays_frozen_where_rows_are_too_few_to_judge(
+    only_candidate, monkeypatch, rows, score, effort, is_tuned
+):
+    monkeypatch.setattr(ProbeData, "score", lambda *_: score)
+    assert bool(moved_layers(fit(tiny.tickets(rows), FitSettings(effort=effort)), only_candidate)) == is_tuned
+
+
 def test_settings_that_are_given_are_followed(only_candidate):
     assert moved_layers(fit(tiny.tickets(12), FitSettings(epochs=2)), only_candidate) > {"embeddings", "0", "3"}
     for settings in (FitSettings(epochs=0), FitSettings(recipe=Recipe(few_shot_rows=0))):
@@ -158,10 +169,10 @@ def test_settings_that_are_given_are_followed(only_candidate):
 def test_the_copies_that_score_such_a_model_are_tuned_as_it_was(only_candidate, monkeypatch):
     copies, refit = [], model_selection.refit
     monkeypatch.setattr(model_selection, "refit", lambda *given: copies.append(refit(*given)) or copies[-1])
-    rows = tiny.tickets(160)
-    results = TextClassifier().fit(rows[:80], unlabelled=[row["text"] for row in rows[80:]]).results_
+    rows = tiny.tickets(180)
+    results = TextClassifier().fit(rows[:100], unlabelled=[row["text"] for row in rows[100:]]).results_
     assert [moved_layers(copy, only_candidate) for copy in copies] == [{"2", "3"}] * 5
-    assert results["fine_tuning"]["rows"] == 80
+    assert results["fine_tuning"]["rows"] == 100
 
 
 def test_diffusion_gives_a_label_with_one_row_its_own_cluster_beside_one_with_many():
