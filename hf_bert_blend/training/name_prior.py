@@ -32,6 +32,17 @@ def names_as_texts(data: ProbeData) -> list[str]:
     return names if all(names) and differ and suits else []
 
 
+def _directions(names: Tensor) -> Tensor:
+    """[hidden, labels]. All names differ from texts in the same way, which their own mean takes off."""
+    return F.normalize(names - names.mean(0)).T
+
+
+def accuracy_of_names(embeddings: Tensor, names: Tensor, targets: Targets) -> float:
+    """Of giving each row the label whose name it is most like. The arguments are as for `with_names`."""
+    likeness = (embeddings - embeddings.mean(0)) @ _directions(names)
+    return float((likeness.argmax(1) == targets.values.argmax(1)).float().mean())
+
+
 def with_names(probe: Probe, embeddings: Tensor, names: Tensor, targets: Targets, objective: Objective) -> Probe:
     """Both weights are fitted on the probe's held-out rows. The likeness needs no holding out, as it reads no label.
 
@@ -40,7 +51,7 @@ def with_names(probe: Probe, embeddings: Tensor, names: Tensor, targets: Targets
         names: [labels, hidden], likewise.
     """
     held = probe.held_out
-    directions = F.normalize(names - names.mean(0)).T
+    directions = _directions(names)
     likeness = (embeddings - probe.centre[-1, 1]) @ directions
     evidence = held.logits - probe.prior_logits
     if not len(held.rows) or not (spread := likeness.std()) > 0:

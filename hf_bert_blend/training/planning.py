@@ -12,6 +12,7 @@ from .candidates import Candidate, candidates_for, small_encoder
 from .domain_adaptation import adapted_name, origin_of
 from .encoder_selection import MEMORY_TO_TRAIN, EncoderSelection, ProbedEncoder, selection_loss
 from .linear_probe import Probe
+from .name_prior import accuracy_of_names
 from .probe_data import MAX_PROBE_ROWS, ProbeData
 from .pseudo_labelling import PseudoLabels, pseudo_label
 from .run_context import RunContext
@@ -89,6 +90,15 @@ def _suits_few_shot(encoder: ProbedEncoder, data: ProbeData) -> bool:
     return suits and len(encoder.probe.held_out.rows) > 0 and not _is_outweighed(encoder, rows)
 
 
+def _rests_on_names(encoder: ProbedEncoder, data: ProbeData) -> bool:
+    """Whether the probe is good thanks to the labels' names. So few rows would undo that, and not show it."""
+    recipe = current_recipe()
+    if encoder.names is None or _is_weak(encoder) or len(data.rows) >= recipe.few_shot_judges:
+        return False
+    embeddings, names = (layers[:, -1, 1].float() for layers in (encoder.layers, encoder.names))
+    return accuracy_of_names(embeddings, names, data.targets) >= recipe.telling_names_accuracy
+
+
 def _suits_upper_layers(encoder: ProbedEncoder, data: ProbeData) -> bool:
     """A pair's texts meet in every layer, machine labels must reach the encoder, and a narrow one is quick anyway."""
     recipe = current_recipe()
@@ -138,8 +148,7 @@ def make_plan(data: ProbeData, texts: list[Text], language: str, settings: FitSe
     is_settled = bool(given) or settings.asks_for_fine_tuning or settings.effort == "best"
     fine_tunes = may_fine_tune and (is_settled or _fine_tuning_pays(shipped, data.rows))
     is_few_shot = may_fine_tune and not settings.asks_for_fine_tuning and _suits_few_shot(shipped, data)
-    if not is_settled and len(data.rows) < current_recipe().few_shot_judges:
-        is_few_shot &= _is_weak(shipped)  # a good probe owes much to the labels' names, which so few rows would undo
+    is_few_shot = is_few_shot and (is_settled or not _rests_on_names(shipped, data))
     if fine_tunes:  # all the layers do better with more rows, and a student needs them
         is_few_shot &= _has_few_rows_a_label(data.rows) and not texts
     plan = Plan(shipped, data, shipped.probe, fine_tunes or is_few_shot, is_few_shot, selection.results)

@@ -8,12 +8,12 @@ from transformers import AutoModel
 
 from hf_bert_blend import FitSettings, Recipe, TextClassifier, fit, read_dataset
 from hf_bert_blend.evaluation import model_selection
-from hf_bert_blend.training import candidates
+from hf_bert_blend.training import candidates, planning
 from hf_bert_blend.training.candidates import Candidate
 from hf_bert_blend.training.encoder_selection import probe_of
 from hf_bert_blend.training.label_propagation import diffuse_labels, diffusion_weight
 from hf_bert_blend.training.linear_probe import fit_probe
-from hf_bert_blend.training.name_prior import names_as_texts
+from hf_bert_blend.training.name_prior import accuracy_of_names, names_as_texts
 from hf_bert_blend.training.objectives import MultiLabel, SingleLabel
 from hf_bert_blend.training.probe_data import ProbeData
 from hf_bert_blend.training.self_training import self_train
@@ -150,14 +150,28 @@ def test_a_handful_of_rows_tunes_only_the_upper_layers(only_candidate, unlabelle
 
 
 @pytest.mark.parametrize(
-    ("rows", "score", "effort", "is_tuned"),
-    [(24, 0.9, "normal", False), (24, 0.8, "normal", True), (24, 0.9, "best", True), (100, 0.9, "normal", True)],
+    ("rows", "score", "named", "effort", "is_tuned"),
+    [
+        (24, 0.9, 0.9, "normal", False),
+        (24, 0.8, 0.9, "normal", True),
+        (24, 0.9, 0.6, "normal", True),
+        (24, 0.9, 0.9, "best", True),
+        (100, 0.9, 0.9, "normal", True),
+    ],
 )
-def test_a_good_probe_stays_frozen_where_rows_are_too_few_to_judge(
-    only_candidate, monkeypatch, rows, score, effort, is_tuned
+def test_a_probe_that_its_names_make_good_stays_frozen_where_rows_are_too_few_to_judge(
+    only_candidate, monkeypatch, rows, score, named, effort, is_tuned
 ):
     monkeypatch.setattr(ProbeData, "score", lambda *_: score)
+    monkeypatch.setattr(planning, "accuracy_of_names", lambda *_: named)
     assert bool(moved_layers(fit(tiny.tickets(rows), FitSettings(effort=effort)), only_candidate)) == is_tuned
+
+
+def test_names_alone_are_right_only_where_they_belong_to_their_labels():
+    centres, layers, labels = noisy_clusters(0, noise=1)
+    embeddings, names, targets = layers[:, -1, 1].float() + 5, centres[:, -1, 1], Targets.of(torch.eye(4)[labels])
+    assert accuracy_of_names(embeddings, names, targets) > 0.95
+    assert accuracy_of_names(embeddings, names.roll(1, 0), targets) < 0.05
 
 
 def test_settings_that_are_given_are_followed(only_candidate):
