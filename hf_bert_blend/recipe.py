@@ -70,8 +70,8 @@ class Recipe:
     few_shot_rate_factor: float = 2.2
     few_shot_steps: float = 4.0  # times the root of the rows
     few_shot_judges: int = 100  # rows, under which refits cannot show whether it gains
-    few_shot_leeway: float = 1.0  # standard errors that it may lose by there
-    telling_names_accuracy: float = 0.8  # of the names alone, from which a good probe stays frozen there
+    few_shot_leeway: float = 1.0  # standard errors that it may lose by, under `few_shot_judges` rows
+    telling_names_accuracy: float = 0.8  # zero-shot accuracy from which a good probe on so few rows stays frozen
 
     # Fine-tuning the upper layers on more rows. Tuned with e5-base-v2, on rows 2,001 to 3,000 of tweeteval_emotion.
     upper_from_width: int = 512  # a narrower encoder trains all its layers, on any pseudo-labels too

@@ -242,7 +242,7 @@ def select_model(
         found.results["pseudo_labelling"] = ablation
         if not frozen.is_taught:
             found.fitted = frozen_model()
-        if not frozen.is_taught and data.unlabelled.texts:  # it may have had only the machine's texts
             text = f"The unlabelled rows were not used, since they made the model worse: {_figures(ablation, rows)}."
-            found.cautions.append(Caution("untaught", text))
+            if data.unlabelled.texts:  # without any, only the machine's texts were pseudo-labelled
+                found.cautions.append(Caution("untaught", text))
     return found

@@ -91,7 +91,7 @@ def _suits_few_shot(encoder: ProbedEncoder, data: ProbeData) -> bool:
 
 
 def _rests_on_names(encoder: ProbedEncoder, data: ProbeData) -> bool:
-    """Whether the probe is good thanks to the labels' names. So few rows would undo that, and not show it."""
+    """Whether the labels' names make the probe good, on too few rows to tell if fine-tuning then spoils it."""
     recipe = current_recipe()
     if encoder.names is None or _is_weak(encoder) or len(data.rows) >= recipe.few_shot_judges:
         return False
