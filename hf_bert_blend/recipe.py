@@ -40,6 +40,16 @@ class Recipe:
         0.7,
     )  # the mean and the deviation of the probe's own. Both logits have unit deviation
 
+    # Cues. Tuned with e5-base-v2, on training rows 2,001 to 3,500 of amazon_cf, sst5, cr, trec and goemotions.
+    cues: int = 16  # that a head keeps. 0 leaves them out
+    cue_rows: int = 400  # up to which they are tried
+    cue_candidates: int = 5000  # tokens
+    cue_rounds: int = 3
+    cue_shrinkage: float = 0.5  # of each round's step
+    cue_weight_deviations: tuple[float, float] = (1.0, 2.0)  # of the priors on the probe's weight and on theirs
+    cue_log_odds: float = 0.5  # the held-out loss, summed over rows, that they must take off
+    cue_loss_ratio: float = 1.2  # the most of the probe's loss that they may have alone. Else fine-tuning gains more
+
     # Machine labels. Tuned on the last 2,800 training rows of sst2, trec, ag_news and banking77, spoilt in five ways.
     machine_log_odds: float = 2.0  # the evidence that it takes to set them aside, or to add each kind of correction
     machine_stacking_prior: float = 12.0  # the pull towards their probe alone, where the people's is stacked with it
@@ -66,6 +76,7 @@ class Recipe:
 
     # Few-shot fine-tuning. Tuned with e5-base-v2, on training rows 2,001 to 2,500 of sst5, cr, amazon_cf and ag_news.
     few_shot_rows: int = 400  # up to which a single-label model gets it. 0 turns it off
+    few_shot_rows_per_label: int = 10  # where that comes to more. Checked on banking77 and clinc150
     few_shot_frozen_share: float = 0.5  # of the layers
     few_shot_rate_factor: float = 2.2
     few_shot_steps: float = 4.0  # times the root of the rows

@@ -171,6 +171,8 @@ class SavedConfig(TypedDict, total=False):
     id2label: dict[str, str]
     max_seq_length: int
     max_windows: int
+    num_cues: int
+    cue_layer: int | None
     usual_length: int | None
     prefix_ids: list[int] | None
     reads_last_token: bool

@@ -16,6 +16,7 @@ from transformers import AutoConfig, AutoModel, BertTokenizer
 from hf_bert_blend import BertBlendForSequenceClassification
 
 ROOT = Path(__file__).parents[1]
+CUES = {"num_cues": 5, "cue_layer": 2}
 HEADS = ["blend", "pooler", "blend_cnn", "text_cnn"]
 TOPICS = {
     "billing": ["invoice", "refund", "charge", "price"],
@@ -67,10 +68,10 @@ def new_model(encoder, head="blend", **fields):
     return BertBlendForSequenceClassification.from_encoder_pretrained(encoder, head=head, **labels | fields)
 
 
-def lively_model(folder, kind):
+def lively_model(folder, kind, **fields):
     """No weight is at its starting value, so a pass that leaves one out gives another answer."""
     encoder = save_encoder(folder, kind, max_position_embeddings=300, layer_norm_eps=1e-3)
-    model = new_model(encoder, prefix_ids=[7, 8], temperature=1.5).eval()
+    model = new_model(encoder, prefix_ids=[7, 8], temperature=1.5, **fields).eval()
     for tensor in model.state_dict().values():
         tensor.add_(0.2 * torch.randn_like(tensor))
     return model
@@ -89,6 +90,19 @@ def tickets(count, seed=0, noise=0.0):
         topic = list(TOPICS)[len(rows) % 3]
         rows[sentence(generator, topic)] = generator.choice(list(TOPICS)) if generator.random() < noise else topic
     return [{"text": text, "label": label} for text, label in rows.items()]
+
+
+def pleas(count, seed=0):
+    """Long texts of any topic. One word, wherever it stands, is all that tells the labels apart."""
+    generator = random.Random(seed)
+    others = [word for word in WORDS if word != "please"]
+    rows = []
+    for at in range(count):
+        words = generator.choices(others, k=generator.randint(15, 40))
+        if at % 2:
+            words[generator.randrange(len(words))] = "please"
+        rows.append({"text": " ".join(words), "label": str(at % 2) + "x"})
+    return rows
 
 
 def tagged_tickets(count):

@@ -1,7 +1,7 @@
 """Nested cross-validation of a frozen model: all that reads a label is fitted again in each fold.
 
-That is the weights of the layers, of the names and of machine labels, the choice of linear model and of encoder,
-and pseudo-labelling.
+That is the weights of the layers, of the names and of machine labels, the choice of linear model, of encoder
+and of cues, and pseudo-labelling.
 """
 
 from dataclasses import replace
@@ -14,6 +14,7 @@ from torch import Tensor
 from ..data.folds import deal_folds
 from ..devices import current_device
 from ..progress import tracking
+from ..training.cues import fit_cues
 from ..training.encoder_selection import ProbedEncoder, probe_of, selection_loss
 from ..training.frozen_features import FrozenEncoder
 from ..training.initial_model import initial_model
@@ -37,6 +38,7 @@ class _FoldModel(NamedTuple):
     encoder: ProbedEncoder  # the plan's own, with every row's features
     probes: list[Probe]  # untaught, and then taught
     learnt: Targets
+    cue_logits: Tensor  # [the probe's rows, outputs], to add to theirs
 
 
 def _fit_fold(plan: Plan, rivals: list[ProbedEncoder], teachers: list[ProbedEncoder], training: Tensor) -> _FoldModel:
@@ -59,7 +61,10 @@ def _fit_fold(plan: Plan, rivals: list[ProbedEncoder], teachers: list[ProbedEnco
         ranked = sorted((own[teacher] for teacher in teachers), key=selection_loss)
         can_teach = len(probes[0].held_out.rows)
         probes.append(teach(own[best], ranked, layers_of, targets, data)[0] if can_teach else probes[0])
-    return _FoldModel(best, probes, targets)
+    candidates = plan.cue_candidates
+    if candidates and (cues := fit_cues(candidates.of_rows(training), probes[0], targets, data.objective)):
+        return _FoldModel(best, [cues.beside(probe) for probe in probes], targets, cues(candidates.likeness))
+    return _FoldModel(best, probes, targets, torch.zeros_like(data.targets.values))
 
 
 def cross_validate_plan(plan: Plan, folds: np.ndarray, settings: FitSettings) -> FrozenLogits:
@@ -69,16 +74,17 @@ def cross_validate_plan(plan: Plan, folds: np.ndarray, settings: FitSettings) ->
     rivals = [plan.shipped] if len(others) else plan.rivals  # each rival would have to read the other rows
     logits = np.empty((2 if plan.teachers else 1, len(folds), data.targets.values.shape[1]), np.float32)
 
-    def answer(model: _FoldModel, places: np.ndarray, layers: Tensor) -> None:
+    def answer(model: _FoldModel, places: np.ndarray, layers: Tensor, cue_logits: Tensor | float = 0) -> None:
         for found, probe in zip(logits, model.probes, strict=True):
-            found[places] = data.to_model_logits(chunked(probe, layers), model.learnt, bool(settings.class_weights))
+            whole = chunked(probe, layers) + cue_logits
+            found[places] = data.to_model_logits(whole, model.learnt, bool(settings.class_weights))
 
     models = {}
     with tracking("Cross-validating", len(np.unique(folds)), "folds") as advance:
         for fold in np.unique(folds):
             held = torch.from_numpy(folds[data.places] == fold)
-            models[fold] = _fit_fold(plan, rivals, plan.teachers, ~held)
-            answer(models[fold], data.places[held.numpy()], models[fold].encoder.layers[held])
+            model = models[fold] = _fit_fold(plan, rivals, plan.teachers, ~held)
+            answer(model, data.places[held.numpy()], model.encoder.layers[held], model.cue_logits[held])
             advance(1)
     if len(others):
         initial = initial_model(plan.encoder, data.rows, settings)
@@ -99,7 +105,7 @@ def on_fewer_rows(plan: Plan, parts: int, settings: FitSettings) -> np.ndarray:
     logits = np.empty(data.targets.values.shape, np.float32)
     for part in range(parts):
         held = part_of == part
-        probes, learnt = _fit_fold(plan, [plan.shipped], [], part_of == (part + 1) % parts)[1:]
-        found = chunked(probes[0], plan.shipped.layers[held])
+        probes, learnt, cue_logits = _fit_fold(plan, [plan.shipped], [], part_of == (part + 1) % parts)[1:]
+        found = chunked(probes[0], plan.shipped.layers[held]) + cue_logits[held]
         logits[held.numpy()] = data.to_model_logits(found, learnt, bool(settings.class_weights))
     return logits

@@ -172,7 +172,9 @@ def make_fastest(
     shares = [ExitFacts(layers=at, share=float((cascade.depths == at).mean())) for at in cascade.margins]
     config = Predictor.from_pretrained(folder).config
     config["export"] |= ExportFacts(precision="int8" if quantizes else "fp32", exits=shares)
-    write_json(folder / CONFIG, config | ({"format_version": _EXITS_FORMAT} if shares else {}))
+    if shares:
+        config["format_version"] = max(config.get("format_version", 1), _EXITS_FORMAT)
+    write_json(folder / CONFIG, config)
     if exits and original.novelty and len(exits.layers) >= out_of_distribution.FEWEST_ROWS:
         _keep_exit_detectors(
             exits, list(cascade.margins), folder, original.novelty, bool(results.get("settings", {}).get("steps"))

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper
 from transformers import PreTrainedModel
 
 from ..inference.backends import ALONE_BEYOND
-from ..inference.bert_weights import FURTHEST, Affine, BertWeights, Layer, bert_weights
+from ..inference.bert_weights import FURTHEST, Affine, BertWeights, CueWeights, Layer, bert_weights
 from ..inference.predictor import NEVER_LEAVES, Predictor
 from .graph_files import save_graph
 from .graph_writer import RUNTIME, GraphWriter
@@ -36,6 +36,7 @@ class _Batch(NamedTuple):
     summaries: str  # [rows, depth + 1, 2, hidden]
     places: str  # [rows, 1]: in the batch that was given
     may_leave: str  # [rows]
+    cue_shares: str = ""  # [rows, layers, labels], once the cues' layer is passed
 
 
 class _Writer:
@@ -130,6 +131,16 @@ class _Writer:
         summary = self.summary(graph("MatMul", batch.pooling, states))
         return batch._replace(states=states, summaries=graph("Concat", batch.summaries, summary, axis=1))
 
+    def with_cues(self, cues: CueWeights, batch: _Batch) -> _Batch:
+        """Both weights have a batch axis, which keeps them from being quantized."""
+        graph = self.graph
+        tokens = graph("LpNormalization", graph("Mul", graph("Sub", batch.states, cues.centre), cues.gain))
+        padding = graph("Transpose", graph("Squeeze", batch.blocked, [1]), perm=[0, 2, 1])
+        cosines = graph("Add", graph("MatMul", tokens, cues.directions[None]), padding)
+        features = graph("Sub", graph("ReduceMax", cosines, [1]), cues.usual)
+        layers = np.eye(len(self.weights.layers))[cues.layer - 1, :, None]
+        return batch._replace(cue_shares=graph("Mul", graph("MatMul", features, cues.classifier[None]), layers))
+
     def answer(self, batch: _Batch, depth: int, logits: str) -> None:
         """For every row that is still here. A later answer replaces an earlier one."""
         graph = self.graph
@@ -158,7 +169,7 @@ class _Writer:
             margin = graph("ReduceMin", graph("Abs", graph("Sub", logits, exit_.thresholds)), [1], keepdims=0)
         stays = graph("Not", graph("And", graph("GreaterOrEqual", margin, exit_.margin), batch.may_leave))
         staying = graph("Squeeze", graph("NonZero", stays), [0])
-        return _Batch(*(graph("Gather", name, staying) for name in batch))
+        return _Batch(*(graph("Gather", name, staying) for name in batch if name))
 
     def finish(self, batch: _Batch) -> None:
         graph = self.graph
@@ -168,6 +179,7 @@ class _Writer:
         features = graph("Mul", graph("Sub", layers, weights.centre), weights.gain)
         features = graph("Transpose", graph("Reshape", features, [0, depth, 2 * self.width]), perm=[1, 0, 2])
         shares = graph("Transpose", graph("MatMul", features, weights.classifier.weight), perm=[1, 0, 2])
+        shares = graph("Add", shares, batch.cue_shares) if batch.cue_shares else shares
         logits = graph("Add", graph("ReduceSum", shares, [1], keepdims=0), weights.classifier.bias)
         self.answer(batch, depth, graph("Add", graph("Mul", logits, float(weights.scale)), float(weights.shift)))
         self.results |= {"layer_shares": shares, "layers": batch.summaries}
@@ -191,6 +203,8 @@ def write_lean_onnx(
     exit_at = {e.depth: e for e in exits}
     for depth, layer in enumerate(writer.weights.layers):
         batch = writer.through(layer, writer.past(exit_at[depth], batch) if depth in exit_at else batch)
+        if (cues := writer.weights.cues) and depth + 1 == cues.layer:
+            batch = writer.with_cues(cues, batch)
     writer.finish(batch)
 
     ranks = {"logits": 2, "embeddings": 2, "layer_shares": 3}

@@ -76,7 +76,8 @@ def _teachers_reading(model: PreTrainedModel, student: StudentTexts) -> tuple[np
     """The model's logits for the student's texts, and their layers from an encoder that saw no label."""
     original = student.teacher
     texts = student.texts
-    if is_frozen(original) and original.folder:  # one pass gives both, and training has left many in the cache
+    # One pass gives both, and training has left many in the cache. Cues need the tokens, which it does not keep.
+    if is_frozen(original) and original.folder and not model.config.num_cues:
         frozen = FrozenEncoder(InitialModel(model, load_tokenizer(original.folder), 0, []))
         layers = frozen.layers(texts, "Labelling with the original")
         head = model.model.head

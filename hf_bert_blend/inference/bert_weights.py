@@ -29,6 +29,15 @@ class Layer(NamedTuple):
     second_norm: Affine
 
 
+class CueWeights(NamedTuple):
+    layer: int  # counted from 1
+    centre: np.ndarray
+    gain: np.ndarray
+    directions: np.ndarray
+    usual: np.ndarray
+    classifier: np.ndarray  # [cues, labels]
+
+
 class BertWeights(NamedTuple):
     words: np.ndarray
     positions: np.ndarray
@@ -42,6 +51,7 @@ class BertWeights(NamedTuple):
     centre: np.ndarray
     gain: np.ndarray
     classifier: Affine  # its weight is [layers, 2 * hidden, labels]
+    cues: CueWeights | None
     scale: float  # of the logits, and their
     shift: float
 
@@ -79,6 +89,11 @@ def bert_weights(config: SavedConfig, tensors: Mapping[str, np.ndarray]) -> Bert
     parts = [f"attention.{part}" for part in (_MPNET_PARTS if kind == "mpnet" else _BERT_PARTS)]
     parts += ["intermediate.dense", "output.dense", "output.LayerNorm"]
     last = affine("classifier")
+    width = tensors["model.head.centre"].size
+    cues = None
+    if layer := config.get("cue_layer"):
+        centre, gain, directions, usual = (tensors[f"model.head.cues.{name}"] for name in CueWeights._fields[1:-1])
+        cues = CueWeights(layer, centre, gain, directions, usual, last.weight[width:])
     is_regression = config.get("problem_type") == "regression"
     return BertWeights(
         words=tensors[f"{embeddings}.word_embeddings.weight"],
@@ -92,7 +107,8 @@ def bert_weights(config: SavedConfig, tensors: Mapping[str, np.ndarray]) -> Bert
         distances=_by_distance(tensors[f"{stack}.relative_attention_bias.weight"]) if kind == "mpnet" else None,
         centre=tensors["model.head.centre"],
         gain=tensors["model.head.gain"],
-        classifier=Affine(last.weight.reshape(depth, -1, len(last.bias)), last.bias),
+        classifier=Affine(last.weight[:width].reshape(depth, -1, len(last.bias)), last.bias),
+        cues=cues,
         scale=config.get("target_scale", 1.0) if is_regression else 1 / config.get("temperature", 1.0),
         shift=config.get("target_mean", 0.0) if is_regression else 0.0,
     )

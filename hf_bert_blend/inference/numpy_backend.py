@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 from ..records import SavedConfig
 from ..storage.folder import WEIGHTS
 from .backends import Batch, Batches
-from .bert_weights import FURTHEST, Affine, BertWeights, Layer, bert_weights, has_plain_layers
+from .bert_weights import FURTHEST, Affine, BertWeights, CueWeights, Layer, bert_weights, has_plain_layers
 
 _erf = np.vectorize(math.erf, otypes=[np.float32])
 
@@ -22,6 +22,12 @@ def _linear(values: np.ndarray, layer: Affine) -> np.ndarray:
 
 def _normalised(values: np.ndarray, epsilon: float) -> np.ndarray:
     return (values - values.mean(-1, keepdims=True)) / np.sqrt(values.var(-1, keepdims=True) + epsilon)
+
+
+def _cue_logits(states: np.ndarray, cues: CueWeights) -> np.ndarray:
+    tokens = (states - cues.centre) * cues.gain
+    cosines = tokens @ cues.directions / np.linalg.norm(tokens, axis=1, keepdims=True).clip(min=1e-12)
+    return (cosines.max(0) - cues.usual) @ cues.classifier
 
 
 class NumpyBackend:
@@ -79,11 +85,14 @@ class NumpyBackend:
         weights = self.weights
         states = self._embedded(batch)
         summaries = []
-        for layer in weights.layers:
+        shares = np.zeros((len(weights.layers), len(weights.classifier.bias)), np.float32)
+        for depth, layer in enumerate(weights.layers, 1):
             states = self._through(layer, states)
+            if weights.cues and depth == weights.cues.layer:
+                shares[depth - 1] = _cue_logits(states, weights.cues)
             summaries.append([states[0], states.mean(0)])
         features = (_normalised(np.array(summaries), 1e-5) - weights.centre) * weights.gain
-        shares = (features.reshape(len(features), 1, -1) @ weights.classifier.weight)[:, 0]
+        shares += (features.reshape(len(features), 1, -1) @ weights.classifier.weight)[:, 0]
         found = {
             "logits": (shares.sum(0) + weights.classifier.bias) * weights.scale + weights.shift,
             "embeddings": states.mean(0) / np.linalg.norm(states.mean(0)),

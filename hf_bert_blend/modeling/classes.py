@@ -41,8 +41,9 @@ class BertBlendModel(Starting, Saving, remote.BertBlendModel):
             return super().read_window(**given)
         is_checkpointing = self.training and any(getattr(part, "gradient_checkpointing", 0) for part in self.modules())
         if self.device.type == "cpu" and has_bert_layers(self.encoder) and not is_checkpointing:
-            return read_unpadded(self.encoder, self.fitted(**given), self.head.reads_only_cls, self.lower_states)
-        if is_checkpointing or not self._has_taps:
+            only_cls = self.head.reads_only_cls
+            return read_unpadded(self.encoder, self.fitted(**given), only_cls, self.lower_states, self.config.cue_layer)
+        if is_checkpointing or not self._has_taps or self.config.cue_layer:
             return super().read_window(**given)
         inputs = self.fitted(**given)
         last_token = self.config.reads_last_token
@@ -58,10 +59,16 @@ class BertBlendForSequenceClassification(Starting, Saving, remote.BertBlendForSe
     base_class = BertBlendModel
 
     def layer_shares(self, features: Tensor) -> Tensor:
-        """For `blend`: each layer's term of each logit, as [batch, layers, labels]."""
-        depth = self.config.num_hidden_layers
-        weights = self.classifier.weight.view(self.num_labels, depth, -1).permute(1, 2, 0)
-        return (features.view(-1, depth, weights.shape[1]).transpose(0, 1) @ weights).transpose(0, 1)
+        """For `blend`: each layer's term of each logit, as [batch, layers, labels]. Cues count in their layer."""
+        config = self.config
+        depth = config.num_hidden_layers
+        width = self.model.head.width - config.num_cues
+        weights = self.classifier.weight[:, :width].reshape(self.num_labels, depth, -1).permute(1, 2, 0)
+        shares = (features[:, :width].reshape(-1, depth, weights.shape[1]).transpose(0, 1) @ weights).transpose(0, 1)
+        if not config.num_cues:
+            return shares
+        cues = F.linear(features[:, width:], self.classifier.weight[:, width:])
+        return shares + F.pad(cues[:, None], (0, 0, config.cue_layer - 1, depth - config.cue_layer))
 
     def output_of(self, reading: Reading, name: str) -> Tensor:
         """What a backend gives: `logits`, `layer_shares`, `embeddings`, or the normalised `layers` of a frozen pass."""

@@ -113,6 +113,7 @@ class Starting(BertBlendPreTrainedModel):
     def with_lowest_layers(self, depth: int) -> Self:
         """A new model with a copy of this encoder's lowest layers, the same settings and an untrained head."""
         fields = {name: getattr(self.config, name) for name in (*_OWN_FIELDS, "id2label", "problem_type")}
+        fields |= {"num_cues": 0, "cue_layer": None}
         base = self.base_model
         model = self._around(base.encoder, getattr(base.head, "dense", None), depth, **fields)
         model.config.clear_calibration()

@@ -66,7 +66,11 @@ def _dropout(states: Tensor, module: nn.Dropout) -> Tensor:
 
 
 def read_unpadded(
-    encoder: PreTrainedModel, inputs: dict[str, Tensor], only_cls: bool, lower: LowerStates | None = None
+    encoder: PreTrainedModel,
+    inputs: dict[str, Tensor],
+    only_cls: bool,
+    lower: LowerStates | None = None,
+    cue_layer: int | None = None,
 ) -> Reading:
     """With `only_cls`, the last layer is computed for the CLS token alone. Attention weights get no dropout."""
     mask = inputs["attention_mask"] != 0
@@ -84,12 +88,16 @@ def read_unpadded(
         values = values[:count] if count == mask.numel() else values.index_select(0, packed)
         return values.view(batch, length, heads, -1).transpose(1, 2)
 
+    def by_row(values: Tensor) -> Tensor:
+        return values.index_select(0, packed).view(batch, length, -1)
+
     embedded = embed(encoder, inputs)
     bias = _attention_bias(encoder, embedded, mask)
     states = embedded.flatten(0, 1).index_select(0, real)  # [tokens, hidden]
     dtype = states.dtype
     sizes = mask.sum(1, keepdim=True).clamp(min=1)
     summaries: list[Tensor] = []
+    cue_tokens = None
     if lower and (known := lower.recall(inputs)):
         states = F.pad(known[0], (0, 0, 0, len(real) - count))
         summaries = known[1]
@@ -118,6 +126,8 @@ def read_unpadded(
             return Reading(torch.stack(summaries, dim=1), states[:, None], mask[:, :1])
         total = states.new_zeros(batch, states.shape[1]).index_add(0, row, states[:count])
         summaries.append(torch.stack([states.index_select(0, cls), total / sizes], dim=1))
+        if len(summaries) == cue_layer:
+            cue_tokens = by_row(states)
         if lower and len(summaries) == lower.depth:
             lower.remember(inputs, states[:count], summaries)
-    return Reading(torch.stack(summaries, dim=1), states.index_select(0, packed).view(batch, length, -1), mask)
+    return Reading(torch.stack(summaries, dim=1), by_row(states), mask, cue_tokens)

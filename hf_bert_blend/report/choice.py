@@ -23,6 +23,11 @@ def describe_choice(candidates: list[CandidateResult], metric: str, fine_tunes: 
     return lines
 
 
+def describe_cues(words: list[str]) -> list[str]:
+    examples = f", such as {', '.join(map(repr, words))}" if words else ""
+    return [f"Single words give these labels away, so the head also looks for them{examples}."]
+
+
 def describe_unlabelled(counts: dict[str, int]) -> list[str]:
     return [
         f"Unlabelled rows: using {counts['used']:,} of {counts['given']:,}. {counts['excluded']:,} match a labelled "

@@ -19,6 +19,7 @@ from ..recipe import current_recipe
 from ..records import CandidateResult
 from ..storage.downloads import HubUnreachable, encoder_source, needs_download
 from .candidates import Candidate
+from .cues import Candidates, read_candidates
 from .domain_adaptation import adapt, adapted_name, origin_of, save_adapted
 from .frozen_features import FrozenEncoder
 from .initial_model import InitialModel, initial_model
@@ -95,6 +96,11 @@ class EncoderSelection:
     def layers(self, encoder: ProbedEncoder, texts: Sequence[Text]) -> Tensor:
         """[texts, layers, 2, hidden]."""
         return FrozenEncoder(self._load(encoder.source)).layers(texts, f"Reading with {encoder.result['name']}")
+
+    def cue_candidates(self, encoder: ProbedEncoder) -> Candidates | None:
+        """None where the texts are read in windows."""
+        initial = self._load(encoder.source)
+        return read_candidates(initial, self.data.texts) if initial.model.config.max_windows == 1 else None
 
     def _record(self, probe: Probe, result: CandidateResult) -> None:
         held_out = probe.held_out

@@ -9,11 +9,12 @@ from ..data.unlabelled import Unlabelled
 from ..errors import BertBlendError
 from ..progress import announce, notes_muted
 from ..quiet import quiet_libraries
-from ..recipe import current_recipe
-from ..report.choice import describe_choice, describe_teachers, describe_unlabelled
+from ..recipe import current_recipe, using_recipe
+from ..report.choice import describe_choice, describe_cues, describe_teachers, describe_unlabelled
 from ..storage.runs import check_same_plan
 from ..tasks import task_of
 from .candidates import LANGUAGE_NAMES, language_of, small_encoder
+from .cues import add_cues, strongest_words
 from .distillation import distil_into_fewer_layers
 from .fine_tuning import SoftLabels, fine_tune
 from .fitted import Fitted
@@ -111,7 +112,7 @@ def refit(fitted: Fitted, rows: LabelledRows, share: float, settings: FitSetting
         max_length=config.max_seq_length if config.max_windows == 1 else settings.max_length,
         max_layers=settings.max_layers and config.num_hidden_layers,
     )
-    with notes_muted():
+    with notes_muted(), using_recipe(replace(current_recipe(), cues=0)):  # a model with cues is never refitted
         return _train(rows, texts, machine, rows.select([]), same, RunContext(processes), fitted.plan)
 
 
@@ -174,7 +175,11 @@ def _with_probe_as_head(plan: Plan, settings: FitSettings) -> InitialModel:
     config.target_scale = data.scale
     if settings.class_weights:
         config.class_weights = data.objective.balanced_weights(data.targets.totals(), len(data.targets))
-    if settings.head == "blend" and not {"warm_start", "last_layer_only"} & set(settings.for_trainer()):
+    if plan.cues and plan.cue_candidates and not plan.fine_tunes:
+        set_head(initial.model, plan.cues.beside(plan.probe), data.objective, 1.0)
+        add_cues(initial.model, plan.cue_candidates, plan.cues)
+        announce(*describe_cues(strongest_words(plan.cue_candidates, plan.cues)))
+    elif settings.starts_from_the_probe:
         scale = current_recipe().starting_scale(len(data.rows), len(data.rows.label_names)) if plan.fine_tunes else 1.0
         set_head(initial.model, plan.probe, data.objective, scale)
     return initial

@@ -8,7 +8,9 @@ from ..errors import BertBlendError
 from ..modeling.lower_states import LowerStates
 from ..recipe import current_recipe
 from ..records import CandidateResult
+from ..tasks import task_of
 from .candidates import Candidate, candidates_for, small_encoder
+from .cues import Candidates, Cues, fit_cues
 from .domain_adaptation import adapted_name, origin_of
 from .encoder_selection import MEMORY_TO_TRAIN, EncoderSelection, ProbedEncoder, selection_loss
 from .linear_probe import Probe
@@ -36,6 +38,8 @@ class Plan:
     teachers: list[ProbedEncoder] = field(default_factory=list)
     cautions: list[Caution] = field(default_factory=list)
     lower_states: LowerStates | None = None  # where more rows than a few train only the upper layers
+    cue_candidates: Candidates | None = None  # where cues were tried
+    cues: Cues | None = None  # where they pay. Only a frozen model has them, beside `probe`
 
     @property
     def tunes_upper_layers(self) -> bool:
@@ -84,10 +88,27 @@ def _fine_tuning_pays(encoder: ProbedEncoder, rows: LabelledRows) -> bool:
     return _is_weak(encoder) and not _has_few_rows_a_label(rows) and not _is_outweighed(encoder, rows)
 
 
-def _suits_few_shot(encoder: ProbedEncoder, data: ProbeData) -> bool:
-    rows = data.rows
-    suits = data.task.exclusive and isinstance(rows.text(0), str) and len(rows) <= current_recipe().few_shot_rows
-    return suits and len(encoder.probe.held_out.rows) > 0 and not _is_outweighed(encoder, rows)
+def _has_single_labels(rows: LabelledRows) -> bool:
+    return task_of(rows.task).exclusive and isinstance(rows.text(0), str)
+
+
+def has_few_shot_rows(rows: LabelledRows) -> bool:
+    """Whether they are of the kind and the number that few-shot fine-tuning is for."""
+    recipe = current_recipe()
+    most = min(max(recipe.few_shot_rows, recipe.few_shot_rows_per_label * len(rows.label_names)), MAX_PROBE_ROWS)
+    return recipe.few_shot_rows > 0 and len(rows) <= most and _has_single_labels(rows)
+
+
+def may_have_cues(rows: LabelledRows, settings: FitSettings) -> bool:
+    """Only a frozen model has them, and they are looked for only in few rows."""
+    recipe = current_recipe()
+    may_stay_frozen = settings.stays_frozen or not settings.asks_for_fine_tuning
+    is_wanted = recipe.cues > 0 and may_stay_frozen and settings.starts_from_the_probe and not settings.max_layers
+    return is_wanted and len(rows) <= recipe.cue_rows and _has_single_labels(rows)
+
+
+def _can_learn_from_few(encoder: ProbedEncoder, data: ProbeData) -> bool:
+    return len(encoder.probe.held_out.rows) > 0 and not _is_outweighed(encoder, data.rows)
 
 
 def _rests_on_names(encoder: ProbedEncoder, data: ProbeData) -> bool:
@@ -144,14 +165,19 @@ def make_plan(data: ProbeData, texts: list[Text], language: str, settings: FitSe
         shipped = next(found for found in finalists if found is shipped or origin_of(found.source))
     shipped.result["outcome"] = "shipped"
 
-    may_fine_tune = settings.for_trainer().get("num_train_epochs") != 0
+    may_fine_tune = not settings.stays_frozen
     is_settled = bool(given) or settings.asks_for_fine_tuning or settings.effort == "best"
+    can_learn = _can_learn_from_few(shipped, data)
+    candidates = selection.cue_candidates(shipped) if can_learn and may_have_cues(data.rows, settings) else None
+    cues = candidates and fit_cues(candidates, shipped.probe, data.targets, data.objective)
+    may_fine_tune &= is_settled or not cues  # where they pay, fine-tuning does worse, with them or without
     fine_tunes = may_fine_tune and (is_settled or _fine_tuning_pays(shipped, data.rows))
-    is_few_shot = may_fine_tune and not settings.asks_for_fine_tuning and _suits_few_shot(shipped, data)
+    is_few_shot = may_fine_tune and not settings.asks_for_fine_tuning and can_learn and has_few_shot_rows(data.rows)
     is_few_shot = is_few_shot and (is_settled or not _rests_on_names(shipped, data))
     if fine_tunes:  # all the layers do better with more rows, and a student needs them
         is_few_shot &= _has_few_rows_a_label(data.rows) and not texts
     plan = Plan(shipped, data, shipped.probe, fine_tunes or is_few_shot, is_few_shot, selection.results)
+    plan.cue_candidates, plan.cues = candidates, cues
     if plan.fine_tunes and not is_settled and not shipped.has_memory_to_train():
         plan.fine_tunes = plan.is_few_shot = False
         plan.cautions.append(_memory_caution("The encoder", shipped))

@@ -92,6 +92,15 @@ class FitSettings:
         return not self.encoder and self.effort != "quick"
 
     @property
+    def starts_from_the_probe(self) -> bool:
+        """Whether the head is the plan's probe, and not one that the trainer starts in its own way."""
+        return self.head == "blend" and not {"warm_start", "last_layer_only"} & set(self.for_trainer())
+
+    @property
+    def stays_frozen(self) -> bool:
+        return self.for_trainer().get("num_train_epochs") == 0
+
+    @property
     def needs_fine_tuning(self) -> bool:
         """Whether a frozen encoder could not be the model that is asked for."""
         return bool(self.max_layers) or self.head != "blend"

@@ -16,10 +16,10 @@ from ..modeling.matmuls import linear
 from ..progress import duration
 from ..recipe import current_recipe
 from ..storage.downloads import encoder_source
-from ..tasks import task_of
 from .candidates import Candidate, candidates_for, language_of
 from .domain_adaptation import origin_of
 from .initial_model import sample_texts
+from .planning import has_few_shot_rows, may_have_cues
 from .probe_data import MAX_PROBE_ROWS
 from .settings import FitSettings
 from .training_data import TrainingData
@@ -84,7 +84,7 @@ def _fine_tuning_tokens(rows: LabelledRows, texts: int, tokens: float, is_wide: 
     upper = 1 - recipe.few_shot_frozen_share
     is_single = isinstance(rows.text(0), str)
     if is_single and not settings.asks_for_fine_tuning:
-        if task_of(rows.task).exclusive and count <= recipe.few_shot_rows:
+        if has_few_shot_rows(rows):
             passes = recipe.few_shot_steps * count**0.5 * min(recipe.batch_size(count), count)
             return passes * (upper * a_row + (1 - upper) * tokens)
         is_ours = settings.chooses_encoder and settings.effort != "best" and not settings.teacher
@@ -119,6 +119,7 @@ def estimate(data: TrainingData, settings: FitSettings) -> Estimate:
     read = sum(found.arithmetic * first for found in tried if found not in finalists)
     read += sum(found.arithmetic for found in finalists) * (probed + texts)
     read += shipped.arithmetic * (len(rows) - probed + len(splits.test) + len(splits.tuning) + len(splits.certifying))
+    read += shipped.arithmetic * probed * may_have_cues(rows, settings)
     # A probe's work grows with its features, and so far more slowly than the encoder's arithmetic does.
     fitted = sum(found.arithmetic**0.5 for found in finalists) * (probed * _PROBE_TOKENS + texts * _TAUGHT_TOKENS)
     frozen = read * tokens + fitted
@@ -135,9 +136,9 @@ def estimate(data: TrainingData, settings: FitSettings) -> Estimate:
     rate = _seconds_a_token()
     fixed = _REPORT_SECONDS + _LOADING_SECONDS * (len(tried) + len(finalists))
     is_single = isinstance(rows.text(0), str)
-    is_few_shot = is_single and task_of(rows.task).exclusive and len(rows) <= recipe.few_shot_rows
+    is_few_shot = has_few_shot_rows(rows)
     is_asked = not settings.chooses_encoder or settings.asks_for_fine_tuning or settings.effort == "best"
-    is_judged = is_few_shot and len(rows) >= recipe.few_shot_judges
+    is_judged = is_few_shot and len(rows) >= recipe.few_shot_judges and not may_have_cues(rows, settings)
     is_certain = is_asked or is_judged or not is_single or len(rows) > MAX_PROBE_ROWS
     is_possible = is_certain or is_few_shot or len(rows) >= recipe.fine_tune_from_rows_per_label * len(rows.label_names)
     if settings.epochs == 0 or not is_possible:

@@ -7,6 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor
 from torch import distributed as dist
+from torch.nn import functional as F
 from transformers import PreTrainedModel
 
 from ..errors import BertBlendError
@@ -72,9 +73,9 @@ def set_head(model: PreTrainedModel, probe: Probe, objective: Objective, scale: 
     scale = objective.starting_scale(scale)
     norm = current_recipe().feature_norm
     class_weights = None if config.class_weights is None else torch.tensor(config.class_weights)
-    model.model.head.load_state_dict({"centre": probe.centre, "gain": probe.gain * norm})
+    model.model.head.load_state_dict({"centre": probe.centre, "gain": probe.gain * norm}, strict=False)
     with torch.no_grad():  # by attribute, which also reaches the copy that peft trains
-        model.classifier.weight.copy_(probe.linear.weight.T * scale / norm)
+        model.classifier.weight.copy_(F.pad(probe.linear.weight.T * scale / norm, (0, config.num_cues)))
         model.classifier.bias.copy_(probe.linear.bias * scale + objective.model_bias(probe.prior_logits, class_weights))
     config.problem_type = objective.problem_type
     config.clear_calibration()

@@ -21,7 +21,7 @@ from hf_bert_blend import FitSettings, Recipe, read_dataset
 from hf_bert_blend.data.label_names import read_names
 from hf_bert_blend.data.rows import LabelledRows
 from hf_bert_blend.quiet import quiet_libraries
-from hf_bert_blend.recipe import using_recipe
+from hf_bert_blend.recipe import current_recipe, using_recipe
 from hf_bert_blend.tasks import SingleLabel
 from hf_bert_blend.training.frozen_features import FrozenEncoder
 from hf_bert_blend.training.initial_model import initial_model
@@ -74,7 +74,8 @@ def development_rows(folder: Path, encoder: str, unlabelled: int) -> Development
 def probe_score(data: Development, labelled: LabelledRows, texts: list, encoder: str) -> float:
     settings = FitSettings(encoder=encoder, teacher=encoder, epochs=0)
     labelled = replace(labelled, label_names=list(labelled.label_counts()))
-    plan = make_plan(ProbeData(labelled, 0), texts, "en", settings, RunContext())
+    with using_recipe(replace(current_recipe(), cues=0)):  # they read tokens, which the stored features lack
+        plan = make_plan(ProbeData(labelled, 0), texts, "en", settings, RunContext())
     predicted = plan.data.to_model_logits(chunked(plan.probe, data.scored_layers), plan.data.targets).argmax(1)
     names = list(dict.fromkeys(labelled.label_names + data.scored.label_names))
     return SingleLabel().score(predicted, data.scored.targets(names))

@@ -95,7 +95,7 @@ def quick(predictor: Predictor) -> Predictor:
 @torch.no_grad()
 def logits_of(fitted: Fitted, test: list[str]) -> np.ndarray:
     """A frozen model reads the test rows through the feature cache, so that only the first draw pays for them."""
-    if fitted.is_fine_tuned:
+    if fitted.is_fine_tuned or fitted.model.config.num_cues:
         return quick(fitted.predictor()).logits(test)
     layers = FrozenEncoder(InitialModel(fitted.model, fitted.tokenizer, 0, [])).layers(test, "Reading")
     head = fitted.model.model.head.cpu()
@@ -162,7 +162,8 @@ def fitted_and_scored(
     predicted = places[logits_of(fitted, texts(test)).argmax(1)]
     found = fitted.results()
     chosen = {name: found[name] for name in ("encoder", "candidates", "teachers", "unlabelled")}
-    chosen |= {"epochs": found["settings"]["epochs"], "score": float(metric(truth, predicted))}
+    chosen |= {"epochs": found["settings"]["epochs"], "cues": fitted.model.config.num_cues}
+    chosen |= {"score": float(metric(truth, predicted))}
     return TASK.metrics(predicted, truth) | chosen
 
 

@@ -84,10 +84,10 @@ def without_extras() -> Iterator[None]:
 def predictor_of(classifier: TextClassifier) -> Predictor:
     """On a CPU, a frozen model's answers come from its head and the stored features."""
     predictor = classifier.predictor_
-    if classifier.results_["settings"]["steps"] or predictor.backend.model.device.type != "cpu":
+    model = predictor.backend.model
+    if classifier.results_["settings"]["steps"] or model.config.num_cues or model.device.type != "cpu":
         return predictor
     reader, known = frozen_encoder(classifier.encoder)
-    model = predictor.backend.model
 
     @torch.no_grad()
     def outputs(texts: Sequence[str], names: Sequence[str], is_whole: bool = False) -> list[np.ndarray]:

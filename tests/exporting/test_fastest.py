@@ -16,7 +16,7 @@ from hf_bert_blend.storage.folder import model_files
 from hf_bert_blend.storage.kept_rows import kept_out_of_fold
 from hf_bert_blend.tasks import task_of
 
-from ..tiny import lively_model, priced_pairs, python, save_encoder, tagged_tickets, tickets
+from ..tiny import CUES, lively_model, priced_pairs, python, save_encoder, tagged_tickets, tickets
 
 TEXTS = [row["text"] for row in tickets(40, seed=9)]
 ODD = ["refund", "a [PAD] in it", "please help " * 300 + "password locked", ("hello", "why is my parcel late")]
@@ -35,9 +35,9 @@ def fastest(frozen):
     return frozen.with_name("x")
 
 
-@pytest.mark.parametrize("kind", ["bert", "roberta", "xlm-roberta", "mpnet"])
-def test_the_lean_graph_is_the_model(kind, tokenizer, tmp_path):
-    model = lively_model(tmp_path / "e", kind)
+@pytest.mark.parametrize(("kind", "fields"), [("bert", {}), ("roberta", CUES), ("xlm-roberta", {}), ("mpnet", {})])
+def test_the_lean_graph_is_the_model(kind, fields, tokenizer, tmp_path):
+    model = lively_model(tmp_path / "e", kind, **fields)
     original = Predictor.from_model(model, tokenizer)
     write_lean_onnx(model, original, tmp_path / "lean.onnx")
     backend, names = OnnxBackend(tmp_path / "lean.onnx"), ["logits", "embeddings", "layer_shares"]
@@ -50,7 +50,7 @@ def test_the_lean_graph_is_the_model(kind, tokenizer, tmp_path):
 
 @pytest.mark.parametrize("cuts", [None, np.array([0.5, -1, 0])], ids=["single", "multi"])
 def test_each_row_gets_the_answer_of_the_first_exit_that_is_sure(cuts, tokenizer, tmp_path):
-    model = lively_model(tmp_path / "e", "mpnet")
+    model = lively_model(tmp_path / "e", "mpnet", **CUES | {"cue_layer": 1} if cuts is None else {})
     original = Predictor.from_model(model, tokenizer)
 
     def written(name, **options):

@@ -8,14 +8,14 @@ from hf_bert_blend.inference.backends import TorchBackend
 from hf_bert_blend.inference.numpy_backend import NumpyBackend
 from hf_bert_blend.modeling.tokenizer_files import save_tokenizer
 
-from ..tiny import lively_model, python, tickets
+from ..tiny import CUES, lively_model, python, tickets
 
 NO_TORCH = "import sys; sys.modules.update(torch=None, transformers=None); import hf_bert_blend.__main__"
 
 
-@pytest.mark.parametrize("kind", ["bert", "roberta", "xlm-roberta", "mpnet"])
-def test_the_numpy_pass_is_the_model(kind, tokenizer, tmp_path):
-    lively_model(tmp_path / "e", kind).save_pretrained(tmp_path / "m")
+@pytest.mark.parametrize(("kind", "fields"), [("bert", {}), ("roberta", CUES), ("xlm-roberta", {}), ("mpnet", {})])
+def test_the_numpy_pass_is_the_model(kind, fields, tokenizer, tmp_path):
+    lively_model(tmp_path / "e", kind, **fields).save_pretrained(tmp_path / "m")
     save_tokenizer(tokenizer, tmp_path / "m")
     texts, names = ["refund", "a [PAD] in it", "please help " * 80], ["logits", "embeddings", "layer_shares"]
     quick, usual = Predictor.for_texts(tmp_path / "m", texts, None), Predictor.from_pretrained(tmp_path / "m")

@@ -222,3 +222,9 @@ def test_rows_that_cross_validation_cannot_foretell_are_still_learnt():
         centres, layers, labels = noisy_clusters(seed, count=2, noise=30)
         probe = probe_of(layers[:8], centres.roll(1, 0), None, Targets.of(torch.eye(2)[labels[:8]]), SingleLabel())
         assert (probe(layers[:8].float()).argmax(1) == labels[:8]).float().mean() > 0.5
+
+
+@pytest.mark.parametrize(("rows_per_label", "moved"), [(10, {"2", "3"}), (11, set())])
+def test_many_labels_with_a_handful_of_rows_each_count_as_few_rows(only_candidate, rows_per_label, moved):
+    settings = FitSettings(recipe=Recipe(few_shot_rows=12, cues=0))
+    assert moved_layers(fit(tiny.tickets(3 * rows_per_label), settings), only_candidate) == moved

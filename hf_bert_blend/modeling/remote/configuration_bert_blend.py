@@ -3,7 +3,7 @@ from typing import Any, cast
 
 from transformers import AutoConfig, PretrainedConfig
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 HEADS = ("blend", "pooler", "blend_cnn", "text_cnn")
 _FILTERS = {"blend_cnn": ((2, 2, 2), 3), "text_cnn": ((2, 3, 4), 100)}
 _DROPOUT = {"pooler": 0.5, "blend_cnn": 0.0, "text_cnn": 0.5}
@@ -29,6 +29,8 @@ class BertBlendConfig(PretrainedConfig):
     separator_id: int | None = None  # ends the first text of a pair, so that each text is cut on its own
     prefix_ids: list[int] | None = None  # put after the first token, for an encoder that was trained with a prefix
     reads_last_token: bool = False  # in place of CLS, for a decoder, whose first token has seen no other
+    num_cues: int = 0  # token states that the `blend` head looks for anywhere in a text
+    cue_layer: int | None = None  # whose states they are, counted from 1
     class_weights: list[float] | None = None
     target_mean: float = 0.0  # a regression is learnt in standard units, and answered in the user's
     target_scale: float = 1.0
@@ -70,6 +72,9 @@ class BertBlendConfig(PretrainedConfig):
             raise ValueError(f"head must be one of {', '.join(HEADS)}, not {self.head!r}.")
         if self.max_windows < 1 or (self.max_windows > 1 and self.head != "blend"):
             raise ValueError(f"max_windows must be 1 or, with the blend head, more. It is {self.max_windows}.")
+        has_layer = 1 <= (self.cue_layer or 0) <= self.num_hidden_layers
+        if self.num_cues and not (has_layer and self.head == "blend" and self.max_windows == 1):
+            raise ValueError("A model with cues needs the blend head, one window, and a cue_layer that it has.")
         if self.head in _FILTERS:
             sizes, count = _FILTERS[self.head]
             self.filter_sizes = list(sizes if self.filter_sizes is None else self.filter_sizes)
@@ -89,6 +94,8 @@ class BertBlendConfig(PretrainedConfig):
             self.format_version = max(self.format_version, 2)
         if self.max_windows > 1:
             self.format_version = max(self.format_version, 3)
+        if self.num_cues:
+            self.format_version = max(self.format_version, 5)
 
     def clear_calibration(self) -> None:
         self.temperature = 1.0

@@ -14,6 +14,7 @@ class Reading(NamedTuple):
     layers: Tensor  # [batch, layers, 2, hidden]: each layer's CLS vector, and its mean over real tokens
     tokens: Tensor  # [batch, tokens, hidden]: the last layer
     mask: Tensor  # [batch, tokens]: true for real tokens
+    cue_tokens: Tensor | None = None  # [batch, tokens, hidden]: the config's `cue_layer`, where it has one
 
 
 def summarise(states: Tensor, mask: Tensor, last_token: bool) -> Tensor:
@@ -80,8 +81,29 @@ class TextCnnHead(_CnnHead):
         return torch.cat([(feature_map.relu() * mask).amax(-1) for feature_map in maps], dim=-1)
 
 
+class Cues(nn.Module):
+    """How like each cue the text's nearest token is. A mean over tokens would drown the one word that decides."""
+
+    centre: Tensor
+    gain: Tensor
+    directions: Tensor
+    usual: Tensor
+
+    def __init__(self, count: int, hidden_size: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.empty(hidden_size))
+        self.register_buffer("gain", torch.empty(hidden_size))
+        self.register_buffer("directions", torch.empty(hidden_size, count))
+        self.register_buffer("usual", torch.empty(count))
+
+    def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
+        """[batch, cues]."""
+        cosines = F.normalize((tokens - self.centre) * self.gain, dim=-1) @ self.directions
+        return cosines.masked_fill(~mask[:, :, None], -1).amax(1) - self.usual
+
+
 class BlendHead(Head):
-    """Every layer's CLS vector and token mean, centred and weighted. The warm start fits `centre` and `gain`."""
+    """Every layer's CLS vector and token mean, centred and weighted, and then any cues. Training fits the buffers."""
 
     centre: Tensor
     gain: Tensor
@@ -89,9 +111,10 @@ class BlendHead(Head):
     def __init__(self, config: PretrainedConfig) -> None:
         super().__init__()
         shape = (config.num_hidden_layers, 2, config.hidden_size)
-        self.width = shape[0] * shape[1] * shape[2]
+        self.width = shape[0] * shape[1] * shape[2] + config.num_cues
         self.register_buffer("centre", torch.empty(shape))
         self.register_buffer("gain", torch.empty(shape))
+        self.cues = Cues(config.num_cues, config.hidden_size) if config.num_cues else None
 
     @staticmethod
     def normalised(layers: Tensor) -> Tensor:
@@ -99,7 +122,8 @@ class BlendHead(Head):
         return F.layer_norm(layers, (int(layers.shape[-1]),))
 
     def forward(self, reading: Reading) -> Tensor:
-        return ((self.normalised(reading.layers) - self.centre) * self.gain).flatten(1)
+        features = ((self.normalised(reading.layers) - self.centre) * self.gain).flatten(1)
+        return torch.cat([features, self.cues(reading.cue_tokens, reading.mask)], 1) if self.cues else features
 
 
 HEAD_CLASSES: dict[str, type[Head]] = {

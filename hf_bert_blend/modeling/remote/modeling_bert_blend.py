@@ -9,7 +9,7 @@ from transformers import AutoModel, PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput, BaseModelOutputWithPooling, SequenceClassifierOutput
 
 from .configuration_bert_blend import BertBlendConfig
-from .heads import HEAD_CLASSES, BlendHead, Reading, summarise
+from .heads import HEAD_CLASSES, BlendHead, Cues, Reading, summarise
 from .losses import REGRESSION, problem_type_of, task_loss
 from .truncation import keep_start_and_end, split_into_windows, with_prefix
 
@@ -48,6 +48,9 @@ class BertBlendPreTrainedModel(PreTrainedModel):
         if isinstance(module, BlendHead):
             nn.init.zeros_(module.centre)
             nn.init.constant_(module.gain, module.gain.shape[:2].numel() ** -0.5)
+        elif isinstance(module, Cues):
+            for buffer in module.buffers():
+                nn.init.zeros_(buffer)
         elif isinstance(module, nn.Linear | nn.Conv1d) and module.bias is not None:
             bound = module.weight[0].numel() ** -0.5
             nn.init.uniform_(module.weight, -bound, bound)
@@ -89,7 +92,8 @@ class BertBlendModel(BertBlendPreTrainedModel):
     def reading_of(self, encoded: BaseModelOutput, mask: Tensor) -> Reading:
         states = [*encoded.hidden_states[1:-1], encoded.last_hidden_state]
         layers = [summarise(layer, mask != 0, self.config.reads_last_token) for layer in states]
-        return Reading(torch.stack(layers, dim=1), encoded.last_hidden_state, mask != 0)
+        cue_tokens = states[self.config.cue_layer - 1] if self.config.cue_layer else None
+        return Reading(torch.stack(layers, dim=1), encoded.last_hidden_state, mask != 0, cue_tokens)
 
     def read_window(self, **given: Tensor | None) -> Reading:
         inputs = self.fitted(**given)
@@ -101,7 +105,8 @@ class BertBlendModel(BertBlendPreTrainedModel):
             return self.read_window(**given)
         inputs = self.cut(_with_mask(given), self.config.max_input_length)
         windows, shares = split_into_windows(inputs, self.config.max_seq_length)
-        layers, tokens, mask = (part.reshape(*shares.shape, *part.shape[1:]) for part in self.read_window(**windows))
+        parts = self.read_window(**windows)[:3]
+        layers, tokens, mask = (part.reshape(*shares.shape, *part.shape[1:]) for part in parts)
         return Reading((layers * shares.to(layers.dtype)[:, :, None, None, None]).sum(1), tokens[:, 0], mask[:, 0])
 
     def forward(

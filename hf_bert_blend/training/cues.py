@@ -1,0 +1,164 @@
+"""Cues: tokens of the labelled rows that give a label away wherever they stand, such as "wish" or "thanks".
+
+A probe reads means over tokens, and needs many rows to find one word in them. Here every token of the labelled rows is
+a candidate, and its feature is the cosine of a text's nearest token. A few are chosen, and added to the probe's logits.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import PreTrainedModel
+
+from ..data.rows import Text
+from ..inference.tokens import TextEncoder
+from ..modeling.remote.heads import BlendHead
+from ..recipe import current_recipe
+from .initial_model import InitialModel
+from .linear_probe import Probe
+from .objectives import Objective
+from .stacking import likeliest_weights
+from .targets import Targets
+
+_BATCH_ROWS = 16
+_FOLDS = 8
+_LEAST_OWN_WEIGHT = 0.25  # a few unlucky held-out rows must not leave a head that reads one word alone
+_NOTABLE = 0.2  # of the strongest cue's weight
+_WORDS_SHOWN = 4
+
+
+class Candidates(NamedTuple):
+    """All that is known of the tokens without reading a label."""
+
+    layer: int
+    centre: Tensor  # [hidden]
+    gain: Tensor  # [hidden]
+    directions: Tensor  # [candidates, hidden], of unit length
+    words: list[str]  # [candidates]. A special token's is empty
+    likeness: Tensor  # [rows, candidates]
+    is_own: Tensor  # [rows, candidates]: whether the token is from that row
+
+    def of_rows(self, rows: Tensor) -> "Candidates":
+        """The others' tokens stay, so that indexes keep their meaning, but nothing can choose them."""
+        return self._replace(likeness=self.likeness[rows], is_own=self.is_own[rows])
+
+
+class Cues(NamedTuple):
+    chosen: Tensor  # [cues]: indexes of candidates, the strongest first
+    usual: Tensor  # [cues]: their mean likeness
+    weight: Tensor  # [cues, labels]
+    probe_weight: float = 1.0
+
+    def __call__(self, likeness: Tensor) -> Tensor:
+        """[rows, labels] to add to a probe's logits, from [rows, candidates]."""
+        return (likeness[:, self.chosen] - self.usual) @ self.weight
+
+    def beside(self, probe: Probe) -> Probe:
+        return replace(probe, linear=probe.linear.scaled(self.probe_weight))
+
+
+@torch.no_grad()
+def read_candidates(initial: InitialModel, texts: list[Text]) -> Candidates:
+    """From the middle layer, where a token knows its use and is still its own word. It changes `initial`'s config."""
+    model = initial.model.model.eval()
+    layer = model.config.cue_layer = max(model.config.num_hidden_layers // 2, 1)
+    encoder = TextEncoder.from_transformers(initial.tokenizer, model.config.max_input_length)
+    encodings = encoder.encode(texts)
+    order = sorted(range(len(texts)), key=lambda row: len(encodings[row]))
+    states: dict[int, Tensor] = {}
+    ids: dict[int, Tensor] = {}
+    for start in range(0, len(order), _BATCH_ROWS):
+        rows = order[start : start + _BATCH_ROWS]
+        padded = encoder.padded([encodings[row] for row in rows])
+        inputs = {name: torch.from_numpy(values).to(model.device) for name, values in padded.items()}
+        reading = model.read(**inputs)
+        read_ids = model.fitted(**inputs)["input_ids"]
+        for row, tokens, own, mask in zip(rows, reading.cue_tokens, read_ids, reading.mask, strict=True):
+            states[row], ids[row] = tokens[mask].float().cpu(), own[mask].cpu()
+    owners = torch.cat([torch.full([len(states[row])], row) for row in range(len(texts))])
+    # A token that matters recurs, so a sample finds it.
+    sample = torch.randperm(len(owners), generator=torch.Generator().manual_seed(0))[: current_recipe().cue_candidates]
+    tokens, token_ids = (torch.cat([part[row] for row in range(len(texts))])[sample] for part in (states, ids))
+    centre = tokens.mean(0)
+    gain = 1 / tokens.std(0).clamp(min=1e-6)
+    directions = F.normalize((tokens - centre) * gain)
+    likeness = [(F.normalize((states[row] - centre) * gain) @ directions.T).amax(0) for row in range(len(texts))]
+    words = [word.strip() for word in initial.tokenizer.batch_decode(token_ids[:, None], skip_special_tokens=True)]
+    is_own = torch.arange(len(texts))[:, None] == owners[sample]
+    return Candidates(layer, centre, gain, directions, words, torch.stack(likeness), is_own)
+
+
+def _chosen(candidates: Candidates, targets: Targets) -> Cues:
+    """A sum of single effects: each round averages over which one token explains what is left of the labels."""
+    recipe = current_recipe()
+    owns = candidates.is_own.float()
+    # A token is always found in its own row and in that row's near-duplicates, which is no evidence.
+    counts = ((targets.groups[:, None] == targets.groups).float() @ owns == 0).float()
+    total = counts.sum(0).clamp(min=1)
+    usual = (candidates.likeness * counts).sum(0) / total
+    features = (candidates.likeness - usual) * counts
+    spread = (features.square().sum(0) / total).sqrt().mean().clamp(min=1e-6)
+    labels = owns.T @ targets.values  # [candidates, labels]: a token can only speak for its row's label
+    root_weights = targets.weights.sqrt()[:, None]
+    features = features * root_weights / spread
+    residuals = (targets.values - targets.mean_of(targets.values)) * root_weights
+    weight = torch.zeros_like(labels)
+    for _ in range(recipe.cue_rounds):
+        scores = (features.T @ F.normalize(residuals, dim=0) * labels).sum(1)
+        shares = scores.masked_fill(~candidates.is_own.any(0), -1e9).softmax(0)[:, None] * labels
+        shares = shares - shares.mean(1, keepdim=True)
+        effect = features @ shares
+        step = recipe.cue_shrinkage * (effect * residuals).sum() / effect.square().sum().clamp(min=1e-12)
+        weight += step * shares
+        residuals = residuals - step * effect
+    chosen = weight.norm(dim=1).argsort(descending=True, stable=True)[: recipe.cues]
+    return Cues(chosen, usual[chosen], weight[chosen] / spread)
+
+
+def fit_cues(candidates: Candidates, probe: Probe, targets: Targets, objective: Objective) -> Cues | None:
+    """Those of the rows that `probe` was fitted to, if cross-validation shows that they rival it and add to it."""
+    recipe = current_recipe()
+    held = probe.held_out
+    folds = objective.folds(targets, _FOLDS)
+    logits = torch.zeros_like(targets.values)
+    for fold in folds.unique() if len(held.rows) else ():
+        rest = folds != fold
+        logits[~rest] = _chosen(candidates.of_rows(rest), targets[rest])(candidates.likeness[~rest])
+    if not (spread := logits.std()) > 0:
+        return None
+    prior = probe.prior_logits
+    truth = targets[held.rows]
+    members = [held.logits, logits[held.rows] / spread + prior]
+    pull = 0.5 / torch.tensor(recipe.cue_weight_deviations) ** 2
+    weights, together = likeliest_weights(members, truth, prior, objective, torch.tensor([1.0, 0]), pull)
+    # The probe is scaled afresh too, or mending its confidence would pass for the cues' gain.
+    _, probe_alone = likeliest_weights(members[:1], truth, prior, objective, torch.ones(1), pull[:1])
+    cues_alone, _ = objective.best_scale(logits[held.rows], prior, truth)
+    if probe_alone - together < recipe.cue_log_odds or cues_alone > recipe.cue_loss_ratio * probe_alone:
+        return None
+    cues = _chosen(candidates, targets)
+    own, added = weights.tolist()
+    return cues._replace(weight=cues.weight * added / spread, probe_weight=max(own, _LEAST_OWN_WEIGHT))
+
+
+def strongest_words(candidates: Candidates, cues: Cues) -> list[str]:
+    """A few, for the terminal alone: they are the user's text."""
+    strengths = cues.weight.norm(dim=1)
+    words = (candidates.words[index] for index in cues.chosen[strengths >= _NOTABLE * strengths[0]])
+    return list(dict.fromkeys(word.lower() for word in words if word))[:_WORDS_SHOWN]
+
+
+@torch.no_grad()
+def add_cues(model: PreTrainedModel, candidates: Candidates, cues: Cues) -> None:
+    """Widen a `blend` head that has its probe."""
+    model.config.update({"num_cues": len(cues.chosen), "cue_layer": candidates.layer})
+    model.config.complete()
+    values = {"centre": candidates.centre, "gain": candidates.gain, "usual": cues.usual}
+    values["directions"] = candidates.directions[cues.chosen].T
+    head = BlendHead(model.config)
+    head.load_state_dict(model.model.head.state_dict() | {f"cues.{name}": value for name, value in values.items()})
+    model.model.head = head
+    model.classifier.weight = nn.Parameter(torch.cat([model.classifier.weight, cues.weight.T], 1))
+    model.classifier.in_features = head.width
