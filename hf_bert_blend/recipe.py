@@ -44,11 +44,14 @@ class Recipe:
     cues: int = 16  # that a head keeps. 0 leaves them out
     cue_rows: int = 400  # up to which they are tried
     cue_candidates: int = 5000  # tokens
+    cue_depth: float = 2 / 3  # their layer. Checked with all-mpnet-base-v2 and roberta-base too
     cue_rounds: int = 3
     cue_shrinkage: float = 0.5  # of each round's step
-    cue_weight_deviations: tuple[float, float] = (1.0, 2.0)  # of the priors on the probe's weight and on theirs
-    cue_log_odds: float = 0.5  # the held-out loss, summed over rows, that they must take off
-    cue_loss_ratio: float = 1.2  # the most of the probe's loss that they may have alone. Else fine-tuning gains more
+    cue_loss_ratio: float = 0.9  # the most of a blind guess's held-out loss that they may have
+    cue_weight_priors: tuple[tuple[float, float], ...] = (
+        (0.25, 0.3),
+        (1.5, 0.7),
+    )  # the mean and the deviation of the probe's weight, and of theirs, on logits of unit deviation
 
     # Machine labels. Tuned on the last 2,800 training rows of sst2, trec, ag_news and banking77, spoilt in five ways.
     machine_log_odds: float = 2.0  # the evidence that it takes to set them aside, or to add each kind of correction

@@ -61,9 +61,9 @@ class Cues(NamedTuple):
 
 @torch.no_grad()
 def read_candidates(initial: InitialModel, texts: list[Text]) -> Candidates:
-    """From the middle layer, where a token knows its use and is still its own word. It changes `initial`'s config."""
+    """From a layer where a token knows its use, and is still its own word. It changes `initial`'s config."""
     model = initial.model.model.eval()
-    layer = model.config.cue_layer = max(model.config.num_hidden_layers // 2, 1)
+    layer = model.config.cue_layer = max(round(current_recipe().cue_depth * model.config.num_hidden_layers), 1)
     encoder = TextEncoder.from_transformers(initial.tokenizer, model.config.max_input_length)
     encodings = encoder.encode(texts)
     order = sorted(range(len(texts)), key=lambda row: len(encodings[row]))
@@ -118,7 +118,7 @@ def _chosen(candidates: Candidates, targets: Targets) -> Cues:
 
 
 def fit_cues(candidates: Candidates, probe: Probe, targets: Targets, objective: Objective) -> Cues | None:
-    """Those of the rows that `probe` was fitted to, if cross-validation shows that they rival it and add to it."""
+    """Those of the rows that `probe` was fitted to, if cross-validation shows that they beat it."""
     recipe = current_recipe()
     held = probe.held_out
     folds = objective.folds(targets, _FOLDS)
@@ -130,14 +130,14 @@ def fit_cues(candidates: Candidates, probe: Probe, targets: Targets, objective: 
         return None
     prior = probe.prior_logits
     truth = targets[held.rows]
-    members = [held.logits, logits[held.rows] / spread + prior]
-    pull = 0.5 / torch.tensor(recipe.cue_weight_deviations) ** 2
-    weights, together = likeliest_weights(members, truth, prior, objective, torch.tensor([1.0, 0]), pull)
-    # The probe is scaled afresh too, or mending its confidence would pass for the cues' gain.
-    _, probe_alone = likeliest_weights(members[:1], truth, prior, objective, torch.ones(1), pull[:1])
-    cues_alone, _ = objective.best_scale(logits[held.rows], prior, truth)
-    if probe_alone - together < recipe.cue_log_odds or cues_alone > recipe.cue_loss_ratio * probe_alone:
+    evidence = logits[held.rows] / spread
+    loss, _ = objective.best_scale(evidence, prior, truth)
+    blind = objective.loss(prior.expand_as(evidence), truth)
+    # Weaker ones would add a little, and cost the model its fine-tuning.
+    if loss > min(objective.loss(held.logits, truth), recipe.cue_loss_ratio * blind):
         return None
+    usual, deviations = torch.tensor(recipe.cue_weight_priors).T
+    weights, _ = likeliest_weights([held.logits, evidence + prior], truth, prior, objective, usual, 0.5 / deviations**2)
     cues = _chosen(candidates, targets)
     own, added = weights.tolist()
     return cues._replace(weight=cues.weight * added / spread, probe_weight=max(own, _LEAST_OWN_WEIGHT))

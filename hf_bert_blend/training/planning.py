@@ -182,7 +182,7 @@ def make_plan(data: ProbeData, texts: list[Text], language: str, settings: FitSe
         plan.fine_tunes = plan.is_few_shot = False
         plan.cautions.append(_memory_caution("The encoder", shipped))
     names_a_teacher = bool(settings.teacher and settings.teachers)
-    if plan.fine_tunes and not (is_settled or names_a_teacher) and _suits_upper_layers(shipped, data):
+    if plan.fine_tunes and not (is_settled or names_a_teacher or is_few_shot) and _suits_upper_layers(shipped, data):
         plan.lower_states = LowerStates(frozen_depth(shipped.layers.shape[1]))
     others = [] if given else [found for found in selection.on_all_rows if found.source in pool_names]
     plan.rivals = list(dict.fromkeys([shipped, *(found for found in others if found.machine or not data.machine)]))
