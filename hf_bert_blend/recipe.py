@@ -42,7 +42,7 @@ class Recipe:
 
     # Cues. Tuned with e5-base-v2, on training rows 2,001 to 3,500 of amazon_cf, sst5, cr, trec and goemotions.
     cues: int = 16  # that a head keeps. 0 leaves them out
-    cue_rows: int = 400  # up to which they are tried
+    cue_rows: tuple[int, int] = (16, 400)  # between which they are tried. With fewer, chance makes cues
     cue_candidates: int = 5000  # tokens
     cue_depth: float = 2 / 3  # their layer. Checked with all-mpnet-base-v2 and roberta-base too
     cue_rounds: int = 3

@@ -329,6 +329,7 @@ class Results(TypedDict, total=False):
     head: str
     encoder: str | None
     layers: int
+    cues: int
     max_length: int
     pairs: bool
     versions: dict[str, str]

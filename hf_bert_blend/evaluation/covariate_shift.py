@@ -5,13 +5,17 @@ will. The model is then less sure of it, and as often wrong as it is at that con
 match the rows' confidence to that of the *pool*, the file that was reviewed.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..data.near_duplicates import similar
 from ..data.rows import Text, text_key
 from ..data.splits import FEWEST_SCORED
+from ..devices import current_device
+from ..inference.predictor import Predictor
 from ..training.encoder_selection import EncoderSelection
-from ..training.fit import FEWEST_UNLABELLED
+from ..training.fit import FEWEST_UNLABELLED, with_probe_as_head
 from ..training.linear_probe import chunked
 from ..training.planning import Plan
 from ..training.settings import FitSettings
@@ -39,6 +43,15 @@ def thinned(confidence: np.ndarray, wanted: float) -> np.ndarray:
     return kept
 
 
+def _untaught_logits(plan: Plan, texts: list[Text], settings: FitSettings) -> np.ndarray:
+    data = plan.data
+    if plan.cues:  # they read tokens, which the cache does not keep
+        initial = with_probe_as_head(replace(plan, probe=plan.shipped.probe), settings)
+        return Predictor.from_model(initial.model.to(current_device()), initial.tokenizer).logits(texts)
+    layers = EncoderSelection(data, settings).layers(plan.shipped, texts)
+    return data.to_model_logits(chunked(plan.shipped.probe, layers), data.targets, bool(settings.class_weights))
+
+
 def like_the_pool(
     plan: Plan, logits: np.ndarray, is_fair: np.ndarray, unlabelled: list[Text], settings: FitSettings
 ) -> np.ndarray | None:
@@ -61,8 +74,7 @@ def like_the_pool(
     is_new = ~np.isin(families[: len(texts)], families[len(texts) :])  # a labelled row would vouch for its twin
     if is_new.sum() < FEWEST_UNLABELLED:
         return None
-    layers = EncoderSelection(data, settings).layers(plan.shipped, texts)
-    unpicked = data.to_model_logits(chunked(plan.shipped.probe, layers), data.targets, bool(settings.class_weights))
+    unpicked = _untaught_logits(plan, texts, settings)
 
     temperature = LabelledLogits.of(logits, rows, rows.label_names).where(is_fair).scaling(task).temperature
     pool = task.answers(np.concatenate([logits[is_picked], unpicked[is_new]]) / temperature).confidence

@@ -76,10 +76,11 @@ def _teachers_reading(model: PreTrainedModel, student: StudentTexts) -> tuple[np
     """The model's logits for the student's texts, and their layers from an encoder that saw no label."""
     original = student.teacher
     texts = student.texts
-    # One pass gives both, and training has left many in the cache. Cues need the tokens, which it does not keep.
-    if is_frozen(original) and original.folder and not model.config.num_cues:
+    layers = None
+    if is_frozen(original) and original.folder:  # training has left many in the cache
         frozen = FrozenEncoder(InitialModel(model, load_tokenizer(original.folder), 0, []))
-        layers = frozen.layers(texts, "Labelling with the original")
+        layers = frozen.layers(texts, "Reading with the original")
+    if layers is not None and not model.config.num_cues:  # which read the tokens
         head = model.model.head
         with torch.no_grad():
             features = (((part.float() - head.centre) * head.gain).flatten(1) for part in layers.split(_STEP_ROWS))
@@ -90,7 +91,7 @@ def _teachers_reading(model: PreTrainedModel, student: StudentTexts) -> tuple[np
         for start in range(0, len(texts), _STEP_ROWS):
             parts.append(original.logits(texts[start : start + _STEP_ROWS]))
             advance(len(parts[-1]))
-    return np.concatenate(parts), student.before_fine_tuning()
+    return np.concatenate(parts), student.before_fine_tuning() if layers is None else layers
 
 
 def make_static(

@@ -45,6 +45,7 @@ def model_facts(config: SavedConfig) -> Results:
         "head": config["head"],
         "encoder": config.get("encoder_name"),
         "layers": next(cast(int, depth) for key, depth in config["text_config"].items() if key in _DEPTH_KEYS),
+        "cues": config.get("num_cues", 0),
         "max_length": max_input_length(config),
         "pairs": (config.get("columns") or {}).get("text_pair") is not None,
         "versions": {found.name: found.version for name in _PACKAGES for found in distributions(name=name)},

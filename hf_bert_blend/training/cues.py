@@ -8,13 +8,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import torch
+from tokenizers import Encoding
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import PreTrainedModel
 
 from ..data.rows import Text
+from ..devices import explained_memory_errors
 from ..inference.tokens import TextEncoder
 from ..modeling.remote.heads import BlendHead
+from ..progress import tracking
 from ..recipe import current_recipe
 from .initial_model import InitialModel
 from .linear_probe import Probe
@@ -22,7 +25,8 @@ from .objectives import Objective
 from .stacking import likeliest_weights
 from .targets import Targets
 
-_BATCH_ROWS = 16
+_BATCH_TOKENS = 1024
+_MOST_TOKENS = 60_000  # whose states are all held at once
 _FOLDS = 8
 _LEAST_OWN_WEIGHT = 0.25  # a few unlucky held-out rows must not leave a head that reads one word alone
 _NOTABLE = 0.2  # of the strongest cue's weight
@@ -59,32 +63,45 @@ class Cues(NamedTuple):
         return replace(probe, linear=probe.linear.scaled(self.probe_weight))
 
 
-@torch.no_grad()
-def read_candidates(initial: InitialModel, texts: list[Text]) -> Candidates:
-    """From a layer where a token knows its use, and is still its own word. It changes `initial`'s config."""
+def _read_tokens(initial: InitialModel, encoder: TextEncoder, encodings: list[Encoding]) -> list[tuple[Tensor, Tensor]]:
+    """Each row's states in the cues' layer, and its ids."""
     model = initial.model.model.eval()
-    layer = model.config.cue_layer = max(round(current_recipe().cue_depth * model.config.num_hidden_layers), 1)
-    encoder = TextEncoder.from_transformers(initial.tokenizer, model.config.max_input_length)
+    waiting = sorted(range(len(encodings)), key=lambda row: -len(encodings[row]))
+    found = {}
+    with tracking("Looking for telling words", len(waiting), "texts") as advance, explained_memory_errors():
+        while waiting:
+            count = max(_BATCH_TOKENS // len(encodings[waiting[0]]), 1)
+            rows, waiting = waiting[:count], waiting[count:]
+            padded = encoder.padded([encodings[row] for row in rows])
+            inputs = {name: torch.from_numpy(values).to(model.device) for name, values in padded.items()}
+            reading = model.read(**inputs)
+            read_ids = model.fitted(**inputs)["input_ids"]
+            for row, states, ids, mask in zip(rows, reading.cue_tokens, read_ids, reading.mask, strict=True):
+                found[row] = states[mask].float().cpu(), ids[mask].cpu()
+            advance(len(rows))
+    return [found[row] for row in range(len(encodings))]
+
+
+@torch.no_grad()
+def read_candidates(initial: InitialModel, texts: list[Text]) -> Candidates | None:
+    """None where the texts are too long. It changes `initial`'s config."""
+    recipe = current_recipe()
+    config = initial.model.config
+    encoder = TextEncoder.from_transformers(initial.tokenizer, config.max_input_length)
     encodings = encoder.encode(texts)
-    order = sorted(range(len(texts)), key=lambda row: len(encodings[row]))
-    states: dict[int, Tensor] = {}
-    ids: dict[int, Tensor] = {}
-    for start in range(0, len(order), _BATCH_ROWS):
-        rows = order[start : start + _BATCH_ROWS]
-        padded = encoder.padded([encodings[row] for row in rows])
-        inputs = {name: torch.from_numpy(values).to(model.device) for name, values in padded.items()}
-        reading = model.read(**inputs)
-        read_ids = model.fitted(**inputs)["input_ids"]
-        for row, tokens, own, mask in zip(rows, reading.cue_tokens, read_ids, reading.mask, strict=True):
-            states[row], ids[row] = tokens[mask].float().cpu(), own[mask].cpu()
-    owners = torch.cat([torch.full([len(states[row])], row) for row in range(len(texts))])
+    if config.max_windows > 1 or sum(min(len(row), config.max_seq_length) for row in encodings) > _MOST_TOKENS:
+        return None
+    # There a token knows its use, and is still its own word.
+    layer = config.cue_layer = max(round(recipe.cue_depth * config.num_hidden_layers), 1)
+    states, ids = zip(*_read_tokens(initial, encoder, encodings), strict=True)
+    owners = torch.cat([torch.full([len(own)], row) for row, own in enumerate(ids)])
     # A token that matters recurs, so a sample finds it.
-    sample = torch.randperm(len(owners), generator=torch.Generator().manual_seed(0))[: current_recipe().cue_candidates]
-    tokens, token_ids = (torch.cat([part[row] for row in range(len(texts))])[sample] for part in (states, ids))
+    sample = torch.randperm(len(owners), generator=torch.Generator().manual_seed(0))[: recipe.cue_candidates]
+    tokens, token_ids = torch.cat(states)[sample], torch.cat(ids)[sample]
     centre = tokens.mean(0)
     gain = 1 / tokens.std(0).clamp(min=1e-6)
     directions = F.normalize((tokens - centre) * gain)
-    likeness = [(F.normalize((states[row] - centre) * gain) @ directions.T).amax(0) for row in range(len(texts))]
+    likeness = [(F.normalize((own - centre) * gain) @ directions.T).amax(0) for own in states]
     words = [word.strip() for word in initial.tokenizer.batch_decode(token_ids[:, None], skip_special_tokens=True)]
     is_own = torch.arange(len(texts))[:, None] == owners[sample]
     return Candidates(layer, centre, gain, directions, words, torch.stack(likeness), is_own)
@@ -93,21 +110,23 @@ def read_candidates(initial: InitialModel, texts: list[Text]) -> Candidates:
 def _chosen(candidates: Candidates, targets: Targets) -> Cues:
     """A sum of single effects: each round averages over which one token explains what is left of the labels."""
     recipe = current_recipe()
-    owns = candidates.is_own.float()
+    is_known, owners = candidates.is_own.max(0)
     # A token is always found in its own row and in that row's near-duplicates, which is no evidence.
-    counts = ((targets.groups[:, None] == targets.groups).float() @ owns == 0).float()
+    counts = (targets.groups[:, None] != targets.groups[owners]).float()
     total = counts.sum(0).clamp(min=1)
     usual = (candidates.likeness * counts).sum(0) / total
     features = (candidates.likeness - usual) * counts
     spread = (features.square().sum(0) / total).sqrt().mean().clamp(min=1e-6)
-    labels = owns.T @ targets.values  # [candidates, labels]: a token can only speak for its row's label
+    labels = (
+        targets.values[owners] * is_known[:, None]
+    )  # [candidates, labels]: a token can only speak for its row's label
     root_weights = targets.weights.sqrt()[:, None]
     features = features * root_weights / spread
     residuals = (targets.values - targets.mean_of(targets.values)) * root_weights
     weight = torch.zeros_like(labels)
     for _ in range(recipe.cue_rounds):
         scores = (features.T @ F.normalize(residuals, dim=0) * labels).sum(1)
-        shares = scores.masked_fill(~candidates.is_own.any(0), -1e9).softmax(0)[:, None] * labels
+        shares = scores.masked_fill(~is_known, -1e9).softmax(0)[:, None] * labels
         shares = shares - shares.mean(1, keepdim=True)
         effect = features @ shares
         step = recipe.cue_shrinkage * (effect * residuals).sum() / effect.square().sum().clamp(min=1e-12)

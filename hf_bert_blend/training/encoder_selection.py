@@ -98,9 +98,7 @@ class EncoderSelection:
         return FrozenEncoder(self._load(encoder.source)).layers(texts, f"Reading with {encoder.result['name']}")
 
     def cue_candidates(self, encoder: ProbedEncoder) -> Candidates | None:
-        """None where the texts are read in windows."""
-        initial = self._load(encoder.source)
-        return read_candidates(initial, self.data.texts) if initial.model.config.max_windows == 1 else None
+        return read_candidates(self._load(encoder.source), self.data.texts)
 
     def _record(self, probe: Probe, result: CandidateResult) -> None:
         held_out = probe.held_out

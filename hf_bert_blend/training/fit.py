@@ -112,7 +112,7 @@ def refit(fitted: Fitted, rows: LabelledRows, share: float, settings: FitSetting
         max_length=config.max_seq_length if config.max_windows == 1 else settings.max_length,
         max_layers=settings.max_layers and config.num_hidden_layers,
     )
-    with notes_muted(), using_recipe(replace(current_recipe(), cues=0)):  # a model with cues is never refitted
+    with notes_muted(), using_recipe(replace(current_recipe(), cues=0)):  # cues would keep the copy frozen
         return _train(rows, texts, machine, rows.select([]), same, RunContext(processes), fitted.plan)
 
 
@@ -153,6 +153,8 @@ def _train(
             if tries_encoders:
                 metric = task_of(rows.task).headline
                 announce(*describe_choice(plan.candidates, metric, plan.fine_tunes, settings.chooses_encoder))
+            if plan.cues and plan.cue_candidates:
+                announce(*describe_cues(strongest_words(plan.cue_candidates, plan.cues)))
             name = plan.encoder
             fitted = _carry_out(plan, tuning, settings, context)
         else:
@@ -166,7 +168,7 @@ def _train(
     return fitted
 
 
-def _with_probe_as_head(plan: Plan, settings: FitSettings) -> InitialModel:
+def with_probe_as_head(plan: Plan, settings: FitSettings) -> InitialModel:
     """The shipped encoder, with the plan's probe as its head unless the settings ask for another."""
     data = plan.data
     initial = initial_model(plan.encoder, data.rows, settings)
@@ -175,10 +177,9 @@ def _with_probe_as_head(plan: Plan, settings: FitSettings) -> InitialModel:
     config.target_scale = data.scale
     if settings.class_weights:
         config.class_weights = data.objective.balanced_weights(data.targets.totals(), len(data.targets))
-    if plan.cues and plan.cue_candidates and not plan.fine_tunes:
+    if plan.cues and plan.cue_candidates:
         set_head(initial.model, plan.cues.beside(plan.probe), data.objective, 1.0)
         add_cues(initial.model, plan.cue_candidates, plan.cues)
-        announce(*describe_cues(strongest_words(plan.cue_candidates, plan.cues)))
     elif settings.starts_from_the_probe:
         scale = current_recipe().starting_scale(len(data.rows), len(data.rows.label_names)) if plan.fine_tunes else 1.0
         set_head(initial.model, plan.probe, data.objective, scale)
@@ -202,7 +203,7 @@ def _carry_out(plan: Plan, tuning: LabelledRows, settings: FitSettings, context:
         if is_the_student:
             tuned_student = InitialModel(teacher.model, teacher.tokenizer, teacher.facts["cut_share"], teacher.cautions)
         del teacher
-    initial = tuned_student or _with_probe_as_head(plan, settings)
+    initial = tuned_student or with_probe_as_head(plan, settings)
     announce(*initial.described())
 
     arguments = settings.for_trainer()

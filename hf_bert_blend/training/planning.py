@@ -39,7 +39,7 @@ class Plan:
     cautions: list[Caution] = field(default_factory=list)
     lower_states: LowerStates | None = None  # where more rows than a few train only the upper layers
     cue_candidates: Candidates | None = None  # where cues were tried
-    cues: Cues | None = None  # where they pay. Only a frozen model has them, beside `probe`
+    cues: Cues | None = None  # where they pay. The model is then frozen, and has them beside `probe`
 
     @property
     def tunes_upper_layers(self) -> bool:
@@ -104,7 +104,7 @@ def may_have_cues(rows: LabelledRows, settings: FitSettings) -> bool:
     recipe = current_recipe()
     may_stay_frozen = settings.stays_frozen or not settings.asks_for_fine_tuning
     is_wanted = recipe.cues > 0 and may_stay_frozen and settings.starts_from_the_probe and not settings.max_layers
-    return is_wanted and len(rows) <= recipe.cue_rows and _has_single_labels(rows)
+    return is_wanted and recipe.cue_rows[0] <= len(rows) <= recipe.cue_rows[1] and _has_single_labels(rows)
 
 
 def _can_learn_from_few(encoder: ProbedEncoder, data: ProbeData) -> bool:
@@ -170,7 +170,7 @@ def make_plan(data: ProbeData, texts: list[Text], language: str, settings: FitSe
     can_learn = _can_learn_from_few(shipped, data)
     candidates = selection.cue_candidates(shipped) if can_learn and may_have_cues(data.rows, settings) else None
     cues = candidates and fit_cues(candidates, shipped.probe, data.targets, data.objective)
-    may_fine_tune &= is_settled or not cues  # where they pay, fine-tuning does worse, with them or without
+    may_fine_tune &= not cues  # where they pay, fine-tuning does worse, with them or without
     fine_tunes = may_fine_tune and (is_settled or _fine_tuning_pays(shipped, data.rows))
     is_few_shot = may_fine_tune and not settings.asks_for_fine_tuning and can_learn and has_few_shot_rows(data.rows)
     is_few_shot = is_few_shot and (is_settled or not _rests_on_names(shipped, data))

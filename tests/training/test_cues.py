@@ -20,6 +20,7 @@ from hf_bert_blend import (
     train,
     warm_start,
 )
+from hf_bert_blend.evaluation import covariate_shift
 from hf_bert_blend.training import candidates
 from hf_bert_blend.training.candidates import Candidate
 
@@ -66,7 +67,7 @@ def test_a_real_encoder_finds_a_wish_and_names_it(capsys):
         return {"text": " ".join(generator.sample(sentences, len(sentences))), "label": "ab"[is_wish]}
 
     classifier = TextClassifier(encoder="sentence-transformers/all-MiniLM-L6-v2", epochs=0, verbose=True)
-    classifier.fit([row(at % 2) for at in range(12)])
+    classifier.fit([row(at % 2) for at in range(16)])
     unseen = [row(at % 2) for at in range(60)]
     assert classifier.score([row["text"] for row in unseen], [row["label"] for row in unseen]) > 0.95
     assert "such as 'wish'" in "".join(capsys.readouterr())
@@ -92,9 +93,30 @@ def test_the_default_keeps_its_cues_and_stays_frozen_with_unlabelled_rows_too(en
     assert not fitted.is_fine_tuned and fitted.facts["unlabelled"]["used"] and accuracy(fitted.predictor()) > 0.9
 
 
-def test_a_named_encoder_is_fine_tuned_and_the_cues_win_the_comparison(encoder):
-    classifier = TextClassifier(encoder=encoder).fit(tiny.pleas(40))
-    assert not classifier.results_["fine_tuning"]["shipped"] and accuracy(classifier.predictor_) > 0.8
+@pytest.mark.parametrize(("rows", "epochs", "has_cues"), [(40, None, True), (40, 1, False), (14, None, False)])
+def test_cues_take_the_place_of_fine_tuning_unless_it_is_asked_for_or_rows_are_too_few(encoder, rows, epochs, has_cues):
+    fitted = fit(tiny.pleas(rows), FitSettings(encoder=encoder, epochs=epochs))
+    assert bool(fitted.results()["cues"]) == has_cues != fitted.is_fine_tuned
+
+
+def test_the_pool_that_fair_rows_are_matched_to_is_read_with_the_cues(encoder):
+    settings = FitSettings(encoder=encoder, epochs=0)
+    fitted = fit(tiny.pleas(60), settings)
+    assert fitted.plan.cues
+    found = covariate_shift._untaught_logits(fitted.plan, TEXTS, settings)
+    np.testing.assert_allclose(found, fitted.predictor().logits(TEXTS), atol=1e-4)
+
+
+def test_the_card_says_what_the_weights_hold(cued, router):
+    assert "16 cues" in (cued / "README.md").read_text() and "cues" not in (router / "README.md").read_text()
+
+
+def test_a_head_that_was_pickled_before_there_were_cues_still_answers(encoder):
+    model = tiny.new_model(encoder)
+    ids = torch.tensor([[2, 7, 3]])
+    wanted = model(ids).logits
+    del model.model.head.cues
+    torch.testing.assert_close(model(ids).logits, wanted)
 
 
 def test_the_saved_code_gives_the_same_scores_in_a_padded_batch(cued):

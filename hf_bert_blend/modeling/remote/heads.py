@@ -98,7 +98,8 @@ class Cues(nn.Module):
 
     def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
         """[batch, cues]."""
-        cosines = F.normalize((tokens - self.centre) * self.gain, dim=-1) @ self.directions
+        # With a batch axis on the directions, an int8 export leaves this product as it is.
+        cosines = F.normalize((tokens - self.centre) * self.gain, dim=-1) @ self.directions[None]
         return cosines.masked_fill(~mask[:, :, None], -1).amax(1) - self.usual
 
 
@@ -123,7 +124,8 @@ class BlendHead(Head):
 
     def forward(self, reading: Reading) -> Tensor:
         features = ((self.normalised(reading.layers) - self.centre) * self.gain).flatten(1)
-        return torch.cat([features, self.cues(reading.cue_tokens, reading.mask)], 1) if self.cues else features
+        cues = getattr(self, "cues", None)  # a head that an earlier release pickled has no such attribute
+        return torch.cat([features, cues(reading.cue_tokens, reading.mask)], 1) if cues else features
 
 
 HEAD_CLASSES: dict[str, type[Head]] = {
