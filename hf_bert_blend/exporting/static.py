@@ -42,6 +42,10 @@ from .static_student import StaticStudent, fit_static
 from .student_texts import StudentTexts, is_frozen
 
 _STEP_ROWS = 500
+_WITHOUT_CUES = (
+    "These scores are likely too low: the copies that they come from were taught without the original's cues. "
+    f"For true ones, export again with --data and {ENOUGH_FRESH} new labelled rows."
+)
 _STATIC_FORMAT = 4  # a reader of an earlier format would miss its novelty, and route what it holds back
 # What the original's results say of its data. Their scores are not this model's.
 _INHERITED = (
@@ -154,6 +158,8 @@ def make_static(
         theirs = np.array([by_key[key] for key in rows.keys.tolist()])
         before = original.answers(theirs / out_of_fold.scaling(task).temperature).predicted
         is_unusual = is_novel[places] & exported.has_novelty
+        if model.config.num_cues:
+            cautions.append(Caution("understated", _WITHOUT_CUES))
     else:
         # They set the scaling, so `calibrate` must not certify on them.
         keep_rows(folder, np.concatenate([seen_keys(folder), new.keys]))

@@ -25,7 +25,10 @@ def describe_choice(candidates: list[CandidateResult], metric: str, fine_tunes: 
 
 def describe_cues(words: list[str]) -> list[str]:
     examples = f", such as {', '.join(map(repr, words))}" if words else ""
-    return [f"Single words give these labels away, so the head also looks for them{examples}."]
+    return [
+        f"Cues: single words give these labels away, so the model also looks for them{examples}.",
+        "  The encoder then stays frozen. --epochs 4 would fine-tune it, without the cues.",
+    ]
 
 
 def describe_unlabelled(counts: dict[str, int]) -> list[str]:

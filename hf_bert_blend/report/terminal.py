@@ -122,7 +122,7 @@ def describe_split(sizes: dict[str, int], cross_fitted: bool, near_duplicates: i
     line = "Rows: " + ", ".join(f"{sizes[name]:,} to {job}" for name, job in jobs.items() if sizes[name]) + "."
     lines = [line + (" They are also judged out of fold, by models that never saw them." if cross_fitted else "")]
     if near_duplicates:
-        lines.append(f"  Near-duplicates: {near_duplicates:,} rows nearly repeat another, and are held out with it.")
+        lines.append(f"  Near-duplicates: {near_duplicates:,}. Each is held out with the row that it nearly repeats.")
     if chosen:
         lines.append(f"  Picked for review: {chosen:,} rows, which train the model and do not score it.")
     return lines
@@ -255,6 +255,8 @@ def _describe_static(results: Results) -> list[str]:
         if check["unlabelled"]
         else "It loses less if it also learns from a few thousand texts like yours: give them with --unlabelled FILE.",
     ]
+    kinds = zip(results["caution_kinds"], results["cautions"], strict=True)
+    lines += [f"Caution: {text}" for kind, text in kinds if kind == "understated"]
     if results["pairs"]:
         lines.append("It adds up the words of both texts, so it cannot compare one with the other.")
     if task_of(results["task"]).routes:

@@ -109,6 +109,7 @@ def test_the_pool_that_fair_rows_are_matched_to_is_read_with_the_cues(encoder):
 
 def test_the_card_says_what_the_weights_hold(cued, router):
     assert "16 cues" in (cued / "README.md").read_text() and "cues" not in (router / "README.md").read_text()
+    assert "The model also has cues" in (cued / "report" / "index.html").read_text()
 
 
 def test_a_head_that_was_pickled_before_there_were_cues_still_answers(encoder):
@@ -136,6 +137,10 @@ def test_an_export_knows_the_word(cued, form, tmp_path):
     export(cued, tmp_path / "x", **form)
     exported = Predictor.from_pretrained(tmp_path / "x")
     assert accuracy(exported) > 0.85 and exported.config["format_version"] >= (4 if "static" in form else 5)
+
+
+def test_the_static_form_says_that_its_estimate_lacks_the_cues(cued, command, tmp_path):
+    assert "likely too low" in command("export", cued, "-o", tmp_path / "x", "--static").out
 
 
 def test_the_cues_count_in_their_layers_share(cued, tokenizer):
