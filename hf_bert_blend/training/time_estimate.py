@@ -138,9 +138,10 @@ def estimate(data: TrainingData, settings: FitSettings) -> Estimate:
     is_single = isinstance(rows.text(0), str)
     is_few_shot = has_few_shot_rows(rows)
     is_asked = not settings.chooses_encoder or settings.asks_for_fine_tuning or settings.effort == "best"
-    is_judged = is_few_shot and len(rows) >= recipe.few_shot_judges and not may_have_cues(rows, settings)
+    is_judged = is_few_shot and len(rows) >= recipe.few_shot_judges
     is_certain = is_asked or is_judged or not is_single or len(rows) > MAX_PROBE_ROWS
     is_possible = is_certain or is_few_shot or len(rows) >= recipe.fine_tune_from_rows_per_label * len(rows.label_names)
     if settings.epochs == 0 or not is_possible:
         return Estimate(fixed + rate * frozen, None)
-    return Estimate(None if is_certain else fixed + rate * frozen, fixed + rate * (frozen + tuning))
+    may_stay_frozen = not is_certain or may_have_cues(rows, settings)
+    return Estimate(fixed + rate * frozen if may_stay_frozen else None, fixed + rate * (frozen + tuning))

@@ -67,7 +67,9 @@ def test_the_estimate_follows_the_work_and_draws_no_random_number(monkeypatch):
     default = estimated(600)
     assert default.frozen < default.fine_tuned < estimated(600, epochs=4).fine_tuned
     assert "if fine-tuning proves worth it" in default.sentence()
-    assert estimated(600, epochs=0) == (default.frozen, None) and estimated(100).frozen is None
+    assert estimated(600, epochs=0) == (default.frozen, None)
+    assert estimated(100).frozen and estimated(100, effort="quick").frozen  # cues may spare them the fine-tuning
+    assert estimated(100, epochs=4).frozen is None and estimated(600, effort="quick").frozen is None
     assert estimated(600, effort="quick").fine_tuned < default.fine_tuned < estimated(600, effort="best").fine_tuned
 
 
