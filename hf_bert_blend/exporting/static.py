@@ -84,7 +84,7 @@ def _teachers_reading(model: PreTrainedModel, student: StudentTexts) -> tuple[np
     if is_frozen(original) and original.folder:  # training has left many in the cache
         frozen = FrozenEncoder(InitialModel(model, load_tokenizer(original.folder), 0, []))
         layers = frozen.layers(texts, "Reading with the original")
-    if layers is not None and not model.config.num_cues:  # which read the tokens
+    if layers is not None and not model.config.num_cues:  # cues need token states, which `layers` lacks
         head = model.model.head
         with torch.no_grad():
             features = (((part.float() - head.centre) * head.gain).flatten(1) for part in layers.split(_STEP_ROWS))

@@ -33,7 +33,7 @@ _NOTABLE = 0.2  # of the strongest cue's weight
 _WORDS_SHOWN = 4
 
 
-class Candidates(NamedTuple):
+class CueCandidates(NamedTuple):
     """All that is known of the tokens without reading a label."""
 
     layer: int
@@ -44,12 +44,12 @@ class Candidates(NamedTuple):
     likeness: Tensor  # [rows, candidates]
     is_own: Tensor  # [rows, candidates]: whether the token is from that row
 
-    def of_rows(self, rows: Tensor) -> "Candidates":
+    def of_rows(self, rows: Tensor) -> "CueCandidates":
         """The others' tokens stay, so that indexes keep their meaning, but nothing can choose them."""
         return self._replace(likeness=self.likeness[rows], is_own=self.is_own[rows])
 
 
-class Cues(NamedTuple):
+class FittedCues(NamedTuple):
     chosen: Tensor  # [cues]: indexes of candidates, the strongest first
     usual: Tensor  # [cues]: their mean likeness
     weight: Tensor  # [cues, labels]
@@ -83,7 +83,7 @@ def _read_tokens(initial: InitialModel, encoder: TextEncoder, encodings: list[En
 
 
 @torch.no_grad()
-def read_candidates(initial: InitialModel, texts: list[Text]) -> Candidates | None:
+def read_candidates(initial: InitialModel, texts: list[Text]) -> CueCandidates | None:
     """None where the texts are too long. It changes `initial`'s config."""
     recipe = current_recipe()
     config = initial.model.config
@@ -91,7 +91,7 @@ def read_candidates(initial: InitialModel, texts: list[Text]) -> Candidates | No
     encodings = encoder.encode(texts)
     if config.max_windows > 1 or sum(min(len(row), config.max_seq_length) for row in encodings) > _MOST_TOKENS:
         return None
-    # There a token knows its use, and is still its own word.
+    # At this depth a token's state has its context, and has not yet blurred into that of the whole text.
     layer = config.cue_layer = max(round(recipe.cue_depth * config.num_hidden_layers), 1)
     states, ids = zip(*_read_tokens(initial, encoder, encodings), strict=True)
     owners = torch.cat([torch.full([len(own)], row) for row, own in enumerate(ids)])
@@ -104,22 +104,21 @@ def read_candidates(initial: InitialModel, texts: list[Text]) -> Candidates | No
     likeness = [(F.normalize((own - centre) * gain) @ directions.T).amax(0) for own in states]
     words = [word.strip() for word in initial.tokenizer.batch_decode(token_ids[:, None], skip_special_tokens=True)]
     is_own = torch.arange(len(texts))[:, None] == owners[sample]
-    return Candidates(layer, centre, gain, directions, words, torch.stack(likeness), is_own)
+    return CueCandidates(layer, centre, gain, directions, words, torch.stack(likeness), is_own)
 
 
-def _chosen(candidates: Candidates, targets: Targets) -> Cues:
+def _single_effects(candidates: CueCandidates, targets: Targets) -> FittedCues:
     """A sum of single effects: each round averages over which one token explains what is left of the labels."""
     recipe = current_recipe()
     is_known, owners = candidates.is_own.max(0)
     # A token is always found in its own row and in that row's near-duplicates, which is no evidence.
-    counts = (targets.groups[:, None] != targets.groups[owners]).float()
-    total = counts.sum(0).clamp(min=1)
-    usual = (candidates.likeness * counts).sum(0) / total
-    features = (candidates.likeness - usual) * counts
+    is_evidence = (targets.groups[:, None] != targets.groups[owners]).float()
+    total = is_evidence.sum(0).clamp(min=1)
+    usual = (candidates.likeness * is_evidence).sum(0) / total
+    features = (candidates.likeness - usual) * is_evidence
     spread = (features.square().sum(0) / total).sqrt().mean().clamp(min=1e-6)
-    labels = (
-        targets.values[owners] * is_known[:, None]
-    )  # [candidates, labels]: a token can only speak for its row's label
+    # [candidates, labels]: a token can only speak for its row's label.
+    labels = targets.values[owners] * is_known[:, None]
     root_weights = targets.weights.sqrt()[:, None]
     features = features * root_weights / spread
     residuals = (targets.values - targets.mean_of(targets.values)) * root_weights
@@ -133,10 +132,10 @@ def _chosen(candidates: Candidates, targets: Targets) -> Cues:
         weight += step * shares
         residuals = residuals - step * effect
     chosen = weight.norm(dim=1).argsort(descending=True, stable=True)[: recipe.cues]
-    return Cues(chosen, usual[chosen], weight[chosen] / spread)
+    return FittedCues(chosen, usual[chosen], weight[chosen] / spread)
 
 
-def fit_cues(candidates: Candidates, probe: Probe, targets: Targets, objective: Objective) -> Cues | None:
+def fit_cues(candidates: CueCandidates, probe: Probe, targets: Targets, objective: Objective) -> FittedCues | None:
     """Those of the rows that `probe` was fitted to, if cross-validation shows that they beat it."""
     recipe = current_recipe()
     held = probe.held_out
@@ -144,7 +143,7 @@ def fit_cues(candidates: Candidates, probe: Probe, targets: Targets, objective: 
     logits = torch.zeros_like(targets.values)
     for fold in folds.unique() if len(held.rows) else ():
         rest = folds != fold
-        logits[~rest] = _chosen(candidates.of_rows(rest), targets[rest])(candidates.likeness[~rest])
+        logits[~rest] = _single_effects(candidates.of_rows(rest), targets[rest])(candidates.likeness[~rest])
     if not (spread := logits.std()) > 0:
         return None
     prior = probe.prior_logits
@@ -157,12 +156,12 @@ def fit_cues(candidates: Candidates, probe: Probe, targets: Targets, objective: 
         return None
     usual, deviations = torch.tensor(recipe.cue_weight_priors).T
     weights, _ = likeliest_weights([held.logits, evidence + prior], truth, prior, objective, usual, 0.5 / deviations**2)
-    cues = _chosen(candidates, targets)
+    cues = _single_effects(candidates, targets)
     own, added = weights.tolist()
     return cues._replace(weight=cues.weight * added / spread, probe_weight=max(own, _LEAST_OWN_WEIGHT))
 
 
-def strongest_words(candidates: Candidates, cues: Cues) -> list[str]:
+def strongest_words(candidates: CueCandidates, cues: FittedCues) -> list[str]:
     """A few, for the terminal alone: they are the user's text."""
     strengths = cues.weight.norm(dim=1)
     words = (candidates.words[index] for index in cues.chosen[strengths >= _NOTABLE * strengths[0]])
@@ -170,7 +169,7 @@ def strongest_words(candidates: Candidates, cues: Cues) -> list[str]:
 
 
 @torch.no_grad()
-def add_cues(model: PreTrainedModel, candidates: Candidates, cues: Cues) -> None:
+def add_cues(model: PreTrainedModel, candidates: CueCandidates, cues: FittedCues) -> None:
     """Widen a `blend` head that has its probe."""
     model.config.update({"num_cues": len(cues.chosen), "cue_layer": candidates.layer})
     model.config.complete()

@@ -19,7 +19,7 @@ from ..recipe import current_recipe
 from ..records import CandidateResult
 from ..storage.downloads import HubUnreachable, encoder_source, needs_download
 from .candidates import Candidate
-from .cues import Candidates, read_candidates
+from .cues import CueCandidates, read_candidates
 from .domain_adaptation import adapt, adapted_name, origin_of, save_adapted
 from .frozen_features import FrozenEncoder
 from .initial_model import InitialModel, initial_model
@@ -97,7 +97,7 @@ class EncoderSelection:
         """[texts, layers, 2, hidden]."""
         return FrozenEncoder(self._load(encoder.source)).layers(texts, f"Reading with {encoder.result['name']}")
 
-    def cue_candidates(self, encoder: ProbedEncoder) -> Candidates | None:
+    def cue_candidates(self, encoder: ProbedEncoder) -> CueCandidates | None:
         return read_candidates(self._load(encoder.source), self.data.texts)
 
     def _record(self, probe: Probe, result: CandidateResult) -> None:

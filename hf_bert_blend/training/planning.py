@@ -10,7 +10,7 @@ from ..recipe import current_recipe
 from ..records import CandidateResult
 from ..tasks import task_of
 from .candidates import Candidate, candidates_for, small_encoder
-from .cues import Candidates, Cues, fit_cues
+from .cues import CueCandidates, FittedCues, fit_cues
 from .domain_adaptation import adapted_name, origin_of
 from .encoder_selection import MEMORY_TO_TRAIN, EncoderSelection, ProbedEncoder, selection_loss
 from .linear_probe import Probe
@@ -38,8 +38,8 @@ class Plan:
     teachers: list[ProbedEncoder] = field(default_factory=list)
     cautions: list[Caution] = field(default_factory=list)
     lower_states: LowerStates | None = None  # where more rows than a few train only the upper layers
-    cue_candidates: Candidates | None = None  # where cues were tried
-    cues: Cues | None = None  # where they pay. The model is then frozen, and has them beside `probe`
+    cue_candidates: CueCandidates | None = None  # where cues were tried
+    cues: FittedCues | None = None  # where they pay. The model is then frozen, and has them beside `probe`
 
     @property
     def tunes_upper_layers(self) -> bool:
@@ -165,12 +165,11 @@ def make_plan(data: ProbeData, texts: list[Text], language: str, settings: FitSe
         shipped = next(found for found in finalists if found is shipped or origin_of(found.source))
     shipped.result["outcome"] = "shipped"
 
-    may_fine_tune = not settings.stays_frozen
     is_settled = bool(given) or settings.asks_for_fine_tuning or settings.effort == "best"
     can_learn = _can_learn_from_few(shipped, data)
     candidates = selection.cue_candidates(shipped) if can_learn and may_have_cues(data.rows, settings) else None
     cues = candidates and fit_cues(candidates, shipped.probe, data.targets, data.objective)
-    may_fine_tune &= not cues  # where they pay, fine-tuning does worse, with them or without
+    may_fine_tune = not settings.stays_frozen and not cues  # where cues pay, fine-tuning does worse
     fine_tunes = may_fine_tune and (is_settled or _fine_tuning_pays(shipped, data.rows))
     is_few_shot = may_fine_tune and not settings.asks_for_fine_tuning and can_learn and has_few_shot_rows(data.rows)
     is_few_shot = is_few_shot and (is_settled or not _rests_on_names(shipped, data))
