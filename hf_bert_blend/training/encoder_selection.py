@@ -163,7 +163,8 @@ class EncoderSelection:
                     raise
                 cause = str(error) or "it does not fit in memory."
                 causes.append(cause if cause.startswith(candidate.name) else f"{candidate.name}: {cause}")
-                announce(f"Skipping {candidate.name}: {cause.replace(candidate.name, 'it', 1)}")
+                why = f"it{cause.removeprefix(candidate.name)}" if cause.startswith(candidate.name) else cause
+                announce(f"Skipping {candidate.name}: {why}")
                 self.results.append(
                     CandidateResult(name=shareable(candidate.name), outcome="skipped", megabytes=candidate.megabytes)
                 )
