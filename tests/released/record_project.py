@@ -1,15 +1,9 @@
-"""Record a labelling project, with the release that brings its format: `python -m tests.released.record_project`.
-
-What it writes is never made again.
-"""
+"""A labelling project for `record.py`, with every kind of step in it."""
 
 import json
 import lzma
-import tempfile
-from pathlib import Path
 
 from hf_bert_blend import Labeller, read_dataset
-from hf_bert_blend.labelling.store import FORMAT_VERSION
 
 from .. import tiny
 
@@ -48,8 +42,3 @@ def record(target, scratch):
     target.mkdir()
     (target / "project.xz").write_bytes(lzma.compress((scratch / "project").read_bytes()))
     (target / "expected.json").write_text(json.dumps(found) + "\n")
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        record(Path(__file__).parent / f"project-format-{FORMAT_VERSION}", Path(folder))

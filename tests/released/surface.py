@@ -1,4 +1,4 @@
-"""What a program can depend on: names, arguments, flags, routes and JSON keys, as this checkout has them."""
+"""What the user docs show a program: names, arguments, flags, routes and JSON keys, as this checkout has them."""
 
 import contextlib
 import inspect
@@ -17,6 +17,23 @@ from ..server.running import serving
 # Their keys are the user's own labels and heads.
 _KEYED_BY_DATA = ("label_counts", "labels", "heads")
 
+# The members that the docs name. Any other may change.
+_MEMBERS = {
+    "TextClassifier": "fit predict predict_proba score save_pretrained from_pretrained push_to_hub",
+    "Predictor": "from_pretrained __call__ embed",
+    "Labeller": "open next answer status predict export skip undo search accept labels rename split delete "
+    "allow_several disagreements groups name_group merge_groups split_group skip_group regroup files progress",
+    "Callback": "on_note on_progress on_stage_begin on_stage_end",
+    "Recipe": "finalists cues",
+    "BertBlendForSequenceClassification": "from_encoder_pretrained from_pretrained save_pretrained push_to_hub",
+    "BertBlendTrainer": "train hyperparameter_search push_to_hub",
+    "BertBlendTrainingArguments": "learning_rate num_train_epochs bf16 head_learning_rate warm_start last_layer_only "
+    "class_weights",
+    # The docs point to the class for its fields.
+    "BertBlendConfig": " ".join(hf_bert_blend.BertBlendConfig.__annotations__),
+}
+_UNDOCUMENTED_ARGUMENTS = {"fit": ("tuning", "watch"), "predict_file": ("processes",)}
+
 
 def arguments(function):
     """Each named argument's position (None if it is keyword-only) and default."""
@@ -28,11 +45,6 @@ def arguments(function):
         for position, (name, found) in enumerate(inspect.signature(function).parameters.items())
         if found.kind not in (found.VAR_KEYWORD, found.VAR_POSITIONAL)
     }
-
-
-def own_members(kind):
-    ours = [base for base in kind.__mro__ if base.__module__.startswith("hf_bert_blend")]
-    return sorted({name for base in ours for name in vars(base) if not name.startswith("_")})
 
 
 def flags():
@@ -118,11 +130,11 @@ def routes(model):
 
 
 def python_names():
-    exported = {name: getattr(hf_bert_blend, name) for name in hf_bert_blend.__all__}
-    members = {
-        f"{name}.{member}": getattr(kind, member)
-        for name, kind in exported.items()
-        if inspect.isclass(kind)
-        for member in own_members(kind)
+    found = {name: getattr(hf_bert_blend, name) for name in hf_bert_blend.__all__}
+    found |= {f"{name}.{own}": getattr(found[name], own) for name in _MEMBERS for own in _MEMBERS[name].split()}
+    signatures = {name: arguments(one) if inspect.isroutine(one) else {} for name, one in found.items()}
+    signatures |= {name: arguments(found[name]) for name in ("TextClassifier", "FitSettings")}
+    return {
+        name: {key: value for key, value in signature.items() if key not in _UNDOCUMENTED_ARGUMENTS.get(name, ())}
+        for name, signature in signatures.items()
     }
-    return {name: arguments(found) if inspect.isroutine(found) else {} for name, found in (exported | members).items()}

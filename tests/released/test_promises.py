@@ -8,14 +8,13 @@ import sys
 import pytest
 import torch
 
-from hf_bert_blend import Labeller, Predictor, TextClassifier, evaluate
+from hf_bert_blend import Labeller, Predictor, TextClassifier, evaluate, train
 
 from ..files import lines_of
-from ..tiny import HEADS, tickets
-from . import RELEASES, surface
-from .record_project import contents
+from ..tiny import HEADS, tickets, write_csv
+from . import LATEST, RELEASES, record, record_project, surface
 
-SURFACES = {commit: json.loads((folder / "surface.json").read_text()) for commit, folder in RELEASES.items()}
+SURFACE = json.loads((RELEASES[LATEST] / "surface.json").read_text())
 EXPECTED = {commit: json.loads((folder / "expected.json").read_text()) for commit, folder in RELEASES.items()}
 FORMAT_1 = RELEASES["a5c387c"].parent / "format-1"
 
@@ -32,37 +31,43 @@ def lost_keys(earlier, today):
     return {name: lost for name, keys in earlier.items() if (lost := set(keys) - set(today[name]))}
 
 
-@pytest.mark.parametrize("commit", RELEASES)
-def test_every_name_and_argument_is_still_there(commit):
+def test_every_name_and_argument_is_still_there():
     today = surface.python_names()
-    for name, arguments in SURFACES[commit]["python"].items():
-        owner, _, member = name.partition(".")
-        found = getattr(surface.hf_bert_blend, owner)
-        assert not member or hasattr(found, member), name
-        if arguments:
-            now = today.get(name) or surface.arguments(getattr(found, member))
-            assert {key: now.get(key) for key in arguments} == arguments, name
-            assert all(default != "required" for key, (_, default) in now.items() if key not in arguments), name
+    for name, arguments in SURFACE["python"].items():
+        assert {key: today[name].get(key) for key in arguments} == arguments, name
+        assert all(default != "required" for key, (_, default) in today[name].items() if key not in arguments), name
 
 
-@pytest.mark.parametrize("commit", RELEASES)
-def test_every_command_and_flag_is_still_there(commit):
+def test_every_command_and_flag_is_still_there():
     today = json.loads(json.dumps(surface.flags()))
-    for name, command in SURFACES[commit]["flags"].items():
-        for (count, required), earlier in zip(today[name]["arguments"], command["arguments"], strict=True):
-            assert [count, required] == earlier or (count, len(command["arguments"])) == (-1, 1), name  # one, or more
+    for name, command in SURFACE["flags"].items():
+        assert today[name]["arguments"] == command["arguments"], name
         assert {flag: today[name]["options"].get(flag) for flag in command["options"]} == command["options"], name
 
 
 def test_every_json_key_is_still_printed(encoder, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["bert-blend"])
-    today = surface.json_keys(encoder, tmp_path)
-    for earlier in SURFACES.values():
-        assert lost_keys(earlier["json"], today) == {}
+    assert lost_keys(SURFACE["json"], surface.json_keys(encoder, tmp_path)) == {}
 
 
 def test_every_route_still_gives_its_keys(saved_by):
-    assert lost_keys(SURFACES["73a4df9"]["routes"], surface.routes(saved_by["73a4df9"] / "blend")) == {}
+    assert lost_keys(SURFACE["routes"], surface.routes(saved_by[LATEST] / "blend")) == {}
+
+
+def test_every_format_is_on_record(saved_by):
+    configs = [json.loads(path.read_text()) for folder in saved_by.values() for path in folder.glob("*/config.json")]
+    assert {config["format_version"] for config in configs} >= {1, 3, 4, 5}
+
+
+@pytest.mark.parametrize("name", ["review.xlsx", "review.csv", "download.xlsx"])
+def test_a_released_sheet_gives_the_labels_that_it_gave_and_trains(name, encoder, tmp_path):
+    sheets = RELEASES[LATEST] / "sheets"
+    expected = json.loads((sheets / "expected.json").read_text())[name]
+    assert record.contents(sheets / name) == expected
+    results = train(
+        [write_csv(tmp_path / "old.csv", tickets(30)), sheets / name], tmp_path / "m", encoder=encoder, epochs=0
+    )
+    assert results["rows"]["train"] == 30 + len(expected["rows"])
 
 
 @pytest.mark.parametrize(("commit", "name"), [(commit, name) for commit in RELEASES for name in EXPECTED[commit]])
@@ -110,12 +115,11 @@ def test_text_classifier_opens_shows_and_saves_a_released_folder(saved_by, commi
     assert Predictor.from_pretrained(tmp_path / "copy")(inputs) == classifier.predictor_(inputs)
 
 
-@pytest.mark.parametrize("name", ["project-format-1"])
-def test_a_released_labelling_project_opens_whole_and_goes_on(name, encoder, tmp_path):
-    folder = FORMAT_1.parent / name
+def test_a_released_labelling_project_opens_whole_and_goes_on(encoder, tmp_path):
+    folder = RELEASES[LATEST] / "project"
     (tmp_path / "project").write_bytes(lzma.decompress((folder / "project.xz").read_bytes()))
     with Labeller.open(tmp_path / "project", encoder=encoder) as labeller:
-        assert contents(labeller) == json.loads((folder / "expected.json").read_text())
+        assert record_project.contents(labeller) == json.loads((folder / "expected.json").read_text())
         labeller.export(tmp_path / "inbox.csv", 0)
         assert [row["Message"] for row in lines_of(tmp_path / "inbox.csv")] == [row["text"] for row in tickets(45)]
         assert labeller.undo().startswith("Split") and labeller.labels["login"] > 0
