@@ -27,6 +27,7 @@ from .data.arrays import (
 )
 from .data.machine_rows import with_columns
 from .data.options import REGRESSION, Chosen, ReadOptions
+from .data.renaming import with_new_names
 from .devices import on_device
 from .errors import BertBlendError
 from .evaluation.recall_floors import MinRecall
@@ -38,8 +39,8 @@ from .recipe import Recipe, using_recipe
 from .records import Column
 from .report.notebook import inline_report, summary_lines
 from .report.terminal import is_main_process, note, printing
-from .storage.folder import REPORT, RESULTS, holds_model, read_json
-from .storage.hub import push_folder
+from .report.uploading import push_folder
+from .storage.folder import REPORT, holds_model, read_results
 from .storage.replacing import check_model_output, copy_model, explained_write_errors, replacing
 from .tasks import Answers
 from .trained_model import TrainedModel
@@ -90,7 +91,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         rename: Such as `{"refunds": "refund"}`: labels to rename or merge, here and in any file that is scored later.
         text, text_pair, label: Columns of a table or a file, by name or by position from 1. Several `text` columns
             are joined.
-        label_sep, missing_label, sheet, delimiter, encoding, header: How to read it, as for `read_dataset`.
+        label_sep, missing_label, people, sheet, delimiter, encoding, header: How to read it, as for `read_dataset`.
         dataset_name: What the model card calls the data.
         device: "cpu", "cuda" or "mps". Without it, the fastest there is.
         callbacks: Each `Callback` is told the notes and the progress of a fit.
@@ -130,6 +131,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         label: Chosen = None,
         label_sep: str | None = None,
         missing_label: Any = None,
+        people: str | Sequence[str] | None = None,
         sheet: str | int | None = None,
         delimiter: str | None = None,
         encoding: str | None = None,
@@ -164,6 +166,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self.label = label
         self.label_sep = label_sep
         self.missing_label = missing_label
+        self.people = people
         self.sheet = sheet
         self.delimiter = delimiter
         self.encoding = encoding
@@ -284,17 +287,23 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         """Accuracy on the labelled rows, where every label of a multi-label row must be right; R² for a regression."""
         predicted = self._answers(X).predicted
         task = self.predictor_.task
-        options = ReadOptions(task=task.name, label_sep=self.label_sep, missing_label=self.missing_label)
+        trained_on = self.predictor_.config.get("columns") or {}
+        renames = trained_on.get("renames", {})
+        separator = (self.label_sep or trained_on.get("label_sep")) if task.takes_several else None
+        missing = trained_on.get("missing_labels") if self.missing_label is None else self.missing_label
+        options = ReadOptions(task=task.name, label_sep=separator, missing_label=missing)
         given = parse_labels(column_of(X, y, "y"), options, self.predictor_.labels)
-        if task.has_classes and given.names and not set(given.names) & set(self.predictor_.labels):
+        check_length("y", given.labels, len(predicted))
+        labels = [with_new_names(task, label, renames) for label in given.labels if label is not None]
+        found = [renames.get(name, name) for name in given.names]
+        if task.has_classes and found and not set(found) & set(self.predictor_.labels):
             raise BertBlendError(
-                f"y has {listed(given.names, 3)}, and none of the model's labels, {listed(self.predictor_.labels, 3)}. "
+                f"y has {listed(found, 3)}, and none of the model's labels, {listed(self.predictor_.labels, 3)}. "
                 "For a `ClassLabel` column, give its name as y."
             )
-        check_length("y", given.labels, len(predicted))
-        names = list(dict.fromkeys([*self.predictor_.labels, *given.names]))
+        names = list(dict.fromkeys([*self.predictor_.labels, *found]))
         has_label = np.array([label is not None for label in given.labels])
-        targets = task.targets([label for label in given.labels if label is not None], names)
+        targets = task.targets(labels, names)
         predicted = task.widened(predicted[has_label], len(names))
         weights = None if sample_weight is None else np.asarray(sample_weight)[has_label]
         if not task.has_classes:
@@ -329,9 +338,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         if not is_main_process():
             return
         folder = Path(folder).expanduser()
-        is_saved_already = (
-            holds_model(folder) and (folder / RESULTS).exists() and read_json(folder / RESULTS) == self.results_
-        )
+        is_saved_already = holds_model(folder) and read_results(folder) == self.results_
         check_model_output(folder, overwrite or is_saved_already)
         with quiet_libraries(), explained_write_errors(folder), replacing(folder, note) as staging:
             if self._trained:

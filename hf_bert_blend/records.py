@@ -182,6 +182,10 @@ class SavedConfig(TypedDict, total=False):
     label_thresholds: list[float] | None
     routing: Routing | None
     novel_share: float | None
+    novelty_shape: list[int] | None
+    weight_sample: list[float] | None
+    vocabulary_digest: str | None
+    parts: dict[str, str]  # of an export: each file's digest
     columns: Columns | None
     encoder_name: str | None
     export: ExportFacts
@@ -322,7 +326,7 @@ class Against(TypedDict):
 
 
 class Results(TypedDict, total=False):
-    """`results.json`. It is shared with the model, so nothing in it is a row or a path."""
+    """What training and scoring return. `results.json` holds the fields that report/card.py lists as shareable."""
 
     task: str
     labels: list[str]

@@ -14,9 +14,9 @@ from .inference.predictor import Predictor
 from .modeling.tokenizer_files import save_tokenizer
 from .progress import announce
 from .records import Results
-from .report.card import write_card
+from .report.card import write_results
 from .report.page import Sources, draw_plots, render_page, write_report
-from .storage.folder import NOVELTY, REPORT, RESULTS, write_json
+from .storage.folder import REPORT
 from .storage.kept_rows import KEPT_TRAINING_ROWS, keep_embeddings, keep_out_of_fold, keep_rows
 from .storage.runs import fingerprint
 from .training.fit import fit_model
@@ -76,10 +76,7 @@ class TrainedModel:
         return cls(fitted, assessment, data, results)
 
     def predictor(self) -> Predictor:
-        """It answers as one that is loaded from the saved folder would."""
-        predictor = Predictor.from_model(self.fitted.model, self.fitted.tokenizer, self.results)
-        predictor.novelty = self.assessment.detector
-        return predictor
+        return Predictor.from_model(self.fitted.model, self.fitted.tokenizer, self.results)
 
     def _left_out(self) -> list[LeftOut]:
         """A row with no label is not left out where it was pseudo-labelled."""
@@ -100,16 +97,13 @@ class TrainedModel:
         assessment = self.assessment
         self.fitted.model.save_pretrained(folder)
         save_tokenizer(self.fitted.tokenizer, folder)
-        write_json(folder / RESULTS, self.results)
-        write_card(folder, self.results, name)
+        write_results(folder, self.results, name)
         write_report(folder / REPORT, self.results, assessment.scores.examples, self._left_out(), self._sources())
         seen = np.unique(np.concatenate([splits.train.keys, splits.tuning.keys, self.data.seen]))
         sample = splits.train.sample(KEPT_TRAINING_ROWS)
         keep_rows(folder, seen, train=sample, tuning=splits.tuning, certifying=splits.certifying)
         if self.data.invocation and (self.data.invocation.data or self.data.invocation.pool):
             self.data.invocation.save(folder)
-        if assessment.detector:
-            assessment.detector.save(folder / NOVELTY)
         if assessment.embeddings:
             keep_embeddings(folder, assessment.embeddings)
         if assessment.out_of_fold:

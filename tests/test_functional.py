@@ -52,7 +52,7 @@ def test_the_optimisers_state_is_freed_without_waiting_for_the_collector(encoder
     gc.disable()
     try:
         before = gc.get_objects()
-        assert fit(tickets(60), FitSettings(encoder=encoder, epochs=1)).recipe["steps"]
+        assert fit(tickets(60), FitSettings(encoder=encoder, epochs=1)).results()["settings"]["steps"]
         known = set(map(id, before))
         left = [found for found in gc.get_objects() if type(found) is torch.optim.AdamW and id(found) not in known]
     finally:

@@ -27,11 +27,12 @@ from ..inference.predictor import Predictor
 from ..options import MIN_RECALL, TARGET, Data, Device, Flag, takes
 from ..records import Results
 from ..report import terminal
-from ..report.card import write_card
+from ..report.card import write_results
 from ..report.page import Sources, kept_suspects, write_report
 from ..report.results import model_facts
 from ..report.terminal import note, print_json
-from ..storage.folder import CONFIG, ONNX_WEIGHTS, REPORT, RESULTS, write_json
+from ..storage.folder import CONFIG, FORMAT_VERSION, ONNX_WEIGHTS, REPORT, write_json, write_remote_code
+from ..storage.integrity import record_parts
 from ..storage.invocation import Invocation
 from ..storage.kept_rows import keep_rows, kept_training, seen_keys
 from ..storage.replacing import amending
@@ -136,13 +137,16 @@ def calibrate(settings: CalibrateSettings) -> Results:
         temperature = calibration.scaling.temperature / before
         calibration.scaling = calibration.scaling._replace(temperature=temperature)
         training = kept_training(predictor)  # while the folder's weights are still the predictor's
+        config |= calibration.fields(config) | {"format_version": FORMAT_VERSION}
+        predictor.routing = calibration.routing
+        write_json(staging / CONFIG, config)
         if "export" in config:
             from ..exporting.graph_files import divide_logits
 
             divide_logits(staging / ONNX_WEIGHTS, temperature)
-        config |= calibration.fields(config)
-        predictor.routing = calibration.routing
-        write_json(staging / CONFIG, config)
+            record_parts(staging)
+        else:
+            write_remote_code(staging)  # an earlier release's would refuse this format
 
         answered = answered_by(predictor, rows, [logits / temperature, novelty])
         found = score_answers(predictor, answered, training, calibration.evidence)
@@ -158,8 +162,7 @@ def calibrate(settings: CalibrateSettings) -> Results:
             "test": len(rows),
         }
         results |= {"routing_evidence": calibration.evidence, "test_is_held_out": False}
-        write_json(staging / RESULTS, results)
-        write_card(staging, results, folder.absolute().name)
+        write_results(staging, results, folder.absolute().name)
         found.examples["suspects"] = kept_suspects(folder / REPORT)
         sources = Sources(rows.source, "", Invocation.load(settings.model))
         write_report(staging / REPORT, results, found.examples, None, sources)

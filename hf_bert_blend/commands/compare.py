@@ -12,6 +12,7 @@ import numpy as np
 
 from ..data.options import ReadSettings
 from ..data.splits import Splits, with_new_labels
+from ..data.unlabelled import sample_unlabelled
 from ..errors import BertBlendError
 from ..evaluation.calibration import calibrate_on_new_rows
 from ..evaluation.comparison import compare_heads
@@ -72,9 +73,9 @@ def _claim(folder: Path, identity: Identity) -> None:
 
 
 def _test_predictions(splits: Splits, settings: FitSettings, context: "RunContext") -> np.ndarray:
-    from ..functional import fit
+    from ..training.fit import fit_model
 
-    fitted = fit(splits.train, settings, tuning=splits.tuning, watch=context)
+    fitted = fit_model(splits.train, sample_unlabelled((), set(), 0), splits.tuning, settings, context)
     if fitted.interrupted:
         raise KeyboardInterrupt
     logits_of = partial(context.processes.logits, fitted.predictor())

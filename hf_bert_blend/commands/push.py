@@ -9,8 +9,9 @@ from ..inference.predictor import Predictor
 from ..options import Flag, Folder, takes
 from ..quiet import quiet_libraries
 from ..report import terminal
+from ..report.uploading import push_folder
 from ..storage.folder import holds_stock
-from ..storage.hub import first_line, push_folder
+from ..storage.hub import first_line
 
 
 @dataclass

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import shell
 from ..data.columns import is_whole
-from ..data.formats.files import check_format
+from ..data.formats.files import check_format, is_workbook
 from ..data.options import ReadOptions, ReadSettings
 from ..data.provenance import KNOWN, KNOWN_AND_DRAWN, RANDOM
 from ..data.reviewed import CORRECTED, ORDER, REASON
@@ -40,7 +40,7 @@ class ReviewSettings(ReadSettings):
     _: KW_ONLY
     rows: Annotated[int | None, Flag("Choose only this many. Without it, all are put in order.", metavar="N")] = None
     random: Annotated[bool, Flag("Draw every row at random, to score the model.", names=("--random",))] = False
-    keep_order: Annotated[bool, Flag("Leave every row where it is.", names=("--keep-order",))] = False
+    keep_order: Annotated[bool, Flag("Put the sheet to label after your own.", names=("--keep-order",))] = False
     device: Device = None
     verbose: bool = True
 
@@ -97,7 +97,6 @@ def _review(settings: ReviewSettings) -> tuple[dict[str, int], ReviewSheet]:
     options = ReadOptions(**settings.reading())
     source = open_input(predictor, settings.input, options)
     table = source.table
-    table.keeps_order = settings.keep_order
     sheet = ReviewSheet(predictor, source, options, path)
     say = note if settings.verbose else lambda *_: None
     read = [(row.number, text, sheet.is_answered(row)) for row in table.records() if is_whole(text := source.of(row))]
@@ -115,6 +114,7 @@ def _review(settings: ReviewSettings) -> tuple[dict[str, int], ReviewSheet]:
     reasons = {row: KNOWN if is_known[row] else _reason(predictor, predictions[row], uncertainty[row]) for row in order}
     reasons |= dict.fromkeys(picks.drawn_and_known, KNOWN_AND_DRAWN)
     reasons |= dict.fromkeys(picks.drawn, RANDOM)
+    reasons |= {row: f"Nearly the same as row {numbers[twin]}" for row, twin in picks.twins.items() if row in ranks}
 
     said = len(table.notes)
     with output_file(path, note) as partial:
@@ -123,7 +123,7 @@ def _review(settings: ReviewSettings) -> tuple[dict[str, int], ReviewSheet]:
             dict(zip(numbers, predictions, strict=True)),
             [numbers[row] for row in order],
             {numbers[row]: reason for row, reason in reasons.items()},
-            {numbers[row]: numbers[twin] for row, twin in picks.twins.items() if row in ranks},
+            not settings.keep_order,
         )
     say(*table.notes[said:])
     novel = sum(found["novel"] for found in predictions)
@@ -173,7 +173,7 @@ def run(given: ReviewSettings, as_json: bool) -> None:
         words = ["bert-blend", "train", "EARLIER_FILE", str(given.output), "-o", "NEW_FOLDER", *columns]
     named = sheet.names
     predicted, *_ = named.values()
-    start = "Fill" if sheet.is_sorted else f"Sort by {named[ORDER]}, and fill"
+    start = "On the sheet to label, fill" if is_workbook(sheet.path) else f"Sort by {named[ORDER]}, and fill"
     terminal.show(
         f"Wrote {given.output}: {counts['chosen']:,} of {counts['rows']:,} rows are in order, {counts['random']:,} of "
         f"them drawn at random. {counts['novel']:,} rows are novel.",

@@ -8,7 +8,7 @@ from ..options import Folder, takes
 from ..quiet import quiet_libraries
 from ..report import terminal
 from ..report.terminal import note
-from ..storage.folder import RETIRED_CODE, checked_config, write_remote_code
+from ..storage.folder import NOVELTY, RETIRED_CODE, checked_config, write_remote_code
 from ..storage.replacing import amending, finish_replacing
 
 
@@ -24,11 +24,14 @@ def upgrade(settings: UpgradeSettings) -> None:
     if not folder.is_dir():
         raise BertBlendError(f"{folder} is not a folder. For a model on the Hub: download it, upgrade it, and push.")
     finish_replacing(folder)
-    if "export" in checked_config(folder):
+    if "export" in (config := checked_config(folder)):
         raise BertBlendError(f"{folder} is an export, which holds no code and needs no upgrade.")
+    from ..modeling import BertBlendForSequenceClassification
     from ..modeling.tokenizer_files import load_tokenizer, save_tokenizer
 
-    with quiet_libraries(), amending(folder, note, RETIRED_CODE) as staging:
+    with quiet_libraries(), amending(folder, note, (*RETIRED_CODE, NOVELTY)) as staging:
+        if config.get("novel_share") and not config.get("novelty_shape"):  # loading moves novelty.npz into the weights
+            BertBlendForSequenceClassification.from_pretrained(folder).save_pretrained(staging)
         write_remote_code(staging)
         save_tokenizer(load_tokenizer(folder), staging)
 

@@ -11,9 +11,11 @@ import numpy as np
 from ..errors import BertBlendError
 from ..records import Columns
 from ..tasks import TASKS, Label, MultiLabel, Regression, SingleLabel, Task
+from .columns import SHEET_ERRORS
 from .labels import MAX_LABELS
 from .options import ReadOptions
 from .soft_labels import are_soft, interpret
+from .spelling import clean_label, respellings, split_labels
 
 _TYPES = {"bool": lambda name: name == "True", "int": int, "float": float}
 
@@ -48,12 +50,13 @@ def as_list(values: Any) -> list[Any]:
 
 
 def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") and not isinstance(value, np.datetime64) else value
+    value = value.tolist() if hasattr(value, "tolist") and not isinstance(value, np.datetime64) else value
+    return clean_label(value) if type(value) is str else value
 
 
 def _is_missing(value: object) -> bool:
     if isinstance(value, str):
-        return not value.strip()
+        return not value or value in SHEET_ERRORS
     return value is None or type(value).__name__ in ("NAType", "NaTType") or value != value
 
 
@@ -161,10 +164,11 @@ def parse_labels(y: Any, options: ReadOptions, known: Sequence[str] = ()) -> Arr
     """
     given_task = TASKS.get(options.task or "")
     missing = options.missing_labels
-    headings = list(y.columns) if hasattr(y, "itertuples") else None
+    headings = list(map(_plain, y.columns)) if hasattr(y, "itertuples") else None
     given = [_plain(value) for value in as_list(y)]
     if len(getattr(y, "shape", ())) == 2 and y.shape[1] == 1:
-        given = [row[0] for row in given]
+        given = [_plain(row[0]) for row in given]
+    given = [{_plain(k): v for k, v in row.items()} if isinstance(row, Mapping) else row for row in given]
     if mappings := [row for row in given if isinstance(row, Mapping)]:
         headings = list(_named({key for row in mappings for key in row}).values())
         given = [[row.get(key) or 0.0 for key in headings] if isinstance(row, Mapping) else row for row in given]
@@ -173,18 +177,20 @@ def parse_labels(y: Any, options: ReadOptions, known: Sequence[str] = ()) -> Arr
         if isinstance(value, list | tuple | set | frozenset):
             items = [_plain(item) for item in value]
             is_unlabelled = items and all(map(_is_missing, items))
+            items = [item for item in items if item != ""]
             return None if is_unlabelled else set(items) if isinstance(value, set | frozenset) else items
         if _is_missing(value) or name_of(value) in missing:
             return None
         if options.label_sep and isinstance(value, str):
-            return [part.strip() for part in value.split(options.label_sep) if part.strip()]
+            return list(split_labels(value, options.label_sep, known))
         return value
 
     given = list(map(cleaned, given))
     present = [value for value in given if value is not None]
     rows = [value for value in present if isinstance(value, list | set)]
     if not rows:
-        return _from_scalars(given, given_task)
+        spelt = respellings({value for value in present if type(value) is str}, known)
+        return _from_scalars([spelt[value] if type(value) is str else value for value in given], given_task)
     if len(rows) < len(present):
         raise BertBlendError("Some labels are lists, and others are not. Give every row a list, or none.")
     if _is_matrix(rows):

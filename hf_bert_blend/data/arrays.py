@@ -136,6 +136,8 @@ def _labelled_rows(x: Any, labels: ArrayLabels, options: ReadOptions) -> Labelle
     places = np.flatnonzero(has_text & has_label)
     store = TextStore(texts)
     kept = [label for label, is_there in zip(labels.labels, has_text, strict=True) if is_there and label is not None]
+    if options.missing_labels:
+        columns["missing_labels"] = options.missing_labels
     doubts = []
     if labels.task.exclusive:
         doubts = placeholder_doubts(Counter(map(str, kept)))

@@ -95,6 +95,12 @@ def locate(table: Table, column: Column) -> int | None:
     return int(column) - 1 if str(column).isdecimal() and 1 <= int(column) <= len(table.columns) else None
 
 
+def labels_among(table: Table, columns: Sequence[Column]) -> list[int | None]:
+    """As `locate`, but a heading that is repeated stands for all of its columns."""
+    repeated = [index for index, name in enumerate(table.columns) if name in columns and table.columns.count(name) > 1]
+    return [*(locate(table, column) for column in columns if table.columns.count(str(column)) < 2), *repeated]
+
+
 def require(table: Table, column: Column) -> int:
     index = locate(table, column)
     if index is None:
@@ -162,7 +168,7 @@ def _guess_text(table: Table, free: list[int]) -> int:
     if empty:
         raise _empty_text(table, empty[0], prose)
     worded = [index for index in free if any(map(_LETTER.search, table.values[index]))]
-    exact = [index for index in worded if rank(table.columns[index], TEXT_NAMES) == 0]
+    exact = [index for index in free if rank(table.columns[index], TEXT_NAMES) == 0]
     named = exact or [index for index in prose if rank(table.columns[index], TEXT_NAMES) is not None]
     if len(named) == 1 and (exact or _length(table, named[0]) * 2 >= _length(table, prose[0])):
         return named[0]
@@ -205,7 +211,7 @@ def find_text(table: Table, options: ReadOptions, trained_on: Columns) -> TextCo
             pair = names.index(both[1])
             table.notes.append(f"Second text: {table.columns[pair]!r} (--text-pair chooses another).")
         else:
-            taken = {pair, *added_columns(table), *(locate(table, column) for column in options.labels)}
+            taken = {pair, *added_columns(table), *labels_among(table, options.labels)}
             taken.add(None if options.group is None else locate(table, options.group))
             taken |= set() if table.labels_in_doubt else {table.columns.index(name) for name in table.label_columns}
             text = [_guess_text(table, [index for index in range(len(names)) if index not in taken])]

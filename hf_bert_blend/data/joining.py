@@ -1,5 +1,6 @@
 """Several files as one, and which label wins where rows disagree."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain, compress
@@ -7,6 +8,7 @@ from itertools import accumulate, chain, compress
 import numpy as np
 
 from ..cautions import listed
+from ..tasks import task_of
 from .provenance import Provenance
 from .reviewed import CORRECTED
 from .rows import LabelledRows, LeftOut, shown, text_key
@@ -97,6 +99,17 @@ def joined(parts: Sequence[LabelledRows]) -> LabelledRows:
         provenance=Provenance.joined([(part.provenance, part.keys.tolist()) for part in parts]),
     )
     return _without_overruled(rows, np.repeat(np.arange(len(parts)), sizes))
+
+
+def with_rows_joined(rows: LabelledRows) -> LabelledRows:
+    """A multi-label table may have a row for each label of a text. The text then gets them all."""
+    task = task_of(rows.task)
+    if not task.takes_several or len(rows.corrected) or any(len(task.names_in(label)) != 1 for label in rows.labels):
+        return rows
+    names: defaultdict[int, set[str]] = defaultdict(set)
+    for key, label in zip(rows.keys.tolist(), rows.labels, strict=True):
+        names[key].update(task.names_in(label))
+    return replace(rows, labels=[tuple(sorted(names[key])) for key in rows.keys.tolist()]).without_repeats()
 
 
 def _without_overruled(rows: LabelledRows, file: np.ndarray) -> LabelledRows:

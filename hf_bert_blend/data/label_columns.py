@@ -33,6 +33,12 @@ def _with_labelled_rows(table: Table, free: list[int]) -> Table:
     return found if sparse else table
 
 
+def _with_repeats(table: Table, index: int) -> list[int]:
+    """Jira repeats a heading for each of a row's labels, and pandas numbers the repeats."""
+    pattern = re.compile(re.escape(table.columns[index]) + r"(\.\d+)?")
+    return [other for other, name in enumerate(table.columns) if pattern.fullmatch(name)]
+
+
 def _parts(labels: Sequence[str]) -> set[str]:
     return {part.strip().casefold() for label in labels for part in re.split(r"[][|;,#'\"]", label)} - {"", "(", ")"}
 
@@ -77,6 +83,8 @@ def _guess_labels(texts: TextColumns, free: list[int], known: Sequence[str]) -> 
             raise doubt(table, "label", free)
     typed = [index for index in free if table.columns[index] in table.class_names]
     named = best_named(table, free, LABEL_NAMES)
+    if named and {*named} <= {*(repeats := _with_repeats(table, named[0]))} and repeats[1:]:
+        return repeats
     if len(named) == 1 and rank(table.columns[named[0]], LABEL_NAMES) == 0:
         return named
     if len(typed) == 1 or (by_tool and len(free) == 1):
@@ -129,7 +137,8 @@ def find_labels(texts: TextColumns, options: ReadOptions, known: Sequence[str]) 
         return []
     if is_reviewed and options.inherited and any(locate(table, column) is None for column in options.labels):
         return []
-    labels = [require(table, column) for column in options.labels]
+    labels = [require(table, column) for column in options.labels if table.columns.count(str(column)) < 2]
+    labels += [index for index, name in enumerate(table.columns) if name in options.labels and index not in labels]
     if taken & set(labels):
         raise BertBlendError(f"{table.name}: the same column is given as the label and as the text or the group.")
     if not labels:

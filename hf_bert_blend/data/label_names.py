@@ -15,6 +15,7 @@ from .formats.table import Layout, cell_text
 from .options import SINGLE_LABEL
 from .reading import read_dataset
 from .rows import LabelledRows
+from .spelling import clean_label
 
 _NAMES = ("name", "names", "label name", "名称")
 _DESCRIPTIONS = ("description", "definition", "meaning", "explanation", "example", "examples", "描述", "说明", "定义")
@@ -84,9 +85,9 @@ def read_names(source: object) -> LabelledRows:
     """A row for each label, whose text is its name in plain words and then its description."""
     described: dict[str, list[str]] = {}
     for name, *more in _entries(source):
-        if not name.strip():
+        if not (name := clean_label(name)):
             raise BertBlendError(f"--names has a description with no label in front of it: {' '.join(more)[:60]!r}.")
-        described.setdefault(name.strip(), []).extend(filter(None, map(str.strip, more)))
+        described.setdefault(name, []).extend(filter(None, map(str.strip, more)))
     if len(described) < 2:
         raise BertBlendError(f"--names needs two labels or more, one on each line or row, and has {len(described)}.")
     if bare := [name for name, more in described.items() if not more and not re.search(r"[^\W\d_]", name)]:

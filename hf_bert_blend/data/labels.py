@@ -1,10 +1,10 @@
 """Label cells to labels, and the task that they imply."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import compress
 
 import numpy as np
@@ -13,14 +13,24 @@ from ..cautions import listed
 from ..errors import BertBlendError
 from ..shell import quoted
 from ..tasks import TASKS, Label, MultiLabel, Regression, SingleLabel, Task
-from .columns import FLAGS, SHEET_ERRORS, clean_text, computed
+from .columns import FLAGS, SHEET_ERRORS, computed
 from .formats.lists import written_list
 from .formats.names import LABEL_NAMES, rank
 from .formats.table import Cell, Record, Table, as_number, cell_text
 from .options import ReadOptions
 from .reviewed import NO_LABELS
 from .soft_labels import are_soft, interpret
-from .spelling import SEPARATORS, WEAK_SEPARATORS, joins_labels, near_twins, respellings, weakly_joins_labels
+from .spelling import (
+    SEPARATORS,
+    WEAK_SEPARATORS,
+    clean_label,
+    joins_labels,
+    names_with_commas,
+    near_twins,
+    respellings,
+    split_labels,
+    weakly_joins_labels,
+)
 
 MAX_LABELS = 10_000
 # What R, SQL, pandas and people write for a label that is not known. Each could also be a label.
@@ -43,6 +53,12 @@ class Labelling:
     doubts: list[str] = field(default_factory=list)
     probabilities: dict[RawLabel, np.ndarray] = field(default_factory=dict)  # where the labels are soft
 
+    @cached_property
+    def _are_flags(self) -> bool:
+        """Whether each of several columns stands for a label. Otherwise each holds one, as in Jira's export."""
+        values = {value.lower() for index in self.columns for value in self.table.values[index]}
+        return len(self.columns) > 1 and (not values or not values.isdisjoint(FLAGS))
+
     def take(self, record: Record) -> RawLabel:
         raw = self.raw_label(record)
         self.counts[raw] += 1
@@ -53,8 +69,8 @@ class Labelling:
         correction = self.correction(record)
         try:
             if correction is not None:
-                return self._named(cell_text(correction)) if len(cells) > 1 else self._raw(correction)
-            return self._flagged(cells) if len(cells) > 1 else self._raw(cells[0])
+                return self._named(clean_label(correction)) if self._are_flags else self._raw(correction)
+            return self._flagged(cells) if self._are_flags else self._raw(cells if cells[1:] else cells[0])
         except ValueError as error:
             raise BertBlendError(f"{self.table.name}, row {record.number}: {error}.") from None
 
@@ -63,7 +79,7 @@ class Labelling:
 
     def _named(self, correction: str) -> RawLabel:
         """A correction where each label has a column of its own."""
-        known = [self.table.columns[index] for index in self.columns]
+        known = [clean_label(self.table.columns[index]) for index in self.columns]
         if correction == NO_LABELS:
             return ()
         parts = [correction] if correction in known else re.split(r"[|,;]", correction.strip("[]"))
@@ -88,14 +104,14 @@ class Labelling:
         names = self.table.class_names.get(self.table.columns[self.columns[0]])
         if names and isinstance(cell, int) and cell < len(names):
             return names[cell] if cell >= 0 else ""  # -1 marks a hidden label
-        name = "" if cell == {} else cell_text(cell)
-        if name.removesuffix(".0") in self.options.missing_labels:
-            return ""
-        # Spellings that look the same on screen are one label.
-        return name if name.isascii() else unicodedata.normalize("NFC", clean_text(name)).replace("\xa0", " ")
+        name = "" if cell == {} else clean_label(cell)
+        return "" if name.removesuffix(".0") in self.options.missing_labels else name
 
     def _flagged(self, cells: list[Cell]) -> RawLabel:
-        flags = {self.table.columns[i]: cell_text(cell).lower() for i, cell in zip(self.columns, cells, strict=True)}
+        flags = {
+            clean_label(self.table.columns[i]): cell_text(cell).lower()
+            for i, cell in zip(self.columns, cells, strict=True)
+        }
         flags = {
             name: "" if flag in map(str.lower, self.options.missing_labels) else flag for name, flag in flags.items()
         }
@@ -126,13 +142,20 @@ class Labelling:
                     f"Only {several:,} text(s) have several labels, the first on row {row}, and they make the task "
                     "multi-label. If that is a slip, mend them."
                 )
-        task, separator = self._task(cells, given)
-        parts = {raw: _split(cell, separator) for raw, cell in cells.items()}
-        if task.takes_several and self.corrections and NO_LABELS in parts and NO_LABELS not in self.known:
+        values = Counter({cell: self.counts[raw] for raw, cell in cells.items() if isinstance(cell, str)})
+        whole = {*self.known, *(() if self.known or self.options.label_sep else names_with_commas(values))}
+        task, separator = self._task(cells, values, whole, given)
+        parts = {
+            raw: split_labels(cell, separator, whole)
+            if isinstance(cell, str)
+            else tuple(filter(None, map(clean_label, cell)))
+            for raw, cell in cells.items()
+        }
+        if task.takes_several and not is_exact and NO_LABELS in parts and NO_LABELS not in self.known:
             parts[NO_LABELS] = ()
         if positions := self._flag_positions(list(parts.values())):
             parts = {raw: tuple(compress(positions, (FLAGS[f.lower()] for f in parts[raw]))) for raw in parts}
-        elif task.has_classes and not is_exact and len(self.columns) == 1:
+        elif task.has_classes and not is_exact and not self._are_flags:
             spelt = respellings({name for names in parts.values() for name in names}, self.known)
             parts = {raw: tuple(spelt[name] for name in names) for raw, names in parts.items()}
             if changed := [f"{old!r} as {new!r}" for old, new in spelt.items() if old != new]:
@@ -145,7 +168,7 @@ class Labelling:
             except ValueError as error:
                 advice = f" If that means no label, add --missing-label={quoted(raw)}." if raw in PLACEHOLDERS else ""
                 raise BertBlendError(f"{self.table.name}, row {self.first_rows[raw][1]}: {error}.{advice}") from None
-        if task.has_classes and not is_exact and len(self.columns) == 1:
+        if task.has_classes and not is_exact and not self._are_flags:
             self._doubt_placeholders({raw: names for raw, names in parts.items() if raw in labels})
         return task, separator, positions or self._names(task, labels), labels
 
@@ -181,18 +204,19 @@ class Labelling:
         is_list = given or has_several or any(is_sure for _, is_sure in lists.values())
         return {name: items for name, (items, _) in lists.items() if is_list}
 
-    def _task(self, cells: Cells, given: Task | None) -> tuple[Task, str | None]:
+    def _task(self, cells: Cells, values: Counter[str], whole: set[str], given: Task | None) -> tuple[Task, str | None]:
         if given and not given.takes_several:
             return given, None
         if self.options.label_sep or any(isinstance(cell, tuple) for cell in cells.values()):
-            return TASKS[MultiLabel.name], self.options.label_sep
-        values = Counter({str(cell): self.counts[raw] for raw, cell in cells.items()})
+            # Where several columns hold labels, a correction has only one cell for them all.
+            return TASKS[MultiLabel.name], self.options.label_sep or ("|" if self.columns[1:] and values else None)
         are_whole = self.table.columns[self.columns[0]] in self.table.label_columns  # a tool has lists for several
         unknown = set() if are_whole else values.keys() - self.known
         marks = [mark for mark in SEPARATORS if any(mark in value[1:-1] for value in unknown)]
-        separator = next((mark for mark in marks if joins_labels({*values, *self.known}, mark)), None)
+        separator = next((mark for mark in marks if joins_labels({*values, *self.known}, mark, whole)), None)
+        weak = [mark for mark in WEAK_SEPARATORS if unknown and weakly_joins_labels(values, mark)]
         if given:
-            return given, separator or next((mark for mark in marks if mark != "#"), None)
+            return given, separator or next((mark for mark in [*marks, *weak] if mark != "#"), None)
         if "," in marks and all(re.fullmatch(r"-?\d+(,\d+)?", value) for value in values):
             raise BertBlendError(
                 f"{self.table.name}: the label {next(value for value in values if ',' in value)!r} could be two labels "
@@ -209,7 +233,12 @@ class Labelling:
             return TASKS[Regression.name], None
         if len(numbers) == len(values) > 20:
             note("Whole-number labels are read as classes (--task regression reads them as amounts).")
-        for mark in [*marks, *(mark for mark in WEAK_SEPARATORS if weakly_joins_labels(values, mark))][:1]:
+        for mark in weak[:1]:
+            raise BertBlendError(
+                f"{self.table.name}: {next(value for value in values if mark in value)!r} could be one label or "
+                f'several. Say which, with --task single_label or with --label-sep "{mark}".'
+            )
+        for mark in marks[:1]:
             example = next(value for value in values if mark in value)
             self.doubts.append(f'{example!r} is read as one label. If it is several, add --label-sep "{mark}".')
         return TASKS[SingleLabel.name], None
@@ -228,8 +257,8 @@ class Labelling:
         column = self.table.columns[self.columns[0]]
         if not task.has_classes:
             return [column if table.has_names else "value"]
-        if len(self.columns) > 1:
-            return [table.columns[index] for index in self.columns]
+        if self._are_flags:
+            return [clean_label(table.columns[index]) for index in self.columns]
         names = {name for label in labels.values() for name in task.names_in(label)}
         if len(names) > MAX_LABELS:
             raise BertBlendError(
@@ -255,11 +284,6 @@ class Labelling:
             for group in near_twins(ordered)
         ]
         return list(dict.fromkeys([*(name for name in table.class_names.get(column, []) if name in names), *ordered]))
-
-
-def _split(cell: str | tuple[str, ...], separator: str | None) -> tuple[str, ...]:
-    parts = cell if isinstance(cell, tuple) else cell.split(separator) if separator else [cell]
-    return tuple(filter(None, map(str.strip, parts)))
 
 
 def placeholder_doubts(counts: Counter[str], known: Sequence[str] = ()) -> list[str]:

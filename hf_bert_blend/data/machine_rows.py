@@ -6,26 +6,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from ..cautions import Caution, listed
 from ..errors import BertBlendError
-from ..tasks import Label, task_of
+from ..progress import announce
+from ..tasks import task_of
 from .formats.table import Table, cell_text
 from .joining import joined
 from .options import ReadOptions
 from .reading import read_like
 from .renaming import renamed
 from .reviewed import correction_columns
-from .rows import LabelledRows
+from .rows import LabelledRows, shown
 from .sources import open_source, several
 from .splits import apart_from, known_only
 
-# An LLM now and then answers with an apology or a label of its own.
 _NEW_LABEL_ROWS = 5
-_APOLOGY = re.compile(
-    r"^\W*(sorry|i (can|am|do|apolog)|i['’]m|as an ai|unable "
-    r"|抱歉|对不起|无法(分类|归类|判断|确定|识别|回答|提供))",
-    re.IGNORECASE,
-)
+_SHORT_NAME = 2  # characters. A name such as `A` or `1` turns up in any sentence
+_DISTINCT = 0.5  # of the way from chance to a perfect average precision
+_TESTED_ROWS = 3000
 
 
 class MachineRows(NamedTuple):
@@ -34,35 +34,53 @@ class MachineRows(NamedTuple):
     cautions: list[Caution]
 
 
-def _loose(name: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+|[+#]|(?<!\w)-(?=\d)", name.casefold())) or name
+def _words(name: str) -> str:
+    """Each between spaces, so that one name is in another only word for word."""
+    words = re.findall(r"(?<!\w)-\d+|[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+[+#]*", name.casefold())
+    return f" {' '.join(words) or name} "
 
 
 def _spelt_like(rows: LabelledRows, names: list[str]) -> LabelledRows:
-    """An LLM gives `Card-arrival.` or `Intent: card_arrival` for `card_arrival`."""
-    spellings = {_loose(name): name for name in reversed([*names, *rows.label_names])}
-    own = {_loose(name): name for name in reversed(names)}
-    # A start that one of the people's labels has, as in `Billing: Refund`, is part of the name.
-    starts = {_loose(name.partition(":")[0]) for name in names}
+    """An answer that names exactly one of the people's labels is that label, as `Intent: Card-arrival.` is."""
+    own = {_words(name): name for name in reversed(names)}
+    others: dict[str, str] = {}
 
-    def respelt(name: str) -> str:
-        start, _, rest = name.partition(":")
-        if _loose(name) not in own and _loose(start) not in starts and _loose(rest) in own:
-            return own[_loose(rest)]
-        return name if name in names else spellings[_loose(name)]
+    def respelt(answer: str) -> str:
+        words = _words(answer)
+        is_brief = len(words.split()) <= 2
+        named = [name for name in own if name in words and (is_brief or len(name.strip()) > _SHORT_NAME)]
+        named = [name for name in named if not any(name in longer != name for longer in named)]
+        return own[named[0]] if len(named) == 1 else others.setdefault(words, answer)
 
-    spelt = {name: respelt(name) for name in rows.label_names}
+    spelt = {answer: respelt(answer) for answer in rows.label_names if answer not in names}
+    if taken := [f"{shown(answer, 60)!r} as {name!r}" for answer, name in spelt.items() if name in names]:
+        announce(f"{len(taken):,} answers are read as the label that they name, such as {', '.join(taken[:3])}.")
+    return renamed(rows, {answer: name for answer, name in spelt.items() if name != answer})
+
+
+def _distinct_labels(rows: LabelledRows, names: list[str]) -> list[str]:
+    """Those whose rows a keyword model tells from the rest, out of fold. A refusal's rows are of any kind."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.metrics import average_precision_score
+    from sklearn.model_selection import StratifiedKFold, cross_val_predict
+    from sklearn.svm import LinearSVC
+
+    vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 4), sublinear_tf=True)
+    features = vectorizer.fit_transform(shown(text, 1000) for text in rows.texts())
     task = task_of(rows.task)
-    labels: list[Label] = [
-        spelt[str(label)] if task.exclusive else tuple(sorted({spelt[name] for name in task.names_in(label)}))
-        for label in rows.labels
-    ]
-    is_same = all(name == own for name, own in spelt.items())
-    return (
-        rows
-        if is_same
-        else replace(rows, labels=labels, label_names=[*dict.fromkeys(spelt.values())], soft_labels=None)
-    )
+
+    def is_distinct(name: str) -> bool:
+        has_it = np.array([name in task.names_in(label) for label in rows.labels])
+        some = np.concatenate([np.flatnonzero(side)[:_TESTED_ROWS] for side in (has_it, ~has_it)])
+        if (~has_it).sum() < _NEW_LABEL_ROWS:
+            return False
+        folds = StratifiedKFold(_NEW_LABEL_ROWS, shuffle=True, random_state=0)
+        model = LinearSVC(random_state=0)
+        scores = cross_val_predict(model, features[some], has_it[some], cv=folds, method="decision_function")
+        chance = has_it[some].mean()
+        return average_precision_score(has_it[some], scores) >= chance + _DISTINCT * (1 - chance)
+
+    return list(filter(is_distinct, names))
 
 
 def _read(source: object, options: ReadOptions, people: LabelledRows) -> LabelledRows:
@@ -133,8 +151,9 @@ def read_machine_rows(sources: object, options: ReadOptions, people: LabelledRow
         )
     learnt = apart_from(rows, people.keys)
     counts = {name: count for name, count in learnt.label_counts().items() if count and name not in names}
-    new = [name for name, count in counts.items() if count >= _NEW_LABEL_ROWS and not _APOLOGY.match(name)]
-    stray = [name for name in counts if name not in new]
+    common = [name for name, count in counts.items() if count >= _NEW_LABEL_ROWS]
+    new = common and _distinct_labels(learnt, common)
+    stray = [shown(name, 60) for name in sorted(counts, key=lambda name: -counts[name]) if name not in new]
     usable = replace(known_only(rows, names + new), label_names=names + new)
     cautions = []
     if new:
@@ -142,6 +161,6 @@ def read_machine_rows(sources: object, options: ReadOptions, people: LabelledRow
         cautions.append(Caution("machine_labels", f"{text} If one is a slip, mend or empty its cells."))
     if stray:
         count = len(learnt) - len(known_only(learnt, names + new))
-        text = f"{count:,} machine labels are left out, as no person gave them and they are rare or no answer"
+        text = f"{count:,} machine labels are left out, as no person gave them and their rows are few or of any kind"
         cautions.append(Caution("machine_labels", f"{text}: {listed(stray)}."))
     return MachineRows(rows, usable, cautions)

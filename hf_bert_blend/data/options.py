@@ -33,6 +33,9 @@ class ReadSettings:
     missing_label: Annotated[
         str | Sequence[str] | None, _flag("What a label cell holds on a row with no label, such as NA.", list[str])
     ] = None
+    people: Annotated[
+        str | Sequence[str] | None, _flag("A value of your labelled_by column that means a person, or all.", list[str])
+    ] = None
     task: Annotated[str | None, _flag("single_label, multi_label or regression.")] = None
     sheet: Annotated[str | int | None, _flag("The workbook's sheet, by name or position.", str)] = None
     delimiter: Annotated[str | None, _flag("The separator between cells: one character, or tab.")] = None
@@ -61,20 +64,21 @@ class ReadSettings:
 @dataclass(kw_only=True)
 class ReadOptions(ReadSettings):
     inherited: bool = False  # these were given for the training file, and yield to what this one has
+    by_machines: bool = False  # these are the rows that no person labelled
     group: Column | None = None  # rows with one value in it must share a fold
     rename: dict[str, str] | None = None  # each old label's new name
 
     @property
     def texts(self) -> list[Column]:
-        return _as_list(self.text)
+        return one_or_several(self.text)
 
     @property
     def labels(self) -> list[Column]:
-        return _as_list(self.label)
+        return one_or_several(self.label)
 
     @property
     def missing_labels(self) -> list[str]:
-        return [str(name).strip() for name in _as_list(self.missing_label)]
+        return [str(name).strip() for name in one_or_several(self.missing_label)]
 
     def layout(self, trained_on: Columns, labelled: bool = True) -> Layout:
         earlier = [*trained_on.get("text", []), *trained_on.get("label", []), trained_on.get("text_pair")]
@@ -83,5 +87,5 @@ class ReadOptions(ReadSettings):
         return Layout(self.sheet, self.delimiter, self.encoding, self.header, expected, self.inherited, labelled)
 
 
-def _as_list(columns: Chosen) -> list[Column]:
+def one_or_several(columns: Any) -> list[Any]:
     return [] if columns is None else [columns] if isinstance(columns, str | int) else list(columns)

@@ -1,9 +1,10 @@
 """A column of dates, in the spellings that people use, as days, weeks or months."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
+from functools import cache
 
 from ..errors import BertBlendError
 from .formats.names import plain
@@ -12,11 +13,11 @@ from .formats.table import as_number
 PERIODS = ("day", "week", "month")
 _MOST_DAYS = 31
 _MOST_WEEKS = 26
-_DATE_NAME = re.compile(r"date|time|day|creat|sent|receiv|open|clos|updat|\b(at|ts|on|dt)$|日期|时间", re.IGNORECASE)
-_WEEKDAY = r"(?:[^\W\d]+\.?,? +)?"
-_YEAR_FIRST = re.compile(rf"{_WEEKDAY}(\d{{4}}) ?[-/.年년] ?(\d\d?) ?(?:[-/.月월] ?(\d\d?)(?!\d).*|[月월]?)")
-_YEAR_LAST = re.compile(rf"{_WEEKDAY}(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{{4}}|\d\d)(?:[ ,T].*)?")
-_MONTH_FIRST = re.compile(r"(\d\d?)[-/.](\d{4})")
+_MOST_FAILURES = 50  # before any date is met. The library tries every language on a text that is none
+_DATE_NAME = re.compile(r"dat[eu]|time|day|creat|sent|receiv|open|clos|\b(at|ts|on|dt)$|日期|时间", re.IGNORECASE)
+_CLOCK = re.compile(r"(?<![\d+-])\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?(GMT|UTC)?[+-]\d\d:?\d\d)?")
+_NUMERIC = re.compile(r"(?<![\d:])(?<!\d[-/.])(?<!\d\. )(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)")
+_MONTH_AND_NUMBER = re.compile(r"([^\W\d]{3,9})-(\d\d)")
 _ISO_WEEK = re.compile(r"(\d{4})[- ]?W(\d\d?)", re.IGNORECASE)
 _EXCEL_EPOCH = date(1899, 12, 30)
 Dated = tuple[date, str]  # the first day, and the period that the spelling stands for
@@ -35,37 +36,14 @@ def _from_number(text: str, is_named: bool) -> Dated | None:
     return (datetime.fromtimestamp(seconds, UTC).date(), "day") if seconds else None
 
 
-def _from_words(text: str) -> Dated | None:
-    """Whatever the text leaves out is taken from a default, so it is read with two."""
-    from dateutil.parser import parse
-
-    text = re.sub(r"\s*(GMT|UTC)?[+-]\d{4}\s*\(.*\)$", "", text)  # JavaScript's time zone
-    text = re.sub(r"^([A-Za-z]{3,9})[- ]'?(\d\d)$", r"\1 20\2", text) if "-" in text else text  # Excel's Mar-26
-    one, other = (parse(text, default=day, ignoretz=True) for day in (datetime(2000, 1, 1), datetime(2004, 3, 2)))
-    if (one.year, one.month) != (other.year, other.month):
-        return None
-    return one.date(), "day" if one.day == other.day else "month"
-
-
-def _parsed(text: str, day_first: bool, is_named: bool) -> Dated | None:
-    with suppress(ValueError, OverflowError):
-        if found := _YEAR_FIRST.fullmatch(text):
-            return date(int(found[1]), int(found[2]), int(found[3] or 1)), "day" if found[3] else "month"
-        if found := _YEAR_LAST.fullmatch(text):
-            day, month = (found[1], found[3]) if day_first else (found[3], found[1])
-            return date(int(found[4]) + 2000 * (len(found[4]) == 2), int(month), int(day)), "day"
-        if found := _MONTH_FIRST.fullmatch(text):
-            return date(int(found[2]), int(found[1]), 1), "month"
-        if found := _ISO_WEEK.fullmatch(text):
-            return date.fromisocalendar(int(found[1]), int(found[2]), 1), "week"
-        if re.search(r"[A-Za-z]{3}", text) and re.search(r"\d\d", text):
-            return _from_words(text)
-        return _from_number(text, is_named)
-    return None
-
-
-def _is_day_first(column: str, texts: Collection[str]) -> bool:
-    found = [match for text in texts if (match := _YEAR_LAST.fullmatch(text))]
+def _numeric_order(column: str, found: Sequence[re.Match[str]], day_first: bool | None) -> str:
+    """The order of dates such as 05/03/26, which only the whole column can show."""
+    firsts, lasts = ({match[part] for match in found} for part in (1, 4))
+    is_possible = all(len(match[4]) == 2 and int(match[3]) <= 12 and 0 < int(match[4]) <= 31 for match in found)
+    if is_possible and len(lasts) > max(len(firsts), 2):  # messages span more days than years
+        return "YMD"
+    if day_first is not None:
+        return "DMY" if day_first else "MDY"
     days = next((match[0] for match in found if int(match[1]) > 12 >= int(match[3])), None)
     months = next((match[0] for match in found if int(match[3]) > 12 >= int(match[1])), None)
     unclear = next((match[0] for match in found if match[2] != "." and int(match[1]) != int(match[3])), None)
@@ -76,14 +54,59 @@ def _is_day_first(column: str, texts: Collection[str]) -> bool:
             f"In {column!r}, {unclear!r} could have its day first or its month first, and no other date says which. "
             "Add --day-first or --month-first."
         )
-    return not months
+    return "MDY" if months else "DMY"
+
+
+def _unswapped(dates: dict[str, Dated]) -> dict[str, Dated]:
+    """A spreadsheet that expects the other order swaps each date that it can, and leaves the others as text."""
+    typed = [day for text, (day, _) in dates.items() if _NUMERIC.search(text)]
+    stored = {text: day for text, (day, _) in dates.items() if re.match(r"\d{4}-\d\d-\d\d", text)}
+    if not (typed and stored and min(day.day for day in typed) > 12 >= max(day.day for day in stored.values())):
+        return dates
+    swapped = dates | {text: (date(day.year, day.day, day.month), "day") for text, day in stored.items()}
+    return min(dates, swapped, key=lambda found: max(found.values())[0] - min(found.values())[0])
 
 
 def read_dates(column: str, texts: Collection[str], day_first: bool | None) -> dict[str, Dated]:
     """Those of the distinct `texts` that are dates. A time of day and its zone are left as they were written."""
-    day_first = _is_day_first(column, texts) if day_first is None else day_first
+    from dateparser.date import DateDataParser
+
     is_named = bool(_DATE_NAME.search(plain(column)))
-    return {text: found for text in texts if (found := _parsed(text, day_first, is_named))}
+    at_noon = {text: _CLOCK.sub("12:00", text) for text in texts if re.search(r"\d", text) and len(text) < 100}
+    distinct = sorted(set(at_noon.values()))
+    order = _numeric_order(column, [match for text in distinct if (match := _NUMERIC.search(text))], day_first)
+    # Excel writes March 2026 as Mar-26, and others the 26th of March. Again, there are more days than years.
+    short = [match for text in distinct if (match := _MONTH_AND_NUMBER.fullmatch(text))]
+    are_years = len({match[2] for match in short}) <= len({match[1] for match in short})
+    settings = {"PARSERS": ["absolute-time"], "PREFER_DAY_OF_MONTH": "first", "PREFER_DATES_FROM": "past"}
+
+    @cache
+    def parser(order: str, is_english: bool) -> DateDataParser:
+        own = settings | {"DATE_ORDER": order, "REQUIRE_PARTS": ["month"]}
+        return DateDataParser(["en"] if is_english else None, settings=own)
+
+    def parsed(text: str) -> Dated | None:
+        if week := _ISO_WEEK.fullmatch(text):
+            return date.fromisocalendar(int(week[1]), int(week[2]), 1), "week"
+        has_year = bool(re.search(r"\d{4}|\d\D+\d+\D+\d|\d\W*[^\W\d]+\W*\d", text))
+        if as_number(text) is not None and not re.fullmatch(r"\d\d?\.\d{4}|\d{4}\.\d\d", text):
+            return _from_number(text, is_named)
+        if not (has_year or re.search(r"[^\W\d]", text)):  # such as 1.5 or 10-20
+            return None
+        text = _MONTH_AND_NUMBER.sub(r"\1 20\2", text) if are_years and not has_year else text
+        # In some language, "Gen 2" and "Pro 5" are days.
+        own = order if _NUMERIC.search(text) else "YMD" if re.match(r"\D*\d{4}\D", text) else "MDY"
+        found = parser(own, not (has_year or is_named)).get_date_data(text)
+        return (found.date_obj.date(), found.period) if found.date_obj and found.period in PERIODS else None
+
+    dates: dict[str, Dated] = {}
+    for tried, text in enumerate(distinct):
+        if tried > _MOST_FAILURES + 10 * len(dates):
+            break
+        with suppress(ValueError, OverflowError):
+            dates |= {text: found} if (found := parsed(text)) else {}
+    dates = _unswapped(dates)
+    return {text: dates[plainer] for text, plainer in at_noon.items() if plainer in dates}
 
 
 def choose_period(dates: Collection[Dated], asked: str | None) -> str:

@@ -8,8 +8,8 @@ from pathlib import Path
 from ..errors import BertBlendError
 from ..labelling.store import READ, Answer, Store
 from .formats.names import plain
-from .formats.table import Record, Table, cell_text
-from .provenance import BY_PERSON, BY_PERSON_AT_RANDOM, BY_PERSON_TWICE, LABELLED_BY, exported_origin_column
+from .formats.table import Record, Table
+from .provenance import BY_PERSON, BY_PERSON_AT_RANDOM, BY_PERSON_TWICE, LABELLED_BY, is_by_person, origin_column
 
 
 def persons_mark(answer: Answer, is_drawn: bool) -> str:
@@ -43,13 +43,12 @@ def project_table(path: Path, machines: bool = False) -> Table:
 
 def with_persons_labels(table: Table) -> Table:
     """An exported file, where only a person's answers are labels. Any other table comes back as it is."""
-    origin = exported_origin_column(table)
-    if not origin:
+    origin = origin_column(table)
+    if not origin or table.columns[origin - 1] in table.label_columns:
         return table
 
     def label(record: Record) -> dict[str, object]:
-        is_persons = cell_text(record.cells[origin]).startswith(BY_PERSON)
-        return {"label": record.cells[origin - 1] if is_persons else None}
+        return {"label": record.cells[origin - 1] if is_by_person(record, origin) else None}
 
     note = f"Label: {table.columns[origin - 1]!r}, on the rows whose {table.columns[origin]!r} is {BY_PERSON}."
     # Unlike a labelling tool's, these cells may each join several labels.

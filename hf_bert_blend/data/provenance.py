@@ -1,11 +1,16 @@
 """How each label came about. Only a fair sample can score a model, and the rows that `review` picks are not one."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from ..cautions import listed
+from ..errors import BertBlendError
+from ..shell import command
 from .formats.names import plain
 from .formats.table import Record, Table, cell_text, filled
+from .options import ReadOptions, one_or_several
 
 # Values of `review_reason`. A sheet is read back by them, so they are part of its format.
 RANDOM = "Random: it shows how good the model is"
@@ -22,17 +27,42 @@ BY_BULK = "accepted unread"
 BY_MODEL = "model"
 
 
+def _origin_columns(table: Table) -> list[int]:
+    return [index for index, name in enumerate(table.columns) if re.fullmatch(r"labelled by( \d+)?", plain(name))]
+
+
 def origin_column(table: Table) -> int | None:
-    """The latest `labelled_by`, unless the column of that name is the user's own."""
-    ours = {BY_PERSON, BY_PERSON_AT_RANDOM, BY_PERSON_TWICE, BY_BULK, BY_MODEL}
-    named = [index for index, name in enumerate(table.columns) if plain(name).startswith(plain(LABELLED_BY))]
-    return next((index for index in reversed(named) if ours.issuperset(table.values[index])), None)
+    """The latest `labelled_by` that a labelling project wrote. Its labels are in the column before it."""
+    distinctive = {BY_PERSON_AT_RANDOM, BY_PERSON_TWICE, BY_BULK}
+    for index in filter(None, reversed(_origin_columns(table))):
+        marks = {value.casefold() for value in table.values[index]}
+        before = table.columns[index - 1]
+        is_placed = plain(before).startswith(plain(FINAL_LABEL)) or (table.verbatim and before in table.label_columns)
+        if marks <= {BY_PERSON, BY_MODEL, *distinctive} and (is_placed or marks & distinctive):
+            return index
+    return None
 
 
-def exported_origin_column(table: Table) -> int | None:
-    """`origin_column`, where it follows a final label, as it does in a labelling project's export."""
-    origin = origin_column(table)
-    return origin if origin and plain(table.columns[origin - 1]).startswith(plain(FINAL_LABEL)) else None
+def is_by_person(record: Record, origin: int) -> bool:
+    return cell_text(record.cells[origin]).casefold().startswith(BY_PERSON)
+
+
+def labeller_filter(table: Table, options: ReadOptions) -> Callable[[Record], bool]:
+    """Which rows' labels to read, where the user's own `labelled_by` says that some may be a machine's."""
+    own = [index for index in _origin_columns(table) if table.values[index] and origin_column(table) is None]
+    people = {name.casefold() for name in one_or_several(options.people)}
+    if not own or "all" in people or (options.by_machines and (table.label_columns or not people)):
+        return lambda _: True
+    found = list(dict.fromkeys(table.values[own[-1]]))
+    if people.isdisjoint(map(str.casefold, found)) and not (people and (options.inherited or options.by_machines)):
+        raise BertBlendError(
+            f"{table.name}: {table.columns[own[-1]]!r} holds {listed(found)}, and only a person's labels may score a "
+            f"model. Name each value that means a person, as in {command(['--people', found[0]])}. If they all do, "
+            "add --people all."
+        )
+    if not options.by_machines:
+        table.notes.append("The other rows count as unlabelled. To learn from them, give --machine-labels this file.")
+    return lambda record: (cell_text(record.cells[own[-1]]).casefold() in people) != options.by_machines
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from .columns import (
     find_text,
     group_column,
     is_whole,
+    labels_among,
     locate,
     note_unused_text,
     reference,
@@ -25,12 +26,12 @@ from .columns import (
 )
 from .formats.files import with_tool_labels
 from .formats.table import Layout, Table, as_number, cell_text, filled
-from .joining import joined
+from .joining import joined, with_rows_joined
 from .label_columns import find_labels
 from .labels import Labelling, RawLabel
 from .options import REGRESSION, ReadOptions
 from .projects import with_persons_labels
-from .provenance import SheetMarks
+from .provenance import SheetMarks, labeller_filter
 from .renaming import renamed
 from .reviewed import correction_columns
 from .rows import LabelledRows, LeftOut, Text, shown, text_key
@@ -42,7 +43,7 @@ from .suspect_sheet import is_suspect_sheet, with_checks
 def read_dataset(source: object, **options: Any) -> LabelledRows:
     """Read labelled rows from a file, a folder, a DataFrame, a `datasets` object, a Hub dataset id or a list of them.
 
-    The options are `text`, `label`, `text_pair`, `label_sep`, `missing_label`, `task`, `sheet`, `delimiter`,
+    The options are `text`, `label`, `text_pair`, `label_sep`, `missing_label`, `people`, `task`, `sheet`, `delimiter`,
     `encoding`, `header`, `group` and `rename`, a dict. Blank rows are listed in `left_out`; `without_repeats()` drops
     duplicates and conflicts too. Texts with an empty label are in `unlabelled`, and other splits are in `splits`.
     """
@@ -118,7 +119,9 @@ def _read_first(source: object, chosen: ReadOptions, expected: Sequence[str]) ->
         table = with_tool_labels(table)
         is_there = all(locate(table, name) is not None for name in rows.columns["label"])
         if is_there or (not table.has_names and len(table.columns) > 1):
-            other = _labelled_like(table, ReadOptions(label=chosen.label), rows.columns, rows.task, rows.label_names)
+            other = _labelled_like(
+                table, ReadOptions(label=chosen.label, people=chosen.people), rows.columns, rows.task, rows.label_names
+            )
             rows.splits |= {split: other} if _shows_labels(other) else {}
         if split not in rows.splits:
             rows.notes.append(f"The {split} split has no labels, or hides them as -1, and is not used.")
@@ -154,7 +157,7 @@ def open_texts(source: object, options: ReadOptions, columns: Columns | None) ->
         table.doubt(f"This is the {split} split alone. For the {' or '.join(tables)} rows, give their own file.")
     options = with_remembered(table, options, columns or {})
     texts = find_text(table, options, columns or {})
-    note_unused_text(texts, [locate(table, name) for name in options.labels])
+    note_unused_text(texts, labels_among(table, options.labels))
     return texts
 
 
@@ -191,6 +194,7 @@ def _labelled(
     corrections = correction_columns(table)
     labelling = Labelling(table, label_columns or corrections[:1], options, known, corrections)
     marks = SheetMarks(table, label_columns, corrections)
+    is_read = labeller_filter(table, options)
     group = group_column(table, options)
     note_unused_text(texts, [*labelling.columns, group])
     groups = array("q")
@@ -210,14 +214,14 @@ def _labelled(
             elif header and record.cells[: len(header.cells)] == header.cells:
                 left_out.append(LeftOut(record.number, f"duplicate of the header, row {header.number}", shown(text)))
             else:
-                if labelling.correction(record) is not None:
+                if is_corrected := labelling.correction(record) is not None:
                     corrected.append(len(numbers))
                 numbers.append(record.number)
                 keys.append(text_key(text))
                 marks.take(record, keys[-1])
                 if group is not None:
                     groups.append(text_key(name) if (name := cell_text(record.cells[group])) else keys[-1])
-                raw.append(labelling.take(record))
+                raw.append(labelling.take(record) if is_corrected or is_read(record) else None)
                 yield text
 
     store = TextStore(whole_texts())
@@ -257,4 +261,4 @@ def _labelled(
         groups=None if group is None else np.array(groups)[places],
         provenance=marks.provenance(),
     )
-    return renamed(rows, options.rename)
+    return renamed(with_rows_joined(rows), options.rename)

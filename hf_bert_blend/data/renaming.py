@@ -9,15 +9,16 @@ import numpy as np
 from ..cautions import listed
 from ..errors import BertBlendError
 from ..shell import command
-from ..tasks import Label, task_of
+from ..tasks import Label, Task, task_of
 from .rows import LabelledRows
+from .spelling import clean_label
 
 
 def parse_renames(given: Mapping[object, object] | Sequence[str] | str | None) -> dict[str, str] | None:
     words = [given] if isinstance(given, str) else given or []
     pairs = given.items() if isinstance(given, Mapping) else [str(word).rpartition("=")[::2] for word in words]
     renames: dict[str, str] = {}
-    for old, new in ((str(old).strip(), str(new).strip()) for old, new in pairs):
+    for old, new in ((clean_label(old), clean_label(new)) for old, new in pairs):
         if not (old and new):
             raise BertBlendError(f"--rename takes two labels, as refunds=refund, not {old + '=' * bool(old) + new!r}.")
         if renames.setdefault(old, new) != new:
@@ -31,6 +32,11 @@ def parse_renames(given: Mapping[object, object] | Sequence[str] | str | None) -
     return renames or None
 
 
+def with_new_names(task: Task, label: Label, renames: Mapping[str, str]) -> Label:
+    parts = sorted({renames.get(name, name) for name in task.names_in(label)})
+    return parts[0] if task.exclusive else tuple(parts) if task.has_classes else label
+
+
 def renamed(rows: LabelledRows, renames: Mapping[str, str] | None) -> LabelledRows:
     """Their `columns` record the renames that applied, so that a model reads its later files alike."""
     task = task_of(rows.task)
@@ -39,12 +45,7 @@ def renamed(rows: LabelledRows, renames: Mapping[str, str] | None) -> LabelledRo
         return rows
     spelt = [applied.get(name, name) for name in rows.label_names]
     names = list(dict.fromkeys(spelt))
-
-    def new_label(label: Label) -> Label:
-        parts = sorted({applied.get(name, name) for name in task.names_in(label)})
-        return parts[0] if task.exclusive else tuple(parts)
-
-    labels = list(map(new_label, rows.labels))
+    labels = [with_new_names(task, label, applied) for label in rows.labels]
     soft = rows.soft_labels
     if soft is not None:
         merge = np.sum if task.exclusive else np.max

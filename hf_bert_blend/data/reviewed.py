@@ -36,7 +36,7 @@ def correction_columns(table: Table) -> list[int]:
 def added_columns(table: Table) -> set[int]:
     """What we wrote is neither the user's text nor their label. All the columns of one run have one suffix."""
     names = [plain(name) for name in table.columns]
-    ours = {index for index, name in enumerate(names) if re.fullmatch(r"labelled by( \d+)?", name)}
+    ours = {index for index, name in enumerate(names) if re.fullmatch(r"labelled by( \d+)?|source row", name)}
     for start, found in enumerate(map(_OURS.fullmatch, names)):
         if found:
             suffix = found[1] or ""

@@ -1,7 +1,7 @@
 """Labelled rows."""
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,6 +16,9 @@ from .store import TextStore
 
 if TYPE_CHECKING:
     from datasets import Dataset
+
+# A token or a pair of tokens that fewer texts have, such as a name, must leave no trace of its own in the weights.
+FEWEST_TEXTS = 3
 
 
 def text_key(text: Text) -> int:
@@ -129,27 +132,29 @@ class LabelledRows:
         return self.targets(names) if soft is None else soft
 
     def without_repeats(self) -> "LabelledRows":
-        """Keep the first of identical rows, and none of the rows whose text has conflicting labels."""
-        _, first, group = np.unique(self.keys, return_index=True, return_inverse=True)
-        first = first[group]
-        repeats = np.flatnonzero(first != np.arange(len(self)))
-        rivals = {first[row]: row for row in repeats if self.labels[row] != self.labels[first[row]]}
-        dropped = sorted({*repeats, *rivals})
-        left_out = list(self.left_out)
-        for row in dropped:
-            twin = rivals.get(first[row], first[row])
-            if first[row] in rivals and self.labels[twin] == self.labels[row]:
-                twin = first[row]
-            reason = "conflicting labels with" if first[row] in rivals else "duplicate of"
-            left_out.append(
-                LeftOut(
-                    int(self.numbers[row]),
-                    f"{reason} {self.whereabouts(int(twin))}",
-                    shown(self.text(row)),
-                    self.file_of(row),
-                )
-            )
-        return replace(self.select(np.setdiff1d(np.arange(len(self)), dropped)), left_out=sorted(left_out))
+        """Keep one row of each text: the first with the label that over half of its copies have, if any has that."""
+        _, group, sizes = np.unique(self.keys, return_inverse=True, return_counts=True)
+        copies = defaultdict(list)
+        for row in np.flatnonzero(sizes[group] > 1).tolist():
+            copies[group[row]].append(row)
+        reasons = {}
+        for rows in copies.values():
+            [(label, votes)] = Counter(self.labels[row] for row in rows).most_common(1)
+            first = next(row for row in rows if self.labels[row] == label)
+            rival = next((row for row in rows if self.labels[row] != label), first)
+            for row in rows:
+                if self.labels[row] != label or 2 * votes <= len(rows):
+                    reasons[row] = (
+                        f"conflicting labels with {self.whereabouts(rival if self.labels[row] == label else first)}"
+                    )
+                elif row != first:
+                    reasons[row] = f"duplicate of {self.whereabouts(first)}"
+        left_out = [
+            LeftOut(int(self.numbers[row]), why, shown(self.text(row)), self.file_of(row))
+            for row, why in reasons.items()
+        ]
+        kept = self.select(row for row in range(len(self)) if row not in reasons)
+        return replace(kept, left_out=sorted(self.left_out + left_out))
 
     def fold_groups(self) -> np.ndarray:
         """[rows], equal for rows that must share a fold: `groups` or, without those, equal texts."""

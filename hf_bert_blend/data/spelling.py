@@ -1,20 +1,65 @@
-"""How labels are written: marks between labels, and what other programs do to a name."""
+"""How labels are written: the one cleaning of a name, marks between labels, and what other programs do to a name."""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import pairwise
 
-from .formats.table import as_number
+from .columns import clean_text
+from .formats.delimited import unmarked
+from .formats.table import Cell, as_number, cell_text
 
-SEPARATORS = "|;,；，、#"
-WEAK_SEPARATORS = "/+& \n"
+SEPARATORS = "|;\n,；，、#"
+WEAK_SEPARATORS = "/+& "
+# A zero-width joiner stays inside a name, where it shapes an emoji or a Persian word.
+_INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]|^[\u200c\u200d]+|[\u200c\u200d]+$")
+_FIXED_SPACES = re.compile("[\xa0\u2007\u202f]")
+_FEWEST_TOGETHER = 3
 
 
-def joins_labels(values: Collection[str], mark: str) -> bool:
+def clean_label(cell: Cell) -> str:
+    """Spellings that look the same on screen are one label, whichever way they come in."""
+    name = cell_text(cell)
+    if not name.isascii():
+        name = _FIXED_SPACES.sub(" ", _INVISIBLE.sub("", unicodedata.normalize("NFC", clean_text(name)))).strip()
+    return unmarked(name)
+
+
+def split_labels(cell: str, mark: str | None, whole: Collection[str] = ()) -> tuple[str, ...]:
+    """The labels that `mark` joins. It does not part the names in `whole`, nor anything in brackets."""
+    pieces = cell.split(mark) if mark else [cell]
+    names = []
+    while pieces:
+        runs = [clean_label((mark or "").join(pieces[:end])) for end in range(1, min(len(pieces), 8) + 1)]
+        known = [end for end, run in enumerate(runs) if run in whole][-1:]
+        closed = [end for end, run in enumerate(runs) if sum(map(run.count, "(（")) == sum(map(run.count, ")）"))]
+        end = [*known, *closed, 0][0]
+        names.append(runs[end])
+        pieces = pieces[end + 1 :]
+    return tuple(filter(None, names))
+
+
+def names_with_commas(counts: Mapping[str, int]) -> set[str]:
+    """A form joins its options with ", ", which an option may hold too. Its parts are then never seen apart."""
+    rows = [split_labels(cell, ",") for cell, count in counts.items() for _ in range(min(count, _FEWEST_TOGETHER))]
+    parts = Counter(part for row in rows for part in row)
+    pairs = Counter(pair for row in rows for pair in pairwise(row))
+    following = {a: b for (a, b), count in pairs.items() if parts[a] == parts[b] == count >= _FEWEST_TOGETHER}
+    names = set()
+    for part in following.keys() - following.values():
+        run = [part]
+        while run[-1] in following:
+            run.append(following[run[-1]])
+        names.add(", ".join(run))
+    return names
+
+
+def joins_labels(values: Collection[str], mark: str, whole: Collection[str] = ()) -> bool:
     """Whether most of what stands around a mark also stands alone, changes sides, or joins several that stand alone."""
-    joined = [split for value in values if len(split := [p.strip() for p in value.split(mark) if p.strip()]) > 1]
-    alone = {value for value in values if mark not in value}
+    splits = [split_labels(value, mark, whole) for value in values]
+    joined = [split for split in splits if len(split) > 1]
+    alone = {split[0] for split in splits if len(split) == 1}
     parts = Counter(part for split in joined for part in split)
     known = alone | ({split[0] for split in joined} & {split[-1] for split in joined})
     company = Counter(part for split in joined if known.intersection(split) for part in split)
@@ -35,7 +80,7 @@ def _resaved(name: str) -> str:
 
 def _value(name: str) -> str | float:
     """The same for all that one label can become in another copy of the file, such as 007 and 7."""
-    number = as_number(name)
+    number = as_number(name := clean_label(name))
     return _resaved(name) if number is None or abs(number) >= 1e15 else number
 
 

@@ -8,11 +8,12 @@ import numpy as np
 from ..cautions import listed
 from ..tasks import task_of
 from .columns import TextColumns, locate, require
-from .formats.table import Table, cell_text
+from .formats.table import Table
 from .labels import Labelling
 from .options import ReadOptions
 from .reviewed import CORRECTED, NO_LABELS, correction_columns
 from .rows import LabelledRows, text_key
+from .spelling import clean_label
 
 SUGGESTED = "suggested_label"
 
@@ -39,18 +40,13 @@ def with_checks(rows: LabelledRows, table: Table) -> LabelledRows:
     answers = {}
     unmatched = edited = 0
     for record in table.records():
-        text = texts.of(record)
-        # A text that a spreadsheet would run was written with an apostrophe before it.
-        bare = (
-            text.removeprefix("'") if isinstance(text, str) else (text[0].removeprefix("'"), text[1].removeprefix("'"))
-        )
-        key = text_key(text) if text_key(text) in copies else text_key(bare)
+        key = text_key(texts.of(record))
         is_corrected = labelling.correction(record) is not None
         if key not in copies:
             unmatched += is_corrected
             continue
         spelt = task.spelt(rows.select(copies[key][:1]).targets(names)[0], names)
-        typed = cell_text(record.cells[column]).removeprefix("'")
+        typed = clean_label(record.cells[column])
         is_edited = not is_corrected and rows.columns.get("renames", {}).get(typed, typed) not in ("", spelt)
         if is_corrected or is_edited:
             answers[key] = labelling.take(record), is_edited

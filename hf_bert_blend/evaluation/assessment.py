@@ -38,7 +38,6 @@ class Assessment:
     fitted: Fitted  # the model to ship, which may be the frozen form of the one that was trained
     scores: Scores
     scored_rows: int = 0
-    detector: OutOfDistributionDetector | None = None
     embeddings: dict[str, np.ndarray] | None = None  # of the detector's rows, with their `keys`
     # A folder keeps these with their rows' `text_key`, so that an export can be checked on them.
     out_of_fold: LabelledLogits | None = None
@@ -178,9 +177,10 @@ def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, pro
         calibration = calibrate_on_new_rows(logits_of, splits.tuning, splits.certifying, goal)
     config = fitted.model.config
     config.update(calibration.fields(config.to_dict()))
-    config.novel_share = out_of_distribution.NOVEL_SHARE if detector else None
+    if detector:
+        config.novel_share = out_of_distribution.NOVEL_SHARE
+        fitted.model.keep_novelty(detector._asdict())
     predictor = fitted.predictor()
-    predictor.novelty = detector
 
     answered = None
     if has_test := bool(len(splits.test)):
@@ -218,7 +218,7 @@ def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, pro
         text = "The model is not calibrated: a score ranks answers, but is not the chance of being right."
         scores.cautions.append(Caution("uncalibrated", f"{text} The calibrate command mends that, given new rows."))
 
-    assessment = Assessment(fitted, scores, len(answered.rows) if answered else 0, detector, embeddings)
+    assessment = Assessment(fitted, scores, len(answered.rows) if answered else 0, embeddings)
     if trusted and trusted.is_scored.any():
         assessment.out_of_fold = trusted.logits.where(trusted.is_scored)
         assessment.out_of_fold_keys = rows.keys[trusted.is_scored]

@@ -17,7 +17,7 @@ from .selective_prediction import TABLE_TARGETS, Goal, routing_for
 
 _BINS = 15
 _FEWEST_TUNING_ROWS = 10
-_FLOORS_FORMAT = 3  # a reader of an earlier format would ignore a floor, and route what it holds back
+
 LogitsOf = Callable[[Sequence[Text]], np.ndarray]
 
 
@@ -107,14 +107,11 @@ class Calibration:
 
     def fields(self, config: SavedConfig) -> SavedConfig:
         """The config's new fields. The model's logits were already divided by the temperature that it has."""
-        fields: SavedConfig = {
+        return {
             "temperature": config.get("temperature", 1.0) * self.scaling.temperature,
             "label_thresholds": self.scaling.label_thresholds or config.get("label_thresholds"),
             "routing": self.routing,
         }
-        if "floors" in self.evidence:
-            fields["format_version"] = max(config.get("format_version", 1), _FLOORS_FORMAT)
-        return fields
 
 
 def calibrate_on_new_rows(

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from ..cautions import listed
+from ..data.spelling import clean_label
 from ..errors import BertBlendError
 from ..records import RecallFloor
 from ..tasks import Answers, task_of
@@ -29,7 +30,7 @@ def parse_min_recall(given: MinRecall) -> dict[object, float] | None:
             raise BertBlendError(
                 f"--min-recall takes a label and a share between 0 and 1, as fraud=0.9, not {typed!r}."
             )
-        floors[str(label).strip()] = value
+        floors[clean_label(label)] = value
     return floors or None
 
 

@@ -26,7 +26,6 @@ from .onnx_graph import write_onnx
 from .student_texts import StudentTexts, is_frozen
 
 _FEWEST_TRIED = 100
-_EXITS_FORMAT = 3  # a reader of an earlier format would measure an exit's novelty as if it were the last layer's
 _DRAWS = 21  # of the quantization's noise, of which the typical one is used
 
 
@@ -172,8 +171,6 @@ def make_fastest(
     shares = [ExitFacts(layers=at, share=float((cascade.depths == at).mean())) for at in cascade.margins]
     config = Predictor.from_pretrained(folder).config
     config["export"] |= ExportFacts(precision="int8" if quantizes else "fp32", exits=shares)
-    if shares:
-        config["format_version"] = max(config.get("format_version", 1), _EXITS_FORMAT)
     write_json(folder / CONFIG, config)
     if exits and original.novelty and len(exits.layers) >= out_of_distribution.FEWEST_ROWS:
         _keep_exit_detectors(

@@ -90,7 +90,8 @@ def refit_detector(original: Predictor, exported: Predictor, folder: Path) -> No
     ):
         topics = original.task.topics(some.targets(original.labels))
         is_fine_tuned = bool(original.results().get("settings", {}).get("steps"))
-        detector, _ = fit_detector(exported.whole(some.texts(), "embeddings"), topics, is_fine_tuned, some.groups)
+        embeddings = exported.logits(some.texts(), "embeddings", is_whole=True)
+        detector, _ = fit_detector(embeddings, topics, is_fine_tuned, some.groups)
         detector._replace(leeway=exported.novelty.leeway).save(folder / NOVELTY)
 
 

@@ -17,10 +17,11 @@ from ..inference.bert_weights import has_plain_layers
 from ..inference.predictor import Predictor
 from ..progress import announce
 from ..records import ExportFacts, Results
-from ..report.card import write_card
+from ..report.card import write_results
 from ..report.results import model_facts
 from ..report.terminal import note
-from ..storage.folder import CONFIG, NOVELTY, ONNX_WEIGHTS, RESULTS, TOKENIZER, write_json
+from ..storage.folder import CONFIG, FORMAT_VERSION, NOVELTY, ONNX_WEIGHTS, TOKENIZER, write_json
+from ..storage.integrity import record_parts, vocabulary_digest
 from ..storage.kept_rows import KEPT_FOLDER, keep_rows, kept_rows, kept_training, seen_keys
 from ..storage.replacing import check_model_output, explained_write_errors, replacing
 from .checks import ENOUGH_FRESH, check_parity
@@ -90,7 +91,8 @@ def export_onnx(original: Predictor, model: PreTrainedModel, folder: Path, setti
     encoder = original.encoder
     precision = "int8" if settings.int8 else "fp32"
     details: ExportFacts = {"precision": precision, "pad_id": encoder.pad_id, "uses_types": encoder.uses_types}
-    config = original.config | {"export": details}
+    config = original.config | {"export": details, "format_version": FORMAT_VERSION, "novelty_shape": None}
+    config["vocabulary_digest"] = vocabulary_digest(encoder.tokenizer)
     config.pop("auto_map", None)
     config.pop("architectures", None)
     results = Results(metrics={}, rows={}, cautions=[]) | original.results() | model_facts(config)
@@ -113,8 +115,8 @@ def export_onnx(original: Predictor, model: PreTrainedModel, folder: Path, setti
             make_fastest(original, model, staging, fresh, unlabelled, settings.allowed_loss, results)
         elif settings.int8:
             quantize_export(original, model, staging, kept, given, results)
-        write_json(staging / RESULTS, results)
-        write_card(staging, results, folder.absolute().name)
+        record_parts(staging)
+        write_results(staging, results, folder.absolute().name)
         if settings.fastest and fresh:  # they chose the exits, so `calibrate` must not certify on them
             keep_rows(staging, np.concatenate([seen_keys(original.folder), *(rows.keys for rows in fresh)]))
     return results

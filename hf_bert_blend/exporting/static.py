@@ -46,7 +46,6 @@ _WITHOUT_CUES = (
     "These scores are likely too low: the copies that they come from were taught without the original's cues. "
     f"For true ones, export again with --data and {ENOUGH_FRESH} new labelled rows."
 )
-_STATIC_FORMAT = 4  # a reader of an earlier format would miss its novelty, and route what it holds back
 # What the original's results say of its data. Their scores are not this model's.
 _INHERITED = (
     *("task", "labels", "head", "encoder", "layers", "max_length", "pairs", "versions", "language", "dataset"),
@@ -136,12 +135,7 @@ def make_static(
     _write_table(static, data.texts, surprise, folder)
     novel_share = out_of_distribution.NOVEL_SHARE if len(data.texts) >= out_of_distribution.FEWEST_ROWS else None
     facts = config["export"] | ExportFacts(static=True)
-    config = config | {
-        "export": facts,
-        "format_version": _STATIC_FORMAT,
-        "temperature": 1.0,
-        "novel_share": novel_share,
-    }
+    config = config | {"export": facts, "temperature": 1.0, "novel_share": novel_share}
     write_json(folder / CONFIG, config)
     exported = Predictor.from_pretrained(folder)
     forget_answers(folder)

@@ -9,6 +9,7 @@ from scipy import sparse
 from tokenizers import Tokenizer
 
 from ..data.folds import deal_folds
+from ..data.rows import FEWEST_TEXTS
 from ..evaluation.out_of_distribution import NOVEL_SHARE
 
 _FOLDS = 10
@@ -35,7 +36,8 @@ def fit_surprise(
     ranks = _log_ranks(tokenizer, tokens)
 
     def surprise(known: sparse.csr_matrix) -> np.ndarray:
-        return -np.log((known.getnnz(0) + _UNSEEN_COUNT) / known.shape[0]) - ranks
+        having = known.getnnz(0)
+        return -np.log((having * (having >= FEWEST_TEXTS) + _UNSEEN_COUNT) / known.shape[0]) - ranks
 
     alike = np.zeros(rows, int)
     folds = deal_folds(alike, _FOLDS, groups)

@@ -7,11 +7,11 @@ import numpy as np
 from onnx import TensorProto
 from scipy import sparse
 
+from ..data.rows import FEWEST_TEXTS
 from ..inference.static_backend import PAIR_BUCKETS, PAIR_MULTIPLIER, pair_buckets
 from ..recipe import current_recipe
 from .graph_writer import GraphWriter
 
-_FEWEST_TEXTS = 3  # that must have a pair, for it to get a row. With fewer, a table could spell out a text
 _EMBEDDING_WIDTH = 64
 _SOLVER_STEPS = 60
 _TOLERANCE = 1e-3
@@ -64,7 +64,8 @@ class StaticTable(NamedTuple):
 class StaticFeatures:
     """TF-IDF over tokens and frequent pairs, and the mean of the tokens' pretrained embeddings under those weights.
 
-    The embeddings carry what was learnt about one word over to others that no text had.
+    The embeddings carry what was learnt about one word over to others that no text had. A rare token is treated as
+    one of those, so that the table does not show it.
     """
 
     def __init__(self, ids: list[np.ndarray], embeddings: np.ndarray, max_length: int) -> None:
@@ -74,8 +75,9 @@ class StaticFeatures:
         self.embeddings = centred / np.linalg.norm(centred, axis=1).mean()
         tokens, pairs = self.counts(ids)
         having = [np.bincount(part.indices, minlength=part.shape[1]) for part in (tokens, pairs)]
-        self.pairs = np.flatnonzero(having[1] >= _FEWEST_TEXTS)
-        frequencies = np.concatenate([having[0], having[1][self.pairs]])
+        self.pairs = np.flatnonzero(having[1] >= FEWEST_TEXTS)
+        frequencies = np.concatenate([having[0] * (having[0] >= FEWEST_TEXTS), having[1][self.pairs]])
+        self.recurs = frequencies > 0
         self.weights = (np.log((len(ids) + 1) / (frequencies + 1)) + 0.5).astype(np.float32)
 
     def counts(self, ids: list[np.ndarray]) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
@@ -117,7 +119,7 @@ class StaticFeatures:
         means = self._means(terms)
         centre = means.mean(0)
         means -= centre
-        used = np.unique(terms.indices)
+        used = np.flatnonzero(self.recurs)
         terms = recipe.static_own_weight * terms[:, used]
         transposed = terms.T.tocsr()
         mean = targets.mean(0)

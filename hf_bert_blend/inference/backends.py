@@ -59,6 +59,12 @@ class TorchBackend:
             raise BertBlendError(f"Cannot load {folder}: {error}") from None
         return cls(model.to(current_device()))
 
+    @property
+    def novelty(self) -> dict[str, np.ndarray]:
+        """The fields of the out-of-distribution detector, where the weights hold one."""
+        buffers = self.model.novelty.named_buffers() if self.model.novelty else ()
+        return {name: values.float().cpu().numpy() for name, values in buffers}
+
     def _run_one(self, batch: Batch, outputs: Sequence[str]) -> list[np.ndarray]:
         """A batch that does not fit in memory is halved, and later ones are made no larger."""
         rows, length = batch["input_ids"].shape

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 from ..records import SavedConfig
 from ..storage.folder import WEIGHTS
 from .backends import Batch, Batches
-from .bert_weights import FURTHEST, Affine, BertWeights, CueWeights, Layer, bert_weights, has_plain_layers
+from .bert_weights import FURTHEST, Affine, CueWeights, Layer, bert_weights, has_plain_layers
 
 _erf = np.vectorize(math.erf, otypes=[np.float32])
 
@@ -36,9 +36,10 @@ class NumpyBackend:
     batch_tokens = 1
     spare_tokens = 0.0
 
-    def __init__(self, weights: BertWeights, prefix: list[int]) -> None:
-        self.weights = weights
-        self.prefix = prefix
+    def __init__(self, config: SavedConfig, tensors: dict[str, np.ndarray]) -> None:
+        self.weights = bert_weights(config, tensors)
+        self.prefix = config.get("prefix_ids") or []
+        self.novelty = {name.partition(".")[2]: tensors[name] for name in tensors if name.startswith("novelty.")}
 
     @classmethod
     def load(cls, folder: Path, config: SavedConfig) -> "NumpyBackend | None":
@@ -46,7 +47,10 @@ class NumpyBackend:
         try:
             tensors = load_file(folder / WEIGHTS) if has_plain_layers(config) else {}
             is_fp32 = {tensor.dtype for tensor in tensors.values()} == {np.dtype(np.float32)}
-            return cls(bert_weights(config, tensors), config.get("prefix_ids") or []) if is_fp32 else None
+            last = tensors["classifier.weight"]
+            sample = config.get("weight_sample")
+            is_own = len(last) == len(config.get("id2label") or "01") and (not sample or sample[0] == last[0, 0])
+            return cls(config, tensors) if is_fp32 and is_own else None
         except (OSError, SafetensorError, KeyError, TypeError, ValueError):
             return None
 

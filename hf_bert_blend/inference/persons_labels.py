@@ -3,12 +3,13 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from ..data.columns import SHEET_ERRORS, TextColumns, locate
-from ..data.formats.table import Record, as_number, cell_text
+from ..data.columns import SHEET_ERRORS, TextColumns, labels_among
+from ..data.formats.table import Record, as_number
 from ..data.labels import PLACEHOLDERS, Labelling
 from ..data.options import ReadOptions
-from ..data.provenance import BY_PERSON, exported_origin_column
+from ..data.provenance import is_by_person, origin_column
 from ..data.reviewed import NO_LABELS, added_columns, correction_columns
+from ..data.spelling import respellings, split_labels
 from ..errors import BertBlendError
 from ..records import SavedConfig
 from ..tasks import task_of
@@ -21,17 +22,17 @@ class PersonsLabels:
         table = texts.table
         self.trained_on = config.get("columns") or {}
         self.task = task_of(config.get("problem_type"))
-        self.known = set((config.get("id2label") or {}).values())
+        self.known = list((config.get("id2label") or {}).values())
         # A position means the same only in a file of the same shape.
         remembered = [
             column
             for column in self.trained_on.get("label", [])
             if isinstance(column, str) or (not table.has_names and len(table.columns) == self.trained_on.get("count"))
         ]
-        found = [locate(table, column) for column in options.labels or remembered]
+        found = labels_among(table, options.labels or remembered)
         taken = {None, *texts.text, texts.pair, *added_columns(table)}
         columns = [index for index in found if index is not None] if taken.isdisjoint(found) else []
-        self.origin = exported_origin_column(table)
+        self.origin = origin_column(table)
         if self.origin:
             columns = [self.origin - 1]
         corrections = correction_columns(table)
@@ -41,7 +42,7 @@ class PersonsLabels:
 
     def of(self, record: Record) -> str | float | list[str] | None:
         """None where the row has no label that can be read, which is no reason to stop predicting."""
-        is_machines = self.origin and not cell_text(record.cells[self.origin]).startswith(BY_PERSON)
+        is_machines = self.origin and not is_by_person(record, self.origin)
         raw = None
         if self.labelling.columns and not (is_machines and self.labelling.correction(record) is None):
             with suppress(BertBlendError):
@@ -52,10 +53,7 @@ class PersonsLabels:
             return []
         if not self.task.has_classes:
             return as_number(str(raw).replace(",", "."))
-        parts = raw.split(self.separator) if isinstance(raw, str) and self.task.takes_several else raw
-        names = [parts] if isinstance(parts, str) else [part.strip() for part in parts if part.strip()]
-        names = [
-            name if name in self.known or name[:-2] not in self.known else name.removesuffix(".0") for name in names
-        ]
-        names = list(dict.fromkeys(self.trained_on.get("renames", {}).get(name, name) for name in names))
+        parts = split_labels(raw, self.separator * self.task.takes_several, self.known) if isinstance(raw, str) else raw
+        spelt = (part if part in self.known else respellings([part], self.known)[part] for part in parts)
+        names = list(dict.fromkeys(self.trained_on.get("renames", {}).get(name, name) for name in spelt))
         return names if self.task.takes_several else self.separator.join(names) or None

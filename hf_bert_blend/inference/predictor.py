@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from ..evaluation.selective_prediction import goes_unreviewed, routing_for
 from ..records import Evidence, Prediction, Results, SavedConfig
 from ..storage.downloads import local_folder
 from ..storage.folder import (
+    CAUTIONS,
     EXIT_NOVELTY,
     NOVELTY,
     ONNX_WEIGHTS,
@@ -27,10 +28,11 @@ from ..storage.folder import (
     checked_config,
     max_input_length,
 )
+from ..storage.integrity import check_parts
 from ..tasks import Answers, task_of
 from .backends import Backend, Batch, OnnxBackend, TorchBackend
 from .explain import labels_given, layer_contributions, word_weights
-from .inputs import are_strings, checked_texts, text_chunks
+from .inputs import checked_texts, text_chunks
 from .numpy_backend import NumpyBackend
 from .static_backend import StaticBackend
 from .tokens import TextEncoder
@@ -96,7 +98,8 @@ class Predictor:
         self.encoder = encoder
         self.config = config
         self.folder = folder
-        self._results = (folder / RESULTS).read_bytes() if folder and (folder / RESULTS).exists() else b"{}"
+        paths = [folder / name for name in (RESULTS, CAUTIONS)] if folder else []
+        self._results = [path.read_bytes() for path in paths if path.exists()]
         self.task = task_of(config.get("problem_type"))
         names = {int(index): str(name) for index, name in (config.get("id2label") or {}).items()}
         self.labels = [names[index] for index in range(len(names))] or ["LABEL_0", "LABEL_1"]
@@ -104,7 +107,11 @@ class Predictor:
         self.novelty = None
         self.exit_novelty = {}
         self.exits = [found["layers"] for found in config.get("export", {}).get("exits", [])]
-        if folder and config.get("novel_share") and (folder / NOVELTY).exists():
+        if folder:
+            check_parts(folder, config, encoder.tokenizer)
+        if config.get("novel_share") and (statistics := getattr(backend, "novelty", None)):
+            self.novelty = OutOfDistributionDetector(**statistics)
+        elif config.get("novel_share") and folder and not self.is_static:
             self.novelty = OutOfDistributionDetector.load(folder / NOVELTY)
             self.exit_novelty = {
                 depth: OutOfDistributionDetector.load(folder / EXIT_NOVELTY.format(depth)) for depth in self.exits
@@ -163,8 +170,14 @@ class Predictor:
         return cls.from_pretrained(folder, target_precision=target_precision)
 
     def _aiming_at(self, target_precision: float | None) -> "Predictor":
-        if target_precision is not None:
-            self.routing = routing_for(self.evidence(), target_precision)
+        if target_precision is None or (self.routing and self.routing["target_precision"] == target_precision):
+            return self
+        if self.routing and self.routing["certifying_rows"] and not self.evidence()["correct"]:
+            raise BertBlendError(
+                f"Another --target-precision needs this model's own {RESULTS}, which is missing or is another "
+                "model's. Copy it from the folder that train wrote."
+            )
+        self.routing = routing_for(self.evidence(), target_precision)
         return self
 
     @classmethod
@@ -174,7 +187,7 @@ class Predictor:
         """For a model in memory, which stays on its device. `results` is what its `results.json` would hold."""
         encoder = TextEncoder.from_transformers(tokenizer, model.config.max_input_length)
         predictor = cls(TorchBackend(model), encoder, model.config.to_dict())
-        predictor._results = json.dumps(results or {}).encode()
+        predictor._results = [json.dumps(results or {}).encode()]
         return predictor
 
     @property
@@ -188,26 +201,27 @@ class Predictor:
 
     def results(self) -> Results:
         try:
-            return json.loads(self._results)
+            return cast(Results, {key: value for part in self._results for key, value in json.loads(part).items()})
         except ValueError as error:  # only now, as predicting does not need them
             path = Path(self._folder or "", RESULTS)
             raise BertBlendError(f"{path} is cut short or damaged ({error}). Copy it again.") from None
 
     def evidence(self) -> Evidence:
-        """What the threshold rests on. Further training voids it, and clears `routing`."""
-        found = self.results().get("routing_evidence") if self.config.get("routing") else None
-        return found or {"confidence": [], "correct": []}
+        """What the threshold rests on. There is none after further training, or in another model's results."""
+        results = self.results()
+        own, theirs = self.config.get("routing"), results.get("routing")
+        is_own = own and theirs and own["threshold"] == theirs["threshold"]
+        return (is_own and results.get("routing_evidence")) or {"confidence": [], "correct": []}
 
     def outputs(self, texts: Sequence[Text], names: Sequence[str], is_whole: bool = False) -> list[np.ndarray]:
         """Several of the backend's outputs, from one pass.
 
         Args:
-            texts: As for calling the predictor. A blank is read as an empty text.
+            texts: Checked already, as by `as_texts`.
             names: Of `logits` [texts, labels], `embeddings` [texts, hidden], `layer_shares` [texts, layers, labels]
                 and, from the tokenizer, `lengths` [texts].
             is_whole: Go past any early exit.
         """
-        texts = self._listed(texts)
         parts = []
         asked = [name for name in names if name != "lengths"]
         for chunk in text_chunks(texts):
@@ -217,17 +231,13 @@ class Predictor:
             parts.append([_in_order(found[name], order) if name in found else lengths for name in names])
         return _joined(parts) or [np.zeros((0, len(self.labels)), dtype=np.float32)] * len(names)
 
-    def logits(self, texts: Sequence[Text], output: str = "logits") -> np.ndarray:
+    def logits(self, texts: Sequence[Text], output: str = "logits", is_whole: bool = False) -> np.ndarray:
         """[texts, labels], already divided by the temperature. `output` names another of `outputs`."""
-        return self.outputs(texts, [output])[0]
-
-    def whole(self, texts: Sequence[Text], output: str = "logits") -> np.ndarray:
-        """From every layer, past any early exit."""
-        return self.outputs(texts, [output], is_whole=True)[0]
+        return self.outputs(texts, [output], is_whole)[0]
 
     def logits_and_novelty(self, texts: Sequence[Text]) -> list[np.ndarray]:
         """[texts, labels] and [texts]. Novelty is NaN where the model has no out-of-distribution detector."""
-        return self._read(self._listed(texts))[:2]
+        return self._read(list(texts))[:2]
 
     def _read(self, texts: list[Text]) -> list[np.ndarray]:
         """The logits, the novelty and the lengths."""
@@ -274,7 +284,7 @@ class Predictor:
     def embed(self, texts: object) -> np.ndarray:
         """A unit vector for each text, from the encoder's last layer. A blank text gets zeros."""
         checked = list(self._checked(texts))
-        found = self.whole([text for text in checked if text is not None] or ["."], "embeddings")
+        found = self.logits([text for text in checked if text is not None] or ["."], "embeddings", is_whole=True)
         vectors = np.zeros((len(checked), found.shape[1]), dtype=np.float32)
         vectors[np.array([text is not None for text in checked], dtype=bool)] = found
         return vectors
@@ -285,7 +295,7 @@ class Predictor:
     def layer_contributions(self, texts: Sequence[Text], labels: np.ndarray) -> np.ndarray | None:
         if self.config.get("head") != "blend" or self.is_static or not texts:
             return None
-        return layer_contributions(self.whole(texts, "layer_shares"), labels, self.task.exclusive)
+        return layer_contributions(self.logits(texts, "layer_shares", is_whole=True), labels, self.task.exclusive)
 
     def __call__(self, texts: object, top_k: int | None = None, explain: bool = False) -> list[Prediction]:
         """For each text, in order: `label`, `score`, `decision`, `novelty`, `novel` and `truncated`.
@@ -301,12 +311,6 @@ class Predictor:
 
     def _checked(self, texts: object) -> Iterable[Text | None]:
         return checked_texts(texts, self.config.get("columns") or {})
-
-    def _listed(self, texts: object) -> list[Text]:
-        """Our own code gives a list of texts that are checked already, and they are read as they are."""
-        if isinstance(texts, list) and (are_strings(texts) or all(isinstance(text, str | tuple) for text in texts)):
-            return texts
-        return self.as_texts(texts)
 
     def as_texts(self, texts: object) -> list[Text]:
         """Anything that the predictor can be called with, checked. A blank becomes an empty text."""
@@ -367,8 +371,9 @@ class Predictor:
 
     def _explain(self, rows: list[Prediction], texts: list[Text], given: np.ndarray) -> None:
         layers = self.layer_contributions(texts, given)
+        logits_of = partial(self.logits, is_whole=True)
         for index, (row, text) in enumerate(zip(rows, texts, strict=True)):
-            row["words"] = word_weights(text, given[index], self.task.exclusive, self.whole, self.encoder.max_length)
+            row["words"] = word_weights(text, given[index], self.task.exclusive, logits_of, self.encoder.max_length)
             if layers is not None:
                 row["layers"] = layers[index].tolist()
 

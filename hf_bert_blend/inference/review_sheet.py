@@ -1,11 +1,12 @@
-"""The sheet that a person labels: the rows to label on top, and what earlier rounds recorded kept."""
+"""The sheet that a person labels: the user's rows where they were, with what earlier rounds recorded."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..data.columns import TextColumns
-from ..data.formats.files import keeps_lists, write_table
-from ..data.formats.table import Cell, Record, cell_text, written
+from ..data.formats.files import write_table
+from ..data.formats.table import Cell, Record, Worklist, cell_text, written
 from ..data.options import ReadOptions
 from ..data.provenance import KNOWN_AND_DRAWN, RANDOM
 from ..data.reviewed import CORRECTED, NO_LABELS, ORDER, REASON, earlier_final_name, names_to_reuse
@@ -22,6 +23,7 @@ class ReviewSheet:
         self.predictor = predictor
         self.table = table = texts.table
         self.path = path
+        self.texts = [*texts.text, *([] if texts.pair is None else [texts.pair])]
         self.persons = PersonsLabels(texts, options, predictor.config)
         self.columns = added_columns(predictor, path, None, False)
         self.kinds = {name: kind for name, (kind, _) in self.columns.items()} | {
@@ -32,11 +34,6 @@ class ReviewSheet:
         self.names = dict(zip(self.kinds, names_to_reuse(table, self.kinds), strict=True))
         self.final = earlier_final_name(table, self.names["truncated"])
         self._earlier = {name: table.columns.index(own) for name, own in self.names.items() if own in table.columns}
-
-    @property
-    def is_sorted(self) -> bool:
-        """Formats for programs keep their order, and so does a workbook whose rows turn out to be tied down."""
-        return not (keeps_lists(self.path) or self.table.keeps_order)
 
     def _cell(self, record: Record, name: str) -> Cell:
         return record.cells[self._earlier[name]] if name in self._earlier else None
@@ -64,26 +61,19 @@ class ReviewSheet:
         predictions: Mapping[int, Prediction],
         order: Sequence[int],
         reasons: Mapping[int, str],
-        twins: Mapping[int, int],
+        is_first: bool = True,
     ) -> None:
-        """Each argument goes by row number. A row with no text has no prediction, and stays where it is."""
+        """Each argument goes by row number. `is_first` is for a workbook's sheet of the rows in `order`."""
         ranks = {number: rank for rank, number in enumerate(order, 1)}
-        is_sorted = self.is_sorted
-        moved = sorted(predictions, key=lambda number: ranks.get(number, len(ranks) + 1) if is_sorted else number)
-        places = dict(zip(moved, sorted(predictions), strict=True))
-        reasons = {**reasons, **{row: f"Nearly the same as row {places[twin]}" for row, twin in twins.items()}}
-        records: Iterable[Record] = self.table.records()
-        if is_sorted:
-            records = sorted(records, key=lambda record: places.get(record.number, record.number))
         rows = (
             (row, self._row(row, predictions.get(row.number), ranks.get(row.number), reasons.get(row.number)))
-            for row in records
+            for row in self.table.records()
         )
         added = [(self.names[name], kind) for name, kind in self.kinds.items()]
         if self.final:
             added.insert(len(self.columns), (self.final, added[0][1]))
         task = self.predictor.task
         labels = self.predictor.labels * task.has_classes + [NO_LABELS] * task.takes_several
-        write_table(path, self.table, dict(added), rows, {self.names[CORRECTED]: labels})
-        if twins and is_sorted != self.is_sorted:  # the rows would not move, so the twins' numbers are wrong
-            self.write(path, predictions, order, reasons, twins)
+        worklist = Worklist(order, self.texts, self.names[CORRECTED], labels, is_first)
+        # An answer is found by its column's name, so a new file gets a header even where its source has none.
+        write_table(path, replace(self.table, has_names=True), dict(added), rows, worklist)

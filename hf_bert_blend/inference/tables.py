@@ -76,8 +76,7 @@ def added_columns(predictor: Outline, path: Path, top_k: int | None, explain: bo
     if predictor.has_novelty:
         columns["novelty"] = (float, lambda found: round(found["novelty"] or 0, 3))
         columns["novel"] = (bool, lambda found: found["novel"])
-    # The journal of a run that an earlier release began lacks it.
-    return columns | {"truncated": (bool, lambda found: found.get("truncated", False))}
+    return columns | {"truncated": (bool, lambda found: found["truncated"])}
 
 
 def final_cell(predictor: Outline, path: Path, persons: Cell, answer: Cell) -> Cell:

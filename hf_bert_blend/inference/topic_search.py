@@ -53,7 +53,7 @@ class RowSample:
             embeddings = np.array([known[key] for key in rows.keys.tolist()])
         else:
             rows = rows.sample(most_read)
-            embeddings = predictor.whole(rows.texts(), "embeddings")
+            embeddings = predictor.logits(rows.texts(), "embeddings", is_whole=True)
         if rows:
             sample._keep(rows.texts(), embeddings, rows.targets(predictor.labels), np.ones(len(rows)))
         return sample

@@ -21,7 +21,7 @@ def _is_being_traced() -> bool:
 class BertBlendModel(Starting, Saving, remote.BertBlendModel):
     """The encoder and the head, without the last linear layer. `pooler_output` holds the head's features."""
 
-    _keys_to_ignore_on_load_unexpected = [r"^classifier\."]
+    _keys_to_ignore_on_load_unexpected = [r"^classifier\.", r"^novelty\."]
     lower_states: LowerStates | None = None  # only while the upper layers alone are trained
 
     def __init__(self, config: BertBlendConfig) -> None:
@@ -57,6 +57,13 @@ class BertBlendForSequenceClassification(Starting, Saving, remote.BertBlendForSe
     """Single-label and multi-label classification, and regression, with the head that `config.head` names."""
 
     base_class = BertBlendModel
+    has_new_tokens = False  # their embeddings are random, so the trainer must not freeze the table
+
+    def resize_token_embeddings(self, *args: object, **kwargs: object) -> torch.nn.Embedding:
+        before = self.get_input_embeddings().num_embeddings
+        table = super().resize_token_embeddings(*args, **kwargs)
+        self.has_new_tokens |= table.num_embeddings > before
+        return table
 
     def layer_shares(self, features: Tensor) -> Tensor:
         """For `blend`: each layer's term of each logit, as [batch, layers, labels]. Cues count in their layer."""

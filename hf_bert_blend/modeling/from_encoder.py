@@ -12,11 +12,12 @@ from transformers.models.auto.configuration_auto import CONFIG_MAPPING
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from ..storage.downloads import encoder_source
+from ..storage.integrity import vocabulary_digest
 from .remote.configuration_bert_blend import BertBlendConfig
 from .remote.modeling_bert_blend import BertBlendPreTrainedModel
+from .saving import HUB_OPTIONS
 from .tokenizer_files import tokenizer_of
 
-_HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
 _OWN_FIELDS = [name for name in BertBlendConfig.__annotations__ if name != "text_config"]
 # What belongs to an encoder's weights, and so stays with them under a new head.
 _ENCODER_FIELDS = ("encoder_name", "prefix_ids", "reads_last_token")
@@ -45,7 +46,7 @@ def _load_encoder(name: str, source: str, kind: str | None, depth: int | None, *
         raise ValueError(
             f"{name} is a {kind!r} model, which needs its own remote code. Use an encoder that transformers includes."
         )
-    hub = {key: value for key, value in options.items() if key in _HUB_OPTIONS}
+    hub = {key: value for key, value in options.items() if key in HUB_OPTIONS}
     config = AutoConfig.from_pretrained(source, trust_remote_code=False, **hub)
     if config.is_encoder_decoder:
         raise ValueError(f"{name} is an encoder-decoder. Use a text encoder such as BERT.")
@@ -67,7 +68,7 @@ class Starting(BertBlendPreTrainedModel):
         network, unless `force_download` is given.
         """
         name = str(encoder)
-        hub = {key: kwargs.pop(key) for key in _HUB_OPTIONS if key in kwargs}
+        hub = {key: kwargs.pop(key) for key in HUB_OPTIONS if key in kwargs}
         options = {**hub, "dtype": kwargs.pop("dtype", torch.float32)}
         if "attn_implementation" in kwargs:
             options["attn_implementation"] = kwargs.pop("attn_implementation")
@@ -92,6 +93,7 @@ class Starting(BertBlendPreTrainedModel):
                 facts["prefix_ids"] = tokenizer.encode(_E5_PREFIX, add_special_tokens=False)
         if tokenizer is not None:
             facts["separator_id"] = tokenizer.sep_token_id
+            facts["vocabulary_digest"] = vocabulary_digest(tokenizer.backend_tokenizer) if tokenizer.is_fast else None
             limit = min(tokenizer.model_max_length, 2**31)
             kwargs["max_seq_length"] = min(kwargs.get("max_seq_length") or limit, limit)
         model = cls._around(pretrained, pooler, max_layers, **facts | kwargs)
@@ -113,7 +115,7 @@ class Starting(BertBlendPreTrainedModel):
     def with_lowest_layers(self, depth: int) -> Self:
         """A new model with a copy of this encoder's lowest layers, the same settings and an untrained head."""
         fields = {name: getattr(self.config, name) for name in (*_OWN_FIELDS, "id2label", "problem_type")}
-        fields |= {"num_cues": 0, "cue_layer": None}
+        fields |= {"num_cues": 0, "cue_layer": None, "novelty_shape": None}
         base = self.base_model
         model = self._around(base.encoder, getattr(base.head, "dense", None), depth, **fields)
         model.config.clear_calibration()

@@ -3,21 +3,39 @@
 import re
 import shutil
 import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from huggingface_hub import CommitInfo
 from safetensors import SafetensorError
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
-from transformers.utils import logging
+from transformers.utils import cached_file, logging
 
-from ..report.card import write_card
+from ..errors import BertBlendError
+from ..records import Results
+from ..report.card import shareable, write_card
 from ..report.results import unscored_results
-from ..storage.folder import CONFIG, write_remote_code
-from ..storage.hub import open_repo, upload_model
+from ..report.uploading import upload_model
+from ..storage.folder import (
+    CONFIG,
+    NOVELTY,
+    RESULTS,
+    read_arrays,
+    read_json,
+    read_results,
+    write_json,
+    write_remote_code,
+)
+from ..storage.hub import open_repo
+from .remote.integrity import NoveltyStatistics
 from .remote.modeling_bert_blend import BertBlendPreTrainedModel
 from .tokenizer_files import save_tokenizer, tokenizer_of
 
+HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
 logger = logging.get_logger("transformers.bert_blend")
 
 
@@ -38,6 +56,8 @@ class Saving(BertBlendPreTrainedModel):
     # transformers would otherwise save the installed class's file as the remote code.
     _auto_class = None
     _source: str | None = None
+    novelty: NoveltyStatistics | None
+    _results: Results | None = None  # that it was loaded with. They hold the evidence for other routing targets
 
     @classmethod
     def register_for_auto_class(cls, auto_class: str = "AutoModel") -> None:
@@ -49,11 +69,16 @@ class Saving(BertBlendPreTrainedModel):
     ) -> PreTrainedModel:
         """As in transformers, but a damaged checkpoint is refused, and the model no longer depends on its files."""
         source = pretrained_model_name_or_path
+        hub = {key: value for key, value in kwargs.items() if key in HUB_OPTIONS}
         wants_info = kwargs.pop("output_loading_info", False)
         try:
             model, info = super().from_pretrained(source, *args, output_loading_info=True, **kwargs)
         except SafetensorError as error:
             raise OSError(f"model.safetensors in {source} is cut short or damaged ({error}). Copy it again.") from error
+        except RuntimeError as error:
+            if "ignore_mismatched_sizes" in str(error):
+                error.args = (f"config.json in {source} does not describe the weights of model.safetensors. {error}",)
+            raise
         missing = set(info["missing_keys"])
         if model.config.architectures == ["BertBlendModel"]:
             missing -= {"classifier.weight", "classifier.bias"}
@@ -64,7 +89,20 @@ class Saving(BertBlendPreTrainedModel):
             )
         _copy_into_memory(model)
         model._source = str(source)
+        config = model.config
+        if hasattr(model, "novelty") and config.novel_share and not config.novelty_shape:
+            with suppress(OSError):  # `Predictor` says that it is missing
+                model.keep_novelty(read_arrays(Path(cached_file(source, NOVELTY, **hub))))
+        with suppress(OSError, BertBlendError):
+            model._results = read_json(Path(cached_file(source, RESULTS, **hub))) if config.routing else None
         return (model, info) if wants_info else model
+
+    def keep_novelty(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Put the fields of an out-of-distribution detector among the weights."""
+        self.config.novelty_shape = [arrays["directions"].shape[1], len(arrays["means"])]
+        self.novelty = NoveltyStatistics(self.config.hidden_size, *self.config.novelty_shape).to(self.device)
+        for name, buffer in self.novelty.named_buffers():
+            buffer.copy_(torch.as_tensor(arrays[name]))
 
     def save_pretrained(self, save_directory: str | Path, *args: object, **kwargs: Any) -> None:
         folder = Path(save_directory)
@@ -77,6 +115,8 @@ class Saving(BertBlendPreTrainedModel):
         if not (folder / CONFIG).exists():  # this process is not the one that writes
             return
         write_remote_code(folder)
+        if self._results and self.config.routing and not (folder / RESULTS).exists():
+            write_json(folder / RESULTS, shareable(self._results))
         for weights in folder.glob("model*.safetensors"):
             shutil.copymode(folder / CONFIG, weights)  # safetensors ignores the umask
         # During training, the stock Trainer pushes its output folder with a checkpoint's weights but not its code.
@@ -106,5 +146,6 @@ class Saving(BertBlendPreTrainedModel):
             self.save_pretrained(folder, max_shard_size=max_shard_size)
             if tokenizer is not None:
                 save_tokenizer(tokenizer, Path(folder))
-            write_card(Path(folder), unscored_results(self.config.to_dict()) | {"tags": tags or []}, repo_id)
+            results = read_results(Path(folder)) or unscored_results(self.config.to_dict())
+            write_card(Path(folder), results | {"tags": tags or []}, repo_id)
             return upload_model(Path(folder), repo_id, token, **commit)

@@ -1,6 +1,7 @@
 """What a model folder holds, and whether it is whole."""
 
 import json
+import logging
 import shutil
 import sys
 import time
@@ -24,13 +25,14 @@ RESULTS = "results.json"
 CARD = "README.md"
 REPORT = "report"
 CHECKPOINTS = "checkpoints"
-NOVELTY = "novelty.npz"
+CAUTIONS = f"{REPORT}/cautions.json"  # in full, since some quote the user's files
+NOVELTY = "novelty.npz"  # an export's. Before format 6, a trained model had one too
 EXIT_NOVELTY = "novelty-after-{}-layers.npz"
 STOCK_ONNX = "onnx/model.onnx"  # where transformers.js looks
 STOCK_INT8 = "onnx/model_quantized.onnx"
 STOCK_LENGTH = "sentence_bert_config.json"  # where TEI looks for the longest input
 STOCK_GRAPHS = [f"{name}{part}" for name in (STOCK_ONNX, STOCK_INT8) for part in ("", ".data")]
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 REMOTE_CODE = sorted(Path(__file__).parents[1].glob("modeling/remote/[!_]*.py"))
 RETIRED_CODE = ("encoders.py", "pretrained.py", "products.py", "unpadded.py")  # the first release saved these too
 _IMPORTERS = ("modeling_bert_blend.py", "unpadded.py")
@@ -71,7 +73,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def is_model_file(name: str) -> bool:
-    return any(fnmatch(name, pattern) for pattern in MODEL_FILES)
+    return "/" not in name and any(fnmatch(name, pattern) for pattern in MODEL_FILES)
 
 
 def model_files(folder: Path) -> list[Path]:
@@ -103,6 +105,12 @@ def write_json(path: Path, content: object) -> None:
         rename(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def read_results(folder: Path) -> Any:
+    """With the cautions in full, where the report is there. A model that a `Trainer` saved has no results."""
+    parts = [read_json(folder / name) for name in (RESULTS, CAUTIONS) if (folder / name).exists()]
+    return {key: value for part in parts for key, value in part.items()}
 
 
 def holds_model(folder: Path) -> bool:
@@ -141,6 +149,13 @@ def checked_config(folder: Path) -> SavedConfig:
         raise BertBlendError(f"{folder / TOKENIZER} is missing. Copy it again, or save the tokenizer there.")
     if not any((folder / name).exists() for name in (WEIGHTS, ONNX_WEIGHTS, f"{WEIGHTS}.index.json")):
         raise BertBlendError(f"{folder / (ONNX_WEIGHTS if 'export' in config else WEIGHTS)} is missing. Copy it again.")
+    needs_file = config.get("novel_share") and not config.get("novelty_shape") and "export" not in config
+    if needs_file and not (folder / NOVELTY).exists():
+        if (folder / RESULTS).exists():
+            raise BertBlendError(f"{folder / NOVELTY} is missing. Copy it again.")
+        # Before format 6, `save_pretrained` left that file behind, and the threshold holds only together with it.
+        logging.getLogger(__name__).warning("%s lacks %s, so every text goes to review. Copy it in.", folder, NOVELTY)
+        config |= {"novel_share": None, "routing": None}
     return config
 
 

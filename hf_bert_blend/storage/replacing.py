@@ -21,6 +21,7 @@ from .locking import locked
 from .ownership import MANIFEST, files_under, free_name, own_files, was_edited, write_manifest
 
 _WRITING, _WHOLE, _ARRIVING, _OLD = (f".bert-blend-{stage}" for stage in ("writing", "whole", "arriving", "old"))
+_IGNORED = ".gitignore"
 RUN_FILE = f"{CHECKPOINTS}/run.json"
 _CAUSES = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Is the disk full? Make room"),
@@ -41,8 +42,9 @@ def _clear_the_way(folder: Path) -> list[Path]:
     """Move the old model out or, if one of its files is locked, leave it as it was."""
     ours = own_files(folder)
     new = files_under(folder / _WHOLE)
-    if CARD in new and (folder / CARD).exists() and not was_edited(folder, CARD):
-        ours = list({*ours, CARD})  # the user's part of it has been carried into the new one
+    # The user's part of these has been carried into the new ones.
+    carried = [name for name in (CARD, _IGNORED) if name in new and (folder / name).exists()]
+    ours = list({*ours, *(name for name in carried if not was_edited(folder, name))})
     # A link may lead to another disk, which a rename cannot reach.
     parents = {parent.as_posix() for name in new for parent in Path(name).parents[:-1]}
     blocked = [name for name in parents if (folder / name).is_symlink() or (folder / name).is_file()]
@@ -113,6 +115,10 @@ def replacing(folder: Path, say: Callable[[str], None]) -> Iterator[Path]:
         if (folder / CARD).exists() and (staging / CARD).exists():
             new, earlier = ((place / CARD).read_text("utf-8", errors="surrogateescape") for place in (staging, folder))
             (staging / CARD).write_text(with_users_text(new, earlier), "utf-8", errors="surrogateescape")
+        # The stock Trainer, `hf upload` and git send a whole folder, apart from what this file lists.
+        ignored = (folder / _IGNORED).read_bytes().splitlines() if (folder / _IGNORED).is_file() else []
+        ignored += [line for name in (REPORT, CHECKPOINTS) if (line := f"/{name}/".encode()) not in ignored]
+        (staging / _IGNORED).write_bytes(b"\n".join([*ignored, b""]))
         write_manifest(staging)
         for name in files_under(staging):
             with (staging / name).open("r+b") as file:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..errors import BertBlendError
 from ..records import Results
-from .folder import CHECKPOINTS, REMOTE_CODE, RESULTS, holds_model, read_json, write_json
+from .folder import CHECKPOINTS, REMOTE_CODE, holds_model, read_json, read_results, write_json
 from .locking import locked
 from .replacing import RUN_FILE, check_model_output
 
@@ -53,7 +53,7 @@ class Run:
         self._lock: ExitStack | None = None
 
     def _finished_results(self) -> Results | None:
-        results: Results = read_json(self.folder / RESULTS) if (self.folder / RESULTS).exists() else {}
+        results: Results = read_results(self.folder)
         is_this_run = results.get("fingerprint") == fingerprint(self.identity) and not results.get("interrupted")
         return results if is_this_run and holds_model(self.folder) else None
 
@@ -74,8 +74,6 @@ class Run:
         if not unfinished and (foreign := self._own_checkpoints()):
             raise BertBlendError(f"{foreign[0]} is not from a run of ours, and training needs that name. Move it.")
         if resume and unfinished:
-            if "effort" not in read_json(self.folder / RUN_FILE):
-                fix = "An earlier release began this run: finish it with that one, or start afresh with --overwrite."
             check_same(self.identity, read_json(self.folder / RUN_FILE), self.folder, fix)
         elif resume and (results := self._finished_results()):
             return results
@@ -90,8 +88,7 @@ class Run:
         return None
 
     def holds_finished_model(self) -> bool:
-        path = self.folder / RESULTS
-        return holds_model(self.folder) and not (path.exists() and read_json(path).get("interrupted"))
+        return holds_model(self.folder) and not read_results(self.folder).get("interrupted")
 
     def finish(self) -> None:
         for checkpoint in self._own_checkpoints():

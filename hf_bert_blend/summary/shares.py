@@ -30,7 +30,7 @@ def _held_out(predictor: Predictor) -> tuple[np.ndarray, np.ndarray] | None:
     for name in ("tuning", "certifying"):
         rows = kept_rows(predictor.folder, name, task.name)
         if rows := rows and known_only(rows, labels).sample(_MOST_HELD_OUT):
-            parts.append((predictor.whole(rows.texts()), rows.targets(labels)))
+            parts.append((predictor.logits(rows.texts(), is_whole=True), rows.targets(labels)))
     if sum(len(logits) for logits, _ in parts) < FEWEST_SCORED:
         return None
     logits, targets = map(np.concatenate, zip(*parts, strict=True))

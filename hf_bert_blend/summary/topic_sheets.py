@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from ..data.columns import TextColumns
-from ..data.formats.files import free_names
 from ..data.options import ReadOptions
 from ..evaluation.new_topics import MOST_TOPICS
 from ..inference.predictor import Predictor
@@ -39,25 +38,13 @@ def described(predictor: Predictor, file: PredictedFile, found: Found, rows: np.
 def write_topic_sheet(
     path: Path, predictor: Predictor, source: TextColumns, options: ReadOptions, rows: list[int]
 ) -> None:
-    """A `review` sheet of the first of these `rows`, with a column that says which row of the file each is."""
+    """A `review` sheet of the first of these `rows` alone."""
     rows = rows[:MOST_SHEET_ROWS]
     whole = source.table
     wanted = set(rows)
-    width = len(whole.columns)
-    records = [row._replace(cells=[*row.cells[:width], row.number]) for row in whole.records() if row.number in wanted]
-    columns = [*whole.columns, *free_names(whole, ["source_row"])]
-    table = replace(
-        whole,
-        columns=columns,
-        records=lambda: iter(records),
-        header=None,
-        titles=[],
-        subheaders=[],
-        has_names=True,
-        path=None,
-        sheet_part=None,
-    )
+    records = [record for record in whole.records() if record.number in wanted]
+    table = replace(whole, records=lambda: iter(records), titles=[], subheaders=[], path=None, sheet_part=None)
     predictions = predictor([source.of(record) for record in records])
     by_number = {record.number: found for record, found in zip(records, predictions, strict=True)}
     sheet = ReviewSheet(predictor, replace(source, table=table), options, path)
-    sheet.write(path, by_number, rows, dict.fromkeys(rows, "Part of a new topic"), {})
+    sheet.write(path, by_number, rows, dict.fromkeys(rows, "Part of a new topic"))

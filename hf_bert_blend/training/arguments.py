@@ -34,6 +34,9 @@ class BertBlendTrainingArguments(TrainingArguments):
     last_layer_only: bool = field(
         default=False, metadata={"help": "Let the warm start use only the last layer's mean."}
     )
+    train_embeddings: bool = field(
+        default=False, metadata={"help": "Train the token embeddings too. They then show which words the rows had."}
+    )
     class_weights: str | None = field(default=None, metadata={"help": "`balanced` makes every label count alike."})
 
     def __post_init__(self) -> None:

@@ -59,6 +59,7 @@ _MOST_SPLIT = 0.35
 # It splits over half the words of at most 3% of an English set's texts, and of nine in ten German ones.
 _MOST_FOREIGN_TEXTS = 0.08
 _MOST_OTHER_SCRIPT = 0.03
+_MOST_EMOJI = 0.4  # for each word
 
 
 def script_of(texts: Sequence[Text]) -> str:
@@ -69,7 +70,9 @@ def script_of(texts: Sequence[Text]) -> str:
     others = sum(not word.isascii() for word in words)
     if han > len(words) and others < 0.05 * han:
         return "zh"
-    return "en" if han + others <= _MOST_OTHER_SCRIPT * len(words) else "multilingual"
+    # The English encoders know no emoji, which matters only where those carry the meaning.
+    has_words = len(re.findall(r"[\u2600-\u27bf\U0001f000-\U0001faff]", joined)) <= _MOST_EMOJI * len(words)
+    return "en" if has_words and han + others <= _MOST_OTHER_SCRIPT * len(words) else "multilingual"
 
 
 def language_of(texts: Sequence[Text], may_download: bool = True) -> str:

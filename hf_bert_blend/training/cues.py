@@ -1,7 +1,7 @@
 """Cues: tokens of the labelled rows that give a label away wherever they stand, such as "wish" or "thanks".
 
-A probe reads means over tokens, and needs many rows to find one word in them. Here every token of the labelled rows is
-a candidate, and its feature is the cosine of a text's nearest token. A few are chosen, and added to the probe's logits.
+A probe reads means over tokens, and needs many rows to find one word in them. Here each token that recurs is a
+candidate, and its feature is the cosine of a text's nearest token. A few are chosen, and added to the probe's logits.
 """
 
 from dataclasses import replace
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import PreTrainedModel
 
-from ..data.rows import Text
+from ..data.rows import FEWEST_TEXTS, Text
 from ..devices import explained_memory_errors
 from ..inference.tokens import TextEncoder
 from ..modeling.remote.heads import BlendHead
@@ -100,6 +100,8 @@ def read_candidates(initial: InitialModel, texts: list[Text]) -> CueCandidates |
     tokens, token_ids = torch.cat(states)[sample], torch.cat(ids)[sample]
     centre = tokens.mean(0)
     gain = 1 / tokens.std(0).clamp(min=1e-6)
+    recurs = torch.cat([own.unique() for own in ids]).bincount()[token_ids] >= FEWEST_TEXTS
+    sample, tokens, token_ids = sample[recurs], tokens[recurs], token_ids[recurs]
     directions = F.normalize((tokens - centre) * gain)
     likeness = [(F.normalize((own - centre) * gain) @ directions.T).amax(0) for own in states]
     words = [word.strip() for word in initial.tokenizer.batch_decode(token_ids[:, None], skip_special_tokens=True)]

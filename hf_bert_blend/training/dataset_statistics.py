@@ -39,7 +39,6 @@ class DatasetStatistics:
     collate: Collate
     objective: Objective
     lengths: np.ndarray
-    used_tokens: Tensor  # a flag for each row of the vocabulary
     label_sums: Tensor  # how many rows have each label; for regression, the sum of the targets
     label_squares: Tensor
     classes: np.ndarray  # each row's label where it has exactly one, else 0
@@ -51,7 +50,6 @@ class DatasetStatistics:
             raise BertBlendError("The training dataset is empty.")
         lengths = np.zeros(len(rows), dtype=np.int32)
         classes = np.zeros(len(rows), dtype=np.int32)
-        used = torch.zeros(config.text_config.vocab_size, dtype=torch.bool)
         sums, squares = torch.zeros(2, config.num_labels, dtype=torch.float64)
         for start in range(0, len(rows), _BATCH_ROWS):
             here = slice(start, min(start + _BATCH_ROWS, len(rows)))
@@ -61,14 +59,13 @@ class DatasetStatistics:
             ids = batch["input_ids"]
             labels = batch["labels"]
             lengths[here] = batch.get("attention_mask", torch.ones_like(ids)).sum(1).clamp(max=config.max_input_length)
-            used[[*ids.unique().tolist(), *(config.prefix_ids or [])]] = True
             objective = OBJECTIVES[problem_type_of(config, labels)]
             targets = objective.as_floats(labels, config.num_labels).double()
             classes[here] = objective.strata(targets)
             weighted = targets * batch.get(SAMPLE_WEIGHT, torch.ones(len(targets)))[:, None]
             sums = sums + weighted.sum(0)
             squares = squares + (weighted * targets).sum(0)
-        return cls(rows, collate, objective, lengths, used, sums, squares, classes)
+        return cls(rows, collate, objective, lengths, sums, squares, classes)
 
     def sample_batches(self, size: int, process: int, processes: int) -> Iterator[Mapping[str, Tensor]]:
         """This process's share of a random sample, in which every class has rows."""

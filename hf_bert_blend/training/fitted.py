@@ -31,11 +31,6 @@ class Fitted:
     head_rows: int | None = None  # that a frozen model learnt from, where they may be only a sample
 
     @property
-    def recipe(self) -> TrainerSettings:
-        """`settings`, under the name that earlier releases gave it."""
-        return self.settings
-
-    @property
     def is_fine_tuned(self) -> bool:
         return self.settings["steps"] > 0
 

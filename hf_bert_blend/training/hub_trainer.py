@@ -15,7 +15,8 @@ from ..modeling.tokenizer_files import save_tokenizer
 from ..records import TrainerSettings
 from ..report.card import write_card
 from ..report.results import CardFacts, trainer_results
-from ..storage.hub import open_repo, upload_model
+from ..report.uploading import upload_model
+from ..storage.hub import open_repo
 from .adapters import has_adapter, merged
 
 logger = logging.get_logger("transformers.trainer")

@@ -16,7 +16,6 @@ from transformers.utils import ModelOutput
 
 from ..errors import BertBlendError
 from ..modeling.remote.losses import problem_type_of, task_loss
-from ..modeling.used_vocabulary import only_used_rows
 from ..recipe import current_recipe
 from ..records import Metrics, TrainerSettings, WarmStart
 from ..tasks import task_of
@@ -39,8 +38,8 @@ class _NothingToFineTune(Exception):
 class BertBlendTrainer(HubTrainer):
     """`Trainer` with our recipe. It takes the same arguments, and plain `TrainingArguments` too.
 
-    It adds the warm start, a rate for the head, batches of similar length, an optimiser that skips the unused
-    vocabulary, default metrics, and a stop on NaN. `resume_from_checkpoint=True` takes the last whole checkpoint.
+    It adds the warm start, a rate for the head, batches of similar length, frozen token embeddings,
+    default metrics, and a stop on NaN. `resume_from_checkpoint=True` takes the last whole checkpoint.
     A `sample_weight` column of the training dataset weighs each row's loss.
     """
 
@@ -69,7 +68,6 @@ class BertBlendTrainer(HubTrainer):
         classifier_in(self.model)
         self.compute_metrics = self.compute_metrics or self._default_metrics
         self.warm_start_summary: WarmStart | None = None
-        self._owns_optimizer = self.optimizer is None
         self._statistics: DatasetStatistics | None = None
         self._logit_adjustment: Tensor | None = None
         self._unchecked_loss: Tensor | None = None
@@ -169,12 +167,11 @@ class BertBlendTrainer(HubTrainer):
             if model.classifier.is_untrained:
                 raise BertBlendError("With 0 epochs this head would stay random. Only `blend` has a warm start.")
             raise _NothingToFineTune
-        needs_table = self.is_deepspeed_enabled or self.is_fsdp_enabled or args.neftune_noise_alpha is not None
-        if self._owns_optimizer and not needs_table and not is_stream(self.train_dataset):
-            # An earlier call's optimizer and wrapper hold that call's reduced embedding table.
-            self.optimizer = None
-            self.model_wrapped = self.model
-            stack.enter_context(only_used_rows(model, statistics.used_tokens))
+        table = model.get_input_embeddings().weight
+        # The rows that differ from the published encoder's would list the words of the training texts.
+        if table.requires_grad and not (self._options.train_embeddings or model.has_new_tokens):
+            stack.callback(table.requires_grad_, True)
+            table.requires_grad_(False)
 
     def _derive_settings(self, statistics: DatasetStatistics, is_new: bool, resuming: bool) -> None:
         args = self.args

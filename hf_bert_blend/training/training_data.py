@@ -28,6 +28,7 @@ from ..evaluation.recall_floors import check_floor_labels, parse_min_recall
 from ..progress import announce
 from ..records import Columns
 from ..report.terminal import describe_rows, describe_split
+from ..storage.folder import FORMAT_VERSION
 from ..storage.invocation import Invocation
 from ..storage.kept_rows import seen_keys
 from ..storage.runs import Identity, fingerprint
@@ -64,6 +65,7 @@ class TrainingData:
             "target_precision": settings.target_precision,
             **({"min_recall": settings.min_recall} if settings.min_recall else {}),
             "processes": processes,
+            "the release's format": FORMAT_VERSION,
         }
 
 
@@ -117,6 +119,20 @@ def _confined_label_cautions(rows: LabelledRows) -> list[Caution]:
     return [Caution("rare_labels", text)] if confined else []
 
 
+def _conflict_cautions(read: LabelledRows, rows: LabelledRows, reading: ReadSettings) -> list[Caution]:
+    count = len(rows.left_out_rows()["conflicting"])
+    text = f"{count:,} rows were left out because the same text has different labels, and theirs has no majority."
+    if 2 * count > len(read) and len(rows) and reading.task is None and task_of(rows.task).exclusive:
+        raise BertBlendError(
+            f"In {read.source}, {count:,} rows have a text that is also given another label. If a text has a row for "
+            "each of its labels, add --task multi_label. To leave those rows out, add --task single_label."
+        )
+    kept = rows.label_counts()
+    if lost := [name for name, had in read.label_counts().items() if had and not kept.get(name)]:
+        text += f" That leaves no row of {listed(lost, 30)}, which the model therefore lacks."
+    return [Caution("conflicting_rows", text)] if count else []
+
+
 def read_and_split(
     data: object,
     test: object,
@@ -136,6 +152,7 @@ def read_and_split(
     check_renames_applied(read, renames)
     rows = read.without_repeats()
     announce(*describe_rows(read, rows))
+    conflicts = _conflict_cautions(read, rows, reading)
     check_learnable(rows)
     confined = _confined_label_cautions(rows)
     rows, repeats, repeat_cautions = grouped(rows)
@@ -159,11 +176,8 @@ def read_and_split(
     if rare := [name for name, count in splits.train.label_counts().items() if count < _RARE_LABEL_ROWS]:
         text = f"{len(rare)} label(s) have under {_RARE_LABEL_ROWS} training rows: {listed(rare)}."
         splits.cautions.append(Caution("rare_labels", text))
-    splits.cautions += confined + repeat_cautions
+    splits.cautions += confined + repeat_cautions + conflicts
     splits.near_duplicates = repeats
-    if conflicts := len(rows.left_out_rows()["conflicting"]):
-        text = f"{conflicts:,} rows were left out because the same text has different labels."
-        splits.cautions.append(Caution("conflicting_rows", text))
     is_judged = splits.cross_fitted and can_score(len(splits.train), len(splits.label_names))
     announce(
         *describe_split(splits.sizes(), is_judged, repeats, rows.chosen_count()),
@@ -191,7 +205,8 @@ def _machine_rows(
     sources: object, reading: ReadSettings, splits: Splits, taken: set[int]
 ) -> tuple[LabelledRows, LabelledRows]:
     """All of them, and those that may train. `splits` gains their cautions, and the labels that only they have."""
-    rows, usable, cautions = read_machine_rows(sources, ReadOptions(**reading.reading(), inherited=True), splits.train)
+    options = ReadOptions(**reading.reading(), inherited=True, by_machines=True)
+    rows, usable, cautions = read_machine_rows(sources, options, splits.train)
     others = apart_from(usable, np.fromiter(taken, np.int64))
     announce(
         f"Read {len(rows):,} machine labels from {rows.source}. {len(others):,} can teach, on rows without a person's."

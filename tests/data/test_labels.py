@@ -64,8 +64,8 @@ def test_names_that_only_look_like_lists(labelled, cells):
     assert (rows.labels, rows.doubts) == (cells, [])
 
 
-@pytest.mark.parametrize("cells", [["roof|tile", "wall|brick"], ["roof+wall", "roof", "wall"]])
-def test_a_mark_that_may_join_labels_is_a_doubt(labelled, cells):
+def test_a_mark_that_may_join_labels_is_a_doubt(labelled):
+    cells = ["roof|tile", "wall|brick"]
     rows = labelled(cells)
     assert rows.labels == cells and "--label-sep" in rows.doubts[0] and rows.doubts[0] in rows.notes
 

@@ -128,7 +128,8 @@ def test_embeddings_and_reasons_come_from_every_layer(frozen, fastest):
     original, exported = Predictor.from_pretrained(frozen), Predictor.from_pretrained(fastest)
     assert exported.logits(TEXTS, "depth").min() < 3
     np.testing.assert_allclose(exported.embed(TEXTS), original.embed(TEXTS), atol=0.01)
-    np.testing.assert_allclose(exported.whole(TEXTS, "layer_shares"), original.whole(TEXTS, "layer_shares"), atol=0.3)
+    shares = [one.logits(TEXTS, "layer_shares", is_whole=True) for one in (exported, original)]
+    np.testing.assert_allclose(*shares, atol=0.3)
     ours, theirs = (side("please help with my refund again", explain=True)[0]["words"] for side in (exported, original))
     assert ours[0]["word"] == "refund" and ours[0]["weight"] == pytest.approx(theirs[0]["weight"], rel=0.1)
 

@@ -72,7 +72,7 @@ def test_the_best_candidate_is_shipped_frozen_and_the_losers_read_only_a_few_row
 
 
 def test_a_frozen_encoder_that_errs_often_is_fine_tuned():
-    assert fit(tickets(150, noise=0.5)).recipe["steps"] > 0
+    assert fit(tickets(150, noise=0.5)).results()["settings"]["steps"] > 0
 
 
 def test_a_candidate_that_is_damaged_or_too_large_is_skipped_with_a_line(on_offer, monkeypatch, tmp_path, capsys):

@@ -3,8 +3,8 @@
 import codecs
 import gzip
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,6 @@ _DETECTION_BYTES = 32_000_000
 # One broken byte rules the true encoding out, and a script that is far from the text's then scores below this.
 _SURE = 0.13
 _LONGEST_LINE = 20_000_000
-_OLD_CHARDET_BYTES = 100_000  # it reads about that many in a second
 # ASCII may be followed by more than was examined, and Windows writes a superset of each of the others.
 _WIDER = {"ascii": "utf-8", "gb2312": "gb18030", "gbk": "gb18030", "iso8859-1": "cp1252", "euc_kr": "cp949"}
 
@@ -36,25 +35,11 @@ def _opened(path: Path, mode: str, **options: Any) -> Iterator[Any]:
         raise BertBlendError(f"{path} is cut short or damaged ({error}). Copy it again.") from None
 
 
-def _detect(start: bytes) -> Mapping[str, Any]:
-    if tuple(map(int, chardet.__version__.split(".")[:2])) >= (7, 7):
-        era = chardet.EncodingEra.MODERN_WEB
-        return chardet.detect(start, encoding_era=era, max_bytes=_DETECTION_BYTES, prefer_superset=False)
-    # Colab starts with chardet 5 loaded. It takes UTF-8 that has few accents for Windows-1252, and that for MacRoman.
-    with suppress(UnicodeError):
-        if "\0" not in codecs.getincrementaldecoder("utf-8")().decode(start):
-            return {"encoding": "utf-8", "confidence": 1, "language": ""}
-    if b"\0" not in start:
-        start = b"".join(line for line in start.splitlines(keepends=True) if not line.isascii())
-    found = chardet.detect(start[:_OLD_CHARDET_BYTES])
-    return {**found, "encoding": "Windows-1252"} if found["encoding"] == "MacRoman" else found
-
-
 def encoding_of(path: Path, given: str | None = None) -> str:
     if given is None:
         with _opened(path, "rb") as file:
             start = file.read(_DETECTION_BYTES).replace(b"\x1b[", b"  ")  # a pasted log's colours pass for binary
-        found = _detect(start)
+        found = chardet.detect(start, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=_DETECTION_BYTES)
         given = found["encoding"]
         if given is None:
             raise BertBlendError(

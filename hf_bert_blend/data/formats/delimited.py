@@ -22,6 +22,12 @@ _SIGNED = re.compile(r"\s*+(=.|[+-](?![\d\s.,()%-]*$|[\d.]+[eE][+-]?\d+$)|@[\w.]
 _FORMULA = re.compile(r"\s*+(=.|[+@-](.*?(\w\(|\|\s?')|[\d.]+[+*^]\d|\$?[A-Z]+\$?\d+\b))", re.DOTALL)
 
 
+def unmarked(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from running the cell as a formula."""
+    is_marked = cell[:1] == "'" and (_SIGNED.match(bare := cell.lstrip("'")) or _FORMULA.match(bare))
+    return cell[1:] if is_marked else cell
+
+
 def detect_delimiter(path: Path, encoding: str, first: list[str]) -> str | None:
     """The separator that splits the most rows into the same number of cells, if one splits enough of them."""
     if hint := EXCEL_HINT.fullmatch(first[0]):
@@ -97,7 +103,10 @@ def delimited_table(path: Path, encoding: str, delimiter: str, layout: Layout) -
         for number, (line, cells) in enumerate(islice(read(), has_hint, None), 1):
             if cells and len(cells) > MAX_COLUMNS:
                 check_width(str(path), len(cells))
-            yield Record(number, cast(list[Cell], cells or []), None, line)
+            if cells and "\0'" in "\0" + "\0".join(cells):
+                yield Record(number, list(map(unmarked, cells)), None, line, cells)
+            else:
+                yield Record(number, cast(list[Cell], cells or []), None, line)
 
     table = grid_table(str(path), rows, layout)
     _check_rows(table, delimiter)
@@ -108,7 +117,7 @@ def delimited_table(path: Path, encoding: str, delimiter: str, layout: Layout) -
 
 def _as_text(cell: Cell, formula: re.Pattern[str] = _SIGNED) -> str:
     """An apostrophe, the spreadsheets' own mark for text, goes before a would-be formula."""
-    return f"'{cell}" if isinstance(cell, str) and formula.match(cell) else written(cell)
+    return f"'{cell}" if isinstance(cell, str) and (formula.match(cell) or unmarked(cell) != cell) else written(cell)
 
 
 def write_csv(file: TextIO, rows: Iterable[Sequence[Cell]]) -> None:
@@ -142,7 +151,7 @@ def write_delimited(path: Path, table: Table, added: Added, rows: Answered) -> N
         # Without this mark, Excel reads UTF-8 in the machine's old code page. The utf-8-sig codec is slower.
         file.write("\ufeff")
         write_row = csv.writer(file, delimiter=delimiter).writerow
-        for own, new in laid_out(table, [*added], rows):
+        for own, new in laid_out(table, [*added], rows, as_typed=True):
             # A CSV's own cells do in a spreadsheet what they did before. Text from elsewhere must not start to run.
             if table.delimiter:
                 cells: list[Cell] = [cell if type(cell) is str else written(cell) for cell in own]

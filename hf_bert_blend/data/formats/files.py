@@ -1,7 +1,7 @@
 """Which format a file is read or written in. A format that needs a slow import gets it when it is met."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 from ...errors import BertBlendError, NoLabels
@@ -11,7 +11,7 @@ from .decoding import encoding_of, lines_of, suffix_of
 from .delimited import delimited_table, detect_delimiter, is_punctuation, write_delimited
 from .json_rows import json_table, write_json
 from .names import is_known, plain
-from .table import Added, Answered, Layout, Record, Table, first_rows
+from .table import Added, Answered, Layout, Record, Table, Worklist, first_rows
 
 _TABLES = (".csv", ".tsv", ".tab")
 _JSON = (".jsonl", ".ndjson", ".json")
@@ -122,17 +122,16 @@ def free_names(table: Table, names: Iterable[str]) -> list[str]:
     return [f"{name}{suffix}" for name in names]
 
 
-def write_table(
-    path: Path, table: Table, added: Added, rows: Answered, choices: Mapping[str, list[str]] | None = None
-) -> None:
-    """Write the table whole, with the added columns. In a workbook, those with `choices` get a dropdown.
+def is_workbook(path: Path) -> bool:
+    return path.suffix.lower() in _WORKBOOKS
 
-    Only where the format is not one that `keeps_lists` may the rows come in another order.
-    """
-    if path.suffix.lower() in _WORKBOOKS:
+
+def write_table(path: Path, table: Table, added: Added, rows: Answered, worklist: Worklist | None = None) -> None:
+    """Write the table whole and in its order, with the added columns. Only a workbook takes the `worklist`."""
+    if is_workbook(path):
         from .workbook import write_workbook
 
-        write_workbook(path, table, added, rows, choices or {})
+        write_workbook(path, table, added, rows, worklist)
     elif path.suffix.lower() == ".parquet":
         from .parquet import write_parquet
 

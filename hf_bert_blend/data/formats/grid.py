@@ -142,17 +142,22 @@ def grid_table(name: str, rows: Callable[[], Iterator[Record]], layout: Layout, 
     return table
 
 
-def laid_out(table: Table, added: list[Cell], rows: Answered) -> Iterator[tuple[list[Cell], list[Cell]]]:
+def laid_out(
+    table: Table, added: list[Cell], rows: Answered, as_typed: bool = False
+) -> Iterator[tuple[list[Cell], list[Cell]]]:
     """Each row to write, titles and header included: the user's cells, and ours."""
     width = len(table.columns)
     replaced = {index for index, name in enumerate(table.columns) if name in added}
 
+    def cells_of(record: Record) -> list[Cell]:
+        return [*record.typed, *record.cells[len(record.typed) :]] if as_typed and record.typed else record.cells
+
     def own(cells: list[Cell]) -> list[Cell]:
         return [cell for index, cell in enumerate(cells) if index not in replaced] if replaced else cells
 
-    yield from ((title.cells, []) for title in table.titles)
+    yield from ((cells_of(title), []) for title in table.titles)
     if table.has_names:
-        header = table.header.cells if table.header else table.columns
+        header = cells_of(table.header) if table.header else table.columns
         yield own([*header, *[None] * (width - len(header))]), added
-    yield from ((own(row.cells), list[Cell]([None] * len(added))) for row in table.subheaders)
-    yield from ((own(record.cells[:width]), values) for record, values in rows)
+    yield from ((own(cells_of(row)), list[Cell]([None] * len(added))) for row in table.subheaders)
+    yield from ((own(cells_of(record)[:width]), values) for record, values in rows)

@@ -40,11 +40,24 @@ class Record(NamedTuple):
     cells: list[Cell]
     original: object = None  # the JSON value, where there was one
     line: int = 0  # where a CSV row starts
+    typed: Sequence[Cell] = ()  # a CSV row's cells with their apostrophes, where it has any
 
 
 # The columns to write after a table's own, or in place of those with their names, and each record with its cells.
 Added = dict[str, type]
 Answered = Iterable[tuple[Record, list[Cell]]]
+
+SOURCE_ROW = "source_row"
+
+
+class Worklist(NamedTuple):
+    """The rows to label, which a workbook gets as a sheet of their own."""
+
+    numbers: Sequence[int]  # of the records, in the order to label them in
+    texts: Sequence[int]  # the indexes of the columns to read
+    column: str  # for the answers
+    choices: Sequence[str]  # of its dropdown
+    is_first: bool
 
 
 @dataclass
@@ -73,7 +86,6 @@ class Table:
     shards: list[Path] = field(default_factory=list)
     delimiter: str | None = None
     sheet_part: str | None = None
-    keeps_order: bool = False  # its rows are not to be moved, or a writer has found that they cannot be
     rebuilt: Callable[[list[Row]], object] | None = None  # the JSON document, with cells added to each row
 
     def __post_init__(self) -> None:

@@ -25,10 +25,10 @@ from .calamine import OtherWorkbook
 from .grid import grid_table, laid_out
 from .names import LABEL_NAMES, TEXT_NAMES, is_known, plain, rank
 from .sheet_xml import escaped
-from .table import MAX_COLUMNS, Added, Answered, Cell, Layout, Record, Table, is_missing, written
+from .table import MAX_COLUMNS, Added, Answered, Cell, Layout, Record, Table, Worklist, is_missing, numbered, written
+from .worklist import CHOICES_SHEET, add_worklist, with_answers, worklist_name
 from .xlsx import Sheet, Xlsx
 from .xlsx_columns import add_columns
-from .xlsx_dropdown import CHOICES_SHEET, add_dropdown
 
 MAX_WORKBOOK_BYTES = 500_000_000
 _FAR = 256  # a gap of this many empty columns ends the table, and one of this many empty rows is not listed
@@ -46,6 +46,11 @@ def _tops(book: Xlsx | OtherWorkbook) -> dict[Sheet, Top]:
     return {sheet: [[str(cell)[:50] for cell in row.values()] for row in rows] for sheet, rows in found if rows}
 
 
+def _worklists(tops: dict[Sheet, Top]) -> dict[Sheet, Sheet]:
+    """The worklist of each sheet that has one. It counts as a part of that sheet."""
+    return {sheet: other for sheet in tops for other in tops if other.name == worklist_name(sheet.name) != sheet.name}
+
+
 def _has_texts(top: Top, layout: Layout) -> bool:
     asked = {name for name in layout.expected if rank(name, LABEL_NAMES) is None}
     is_named = any(plain(cell) in asked or rank(cell, TEXT_NAMES) is not None for row in top[:-1] for cell in row)
@@ -57,15 +62,18 @@ def _flags(sheets: list[Sheet]) -> str:
 
 
 def _choose_sheet(path: Path, sheets: list[Sheet], tops: dict[Sheet, Top], layout: Layout) -> Sheet:
+    worklists = _worklists(tops)
+    tops = {sheet: top for sheet, top in tops.items() if sheet not in worklists.values()}
     # `review` adds its columns to one sheet and keeps the others, which may be the very ones that were trained on.
-    reviewed = [sheet for sheet, top in tops.items() if any(plain(c) == "corrected label" for row in top for c in row)]
+    reviewed = [s for s in tops if s in worklists or any(plain(c) == "corrected label" for r in tops[s] for c in r)]
     if layout.inherited and layout.labelled and len(reviewed) == 1:
         return reviewed[0]
     if (wanted := layout.sheet) is not None:
         by_name = [sheet for sheet in sheets if sheet.name.strip().casefold() == str(wanted).strip().casefold()]
         by_position = [sheet for position, sheet in enumerate(sheets, 1) if str(position) == str(wanted)]
         if by_name + by_position:
-            return (by_name + by_position)[0]
+            chosen = (by_name + by_position)[0]
+            return next((sheet for sheet, own in worklists.items() if own == chosen), chosen)
         if not layout.inherited:
             names = ", ".join(repr(sheet.name) for sheet in sheets)
             raise BertBlendError(f"{path} has no sheet {wanted!r}. Its sheets are {names}.")
@@ -121,10 +129,9 @@ def sheet_names(path: Path) -> list[str]:
         return [sheet.name for sheet in _tops(book) if sheet.is_visible]
 
 
-def workbook_table(path: Path, layout: Layout) -> Table:
-    with _opened(path) as book:
-        sheet = _choose_sheet(path, book.sheets, tops := _tops(book), layout)
-        cells, merged = book.read(sheet)
+def _sheet_table(path: Path, book: Xlsx | OtherWorkbook, sheet: Sheet, layout: Layout) -> Table:
+    cells, merged = book.read(sheet)
+    totals = [number for number in book.totals_rows(sheet) if cells.pop(number, None)] if isinstance(book, Xlsx) else []
     numbers = sorted(cells)
     budget = Budget(path)
     for left, top, _, bottom in merged:  # a cell merged downwards shows on each of its rows
@@ -147,12 +154,23 @@ def workbook_table(path: Path, layout: Layout) -> Table:
     table.notes.insert(0, f"Sheet {sheet.name!r}.")
     if width < used[-1]:
         table.notes.append(f"Cells far to the right of column {width} are not read.")
+    if totals:
+        table.notes.append(f"Skipped as a table's totals: {numbered('row', totals)}.")
+    return replace(table, path=path, sheet=sheet.name, sheet_part=sheet.part)
+
+
+def workbook_table(path: Path, layout: Layout) -> Table:
+    with _opened(path) as book:
+        sheet = _choose_sheet(path, book.sheets, tops := _tops(book), layout)
+        table = _sheet_table(path, book, sheet, layout)
+        if worklist := _worklists(tops).get(sheet):
+            del tops[worklist]
+            table = with_answers(table, _sheet_table(path, book, worklist, Layout(header=True)), layout.labelled)
     if others := [other for other in tops if other != sheet]:
         names = ", ".join(repr(other.name) + (" (hidden)" if not other.is_visible else "") for other in others)
         is_data = any(len(tops[other]) >= 5 or _has_texts(tops[other], layout) for other in others)
         (table.doubt if is_data else table.notes.append)(f"Sheets not read: {names} ({_flags(others)} chooses one).")
-    visible = [other.name for other in tops if other.is_visible]
-    return replace(table, path=path, sheet=sheet.name, sheets=visible, sheet_part=sheet.part)
+    return replace(table, sheets=[other.name for other in tops if other.is_visible])
 
 
 class Formatted(NamedTuple):
@@ -213,7 +231,7 @@ def write_sheets(path: Path, sheets: Mapping[str | None, Iterable[Sequence[Cell]
     return number
 
 
-def write_workbook(path: Path, table: Table, added: Added, rows: Answered, choices: Mapping[str, list[str]]) -> None:
+def write_workbook(path: Path, table: Table, added: Added, rows: Answered, worklist: Worklist | None) -> None:
     # The ending says whether a workbook has macros, and Excel refuses one that says it wrongly.
     has_macros = table.sheet_part and table.path and table.path.suffix.lower() == ".xlsm"
     if path.suffix.lower() != (ending := ".xlsm" if has_macros else ".xlsx"):
@@ -224,14 +242,16 @@ def write_workbook(path: Path, table: Table, added: Added, rows: Answered, choic
         values = {record.number: new for record, new in rows}
         with _damage_explained(table.path):
             columns = add_columns(path, table, Budget(table.path), list(added), values)
-        part = table.sheet_part
-        span = min(values, default=1), max(values, default=1)
+        sheet = str(table.sheet)
+        names = table.columns + [f"column {column}" for column in range(len(table.columns) + 1, max(columns) + 1)]
+        for column, name in zip(columns, added, strict=True):
+            names[column - 1] = name
+        places = {number: number for number in values}
     else:
-        last = write_sheets(path, {None: (own + new for own, new in laid_out(table, [*added], rows))})
-        first = sum(name not in added for name in table.columns) + 1
-        columns = list(range(first, first + len(added)))
-        part = "xl/worksheets/sheet1.xml"
-        span = len(table.titles) + table.has_names + len(table.subheaders) + 1, last
-    for name, column in zip(added, columns, strict=True):
-        if choices.get(name):
-            add_dropdown(path, part, column, span, choices[name])
+        sheet = "Sheet"
+        last = write_sheets(path, {sheet: (own + new for own, new in laid_out(table, [*added], rows))})
+        names = [name for name in table.columns if name not in added] + [*added]
+        numbers = [record.number for record in table.records()] if worklist else []
+        places = {number: row for row, number in enumerate(numbers, last - len(numbers) + 1)}
+    if worklist:
+        add_worklist(path, sheet, names, places, worklist)

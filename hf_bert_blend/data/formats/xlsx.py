@@ -131,6 +131,12 @@ class Xlsx:
             return f"{number:0{len(code)}.0f}" if number % 1 == 0 else number
         return from_excel(number, self.epoch, is_timedelta_format(code)) if code and 0 <= number < 2.9e6 else number
 
+    def totals_rows(self, sheet: Sheet) -> list[int]:
+        """The last row of each Excel table that shows its totals."""
+        tables = map(self.archive.read, linked_parts(self.archive, self.budget, str(sheet.part), "table").values())
+        starts = (start for xml in tables for start in re.findall(rb"<[^<>]*totalsRowCount=.1[^>]*", xml))
+        return [int(row) for start in starts for row in re.findall(rb"\sref=.\w+:[A-Z]+(\d+)", start)]
+
     def read(self, sheet: Sheet, most_rows: int | None = None) -> tuple[Cells, list[Range]]:
         """The filled cells, and the merged ranges."""
         cells: Cells = {}

@@ -6,7 +6,6 @@ would drop charts and the stored results of formulas, and round long numbers.
 
 import re
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
@@ -18,7 +17,7 @@ from .grid import used_width
 from .sheet_xml import BYTES, cells_in, new_cell, ranges_in, rows_in
 from .table import MAX_COLUMNS, Cell, Table
 from .xlsx import linked_parts
-from .xlsx_sorting import Unsortable, sorted_sheet
+from .xlsx_sheets import Parts
 
 _COLUMNS = re.compile(r"<((?:\w+:)?)col\b([^>]*?)(?:/>|>\s*</\1col>)")
 _CHAIN = "calcChain.xml"
@@ -90,15 +89,8 @@ def _with_table_columns(xml: str, names: list[str], end: int) -> str:
     return _stretched(xml, "table|autoFilter|sortState", end)
 
 
-def _without_calculation_chain(archive: ZipFile) -> dict[str, Iterator[bytes]]:
-    """The parts that list it. Excel builds it again, but calls a file damaged if it names a formula that is gone."""
-    lists = [name for name in archive.namelist() if name.endswith(("[Content_Types].xml", ".xml.rels"))]
-    mention = rf"<[^<>]*{_CHAIN}[^<>]*/>".encode()
-    return {name: iter([re.sub(mention, b"", archive.read(name))]) for name in lists}
-
-
 def add_columns(path: Path, table: Table, budget: Budget, names: list[str], values: dict[int, list[Cell]]) -> list[int]:
-    """Copy the table's workbook to `path`, with `values`, by row number, and with the rows in their order.
+    """Copy the table's workbook to `path`, with `values`, by row number. It opens on that sheet.
 
     A column that the table has is written over, and the others go in the nearest free ones. Returns where each went.
     """
@@ -106,7 +98,11 @@ def add_columns(path: Path, table: Table, budget: Budget, names: list[str], valu
     part = str(table.sheet_part)
     with ZipFile(budget.path) as old, ZipFile(path, "w", ZIP_DEFLATED) as new:
         sheet = old.read(part).decode(BYTES)
-        changed: dict[str, Iterator[bytes]] = {}
+        parts = Parts(old, budget)
+        parts.open_on(part)
+        # Excel builds the calculation chain again, but calls a file damaged if it names a formula that is gone.
+        for name in (name for name in old.namelist() if name.endswith(("[Content_Types].xml", ".xml.rels"))):
+            parts[name] = re.sub(rf"<[^<>]*{_CHAIN}[^<>]*/>".encode(), b"", parts[name])
         tables = {name: old.read(name).decode() for name in linked_parts(old, budget, part, "table").values()}
         edges = {
             name: right for name in tables for _, top, right, _ in ranges_in(tables[name], "table") if top == header
@@ -115,16 +111,6 @@ def add_columns(path: Path, table: Table, budget: Budget, names: list[str], valu
         after = min([*ends, used_width(table.header.cells) if table.header else len(table.columns)])
         fresh = [name for name in names if name not in table.columns]
         places = {name: table.columns.index(name) + 1 for name in names if name not in fresh}
-        if places:
-            changed |= _without_calculation_chain(old)
-        if list(values) != sorted(values):
-            try:
-                has_notes = any(linked_parts(old, budget, part, kind) for kind in ("comments", "threadedComment"))
-                sheet = sorted_sheet(sheet, list(values), has_notes, places.values())
-                values = dict(zip(sorted(values), values.values(), strict=True))
-            except Unsortable as error:
-                table.keeps_order = True
-                table.notes.append(f"The rows keep their order, since {error}.")
         if fresh:
             columns = _free_columns(sheet, list(tables.values()), header or min(values, default=1), after, len(fresh))
             places |= dict(zip(fresh, columns, strict=True))
@@ -132,14 +118,14 @@ def add_columns(path: Path, table: Table, budget: Budget, names: list[str], valu
             # A query or an XML map decides its table's columns, and Excel repairs a file where the two disagree.
             for name, edge in edges.items():
                 if edge + 1 == columns[0] and not re.search(r"tableType=.(queryTable|xml)", tables[name]):
-                    changed[name] = iter([_with_table_columns(tables[name], fresh, columns[-1]).encode()])
-            if edges and changed.keys().isdisjoint(tables):
+                    parts[name] = _with_table_columns(tables[name], fresh, columns[-1]).encode()
+            if edges and parts.keys().isdisjoint(tables):
                 table.notes.append(
                     "The new columns stand outside the Excel table: sorting or refreshing it leaves them."
                 )
         written = [places[name] for name in names]
-        changed[part] = _with_cells(sheet, written, values | ({header: [*names]} if header else {}), header)
-        for name in (name for name in old.namelist() if not (places and name.endswith(_CHAIN))):
-            with old.open(name) as source, new.open(name, "w") as copy:
-                copy.writelines(changed.get(name) or iter(partial(source.read, 1 << 20), b""))
+        rows = _with_cells(sheet, written, values | ({header: [*names]} if header else {}), header)
+        for name in (name for name in old.namelist() if not name.endswith(_CHAIN)):
+            with new.open(name, "w") as copy:
+                copy.writelines(rows if name == part else [parts[name]])
     return written

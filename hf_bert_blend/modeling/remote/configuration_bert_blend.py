@@ -3,7 +3,7 @@ from typing import Any, cast
 
 from transformers import AutoConfig, PretrainedConfig
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 HEADS = ("blend", "pooler", "blend_cnn", "text_cnn")
 _FILTERS = {"blend_cnn": ((2, 2, 2), 3), "text_cnn": ((2, 3, 4), 100)}
 _DROPOUT = {"pooler": 0.5, "blend_cnn": 0.0, "text_cnn": 0.5}
@@ -37,10 +37,14 @@ class BertBlendConfig(PretrainedConfig):
     temperature: float = 1.0  # divides the logits outside training
     label_thresholds: list[float] | None = None  # multi-label: the score from which each label counts as present
     routing: dict[str, Any] | None = None  # the target precision, and the confidence that makes `auto`
-    novel_share: float | None = None  # of texts like the training rows, by the statistics in novelty.npz
+    novel_share: float | None = None  # of texts like the training rows, by the model's `novelty` statistics
+    novelty_shape: list[int] | None = None  # the directions and the means that those have
     columns: dict[str, object] | None = None  # those that the model was trained on
     encoder_name: str | None = None  # a Hub id; never a local path, since this file is shared
-    format_version: int = 1
+    # By these two, weights or a tokenizer that were copied in from another model are noticed.
+    weight_sample: list[float] | None = None  # of the last linear layer, as it was saved
+    vocabulary_digest: str | None = None
+    format_version: int = FORMAT_VERSION
 
     def __init__(self, **kwargs: Any) -> None:
         own = {name: kwargs.pop(name, getattr(BertBlendConfig, name)) for name in BertBlendConfig.__annotations__}
@@ -49,6 +53,7 @@ class BertBlendConfig(PretrainedConfig):
                 f"This model has format version {own['format_version']}, and this release reads up to "
                 f"{FORMAT_VERSION}. Upgrade hf-bert-blend."
             )
+        own["format_version"] = FORMAT_VERSION
         given = own.pop("text_config")
         if not isinstance(given, PretrainedConfig):
             given = AutoConfig.for_model(**{"model_type": "bert", **(given or {})})
@@ -89,15 +94,10 @@ class BertBlendConfig(PretrainedConfig):
         limit -= 2 * (self.text_config.model_type in _OFFSET_POSITIONS)
         self.max_seq_length = min(self.max_seq_length or limit, limit)
         self.label2id = {label: index for index, label in self.id2label.items()}
-        if self.prefix_ids or self.reads_last_token:
-            # A reader of format 1 would ignore these, and answer wrongly.
-            self.format_version = max(self.format_version, 2)
-        if self.max_windows > 1:
-            self.format_version = max(self.format_version, 3)
-        if self.num_cues:
-            self.format_version = max(self.format_version, 5)
 
     def clear_calibration(self) -> None:
+        """Forget all that holds only for the weights as they were."""
+        self.weight_sample = None
         self.temperature = 1.0
         self.label_thresholds = None
         self.routing = None
@@ -128,8 +128,9 @@ class BertBlendConfig(PretrainedConfig):
         if wanted != saved:
             # All of these were fitted to the earlier labels.
             stale = ("id2label", "label2id", "class_weights", "temperature", "label_thresholds", "routing")
-            stale_too = ("novel_share", "target_mean", "target_scale") + ("problem_type",) * (1 in (wanted, saved))
-            config_dict = {key: value for key, value in config_dict.items() if key not in stale + stale_too}
+            stale_too = ("novel_share", "novelty_shape", "weight_sample", "target_mean", "target_scale")
+            dropped = {*stale, *stale_too, *["problem_type"] * (1 in (wanted, saved))}
+            config_dict = {key: value for key, value in config_dict.items() if key not in dropped}
         return super().from_dict(config_dict, **kwargs)
 
 

@@ -124,8 +124,7 @@ class BlendHead(Head):
 
     def forward(self, reading: Reading) -> Tensor:
         features = ((self.normalised(reading.layers) - self.centre) * self.gain).flatten(1)
-        cues = getattr(self, "cues", None)  # a head that an earlier release pickled has no such attribute
-        return torch.cat([features, cues(reading.cue_tokens, reading.mask)], 1) if cues else features
+        return torch.cat([features, self.cues(reading.cue_tokens, reading.mask)], 1) if self.cues else features
 
 
 HEAD_CLASSES: dict[str, type[Head]] = {

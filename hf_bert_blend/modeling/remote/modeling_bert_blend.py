@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from transformers.modeling_outputs import BaseModelOutput, BaseModelOutputWithPo
 
 from .configuration_bert_blend import BertBlendConfig
 from .heads import HEAD_CLASSES, BlendHead, Cues, Reading, summarise
+from .integrity import NoveltyStatistics, checksums, is_same_sample, weight_sample
 from .losses import REGRESSION, problem_type_of, task_loss
 from .truncation import keep_start_and_end, split_into_windows, with_prefix
 
@@ -48,13 +50,17 @@ class BertBlendPreTrainedModel(PreTrainedModel):
         if isinstance(module, BlendHead):
             nn.init.zeros_(module.centre)
             nn.init.constant_(module.gain, module.gain.shape[:2].numel() ** -0.5)
-        elif isinstance(module, Cues):
+        elif isinstance(module, Cues | NoveltyStatistics):
             for buffer in module.buffers():
                 nn.init.zeros_(buffer)
         elif isinstance(module, nn.Linear | nn.Conv1d) and module.bias is not None:
             bound = module.weight[0].numel() ** -0.5
             nn.init.uniform_(module.weight, -bound, bound)
             nn.init.constant_(module.bias, getattr(module, "starting_bias", 0.0))
+
+    def save_pretrained(self, *args: Any, **kwargs: Any) -> None:
+        self.config.weight_sample = weight_sample(kwargs.get("state_dict") or self.state_dict())
+        super().save_pretrained(*args, **kwargs)
 
     def get_input_embeddings(self) -> nn.Module:
         return self.base_model.encoder.get_input_embeddings()
@@ -152,6 +158,7 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
 
     base_class = BertBlendModel
     expects_warm_start = True
+    _checksums: Tensor | None = None  # of the weights that the config was fitted to, once they might be trained
 
     def __init__(self, config: BertBlendConfig) -> None:
         super().__init__(config)
@@ -162,7 +169,42 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
         self.dropout = nn.Dropout(config.classifier_dropout or 0.0)
         self.classifier = OutputLayer(self.model.head.width, config.num_labels)
         self.classifier.starting_bias = float(config.head == "blend_cnn")
+        self.novelty = NoveltyStatistics(config.hidden_size, *config.novelty_shape) if config.novelty_shape else None
         self.post_init()
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        source = pretrained_model_name_or_path
+        has_own_config = getattr(kwargs.get("config"), "name_or_path", str(source)) == str(source)
+        loaded = super().from_pretrained(source, *args, **kwargs)
+        model = loaded[0] if isinstance(loaded, tuple) else loaded
+        is_checked = has_own_config and not kwargs.get("ignore_mismatched_sizes")
+        if is_checked and not is_same_sample(model.config.weight_sample, weight_sample(model.state_dict())):
+            raise OSError(
+                f"config.json and model.safetensors in {source} are from different models. Copy both from one. If you "
+                "changed the weights yourself, take weight_sample out of config.json."
+            )
+        return loaded
+
+    def save_pretrained(self, *args: Any, **kwargs: Any) -> None:
+        self._notice_changes()
+        super().save_pretrained(*args, **kwargs)
+
+    def train(self, mode: bool = True) -> "BertBlendForSequenceClassification":
+        self._notice_changes(may_change=mode)
+        return super().train(mode)
+
+    def _notice_changes(self, may_change: bool = False) -> None:
+        """Clear the calibration once the weights have changed. A gradient alone, as for a saliency map, leaves it."""
+        config = self.config
+        is_fitted = config.temperature != 1 or config.routing or config.novel_share or config.weight_sample
+        if not is_fitted or (self._checksums is None and not may_change):
+            self._checksums = None
+        elif self._checksums is None:
+            self._checksums = checksums(self)
+        elif not torch.equal(self._checksums, checksums(self)):
+            config.clear_calibration()
+            self._checksums = None
 
     def classify(self, features: Tensor) -> Tensor:
         logits = self.classifier(self.dropout(features))
@@ -185,6 +227,8 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
     ) -> SequenceClassifierOutput | tuple:
         inputs = {"input_ids": input_ids, "attention_mask": attention_mask, "token_type_ids": token_type_ids}
         inputs |= {"position_ids": position_ids, "inputs_embeds": inputs_embeds}
+        if not torch.compiler.is_compiling():
+            self._notice_changes()
         states = _or_default(output_hidden_states, self.config.output_hidden_states)
         attentions = _or_default(output_attentions, self.config.output_attentions)
         if states or attentions:
@@ -200,8 +244,8 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
         return output if _or_default(return_dict, self.config.return_dict) else output.to_tuple()
 
     def _note_training(self, labels: Tensor | None) -> None:
-        """Runs on a backward pass, whichever loop drives it: what was fitted to the earlier weights is now void."""
-        self.config.clear_calibration()
+        """Runs on a backward pass, whichever loop drives it."""
+        self._notice_changes(may_change=True)
         if labels is not None:
             # `pipeline` needs it to choose between softmax and sigmoid.
             self.config.problem_type = problem_type_of(self.config, labels)

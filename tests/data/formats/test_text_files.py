@@ -2,7 +2,6 @@ import csv
 import io
 import json
 
-import chardet
 import pytest
 
 from hf_bert_blend import BertBlendError
@@ -17,10 +16,7 @@ CHINESE = "text,label\n" + "".join(
 )
 
 
-needs_chardet_7 = pytest.mark.skipif(chardet.__version__.startswith("5"), reason="chardet 5 is sure of wrong guesses")
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", pytest.param("gb18030", marks=needs_chardet_7)])
+@pytest.mark.parametrize("encoding", ["utf-8", "gb18030"])
 def test_one_broken_character_is_refused_and_then_found_by_its_line(tmp_path, encoding):
     content = CHINESE.encode(encoding).replace("阳".encode(encoding), "阳".encode(encoding)[:-1])
     with pytest.raises(BertBlendError, match="broken.*`encoding`"):
@@ -29,7 +25,6 @@ def test_one_broken_character_is_refused_and_then_found_by_its_line(tmp_path, en
         read(tmp_path, content, encoding=encoding)
 
 
-@needs_chardet_7
 def test_an_encoding_in_doubt_can_be_named(tmp_path):
     content = "text,label\nL’évier fuit,dégât\nÇa sent le gaz,fuite\n".encode("mac_roman")
     with pytest.raises(BertBlendError, match="mac_roman"):

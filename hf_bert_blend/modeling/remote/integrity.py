@@ -1,0 +1,36 @@
+"""What keeps a model's weights and all that was fitted to them together."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+_SAMPLED_WEIGHTS = 32
+
+
+class NoveltyStatistics(nn.Module):
+    """`Predictor`'s out-of-distribution detector. No forward pass reads it: it is here to be saved with the weights."""
+
+    def __init__(self, hidden_size: int, directions: int, means: int) -> None:
+        super().__init__()
+        shapes = {"centre": [hidden_size], "directions": [hidden_size, directions], "variances": [directions + 1]}
+        shapes |= {"whitening": [directions, directions], "means": [means, directions], "marks": [2], "leeway": [1]}
+        for name, shape in shapes.items():
+            self.register_buffer(name, torch.empty(shape))
+
+
+def weight_sample(weights: Mapping[str, Tensor]) -> list[float] | None:
+    """Some values of the last linear layer. Unlike a hash, they still match after loading in half precision."""
+    weight = weights.get("classifier.weight")
+    if weight is None or weight.is_meta or not weight.is_floating_point():
+        return None
+    return weight.flatten()[:: weight.numel() // _SAMPLED_WEIGHTS + 1].tolist()
+
+
+def is_same_sample(saved: list[float] | None, found: list[float] | None) -> bool:
+    return not (saved and found) or all(abs(a - b) <= abs(a) / 100 + 1e-6 for a, b in zip(saved, found, strict=False))
+
+
+def checksums(model: nn.Module) -> Tensor:
+    """One for each parameter. Its bits are added as integers, so the device and the order do not matter."""
+    return torch.tensor([int(weight.detach().flatten().view(torch.int16).sum()) for weight in model.parameters()])
