@@ -42,6 +42,7 @@ from .report.terminal import is_main_process, note, printing
 from .report.uploading import push_folder
 from .storage.folder import REPORT, holds_model, read_results
 from .storage.replacing import check_model_output, copy_model, explained_write_errors, replacing
+from .storage.runs import check_same_rows
 from .tasks import Answers
 from .trained_model import TrainedModel
 from .training.processes import Processes
@@ -210,8 +211,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
                 model as far as `y` bears them out, and never score it.
             validation: `(X, y)` or a source. It certifies the routing threshold, which is otherwise an estimate.
             test: `(X, y)` or a source. It gives the scores, in place of the out-of-fold predictions.
-            checkpoints: A folder for them. The fit carries on from any that are there, which must be of the same rows
-                and parameters. `train` checks that, for `resume`.
+            checkpoints: A folder for them. The fit carries on from any that are there, and refuses those of other rows
+                or parameters.
 
         Returns:
             The classifier itself.
@@ -235,6 +236,9 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
                 companions = (read_companion(given, rows, options) for given in (test, validation, machine_labels))
                 test, validation, machine_labels = companions
                 X = prepare_training_data(rows, test, validation, unlabelled, settings, machine_labels)
+                if folder := context.checkpoints:
+                    identity = X.identity(settings, context.processes.count)
+                    context.processes.on_main(lambda: check_same_rows(identity, folder))
             with quiet_libraries():
                 self._trained: TrainedModel | None = TrainedModel.train(X, settings, context)
         self._adopt(self._trained.predictor(), label_values)

@@ -77,12 +77,14 @@ def typed_flags(settings: Any, without: Collection[str] = ()) -> list[str] | Non
         if isinstance(value, dict) and field.name in ("min_recall", "rename"):
             value = [f"{label}={given}" for label, given in value.items()]
         values = value if isinstance(value, list | tuple) else [value]
-        has_flag = any(isinstance(part, Flag) for part in get_args(field.type))
-        if not (has_flag and all(isinstance(one, str | float | int | Path) for one in values)):
+        flags = [part for part in get_args(field.type) if isinstance(part, Flag)]
+        if not (flags and all(isinstance(one, str | float | int | Path) for one in values)):
             return None
         for one in values:
             if isinstance(one, bool):
-                words.append(f"--{name}" if one else f"--no-{name}")
+                # Such as --day-first/--month-first.
+                pair = [*flags[0].names, f"--{name}/--no-{name}"][0].split("/")
+                words.append(pair[0] if one else pair[-1])
             else:
                 typed = str(one).removesuffix(".0") if isinstance(one, float) else str(one)
                 words += [f"--{name}={typed}"] if typed.startswith("-") else [f"--{name}", typed]

@@ -1,5 +1,6 @@
 """`bert-blend label`: label a file in the browser."""
 
+import secrets
 import sys
 import threading
 import webbrowser
@@ -41,7 +42,7 @@ def label(settings: LabelSettings) -> None:
     from ..labelling.labeller import Labeller
     from ..server.connections import http_server
     from ..server.gate import key_to_ask
-    from ..server.labelling_app import create_labelling_app
+    from ..server.labelling_app import behind_token, create_labelling_app
     from ..server.sites import Sites
 
     key = key_to_ask()
@@ -56,12 +57,14 @@ def label(settings: LabelSettings) -> None:
         options = {"names": settings.names, "encoder": settings.encoder, **settings.reading()}
         with Labeller.open(settings.output, settings.data, **options) as labeller:
             address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            server = http_server(create_labelling_app(labeller, key, sites), log_level="warning")
+            app = create_labelling_app(labeller, key, sites)
+            token, ticket = ("", "") if key else (secrets.token_hex(24), secrets.token_hex(24))
+            server = http_server(app if key else behind_token(app, token, ticket), log_level="warning")
             if settings.browser and sys.stderr.isatty():
-                threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+                threading.Thread(target=webbrowser.open, args=(f"{address}/{ticket}",), daemon=True).start()
             again = shell.command(["bert-blend", "label", "-o", str(settings.output)])
             note(f"Every answer is saved as you give it. Ctrl-C stops, and `{again}` goes on.")
-            run_until_stopped(server, listener, f"Label at {address}")
+            run_until_stopped(server, listener, f"Label at {address}/{token}{'/' * bool(token)}")
 
 
 def run(given: LabelSettings) -> None:

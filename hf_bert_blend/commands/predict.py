@@ -136,7 +136,7 @@ def predict_file(
         answer = with_advice(drift.watching(journal.answer), predictor, texts, note) if verbose else journal.answer
         predicted = _watched(predicted_rows(texts, answer), drift)
         predicted = _counted(predicted, "Writing" if processes else "Predicting", verbose)
-        counts = write_predictions(unfinished, predictor, texts, options, predicted, top_k, explain)
+        counts = write_predictions(unfinished, predictor, texts, options, predicted, top_k, explain).counts
     journal.remove()
     if verbose:
         note(*table.notes[said:], *drift.lines())

@@ -24,10 +24,10 @@ from ..options import MODEL, Device, Flag, takes, typed_flags
 from ..records import Columns, Prediction
 from ..report import terminal
 from ..report.terminal import note, print_json
-from ..storage.invocation import Invocation
+from ..storage.invocation import Invocation, unused_path
 from ..storage.kept_rows import seen_keys
 from ..storage.output_file import check_output_file, output_file
-from ..summary.findings import PAGE, WORKBOOK
+from ..summary.findings import COMMAND, PAGE, WORKBOOK
 
 _UNSURE = 0.3
 
@@ -146,8 +146,12 @@ def _next_lines(given: ReviewSettings, model: str, training: list[str]) -> list[
     """A random sample that was drawn into a summary's folder is for that summary, which must come before training."""
     folder = Path(given.output).parent
     is_for_summary = (folder / WORKBOOK).exists() and (folder / PAGE).exists()
-    words = ["bert-blend", "summarise", model, "--input", given.input, "-o", folder if is_for_summary else "summary"]
-    summary = shell.command([*words, "--checked", given.output, *(typed_flags(ReadSettings(**given.reading())) or [])])
+    flags = Invocation.load(folder, COMMAND).flags if is_for_summary else []
+    flags = flags or typed_flags(ReadSettings(**given.reading())) or []
+    output = folder if is_for_summary else unused_path(Path("summary"))
+    summary = shell.command(
+        ["bert-blend", "summarise", model, "--input", given.input, "-o", output, "--checked", given.output, *flags]
+    )
     if given.random and is_for_summary:
         return [f"Next: {summary}", f"After that, they can teach the model: {shell.command(training)}"]
     before = [f"To correct the file's shares with them, run this before training: {summary}"] if given.random else []

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import shell
 from ..data.columns import require
-from ..data.options import ReadOptions, ReadSettings
+from ..data.options import ReadOptions, ReadSettings, one_or_several
 from ..data.periods import PERIODS
 from ..data.reading import read_like
 from ..data.reviewed import correction_columns
@@ -27,7 +27,7 @@ from ..storage.output_file import check_output_file, is_users, output_file
 from ..storage.replacing import check_writable
 from ..summary.checked_rows import FEWEST_CHECKED, CheckedRows
 from ..summary.comparisons import compare, split
-from ..summary.findings import PAGE, WORKBOOK, Findings
+from ..summary.findings import COMMAND, PAGE, WORKBOOK, Findings
 from ..summary.groups import read_groups
 from ..summary.page import render_summary
 from ..summary.predicted_file import FileRows, PredictedFile
@@ -48,7 +48,9 @@ class SummariseSettings(ReadSettings):
         object, Flag("Rows of the input that `review --random` drew, with your labels.", str, metavar="FILE")
     ] = None
     since: Annotated[object, Flag("An earlier file to compare with.", str, metavar="FILE")] = None
-    by: Annotated[Any, Flag("Split by this column: a channel, say, or a date.", list[str], metavar="COL")] = None
+    by: Annotated[
+        Any, Flag("Split by this column, such as a channel or a date. Repeat it for several.", list[str], metavar="COL")
+    ] = None
     period: Annotated[str | None, Flag("For dates: day, week or month. Without it, follows their span.")] = None
     day_first: Annotated[
         bool | None, Flag("How to read a date such as 03/04/2026.", names=("--day-first/--month-first",))
@@ -58,13 +60,10 @@ class SummariseSettings(ReadSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.by, list | tuple):
-            if len(self.by) > 1:
-                raise BertBlendError("--by takes one column. Run it once for each, with another -o.")
-            self.by = self.by[0] if self.by else None
+        self.by = one_or_several(self.by)
         if self.period not in (None, *PERIODS):
             raise BertBlendError(f"--period must be day, week or month, not {self.period!r}.")
-        if self.by is None and (self.period or self.day_first is not None):
+        if not self.by and (self.period or self.day_first is not None):
             raise BertBlendError("That option is for dates. Name their column with --by.")
 
 
@@ -74,10 +73,11 @@ def _find(
     """Everything is opened and checked before the model reads a row."""
     table = rows.source.table
     inherited = ReadOptions(**settings.reading(), inherited=True)
-    groups = checked = earlier_rows = None
-    if settings.by is not None:
-        column = table.columns[require(table, settings.by)]
-        groups = read_groups(column, rows.cells, settings.period, settings.day_first)
+    checked = earlier_rows = None
+    groups = [
+        read_groups(table.columns[index], cells, settings.period, settings.day_first, len(rows.cells) == 1)
+        for index, cells in rows.cells.items()
+    ]
     corrections = correction_columns(table)
     if settings.checked is None and any(table.values[index] for index in corrections):
         announce(f"The labels in {table.name} are not used. If they are a random sample, give it as --checked too.")
@@ -112,7 +112,7 @@ def _find(
         earlier_rows=len(reference.rows) if searched else 0,
         smallest_topic=smallest_share(searched, len(reference.rows)) if searched else 1,
         comparison=compare(shares, earlier),
-        split=groups and split(shares, groups),
+        splits=[split(shares, one) for one in groups],
         since=earlier.rows.source.table.name if earlier else None,
         cautions=shares.cautions(),
     )
@@ -133,7 +133,7 @@ def _summarise(settings: SummariseSettings) -> Wording:
     with printing(settings.verbose), ExitStack() as stack:
         source = open_input(predictor, settings.input, options)
         announce(*source.table.notes)
-        rows = FileRows.read(source, None if settings.by is None else require(source.table, settings.by))
+        rows = FileRows.read(source, [require(source.table, column) for column in settings.by])
         wording = Wording(_find(predictor, settings, rows, sheets, stack))
     topics = wording.findings.topics
     # All are whole before any takes its place, and the workbooks, which may be open in Excel, go first.
@@ -146,6 +146,8 @@ def _summarise(settings: SummariseSettings) -> Wording:
     for path in sheets[len(topics) :]:
         if not is_users(path):  # as it may have become while the model was reading
             path.unlink(missing_ok=True)
+    flags = typed_flags(settings, without=("model", "input", "output_dir", "checked", "verbose"))
+    Invocation(str(folder), flags=flags or []).save(folder, COMMAND)
     return wording
 
 

@@ -107,8 +107,8 @@ def _unscored(fitted: Fitted, rows: LabelledRows) -> Scores:
     cause = "It learnt from label names, so" if fitted.facts.get("from_names") else "With so few rows,"
     needed = fewest_to_score(len(rows.label_names))
     text = f"{cause} no label can be scored. That takes {needed:,} labelled rows in all, or --test."
-    if rows.chosen_count():
-        text = f"No label can be scored: that takes {FEWEST_SCORED} rows or more that were drawn at random."
+    if chosen := rows.chosen_count():
+        text = f"A score takes {FEWEST_SCORED} rows that were drawn at random, and there are {len(rows) - chosen:,}."
     return Scores({"metrics": {}, "date": date.today().isoformat()}, {}, [Caution("unscored", text)])
 
 

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from ..data.columns import TextColumns
 from ..data.formats.files import free_names, keeps_lists, write_table
 from ..data.formats.table import Cell, Record, filled
 from ..data.options import ReadOptions
+from ..data.provenance import FINAL_LABEL
 from ..data.reading import open_texts
 from ..data.reviewed import REASON, names_to_reuse, with_final_name
 from ..data.rows import Text
@@ -86,6 +87,12 @@ def final_cell(predictor: Outline, path: Path, persons: Cell, answer: Cell) -> C
     return answer if persons is None else persons
 
 
+class Written(NamedTuple):
+    counts: dict[str, int]  # of auto, review and blank
+    names: dict[str, str]  # what each of our columns is called in the file
+    marked_blanks: int  # rows that have other cells and no text. They are marked for review too
+
+
 def write_predictions(
     path: Path,
     predictor: Outline,
@@ -94,14 +101,15 @@ def write_predictions(
     predicted: Predicted,
     top_k: int | None = None,
     explain: bool = False,
-) -> dict[str, int]:
-    """Returns the counts of auto, review and blank."""
+) -> Written:
     table = texts.table
     columns = added_columns(predictor, path, top_k, explain)
     persons = PersonsLabels(texts, options, predictor.config)
     counts = Counter(auto=0, review=0, blank=0)
+    marked_blanks = 0
 
     def rows() -> Iterator[tuple[Record, list[Cell]]]:
+        nonlocal marked_blanks
         for record, _, found in predicted:
             if found["label"] is not None:
                 counts[found["decision"]] += 1
@@ -109,6 +117,7 @@ def write_predictions(
             else:
                 counts["blank"] += 1
                 cells = ["review" if name == "decision" and filled(record.cells) else None for name in columns]
+                marked_blanks += any(cells)
             yield record, [*cells, final_cell(predictor, path, persons.of(record), cells[0])]
 
     kinds = [kind for kind, _ in columns.values()]
@@ -116,4 +125,4 @@ def write_predictions(
     is_reviewed = any(name.startswith(REASON) for name in table.columns)
     names = with_final_name(table, (names_to_reuse if is_reviewed else free_names)(table, columns))
     write_table(path, table, dict(zip(names, [*kinds, kinds[0]], strict=True)), rows())
-    return dict(counts)
+    return Written(dict(counts), dict(zip([*columns, FINAL_LABEL], names, strict=True)), marked_blanks)

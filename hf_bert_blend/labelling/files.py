@@ -3,9 +3,11 @@
 import hashlib
 import os
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +15,14 @@ from ..data.arrays import are_texts
 from ..data.columns import TextColumns, as_given, reference
 from ..data.formats.files import check_format, free_names, keeps_lists, with_tool_labels, write_table
 from ..data.formats.names import LABEL_NAMES, rank
-from ..data.formats.table import Cell, Record
+from ..data.formats.table import Cell, Record, cell_text
 from ..data.options import ReadOptions
-from ..data.provenance import FINAL_LABEL, LABELLED_BY
+from ..data.provenance import BY_PERSON, FINAL_LABEL, LABELLED_BY, is_by_person, origin_column
 from ..data.reading import open_texts, read_dataset
+from ..data.reviewed import NO_LABELS
 from ..data.rows import LabelledRows, text_key
 from ..data.sources import open_source
+from ..data.spelling import respellings, split_labels
 from ..errors import BertBlendError, NoLabels
 from ..progress import announce
 from ..records import Columns
@@ -36,6 +40,7 @@ class NewFile(NamedTuple):
     content: bytes
     rows: list[Row]
     labelled: LabelledRows | None
+    final_cells: list[tuple[int, Cell, bool]]  # of an exported file: each row's key, label and `is_by_person`
 
 
 def _labelled(source: object, options: ReadOptions, texts: TextColumns) -> LabelledRows | None:
@@ -99,7 +104,35 @@ def read_file(source: object, options: ReadOptions, earlier: list[File]) -> NewF
             write_table(Path(folder, name), table, {}, ((record, []) for record in table.records()))
             content = Path(folder, name).read_bytes()
     digest = hashlib.sha256(content + repr(table.sheet).encode()).hexdigest()
-    return NewFile(name, digest, reading, content, rows, _labelled(source, options, texts))
+    cells = []
+    if origin := origin_column(table):
+        cells = [(text_key(texts.of(row)), row.cells[origin - 1], is_by_person(row, origin)) for row in table.records()]
+    return NewFile(name, digest, reading, content, rows, _labelled(source, options, texts), cells)
+
+
+def edited_labels(new: NewFile, downloads: list[Any]) -> dict[int, list[str]] | None:
+    """The cells that a person has changed in an exported file, by key. None if it is like none of the `downloads`."""
+
+    def edits(download: dict[str, Any]) -> dict[int, list[str]]:
+        written = {key: (set(labels), is_persons) for labels, is_persons, keys in download["answers"] for key in keys}
+        known = sorted({name for labels, *_ in download["answers"] for name in labels})
+
+        @cache
+        def labels_in(cell: str | tuple[str, ...]) -> list[str]:
+            parts = cell if isinstance(cell, tuple) else split_labels(cell, download["separator"], known)
+            return [respellings([part], known)[part] for part in parts if part != NO_LABELS or part in known]
+
+        found = {}
+        for key, cell, is_persons in new.final_cells:
+            labels = labels_in(cell := tuple(cell) if isinstance(cell, list) else cell_text(cell))
+            then, was_persons = written.get(key, (None, False))
+            if cell != "" and (set(labels) != then or is_persons > was_persons) and (then is not None or is_persons):
+                found[key] = labels
+        return found
+
+    keys = {row.key for row in new.rows}
+    alike = (one for one in downloads if any(keys.intersection(own) for *_, own in one["answers"]))
+    return min(map(edits, alike), key=len, default=None) if new.final_cells else None
 
 
 @contextmanager
@@ -116,22 +149,32 @@ def write_labelled(
     content: bytes,
     final: Callable[[int], tuple[list[str], str | None]],
     labels: list[str] | None,
-) -> None:
+) -> dict[str, Any]:
     """Write the project's copy of a file, with the final column and whose answer each is.
 
     Args:
-        final: From a text's key to those two.
+        final: From a row's number to those two.
         labels: All of them, where a text may have several.
+
+    Returns:
+        What was written, as `edited_labels` takes it.
     """
     check_format(path)
     is_list = labels is not None and keeps_lists(path)
     separator = next((mark for mark in "|;," if not any(mark in label for label in labels or ())), "|")
+    written = defaultdict(list)
 
     def rows(texts: TextColumns) -> Iterator[tuple[Record, list[Cell]]]:
         for record in texts.table.records():
-            found, origin = final(text_key(texts.of(record)))
-            yield record, [None if origin is None else found if is_list else separator.join(found), origin]
+            found, origin = final(record.number)
+            if origin:
+                written[tuple(found), origin.startswith(BY_PERSON)].append(text_key(texts.of(record)))
+            yield record, [origin and (found if is_list else separator.join(found) or NO_LABELS), origin]
 
     with _opened(file, content) as texts, output_file(path, announce) as partial:
-        names = free_names(texts.table, (FINAL_LABEL, LABELLED_BY))
-        write_table(partial, texts.table, dict(zip(names, (list if is_list else str, str), strict=True)), rows(texts))
+        table = texts.table
+        # An exported file that was added again has these columns already.
+        at = origin_column(table)
+        names = table.columns[at - 1 : at + 1] if at else free_names(table, (FINAL_LABEL, LABELLED_BY))
+        write_table(partial, table, dict(zip(names, (list if is_list else str, str), strict=True)), rows(texts))
+    return {"separator": labels and separator, "answers": [[*answer, keys] for answer, keys in written.items()]}

@@ -46,10 +46,16 @@ class GroupedProject(EncodedProject):
                     keywords=words,
                     examples=[own[place] for place in shown],
                     label=group["label"],
+                    named=len(self._named_keys(group)),
                     is_skipped=group["is_skipped"],
                 )
             )
         return groups
+
+    def _named_keys(self, group: Stored) -> list[int]:
+        """Of the texts that have the group's name unread."""
+        answers = ((key, self._store.answers.get(key)) for key in map(self._key_of.__getitem__, group["rows"]))
+        return [key for key, found in answers if found and found.kind == UNREAD and group["label"] in found.labels]
 
     def _indexes(self, group: Stored) -> list[int]:
         return [self._index_of[self._key_of[row]] for row in group["rows"]]
@@ -87,16 +93,22 @@ class GroupedProject(EncodedProject):
         store = self._store
         answers: dict[int, Answer | None] = {}
         for group in old:
-            for key in map(self._key_of.__getitem__, group["rows"]):
-                if (answer := store.answers.get(key)) and answer[:2] == ((group["label"],), UNREAD):
-                    answers[key] = None
+            for key in self._named_keys(group):
+                kept = tuple(name for name in store.answers[key].labels if name != group["label"])
+                answers[key] = Answer(kept, UNREAD) if kept else None
+        losing = set(answers)
         for group in (group for group in new if group["label"]):
             keys = [self._key_of[row] for row in group["rows"]]
-            freed = {key: Answer((group["label"],), UNREAD) for key in keys if key in answers}
-            answers |= self._unread(keys, group["label"]) | freed
+            answers |= self._unread(keys, group["label"], answers)
+            losing -= set(keys)
         stored = store.facts["groups"]
         groups = [one for group in stored for one in (new if group is old[0] else [] if group in old else [group])]
+        # A withdrawn name that nothing else has is no label, or the model would go on giving it.
+        used = {name for answer in (store.answers | answers).values() if answer for name in answer.labels}
+        withdrawn = {group["label"] for group in old} - used - {group["label"] for group in groups}
         labels = self._with(group["label"] for group in new if group["label"])
+        labels = {name: words for name, words in labels.items() if words is not None or name not in withdrawn}
+        description += f", and took the name from {len(losing):,} text(s)" if losing else ""
         store.change(description, answers, groups=groups, labels=labels)
 
     def name_group(self, group: int, label: object) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self
@@ -28,7 +29,7 @@ from .files import read_file, write_labelled
 from .groups import GroupedProject
 from .records import LabelledText, LabellingStatus, Question
 from .snapshot import Snapshot
-from .store import CONFIRMED, SKIPPED, SPLIT, UNREAD, Answer, Store, is_project
+from .store import CONFIRMED, SKIPPED, SPLIT, Answer, Store, is_project
 
 _FIRST_QUESTIONS = 10  # random rows need no encoder, and are needed in any case
 _PAYING_CHANGE = 0.05
@@ -256,11 +257,19 @@ class Labeller(GroupedProject):
             return [file.name for file in store.files]
 
     def export(self, output: str | Path, file: int = -1) -> None:
-        """Write one of `files` with `final_label` and `labelled_by`. It waits for every row to be read."""
+        """Write one of `files` with `final_label` and `labelled_by`. It waits for every row to be read.
+
+        Where the encoder has failed, the file has the answers alone.
+        """
         path = Path(output).expanduser()
         check_output_file(path, self.path)
-        snapshot = self._ready(for_all=True)
-        guesses = snapshot.answers_for(snapshot.vectors) if snapshot.can_answer else None
+        try:
+            snapshot = self._ready(for_all=True)
+            guesses = snapshot.answers_for(snapshot.vectors) if snapshot.can_answer else None
+        except Exception:
+            if not self.progress()["failure"]:
+                raise
+            guesses = None
         with self._reading() as store:
             if not -len(store.files) <= file < len(store.files):
                 raise BertBlendError(f"The project has {len(store.files)} file(s), counted from 0, and no file {file}.")
@@ -273,13 +282,20 @@ class Labeller(GroupedProject):
             index_of = self._index_of
             chosen = store.files[file]
             content = store.content_of(chosen)
+            first = next((row.id for row in reversed(store.rows) if row.file < chosen.id), 0)
+            keys = {row.id - first: row.key for row in store.rows if row.file == chosen.id}
+            labels = list(store.labels) if store.takes_several else None
 
-        def final(key: int) -> tuple[list[str], str | None]:
+        def final(number: int) -> tuple[list[str], str | None]:
+            if (key := keys.get(number)) is None:
+                return [], None
             answer = answers.get(key, Answer((), SKIPPED))
             if answer.is_persons:
                 return [*answer.labels], persons_mark(answer, key in drawn)
-            if answer.kind == UNREAD:
+            if answer.labels:
                 return [*answer.labels], BY_BULK
-            return (guesses[index_of[key]], BY_MODEL) if guesses and key in index_of else ([], None)
+            return (guesses[index_of[key]], BY_MODEL) if guesses else ([], None)
 
-        write_labelled(path, chosen, content, final, snapshot.labels if snapshot.takes_several else None)
+        written = write_labelled(path, chosen, content, final, labels)
+        with self._lock, suppress(BertBlendError):  # a project on a read-only disk can still be exported
+            self._store.add_download(written)

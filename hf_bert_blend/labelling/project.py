@@ -1,22 +1,20 @@
 """A project's state and every way to change it. Nothing here needs an encoder."""
 
 import threading
-import unicodedata
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..data.columns import clean_text
-from ..data.formats.table import cell_text
 from ..data.options import MULTI_LABEL
 from ..data.rows import LabelledRows, shown
+from ..data.spelling import clean_label
 from ..errors import BertBlendError
 from ..progress import announce
 from ..tasks import task_of
-from .files import NewFile
+from .files import NewFile, edited_labels
 from .records import LabelledText
 from .store import CONFIRMED, READ, SKIPPED, UNREAD, Answer, Row, Store
 
@@ -28,11 +26,14 @@ class Outdated(BertBlendError):
 
 
 def label_name(given: object) -> str:
-    """Spellings that look the same on screen are one label."""
-    name = unicodedata.normalize("NFC", clean_text(cell_text(given))).replace("\xa0", " ")
+    name = clean_label(given)
     if not 0 < len(name) <= _LONGEST_LABEL:
         raise BertBlendError(f"A label needs a name, of at most {_LONGEST_LABEL} characters.")
     return name
+
+
+def _with_name_changed(answer: Answer, old: str, new: str) -> Answer:
+    return answer._replace(labels=tuple(new if name == old else name for name in answer.labels))
 
 
 def _quoted(names: Iterable[str]) -> str:
@@ -50,6 +51,8 @@ class Project:
         self._lock = threading.RLock()
         self._files = -1
         self._undone: int | None = None
+        self._redoable: list[tuple[str, dict[int, Answer | None], dict[str, Any]]] = []
+        self._redoable_after: tuple[int, str] | None = None
         self._take_in_rows()
 
     @property
@@ -95,8 +98,8 @@ class Project:
     def _name(self, given: object) -> str:
         """`Sports` is the label `sports`, if that is there."""
         name = label_name(given)
-        labels = self._store.labels
-        return name if name in labels else next((own for own in labels if own.casefold() == name.casefold()), name)
+        alike = [own for own in self._store.labels if clean_label(own).casefold() == name.casefold()]
+        return next((own for own in alike if own in (given, name)), [*alike, name][0])
 
     def _known(self, given: object) -> str:
         if (name := self._name(given)) not in self._store.labels:
@@ -115,18 +118,32 @@ class Project:
                 fresh = len({row.key for row in new.rows} - self._index_of.keys())
                 store.add_file(new.name, new.digest, new.reading, new.content, new.rows)
                 announce(f"Added {new.name}: {len(new.rows):,} rows, with {fresh:,} texts that are new to the project.")
-            if new.labelled and (not same or takes_labels_again):
-                self._take_labels(new.labelled, new.name)
+            if not same or takes_labels_again:
+                self._take_labels(new)
 
-    def _take_labels(self, rows: LabelledRows, source: str) -> None:
+    def _labels_in(self, new: NewFile) -> dict[int, list[str]]:
+        """Of one of the project's own exports, only those that were changed in it: the others may be out of date."""
+        if (edited := edited_labels(new, self._store.downloads())) is not None:
+            return edited
+        if not (rows := new.labelled):
+            return {}
+        labels = (list(task_of(rows.task).names_in(label)) for label in rows.labels)
+        given = dict(zip(rows.keys.tolist(), labels, strict=True))
+        # An export from before the project recorded them is told by the answers that have been replaced since.
+        for key, earlier in self._store.replaced_answers() if new.final_cells else ():
+            if sorted(earlier) == given.get(key):
+                del given[key]
+        return given
+
+    def _take_labels(self, new: NewFile) -> None:
         """A label replaces an answer, unless an earlier file had it too: then the answer is the newer of the two."""
         store = self._store
-        task = task_of(rows.task)
         known = {row.key for row in store.rows}
         taken = store.facts.get("taken") or {}
+        renamed = {old: name for old, name in (store.facts.get("renamed") or {}).items() if old not in store.labels}
         given = {
-            key: [self._name(name) for name in task.names_in(label)]
-            for key, label in zip(rows.keys.tolist(), rows.labels, strict=True)
+            key: list(dict.fromkeys(self._name(renamed.get(name, name)) for name in names))
+            for key, names in self._labels_in(new).items()
             if key in known
         }
         earlier = {key: set(answer.labels) for key, answer in store.answers.items() if answer.is_persons}
@@ -137,9 +154,9 @@ class Project:
         }
         if answers:
             labels = self._with(name for answer in answers.values() for name in answer.labels)
-            several = store.takes_several or rows.task == MULTI_LABEL
+            several = store.takes_several or bool(new.labelled and new.labelled.task == MULTI_LABEL)
             taken = taken | {str(key): names for key, names in given.items()}
-            description = f"Took {len(answers):,} label(s) from {source}"
+            description = f"Took {len(answers):,} label(s) from {new.name}"
             store.change(description, answers, labels=labels, takes_several=several, taken=taken)
             replaced = len(answers.keys() & earlier.keys())
             announce(f"{description}, as your answers." + f" {replaced:,} replace an earlier one." * bool(replaced))
@@ -148,8 +165,13 @@ class Project:
     def labels(self) -> dict[str, int]:
         """Each label, with the number of a person's answers that have it."""
         with self._reading() as store:
-            counts = Counter(name for answer in store.answers.values() if answer.is_persons for name in answer.labels)
+            counts = Counter(name for answer in store.answers.values() for name in answer.persons_labels)
             return {name: counts[name] for name in store.labels}
+
+    def texts_with_each_label(self) -> Counter[str]:
+        """Whether a person gave it, or it was accepted unread."""
+        with self._reading() as store:
+            return Counter(name for answer in store.answers.values() for name in answer.labels)
 
     @property
     def answers(self) -> int:
@@ -167,6 +189,15 @@ class Project:
         """A row's text, with its labels and whether a person gave them."""
         with self._reading():
             return self._described(self._row(row))
+
+    def persons_labels(self, row: int) -> list[str]:
+        """Those that a person gave the row. After a split, they are the ones that were not split."""
+        with self._reading() as store:
+            return [*store.answers.get(self._row(row).key, Answer((), SKIPPED)).persons_labels]
+
+    def has_texts(self, keys: Iterable[int]) -> bool:
+        """Whether the project has a text for each of these keys."""
+        return all(key in self._index_of for key in keys)
 
     def whereabouts(self, row: int) -> str:
         """Such as "Row 7 of week2.xlsx", as that file counts."""
@@ -213,18 +244,20 @@ class Project:
         """Do not ask this row again. A person's answer to it stays."""
         with self._writing() as store:
             found = self._row(row)
-            if not self._described(found)["is_persons"]:
-                store.change(f"Skipped “{shown(found.text, 60)}”", {found.key: Answer((), SKIPPED)})
+            earlier = store.answers.get(found.key, Answer((), UNREAD))
+            if earlier.is_machines:
+                kept = earlier.labels if earlier.persons_labels else ()
+                store.change(f"Skipped “{shown(found.text, 60)}”", {found.key: Answer(kept, SKIPPED)})
 
-    def _unread(self, keys: Iterable[int], name: str) -> dict[int, Answer]:
-        """A person's answer is never replaced by one that nobody read."""
+    def _unread(self, keys: Iterable[int], name: str, pending: Mapping[int, Answer | None]) -> dict[int, Answer]:
+        """A person's answer is never replaced by one that nobody read. `pending` are the step's changes so far."""
         store = self._store
         answers = {}
         for key in keys:
-            earlier = store.answers.get(key, Answer((), UNREAD))
-            if earlier.is_machines:
+            earlier = pending.get(key, store.answers.get(key)) or Answer((), UNREAD)
+            if earlier.is_machines and not earlier.persons_labels and name not in earlier.labels:
                 kept = earlier.labels if store.takes_several else ()
-                answers[key] = Answer(tuple(dict.fromkeys((*kept, name))), UNREAD)
+                answers[key] = Answer((*kept, name), UNREAD)
         return answers
 
     def accept(self, rows: int | Iterable[int], label: object) -> int:
@@ -232,7 +265,7 @@ class Project:
         rows = [rows] if isinstance(rows, int) else rows
         with self._writing() as store:
             name = self._name(label)
-            if answers := self._unread((self._row(row).key for row in rows), name):
+            if answers := self._unread((self._row(row).key for row in rows), name, {}):
                 store.change(f"Gave “{name}” to {len(answers):,} texts, unread", answers, labels=self._with([name]))
             return len(answers)
 
@@ -254,7 +287,9 @@ class Project:
         successor = new[0] if len(new) == 1 else None
         groups: list[dict[str, Any]] = store.facts.get("groups") or []
         groups = [group | {"label": successor} if group["label"] == old else group for group in groups]
-        store.change(description, answers, labels=labels, groups=groups)
+        renamed = {was: successor if now == old else now for was, now in (store.facts.get("renamed") or {}).items()}
+        renamed = {was: now for was, now in (renamed | {old: successor}).items() if now}
+        store.change(description, answers, labels=labels, groups=groups, renamed=renamed)
 
     def rename(self, old: object, new: object) -> None:
         """If `new` is a label already, the two are merged."""
@@ -263,13 +298,14 @@ class Project:
             new = label_name(new) if self._name(new) == old else self._name(new)
             if old != new:
                 description = f"Merged “{old}” into “{new}”" if new in store.labels else f"Renamed “{old}” to “{new}”"
-                self._relabel(description, old, [new], lambda _, a: a._replace(labels=(*a.labels, str(new))))
+                self._relabel(description, old, [new], lambda _, answer: _with_name_changed(answer, str(old), str(new)))
 
     def delete(self, label: object) -> None:
         """Its rows may be asked again. Where a text may have several labels, they keep their others."""
-        with self._writing():
+        with self._writing() as store:
             name = self._known(label)
-            self._relabel(f"Deleted “{name}”", name, [], lambda _, answer: answer)
+            count = sum(name in answer.labels for answer in store.answers.values())
+            self._relabel(f"Deleted “{name}”, and took it from {count:,} text(s)", name, [], lambda _, answer: answer)
 
     def last_change(self) -> tuple[int, str] | None:
         """What `undo` would take back: its number, and its description."""
@@ -284,6 +320,24 @@ class Project:
                 raise Outdated("Something else has been changed since, perhaps in another tab. Nothing was undone.")
             if last is None:
                 return None
-            keys = store.undo(last[0])
-            self._undone = keys[0] if len(keys) == 1 else None
+            answers, facts = store.undo(last[0])
+            earlier = self._redoable if self._redoable_after == last else []
+            self._redoable = [*earlier, (last[1], answers, facts)]
+            self._redoable_after = store.last_change()
+            self._undone = next(iter(answers)) if len(answers) == 1 else None
             return last[1]
+
+    def undone_change(self) -> str | None:
+        """The description of what `redo` would make again."""
+        with self._reading() as store:
+            return self._redoable[-1][0] if self._redoable and self._redoable_after == store.last_change() else None
+
+    def redo(self) -> str | None:
+        """Make the change that this object has just undone again, and return its description."""
+        with self._writing() as store:
+            if not self._redoable or self._redoable_after != store.last_change():
+                return None
+            description, answers, facts = self._redoable.pop()
+            store.change(description, answers, **facts)
+            self._redoable_after = store.last_change()
+            return description

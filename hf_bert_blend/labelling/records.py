@@ -48,4 +48,5 @@ class Group(TypedDict):
     keywords: list[str]
     examples: list[str]
     label: str | None
+    named: int  # the texts that have that label unread, and lose it if the group is skipped or split
     is_skipped: bool

@@ -19,12 +19,13 @@ _TABLES = (
     "facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
     "changes (id INTEGER PRIMARY KEY AUTOINCREMENT, description TEXT NOT NULL, earlier TEXT NOT NULL)",
 )
+_DOWNLOADS = "CREATE TABLE IF NOT EXISTS downloads (content TEXT UNIQUE)"  # made when it is first needed
 
 # The kinds of answer.
 READ = "read"
 CONFIRMED = "confirmed"  # a person answered it a second time
 UNREAD = "unread"  # accepted in bulk
-SPLIT = "split"  # a person's label was split, and the model guessed the part
+SPLIT = "split"  # a person's label was split, and the model guessed the part, which is the last of its labels
 SKIPPED = "skipped"
 
 
@@ -40,6 +41,10 @@ class Answer(NamedTuple):
     @property
     def is_machines(self) -> bool:
         return self.kind in (UNREAD, SPLIT)
+
+    @property
+    def persons_labels(self) -> tuple[str, ...]:
+        return self.labels if self.is_persons else self.labels[:-1] if self.kind == SPLIT else ()
 
     @property
     def is_settled(self) -> bool:
@@ -210,13 +215,30 @@ class Store:
         with self._explained("read"):
             return self._database.execute("SELECT id, description FROM changes ORDER BY id DESC LIMIT 1").fetchone()
 
-    def undo(self, change: int) -> list[int]:
-        """Take back the last change. It returns the keys whose answers that touched."""
+    def undo(self, change: int) -> tuple[dict[int, Answer | None], dict[str, Any]]:
+        """Take back the last change. It returns the answers and the facts that would make it again."""
         query = self._database.execute
         earlier = json.loads(query("SELECT earlier FROM changes WHERE id = ?", (change,)).fetchone()[0])
         query("DELETE FROM changes WHERE id = ?", (change,))
+        answers = {key: self.answers.get(key) for key, _ in earlier["answers"]}
+        facts = {name: self.facts.get(name) for name in earlier["facts"]}
         self.write({key: answer and _answer(*answer) for key, answer in earlier["answers"]}, earlier["facts"])
-        return [key for key, _ in earlier["answers"]]
+        return answers, facts
+
+    def replaced_answers(self) -> list[tuple[int, list[str]]]:
+        """The key and the labels of every answer that a later step has changed."""
+        steps = (json.loads(earlier) for (earlier,) in self._database.execute("SELECT earlier FROM changes"))
+        return [(key, answer[0]) for step in steps for key, answer in step["answers"] if answer]
+
+    def add_download(self, content: object) -> None:
+        with self._explained("save to"):
+            self._database.execute(_DOWNLOADS)
+            self._database.execute("REPLACE INTO downloads VALUES (?)", (json.dumps(content),))
+
+    def downloads(self) -> list[Any]:
+        """What each exported file held, the latest first."""
+        self._database.execute(_DOWNLOADS)
+        return [json.loads(row) for (row,) in self._database.execute("SELECT * FROM downloads ORDER BY rowid DESC")]
 
     @property
     def labels(self) -> dict[str, str | None]:

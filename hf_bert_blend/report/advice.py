@@ -17,6 +17,7 @@ _FEWEST_SUSPECTS = 5
 _WORTHWHILE_GAIN = 0.01
 _ROUND_ROWS = 100
 _ENOUGH_FAIR_ROWS = 300
+_FIRST_FAIR_ROWS = 60  # they give a score, and can show the default target
 _USUAL_FLOOR = 0.9
 _MOST_FLOORS = 3
 
@@ -69,7 +70,9 @@ def _random_rows_wanted(results: Results, routes_few: bool) -> int:
     rows = results["rows"]
     if not rows.get("chosen") or (results["metrics"] and not (results.get("out_of_fold") and routes_few)):
         return 0
-    lacking = (_ENOUGH_FAIR_ROWS if results["metrics"] else _ROUND_ROWS) - rows["test"]
+    lacking = (
+        _ENOUGH_FAIR_ROWS - rows["test"] if results["metrics"] else _FIRST_FAIR_ROWS - rows["train"] + rows["chosen"]
+    )
     return 0 if lacking <= 0 else -(-lacking // 50) * 50
 
 

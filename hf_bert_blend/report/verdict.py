@@ -13,10 +13,13 @@ _FEW_ROUTED = 0.1
 _RARE_SHARE = 0.1  # of the rows. A rare label also has under half of an even share
 _LEAKING_SHARE = 0.1  # of a rare label's rows
 _NAMED_LABELS = 3
+_FAR_BEHIND = 0.15  # the keyword model, in the headline metric
+_SELDOM_RIGHT = 1 / 3  # so that a suggestion costs a person more than it saves
 
 
 def percent(share: float | None, digits: int = 0) -> str:
-    return "–" if share is None else f"{share:.{digits}%}"
+    """Rounded as the same figure is in a table of scores."""
+    return "–" if share is None else f"{round(share, digits + 2):.{digits}%}"
 
 
 def target_percent(target: float) -> str:
@@ -46,7 +49,10 @@ def _within_reach(results: Results) -> str:
     routing = results.get("routing")
     target = routing["target_precision"] if routing else 0
     lower = [row for row in results.get("routing_table", []) if row["target_precision"] < target and row["routed"]]
-    more = results["outlook"]["labels_to_target"] if "outlook" in results else None
+    # Where some rows were picked, the next step says how many random ones are wanted.
+    more = (
+        results["outlook"]["labels_to_target"] if "outlook" in results and not results["rows"].get("chosen") else None
+    )
     sentences = [
         f" With a target of {target_percent(row['target_precision'])}, {row['coverage']:.0%} could be routed, and "
         f"{percent(row['precision'], 1)} of those were right."
@@ -60,7 +66,7 @@ def _within_reach(results: Results) -> str:
 
 def routing_sentence(results: Results) -> str:
     routing = results.get("routing")
-    if not routing or (results.get("from_names") and not routing["certifying_rows"]):
+    if not routing or not (results["metrics"] or routing["certifying_rows"]):
         return "Every answer is marked for review."
     target = target_percent(routing["target_precision"])
     have = routing["certifying_rows"]
@@ -99,12 +105,13 @@ def _label_routing_sentences(results: Results) -> list[str]:
     left = (found["cells"] - found["routed"]) / results["rows"]["test"]
     labels = results["per_label"]
     slipped = sum(row.get("slipped", 0) for row in labels) / max(sum(row["rows"] for row in labels), 1)
-    yeses = found.get("routed_yeses", 0) / max(found.get("yeses", 0), 1)
-    of_yeses = f" Of its yeses alone, {yeses:.0%} need none." if "yeses" in found else ""
+    sure = found.get("routed_yeses", 0) / max(found.get("yeses", 0), 1)
+    given = f"It is sure of {percent(sure)} of the labels that it gives." if sure >= 0.005 else ""
     return [
-        f"Label by label, {found['routed'] / found['cells']:.0%} of its yeses and noes need no review, and "
-        f"{1 - found['wrong'] / found['routed']:.1%} of those are right.{of_yeses} That leaves a person {left:.1f} "
-        f"labels a text, and {slipped:.0%} of the true labels are missed and not reviewed."
+        f"A person need not check every label of a text. On average the model is unsure of {left:.1f} of its "
+        f"{len(results['labels']):,} labels, and right on {percent(1 - found['wrong'] / found['routed'], 1)} of the "
+        f"others. {given or 'It is only ever sure that a label does not apply.'} Checking only the unsure labels "
+        f"would miss {percent(slipped)} of the true ones."
     ]
 
 
@@ -151,7 +158,9 @@ def _slip_sentences(results: Results) -> list[str]:
     if rare := _rare_labels(results):
         named = map(_slipping, rare[:_NAMED_LABELS])
         rest = f" The report has the other {len(rare) - _NAMED_LABELS:,}." if rare[_NAMED_LABELS:] else ""
-        sentences.append(f"How much of a rare label slips through, missed and unreviewed: {'; '.join(named)}.{rest}")
+        start = "How much of a rare label slips through, missed and unreviewed"
+        start = "Of the rare labels, that would miss" if results.get("label_routing", {}).get("routed") else start
+        sentences.append(f"{start}: {'; '.join(named)}.{rest}")
     return sentences
 
 
@@ -207,7 +216,7 @@ def verdict(results: Results) -> list[str]:
     if not task.routes:
         return [first, *others, *_machine_sentences(results)]
     routed = [routing_sentence(results), *_label_routing_sentences(results), *_slip_sentences(results)]
-    return [first, *routed, *others, *_never_found(results), *_machine_sentences(results)]
+    return [first, *others, *routed, *_never_found(results), *_machine_sentences(results)]
 
 
 def misses_target(results: Results) -> bool:
@@ -248,6 +257,13 @@ def good_for(results: Results) -> str:
     figures = f"Its {name} is {score:.2f} (likely {low:.2f} to {high:.2f}), and a guess gets {guess:.2f}"
     if not beats_a_guess(results):
         return f"Not ready for use: it is not shown to beat a guess. {figures}."
+    keywords = results["yardsticks"].get("keywords")
+    theirs = keywords["metrics"][task.headline] if keywords else 0
+    if keywords and keywords["intervals"][task.headline][0] > high and theirs - score > _FAR_BEHIND:
+        cause = f"a plain keyword model scores {theirs:.2f}, so this encoder does not suit these texts"
+        return f"Not fit for use: {cause}. {figures}."
+    if task.exclusive and results["intervals"]["accuracy"][1] < _SELDOM_RIGHT:
+        return f"Not fit for use: it is right on only {percent(results['metrics']['accuracy'], 1)} of rows. {figures}."
     if not task.routes:
         return "Good for ranking texts and for rough estimates."
     share = routing.get("coverage", 0) if routing else 0

@@ -139,11 +139,14 @@ def label(pipe: Pipe, upload: Upload) -> Event:
         pipe.send(Unanswered(some, total))
         return pipe.receive()
 
-    counts = write_predictions(upload.output, upload.model, texts, upload.options, predicted_rows(texts, answer))
+    written = write_predictions(upload.output, upload.model, texts, upload.options, predicted_rows(texts, answer))
     names = table.unique_columns()
     return {
         "name": f"{upload.name.stem}.{upload.output.name}",
-        "counts": counts,
+        "counts": written.counts,
+        "added": written.names,
+        "marked_blanks": written.marked_blanks,
+        "has_header": table.has_names,
         "notes": list(map(upload.renamed, table.notes)),
         "text": [names[index] for index in texts.text],
         "text_pair": None if texts.pair is None else names[texts.pair],

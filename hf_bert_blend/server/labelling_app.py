@@ -6,13 +6,17 @@ from asyncio import to_thread
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
+from secrets import compare_digest
 from typing import Any
 from urllib.parse import quote
 
 from fastapi import FastAPI, Request, Response
 from pydantic import ValidationError, validate_call
 from starlette.exceptions import HTTPException
+from starlette.responses import RedirectResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from .. import shell
 from ..data.formats.files import check_format
 from ..data.rows import shown
 from ..errors import BertBlendError, spelling_flags
@@ -26,8 +30,12 @@ from .pages import FILES, HEADERS, add_page
 from .sites import Sites
 from .training_job import TrainingJob
 
+_NO_TOKEN = "Open the whole address that `bert-blend label` printed. It is new each time that the command starts."
 _SHOWN_MATCHES = 50
 _SHOWN_ANSWERS = 500
+# The page calls these of the `Labeller`'s methods as they are.
+_DIRECT = """skip undo redo accept rename delete split allow_several disagreements name_group skip_group split_group
+    merge_groups"""
 _REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'self'"
 
 
@@ -43,8 +51,10 @@ class Actions:
 
     def next(self, random: bool, row: int | None = None) -> object:
         own = self._labeller
-        questions = own.next(random=random, wait=False) if row is None else [own.question(row)]
-        return [{**found, **own.text(found["row"]), "where": own.whereabouts(found["row"])} for found in questions]
+        for found in own.next(random=random, wait=False) if row is None else [own.question(row)]:
+            at = found["row"]
+            return [{**found, **own.text(at), "where": own.whereabouts(at), "persons_labels": own.persons_labels(at)}]
+        return []
 
     def answer(self, row: int, labels: list[str], new: list[str], again: bool = False) -> None:
         """A label must exist unless it is said to be `new`, and an answer must not unless it is given `again`."""
@@ -54,12 +64,6 @@ class Actions:
             raise Outdated(f"There is no label {min(gone)!r}. It may have been renamed or deleted.")
         self._labeller.answer(row, labels)
 
-    def skip(self, row: int) -> None:
-        self._labeller.skip(row)
-
-    def undo(self, change: int) -> object:
-        return self._labeller.undo(change)
-
     def status(self) -> object:
         return self._labeller.status(wait=False)
 
@@ -68,27 +72,9 @@ class Actions:
         found = self._labeller.search(query, by_meaning=by_meaning, label=label, count=most if by_meaning else None)
         return {"total": len(found), "rows": [row | {"text": shown(row["text"])} for row in found[:most]]}
 
-    def accept(self, rows: list[int], label: str) -> object:
-        return self._labeller.accept(rows, label)
-
     def accept_matches(self, query: str, without: list[int], label: str) -> object:
         rows = {found["row"] for found in self._labeller.search(query, count=None)}
         return self._labeller.accept(rows - set(without), label)
-
-    def rename(self, old: str, new: str) -> None:
-        self._labeller.rename(old, new)
-
-    def delete(self, label: str) -> None:
-        self._labeller.delete(label)
-
-    def split(self, label: str, parts: list[str]) -> None:
-        self._labeller.split(label, parts)
-
-    def allow_several(self, is_allowed: bool) -> None:
-        self._labeller.allow_several(is_allowed)
-
-    def disagreements(self) -> object:
-        return self._labeller.disagreements()
 
     def groups(self) -> object:
         groups = self._labeller.groups(wait=False)
@@ -96,18 +82,6 @@ class Actions:
 
     def regroup(self) -> None:
         self._labeller.regroup(wait=False)
-
-    def name_group(self, group: int, label: str) -> None:
-        self._labeller.name_group(group, label)
-
-    def skip_group(self, group: int) -> None:
-        self._labeller.skip_group(group)
-
-    def split_group(self, group: int) -> None:
-        self._labeller.split_group(group)
-
-    def merge_groups(self, groups: list[int]) -> None:
-        self._labeller.merge_groups(groups)
 
     def train(self, quick: bool) -> None:
         """The quick model is frozen, on the encoder whose features are in the cache."""
@@ -127,13 +101,16 @@ class Actions:
 
 
 def _state(labeller: Labeller) -> dict[str, Any]:
+    texts = labeller.texts_with_each_label()
     return labeller.progress() | {
         "project": labeller.path.name,
         "files": labeller.files,
-        "labels": list(labeller.labels.items()),
+        "labels": [(name, answers, texts[name]) for name, answers in labeller.labels.items()],
         "answers": labeller.answers,
         "takes_several": labeller.takes_several,
         "last_change": labeller.last_change(),
+        "undone": labeller.undone_change(),
+        "command": shell.command(["bert-blend", "label", "-o", labeller.path]),
     }
 
 
@@ -154,11 +131,12 @@ def _download(labeller: Labeller, file: int) -> Response:
 
 
 def create_labelling_app(labeller: Labeller, key: str | None = None, sites: Sites | None = None) -> FastAPI:
-    job = TrainingJob(labeller.path)
+    job = TrainingJob(labeller)
     owner = Actions(labeller, job)
     actions: dict[str, Callable[..., object]] = {
         name: validate_call(getattr(owner, name)) for name in vars(Actions) if not name.startswith("_")
     }
+    actions |= {name: validate_call(getattr(labeller, name)) for name in _DIRECT.split()}
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -207,3 +185,24 @@ def create_labelling_app(labeller: Labeller, key: str | None = None, sites: Site
     add_page(app, [*shared, *(FILES / "labelling_page").glob("*.*")])
     app.add_middleware(Gate, key=key, sites=sites or Sites(), metrics=Metrics(), routes=set())
     return app
+
+
+def behind_token(app: ASGIApp, token: str, ticket: str) -> ASGIApp:
+    """Serve `app` under /TOKEN/ alone, since every account on the machine can reach its port.
+
+    /TICKET leads there once. It is for starting a browser, whose arguments other accounts can read.
+    """
+    tickets = [ticket]
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            given, slash, rest = scope["path"][1:].partition("/")
+            is_token, is_ticket = (compare_digest(given.encode(), own.encode()) for own in (token, ticket))
+            if (is_token and not slash) or (is_ticket and tickets and tickets.pop()):
+                return await RedirectResponse(f"/{token}/")(scope, receive, send)
+            if not is_token:
+                return await error_response(403, _NO_TOKEN)(scope, receive, send)
+            scope = {**scope, "path": f"/{rest}"}
+        return await app(scope, receive, send)
+
+    return guarded

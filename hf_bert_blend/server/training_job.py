@@ -1,6 +1,7 @@
 """The labelling page's button that trains: `train` in a process of its own, so that the page stays quick."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -11,8 +12,10 @@ from typing import Any
 
 from .. import shell
 from ..errors import BertBlendError
+from ..labelling.labeller import Labeller
 from ..storage.folder import CHECKPOINTS, REPORT, holds_model
 from ..storage.invocation import unused_path
+from ..storage.kept_rows import seen_keys
 
 _CHILD = f"{__name__.partition('.')[0]}.commands.train_for_page"
 _DIED = "Training ended without a word, perhaps for lack of memory. Try the quick model."
@@ -21,20 +24,21 @@ _DIED = "Training ended without a word, perhaps for lack of memory. Try the quic
 class TrainingJob:
     """Each run writes a new folder beside the project, and so never replaces a model."""
 
-    def __init__(self, project: Path) -> None:
-        self._project = project
-        self._first = project.with_name(f"{project.stem}-model")
+    def __init__(self, labeller: Labeller) -> None:
+        self._labeller = labeller
+        self._first = labeller.path.with_name(f"{labeller.path.name}-model")
         self._lock = threading.Lock()
         self._child: subprocess.Popen[str] | None = None
         self._said: dict[str, Any] = {}
 
     def report(self) -> Path | None:
-        """The latest model's, whichever sitting trained it."""
-        folders = (path for path in self._first.parent.iterdir() if path.name.startswith(self._first.name))
-        reports = [
-            report for path in folders if (report := path / REPORT / "index.html").exists() and holds_model(path)
-        ]
-        return max(reports, key=lambda report: report.stat().st_mtime, default=None)
+        """That of the project's latest model, from any sitting. An earlier project may have had the same name."""
+        name = re.compile(re.escape(self._first.name) + r"(-\d+)?")
+        folders = (path for path in self._first.parent.iterdir() if name.fullmatch(path.name) and holds_model(path))
+        inherited = set(seen_keys(self._labeller.encoder))
+        own = (path for path in folders if self._labeller.has_texts(set(seen_keys(path)) - inherited))
+        reports = [path / REPORT / "index.html" for path in own]
+        return max(filter(Path.exists, reports), key=lambda report: report.stat().st_mtime, default=None)
 
     def state(self) -> dict[str, Any]:
         model = (report := self.report()) and str(report.parents[1])
@@ -47,7 +51,7 @@ class TrainingJob:
             if self._child:
                 raise BertBlendError("A model is being trained already.")
             folder = unused_path(self._first)
-            settings |= {"data": str(self._project), "output_dir": str(folder)}
+            settings |= {"data": str(self._labeller.path), "output_dir": str(folder)}
             self._said = {"note": "Starting."}
             words = [sys.executable, "-m", _CHILD, json.dumps(settings)]
             # In a session of its own, Ctrl-C does not make it save a half-trained model.

@@ -40,20 +40,20 @@ class Invocation:
             output = [str(unused_path(folder if folder.exists() else folder.with_name(f"{folder.name}-2")))]
         return ["bert-blend", "train", *dict.fromkeys(self.data + files), "-o", *output, *self.flags, *flags]
 
-    def save(self, folder: Path) -> None:
-        write_json(folder / _FILE, asdict(self) | {"directory": str(Path.cwd())})
+    def save(self, folder: Path, name: str = _FILE) -> None:
+        write_json(folder / name, asdict(self) | {"directory": str(Path.cwd())})
 
     @classmethod
-    def load(cls, folder: str | Path) -> "Invocation":
+    def load(cls, folder: str | Path, name: str = _FILE) -> "Invocation":
         """With its files named so that they are found from here. If they are gone, it knows only the folder."""
         with suppress(OSError, ValueError, LookupError):
-            saved = json.loads((Path(folder).expanduser() / _FILE).read_text(encoding="utf-8"))
+            saved = json.loads((Path(folder).expanduser() / name).read_text(encoding="utf-8"))
             then = Path(saved["directory"])
 
             def found(words: list[str]) -> list[str]:
                 return [str(then / word) if then != Path.cwd() and (then / word).exists() else word for word in words]
 
-            data, flags, pool = (found(saved[name]) for name in ("data", "flags", "pool"))
+            data, flags, pool = (found(saved[part]) for part in ("data", "flags", "pool"))
             if all(Path(word).expanduser().exists() for word in data + pool[:1]):
                 return cls(str(folder), data, flags, pool)
         return cls(str(folder))

@@ -34,13 +34,22 @@ def check_same(identity: Identity, earlier: Identity, folder: Path, fix: str) ->
         raise BertBlendError(f"Cannot resume in {folder}: since it began, {', '.join(sorted(changed))} changed. {fix}")
 
 
+def _check_or_record(identity: Identity, path: Path, fix: str) -> None:
+    if path.exists() and any(path.parent.rglob("checkpoint-*")):
+        check_same(identity, read_json(path), path.parent, fix)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_json(path, as_json(identity))
+
+
+def check_same_rows(identity: Identity, checkpoints: Path) -> None:
+    """For a fit that is given a folder of checkpoints, outside a `Run`."""
+    _check_or_record(identity, checkpoints / "fit.json", "Give the same rows and parameters, or another folder.")
+
+
 def check_same_plan(plan: Identity, checkpoints: Path) -> None:
     """Refuse to resume under another plan, which can follow from less free memory or a failed download. Record it."""
-    if (checkpoints / PLAN).exists() and any(checkpoints.rglob("checkpoint-*")):
-        fix = "Less memory is free, or an encoder is out of reach. Mend that, or start afresh with --overwrite."
-        check_same(plan, read_json(checkpoints / PLAN), checkpoints.parent, fix)
-    checkpoints.mkdir(parents=True, exist_ok=True)
-    write_json(checkpoints / PLAN, plan)
+    fix = "Less memory is free, or an encoder is out of reach. Mend that, or start afresh with --overwrite."
+    _check_or_record(plan, checkpoints / PLAN, fix)
 
 
 class Run:

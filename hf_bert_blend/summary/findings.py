@@ -11,6 +11,7 @@ from ..tasks import Task
 
 PAGE = "index.html"
 WORKBOOK = "summary.xlsx"
+COMMAND = ".command.json"  # that made the page, for the commands that follow it
 # What an estimate rests on: a random sample of labels, the model's known mistakes, or its answers alone.
 Basis = Literal["checked", "corrected", "counted"]
 _DIRECTIONS = {1: "up", -1: "down", 0: None}
@@ -70,7 +71,7 @@ class Findings:
     earlier_rows: int  # that were searched for their neighbours. 0 where there was no search
     smallest_topic: float  # about the least share that the search could find
     comparison: Comparison | None = None
-    split: Split | None = None
+    splits: list[Split] = field(default_factory=list)
     since: str | None = None
     cautions: list[str] = field(default_factory=list)
 
@@ -99,17 +100,22 @@ class Findings:
 
     def as_json(self) -> dict[str, Any]:
         """docs/summary.md describes it."""
-        content = self._figures(self.whole) | {"blank": self.blank, "rows_to_halve_margin": self.rows_to_check}
+        content: dict[str, Any] = self._figures(self.whole) | {
+            "blank": self.blank,
+            "rows_to_halve_margin": self.rows_to_check,
+        }
         content["new_topics"] = [
             vars(topic) | {"rows": sorted(topic.rows), "size": len(topic.rows)} for topic in self.topics
         ]
         if found := self.comparison:
             changes = self._changes(found.change, earlier=found.earlier, through_new_topic=found.is_through_topic)
             content["since"] = {"source": found.source, "rows": found.rows, "changes": changes}
-        if split := self.split:
+        for split in self.splits:
             groups = {g.name: self._figures(g) | {"differences": self._changes(g.difference)} for g in split.groups}
             trends = self._changes(split.trend)
-            content["by"] = {"column": split.column, "period": split.period, "groups": groups, "trends": trends}
+            by = {"column": split.column, "period": split.period, "groups": groups, "trends": trends}
+            content.setdefault("by", by)
+            content.setdefault("splits", []).append(by)
         return content | {"cautions": self.cautions}
 
 

@@ -41,14 +41,19 @@ def _by_value(column: str, cells: list[str]) -> Groups:
     return Groups(column, names + [f"({len(sizes) - len(names):,} others)"] * (len(sizes) > len(names)), of_row)
 
 
-def read_groups(column: str, cells: list[str], period: str | None, day_first: bool | None) -> Groups:
-    """By period where nearly all the filled cells are dates, and otherwise by value."""
+def read_groups(
+    column: str, cells: list[str], period: str | None, day_first: bool | None, is_only: bool = True
+) -> Groups:
+    """By period where nearly all the filled cells are dates, and otherwise by value.
+
+    Where it `is_only` column to split by, the options for dates say that it must hold them.
+    """
     if not any(cells):
         raise BertBlendError(f"{column!r} is empty on every row with a text. Give --by another column.")
     dates = read_dates(column, set(cells), day_first)
     dated = [dates[cell] for cell in cells if cell in dates]
     if len(dated) < _MOSTLY * sum(map(bool, cells)):
-        if period or day_first is not None or 2 * len(dated) > sum(map(bool, cells)):
+        if (is_only and (period or day_first is not None)) or 2 * len(dated) > sum(map(bool, cells)):
             example = next(cell for cell in cells if cell and cell not in dates)
             raise BertBlendError(
                 f"{column!r} holds {example[:40]!r}, which was not read as a date. Write it as 2026-03-05."

@@ -2,6 +2,7 @@
 
 from ..report.plots import groups_plot, periods_plot
 from ..report.rendering import environment_for
+from .findings import Split
 from .wording import Wording
 
 _PLOTTED = 6
@@ -9,15 +10,13 @@ _MOST_PLOTTED = 12
 _OPEN_ROWS = 15
 
 
-def _plots(wording: Wording) -> dict[int, str]:
+def _plots(wording: Wording, split: Split) -> dict[int, str]:
     """For the labels that stand out somewhere, and then for the largest."""
-    split = wording.findings.split
-    if not split:
-        return {}
     notable = [
         label
         for label in wording.order
-        if wording.trend(label) in ("Rising", "Falling") or any(wording.standing(part, label) for part in split.groups)
+        if wording.trend(split, label) in ("Rising", "Falling")
+        or any(wording.standing(part, label) for part in split.groups)
     ][:_MOST_PLOTTED]
     labels = list(dict.fromkeys([*notable, *wording.order]))[: max(_PLOTTED, len(notable))]
     groups = split.groups[: len(split.days) or None]
@@ -49,7 +48,7 @@ def render_summary(wording: Wording, workbook: str) -> str:
             shown=shown,
             folded=[label for label in order if label not in shown],
             largest=max(float(findings.whole.estimate.value.max()), 1e-9),
-            plots=_plots(wording),
+            splits=[(split, _plots(wording, split)) for split in findings.splits],
             workbook=workbook,
         )
     )

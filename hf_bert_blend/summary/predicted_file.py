@@ -2,7 +2,7 @@
 
 import tempfile
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO
 
@@ -28,7 +28,7 @@ class FileRows:
     source: TextColumns
     numbers: np.ndarray
     keys: np.ndarray
-    cells: list[str]  # of the column to split by, if there is one
+    cells: dict[int, list[str]]  # of each column to split by
     blank: int
 
     @staticmethod
@@ -40,17 +40,18 @@ class FileRows:
                 yield record.number, record.cells, text if is_whole(text := source.of(record)) else None
 
     @classmethod
-    def read(cls, source: TextColumns, by: int | None = None) -> "FileRows":
+    def read(cls, source: TextColumns, by: Sequence[int] = ()) -> "FileRows":
         numbers = array("q")
         keys = array("q")
-        cells = []
+        cells: dict[int, list[str]] = {index: [] for index in by}
         blank = 0
         for number, row, text in cls.with_text(source):
             blank += text is None
             if text is not None:
                 numbers.append(number)
                 keys.append(text_key(text))
-                cells += [] if by is None else [cell_text(row[by])]
+                for index, column in cells.items():
+                    column.append(cell_text(row[index]))
         if not numbers:
             raise BertBlendError(f"{source.table.name} has no text to summarise. Check --text.")
         return cls(source, np.array(numbers), np.array(keys), cells, blank)

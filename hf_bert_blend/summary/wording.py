@@ -7,7 +7,7 @@ import numpy as np
 
 from ..evaluation.changes import directions
 from ..evaluation.prevalence import Estimate
-from .findings import Findings, Part
+from .findings import Comparison, Findings, Part, Split
 
 _NAMED = 3  # labels in a sentence
 _WIDE = 0.15  # a margin from which a share says little
@@ -25,6 +25,12 @@ class Wording:
 
     def rounded(self, value: float) -> float | None:
         return None if np.isnan(value) else round(float(value), self.places) + 0.0
+
+    def change(self, found: Comparison) -> Estimate:
+        """Its value is the difference of the two figures as they are printed."""
+        sides = (self.findings.whole.estimate.value[: len(found.earlier)], found.earlier)
+        now, then = (np.array([round(float(value), self.places) for value in side]) for side in sides)
+        return found.change._replace(value=now - then)
 
     def figure(self, value: float) -> str:
         if (rounded := self.rounded(value)) is None:
@@ -67,8 +73,9 @@ class Wording:
             return ""
         return {1: "Higher", -1: "Lower", 0: ""}[directions(part.difference)[label]]
 
-    def trend(self, label: int) -> str:
-        trend = self.findings.split and self.findings.split.trend
+    @staticmethod
+    def trend(split: Split, label: int) -> str:
+        trend = split.trend
         if not trend or np.isnan(trend.value[label]):
             return ""
         return {1: "Rising", -1: "Falling", 0: "No trend shown"}[directions(trend)[label]]
@@ -102,15 +109,12 @@ class Wording:
         if not found:
             return []
         words = (f"Up from {self.earlier}", f"Down from {self.earlier}")
-        lines = self._moves(found.change, words, found.is_through_topic)
+        lines = self._moves(self.change(found), words, found.is_through_topic)
         if through := [self.findings.labels[label] for label in np.flatnonzero(found.is_through_topic)]:
             lines.append(f"Up only because a new topic is taken for it: {self._listed(through)}.")
         return lines or [f"Nothing differs from {self.earlier} by more than chance."]
 
-    def _split(self) -> list[str]:
-        split = self.findings.split
-        if not split:
-            return []
+    def _split(self, split: Split) -> list[str]:
         words = (
             f"Rising, from the first {split.period} to the last",
             f"Falling, from the first {split.period} to the last",
@@ -141,7 +145,8 @@ class Wording:
         return f"New topic{'s' * (len(items) > 1)}, unlike {self.earlier}: {self._listed(items)}."
 
     def headlines(self) -> list[str]:
-        return [self._shares(), *self._changes(), *self._split(), self.topics()]
+        splits = [line for split in self.findings.splits for line in self._split(split)]
+        return [self._shares(), *self._changes(), *splits, self.topics()]
 
     def trust(self) -> list[str]:
         """What the figures rest on, and how to make them surer."""
@@ -177,13 +182,13 @@ class Wording:
             lines.append("Some ranges are too wide to act on.")
         if findings.task.takes_several:
             lines.append("A row can have several labels or none, so the shares need not add up.")
-        if findings.comparison or findings.split:
+        if findings.comparison or findings.splits:
             lines.append(
                 "A change or a difference is called one only if chance would give any like it, over all the labels, "
                 "less than 1 time in 20. It is measured by the model on both sides, and so assumes that its mistakes "
                 "are alike there."
             )
-        if whole.basis == "checked" and findings.split and any(g.basis != "checked" for g in findings.split.groups):
+        if whole.basis == "checked" and any(g.basis != "checked" for one in findings.splits for g in one.groups):
             lines.append("The figures of a group with few checked rows rest on that assumption too.")
         if findings.blank:
             lines.append(f"{findings.blank:,} row(s) have no text, and are not counted.")

@@ -6,6 +6,7 @@ from pathlib import Path
 from ..data.formats.table import Cell
 from ..data.formats.workbook import Formatted, write_sheets
 from ..evaluation.prevalence import Estimate
+from .findings import Split
 from .wording import Wording
 
 Rows = Iterator[list[Cell]]
@@ -39,24 +40,26 @@ class _Tables:
             if found and label < len(found.earlier):
                 row += [
                     self._figure(found.earlier[label]),
-                    *self._three(found.change, label),
+                    *self._three(self.wording.change(found), label),
                     self.wording.verdict(label),
                 ]
             yield row
 
-    def groups(self) -> Rows:
-        split = self.findings.split
-        assert split
+    def groups(self, split: Split) -> Rows:
         yield ["Label", split.column, *self.headings, "Beside the others", "Rows", "Checked rows", "Rests on"]
         for label in self.wording.order:
             for part in split.groups:
                 figures = [*self._three(part.estimate, label), self.wording.standing(part, label) or None]
                 yield [self.findings.labels[label], part.name, *figures, part.rows, part.checked, _BASES[part.basis]]
 
-    def trends(self, trend: Estimate) -> Rows:
+    def trends(self, split: Split) -> Rows:
         yield ["Label", "First to last", "At least", "At most", "Verdict"]
         for label in self.wording.order:
-            yield [self.findings.labels[label], *self._three(trend, label), self.wording.trend(label) or None]
+            yield [
+                self.findings.labels[label],
+                *self._three(split.trend, label),
+                self.wording.trend(split, label) or None,
+            ]
 
     def topics(self) -> Rows:
         yield ["Keywords", "Topic", "Rows", "Share", "Taken for", "Share so taken", "Its rows are in", "Examples"]
@@ -75,10 +78,10 @@ class _Tables:
 
 def write_summary_workbook(path: Path, wording: Wording) -> None:
     tables = _Tables(wording)
-    split = wording.findings.split
     sheets: dict[str | None, Rows] = {"Shares" if wording.is_share else "Mean": tables.shares()}
-    if split:
-        sheets["By group"] = tables.groups()
-    if split and split.trend:
-        sheets["Trends"] = tables.trends(split.trend)
+    for number, split in enumerate(wording.findings.splits, 1):
+        suffix = f" {number}" * (number > 1)
+        sheets[f"By group{suffix}"] = tables.groups(split)
+        if split.trend:
+            sheets[f"Trends{suffix}"] = tables.trends(split)
     write_sheets(path, sheets | {"New topics": tables.topics(), "Notes": tables.notes()}, _WIDTHS)

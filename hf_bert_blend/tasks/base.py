@@ -153,11 +153,15 @@ def scored_rows(results: Results) -> str:
 
 
 def accuracy_sentences(verb: str, results: Results) -> list[str]:
-    accuracy = results["metrics"]["accuracy"]
-    (low, high) = results["intervals"]["accuracy"]
-    others = {kind: found["metrics"]["accuracy"] for kind, found in results["yardsticks"].items()}
+    # Rounded first, so that 0.8625 is not 0.863 in a table and 86.2% here.
+    accuracy, low, high = (
+        round(value, 3) for value in (results["metrics"]["accuracy"], *results["intervals"]["accuracy"])
+    )
+    others = {kind: round(found["metrics"]["accuracy"], 3) for kind, found in results["yardsticks"].items()}
     keywords = f", and a keyword model {others['keywords']:.1%}" if "keywords" in others else ""
+    beaten = " So the commonest label is right more often than this model, though it finds no other label."
     return [
         f"The model {verb} {accuracy:.1%} of {scored_rows(results)} (likely {low:.1%} to {high:.1%}).",
-        f"Always answering the commonest label gets {others['commonest']:.1%}{keywords}.",
+        f"Always answering the commonest label gets {others['commonest']:.1%}{keywords}."
+        + beaten * (others["commonest"] > accuracy),
     ]

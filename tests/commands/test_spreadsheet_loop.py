@@ -1,24 +1,28 @@
-"""The loop in a spreadsheet: rows to label on top, columns that are reused, the final column, and renamed labels."""
+"""The loop in a spreadsheet: the sheet to label, columns that are reused, the final column, and renamed labels."""
 
 import csv
 import json
 import shutil
 import subprocess
+from datetime import datetime
 from zipfile import ZipFile
 
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from openpyxl.comments import Comment
 from openpyxl.styles import Font
 from openpyxl.worksheet.datavalidation import DataValidation
+from openpyxl.worksheet.table import Table
 
 from hf_bert_blend import BertBlendError, Predictor, TextClassifier, evaluate, predict_file, read_dataset, review, train
 from hf_bert_blend.data.formats.files import read_table
 from hf_bert_blend.data.formats.table import Layout
 
 from .. import tiny
+from ..files import sheet_of
 
 ROWS = tiny.tickets(40, seed=5)
 TRUTH = {row["text"]: row["label"] for row in ROWS}
@@ -53,35 +57,92 @@ def dropdown(path):
     return [cell.value for (cell,) in book[name.strip("'")][cells]] if name else cells.strip('"').split(",")
 
 
-def test_rows_to_label_come_first_with_their_formats_links_and_formulas(router, tmp_path):
-    review(router, workbook(tmp_path / "in.xlsx"), tmp_path / "out.xlsx", rows=12, verbose=False)
-    rows = rows_of(tmp_path / "out.xlsx")
-    assert [row["review_order"] for row in rows] == [*range(1, 13), *[None] * 28]
-    book = openpyxl.load_workbook(tmp_path / "out.xlsx")
-    for number, text, twice, *_ in book.active.iter_rows(min_row=2):
-        assert text.value == ROWS[number.value - 2]["text"] and text.font.b == (number.value % 2 == 0)
-        assert number.hyperlink.target.endswith(f"/{number.value}") and twice.value == f"=A{twice.row}*$A$2"
-    assert book.sheetnames == ["Sheet", "notes"] and len(book.active.data_validations.dataValidation) == 2
+def filled_in(path, change=lambda book: None):
+    """With the true label typed into each row of the first sheet."""
+    book = openpyxl.load_workbook(path)
+    names, *rows = book.worksheets[0].iter_rows()
+    at = {cell.value: index for index, cell in enumerate(names)}
+    for row in rows:
+        row[at["corrected_label"]].value = TRUTH[row[at.get("text", 1)].value]
+    change(book)
+    book.save(path)
+    return path
+
+
+def tied_down(sheet):
+    for number in range(2, 42):
+        sheet.cell(number, 3, f"=notes!A{number}")
+        sheet.cell(number, 4, datetime(2026, 3, number % 28 + 1))
+        sheet.row_dimensions[number].hidden = number % 2 == 0
+    sheet["D1"] = "when"
+    sheet["B5"].comment = Comment("ask", "me")
+    sheet.auto_filter.ref = "A1:D41"
+    sheet.print_area = "A1:C9"
+    sheet.protection.sheet = True
+
+
+def test_the_rows_to_label_are_a_new_first_sheet_and_the_users_stay_as_they_were(router, tmp_path):
+    source = workbook(tmp_path / "in.xlsx", tied_down)
+    review(router, source, tmp_path / "out.xlsx", rows=12, verbose=False)
+    before, book = (openpyxl.load_workbook(path) for path in (source, tmp_path / "out.xlsx"))
+    assert book.sheetnames == ["To label - Sheet", "Sheet", "notes"] and book.active is book.worksheets[0]
+    own = book["Sheet"]
+    assert [row[:4] for row in own.values] == list(before["Sheet"].values) and not own.sheet_view.tabSelected
+    assert own["B5"].comment.text == "ask" and own["A7"].hyperlink.target.endswith("/7") and "$C$9" in own.print_area
+    names, *picks = book.active.values
+    assert [row[names.index("review_order")] for row in picks] == list(range(1, 13))
+    assert all(row[1:3] == (row[0], ROWS[row[0] - 2]["text"]) and row[4] == own.cell(row[0], 4).value for row in picks)
+    assert not book.active.protection.sheet and not any(row.hidden for row in book.active.row_dimensions.values())
     assert dropdown(tmp_path / "out.xlsx") == list(tiny.TOPICS)
 
 
+def sorted_by_text(sheet):
+    rows = sorted(list(sheet.values)[1:], key=lambda row: row[2] if sheet.title != "Sheet" else row[1])
+    sheet.delete_rows(2, len(rows))
+    for row in rows:
+        sheet.append(row)
+
+
 @pytest.mark.parametrize(
-    "change",
+    ("change", "unlabelled"),
     [
-        lambda sheet: [sheet.cell(number, 3, f"=A{number - 1}") for number in range(2, 42)],
-        lambda sheet: setattr(sheet["B5"], "comment", Comment("ask", "me")),
-        lambda sheet: sheet.merge_cells("C2:C41"),
-        lambda sheet: sheet.cell(3, 20, "a list at the side"),
+        (lambda book: None, 28),
+        (lambda book: sorted_by_text(book["Sheet"]), 28),
+        (lambda book: sorted_by_text(book.worksheets[0]), 28),
+        (lambda book: book["Sheet"].delete_rows(book.worksheets[0]["A2"].value), 28),
+        (lambda book: book.remove(book["Sheet"]), 0),
     ],
-    ids=["running formula", "note", "merged", "beside"],
+    ids=["as it is", "her sheet sorted", "ours sorted", "a row deleted", "her sheet deleted"],
 )
-def test_rows_that_are_tied_down_stay_and_it_says_so(router, tmp_path, command, change):
-    done = command("review", router, "-i", workbook(tmp_path / "in.xlsx", change), "-o", tmp_path / "out.xlsx")
-    rows = rows_of(tmp_path / "out.xlsx")
-    assert "keep their order" in done.err and "Sort by review_order" in done.out
-    assert [row["predicted_label"] for row in rows] == [
-        p["label"] for p in Predictor.from_pretrained(router)(list(TRUTH))
-    ]
+def test_each_answer_stays_with_its_text_whatever_she_does_next(router, tmp_path, change, unlabelled):
+    source = workbook(tmp_path / "in.xlsx", lambda sheet: sheet.delete_cols(3))
+    review(router, source, tmp_path / "out.xlsx", rows=12, verbose=False)
+    rows = read_dataset(filled_in(tmp_path / "out.xlsx", change))
+    assert len(rows) == 12 and all(TRUTH[row["text"]] == row["label"] for row in rows)
+    assert (len(rows.unlabelled), len(rows.fair()), rows.doubts) == (unlabelled, 4, [])
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_a_file_with_no_header_can_be_reviewed_and_read_back(router, tmp_path, suffix):
+    source = tmp_path / f"in.{suffix}"
+    grid = [[text, at] for at, text in enumerate(TRUTH)]
+    sheet_of(grid).parent.save(source) if suffix == "xlsx" else source.write_text(
+        "".join(f"{a},{b}\n" for a, b in grid)
+    )
+    review(router, source, tmp_path / "out.xlsx", rows=9, verbose=False)
+    rows = read_dataset(filled_in(tmp_path / "out.xlsx"))
+    assert (len(rows), len(rows.unlabelled)) == (9, 31) and all(TRUTH[row["text"]] == row["label"] for row in rows)
+
+
+def test_a_tables_totals_row_is_no_text(router, tmp_path):
+    def with_totals(sheet):
+        sheet.append([None, "Total of all the tickets", "=SUBTOTAL(109,C2:C41)"])
+        sheet.add_table(Table(displayName="tickets", ref="A1:C42", totalsRowCount=1))
+
+    source = workbook(tmp_path / "in.xlsx", with_totals)
+    assert review(router, source, tmp_path / "out.xlsx", verbose=False)["rows"] == 40
+    totals = [cell.value for cell in openpyxl.load_workbook(tmp_path / "out.xlsx")["Sheet"][42] if cell.value]
+    assert totals == ["Total of all the tickets", "=SUBTOTAL(109,C2:C41)"]
 
 
 @pytest.mark.parametrize(
@@ -98,9 +159,9 @@ def test_awkward_labels_get_a_hidden_list_that_a_second_round_replaces(router, t
         if resaved:
             subprocess.run(["soffice", "--convert-to", "xlsx", "--outdir", tmp_path / "saved", output], check=True)
         source = tmp_path / "saved" / output.name if resaved else output
-        assert [row["review_order"] for row in rows_of(source)] == list(range(1, 41))
+        assert sorted(row["review_order"] for row in rows_of(source)) == list(range(1, 41))
         assert dropdown(source) == labels and not read_table(source, Layout()).doubts
-        assert [sheet.sheet_state for sheet in openpyxl.load_workbook(source)] == ["visible", "hidden"]
+        assert [sheet.sheet_state for sheet in openpyxl.load_workbook(source)] == ["visible", "visible", "hidden"]
 
 
 def answered(path, count):
@@ -111,8 +172,8 @@ def answered(path, count):
             row["corrected_label"] = TRUTH[row["text"]]
     if path.suffix == ".xlsx":
         book = openpyxl.load_workbook(path)
-        for number, row in enumerate(rows, 2):
-            book.active.cell(number, list(row).index("corrected_label") + 1, row["corrected_label"])
+        for cells in book.active.iter_rows(min_row=2, max_row=count + 1):
+            cells[-1].value = TRUTH[cells[1].value]
         book.save(path)
     elif path.suffix == ".parquet":
         pq.write_table(pa.Table.from_pylist(rows), path)
@@ -224,16 +285,19 @@ def test_a_label_that_is_not_among_the_names_is_queried(encoder, tmp_path):
     assert "Delivry" not in results["label_counts"] and not any("Delivry" in caution for caution in results["cautions"])
 
 
-def test_a_formula_that_is_written_over_leaves_the_calculation_chain(router, tmp_path):
-    review(router, workbook(tmp_path / "in.xlsx"), tmp_path / "a.xlsx", verbose=False)
+@pytest.mark.parametrize("write", [predict_file, review])
+def test_a_workbook_loses_its_calculation_chain_whole_and_opens_on_the_labelled_sheet(router, tmp_path, write):
+    workbook(tmp_path / "a.xlsx", lambda sheet: sheet.parent.move_sheet("notes", -1))
     with ZipFile(tmp_path / "a.xlsx") as old, ZipFile(tmp_path / "b.xlsx", "w") as new:
         for name in old.namelist():
             listing = b'<Override PartName="/xl/calcChain.xml" ContentType="x"/></Types>'
             new.writestr(name, old.read(name).replace(b"</Types>", listing))
         new.writestr("xl/calcChain.xml", "<calcChain/>")
-    review(router, tmp_path / "b.xlsx", tmp_path / "c.xlsx", verbose=False)
+    write(router, tmp_path / "b.xlsx", tmp_path / "c.xlsx", verbose=False)
     with ZipFile(tmp_path / "c.xlsx") as written:
         assert not any("calcChain" in name or b"calcChain" in written.read(name) for name in written.namelist())
+    book = openpyxl.load_workbook(tmp_path / "c.xlsx")
+    assert "predicted_label" in next(book.active.values) and not book["notes"].sheet_view.tabSelected
 
 
 def test_a_multi_label_correction_can_say_that_none_applies(tagger, tmp_path):
@@ -247,6 +311,9 @@ def test_a_multi_label_correction_can_say_that_none_applies(tagger, tmp_path):
     assert [row["final_label"] for row in rows_of(tmp_path / "out.jsonl")][:2] == [["login", "billing"], []]
 
 
-def test_a_program_can_keep_the_rows_in_their_places(router, tmp_path):
-    review(router, {"text": list(TRUTH)}, tmp_path / "out.csv", keep_order=True, verbose=False)
-    assert [row["text"] for row in rows_of(tmp_path / "out.csv")] == list(TRUTH)
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_a_program_finds_the_rows_in_their_places(router, tmp_path, suffix):
+    review(
+        router, {"text": list(TRUTH)}, path := tmp_path / f"out.{suffix}", keep_order=suffix == "xlsx", verbose=False
+    )
+    assert list((pd.read_csv if suffix == "csv" else pd.read_excel)(path)["text"]) == list(TRUTH)

@@ -11,6 +11,7 @@ DAYS = [date(2026, 3, 9) + timedelta(day) for day in range(8)]
 SPELLINGS = [
     *("%Y-%m-%d", "%Y-%m-%d 23:59:00", "%Y-%m-%dT23:59:00-08:00", "%Y/%m/%d", "%Y%m%d", "%Y年%m月%d日 下午3:00"),
     *("%d/%m/%Y", "%m/%d/%Y 11:30 PM", "%d.%m.%y", "%d-%m-%Y", "%d %B %Y", "%b %d, %Y", "%d-%b-%y"),
+    *("%y/%m/%d", "Montag, %d. März %Y um 09:05:00", "%d mars %Y", "%d de marzo de %Y", "%d марта %Y г."),
     *(
         "%a, %d %b %Y 23:00:00 -0800",
         "%a %b %d %Y 10:00:00 GMT+0100 (Central European Time)",
@@ -68,3 +69,19 @@ def test_other_values_are_groups_whatever_their_case():
     assert read_groups("store", ["45001", "45000", "45001"], None, None).names == ["45000", "45001"]
     with pytest.raises(BertBlendError, match="200 different values"):
         read_groups("id", [f"x{number}" for number in range(200)], None, None)
+
+
+@pytest.mark.parametrize("spelling", ["%b-%d", "%d-%b", "%B %d"])
+def test_days_with_no_year_are_not_taken_for_years(spelling):
+    groups = read_groups("Created", [day.strftime(spelling) for day in DAYS], None, None)
+    assert [name[5:] for name in groups.names] == [day.strftime("%m-%d") for day in DAYS]
+
+
+def test_dates_that_a_spreadsheet_has_half_swapped():
+    cells = [f"2026-{day.day:02}-03 00:00:00" if day.day <= 12 else day.strftime("%d/%m/%Y") for day in DAYS]
+    assert read_groups("Created", cells, None, None).names == list(map(str, DAYS))
+
+
+@pytest.mark.parametrize("cells", [["Gen 2", "Pro 5", "Set 1"], ["1.5", "2.5", "3.5"], ["10-20", "1-9", "2-5"]])
+def test_values_that_some_language_takes_for_dates_are_not(cells):
+    assert read_groups("product", cells, None, None).period is None

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from hf_bert_blend import Labeller, Predictor
-from hf_bert_blend.server.labelling_app import create_labelling_app
+from hf_bert_blend.server.labelling_app import behind_token, create_labelling_app
 
 from ..files import lines_of, posix_only
 from ..server.browser import MARKUP, needs_chromium, on_a_phone
@@ -203,16 +203,27 @@ def test_it_has_the_servers_guards(labeller):
 
 
 @posix_only
-def test_the_command_listens_on_loopback_and_stops_cleanly(tmp_path, inbox, encoder):
+def test_the_command_listens_on_loopback_behind_a_token_and_stops_cleanly(tmp_path, inbox, encoder):
     words = ["label", inbox, "-o", tmp_path / "project", "--port", "0", "--encoder", encoder]
     with subprocess.Popen(
         [sys.executable, "-m", "hf_bert_blend", *words], stderr=subprocess.PIPE, text=True
     ) as process:
         try:
-            port = next(found[1] for line in process.stderr if (found := re.search(r"http://127.0.0.1:(\d+)", line)))
-            status, said = Client(int(port)).post("/api/next", random=False)
+            address = re.compile(r"http://127.0.0.1:(\d+)/(\w{32,})/")
+            port, token = next(found.groups() for line in process.stderr if (found := address.search(line)))
+            client = Client(int(port))
+            assert [client.raw(path)[0] for path in ("/", "/export?file=0", f"/{token[:-1]}/export?file=0")] == [
+                403
+            ] * 3
+            status, said = client.post(f"/{token}/api/next", random=False)
             assert status == 200 and said["result"][0]["text"] in TRUTH
             process.send_signal(signal.SIGTERM)
             assert process.wait(60) == 0
         finally:
             process.kill()
+
+
+def test_the_address_that_starts_a_browser_works_once(labeller):
+    with running(behind_token(create_labelling_app(labeller), "token", "ticket")) as server:
+        assert [server.raw(path)[0] for path in ("/ticket", "/ticket", "/ticket/export?file=0")] == [307, 403, 403]
+        assert [server.raw(path)[0] for path in ("/token", "/token/", "/token/main.js")] == [307, 200, 200]

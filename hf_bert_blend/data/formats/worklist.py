@@ -6,7 +6,7 @@ The user's rows never move: formulas, pictures and filters are all tied to their
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from html import escape
 from pathlib import Path
@@ -108,7 +108,7 @@ def with_answers(table: Table, worklist: Table, adds_rows: bool) -> Table:
 
     With `adds_rows`, an answered row that has been deleted from the user's sheet comes after the others.
     """
-    columns = table.columns if table.has_names else (worklist.columns[1:] + table.columns)[: len(table.columns)]
+    columns = table.columns if table.has_names else worklist.columns[1:] + table.columns[len(worklist.columns) - 1 :]
     shared = [name for name in columns if name in worklist.columns]
 
     def last(start: str) -> str | None:
@@ -117,37 +117,31 @@ def with_answers(table: Table, worklist: Table, adds_rows: bool) -> Table:
     answer, order, predicted = map(last, ("corrected_label", "review_order", "predicted_"))
     if not (answer and order and predicted):  # our columns have been taken off the user's sheet
         return worklist
-    table = replace(table, columns=columns)
+    records = [row._replace(cells=row.cells + [None] * (len(columns) - len(row.cells))) for row in table.records()]
+    table = replace(table, columns=columns, records=lambda: iter(records))
 
     def words(row: Mapping[str, object]) -> tuple[object, ...]:
         """Numbers and dates are left out, as a formula may have given them anew."""
         return tuple(row[name] for name in shared[: shared.index(predicted)] if isinstance(row[name], str))
 
-    rows = {record.number: table.row(record) for record in table.records()}
+    rows = {record.number: table.row(record) for record in records}
     by_words = {words(row): number for number, row in rows.items()}
     by_order = {row[order]: number for number, row in rows.items() if row[order]}
-    answers = {}
+    cells_of = {record.number: record.cells for record in records}
     edited = []
     for record in (record for record in worklist.records() if filled(record.cells)):
         row = worklist.row(record)
         number = row.get(SOURCE_ROW)
         if not (isinstance(number, int) and number in rows and words(rows[number]) == words(row)):
-            number = by_words.get(words(row)) or by_order.get(row[order]) or -record.number
-            edited += [record.number] * (number > 0 and words(row) not in by_words)
-        if cell_text(row[answer]):
-            answers[number] = row
+            number = by_words.get(words(row)) or by_order.get(row[order])
+            edited += [record.number] if number and words(row) not in by_words else []
+        if cell_text(row[answer]) and number:
+            cells_of[number][columns.index(answer)] = row[answer]
+        elif cell_text(row[answer]) and adds_rows:
+            records.append(Record(record.number, list(map(row.get, columns))))
     if edited:
         table.doubt(
             f"On {worklist.sheet!r}, {numbered('row', edited)} and {table.sheet!r} now differ. Only {answer} is read "
             f"from the first, so make any other change on {table.sheet!r}."
         )
-    records, at = table.records, columns.index(answer)
-
-    def answered() -> Iterator[Record]:
-        for record in records():
-            if record.number in answers:
-                record.cells[at] = answers[record.number][answer]
-            yield record
-        yield from (Record(-n, list(map(row.get, columns))) for n, row in answers.items() if n < 0 and adds_rows)
-
-    return replace(table, records=answered)
+    return table

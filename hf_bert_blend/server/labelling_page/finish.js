@@ -13,7 +13,7 @@ async function download(file) {
 
 export async function tick() {
   const { is_running, is_scoring, stage, note, error, model, command } = await call("training");
-  const isRead = state.read === state.texts;
+  const isRead = state.read === state.texts || Boolean(state.failure);
   $("export-note").hidden = isRead;
   $("export-note").textContent = `The file is ready when the model has read every text. It is at ${count(state.read)} of ${count(state.texts)}.`;
   $("downloads").hidden = !isRead;

@@ -4,8 +4,18 @@ import { call, change, form, labelBox, plain, replaceCards, state, step } from "
 const typed = new Map(); // names that she has begun, which outlast a redrawing
 let onward = 0;
 let isWaiting = false;
+let groups = [];
 
-function card({ id, size, keywords, examples, label, is_skipped }) {
+const ticked = () => groups.filter(({ id }) => $("group-list").querySelector(`[value="${id}"]:checked`));
+
+// Merged groups keep their name only if they have one between them.
+function drawMerge() {
+  const names = new Set(ticked().map(({ label }) => label).filter(Boolean));
+  const losing = names.size > 1 ? ticked().reduce((sum, { named }) => sum + named, 0) : 0;
+  $("merge").textContent = `Merge the ticked groups${losing ? `, and take their names from ${counted(losing, "text")}` : ""}`;
+}
+
+function card({ id, size, keywords, examples, label, named, is_skipped }) {
   const box = labelBox("A name for this group", typed.get(id) ?? label ?? "");
   box.oninput = () => typed.set(id, box.value);
   const done = (name, more) => {
@@ -13,7 +23,7 @@ function card({ id, size, keywords, examples, label, is_skipped }) {
     typed.delete(id);
     change(name, { group: id, ...more });
   };
-  const outcome = label ? " Named." : is_skipped ? " Skipped." : "";
+  const outcome = label ? ` Named. Split or Skip takes the name from ${counted(named, "text")}.` : is_skipped ? " Skipped." : "";
   return element("div", { className: `card ${label ? "named" : is_skipped ? "skipped" : ""}` },
     element("label", { className: "tick" },
       element("input", { type: "checkbox", value: id }),
@@ -25,20 +35,21 @@ function card({ id, size, keywords, examples, label, is_skipped }) {
 }
 
 export async function show() {
-  const groups = await call("groups");
-  isWaiting = !groups.length && state.read < state.pool;
+  groups = await call("groups");
+  isWaiting = !groups.length && state.read < state.pool && !state.failure;
   replaceCards($("group-list"), groups.map(card), onward);
   onward = 0;
+  drawMerge();
   $("merge").hidden = groups.length < 2;
   $("regroup").textContent = isWaiting ? "Group those read so far" : "Group the rest again";
   $("groups-note").hidden = groups.length > 0;
-  $("groups-note").textContent = isWaiting
+  $("groups-note").textContent = state.failure ? "There are no groups, as the texts cannot be read." : isWaiting
     ? `The groups come when ${count(state.pool)} texts have been read. Meanwhile you can answer some.`
     : "Every text has a label, so there is nothing to group.";
 }
 
-export const tick = () => isWaiting && state.read >= state.pool && step(show);
+export const tick = () => isWaiting && (state.read >= state.pool || state.failure) && step(show);
 
-$("merge").onclick = () =>
-  change("merge_groups", { groups: [...$("group-list").querySelectorAll(":checked")].map((box) => Number(box.value)) });
+$("group-list").onchange = drawMerge;
+$("merge").onclick = () => change("merge_groups", { groups: ticked().map(({ id }) => id) });
 $("regroup").onclick = () => change("regroup");

@@ -3,16 +3,17 @@ import { $, counted, element } from "./common.js";
 import { call, change, form, labelBox, plain, replaceCards, state } from "./project.js";
 import { showAnswers } from "./search.js";
 
-function card([label, answers]) {
+function card([label, answers, texts]) {
   const name = labelBox("New name, or a label to merge into");
   const parts = [labelBox("First part"), labelBox("Second part")];
   return element("details", { className: "card" },
     element("summary", {}, element("bdi", {}, label), " ", element("span", {}, `(${counted(answers, "answer")})`)),
     form(() => change("rename", { old: label, new: name.value }), name, element("button", {}, "Rename or merge")),
     form(() => change("split", { label, parts: parts.map((box) => box.value) }), ...parts, element("button", {}, "Split")),
-    element("p", { className: "soft" }, "After a split, you are asked these texts again. Until then there is no score."),
+    element("p", { className: "soft" }, `After a split, you are asked ${counted(answers, "text")} again. Until then there is no score.`),
     element("div", { className: "line" },
-      plain("Show my answers", () => showAnswers(label)), plain("Delete this label", () => change("delete", { label }))));
+      plain("Show my answers", () => showAnswers(label)),
+      plain(`Delete this label, and take it from ${counted(texts, "text")}`, () => change("delete", { label }))));
 }
 
 const named = ({ labels }) => labels.join(" and ") || "no label";

@@ -1,5 +1,5 @@
 import { $ } from "./common.js";
-import { call, change, isBusy, refresh, showScore, state, step } from "./project.js";
+import { STOPPED, call, change, isBusy, refresh, showScore, state, step } from "./project.js";
 import * as ask from "./ask.js";
 import * as finish from "./finish.js";
 import * as groups from "./groups.js";
@@ -30,6 +30,7 @@ async function tick() {
   if (!document.hidden && !isBusy()) {
     try {
       await call("state");
+      if ($("problem").textContent === STOPPED) $("problem").textContent = "";
       await VIEWS[name].tick?.();
       if (before === moment() && scored !== before) {
         const status = await call("status");
@@ -37,16 +38,28 @@ async function tick() {
         showScore(status);
         score.draw(status);
       }
-    } catch {} // her next step will say what is wrong
+    } catch (error) {
+      if (error.message === STOPPED) {
+        $("problem").textContent = STOPPED;
+        $("training").hidden = $("stop").hidden = true;
+      }
+    }
   }
   tick();
 }
 
 const undo = () => state.last_change && change("undo", { change: state.last_change[0] });
 $("undo").onclick = undo;
+$("redo").onclick = () => change("redo");
+// By the second click of a double click, the button may stand for another text or another step.
+document.addEventListener("click", (event) => {
+  if (event.detail < 2 || !event.target.closest("button, #several")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, true);
 document.addEventListener("keydown", (event) => {
   if (event.isComposing || event.keyCode === 229) return;
-  const isTyping = event.target.matches("input:not([type]), textarea") && event.target.value;
+  const isTyping = event.target.matches("input:not([type]), textarea");
   if ((event.ctrlKey || event.metaKey) && !event.shiftKey && event.key === "z" && !isTyping) {
     event.preventDefault();
     if (!event.repeat) undo();

@@ -2,6 +2,8 @@
 import { $, FAILURE, count, counted, element } from "./common.js";
 
 export const state = { labels: [], files: [], texts: 0, read: 0, pool: 0 };
+export const STOPPED = "The labelling program has stopped, and so has any training. What you did before this is saved. "
+  + "Start it again, and open the address that it prints.";
 let score = "";
 let sent = 0;
 let drawn = 0;
@@ -19,11 +21,14 @@ export function showScore(status) {
 function draw() {
   document.title = `${state.project}: labelling`;
   $("project").textContent = state.project;
-  const reading = state.failure ? ` The texts cannot be read, so there is no model: ${state.failure}`
-    : state.read < state.texts ? ` The model has read ${count(state.read)} so far.` : "";
+  const reading = state.read < state.texts && !state.failure ? ` The model has read ${count(state.read)} so far.` : "";
+  $("failure").textContent = state.failure ? `The texts cannot be read, so there are no groups, suggestions or score: ${state.failure} `
+    + `You can still answer, and download your answers. To use another encoder, stop the program and run: ${state.command} --encoder NAME` : "";
   $("summary").textContent = `${counted(state.answers, "answer")}, of ${counted(state.texts, "text")}.${score}${reading}`;
-  $("last").textContent = state.last_change?.[1] ?? "";
+  $("last").textContent = $("last").title = state.undone ? `Undid: ${state.undone}` : state.last_change?.[1] ?? "";
   $("undo").hidden = !state.last_change;
+  $("undo").title = `Take back: ${state.last_change?.[1]}`;
+  $("redo").hidden = !state.undone;
   const names = state.labels.map(([name]) => name);
   // Replacing the options would close the list under her hands.
   if (JSON.stringify(names) !== JSON.stringify([...$("label-names").options].map((option) => option.value))) {
@@ -33,9 +38,10 @@ function draw() {
 
 export async function fetched(path, options) {
   const response = await fetch(new URL(path, location.origin + location.pathname), options).catch(() => {
-    throw new Error("The labelling program has stopped. What you did before this is saved. Start it again, and reload this page.");
+    throw new Error(STOPPED);
   });
   if (response.ok) return response;
+  if (response.status === 403) throw new Error(STOPPED); // it has been started again, with another token
   const said = await response.json().catch(() => ({}));
   throw Object.assign(new Error(said.error ?? FAILURE), { isOutdated: response.status === 409 });
 }

@@ -10,7 +10,7 @@ export function draw(status) {
     + (accuracy === null ? ", and it takes 10, with two labels or more, once the model has read the first texts. " : ", each judged by a model that did not see it. ")
     + (state.files.length > 1 ? "They must stand for all the files, so the earlier ones count again only as a new file catches up. " : "")
     + (skipped_random ? `You skipped ${skipped_random} more. If those were the hard ones, the truth is lower. ` : "")
-    + "To narrow the range, tick “Ask only random rows” under Answer. The trained model has a score of its own.";
+    + "To narrow the range, tick “Ask only random rows” under Answer. The trained model has a score of its own, from 30 random rows on.";
   $("routed").textContent = routed === null
     ? "None that can be shown yet. That takes about 60 random rows, and more where the model is often wrong."
     : `It is sure enough of about ${whole(routed)} of the texts, and should be right on ${whole(target_precision)} of those.`;

@@ -3,18 +3,20 @@ import { askFor } from "./ask.js";
 import { call, change, plain, state, step } from "./project.js";
 
 let asked;
+let ticks = new Map(); // by row. They outlast a redrawing, and a match that turns up later has none
 
 function match({ row, text, labels, is_persons }) {
   const has = labels.length ? `${labels.join(", ")} (${is_persons ? "yours" : "unread"})` : "";
   return element("div", {},
     element("label", { className: "tick" },
-      element("input", { type: "checkbox", value: row, checked: !is_persons, disabled: is_persons }),
+      element("input", { type: "checkbox", value: row, checked: !is_persons && (ticks.get(row) ?? !ticks.size), disabled: is_persons }),
       element("span", { dir: "auto" }, text, " ", element("span", { className: "soft" }, has))),
     plain(is_persons ? "Change" : "Answer", () => askFor(row)));
 }
 
 export function showAnswers(label) {
   asked = { label };
+  ticks = new Map();
   $("query").value = "";
   location.hash = "search";
 }
@@ -32,11 +34,13 @@ export async function show() {
   $("all-matches").hidden = total === rows.length;
   $("all-matches").textContent = `Label those and the other ${count(total - rows.length)}`;
   $("matches").replaceChildren(...rows.map(match));
+  for (const box of $("matches").querySelectorAll("input")) ticks.set(Number(box.value), box.checked);
 }
 
 $("find").onsubmit = (event) => {
   event.preventDefault();
   asked = { query: $("query").value, by_meaning: event.submitter?.value === "meaning" };
+  ticks = new Map();
   $("bulk-label").value = "";
   step(show);
 };
@@ -45,8 +49,12 @@ $("bulk").onsubmit = (event) => {
   event.preventDefault();
   const rows = (selector) => [...$("matches").querySelectorAll(selector)].map((box) => Number(box.value));
   const label = $("bulk-label").value;
-  if (event.submitter?.value === "all") change("accept_matches", { query: asked.query, without: rows("input:not(:checked)"), label });
+  if (event.submitter?.value === "all") change("accept_matches", { query: asked.query, without: [...ticks.keys()].filter((row) => !ticks.get(row)), label });
   else change("accept", { rows: rows(":checked"), label });
 };
 
-$("untick").onclick = () => $("matches").querySelectorAll(":checked").forEach((box) => (box.checked = false));
+$("matches").onchange = ({ target }) => ticks.set(Number(target.value), target.checked);
+$("untick").onclick = () => $("matches").querySelectorAll(":checked").forEach((box) => {
+  box.checked = false;
+  ticks.set(Number(box.value), false);
+});

@@ -106,7 +106,19 @@ async function preview() {
   offerFocus(event.needs ? $("columns").querySelector("input") : $("start"));
 }
 
-function offer({ name, counts, base64, sheet, text, text_pair, cautions, remarks }, info) {
+function describeColumns(added, hasHeader) {
+  const name = (plain) => quoted(added[plain]);
+  const names = Object.values(added).map(quoted).join(", ");
+  const where = hasHeader ? "The answers are in the last columns."
+    : `Your file has no header, so the last ${Object.keys(added).length} columns have none. In order, they are ${names}.`;
+  const final = `${name("final_label")} is your own label where the row has one, and otherwise the model's answer.`;
+  if (!added.score) return `${where} ${final}`;
+  const novel = added.novel ? `${name("novel")} marks a text unlike any that it learnt from (its ${name("novelty")} is over 1). ` : "";
+  return `${where} To find the rows to check, filter ${name("decision")} for “review”. ${final} ${name("score")} is how sure the model is. `
+    + `${novel}${name("truncated")} marks a long text of which only the start and the end were read.`;
+}
+
+function offer({ name, counts, added, marked_blanks, has_header, base64, sheet, text, text_pair, cautions, remarks }, info) {
   const characters = atob(base64);
   const bytes = new Uint8Array(characters.length).map((_, index) => characters.charCodeAt(index));
   const link = { href: URL.createObjectURL(new Blob([bytes])), download: name, textContent: `Download ${name}` };
@@ -114,13 +126,14 @@ function offer({ name, counts, base64, sheet, text, text_pair, cautions, remarks
   const isNumber = info.task === "regression";
   const answered = isNumber
     ? `${counted(counts.auto + counts.review, "row")} given a number`
-    : `${count(counts.auto)} automatic, ${count(counts.review)} to review`;
-  $("status").textContent = `Done: ${answered}, ${count(counts.blank)} blank.`;
+    : `${count(counts.auto)} automatic, ${count(counts.review + marked_blanks)} to review`;
+  $("status").textContent = `Done: ${answered}, ${count(counts.blank - (isNumber ? 0 : marked_blanks))} blank.`
+    + (marked_blanks && !isNumber ? ` Of those to review, ${count(marked_blanks)} ${marked_blanks > 1 ? "have" : "has"} no text.` : "");
   const columns = `column${text.length > 1 ? "s" : ""} ${text.map(quoted).join(" and ")}`;
   const second = text_pair === null ? "" : `, paired with ${quoted(text_pair)}`;
   $("used").textContent = `Labelled the ${columns}${second}${sheet === null ? "" : `, on the sheet ${quoted(sheet)}`}.` +
     (isNumber ? ` ${scaleOf(info)}` : "");
-  $("added").hidden = isNumber;
+  $("added").textContent = describeColumns(added, has_header);
   $("notes").textContent = remarks.join(" ");
   choices.showCautions(cautions);
   $("result").hidden = false;
