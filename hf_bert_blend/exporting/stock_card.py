@@ -1,17 +1,20 @@
 """What is said of a stock export, in the terminal and on its card."""
 
+import json
 from pathlib import Path
 from typing import cast
 
 from huggingface_hub import ModelCardData
 
 from ..records import ExportFacts, Results
+from ..report.rendering import render
 from ..report.results import metric_name
+from ..report.terminal import printable
+from ..shell import quoted
 from ..storage.card_text import marked
 from ..storage.folder import CARD
 from ..tasks import task_of
 from .checks import worded_agreement
-from .stock_calls import js_call, python_call, tei_call
 from .stock_hosts import Hosts
 
 
@@ -26,28 +29,6 @@ class StockFacts(ExportFacts, total=False):
     hosts: Hosts
 
 
-_BODY = """# A plain {title}
-
-It needs no remote code. hf-bert-blend taught it from a `{head}` model.
-
-## Use
-
-{hosts}
-
-Run these from the folder that holds this one, or give its whole path or Hub id.
-
-{calls}
-
-## Against the original
-
-{comparison}
-
-## Limits
-
-- A text of over {max_length} tokens keeps only its start, where the original reads its end too.
-- It gives scores alone. The original's routing threshold was not certified for it.
-- It repeats any bias or mistake in the original's training labels.
-"""
 _TEI = "Text Embeddings Inference (TEI)"
 
 
@@ -109,18 +90,13 @@ def write_stock_card(folder: Path, name: str, results: Results) -> None:
         language=results["language"],
         tags=["bert-blend", "transformers.js"] if hosts["transformers_js"] else ["bert-blend"],
     )
-    sections = [
-        ("transformers", python_call, hosts["transformers"]),
-        ("transformers.js", js_call, hosts["transformers_js"]),
-        ("TEI", tei_call, hosts["tei_cpu"]),
-    ]
-    calls = [f"### {host}\n\n{call(name, results['task'], results['pairs'])}" for host, call, runs in sections if runs]
-    body = _BODY.format(
-        title=task_of(results["task"]).title,
-        head=results["head"],
-        hosts="\n".join(_describe_hosts(hosts)),
-        calls="\n\n".join(calls),
-        comparison="\n".join(_describe_check(results)),
-        max_length=results["max_length"],
+    body = render(
+        "stock_card.md",
+        results,
+        python_id=json.dumps(name, ensure_ascii=False),
+        js_id=json.dumps(f"./{name}", ensure_ascii=False),
+        shell_id=quoted(printable(f"./{name}"), windows=False),
+        where_it_runs=_describe_hosts(hosts),
+        comparison=_describe_check(results),
     )
     (folder / CARD).write_text(f"---\n{metadata.to_yaml()}\n---\n\n{marked(body)}", "utf-8")
