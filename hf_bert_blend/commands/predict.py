@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +16,6 @@ from tqdm import tqdm
 
 from ..data.columns import TextColumns
 from ..data.formats.files import check_format
-from ..data.formats.table import Table
 from ..data.options import ReadOptions, ReadSettings
 from ..errors import BertBlendError
 from ..inference.drift import Drift
@@ -50,36 +49,16 @@ class PredictSettings(ReadSettings):
     target_precision: Annotated[float | None, TARGET] = None
     device: Device = None
 
+    @property
+    def typed_texts(self) -> list[str] | None:
+        """A lone dash stands for standard input."""
+        return None if self.texts == ["-"] else self.texts
+
 
 def _watched(predicted: Predicted, drift: Drift) -> Predicted:
     for record, text, found in predicted:
         drift.add(text, found)
         yield record, text, found
-
-
-def predict_rows(
-    predictor: Predictor,
-    source: object,
-    top_k: int | None,
-    explain: bool,
-    verbose: bool,
-    read_options: Mapping[str, Any],
-) -> tuple[Table, Predicted]:
-    """The source's table, and each of its rows with its text and prediction, a chunk at a time."""
-    texts = open_input(predictor, source, ReadOptions(**read_options))
-    if verbose:
-        note(*texts.table.notes)
-
-    def rows() -> Predicted:
-        drift = Drift(predictor)
-        answer: Answer = partial(predictor, top_k=top_k, explain=explain)
-        if verbose:
-            answer = with_advice(drift.watching(answer), predictor, texts, note)
-        yield from _watched(predicted_rows(texts, answer), drift)
-        if verbose:
-            note(*drift.lines())
-
-    return texts.table, rows()
 
 
 def _counted(items: Iterable[Item], title: str, verbose: bool, unit: str = " rows") -> Iterable[Item]:
@@ -143,14 +122,31 @@ def predict_file(
     return counts
 
 
+def _print_predictions(predictor: Predictor, texts: TextColumns, given: PredictSettings, as_json: bool) -> None:
+    """A file also gets notes on how it was read, and on any drift."""
+    is_file = not given.typed_texts
+    drift = Drift(predictor)
+    answer: Answer = partial(predictor, top_k=given.top_k, explain=given.explain)
+    if is_file:
+        note(*texts.table.notes)
+        answer = with_advice(drift.watching(answer), predictor, texts, note)
+    for _, text, found in _watched(predicted_rows(texts, answer), drift):
+        if as_json:
+            print_json(found)
+        else:
+            terminal.show_prediction(text, found)
+    if is_file:
+        note(*drift.lines())
+
+
 def run(given: PredictSettings, as_json: bool) -> None:
     """Label texts, the rows of a file, or lines on standard input."""
 
-    texts = given.texts
+    texts = given.typed_texts
     source = given.source
     output = given.output
     reading = given.reading()
-    if bool(texts) == bool(source) and (texts or sys.stdin.isatty()):
+    if bool(given.texts) == bool(source) and (given.texts or sys.stdin.isatty()):
         raise BertBlendError("Give either texts or --input FILE, or send lines to standard input.")
     processes = None
     if "LOCAL_RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
@@ -159,13 +155,13 @@ def run(given: PredictSettings, as_json: bool) -> None:
         if output is None or source in (None, "-"):
             raise BertBlendError("Several processes share a file's rows: give --input FILE and --output FILE.")
         processes = Processes()  # before the model, since it chooses this process's GPU
-    if texts and texts != ["-"] and not given.explain:
+    if texts and not given.explain:
         predictor = Predictor.for_texts(given.model, texts, given.target_precision)
     else:
         predictor = Predictor.from_pretrained(given.model, target_precision=given.target_precision)
     with ExitStack() as stack:
         rows: object = source
-        if texts and texts != ["-"]:
+        if texts:
             width = 2 if predictor.takes_pairs else 1
             if len(texts) % width:
                 raise BertBlendError("This model takes pairs: give texts two at a time, or --input FILE.")
@@ -186,10 +182,4 @@ def run(given: PredictSettings, as_json: bool) -> None:
             else:
                 terminal.show(f"Wrote {output}: " + ", ".join(f"{n:,} {name}" for name, n in counts.items()) + ".")
             return
-        for _, text, found in predict_rows(
-            predictor, rows, given.top_k, given.explain, not isinstance(rows, dict), reading
-        )[1]:
-            if as_json:
-                print_json(found)
-            else:
-                terminal.show_prediction(text, found)
+        _print_predictions(predictor, open_input(predictor, rows, ReadOptions(**reading)), given, as_json)

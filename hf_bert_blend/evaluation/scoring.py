@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -170,9 +171,7 @@ def example_of(
 def _examples(
     task: Task, rows: LabelledRows, answers: Answers, targets: np.ndarray, names: list[str], weakest: list[LabelResult]
 ) -> Examples:
-    def example(index: int) -> Example:
-        return example_of(rows, index, targets, answers, names)
-
+    example = partial(example_of, rows, targets=targets, answers=answers, names=names)
     mistakes = [example(index) for index in task.worst_rows(answers, targets)[:_MISTAKES]]
     if not task.routes:
         return {"mistakes": mistakes, "points": np.column_stack([targets, answers.predicted])[:1000].tolist()}
@@ -190,7 +189,7 @@ def _examples(
     for label in (found["label"] for found in weakest[:_WEAK_LABELS]):
         index = names.index(label)
         for row in np.flatnonzero(has_label(targets, index) & ~has_label(answers.predicted, index))[:1]:
-            missed[label] = example_of(rows, row, targets, answers, names, 120)
+            missed[label] = example(row, characters=120)
     return {"pairs": pairs, "mistakes": mistakes, "missed": missed}
 
 

@@ -1,7 +1,7 @@
 """`Predictor`: texts to answers, with any backend."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from functools import cached_property, partial
 from pathlib import Path
@@ -145,13 +145,12 @@ class Predictor:
             folder = local_folder(model, **hub_options)
             config = checked_config(folder)
             if "export" in config:
-                predictor = cls(
-                    _backend_of_export(folder, config), TextEncoder.from_export(folder, config), config, folder
-                )
+                backend = _backend_of_export(folder, config)
+                encoder = TextEncoder.from_export(folder, config)
             else:
                 backend = TorchBackend.load(folder)
-                predictor = cls(backend, TextEncoder.from_folder(folder, max_input_length(config)), config, folder)
-        return predictor._aiming_at(target_precision)
+                encoder = TextEncoder.from_folder(folder, max_input_length(config))
+            return cls(backend, encoder, config, folder)._aiming_at(target_precision)
 
     @classmethod
     def for_texts(cls, model: str | Path, texts: Sequence[str], target_precision: float | None) -> "Predictor":
@@ -320,7 +319,11 @@ class Predictor:
         texts = [text for text in chunk if text is not None]
         logits, novelty, lengths = self._read(texts)
         found = self.predictions(texts, logits, novelty, top_k, explain, lengths if texts else None)
-        return found if len(texts) == len(chunk) else list(with_blanks(chunk, found))
+        if len(texts) == len(chunk):
+            return found
+        blank = Prediction(label=None, score=None, decision="review", novelty=None, novel=False, truncated=False)
+        answered = iter(found)
+        return [blank.copy() if text is None else next(answered) for text in chunk]
 
     def predictions(
         self,
@@ -376,10 +379,3 @@ class Predictor:
             row["words"] = word_weights(text, given[index], self.task.exclusive, logits_of, self.encoder.max_length)
             if layers is not None:
                 row["layers"] = layers[index].tolist()
-
-
-def with_blanks(chunk: Sequence[Text | None], predictions: list[Prediction]) -> Iterator[Prediction]:
-    """The `predictions` for the texts of `chunk`, with an empty one wherever it holds None."""
-    blank = Prediction(label=None, score=None, decision="review", novelty=None, novel=False, truncated=False)
-    answered = iter(predictions)
-    return (blank.copy() if text is None else next(answered) for text in chunk)

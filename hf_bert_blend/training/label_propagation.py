@@ -34,21 +34,6 @@ def smooth(transitions: csr_array, values: Tensor, clamped: int = 0) -> Tensor:
     return torch.from_numpy(result).float()
 
 
-def propagate_labels(vectors: Tensor, probabilities: Tensor, clamped: int) -> Tensor:
-    """Draw each row's probabilities towards those of its neighbours.
-
-    Args:
-        vectors: [rows, width].
-        probabilities: [rows, labels].
-        clamped: This many rows at the start have true labels, which stay.
-
-    Returns:
-        [rows, labels].
-    """
-    transitions = transition_matrix(vectors, current_recipe().propagation_neighbours)
-    return smooth(transitions, probabilities, clamped)
-
-
 def mass_normalised(reach: Tensor) -> Tensor:
     """[rows, labels] of shares. Each label first gets the same total, so that one with few rows keeps its own."""
     reach = reach / reach.sum(0).clamp(min=1e-12)

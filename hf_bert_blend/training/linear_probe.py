@@ -5,7 +5,7 @@ is a *block*.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -174,13 +174,12 @@ def fit_probe(
     with torch.enable_grad(), torch.autocast(device.type, enabled=False), device:
         names = None if names is None else names.to(device)
         found = _fit_probe(layers.to(device), names, targets.to(device), objective, last_layer_only)
-    return Probe(
+    return replace(
+        found,
         centre=found.centre.cpu(),
         gain=found.gain.cpu(),
         linear=Linear(found.linear.weight.cpu(), found.linear.bias.cpu()),
         prior_logits=found.prior_logits.cpu(),
-        name=found.name,
-        fit=found.fit,
         block_weights=found.block_weights.cpu(),
         held_out=found.held_out._replace(rows=found.held_out.rows.cpu(), logits=found.held_out.logits.cpu()),
     )

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..recipe import current_recipe
-from .label_propagation import diffuse_labels, diffusion_weight, propagate_labels
+from .label_propagation import diffuse_labels, diffusion_weight, smooth, transition_matrix
 from .linear_models import Linear, discriminant, ridge
 from .linear_probe import BASIS_ROWS, Probe, chunked
 from .targets import Targets
@@ -46,7 +46,8 @@ def _with_clusters(
     recipe = current_recipe()
     labelled = len(targets)
     probabilities = torch.cat([targets.values, logits[labelled:].softmax(1)])
-    labels = _with_diffusion(propagate_labels(components, probabilities, labelled), layers, targets).argmax(1)
+    propagated = smooth(transition_matrix(components, recipe.propagation_neighbours), probabilities, clamped=labelled)
+    labels = _with_diffusion(propagated, layers, targets).argmax(1)
     everyone = replace(targets.followed_by(probabilities[labelled:]), values=F.one_hot(labels, logits.shape[1]).float())
     clusters = discriminant(components, everyone, recipe.cluster_penalty * len(labels))
 

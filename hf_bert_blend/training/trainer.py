@@ -219,15 +219,10 @@ class BertBlendTrainer(HubTrainer):
             self.warm_start_summary = warm_start(model, batches, scale, self._options.last_layer_only)
 
     def _head_rate(self) -> float:
+        if (chosen := self._options.head_learning_rate) is not None:
+            return chosen
         rate = self.args.learning_rate
-        chosen = self._options.head_learning_rate
-        return (
-            chosen
-            if chosen is not None
-            else rate
-            if self._is_warm
-            else max(rate, current_recipe().cold_head_learning_rate)
-        )
+        return rate if self._is_warm else max(rate, current_recipe().cold_head_learning_rate)
 
     def create_optimizer(self, model: PreTrainedModel | None = None) -> torch.optim.Optimizer:
         if self.optimizer is not None:
