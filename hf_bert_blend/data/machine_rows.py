@@ -146,8 +146,8 @@ def read_machine_rows(sources: object, options: ReadOptions, people: LabelledRow
     if not counts.keys() & set(names):
         raise BertBlendError(
             f"The machine labels in {rows.source} are {listed(list(counts), 3)}, and none is among the people's, "
-            f"{listed(names, 3)}. Spell them alike, and "
-            f"check that their column was the one read, {rows.columns['label']}."
+            f"{listed(names, 3)}. Spell them alike, or map them with --rename."
+            + "".join(f" Their column was taken to be {column!r}." for column in rows.columns.get("label", []))
         )
     learnt = apart_from(rows, people.keys)
     counts = {name: count for name, count in learnt.label_counts().items() if count and name not in names}

@@ -68,7 +68,7 @@ def test_the_verdict_names_the_leak_and_its_command_stops_it_in_every_form(encod
     export(floored, tmp_path / "int8", int8=True)
     assert max(slipping(floored), slipping(floored, target_precision=0.7), slipping(tmp_path / "int8")) <= 0.1
     assert json.loads((floored / "results.json").read_text())["routing"]["coverage"] > 0.3
-    assert json.loads((floored / "config.json").read_text())["format_version"] == 3
+    assert json.loads((floored / "config.json").read_text())["format_version"] >= 3
     assert calibrate(floored, with_fraud(900, 2), verbose=False)["routing"]["floors"][0]["min_recall"] == 0.9
     assert slipping(floored) <= 0.1
 

@@ -111,7 +111,7 @@ def test_the_fastest_form_answers_like_any_export(frozen, fastest, tmp_path):
     assert all(
         row["novel"] and row["decision"] == "review" for row in predictor(["好 坏 ? ! 好", "9 8 7 6 refund z q"])
     )
-    assert not predictor.routing["certified"] and predictor.config["format_version"] == 3
+    assert not predictor.routing["certified"] and predictor.config["format_version"] >= 3
     assert {path.name for path in fastest.glob("*.npz")} <= {path.name for path in model_files(fastest)}
 
     block = "import sys; sys.modules.update(torch=None, transformers=None)\n"

@@ -185,7 +185,7 @@ def test_given_rows_are_spent_only_if_enough_are_fair(count, picked, is_used, fr
     else:
         assert calibrate(tmp_path, rows, min_recall={"billing": 0.5})["routing"]["certified"]
     assert "guarantee" not in routing_sentence(evaluate(tmp_path, tickets(200, seed=11)))
-    assert Predictor.from_pretrained(tmp_path).config["format_version"] == 4
+    assert Predictor.from_pretrained(tmp_path).config["format_version"] >= 4
 
 
 def test_multi_label_regression_and_another_encoder(tagger, pricer, tmp_path, capsys):

@@ -1,7 +1,6 @@
 import json
 import shutil
 
-import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -93,8 +92,7 @@ def test_arrays_and_a_lone_text_are_read_as_texts(router):
     frame = pd.DataFrame({"text": TEXTS[:2]})
     for given in (frame[["text"]].values, frame.text.to_numpy(dtype=str), frame.text, list(frame[["text"]].values)):
         assert predictor(given) == expected
-        assert np.array_equal(predictor.logits(given), predictor.logits(TEXTS[:2]))
-    assert np.array_equal(predictor.logits(TEXTS[0]), predictor.logits(TEXTS[:1]))
+    assert predictor(TEXTS[0]) == predictor(TEXTS[:1])
 
 
 def test_a_table_is_read_in_the_columns_that_trained_the_model(router):

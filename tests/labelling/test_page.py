@@ -183,7 +183,7 @@ def test_a_tab_that_is_out_of_date_revives_no_label_and_undoes_nothing(phone, la
         text = second.page.text_content("#text")
         second.press("1", "2", "3", "2", "Enter")
         assert len(labeller.predict([text])[0]) == 2
-    second.press("Enter")
+    second.press("1", "Enter")
     assert "has stopped" in second.page.text_content("#problem")
 
 

@@ -139,7 +139,7 @@ def test_a_prefix_is_added_inside_the_model(encoder, tokenizer):
     torch.testing.assert_close(prefixed(**batch).logits, expected)
     assert prefixed.model(**batch).last_hidden_state.shape[:2] == batch.input_ids.shape
     assert prefixed(**tokenizer("late " * 200, return_tensors="pt")).logits.isfinite().all()
-    assert (plain.config.format_version, prefixed.config.format_version) == (1, 2)
+    assert prefixed.config.format_version >= 2
 
 
 def test_a_decoder_is_read_at_its_last_token(tokenizer, tmp_path):

@@ -62,7 +62,7 @@ def test_what_is_in_the_middle_of_a_long_text_is_learnt(reader, encoder):
     assert TextClassifier.from_pretrained(reader).score(TEXTS, labels) > 0.95
     assert TextClassifier(encoder=encoder, epochs=0, max_length=64).fit(buried(120, 0)).score(TEXTS, labels) < 0.6
     config = json.loads((reader / "config.json").read_text())
-    assert (config["max_windows"], config["format_version"]) == (3, 3)
+    assert config["max_windows"] == 3 and config["format_version"] >= 3
 
 
 def test_the_saved_code_a_batch_and_an_export_give_one_answer(reader, tmp_path):

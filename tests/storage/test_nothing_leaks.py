@@ -74,8 +74,8 @@ def write_files(root, text):
     for row in [["text", "label"], *(row.values() for row in rows[:9])]:
         hidden.append(list(row))
     book.save(root / "week1.xlsx")
-    # A label that the first file lacks gets a caution that names that file.
-    tiny.write_csv(root / "week2.csv", [{"text": f"hello thanks {at}", "label": "other"} for at in range(6)])
+    # A file with no labels gets a caution that names it.
+    tiny.write_csv(root / "week2.csv", [{"text": row["text"]} for row in tiny.tickets(20, seed=2)])
     refusal = f"I cannot classify {MARKERS['answer']}"
     answers = [row | {"label": refusal} if at % 9 == 0 else row for at, row in enumerate(tiny.tickets(120, seed=9))]
     tiny.write_csv(root / "llm.csv", answers + [row | {"label": refusal} for row in rows[:60:3]])
@@ -101,7 +101,12 @@ def test_no_marker_leaves_by_any_route(hub, environment, tmp_path):  # noqa: F81
     assert all(MARKERS[kind] in cautions for kind in ("answer", "path", "sheet"))
     train(files, root / "zqpath-frozen", epochs=0, **options)
     for name, form in FORMS.items():
-        export(root / "zqpath-frozen", root / f"zqpath-{name}", verbose=False, **form)
+        export(
+            root / ("zqpath-tuned" if name == "stock" else "zqpath-frozen"),
+            root / f"zqpath-{name}",
+            verbose=False,
+            **form,
+        )
     # The last release kept its cautions in the results and in the card.
     shutil.unpack_archive(RELEASES[LATEST] / "models.tar.xz", tmp_path / "released", filter="data")
     path = shutil.copytree(tmp_path / "released" / "frozen", root / "zqpath-released") / "results.json"
@@ -131,7 +136,7 @@ def test_no_marker_leaves_by_any_route(hub, environment, tmp_path):  # noqa: F81
             elif repo in ("leaks/static", "leaks/fastest"):
                 arrays = list(map(onnx.numpy_helper.to_array, onnx.load(path).graph.initializer))
                 [weights] = [a for a in arrays if a.shape == (len(published),) and a.min() >= 0.5]
-                [rows] = [a for a in arrays if a.shape[1:] == (4,) and len(a) > len(published)]
+                [rows] = [a for a in arrays if a.shape[1:] == (3,) and len(a) > len(published)]
                 assert_static_table_hides_the_word(weights, rows, published.numpy())
                 checked.add(repo)
     assert {f"leaks/{name}" for name in ("tuned", "fitted", "trainer", "stock", "static", "fastest")} <= checked

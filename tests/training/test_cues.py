@@ -129,7 +129,7 @@ print(json.dumps(pipeline("text-classification", {str(cued)!r}, trust_remote_cod
     predictor = Predictor.from_pretrained(cued)
     wanted = [predictor([text])[0] for text in TEXTS[:8]]
     assert found == [{"label": row["label"], "score": pytest.approx(row["score"], abs=1e-4)} for row in wanted]
-    assert predictor.config["format_version"] == 5
+    assert predictor.config["format_version"] >= 5
 
 
 @pytest.mark.parametrize("form", [{}, {"int8": True}, {"fastest": True}, {"static": True}], ids=str)

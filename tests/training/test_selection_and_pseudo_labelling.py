@@ -25,6 +25,8 @@ UNSEEN = tickets(300, seed=9)
 TEXTS = [row["text"] for row in tickets(300, seed=5)]
 LAYER = "encoder.layer.0.output.dense.weight"
 
+RANDOM_EMBEDDINGS = {"training_arguments": {"train_embeddings": True}}  # which a tiny encoder has to learn
+
 
 @pytest.fixture(scope="module")
 def shelf(tmp_path_factory):
@@ -122,7 +124,7 @@ def test_the_cache_is_bounded_and_a_damaged_one_costs_only_time(tmp_path, monkey
 
 
 def test_a_small_encoder_gains_from_its_teachers(shelf):
-    options = {"encoder": shelf["small"], "learning_rate": 1e-2, "epochs": 4}
+    options = {"encoder": shelf["small"], "learning_rate": 1e-2, "epochs": 4, **RANDOM_EMBEDDINGS}
     alone = fit(tickets(45), FitSettings(**options))
     taught = fit(
         tickets(45), FitSettings(teacher="auto", **options), unlabelled=[row["text"] for row in tickets(600, seed=5)]
@@ -169,7 +171,8 @@ def test_a_teacher_that_knows_nothing_gets_no_weight():
 @pytest.mark.parametrize("effort", ["normal", "best"])
 def test_every_task_learns_from_rows_with_an_empty_label(rows, metric, floor, effort, tmp_path):
     emptied = [row | dict.fromkeys({"label", "labels"} & set(row)) for row in rows[40:340]]
-    results = train(rows[:40] + emptied, tmp_path / "m", test=rows[340:], effort=effort, verbose=False)
+    options = RANDOM_EMBEDDINGS if effort == "best" else {}
+    results = train(rows[:40] + emptied, tmp_path / "m", test=rows[340:], effort=effort, verbose=False, **options)
     assert results["unlabelled"]["used"] > 200 and results["metrics"][metric] > floor
     assert effort != "best" or results["teachers"][0]["fine_tuned"] == results["fine_tuning"]["shipped"]
     assert evaluate(tmp_path / "m", rows[340:])["metrics"] == pytest.approx(results["metrics"], rel=1e-3)

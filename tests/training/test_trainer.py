@@ -51,9 +51,9 @@ def test_a_trained_head_is_not_started_again(router, trainer_for):
 @pytest.mark.parametrize("head", HEADS)
 @pytest.mark.parametrize("kind", [Trainer, BertBlendTrainer])
 def test_both_trainers_teach_every_head(encoder, trainer_for, unseen, head, kind):
-    trainer = trainer_for(
-        new_model(encoder, head), None, kind, TrainingArguments, learning_rate=4e-3, num_train_epochs=12
-    )
+    model = new_model(encoder, head)
+    model.has_new_tokens = True  # a tiny encoder's embeddings are all random
+    trainer = trainer_for(model, None, kind, TrainingArguments, learning_rate=4e-3, num_train_epochs=12)
     trainer.train()
     output = trainer.predict(unseen)
     assert output.predictions.shape == (60, 3)
@@ -76,14 +76,13 @@ def test_accumulated_batches_equal_one_large_batch(steady_encoder, tokenizer, tr
     assert not torch.equal(states[0][key], new_model(steady_encoder).state_dict()[key])
 
 
-def test_only_the_vocabulary_in_use_is_optimised_and_the_model_stays_whole(encoder, trainer_for, tmp_path):
+def test_the_vocabulary_stays_as_published_and_the_model_stays_whole(encoder, trainer_for, tmp_path):
     model = new_model(encoder)
     before = model.get_input_embeddings().weight.detach().clone()
     trainer = trainer_for(model, max_steps=3, save_strategy="steps")
     trainer.train()
     table = model.get_input_embeddings()
-    changed = (table.weight != before).any(1)
-    assert type(table) is torch.nn.Embedding and changed[VOCABULARY.index("refund")] and not changed[-40:].any()
+    assert torch.equal(table.weight, before) and table.weight.requires_grad
     assert all(len(weight) != len(VOCABULARY) for weight in trainer.optimizer.state)
     torch.testing.assert_close(type(model).from_pretrained(tmp_path / "checkpoint-3").state_dict(), model.state_dict())
 
