@@ -1,14 +1,16 @@
 """How long work reports on itself: to the `hf_bert_blend` logger, and to callbacks. Nothing here prints."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any
 
 from .errors import for_caller
 
 logger = logging.getLogger("hf_bert_blend")
+_STEP_TEXTS = 500
 
 
 @dataclass
@@ -102,3 +104,13 @@ def tracking(title: str, total: int, unit: str, done: int = 0) -> Iterator[Calla
     finally:
         for callback in callbacks:
             callback.on_stage_end(stage)
+
+
+def in_steps(title: str, read: Callable[[Sequence[Any]], Any], texts: Sequence[Any]) -> list[Any]:
+    """What `read` gives for each part of the texts, as a stage whose progress is reported."""
+    parts = []
+    with tracking(title, len(texts), "texts") as advance:
+        for start in range(0, len(texts), _STEP_TEXTS):
+            parts.append(read(texts[start : start + _STEP_TEXTS]))
+            advance(len(parts[-1]))
+    return parts

@@ -75,7 +75,7 @@ class Recipe:
     warm_start_scale: float = 0.3  # of the probe's logits, which leaves fine-tuning a loss to learn from
     many_labels_warm_start_scale: float = 0.6  # a short run over 20 labels or more cannot grow smaller logits back
     feature_norm: float = 8.0  # of the head's features, which sets how fast the head learns beside the encoder
-    best_effort_factor: float = 2.5  # on a student's epochs, and on the steps of domain adaptation
+    best_effort_factor: float = 2.5  # on a student's epochs
 
     # Few-shot fine-tuning. Tuned with e5-base-v2, on training rows 2,001 to 2,500 of sst5, cr, amazon_cf and ag_news.
     few_shot_rows: int = 400  # up to which a single-label model gets it. 0 turns it off
@@ -119,13 +119,6 @@ class Recipe:
     centroid_steps: int = 6  # of soft k-means
     centroid_sharpness: float = 30.0  # the inverse temperature on cosine similarity
     name_weight: float = 0.3  # of a label's name in its centroid
-
-    # Domain-adaptive pretraining. Tuned on thucnews.
-    adaptation_from_texts: int = 1000
-    adaptation_steps: int = 220  # at most
-    adaptation_epochs: int = 3  # at most
-    adaptation_learning_rate: float = 1e-4
-    masked_share: float = 0.25
 
     # Distillation and augmentation. Their sets are not on record.
     distillation_temperature: float = 2.0

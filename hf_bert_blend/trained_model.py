@@ -8,8 +8,8 @@ import numpy as np
 
 from .cautions import Caution, recorded
 from .data.rows import LeftOut
-from .devices import current_device
 from .evaluation.assessment import Assessment, assess
+from .evaluation.model_selection import refit_cost
 from .inference.predictor import Predictor
 from .modeling.tokenizer_files import save_tokenizer
 from .progress import announce
@@ -23,7 +23,6 @@ from .training.fit import fit_model
 from .training.fitted import Fitted
 from .training.run_context import RunContext
 from .training.settings import ClassifierSettings
-from .training.time_estimate import estimate
 from .training.training_data import TrainingData
 from .training.zero_shot import fit_from_names
 
@@ -43,8 +42,7 @@ class TrainedModel:
         if data.is_zero_shot:
             fitted = fit_from_names(splits.train, data.unlabelled, settings, context)
         else:
-            if current_device().type == "cpu" and context.processes.count == 1:  # nothing else has been timed
-                announce(estimate(data, settings).sentence())
+            context = replace(context, refits=refit_cost(splits, settings))
             fitted = fit_model(splits.train, data.unlabelled, splits.tuning, settings, context)
         try:
             assessment = assess(fitted, data, settings, context.processes)

@@ -65,7 +65,7 @@ def tagger(tmp_path_factory, encoder):
 @pytest.fixture(scope="session")
 def pricer(tmp_path_factory, encoder):
     # One epoch is too few steps for a random encoder's regression to settle.
-    return _trained(tmp_path_factory, encoder, tiny.priced_pairs(200), epochs=8)
+    return _trained(tmp_path_factory, encoder, tiny.priced_pairs(200), epochs=8, **tiny.RANDOM_EMBEDDINGS)
 
 
 @pytest.fixture

@@ -206,7 +206,7 @@ def test_probabilities_in_a_label_column_are_soft_labels(encoder, tmp_path):
             "epochs": 6,
             "learning_rate": 3e-3,
             "head": "pooler",
-            "training_arguments": {"train_sampling_strategy": "random"},
+            "training_arguments": {"train_sampling_strategy": "random", "train_embeddings": True},
         },
         {"training_arguments": {"warm_start": True}},
     ],
@@ -340,7 +340,7 @@ def test_the_released_functions_take_texts_and_labels_too(encoder, monkeypatch, 
     monkeypatch.setitem(candidates.CANDIDATES, "en", [candidates.Candidate(encoder, 1)])
     classifier = fit(TEXTS, IDS, unlabelled=pd.Series(MORE))
     assert classifier.predict(NEW).tolist() == [0, 1, 2] and classifier.results_["unlabelled"]["used"]
-    assert cross_fit(TEXTS, LABELS, folds=2).label_names == list(TOPICS)
+    assert cross_fit({"text": TEXTS, "label": LABELS}, folds=2).label_names == list(TOPICS)
     for texts in (MORE, pd.Series(MORE)):
         train(ROWS, tmp_path / "m", unlabelled=texts, overwrite=True, verbose=False)
         assert json.loads((tmp_path / "m" / "results.json").read_bytes())["unlabelled"]["given"] == 200
@@ -378,3 +378,10 @@ def test_likely_slips_get_a_caution(frozen):
     assert frozen(label_sep="|").fit(texts, joined).classes_.tolist() == list(TOPICS)
     cautions = " ".join(frozen().fit(TEXTS, LABELS, MORE[:9], groups=LABELS).results_["cautions"])
     assert "in one group" in cautions and "there are 9" in cautions
+
+
+def test_checkpoints_of_other_rows_are_refused(encoder, tmp_path):
+    classifier = TextClassifier(encoder=encoder, epochs=1)
+    classifier.fit(TEXTS, LABELS, checkpoints=tmp_path)
+    with pytest.raises(BertBlendError, match="Cannot resume.*another folder"):
+        classifier.fit(TEXTS, [*LABELS[1:], LABELS[0]], checkpoints=tmp_path)

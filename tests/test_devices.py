@@ -34,7 +34,7 @@ def test_every_command_keeps_to_the_cpu_when_told_to(gpu, command, encoder, tmp_
     ):
         assert command(*arguments, "--device", "cpu").status == 0
     assert Predictor.from_pretrained(model, device="cpu")("refund invoice")[0]["label"] == "billing"
-    assert Predictor.from_pretrained(model).backend.model.device.type == "meta"
+    assert TorchBackend.load(model).model.device.type == "meta"
 
 
 def test_the_choice_ends_with_its_job(gpu):

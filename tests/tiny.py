@@ -18,6 +18,7 @@ from hf_bert_blend import BertBlendForSequenceClassification
 ROOT = Path(__file__).parents[1]
 CUES = {"num_cues": 5, "cue_layer": 2}
 HEADS = ["blend", "pooler", "blend_cnn", "text_cnn"]
+RANDOM_EMBEDDINGS = {"training_arguments": {"train_embeddings": True}}  # which a tiny encoder has to learn
 TOPICS = {
     "billing": ["invoice", "refund", "charge", "price"],
     "delivery": ["parcel", "courier", "late", "address"],

@@ -113,13 +113,8 @@ def evaluate(settings: EvaluateSettings) -> Results:
     if folder:
         with explained_write_errors(folder), replacing(folder, note) as staging:
             _check_output(folder)  # again, now that no other run can write here
-            write_report(
-                staging / REPORT,
-                results,
-                scores.examples,
-                rows.left_out,
-                Sources(rows.source, "", _invocation(settings)),
-            )
+            sources = Sources(rows.source, "", _invocation(settings))
+            write_report(staging / REPORT, results, scores.examples, rows.left_out, sources)
             write_json(staging / RESULTS, results)
     if other is not None:
         results["against"]["changed"] = scores.examples["changes"]

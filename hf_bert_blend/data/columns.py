@@ -177,11 +177,8 @@ def _guess_text(table: Table, free: list[int]) -> int:
     worded = [index for index in worded if _share(table, index, _CODE.fullmatch) < 0.5]
     others = [index for index in prose or worded if rank(table.columns[index], LABEL_NAMES) is None] or prose
     others = others if prose else best_named(table, worded, TEXT_NAMES) or others
-    if (
-        not named
-        and others
-        and (not others[1:] or (prose and _length(table, others[0]) >= 2.5 * _length(table, others[1])))
-    ):
+    is_alone = not others[1:] or (prose and _length(table, others[0]) >= 2.5 * _length(table, others[1]))
+    if others and is_alone and not named:
         name = table.columns[others[0]]
         values = table.values[others[0]]
         # A word or two, such as a product's name, can be the text where there is nothing else but a label.

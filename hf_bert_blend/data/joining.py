@@ -11,7 +11,7 @@ from ..cautions import listed
 from ..tasks import task_of
 from .provenance import Provenance
 from .reviewed import CORRECTED
-from .rows import LabelledRows, LeftOut, shown, text_key
+from .rows import LabelledRows, text_key
 from .store import StoredTexts, TextStore
 
 
@@ -118,25 +118,13 @@ def _without_overruled(rows: LabelledRows, file: np.ndarray) -> LabelledRows:
     rank = file + np.isin(rows.places, rows.corrected) * (len(rows.files) + 1)
     winners = {int(rows.keys[row]): row for row in np.argsort(rank, kind="stable").tolist()}
     lost = {
-        row: winner
+        row: f"duplicate of {rows.whereabouts(winner)}, whose label wins"
         for row, key in enumerate(rows.keys.tolist())
         if rank[row] < rank[winner := winners[key]] and rows.labels[row] != rows.labels[winner]
     }
-    left_out = [
-        LeftOut(
-            int(rows.numbers[row]),
-            f"duplicate of {rows.whereabouts(winner)}, whose label wins",
-            shown(rows.text(row)),
-            rows.file_of(row),
-        )
-        for row, winner in lost.items()
-    ]
-    notes = (
-        [f"Corrections: {len(rows.corrected):,} row(s) take their label from {CORRECTED}."]
-        if len(rows.corrected)
-        else []
-    )
+    notes = [*rows.notes]
+    if len(rows.corrected):
+        notes.append(f"Corrections: {len(rows.corrected):,} row(s) take their label from {CORRECTED}.")
     if lost:
         notes.append(f"{len(lost):,} earlier label(s) give way to a later one for the same text.")
-    kept = rows.select(row for row in range(len(rows)) if row not in lost)
-    return replace(kept, left_out=rows.left_out + left_out, notes=rows.notes + notes)
+    return replace(rows.leaving_out(lost), notes=notes)

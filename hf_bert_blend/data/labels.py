@@ -267,11 +267,8 @@ class Labelling:
             )
         rows = sum(self.counts[raw] for raw in labels)
         is_guessed = not self.options.labels and not self.options.task
-        if (
-            is_guessed
-            and task.exclusive
-            and len(names) >= max(4 if rank(column, LABEL_NAMES) is None else 20, 0.9 * rows)
-        ):
+        too_many = max(4 if rank(column, LABEL_NAMES) is None else 20, 0.9 * rows)
+        if is_guessed and task.exclusive and len(names) >= too_many:
             raise BertBlendError(
                 f"{table.name}: {column!r} has {len(names):,} different values in {rows:,} rows, such as "
                 f"{min(names)[:40]!r}, so it does not look like labels. Name the right column with --label (this one, "

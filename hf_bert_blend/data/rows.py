@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -149,12 +149,14 @@ class LabelledRows:
                     )
                 elif row != first:
                     reasons[row] = f"duplicate of {self.whereabouts(first)}"
-        left_out = [
-            LeftOut(int(self.numbers[row]), why, shown(self.text(row)), self.file_of(row))
-            for row, why in reasons.items()
-        ]
+        kept = self.leaving_out(reasons)
+        return replace(kept, left_out=sorted(kept.left_out))
+
+    def leaving_out(self, reasons: Mapping[int, str]) -> "LabelledRows":
+        """Without the rows at these indexes, each of which joins `left_out` with its reason."""
+        gone = [LeftOut(int(self.numbers[i]), why, shown(self.text(i)), self.file_of(i)) for i, why in reasons.items()]
         kept = self.select(row for row in range(len(self)) if row not in reasons)
-        return replace(kept, left_out=sorted(self.left_out + left_out))
+        return replace(kept, left_out=self.left_out + gone)
 
     def fold_groups(self) -> np.ndarray:
         """[rows], equal for rows that must share a fold: `groups` or, without those, equal texts."""

@@ -4,6 +4,7 @@ A frozen model is cross-validated, and a fine-tuned one is trained again without
 pseudo-labelling are each held against the model without them, on the same rows.
 """
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import NamedTuple
@@ -12,7 +13,7 @@ import numpy as np
 
 from ..cautions import Caution
 from ..data.rows import LabelledRows, Text
-from ..data.splits import FEWEST_SCORED, folds_of
+from ..data.splits import FEWEST_SCORED, Splits, can_score, folds_of
 from ..progress import announce
 from ..recipe import current_recipe
 from ..records import Ablation, Results
@@ -23,7 +24,6 @@ from ..training.fitted import Fitted
 from ..training.planning import Plan, make_plan
 from ..training.probe_data import ProbeData
 from ..training.processes import Processes
-from ..training.run_context import RunContext
 from ..training.settings import FitSettings
 from ..training.training_data import TrainingData
 from .calibration import LabelledLogits
@@ -33,6 +33,7 @@ from .intervals import paired_standard_error
 
 _UNSCORED_FOLDS = 3
 _NOTABLE_LOSS = 0.01
+_JUDGED_SHARE = 0.9  # of the rows that refits should judge. The rest are not worth one more
 
 
 @dataclass
@@ -101,6 +102,16 @@ def _learning_curve(
     return [[round(share * len(kept)), _score(found[kept], rows)] for share, found in points]
 
 
+def refit_cost(splits: Splits, settings: FitSettings) -> float:
+    """Roughly how many times the model's own training its refits will take."""
+    recipe = current_recipe()
+    rows = splits.train
+    if not (splits.cross_fitted and can_score(len(rows), len(rows.label_names))) or (splits.test and splits.certifying):
+        return 0
+    share = 1 if settings.effort == "best" else min(recipe.refit_rows / len(rows), 1)
+    return math.ceil(_JUDGED_SHARE * share * recipe.folds) * (1 - 1 / recipe.folds)
+
+
 def _refit_logits(
     fitted: Fitted,
     rows: LabelledRows,
@@ -112,7 +123,7 @@ def _refit_logits(
     """[rows, outputs], from refits that each leave out a fold, until enough rows are judged. The rest are NaN."""
     judged = np.bincount(folds, judges).cumsum()
     wanted = judged[-1] if settings.effort == "best" else min(current_recipe().refit_rows, judged[-1])
-    held_folds = np.unique(folds)[: np.searchsorted(judged, 0.9 * wanted) + 1]
+    held_folds = np.unique(folds)[: np.searchsorted(judged, _JUDGED_SHARE * wanted) + 1]
     logits = np.full((len(rows), len(rows.label_names)), np.nan, np.float32)
     for number, fold in enumerate(held_folds, 1):
         announce(f"Training again without some rows, to judge the model on those ({number} of {len(held_folds)}).")
@@ -205,7 +216,7 @@ def select_model(
     frozen_settings = replace(settings, encoder=fitted.source, teacher=None, max_layers=None)
     language = str(fitted.facts["language"])
     plan = fitted.plan or processes.on_main(
-        lambda: make_plan(ProbeData(rows, settings.seed), [], language, frozen_settings, RunContext(processes))
+        lambda: make_plan(ProbeData(rows, settings.seed), [], language, frozen_settings)
     )
     is_probe = fitted.plan is not None and not fitted.is_fine_tuned and not settings.max_layers
     is_cheap = is_probe and not plan.teachers and len(rows) * len(plan.rivals) <= recipe.more_folds_to_rows

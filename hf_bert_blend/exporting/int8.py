@@ -83,11 +83,8 @@ def quantize_on(original: Predictor, path: Path, rows: LabelledRows) -> None:
 def refit_detector(original: Predictor, exported: Predictor, folder: Path) -> None:
     """Quantization moves every embedding a little."""
     trained = kept_training(original)
-    if (
-        exported.novelty
-        and trained
-        and len(some := trained.sample(out_of_distribution.MOST_ROWS)) >= out_of_distribution.FEWEST_ROWS
-    ):
+    some = trained and trained.sample(out_of_distribution.MOST_ROWS)
+    if exported.novelty and some and len(some) >= out_of_distribution.FEWEST_ROWS:
         topics = original.task.topics(some.targets(original.labels))
         is_fine_tuned = bool(original.results().get("settings", {}).get("steps"))
         embeddings = exported.logits(some.texts(), "embeddings", is_whole=True)

@@ -19,7 +19,7 @@ from ..evaluation.scoring import Answered, rows_to_score, score_answers
 from ..evaluation.selective_prediction import Goal
 from ..inference.predictor import Predictor
 from ..modeling.tokenizer_files import load_tokenizer
-from ..progress import tracking
+from ..progress import in_steps
 from ..records import ExportFacts, Results, SavedConfig
 from ..storage.folder import CONFIG, ONNX_WEIGHTS, STATIC_TABLE, write_json
 from ..storage.kept_rows import (
@@ -89,12 +89,8 @@ def _teachers_reading(model: PreTrainedModel, student: StudentTexts) -> tuple[np
             features = (((part.float() - head.centre) * head.gain).flatten(1) for part in layers.split(_STEP_ROWS))
             logits = list(map(model.classify, features))
         return torch.cat(logits).numpy(), layers
-    parts = []
-    with tracking("Labelling with the original", len(texts), "texts") as advance:
-        for start in range(0, len(texts), _STEP_ROWS):
-            parts.append(original.logits(texts[start : start + _STEP_ROWS]))
-            advance(len(parts[-1]))
-    return np.concatenate(parts), student.before_fine_tuning() if layers is None else layers
+    answers = np.concatenate(in_steps("Labelling with the original", original.logits, texts))
+    return answers, student.before_fine_tuning() if layers is None else layers
 
 
 def make_static(

@@ -4,7 +4,6 @@ import copy
 import random
 import re
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -16,7 +15,6 @@ from transformers import (
     PreTrainedTokenizerBase,
     PrinterCallback,
     Trainer,
-    TrainerCallback,
     set_seed,
 )
 
@@ -25,7 +23,7 @@ from ..data.rows import Text
 from ..inference.predictor import Predictor
 from ..inference.tokens import TextEncoder
 from ..modeling.remote.losses import REGRESSION
-from ..progress import announce, tracking
+from ..progress import announce, in_steps
 from ..recipe import current_recipe
 from ..training.arguments import BertBlendTrainingArguments
 from ..training.fine_tuning import StepReporter
@@ -37,7 +35,6 @@ _ENOUGH_EXAMPLES = 30_000
 _HEAD_ROWS = 2000
 _SCALE_ROWS = 200
 _SHIFT_ROWS = 500
-_TIMED_STEPS = 6
 
 
 class StartKeeper(TextEncoder):
@@ -119,78 +116,25 @@ def _ready_to_learn(model: PreTrainedModel) -> None:
         dropout.p = 0.0  # no example comes twice
 
 
-def _trainer(
-    model: PreTrainedModel,
-    tokenizer: PreTrainedTokenizerBase,
-    rows: list[dict[str, object]],
-    callback: TrainerCallback,
-    **options: object,
-) -> Trainer:
+def _taught(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, rows: list[dict[str, object]], batch_size: int
+) -> PreTrainedModel:
     _ready_to_learn(model)
     arguments = BertBlendTrainingArguments(
         output_dir=tempfile.gettempdir(),  # Trainer wants a folder that exists, even where it writes nothing
         num_train_epochs=1,
+        per_device_train_batch_size=batch_size,
         learning_rate=2 * current_recipe().learning_rate(model.config.hidden_size),
         save_strategy="no",
         disable_tqdm=True,
         log_level="error",
-        **options,  # type: ignore[arg-type]
     )
-    trainer = Trainer(model, arguments, train_dataset=rows, processing_class=tokenizer, callbacks=[callback])
+    progress = StepReporter(RunContext(), "Teaching the stock model", can_evaluate=False)
+    trainer = Trainer(model, arguments, train_dataset=rows, processing_class=tokenizer, callbacks=[progress])
     trainer.remove_callback(PrinterCallback)
-    return trainer
-
-
-def _labelled(encoder: TextEncoder, texts: Sequence[Text], targets: Tensor) -> list[dict[str, object]]:
-    pairs = zip(encoder.encode(texts), targets.tolist(), strict=True)
-    return [{**encoder.features(row), "labels": target} for row, target in pairs]
-
-
-class _StepClock(TrainerCallback):
-    def __init__(self) -> None:
-        self.ends: list[float] = []
-
-    def on_step_end(self, *_: object, **__: object) -> None:
-        self.ends.append(time.perf_counter())
-
-
-def _seconds_needed(
-    original: Predictor,
-    teacher: PreTrainedModel,
-    tokenizer: PreTrainedTokenizerBase,
-    examples: Sequence[Text],
-    batch_size: int,
-) -> float:
-    """From a few real steps of each part, on a model that is then thrown away."""
-    encoder = StartKeeper(original)
-    model = _blank(teacher)
-    # Batches hold texts of like length, so the timed ones are spread evenly from the short to the long.
-    sample = examples[:_HEAD_ROWS]
-    order = np.argsort([len(row) for row in encoder.encode(sample)])
-    middles = (np.arange(_TIMED_STEPS) + 0.5) / _TIMED_STEPS * (len(sample) - batch_size)
-    timed = [sample[place] for first in middles.astype(int) for place in order[first : first + batch_size]]
-
-    def seconds_a_text(read: Callable[[Sequence[Text]], object]) -> float:
-        read(timed[:2])  # the first call is slow
-        began = time.perf_counter()
-        read(timed)
-        return (time.perf_counter() - began) / len(timed)
-
-    asking = seconds_a_text(original.logits) * len(examples)
-    head_rows = len(sample) + _SCALE_ROWS + _SHIFT_ROWS
-    fitting_the_head = seconds_a_text(lambda texts: logits_of(model, encoder, texts)) * head_rows
-    texts = timed[:batch_size] + timed  # and so is the first step
-    clock = _StepClock()
-    rows = _labelled(encoder, texts, torch.zeros(len(texts), model.config.num_labels))
-    options = {"per_device_train_batch_size": batch_size, "train_sampling_strategy": "sequential"}
-    _trainer(model, tokenizer, rows, clock, **options).train()
-    return asking + fitting_the_head + float(np.diff(clock.ends).mean()) * len(examples) / batch_size
-
-
-def _roughly(seconds: float) -> str:
-    if seconds < 100:
-        return f"{max(round(seconds, -1), 10):.0f} seconds"
-    return f"{seconds / 60:.0f} minutes" if seconds < 6000 else f"{seconds / 3600:.1f} hours"
+    with progress.opened:
+        trainer.train()
+    return trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False)
 
 
 def distil_into_stock(
@@ -208,26 +152,14 @@ def distil_into_stock(
     count = max(wanted, recipe.stock_fewest_examples, 2 * len(texts))
     examples = [*texts, *augment(texts, count - len(texts), random.Random(0))]
     random.Random(0).shuffle(examples)
-    batch_size = current_recipe().batch_size(len(texts))
-    seconds = _seconds_needed(original, teacher, tokenizer, examples, batch_size)
-    announce(
-        f"Teaching with {len(examples):,} texts and mixtures of them will take about {_roughly(seconds)}, going by "
-        "a few trial steps. The files are then written and checked."
-    )
+    announce(f"Teaching with {len(examples):,} texts and mixtures of them. The files are then written and checked.")
     set_seed(0)
-    with tracking("Asking the model", len(examples), "texts") as advance:
-        parts = []
-        for first in range(0, len(examples), 1000):
-            parts.append(torch.from_numpy(original.logits(examples[first : first + 1000])))
-            advance(len(parts[-1]))
-    targets = (torch.cat(parts) - config.target_mean) / config.target_scale
+    logits = np.concatenate(in_steps("Asking the model", original.logits, examples))
+    targets = (torch.from_numpy(logits) - config.target_mean) / config.target_scale
     model, last = _started(teacher, encoder, examples[:_HEAD_ROWS], targets[:_HEAD_ROWS])
-    progress = StepReporter(RunContext(), "Teaching the stock model", can_evaluate=False)
-    rows = _labelled(encoder, examples, targets)
-    trainer = _trainer(model, tokenizer, rows, progress, per_device_train_batch_size=batch_size)
-    with progress.opened:
-        trainer.train()
-    model = trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False)
+    pairs = zip(encoder.encode(examples), targets.tolist(), strict=True)
+    rows = [{**encoder.features(row), "labels": target} for row, target in pairs]
+    model = _taught(model, tokenizer, rows, recipe.batch_size(len(texts)))
     model.config.problem_type = original.task.problem_type
     # The last steps can leave every answer shifted alike.
     shift = (targets[:_SHIFT_ROWS] - logits_of(model, encoder, examples[:_SHIFT_ROWS])).mean(0)

@@ -80,8 +80,9 @@ class Saving(BertBlendPreTrainedModel):
                 error.args = (f"config.json in {source} does not describe the weights of model.safetensors. {error}",)
             raise
         missing = set(info["missing_keys"])
-        if model.config.architectures == ["BertBlendModel"]:
-            missing -= {"classifier.weight", "classifier.bias"}
+        if missing and model.config.architectures == ["BertBlendModel"]:  # the classifier is new
+            missing = {name for name in missing if name.startswith("model.")}
+            model.config.clear_calibration()
         if missing:
             raise OSError(
                 f"model.safetensors in {source} lacks {', '.join(sorted(missing)[:3])}. Copy it again or, to put "

@@ -1,16 +1,12 @@
 """Templates, with the user's text escaped."""
 
 import re
-from typing import TYPE_CHECKING
 
 from ..data.rows import shown
 from ..records import Results
 from ..tasks import task_of
 from .results import metric_name
 from .verdict import per_thousand, percent, target_percent
-
-if TYPE_CHECKING:
-    from jinja2 import Environment
 
 
 def _markdown_text(value: object) -> str:
@@ -19,7 +15,7 @@ def _markdown_text(value: object) -> str:
     return re.sub(special, lambda match: " " if match[0] < " " else f"&#{ord(match[0])};", str(value))
 
 
-def environment_for(template: str) -> "Environment":
+def filled_in(template: str, **context: object) -> str:
     from jinja2 import Environment, PackageLoader
 
     environment = Environment(
@@ -40,8 +36,8 @@ def environment_for(template: str) -> "Environment":
         "score": lambda value: f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}",
         "setting": lambda value: f"{value:.3g}" if isinstance(value, float) else value,
     }
-    return environment
+    return environment.get_template(template).render(context)
 
 
 def render(template: str, results: Results, **context: object) -> str:
-    return environment_for(template).get_template(template).render(r=results, task=task_of(results["task"]), **context)
+    return filled_in(template, r=results, task=task_of(results["task"]), **context)

@@ -21,6 +21,7 @@ from .verdict import against_sentence, good_for, routing_sentence, verdict
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _LISTED_ROWS = 8
 _SHOWN_ROWS = 3
+_WORD_STYLES = ((0.5, "bold black on green"), (0.15, "green"), (-0.15, ""))  # by its share of the largest weight
 
 
 def printable(text: object) -> str:
@@ -51,7 +52,10 @@ class TerminalCallback(Callback):
     """Prints notes and progress bars on standard error."""
 
     def on_note(self, text: str) -> None:
-        note(text)
+        from tqdm import tqdm
+
+        with tqdm.external_write_mode(sys.stderr):  # a bar may be drawn already
+            note(text)
 
     def on_stage_begin(self, stage: Stage) -> None:
         from tqdm import tqdm
@@ -210,13 +214,7 @@ def _show_reasons(text: Text, words: list[WordWeight]) -> None:
         done = 0
         for word in sorted((word for word in words if word["part"] == part), key=lambda word: word["start"]):
             strength = word["weight"] / strongest
-            style = (
-                "bold black on green"
-                if strength > 0.5
-                else "green"
-                if strength > 0.15
-                else ("red" if strength < -0.15 else "")
-            )
+            style = next((style for least, style in _WORD_STYLES if strength > least), "red")
             line.append(printable(shown(whole[done : word["start"]], 20)))
             line.append(printable(word["word"]), style=style)
             done = word["end"]
@@ -277,14 +275,10 @@ def describe_export(results: Results) -> list[str]:
     if "metric" in check:
         form, remedy = ("In this form", "evaluate --against") if "within" in check else ("In int8", "--data")
         error = f" (standard error {100 * check['standard_error']:.1f} points)" if "within" in check else ""
+        estimate = f" That is an estimate from out-of-fold predictions: {remedy} measures it."
         lines.append(
             f"{form}, {metric_name(check['metric'])} is {check['exported']:.3f}, against the original's "
-            f"{check['original']:.3f}{error}, on {check['rows']:,} rows."
-            + (
-                f" That is an estimate from out-of-fold predictions: {remedy} measures it."
-                if check.get("estimated", False)
-                else ""
-            )
+            f"{check['original']:.3f}{error}, on {check['rows']:,} rows.{estimate if check.get('estimated') else ''}"
         )
         if task_of(results["task"]).routes:
             lines.append(routing_sentence(results))

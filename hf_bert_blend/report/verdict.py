@@ -205,12 +205,8 @@ def _machine_sentences(results: Results) -> list[str]:
 def verdict(results: Results) -> list[str]:
     if not results["metrics"]:
         first = "The model learnt from label names, and" if results.get("from_names") else "The model is trained, but"
-        return [
-            f"{first} has no score.",
-            routing_sentence(results),
-            *_machine_sentences(results),
-            "Check its answers yourself.",
-        ]
+        sentences = [f"{first} has no score.", routing_sentence(results), *_machine_sentences(results)]
+        return [*sentences, "Check its answers yourself."]
     task = task_of(results["task"])
     first, *others = task.sentences(results)
     if not task.routes:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..data.reading import read_dataset
 from ..data.rows import LabelledRows
-from .folder import REPORT
+from .folder import REPORT, read_arrays
 
 if TYPE_CHECKING:
     from ..inference.predictor import Predictor
@@ -39,20 +39,22 @@ def keep_out_of_fold(folder: Path, arrays: Mapping[str, np.ndarray | None], keys
     np.savez(folder / _OUT_OF_FOLD, **present, keys=keys)
 
 
-def kept_out_of_fold(folder: Path | None) -> dict[str, np.ndarray] | None:
-    """The fields of `LabelledLogits`."""
-    if folder is None or not (folder / _OUT_OF_FOLD).exists():
-        return None
-    with np.load(folder / _OUT_OF_FOLD) as arrays:
-        return {name: arrays[name] for name in arrays if name != "keys"}
+def _arrays(folder: Path | None, name: str) -> dict[str, np.ndarray]:
+    return read_arrays(folder / name) if folder and (folder / name).exists() else {}
+
+
+def _by_key(arrays: Mapping[str, np.ndarray], name: str) -> dict[int, np.ndarray]:
+    return dict(zip(arrays["keys"].tolist(), arrays[name], strict=True)) if "keys" in arrays else {}
+
+
+def kept_out_of_fold(folder: Path | None) -> dict[str, np.ndarray]:
+    """The fields of `LabelledLogits`, where the folder keeps them."""
+    return {name: values for name, values in _arrays(folder, _OUT_OF_FOLD).items() if name != "keys"}
 
 
 def kept_logits_by_key(folder: Path | None) -> dict[int, np.ndarray]:
     """Out-of-fold logits by their row's `text_key`. An earlier release did not keep the keys."""
-    if folder is None or not (folder / _OUT_OF_FOLD).exists():
-        return {}
-    with np.load(folder / _OUT_OF_FOLD) as arrays:
-        return dict(zip(arrays["keys"].tolist(), arrays["logits"], strict=True)) if "keys" in arrays else {}
+    return _by_key(_arrays(folder, _OUT_OF_FOLD), "logits")
 
 
 def keep_embeddings(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
@@ -62,10 +64,7 @@ def keep_embeddings(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
 
 def kept_embeddings(folder: Path | None) -> dict[int, np.ndarray]:
     """By their row's `text_key`. An earlier release kept none."""
-    if folder is None or not (folder / _EMBEDDINGS).exists():
-        return {}
-    with np.load(folder / _EMBEDDINGS) as arrays:
-        return dict(zip(arrays["keys"].tolist(), arrays["embeddings"], strict=True))
+    return _by_key(_arrays(folder, _EMBEDDINGS), "embeddings")
 
 
 def forget_answers(folder: Path) -> None:

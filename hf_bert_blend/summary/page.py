@@ -1,7 +1,7 @@
 """A summary as one page that needs nothing from elsewhere."""
 
 from ..report.plots import groups_plot, periods_plot
-from ..report.rendering import environment_for
+from ..report.rendering import filled_in
 from .findings import Split
 from .wording import Wording
 
@@ -39,16 +39,13 @@ def render_summary(wording: Wording, workbook: str) -> str:
     shown = [
         label for place, label in enumerate(order) if place < _OPEN_ROWS or wording.verdict(label)[:2] in ("Up", "Do")
     ]
-    return (
-        environment_for("summary.html")
-        .get_template("summary.html")
-        .render(
-            f=findings,
-            w=wording,
-            shown=shown,
-            folded=[label for label in order if label not in shown],
-            largest=max(float(findings.whole.estimate.value.max()), 1e-9),
-            splits=[(split, _plots(wording, split)) for split in findings.splits],
-            workbook=workbook,
-        )
+    return filled_in(
+        "summary.html",
+        f=findings,
+        w=wording,
+        shown=shown,
+        folded=[label for label in order if label not in shown],
+        largest=max(float(findings.whole.estimate.value.max()), 1e-9),
+        splits=[(split, _plots(wording, split)) for split in findings.splits],
+        workbook=workbook,
     )

@@ -38,11 +38,8 @@ class _Tables:
         for label in self.wording.order:
             row = [self.findings.labels[label], *self._three(whole.estimate, label), self._figure(whole.counted[label])]
             if found and label < len(found.earlier):
-                row += [
-                    self._figure(found.earlier[label]),
-                    *self._three(self.wording.change(found), label),
-                    self.wording.verdict(label),
-                ]
+                change = self._three(self.wording.change(found), label)
+                row += [self._figure(found.earlier[label]), *change, self.wording.verdict(label)]
             yield row
 
     def groups(self, split: Split) -> Rows:
@@ -55,11 +52,8 @@ class _Tables:
     def trends(self, split: Split) -> Rows:
         yield ["Label", "First to last", "At least", "At most", "Verdict"]
         for label in self.wording.order:
-            yield [
-                self.findings.labels[label],
-                *self._three(split.trend, label),
-                self.wording.trend(split, label) or None,
-            ]
+            verdict = self.wording.trend(split, label) or None
+            yield [self.findings.labels[label], *self._three(split.trend, label), verdict]
 
     def topics(self) -> Rows:
         yield ["Keywords", "Topic", "Rows", "Share", "Taken for", "Share so taken", "Its rows are in", "Examples"]

@@ -14,38 +14,34 @@ class Candidate(NamedTuple):
     name: str
     megabytes: int = 0  # of its weights; 0 if they are the user's own choice
     only_for_best: bool = False
-    adapts: bool = False  # a BERT whose masked-language training is worth carrying on
     is_favourite: bool = False  # among the best on average from few rows, where cross-validation is mostly noise
-    arithmetic: float = 1.0  # for a token, in multiples of BERT-base's
 
 
 # The first of each is the small default. Sentence encoders and masked-language models win on different tasks.
 CANDIDATES = {
     "en": [
-        Candidate("sentence-transformers/all-MiniLM-L6-v2", 91, arithmetic=0.125),
+        Candidate("sentence-transformers/all-MiniLM-L6-v2", 91),
         Candidate("sentence-transformers/all-mpnet-base-v2", 438),
         Candidate("intfloat/e5-base-v2", 438, is_favourite=True),
         Candidate("FacebookAI/roberta-base", 499),
-        Candidate("answerdotai/ModernBERT-base", 599, only_for_best=True, arithmetic=1.3),
-        Candidate("Alibaba-NLP/gte-modernbert-base", 596, only_for_best=True, arithmetic=1.3),
-        Candidate("intfloat/e5-large-v2", 1340, only_for_best=True, arithmetic=3.6),
+        Candidate("answerdotai/ModernBERT-base", 599, only_for_best=True),
+        Candidate("Alibaba-NLP/gte-modernbert-base", 596, only_for_best=True),
+        Candidate("intfloat/e5-large-v2", 1340, only_for_best=True),
     ],
     "zh": [
-        Candidate("google-bert/bert-base-chinese", 412, adapts=True),
-        Candidate(
-            "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", 471, is_favourite=True, arithmetic=0.25
-        ),
+        Candidate("google-bert/bert-base-chinese", 412),
+        Candidate("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", 471, is_favourite=True),
         Candidate("BAAI/bge-base-zh-v1.5", 409, is_favourite=True),
         Candidate("intfloat/multilingual-e5-base", 1110),
         Candidate("FacebookAI/xlm-roberta-base", 1120, only_for_best=True),
         Candidate("hfl/chinese-roberta-wwm-ext", 412, only_for_best=True),
     ],
     "multilingual": [
-        Candidate("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", 471, arithmetic=0.25),
+        Candidate("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", 471),
         Candidate("intfloat/multilingual-e5-base", 1110),
         Candidate("FacebookAI/xlm-roberta-base", 1120),
-        Candidate("jhu-clsp/mmBERT-base", 1230, only_for_best=True, arithmetic=1.3),
-        Candidate("intfloat/multilingual-e5-large", 2240, only_for_best=True, arithmetic=3.6),
+        Candidate("jhu-clsp/mmBERT-base", 1230, only_for_best=True),
+        Candidate("intfloat/multilingual-e5-large", 2240, only_for_best=True),
     ],
 }
 LANGUAGE_NAMES = {

@@ -1,9 +1,6 @@
 """Encoder selection by successive halving, on the cross-validated loss of a linear probe."""
 
 import math
-import shutil
-import tempfile
-import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +17,6 @@ from ..records import CandidateResult
 from ..storage.downloads import HubUnreachable, encoder_source, needs_download
 from .candidates import Candidate
 from .cues import CueCandidates, read_candidates
-from .domain_adaptation import adapt, adapted_name, origin_of, save_adapted
 from .frozen_features import FrozenEncoder
 from .initial_model import InitialModel, initial_model
 from .linear_probe import Probe, fit_probe
@@ -72,8 +68,6 @@ def probe_of(
 
 def shareable(name: str) -> str:
     """An encoder's name for results that may be uploaded."""
-    if origin := origin_of(name):
-        return adapted_name(shareable(origin))
     return "a local folder" if Path(name).is_absolute() else name
 
 
@@ -201,29 +195,3 @@ class EncoderSelection:
         encoder.machine = MachineProbe(alone, layers)
         encoder.probe = probe_of(encoder.layers, encoder.names, encoder.machine, data.targets, data.objective)
         self._record(encoder.probe, encoder.result)
-
-    def with_adapted(
-        self, finalists: list[ProbedEncoder], encoder: ProbedEncoder, texts: Sequence[Text], folder: Path | None
-    ) -> list[ProbedEncoder]:
-        """The finalists and `encoder` after domain adaptation to `texts`. A resumed run finds it in `folder`."""
-        if folder is None:
-            folder = Path(tempfile.mkdtemp())
-            # The plan holds the probe's data, so the weights last as long as the plan can load them.
-            weakref.finalize(self.data, shutil.rmtree, folder, ignore_errors=True)
-        folder = folder.resolve()
-        result = encoder.result | {"name": adapted_name(encoder.result["name"]), "adapted_on": len(texts)}
-        try:
-            if not origin_of(folder):
-                initial = self._load(encoder.source)
-                adapt(initial, encoder.source, texts, self.settings.effort, self.settings.seed)
-                save_adapted(initial.model.model.encoder, encoder.source, folder)
-                del initial
-            adapted = self._probe_on_all_rows(str(folder), result)
-            if self.data.machine:
-                self.add_machine_labels(adapted, self.data.machine)
-        except _UNUSABLE as error:
-            cause = "its weights are unusable" if isinstance(error, BertBlendError) else "it does not fit in memory"
-            announce(f"Skipping {result['name']}: {cause}.")
-            return finalists
-        self.results.append(result)
-        return sorted([*finalists, adapted], key=selection_loss)

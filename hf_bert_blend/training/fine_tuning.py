@@ -3,6 +3,7 @@
 import signal
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -17,7 +18,7 @@ from transformers import PrinterCallback, TrainerCallback, TrainerControl, Train
 from ..data.rows import LabelledRows, Text
 from ..devices import explained_memory_errors
 from ..inference.tokens import TextEncoder
-from ..progress import tracking
+from ..progress import announce, duration, tracking
 from ..recipe import current_recipe
 from ..records import Results
 from ..tasks import task_of
@@ -33,6 +34,7 @@ from .warm_start import SAMPLE_WEIGHT
 _CHECKPOINTS = 6
 _MAX_CHECKPOINT_GAP = 500
 _CURVE_POINTS = 60
+_TIMED_STEPS = 8
 
 
 class SoftLabels(NamedTuple):
@@ -83,7 +85,7 @@ class TokenRows:
 
 
 class StepReporter(TrainerCallback):
-    """Reports progress, spaces the checkpoints, and turns Ctrl-C into a stop at the end of the step.
+    """Reports progress and the time left, spaces the checkpoints, and turns Ctrl-C into a stop at the end of the step.
 
     Train within `with reporter.opened`, which puts the signal handler back.
     """
@@ -94,6 +96,7 @@ class StepReporter(TrainerCallback):
         self.can_evaluate = can_evaluate
         self.asked_to_stop = self.stopped = False
         self.opened = ExitStack()
+        self._step_ends: list[float] = []
 
     def _on_interrupt(self, *_: object) -> None:
         if self.asked_to_stop and self.context.processes.count == 1:
@@ -107,8 +110,17 @@ class StepReporter(TrainerCallback):
             self.opened.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, self._on_interrupt))
         self._advance = self.opened.enter_context(tracking(self.title, state.max_steps, "steps", state.global_step))
 
+    def _announce_time(self, state: TrainerState) -> None:
+        step = (self._step_ends[-1] - self._step_ends[0]) / (_TIMED_STEPS - 1)
+        refits = self.context.refits * state.max_steps * step
+        more = f", and the copies that score the model {duration(refits)} more" if refits else ""
+        announce(f"{self.title} should take {duration((state.max_steps - state.global_step) * step)}{more}.")
+
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         self._advance(1)
+        self._step_ends.append(time.perf_counter())
+        if len(self._step_ends) == _TIMED_STEPS:
+            self._announce_time(state)
         step = state.global_step
         last = state.max_steps
         self.stopped = self.context.processes.any(self.asked_to_stop)
@@ -190,7 +202,5 @@ def fine_tune(
         interrupted=reporter.stopped,
         cautions=initial.cautions,
         facts=Results(cut_share=initial.truncated_share, depths_tried=[], candidates=[], teachers=[]),
-        head_rows=summary["rows"]
-        if (summary := trainer.warm_start_summary) and not trainer.state.global_step
-        else None,
+        head_rows=warm["rows"] if (warm := trainer.warm_start_summary) and not trainer.state.global_step else None,
     )

@@ -44,17 +44,13 @@ def _usable(unlabelled: Unlabelled, rows: LabelledRows, settings: FitSettings) -
     """The texts to pseudo-label, and why there are none if the user would expect some."""
     fewest = max(FEWEST_UNLABELLED, len(rows) // 4)
     found = len(unlabelled.texts)
-    if unlabelled.machine and settings.teachers:
+    is_enough = found >= fewest
+    has_one_row_a_label = len(set(rows.labels)) == len(rows) and task_of(rows.task).exclusive
+    if settings.teachers and (unlabelled.machine or (is_enough and not has_one_row_a_label)):
         return unlabelled.texts, []
-    if settings.teachers and found >= fewest and len(set(rows.labels)) == len(rows) and task_of(rows.task).exclusive:
-        return [], [
-            Caution(
-                "untaught", "No teacher was used: with only one row for each label, none can be held out to test one."
-            )
-        ]
-    if settings.teachers and found >= fewest:
-        return unlabelled.texts, []
-    if not settings.teachers and not settings.teacher and found >= fewest:
+    if settings.teachers and is_enough:
+        text = "No teacher was used: with only one row for each label, none can be held out to test one."
+    elif is_enough and not settings.teacher:
         text = f"{unlabelled.given:,} unlabelled rows were not used. Add --teacher auto to learn from them."
     elif settings.teachers and (settings.teacher or unlabelled.given >= FEWEST_UNLABELLED):
         text = f"No teacher was used: it takes {fewest:,} different unlabelled rows to help, and there are {found:,}."
@@ -142,7 +138,7 @@ def _train(
         if tries_encoders or (settings.head == "blend" and len(rows) <= MAX_PROBE_ROWS):
             on_main = context.processes.on_main
             data = ProbeData(rows, settings.seed, machine=machine)
-            plan = on_main(lambda: make_plan(data, texts, language, settings, context))
+            plan = on_main(lambda: make_plan(data, texts, language, settings))
             if earlier_plan:
                 has_texts = plan.pseudo_labels and plan.pseudo_labels.texts
                 plan.tuned_teacher = earlier_plan.tuned_teacher if has_texts else None

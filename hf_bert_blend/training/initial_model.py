@@ -22,7 +22,6 @@ from ..storage.folder import checked_config, holds_model
 from ..storage.hub import first_line, is_connection_error
 from ..tasks import task_of
 from .candidates import script_of, small_encoder
-from .domain_adaptation import load_adapted, origin_of
 from .settings import FitSettings
 
 _SAMPLE = 2000
@@ -100,10 +99,6 @@ def _set_lengths(config: BertBlendConfig, lengths: np.ndarray, asked: int | None
 
 def initial_model(name: str, rows: LabelledRows, settings: FitSettings, *, seeds: bool = True) -> InitialModel:
     """The encoder `name` under an untrained head for the labels of `rows`, which also set the maximum length."""
-    if origin := origin_of(name):
-        initial = initial_model(origin, rows, settings)
-        load_adapted(initial.model.model.encoder, Path(name))
-        return initial
     texts = sample_texts(rows)
     language = script_of(texts)
     cautions = []

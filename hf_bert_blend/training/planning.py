@@ -11,13 +11,11 @@ from ..records import CandidateResult
 from ..tasks import task_of
 from .candidates import Candidate, candidates_for, small_encoder
 from .cues import CueCandidates, FittedCues, fit_cues
-from .domain_adaptation import adapted_name, origin_of
 from .encoder_selection import MEMORY_TO_TRAIN, EncoderSelection, ProbedEncoder, selection_loss
 from .linear_probe import Probe
 from .name_prior import accuracy_of_names
 from .probe_data import MAX_PROBE_ROWS, ProbeData
 from .pseudo_labelling import PseudoLabels, pseudo_label
-from .run_context import RunContext
 from .settings import FitSettings
 from .upper_layers import frozen_depth
 
@@ -52,19 +50,9 @@ class Plan:
 
     def decisions(self) -> dict[str, object]:
         """What a resumed run must decide again in the same way."""
-        return {
-            "the encoder": _portable_name(self.encoder),
-            "whether to fine-tune": self.fine_tunes,
-            "the teachers": [
-                self.tuned_teacher and _portable_name(self.tuned_teacher),
-                *(found["name"] for found in (self.pseudo_labels.teachers if self.pseudo_labels else [])),
-            ],
-        }
-
-
-def _portable_name(source: str) -> str:
-    """An adapted encoder's folder moves with its run."""
-    return adapted_name(origin) if (origin := origin_of(source)) else source
+        frozen = self.pseudo_labels.teachers if self.pseudo_labels else []
+        teachers = [self.tuned_teacher, *(found["name"] for found in frozen)]
+        return {"the encoder": self.encoder, "whether to fine-tune": self.fine_tunes, "the teachers": teachers}
 
 
 def _is_outweighed(encoder: ProbedEncoder, rows: LabelledRows) -> bool:
@@ -92,14 +80,14 @@ def _has_single_labels(rows: LabelledRows) -> bool:
     return task_of(rows.task).exclusive and isinstance(rows.text(0), str)
 
 
-def has_few_shot_rows(rows: LabelledRows) -> bool:
+def _has_few_shot_rows(rows: LabelledRows) -> bool:
     """Whether they are of the kind and the number that few-shot fine-tuning is for."""
     recipe = current_recipe()
     most = min(max(recipe.few_shot_rows, recipe.few_shot_rows_per_label * len(rows.label_names)), MAX_PROBE_ROWS)
     return recipe.few_shot_rows > 0 and len(rows) <= most and _has_single_labels(rows)
 
 
-def may_have_cues(rows: LabelledRows, settings: FitSettings) -> bool:
+def _may_have_cues(rows: LabelledRows, settings: FitSettings) -> bool:
     """Only a frozen model has them, and they are looked for only in few rows."""
     recipe = current_recipe()
     may_stay_frozen = settings.stays_frozen or not settings.asks_for_fine_tuning
@@ -134,7 +122,7 @@ def _memory_caution(subject: str, encoder: ProbedEncoder) -> Caution:
     return Caution("little_memory", f"{text} Close other programs and train again, or give --effort quick.")
 
 
-def make_plan(data: ProbeData, texts: list[Text], language: str, settings: FitSettings, context: RunContext) -> Plan:
+def make_plan(data: ProbeData, texts: list[Text], language: str, settings: FitSettings) -> Plan:
     """Select an encoder, and pseudo-label the unlabelled `texts` if there are any. Only the main process calls this."""
     given = None if settings.chooses_encoder else str(settings.encoder or small_encoder(language))
     asked = settings.teachers if texts else []
@@ -154,24 +142,15 @@ def make_plan(data: ProbeData, texts: list[Text], language: str, settings: FitSe
     shipped = next((found for found in finalists if found.source in ([given] if given else pool_names)), None)
     if shipped is None:
         raise BertBlendError("None of the candidates could be used. Name the encoder to ship with --encoder.")
-
-    has_texts = len(texts) >= current_recipe().adaptation_from_texts
-    adapts = not given and has_texts and pool[pool_names.index(shipped.source)].adapts
-    folder = context.within("adapted").checkpoints
-    is_adapted_already = folder is not None and origin_of(folder)
-    # Another machine could not read the adapted weights.
-    if adapts and context.processes.share_a_machine and (is_adapted_already or shipped.has_memory_to_train()):
-        finalists = selection.with_adapted(finalists, shipped, texts, folder)
-        shipped = next(found for found in finalists if found is shipped or origin_of(found.source))
     shipped.result["outcome"] = "shipped"
 
     is_settled = bool(given) or settings.asks_for_fine_tuning or settings.effort == "best"
     can_learn = _can_learn_from_few(shipped, data)
-    candidates = selection.cue_candidates(shipped) if can_learn and may_have_cues(data.rows, settings) else None
+    candidates = selection.cue_candidates(shipped) if can_learn and _may_have_cues(data.rows, settings) else None
     cues = candidates and fit_cues(candidates, shipped.probe, data.targets, data.objective)
     may_fine_tune = not settings.stays_frozen and not cues  # where cues pay, fine-tuning does worse
     fine_tunes = may_fine_tune and (is_settled or _fine_tuning_pays(shipped, data.rows))
-    is_few_shot = may_fine_tune and not settings.asks_for_fine_tuning and can_learn and has_few_shot_rows(data.rows)
+    is_few_shot = may_fine_tune and not settings.asks_for_fine_tuning and can_learn and _has_few_shot_rows(data.rows)
     is_few_shot = is_few_shot and (is_settled or not _rests_on_names(shipped, data))
     if fine_tunes:  # all the layers do better with more rows, and a student needs them
         is_few_shot &= _has_few_rows_a_label(data.rows) and not texts

@@ -57,7 +57,6 @@ class Processes:
         self.count = state.num_processes
         self.index = state.process_index
         self.is_main = state.is_main_process
-        self.share_a_machine = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) >= self.count
 
     def on_main(self, job: Callable[[], Result]) -> Result:
         """Run a job once. Every process gets its result, or its error, so that none is left waiting."""

@@ -7,7 +7,7 @@ All logits are [rows, outputs], standardised and with the prior, as a probe give
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import compress
 
 import numpy as np
@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..data.rows import LabelledRows, Text
-from ..progress import tracking
+from ..progress import in_steps
 from ..recipe import current_recipe
 from ..records import TeacherResult
 from .encoder_selection import EncoderSelection, ProbedEncoder, shareable
@@ -32,7 +32,6 @@ from .stacking import stack, stacking_weights
 from .targets import Targets
 
 _MOST_HELD_ROWS = 500
-_CHUNK_ROWS = 500
 
 
 @dataclass
@@ -180,12 +179,7 @@ def with_fine_tuned_teacher(
         return teacher, frozen
 
     texts = [*(data.texts[row] for row in held_rows.tolist()), *frozen.texts]
-    predictor = teacher.predictor()
-    parts = []
-    with tracking("Labelling with the teacher", len(texts), "texts") as advance:
-        for start in range(0, len(texts), _CHUNK_ROWS):
-            parts.append(context.processes.logits(predictor, texts[start : start + _CHUNK_ROWS]))
-            advance(len(parts[-1]))
+    parts = in_steps("Labelling with the teacher", partial(context.processes.logits, teacher.predictor()), texts)
     logits = data.to_probe_logits(np.concatenate(parts), teacher.model.config.class_weights)
     prior = data.objective.prior_logits(data.targets)
     members = [logits[: len(held)], frozen.held_logits[held]]

@@ -12,6 +12,7 @@ class RunContext:
 
     processes: Processes = field(default_factory=Processes)
     checkpoints: Path | None = None
+    refits: float = 0  # the work of the copies that will score a fine-tuned model, in runs like its own
 
     def within(self, name: str) -> "RunContext":
         """For a stage with checkpoints of its own."""

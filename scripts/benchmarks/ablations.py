@@ -28,7 +28,6 @@ from hf_bert_blend.training.initial_model import initial_model
 from hf_bert_blend.training.linear_probe import chunked
 from hf_bert_blend.training.planning import make_plan
 from hf_bert_blend.training.probe_data import ProbeData
-from hf_bert_blend.training.run_context import RunContext
 from hf_bert_blend.training.zero_shot import assign_labels
 
 SETS = ("banking77", "clinc150", "trec", "sst2", "tweeteval_emotion", "ag_news")
@@ -75,7 +74,7 @@ def probe_score(data: Development, labelled: LabelledRows, texts: list, encoder:
     settings = FitSettings(encoder=encoder, teacher=encoder, epochs=0)
     labelled = replace(labelled, label_names=list(labelled.label_counts()))
     with using_recipe(replace(current_recipe(), cues=0)):  # they read tokens, which the stored features lack
-        plan = make_plan(ProbeData(labelled, 0), texts, "en", settings, RunContext())
+        plan = make_plan(ProbeData(labelled, 0), texts, "en", settings)
     predicted = plan.data.to_model_logits(chunked(plan.probe, data.scored_layers), plan.data.targets).argmax(1)
     names = list(dict.fromkeys(labelled.label_names + data.scored.label_names))
     return SingleLabel().score(predicted, data.scored.targets(names))

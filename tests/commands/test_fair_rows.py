@@ -148,7 +148,7 @@ def test_an_earlier_releases_second_round_is_reused_and_takes_either_column(rout
     twice = [line | {f"{name}_2": "" for name in line if name != "text"} for line in lines_of(tmp_path / "one.csv")]
     tiny.write_csv(tmp_path / "one.csv", twice)
     said = command("review", router, "-i", tmp_path / "one.csv", "-o", tmp_path / "two.csv", "--rows", 200, "--random")
-    assert "Fill corrected_label_2" in said.out and "predicted_label_2" in said.out
+    assert "fill corrected_label_2" in said.out and "predicted_label_2" in said.out
     lines = [
         line | {column: TRUTH[line["text"]] * bool(line["review_order_2"])} for line in lines_of(tmp_path / "two.csv")
     ]

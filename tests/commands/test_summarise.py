@@ -236,7 +236,6 @@ def test_predict_ends_with_the_same_topic(router, full, tmp_path, command):
         (["--by", "region"], "no column 'region'"),
         (["--by", "text"], "different values"),
         (["--period", "week"], "--by"),
-        (["--by", "date", "--by", "channel"], "one column"),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_written(router, full, tmp_path, command, more, cause):
@@ -248,3 +247,23 @@ def test_bad_input_is_refused_before_anything_is_written(router, full, tmp_path,
 def test_a_handful_of_rows_is_no_error(router, tmp_path, count):
     found = summarise(router, week(20, 20, 20)[:count], tmp_path, by="channel", verbose=False)
     assert found["rows"] == count and not found["new_topics"]
+
+
+def test_one_page_has_several_splits_and_the_commands_that_follow_keep_them(router, full, tmp_path, command, follow):
+    folder, rows, _ = full
+    options = ["--since", folder / "last.csv", "--by", "date", "--by", "channel"]
+    said = command("summarise", router, "--input", folder / "week.csv", "-o", tmp_path, *options).out
+    said = follow(said).out
+    labelled(tmp_path / "checked.xlsx", rows)
+    follow(said)
+    page = (tmp_path / "index.html").read_text(encoding="utf-8")
+    assert all(part in page for part in ("A person checked", "last.csv", "2026-03-10", "电话"))
+    assert {"By group", "By group 2"} <= set(openpyxl.load_workbook(tmp_path / "summary.xlsx").sheetnames)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_change_is_the_difference_of_the_figures_as_they_are_printed(router, tmp_path, seed):
+    summarise(router, week(61, 37, 23, seed), tmp_path, since=week(29, 43, 31, seed + 9), verbose=False)
+    header, *rows = openpyxl.load_workbook(tmp_path / "summary.xlsx")["Shares"].values
+    for row in (dict(zip(header, row, strict=True)) for row in rows):
+        assert row["Change"] == pytest.approx(row["Share"] - row["Earlier"], abs=1e-9)

@@ -80,7 +80,7 @@ def test_a_week_from_review_to_the_next_model(router, encoder, tmp_path, command
     assert [row["review_order"] for row in rows] == list(range(1, 47))
     places = {row["id"]: number for number, row in enumerate(rows, 2)}
     first, again = sorted([places[0], places[40]])
-    assert rows[again - 2]["review_reason"] == f"Nearly the same as row {first}"
+    assert rows[again - 2]["review_reason"] == f"Nearly the same as row {rows[first - 2]['id'] + 2}"
     assert rows[places[41] - 2]["review_reason"] == "Already in the training rows"
     assert min(rows, key=lambda row: row["review_order"])["novel"] is True
     assert {row["corrected_label"] for row in rows} == {None}

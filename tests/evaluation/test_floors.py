@@ -80,7 +80,7 @@ def test_labels_are_routed_one_by_one_where_whole_rows_cannot_be(encoder, tmp_pa
     results = train(rows[:400], tmp_path / "m", encoder=encoder, epochs=0, target_precision=0.9, verbose=False)
     assert results["routing"]["threshold"] is None and results["label_routing"]["routed"] > 0
     share = results["label_routing"]["routed_yeses"] / results["label_routing"]["yeses"]
-    assert f"Of its yeses alone, {share:.0%} need none" in (tmp_path / "m/report/index.html").read_text()
+    assert f"It is sure of {share:.0%} of the labels that it gives" in (tmp_path / "m/report/index.html").read_text()
     found = Predictor.from_pretrained(tmp_path / "m")([row["text"] for row in rows[400:]])
     decided = [
         (label, (label in answer["labels"]) == (label in row["labels"]))

@@ -2,14 +2,13 @@ import ast
 import json
 import re
 import shutil
-from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
 import pytest
 import torch
 from scipy.special import expit
-from transformers import AutoTokenizer, Trainer, pipeline
+from transformers import AutoTokenizer, pipeline
 
 from hf_bert_blend import BertBlendError, Predictor, evaluate, export, read_dataset, train
 from hf_bert_blend.evaluation.calibration import LabelledLogits, fit_temperature
@@ -18,7 +17,6 @@ from hf_bert_blend.exporting.settings import ExportSettings
 from hf_bert_blend.exporting.stock_card import describe_stock
 from hf_bert_blend.exporting.stock_rows import StockRows, stock_rows
 from hf_bert_blend.recipe import Recipe, using_recipe
-from hf_bert_blend.report.terminal import printing
 from hf_bert_blend.tasks import SingleLabel
 
 from ..tiny import ENCODERS, TOPICS, new_model, priced_pairs, save_encoder, tagged_tickets, tickets
@@ -185,33 +183,6 @@ def test_too_little_agreement_is_refused(bare):
     assert stock._check("It", original, StockRows([], [], [], False), wanted, near) == {"rows": 100, "agreement": 0.95}
     with pytest.raises(BertBlendError, match="85.0% on 100 texts"):
         stock._check("It", original, StockRows([], [], [], False), wanted, far)
-
-
-@pytest.mark.parametrize("seconds_a_token", [0.02, 0.1])
-def test_the_time_that_is_foretold_follows_the_cost_of_the_work(bare, seconds_a_token, monkeypatch, capsys):
-    """On a clock that only work moves: asking, reading and learning each cost so much for a text or a token."""
-    clock, original = SimpleNamespace(now=0.0, foretold_at=None), Predictor.from_pretrained(bare)
-
-    def charge(owner, name, cost):
-        work = getattr(owner, name)
-
-        def charged(*arguments, **options):
-            clock.now += cost(*arguments)
-            return work(*arguments, **options)
-
-        monkeypatch.setattr(owner, name, charged)
-
-    charge(Predictor, "logits", lambda _, texts: 0.1 * len(texts))
-    charge(stock_distillation, "_outputs", lambda *arguments: 0.1 * len(arguments[-1]))
-    charge(Trainer, "training_step", lambda _, __, batch, *___: seconds_a_token * batch["input_ids"].numel())
-    charge(stock_distillation, "announce", lambda *_: setattr(clock, "foretold_at", clock.now) or 0)
-    monkeypatch.setattr(stock_distillation, "time", SimpleNamespace(perf_counter=lambda: clock.now))
-    tokenizer, texts = AutoTokenizer.from_pretrained(bare, trust_remote_code=False), [row["text"] for row in NEW]
-    with printing(True):
-        stock_distillation.distil_into_stock(original, original.backend.model, tokenizer, texts)
-    minutes = int(re.search(r"will take about (\d+) minutes", capsys.readouterr().err)[1])
-    assert 60 * minutes == pytest.approx(clock.now - clock.foretold_at, rel=0.1)
-    assert clock.foretold_at < 0.1 * clock.now
 
 
 @pytest.mark.parametrize("kind", [kind for kind in ENCODERS if kind != "gpt2"])

@@ -97,7 +97,8 @@ def test_a_new_label_count_resets_only_the_last_layer(router):
 
 def test_a_base_checkpoint_takes_a_new_classifier(router, tmp_path):
     AutoModel.from_pretrained(router).save_pretrained(tmp_path)
-    assert AutoModelForSequenceClassification.from_pretrained(tmp_path).classifier.is_untrained
+    model = AutoModelForSequenceClassification.from_pretrained(tmp_path)
+    assert model.classifier.is_untrained and (model.config.routing, model.config.novel_share) == (None, None)
 
 
 def test_missing_head_weights_are_refused(router, tmp_path):
@@ -168,6 +169,7 @@ def test_the_temperature_is_inside_the_model_until_further_training(router, toke
     assert temperature != 1 and model.config.routing
     arguments = TrainingArguments(str(tmp_path), max_steps=1, use_cpu=True, save_strategy="no")
     Trainer(model, arguments, train_dataset=tokenised(tokenizer, tickets(8)), processing_class=tokenizer).train()
+    model.eval()
     assert (model.config.temperature, model.config.routing) == (1, None)
 
 

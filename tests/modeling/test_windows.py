@@ -102,7 +102,8 @@ def test_fine_tuning_reads_windows_in_smaller_batches_and_a_length_may_be_asked_
 
 def test_a_cut_text_far_longer_than_the_training_rows_is_marked_and_never_routed(router, tmp_path, command):
     folder = shutil.copytree(router, tmp_path / "router")
-    (folder / "novelty.npz").unlink()  # or it might be held back as novel
+    config = json.loads((folder / "config.json").read_text()) | {"novel_share": None}  # or novelty might hold it back
+    (folder / "config.json").write_text(json.dumps(config))
     rows = [row | {"text": f"{row['text']} " * 30} for row in tiny.tickets(60, seed=5)]
     predictor = Predictor.from_pretrained(folder)
     short, *long = predictor([tiny.tickets(1, seed=5)[0]["text"], *(row["text"] for row in rows)])

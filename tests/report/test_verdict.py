@@ -9,6 +9,7 @@ import shutil
 import pytest
 
 from hf_bert_blend import BertBlendError, calibrate, evaluate, read_dataset, train
+from hf_bert_blend.report.verdict import good_for, verdict
 
 from .. import tiny
 from ..files import lines_of
@@ -169,3 +170,30 @@ def test_a_label_that_the_model_gives_too_seldom_is_no_drift(encoder, tmp_path, 
     train(data, tmp_path / "m", encoder=encoder, epochs=0, verbose=False)
     done = command("predict", tmp_path / "m", "--input", data)
     assert done.out.count("whim") < 30 and "Drift" not in done.err
+
+
+def scored(router, **changes):
+    """The router's results, as if it had scored otherwise and routed nothing."""
+    results = json.loads((router / "results.json").read_text()) | {"routing": None}
+    for name, value in changes.items():
+        results["metrics"][name], results["intervals"][name] = value, [value - 0.01, value + 0.01]
+    return results
+
+
+def test_a_model_that_a_keyword_model_leaves_far_behind_is_not_fit_for_use(router):
+    assert good_for(scored(router, macro_f1=0.9)).startswith("Good for suggesting labels")
+    assert good_for(scored(router, macro_f1=0.5)).startswith("Not fit for use: a plain keyword model scores")
+    seldom = scored(router, macro_f1=0.5, accuracy=0.08)
+    del seldom["yardsticks"]["keywords"]
+    assert good_for(seldom).startswith("Not fit for use: it is right on only 8.0% of rows")
+
+
+def test_it_is_said_where_the_commonest_label_does_better(router):
+    assert "commonest label is right more often" in " ".join(verdict(scored(router, accuracy=0.2)))
+    assert "commonest label is right more often" not in " ".join(verdict(scored(router, accuracy=0.9)))
+
+
+@pytest.mark.parametrize("accuracy", [0.8625, 0.8635, 0.1235, 0.9995])
+def test_a_sentence_and_a_table_round_a_figure_alike(router, accuracy):
+    in_sentence = re.search(r"([\d.]+)% of", verdict(scored(router, accuracy=accuracy))[0])[1]
+    assert float(in_sentence) == pytest.approx(100 * float(f"{accuracy:.3f}"))

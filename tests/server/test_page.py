@@ -1,3 +1,4 @@
+import csv
 import io
 import os
 import re
@@ -10,7 +11,7 @@ from playwright.sync_api import expect
 from hf_bert_blend import Predictor
 
 from ..files import saved, saved_ods, sheet_of
-from ..tiny import TOPICS
+from ..tiny import TOPICS, tickets
 from .browser import MARKUP, needs_chromium, on_a_phone
 from .running import serving
 
@@ -80,6 +81,26 @@ def test_a_dropped_file_comes_back_labelled_once_its_column_is_picked(phone, rou
     assert download.value.path().read_text("utf-8").count("坏,billing,") == 100
     assert page.text_content("#used") == "Labelled the column “b”."
     assert page.evaluate("document.documentElement.scrollWidth") == 340
+
+
+def test_the_page_gives_the_real_names_of_its_columns_and_the_count_that_a_filter_gives(phone, router, tmp_path):
+    rows = [f"{row['text']},yes" for row in tickets(30, seed=4)]
+    (tmp_path / "own.csv").write_text("\n".join(["text,decision", *rows, ",no", ",no"]))
+    (tmp_path / "bare.txt").write_text("\n".join(row["text"] for row in tickets(30, seed=4)))
+    page = phone.new_page()
+    with serving(router) as server:
+        page.goto(server.url)
+        choose(page, tmp_path / "own.csv")
+        lines = list(csv.DictReader(io.StringIO(downloaded(page).decode("utf-8-sig"))))
+        marked = sum(line["decision_2"] == "review" for line in lines)
+        assert marked >= 2 and f" {marked} to review" in page.text_content("#status")
+        assert "filter “decision_2”" in page.text_content("#added") and "“final_label” is" in page.text_content(
+            "#added"
+        )
+        choose(page, tmp_path / "bare.txt")
+        first = next(csv.reader(io.StringIO(downloaded(page).decode("utf-8-sig"))))
+        said = page.text_content("#added")
+        assert f"the last {len(first) - 1} columns have none" in said and "they are “predicted_label”" in said
 
 
 def test_a_sheet_is_picked_columns_are_joined_and_the_next_file_starts_afresh(phone, router, tmp_path):

@@ -31,7 +31,8 @@ def test_a_full_model_gets_a_handler_a_stock_one_its_graph_and_the_users_files_s
     (plain / "onnx").mkdir()
     (plain / "onnx" / "model.onnx").write_text("a graph")
     mine = {"handler.py": b"mine", "requirements.txt": b"mine", "onnx/model.onnx": b"mine"}
-    hub.repos["me/mine"] = dict(mine)
+    python("-c", PUSHES, router, "me/mine", env=environment)
+    hub.repos["me/mine"] |= mine
     pushes = [router, "me/mine", router, "me/plain", plain, "me/plain", plain, "me/full", router, "me/full"]
     python("-c", PUSHES, *pushes, env=environment)
     assert mine.items() <= hub.repos["me/mine"].items()

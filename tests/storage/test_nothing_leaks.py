@@ -136,7 +136,7 @@ def test_no_marker_leaves_by_any_route(hub, environment, tmp_path):  # noqa: F81
             elif repo in ("leaks/static", "leaks/fastest"):
                 arrays = list(map(onnx.numpy_helper.to_array, onnx.load(path).graph.initializer))
                 [weights] = [a for a in arrays if a.shape == (len(published),) and a.min() >= 0.5]
-                [rows] = [a for a in arrays if a.shape[1:] == (3,) and len(a) > len(published)]
+                [rows] = [a for a in arrays if a.shape[1:] == (3,) and len(a) > len(published) and a.dtype != np.int8]
                 assert_static_table_hides_the_word(weights, rows, published.numpy())
                 checked.add(repo)
     assert {f"leaks/{name}" for name in ("tuned", "fitted", "trainer", "stock", "static", "fastest")} <= checked

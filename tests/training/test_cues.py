@@ -112,14 +112,6 @@ def test_the_card_says_what_the_weights_hold(cued, router):
     assert "The model also has cues" in (cued / "report" / "index.html").read_text()
 
 
-def test_a_head_that_was_pickled_before_there_were_cues_still_answers(encoder):
-    model = tiny.new_model(encoder)
-    ids = torch.tensor([[2, 7, 3]])
-    wanted = model(ids).logits
-    del model.model.head.cues
-    torch.testing.assert_close(model(ids).logits, wanted)
-
-
 def test_the_saved_code_gives_the_same_scores_in_a_padded_batch(cued):
     code = f"""
 import json

@@ -143,14 +143,14 @@ def test_a_column_beside_the_peoples_is_named_and_an_llms_spellings_and_apologie
         assert any(caution.startswith("41 machine labels are left out") for caution in results["cautions"])
 
 
-@pytest.mark.parametrize(
-    ("name", "is_label"),
-    [("unable_to_verify_identity", True), ("无法登录", True), ("Unable to answer.", False), ("无法判断", False)],
-)
-def test_a_label_about_what_a_customer_cannot_do_is_no_apology(name, is_label):
+@pytest.mark.parametrize("name", ["Unable to verify identity", "无法登录", "Cannot determine"])
+def test_an_answer_becomes_a_label_by_its_rows_and_not_by_its_words(name):
     people = read_dataset([row for row in PEOPLE if row["label"] != "login"])
-    machine = relabelled(POOL, lambda label, _: name if label == "login" else label)
-    assert (name in read_machine_rows(machine, ReadOptions(), people).usable.label_names) == is_label
+    of_one_kind = relabelled(POOL, lambda label, _: name if label == "login" else label)
+    others = [row for row in POOL if row["label"] != "login"]
+    of_any_kind = [row | {"label": name} if at % 5 == 0 else row for at, row in enumerate(others)]
+    assert name in read_machine_rows(of_one_kind, ReadOptions(), people).usable.label_names
+    assert name not in read_machine_rows(of_any_kind, ReadOptions(), people).usable.label_names
 
 
 def test_a_machine_and_people_that_each_know_half_of_the_answer_beat_either():

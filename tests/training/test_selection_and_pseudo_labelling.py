@@ -19,13 +19,11 @@ from hf_bert_blend.training.probe_data import ProbeData
 from hf_bert_blend.training.stacking import stacking_weights
 from hf_bert_blend.training.targets import Targets
 
-from ..tiny import TOPICS, priced_pairs, save_encoder, tagged_tickets, tickets, write_csv
+from ..tiny import RANDOM_EMBEDDINGS, TOPICS, priced_pairs, save_encoder, tagged_tickets, tickets, write_csv
 
 UNSEEN = tickets(300, seed=9)
 TEXTS = [row["text"] for row in tickets(300, seed=5)]
 LAYER = "encoder.layer.0.output.dense.weight"
-
-RANDOM_EMBEDDINGS = {"training_arguments": {"train_embeddings": True}}  # which a tiny encoder has to learn
 
 
 @pytest.fixture(scope="module")

@@ -1,19 +1,20 @@
 import itertools
+import logging
+import re
 import shutil
 from types import SimpleNamespace
 
 import pytest
 import torch
+from transformers import Trainer
 
-from hf_bert_blend import FitSettings, Predictor, Recipe, TextClassifier, export, fit, predict_file, read_dataset
+from hf_bert_blend import FitSettings, Predictor, Recipe, TextClassifier, export, fit, predict_file
 from hf_bert_blend.evaluation import model_selection
 from hf_bert_blend.exporting import fastest
 from hf_bert_blend.inference import inputs, slow_file
 from hf_bert_blend.modeling import lower_states
 from hf_bert_blend.progress import duration
-from hf_bert_blend.training import time_estimate
-from hf_bert_blend.training.settings import ClassifierSettings
-from hf_bert_blend.training.training_data import prepare_training_data
+from hf_bert_blend.training import fine_tuning
 
 from .. import tiny
 from .test_few_rows import moved_layers, only_candidate  # noqa: F401
@@ -55,22 +56,20 @@ def test_layers_that_were_not_trained_may_have_exits(only_candidate, tmp_path, m
     assert list(tried[0].exits) == [0, 1, 2]
 
 
-def test_the_estimate_follows_the_work_and_draws_no_random_number(monkeypatch):
-    def estimated(rows, **options):
-        settings = ClassifierSettings(**options)
-        data = prepare_training_data(read_dataset(tiny.tickets(rows)), None, None, None, settings)
-        return time_estimate.estimate(data, settings)
+def test_the_time_that_is_foretold_is_that_of_the_steps_to_come(encoder, monkeypatch, caplog):
+    """On a clock that each step of training moves by a minute."""
+    clock, step = SimpleNamespace(now=0), Trainer.training_step
 
-    state = torch.get_rng_state()
-    assert time_estimate._seconds_a_token() > 0 and torch.equal(state, torch.get_rng_state())
-    monkeypatch.setattr(time_estimate, "_seconds_a_token", lambda: 0.01)
-    default = estimated(600)
-    assert default.frozen < default.fine_tuned < estimated(600, epochs=4).fine_tuned
-    assert "if fine-tuning proves worth it" in default.sentence()
-    assert estimated(600, epochs=0) == (default.frozen, None)
-    assert estimated(100).frozen and estimated(100, effort="quick").frozen  # cues may spare them the fine-tuning
-    assert estimated(100, epochs=4).frozen is None and estimated(600, effort="quick").frozen is None
-    assert estimated(600, effort="quick").fine_tuned < default.fine_tuned < estimated(600, effort="best").fine_tuned
+    def slow_step(*arguments, **options):
+        clock.now += 60
+        return step(*arguments, **options)
+
+    monkeypatch.setattr(Trainer, "training_step", slow_step)
+    monkeypatch.setattr(fine_tuning, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    with caplog.at_level(logging.INFO, "hf_bert_blend"):
+        steps = TextClassifier(encoder=encoder, epochs=2).fit(tiny.tickets(160)).results_["settings"]["steps"]
+    [(own, copies)] = re.findall(r"Training should take about (\d+) minutes, .* about (\d+) minutes more", caplog.text)
+    assert (int(own), steps) == (12, 20) and int(copies) == pytest.approx(clock.now / 60 - steps, rel=0.1)
 
 
 @pytest.mark.parametrize(

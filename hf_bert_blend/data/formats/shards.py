@@ -68,11 +68,9 @@ def joined(name: str, paths: list[Path], layout: Layout) -> Table:
     def records() -> Iterator[Record]:
         rows = ((names, record) for names, read in parts.values() for record in read())
         for number, (names, record) in enumerate(rows, 2 if first.header else 1):
-            cells = (
-                record.cells
-                if names == columns
-                else list(map(dict(zip(names, record.cells, strict=False)).get, columns))
-            )
+            cells = record.cells
+            if names != columns:
+                cells = list(map(dict(zip(names, cells, strict=False)).get, columns))
             yield record._replace(number=number, cells=cells)
 
     names = ", ".join(path.name for path in [*parts][:5]) + (", ..." if len(parts) > 5 else "")

@@ -181,8 +181,8 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
         is_checked = has_own_config and not kwargs.get("ignore_mismatched_sizes")
         if is_checked and not is_same_sample(model.config.weight_sample, weight_sample(model.state_dict())):
             raise OSError(
-                f"config.json and model.safetensors in {source} are from different models. Copy both from one. If you "
-                "changed the weights yourself, take weight_sample out of config.json."
+                f"config.json and model.safetensors in {source} are from different models, or the classifier's weights "
+                "are missing. Copy both again. If you changed the weights, take weight_sample out of config.json."
             )
         return loaded
 
