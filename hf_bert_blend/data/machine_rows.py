@@ -24,7 +24,7 @@ from .splits import apart_from, known_only
 
 _NEW_LABEL_ROWS = 5
 _SHORT_NAME = 2  # characters. A name such as `A` or `1` turns up in any sentence
-_DISTINCT = 0.5  # of the way from chance to a perfect average precision
+_DISTINCT = 0.75  # area under the ROC curve: halfway from chance to perfect
 _TESTED_ROWS = 3000
 
 
@@ -58,27 +58,32 @@ def _spelt_like(rows: LabelledRows, names: list[str]) -> LabelledRows:
     return renamed(rows, {answer: name for answer, name in spelt.items() if name != answer})
 
 
-def _distinct_labels(rows: LabelledRows, names: list[str]) -> list[str]:
-    """Those whose rows a keyword model tells from the rest, out of fold. A refusal's rows are of any kind."""
+def _distinct_labels(rows: LabelledRows, people: LabelledRows, names: list[str]) -> list[str]:
+    """Those whose rows a keyword model tells, out of fold, from the rest and from the nearest of the people's labels.
+
+    A refusal's rows are of any kind, or are those of a label that the machine was unsure of.
+    """
     from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.metrics import average_precision_score
-    from sklearn.model_selection import StratifiedKFold, cross_val_predict
+    from sklearn.model_selection import StratifiedKFold, cross_val_score
     from sklearn.svm import LinearSVC
 
     vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 4), sublinear_tf=True)
-    features = vectorizer.fit_transform(shown(text, 1000) for text in rows.texts())
-    task = task_of(rows.task)
+    features = vectorizer.fit_transform(shown(text, 1000) for text in (*people.texts(), *rows.texts()))
+    labels = [task_of(rows.task).names_in(label) for label in (*people.labels, *rows.labels)]
+    known = np.array([[name in own for name in people.label_names] for own in labels])
+
+    def separation(own: np.ndarray, others: np.ndarray) -> float:
+        some = np.concatenate([np.flatnonzero(side)[:_TESTED_ROWS] for side in (own, others & ~own)])
+        if (others & ~own).sum() < _NEW_LABEL_ROWS:
+            return np.nan
+        folds = StratifiedKFold(_NEW_LABEL_ROWS, shuffle=True, random_state=0)
+        return cross_val_score(LinearSVC(random_state=0), features[some], own[some], cv=folds, scoring="roc_auc").mean()
 
     def is_distinct(name: str) -> bool:
-        has_it = np.array([name in task.names_in(label) for label in rows.labels])
-        some = np.concatenate([np.flatnonzero(side)[:_TESTED_ROWS] for side in (has_it, ~has_it)])
-        if (~has_it).sum() < _NEW_LABEL_ROWS:
-            return False
-        folds = StratifiedKFold(_NEW_LABEL_ROWS, shuffle=True, random_state=0)
-        model = LinearSVC(random_state=0)
-        scores = cross_val_predict(model, features[some], has_it[some], cv=folds, method="decision_function")
-        chance = has_it[some].mean()
-        return average_precision_score(has_it[some], scores) >= chance + _DISTINCT * (1 - chance)
+        own = np.array([name in row for row in labels])
+        likeness = features @ np.asarray(features[own].mean(0))[0]
+        nearest = known[:, (likeness @ known / known.sum(0).clip(min=1)).argmax()]
+        return separation(own, known.max(1)) >= _DISTINCT and not separation(own, nearest) < _DISTINCT
 
     return list(filter(is_distinct, names))
 
@@ -152,7 +157,7 @@ def read_machine_rows(sources: object, options: ReadOptions, people: LabelledRow
     learnt = apart_from(rows, people.keys)
     counts = {name: count for name, count in learnt.label_counts().items() if count and name not in names}
     common = [name for name, count in counts.items() if count >= _NEW_LABEL_ROWS]
-    new = common and _distinct_labels(learnt, common)
+    new = common and _distinct_labels(learnt, people, common)
     stray = [shown(name, 60) for name in sorted(counts, key=lambda name: -counts[name]) if name not in new]
     usable = replace(known_only(rows, names + new), label_names=names + new)
     cautions = []
@@ -161,6 +166,6 @@ def read_machine_rows(sources: object, options: ReadOptions, people: LabelledRow
         cautions.append(Caution("machine_labels", f"{text} If one is a slip, mend or empty its cells."))
     if stray:
         count = len(learnt) - len(known_only(learnt, names + new))
-        text = f"{count:,} machine labels are left out, as no person gave them and their rows are few or of any kind"
+        text = f"{count:,} machine labels are left out, as no person gave them and their rows are few or like others"
         cautions.append(Caution("machine_labels", f"{text}: {listed(stray)}."))
     return MachineRows(rows, usable, cautions)

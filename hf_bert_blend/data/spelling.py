@@ -16,6 +16,7 @@ WEAK_SEPARATORS = "/+& "
 _INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]|^[\u200c\u200d]+|[\u200c\u200d]+$")
 _FIXED_SPACES = re.compile("[\xa0\u2007\u202f]")
 _FEWEST_TOGETHER = 3
+_MIXES_A_PART = 1.5
 
 
 def clean_label(cell: Cell) -> str:
@@ -68,9 +69,11 @@ def joins_labels(values: Collection[str], mark: str, whole: Collection[str] = ()
 
 
 def weakly_joins_labels(values: Collection[str], mark: str) -> bool:
-    """A mark that names often hold needs more: two whole labels joined, which "very positive" is not."""
-    splits = ([part.strip() for part in value.split(mark)] for value in values)
-    return joins_labels(values, mark) and any(sum(part in values for part in split) > 1 for split in splits)
+    """A mark that names often hold needs more than "very positive" shows: two whole labels, or parts in many mixes."""
+    splits = [[part.strip() for part in value.split(mark)] for value in values]
+    are_mixed = len(values) > _MIXES_A_PART * len({part for split in splits for part in split})
+    has_whole = any(sum(part in values for part in split) > 1 for split in splits)
+    return (are_mixed or has_whole) and joins_labels(values, mark)
 
 
 def _resaved(name: str) -> str:

@@ -127,3 +127,13 @@ def test_a_majority_decides_and_a_label_that_is_lost_is_named(encoder, tmp_path)
 def test_numbers_and_emoji_are_texts(tmp_path):
     assert read(tmp_path, "text,label\n1097,small\n753187,big\n").texts() == ["1097", "753187"]
     assert [script_of(texts) for texts in (["😁✨", "👎"], ["thanks so much for it 😁"])] == ["multilingual", "en"]
+
+
+def test_tags_that_never_stand_alone_are_still_asked_about():
+    cells = [f"{kind} {tags}".strip() for kind in ("bill", "post", "swap") for tags in ("", "late", "vip", "late vip")]
+    rows = [{"text": f"text {number}", "label": cell} for number, cell in enumerate(cells * 4)]
+    with pytest.raises(BertBlendError, match="one label or several"):
+        read_dataset(rows)
+    assert read_dataset(rows, task="multi_label").label_names == ["bill", "late", "post", "swap", "vip"]
+    grades = [f"{how} {what}".strip() for how in ("", "very", "a little") for what in ("good", "bad")]
+    assert len(read_dataset([row | {"label": grades[at % 6]} for at, row in enumerate(rows)]).label_names) == 6

@@ -150,7 +150,11 @@ def test_an_answer_becomes_a_label_by_its_rows_and_not_by_its_words(name):
     others = [row for row in POOL if row["label"] != "login"]
     of_any_kind = [row | {"label": name} if at % 5 == 0 else row for at, row in enumerate(others)]
     assert name in read_machine_rows(of_one_kind, ReadOptions(), people).usable.label_names
-    assert name not in read_machine_rows(of_any_kind, ReadOptions(), people).usable.label_names
+    unsure = [row | {"label": name} if at % 5 and row["label"] == "billing" else row for at, row in enumerate(others)]
+    for machine in (of_any_kind, unsure):
+        assert name not in read_machine_rows(machine, ReadOptions(), people).usable.label_names
+    twins = [row | {"label": "again"} if at % 2 and row["label"] == name else row for at, row in enumerate(of_one_kind)]
+    assert name in read_machine_rows(twins, ReadOptions(), people).usable.label_names
 
 
 def test_a_machine_and_people_that_each_know_half_of_the_answer_beat_either():
