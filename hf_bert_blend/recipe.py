@@ -35,10 +35,8 @@ class Recipe:
     names_to_rows: int = 2700  # which is all that a probe reads. 0 leaves the names out
     names_as_rows_to_rows_per_label: int = 20  # below which each name is also a training row. At 50 that gains nothing
     name_weight_deviation: float = 2.0  # of the prior on the likeness's weight, whose mean is 0
-    probe_weight_prior: tuple[float, float] = (
-        0.5,
-        0.7,
-    )  # the mean and the deviation of the probe's own. Both logits have unit deviation
+    # The mean and the deviation of the prior on the probe's own weight. Both logits have unit deviation.
+    probe_weight_prior: tuple[float, float] = (0.5, 0.7)
 
     # Cues. Tuned with e5-base-v2, on training rows 2,001 to 3,500 of amazon_cf, sst5, cr, trec and goemotions.
     cues: int = 16  # that a head keeps. 0 leaves them out
@@ -48,10 +46,8 @@ class Recipe:
     cue_rounds: int = 3
     cue_shrinkage: float = 0.5  # of each round's step
     cue_loss_ratio: float = 0.9  # the most of a blind guess's held-out loss that they may have
-    cue_weight_priors: tuple[tuple[float, float], ...] = (
-        (0.25, 0.3),
-        (1.5, 0.7),
-    )  # the mean and the deviation of the probe's weight, and of theirs, on logits of unit deviation
+    # The mean and the deviation of the probe's weight, and of theirs, on logits of unit deviation.
+    cue_weight_priors: tuple[tuple[float, float], ...] = ((0.25, 0.3), (1.5, 0.7))
 
     # Machine labels. Tuned on the last 2,800 training rows of sst2, trec, ag_news and banking77, spoilt in five ways.
     machine_log_odds: float = 2.0  # the evidence that it takes to set them aside, or to add each kind of correction
@@ -218,15 +214,12 @@ class Recipe:
         is_short_run = labels >= 20 and rows < self.small_data_rows
         return self.many_labels_warm_start_scale if is_short_run else self.warm_start_scale
 
-    def effort_factor(self, effort: str) -> float:
-        return self.best_effort_factor if effort == "best" else 1
-
     def student_arguments(self, hidden_size: int, is_fine_tuned: bool, effort: str) -> dict[str, object]:
         """Fields of `TrainingArguments`, for fine-tuning on pseudo-labels."""
         epochs = self.tuned_student_epochs if is_fine_tuned else self.student_epochs
         factor = self.tuned_student_rate_factor if is_fine_tuned else self.student_rate_factor
         return {
-            "num_train_epochs": epochs * self.effort_factor(effort),
+            "num_train_epochs": epochs * (self.best_effort_factor if effort == "best" else 1),
             "learning_rate": self.learning_rate(hidden_size, factor),
         }
 

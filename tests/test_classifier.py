@@ -201,7 +201,7 @@ def test_probabilities_in_a_label_column_are_soft_labels(encoder, tmp_path):
     "options",
     [
         {},
-        {"epochs": 6, "learning_rate": 3e-3, "head": "pooler"},
+        {"epochs": 6, "learning_rate": 3e-3, "head": "pooler", "training_arguments": {"train_embeddings": True}},
         {
             "epochs": 6,
             "learning_rate": 3e-3,

@@ -38,20 +38,8 @@ from ..storage.kept_rows import keep_rows, kept_training, seen_keys
 from ..storage.replacing import amending
 
 # These cautions were about scores and thresholds that are now replaced.
-_OUTDATED = (
-    "chosen_rows",
-    "collapsed",
-    "few_test_rows",
-    "int8",
-    "keywords_win",
-    "near_duplicates",
-    "new_labels",
-    "overlap",
-    "uncalibrated",
-    "keywords_missing",
-    "understated",
-    "unscored",
-)
+_OUTDATED = """chosen_rows collapsed few_test_rows int8 keywords_missing keywords_win near_duplicates new_labels overlap
+    uncalibrated understated unscored"""
 _ROWS_UNKNOWN = (
     "This folder does not list the rows that trained the model, so none could be left out. The scores and the "
     "threshold hold only if these rows are new to it."
@@ -153,7 +141,7 @@ def calibrate(settings: CalibrateSettings) -> Results:
         earlier = predictor.results()
         standing = zip(earlier.get("caution_kinds", []), earlier.get("cautions", []), strict=False)
         cautions += new_label_cautions(predictor.labels, rows)
-        cautions += [Caution(kind, text) for kind, text in standing if kind not in _OUTDATED]
+        cautions += [Caution(kind, text) for kind, text in standing if kind not in _OUTDATED.split()]
         results = model_facts(config) | earlier | found.results
         results |= recorded(list(dict.fromkeys(found.cautions + cautions)))
         results["rows"] = earlier.get("rows", {}) | {

@@ -14,24 +14,27 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from tqdm import tqdm
 
+from .. import shell
 from ..data.columns import TextColumns
 from ..data.formats.files import check_format
 from ..data.options import ReadOptions, ReadSettings
 from ..errors import BertBlendError
+from ..inference.backends import TorchBackend
 from ..inference.drift import Drift
 from ..inference.journal import Journal
 from ..inference.predictor import Predictor
-from ..inference.slow_file import with_advice
 from ..inference.tables import Answer, Predicted, chunks_of, open_input, predicted_rows, write_predictions
 from ..options import MODEL, TARGET, Device, Flag
 from ..report import terminal
 from ..report.terminal import note, print_json
+from ..storage.kept_rows import kept_labelled
 from ..storage.output_file import check_output_file, output_file
 
 if TYPE_CHECKING:
     from ..training.processes import Processes
 
 Item = TypeVar("Item")
+_MANY_ROWS = 20_000  # they take minutes, and an export takes about one to make
 
 
 @dataclass
@@ -61,9 +64,19 @@ def _watched(predicted: Predicted, drift: Drift) -> Predicted:
         yield record, text, found
 
 
-def _counted(items: Iterable[Item], title: str, verbose: bool, unit: str = " rows") -> Iterable[Item]:
-    """With a running count, on a terminal."""
-    return tqdm(items, title, unit=unit, smoothing=0, delay=3, leave=False, disable=None if verbose else True)
+def _counted(items: Iterable[Item], title: str, verbose: bool, unit: str, total: int | None = None) -> Iterable[Item]:
+    """With a running count on a terminal and, given the `total`, the time that is left."""
+    return tqdm(items, title, total, unit=unit, smoothing=0, delay=3, leave=False, disable=None if verbose else True)
+
+
+def _advise_an_export(predictor: Predictor) -> None:
+    """Only fp32 on a CPU has anything to gain."""
+    backend = predictor.backend
+    if (folder := predictor.folder) and isinstance(backend, TorchBackend) and backend.model.device.type == "cpu":
+        command = shell.command(["bert-blend", "export", folder, "-o", f"{folder.absolute().name}-int8", "--int8"])
+        note(f"An export that is checked and keeps the routing target would take about half as long: `{command}`.")
+        if kept_labelled(predictor):
+            note("The static form is far faster still. It is less accurate, and says by how much: give --static.")
 
 
 def _answer_a_share(texts: TextColumns, journal: Journal, processes: "Processes", verbose: bool) -> None:
@@ -105,16 +118,20 @@ def predict_file(
     table = texts.table
     said = len(texts.table.notes)
     drift = Drift(predictor)
+    # Counting would add much to the time of the static form alone.
+    total = sum(1 for _ in table.records()) if verbose and not predictor.is_static else None
     if verbose:
         note(*table.notes)
+        if (total or 0) >= _MANY_ROWS:
+            _advise_an_export(predictor)
         if journal.folder.exists():
             note(f"Carrying on from the answers in {journal.folder}.")
     with output_file(path, note) as unfinished:  # where a file was moved to is said even when all else is quiet
         if processes:
             _answer_a_share(texts, journal, processes, verbose)
-        answer = with_advice(drift.watching(journal.answer), predictor, texts, note) if verbose else journal.answer
+        answer = drift.watching(journal.answer) if verbose else journal.answer
         predicted = _watched(predicted_rows(texts, answer), drift)
-        predicted = _counted(predicted, "Writing" if processes else "Predicting", verbose)
+        predicted = _counted(predicted, "Writing" if processes else "Predicting", verbose, " rows", total)
         counts = write_predictions(unfinished, predictor, texts, options, predicted, top_k, explain).counts
     journal.remove()
     if verbose:
@@ -129,7 +146,7 @@ def _print_predictions(predictor: Predictor, texts: TextColumns, given: PredictS
     answer: Answer = partial(predictor, top_k=given.top_k, explain=given.explain)
     if is_file:
         note(*texts.table.notes)
-        answer = with_advice(drift.watching(answer), predictor, texts, note)
+        answer = drift.watching(answer)
     for _, text, found in _watched(predicted_rows(texts, answer), drift):
         if as_json:
             print_json(found)

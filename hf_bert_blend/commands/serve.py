@@ -23,9 +23,7 @@ class ServeSettings:
     host: Annotated[str, Flag("0.0.0.0 lets other machines in.", names=("--host",), metavar="HOST")] = "127.0.0.1"
     port: Annotated[int, Flag("0 takes any that is free.", metavar="N")] = 8000
     max_queue: Annotated[int, Flag("Texts that may wait. A request past them gets a 429.", metavar="N")] = 1024
-    file_memory: Annotated[int, Flag("Megabytes that reading one uploaded file may take.", metavar="MB")] = (
-        FILE_MEGABYTES
-    )
+    file_memory: Annotated[int, Flag("Megabytes that reading an upload may take.", metavar="MB")] = FILE_MEGABYTES
     device: Device = None
     allow_host: Annotated[
         str | Sequence[str] | None,

@@ -7,8 +7,9 @@ from ..errors import BertBlendError
 from ..options import Folder, takes
 from ..quiet import quiet_libraries
 from ..report import terminal
+from ..report.card import write_results
 from ..report.terminal import note
-from ..storage.folder import NOVELTY, RETIRED_CODE, checked_config, write_remote_code
+from ..storage.folder import NOVELTY, RETIRED_CODE, checked_config, read_results, write_remote_code
 from ..storage.replacing import amending, finish_replacing
 
 
@@ -32,6 +33,8 @@ def upgrade(settings: UpgradeSettings) -> None:
     with quiet_libraries(), amending(folder, note, (*RETIRED_CODE, NOVELTY)) as staging:
         if config.get("novel_share") and not config.get("novelty_shape"):  # loading moves novelty.npz into the weights
             BertBlendForSequenceClassification.from_pretrained(folder).save_pretrained(staging)
+        if results := read_results(folder):  # an earlier release's results and card may quote a row
+            write_results(staging, results, folder.absolute().name)
         write_remote_code(staging)
         save_tokenizer(load_tokenizer(folder), staging)
 

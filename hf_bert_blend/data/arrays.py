@@ -82,9 +82,8 @@ def column_of(table: Any, given: Any, keyword: str) -> Any:
         values = [row[given] for row in table] if isinstance(table, list | tuple) else table[given]
     except (LookupError, TypeError, ValueError):
         raise BertBlendError(f"{keyword}={given!r} names no column of X. Give one, or a value for each row.") from None
-    names = (
-        getattr(getattr(table, "features", {}).get(given), "names", None) if hasattr(table, "column_names") else None
-    )
+    features = getattr(table, "features", {}) if hasattr(table, "column_names") else {}
+    names = getattr(features.get(given), "names", None)
     return [names[value] if value >= 0 else None for value in values] if names else values
 
 
@@ -171,9 +170,7 @@ def _with_weights_and_groups(rows: LabelledRows, count: int, sample_weight: Any,
         rows = replace(rows, groups=np.unique(names, return_inverse=True)[1][rows.numbers - 1])
     if sample_weight is None:
         return rows
-    weights = (
-        np.full(count, sample_weight, float) if np.isscalar(sample_weight) else np.array(as_list(sample_weight), float)
-    )
+    weights = np.array([sample_weight] * count if np.isscalar(sample_weight) else as_list(sample_weight), float)
     if weights.shape != (count,):
         raise BertBlendError(
             f"sample_weight must have the shape ({count},), a number for each row, not {weights.shape}."

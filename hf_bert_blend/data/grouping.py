@@ -57,9 +57,7 @@ def grouped(rows: LabelledRows) -> tuple[LabelledRows, int, list[Caution]]:
     groups = connected(np.tile(everyone, 2), np.append(_first_alike(own), _first_alike(families)), len(rows))
     largest, own_largest = int(np.bincount(groups).max()), max(Counter(own.tolist()).values())
     if rows.groups is not None and largest > max(len(rows) / 2, own_largest):
-        text = (
-            "Near-duplicates tie most of your groups together, so only the groups are kept apart. That flatters scores."
-        )
+        text = "Near-duplicates tie most of your groups together, so only groups are kept apart. That flatters scores."
         return rows, repeats, [Caution("near_duplicates", text)]
     if rows.groups is not None and largest > max(_NOTABLE_SHARE * len(rows), 2 * own_largest):
         text = (

@@ -159,7 +159,10 @@ class Labelling:
             spelt = respellings({name for names in parts.values() for name in names}, self.known)
             parts = {raw: tuple(spelt[name] for name in names) for raw, names in parts.items()}
             if changed := [f"{old!r} as {new!r}" for old, new in spelt.items() if old != new]:
-                self.table.notes.append(f"Labels that a spreadsheet or pandas respelt: {', '.join(changed[:5])}.")
+                self.table.notes.append(f"Labels that are spelt in two ways: {', '.join(changed[:5])}.")
+        found = {name for names in parts.values() for name in names}
+        for mark in (mark for mark in SEPARATORS + "/" if separator and joins_labels(found, mark, whole)):
+            self.doubts.append(f"Only {separator!r} parts labels here, though {mark!r} seems to join some. Use one.")
         labels = {}
         for raw, names in parts.items():
             try:

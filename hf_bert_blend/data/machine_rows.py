@@ -3,8 +3,9 @@
 import os
 import re
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,11 +19,12 @@ from .options import ReadOptions
 from .reading import read_like
 from .renaming import renamed
 from .reviewed import correction_columns
-from .rows import LabelledRows, shown
+from .rows import LabelledRows, Text, shown
 from .sources import open_source, several
 from .splits import apart_from, known_only
 
 _NEW_LABEL_ROWS = 5
+_SENTENCE_ROWS = 15  # with fewer, one wording of a label may differ from the others by chance
 _SHORT_NAME = 2  # characters. A name such as `A` or `1` turns up in any sentence
 _DISTINCT = 0.75  # area under the ROC curve: halfway from chance to perfect
 _TESTED_ROWS = 3000
@@ -40,6 +42,29 @@ def _words(name: str) -> str:
     return f" {' '.join(words) or name} "
 
 
+def _flags(rows: LabelledRows, names: list[str]) -> np.ndarray:
+    """[rows, names]."""
+    return np.array([[name in own for name in names] for own in map(task_of(rows.task).names_in, rows.labels)])
+
+
+def _keywords(texts: list[Text]) -> Any:
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 4), sublinear_tf=True)
+    return vectorizer.fit_transform(shown(text, 1000) for text in texts)
+
+
+def _auc(features: Any, own: np.ndarray, others: np.ndarray) -> float:
+    """How well a linear model tells the rows that `own` flags from the `others`, out of fold. NaN if those are few."""
+    from sklearn.model_selection import cross_val_score
+    from sklearn.svm import LinearSVC
+
+    if (others & ~own).sum() < _NEW_LABEL_ROWS:
+        return np.nan
+    some = np.concatenate([np.flatnonzero(side)[:_TESTED_ROWS] for side in (own, others & ~own)])
+    return cross_val_score(LinearSVC(random_state=0), features[some], own[some], scoring="roc_auc").mean()
+
+
 def _spelt_like(rows: LabelledRows, names: list[str]) -> LabelledRows:
     """An answer that names exactly one of the people's labels is that label, as `Intent: Card-arrival.` is."""
     own = {_words(name): name for name in reversed(names)}
@@ -53,37 +78,32 @@ def _spelt_like(rows: LabelledRows, names: list[str]) -> LabelledRows:
         return own[named[0]] if len(named) == 1 else others.setdefault(words, answer)
 
     spelt = {answer: respelt(answer) for answer in rows.label_names if answer not in names}
+    # "Not spam" names a label too. Its rows are then unlike the others that the machine gives that label.
+    features = cache(lambda: _keywords(rows.texts()))
+    mapped, bare = renamed(rows, spelt), renamed(rows, {a: name for a, name in spelt.items() if _words(a) in own})
+    for answer, count in rows.label_counts().items():
+        if count >= _SENTENCE_ROWS and (name := spelt.get(answer)) in names and _words(answer) not in own:
+            alike = bare if bare.label_counts().get(name, 0) >= _NEW_LABEL_ROWS else mapped
+            if _auc(features(), _flags(rows, [answer])[:, 0], _flags(alike, [name])[:, 0]) >= _DISTINCT:
+                spelt[answer] = answer
     if taken := [f"{shown(answer, 60)!r} as {name!r}" for answer, name in spelt.items() if name in names]:
         announce(f"{len(taken):,} answers are read as the label that they name, such as {', '.join(taken[:3])}.")
     return renamed(rows, {answer: name for answer, name in spelt.items() if name != answer})
 
 
 def _distinct_labels(rows: LabelledRows, people: LabelledRows, names: list[str]) -> list[str]:
-    """Those whose rows a keyword model tells, out of fold, from the rest and from the nearest of the people's labels.
+    """Those whose rows can be told from the rest, and from those of the nearest of the people's labels.
 
     A refusal's rows are of any kind, or are those of a label that the machine was unsure of.
     """
-    from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.model_selection import StratifiedKFold, cross_val_score
-    from sklearn.svm import LinearSVC
-
-    vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 4), sublinear_tf=True)
-    features = vectorizer.fit_transform(shown(text, 1000) for text in (*people.texts(), *rows.texts()))
-    labels = [task_of(rows.task).names_in(label) for label in (*people.labels, *rows.labels)]
-    known = np.array([[name in own for name in people.label_names] for own in labels])
-
-    def separation(own: np.ndarray, others: np.ndarray) -> float:
-        some = np.concatenate([np.flatnonzero(side)[:_TESTED_ROWS] for side in (own, others & ~own)])
-        if (others & ~own).sum() < _NEW_LABEL_ROWS:
-            return np.nan
-        folds = StratifiedKFold(_NEW_LABEL_ROWS, shuffle=True, random_state=0)
-        return cross_val_score(LinearSVC(random_state=0), features[some], own[some], cv=folds, scoring="roc_auc").mean()
+    features = _keywords([*people.texts(), *rows.texts()])
+    known = np.concatenate([_flags(part, people.label_names) for part in (people, rows)])
 
     def is_distinct(name: str) -> bool:
-        own = np.array([name in row for row in labels])
+        own = np.concatenate([_flags(part, [name])[:, 0] for part in (people, rows)])
         likeness = features @ np.asarray(features[own].mean(0))[0]
         nearest = known[:, (likeness @ known / known.sum(0).clip(min=1)).argmax()]
-        return separation(own, known.max(1)) >= _DISTINCT and not separation(own, nearest) < _DISTINCT
+        return _auc(features, own, known.max(1)) >= _DISTINCT and not _auc(features, own, nearest) < _DISTINCT
 
     return list(filter(is_distinct, names))
 

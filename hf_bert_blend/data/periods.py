@@ -18,6 +18,7 @@ _DATE_NAME = re.compile(r"dat[eu]|time|day|creat|sent|receiv|open|clos|\b(at|ts|
 _CLOCK = re.compile(r"(?<![\d+-])\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?(GMT|UTC)?[+-]\d\d:?\d\d( \(.*\))?)?")
 _NUMERIC = re.compile(r"(?<![\d:])(?<!\d[-/.])(?<!\d\. )(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)")
 _MONTH_AND_NUMBER = re.compile(r"([^\W\d]{3,9})-(\d\d)")
+_VERSION = re.compile(r"\d\.\d\d?\.\d\d?|\d\d\.\d\.\d\d?")
 _ISO_WEEK = re.compile(r"(\d{4})[- ]?W(\d\d?)", re.IGNORECASE)
 _EXCEL_EPOCH = date(1899, 12, 30)
 Dated = tuple[date, str]  # the first day, and the period that the spelling stands for
@@ -91,7 +92,8 @@ def read_dates(column: str, texts: Collection[str], day_first: bool | None) -> d
         has_year = bool(re.search(r"\d{4}|\d\D+\d+\D+\d|\d\W*[^\W\d]+\W*\d", text))
         if as_number(text) is not None and not re.fullmatch(r"\d\d?\.\d{4}|\d{4}\.\d\d", text):
             return _from_number(text, is_named)
-        if not (has_year or re.search(r"[^\W\d]", text)):  # such as 1.5 or 10-20
+        is_version = _VERSION.fullmatch(text) and not is_named and day_first is None
+        if is_version or not (has_year or re.search(r"[^\W\d]", text)):  # such as 4.1.10, 1.5 or 10-20
             return None
         text = _MONTH_AND_NUMBER.sub(r"\1 20\2", text) if are_years and not has_year else text
         # In some language, "Gen 2" and "Pro 5" are days.

@@ -144,9 +144,8 @@ class LabelledRows:
             rival = next((row for row in rows if self.labels[row] != label), first)
             for row in rows:
                 if self.labels[row] != label or 2 * votes <= len(rows):
-                    reasons[row] = (
-                        f"conflicting labels with {self.whereabouts(rival if self.labels[row] == label else first)}"
-                    )
+                    other = rival if self.labels[row] == label else first
+                    reasons[row] = f"conflicting labels with {self.whereabouts(other)}"
                 elif row != first:
                     reasons[row] = f"duplicate of {self.whereabouts(first)}"
         kept = self.leaving_out(reasons)

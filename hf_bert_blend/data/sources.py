@@ -23,9 +23,8 @@ def several(source: object) -> list[object]:
     """A list of sources as it is. Anything else, a list of rows too, is one source."""
 
     def is_source(item: object) -> bool:
-        return (
-            isinstance(item, str | os.PathLike | Table) or hasattr(item, "itertuples") or hasattr(item, "with_format")
-        )
+        is_table = hasattr(item, "itertuples") or hasattr(item, "with_format")
+        return is_table or isinstance(item, str | os.PathLike | Table)
 
     return list(source) if isinstance(source, list | tuple) and source and all(map(is_source, source)) else [source]
 

@@ -78,6 +78,7 @@ def weakly_joins_labels(values: Collection[str], mark: str) -> bool:
 
 def _resaved(name: str) -> str:
     """The same for the spellings that one file gets from passing through a spreadsheet or pandas."""
+    name = name.rstrip(";|,；，、 ") or name  # a separator that was left at the end
     return name.lower() if name.lower() in ("true", "false") else re.sub(r"^(-?\d+)\.0+$", r"\1", name)
 
 
@@ -98,9 +99,8 @@ def respellings(names: Iterable[str], known: Sequence[str]) -> dict[str, str]:
     for name in sorted(names, key=lambda name: (len(name), name)):
         matches = by_value[_value(name)]
         matches = [match for match in matches if _resaved(match) == _resaved(name)][:1] or matches
-        spelt[name] = (
-            name if name in exact else matches[0] if len(matches) == 1 else chosen.setdefault(_resaved(name), name)
-        )
+        matches = [name] if name in exact else matches
+        spelt[name] = matches[0] if len(matches) == 1 else chosen.setdefault(_resaved(name), name)
     return spelt
 
 

@@ -137,9 +137,7 @@ def _method_cautions(fitted: Fitted, rows: LabelledRows, selected: Selected | No
         text = f"{lower} they are those of copies that were trained without some of the rows."
         cautions.append(Caution("understated", f"{text} To score the model itself, give --test."))
     elif fitted.facts["unlabelled"]["used"] > 1.25 * recipe.cross_validated_texts:
-        text = (
-            f"{lower} the copies that were scored learnt from {recipe.cross_validated_texts:,} of the unlabelled rows."
-        )
+        text = f"{lower} the scored copies learnt from only {recipe.cross_validated_texts:,} of the unlabelled rows."
         cautions.append(Caution("understated", text))
     return cautions
 

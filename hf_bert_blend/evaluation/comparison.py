@@ -51,9 +51,7 @@ def _labels_differ(predictor: Predictor, other: Predictor, left_out: int) -> Cau
         if (own := [label for label in first.labels if label not in second.labels])
     ]
     text = f"The two models have different labels: {', and '.join(parts)}."
-    rows = (
-        f"The comparison leaves out the {left_out:,} rows" if len(parts) > 1 else "One that lacks it misses every row"
-    )
+    rows = f"The comparison leaves out the {left_out:,} rows" if parts[1:] else "One that lacks it misses every row"
     return Caution("labels_differ", f"{text} {rows} with such a label.")
 
 

@@ -139,9 +139,8 @@ def _lost_cautions(found: Ablation, rows: LabelledRows, settings: FitSettings) -
     text = f"Fine-tuning did not beat the frozen encoder with the blend head: {_figures(found, rows)}."
     if found["shipped"]:
         is_notable = settings.asks_for_fine_tuning and found["with_it"] < found["without_it"] - _NOTABLE_LOSS
-        return (
-            [Caution("fine_tuning_lost", f"{text} This is the fine-tuned model, as you asked.")] if is_notable else []
-        )
+        text += " This is the fine-tuned model, as you asked."
+        return [Caution("fine_tuning_lost", text)] if is_notable else []
     advice = " Try a lower --learning-rate." if settings.learning_rate else " --epochs 0 gets it sooner."
     return [Caution("fine_tuning_lost", f"{text} So the frozen model is the one that was saved and scored.{advice}")]
 

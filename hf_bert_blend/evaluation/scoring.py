@@ -83,9 +83,8 @@ def collapse_cautions(task: Task, predicted: np.ndarray, targets: np.ndarray, he
     narrow = task.exclusive and given * 5 <= labels
     if not narrow and not (commonest_share(predicted) >= 0.98 > commonest_share(targets) + 0.02):
         return []
-    found = (
-        f"uses only {given} of {labels} labels" if narrow and given > 1 else "gives nearly every row the same answer"
-    )
+    uses_few = narrow and given > 1
+    found = f"uses only {given} of {labels} labels" if uses_few else "gives nearly every row the same answer"
     fix = "Use --head blend" if head != "blend" else "Label more rows of the answers that it misses"
     tuning = "or, if it was fine-tuned, try a lower --learning-rate or more --epochs"
     text = f"The model {found}: it has not learnt the task. {fix} {tuning}."

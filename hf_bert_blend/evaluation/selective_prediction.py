@@ -121,9 +121,8 @@ def goes_unreviewed(routing: Routing | None, answers: Answers, is_unusual: np.nd
     """[rows]: which answers are `auto`."""
     if not routing or routing["threshold"] is None:
         return np.zeros(len(is_unusual), bool)
-    return (
-        (answers.confidence >= routing["threshold"]) & ~is_unusual & ~is_held_back(routing.get("floors", []), answers)
-    )
+    is_kept = is_unusual | is_held_back(routing.get("floors", []), answers)
+    return (answers.confidence >= routing["threshold"]) & ~is_kept
 
 
 def routing_for(evidence: Evidence, target: float) -> Routing:

@@ -70,9 +70,8 @@ def _write_exact(
 def export_onnx(original: Predictor, model: PreTrainedModel, folder: Path, settings: ExportSettings) -> Results:
     """`model` is `original`'s. Nothing is saved unless the export passes its checks."""
     kept = _kept_validation(original)
-    given = (
-        [] if settings.data is None else [rows_for(original, settings.data, settings, "validation").sample(_MAX_ROWS)]
-    )
+    data = settings.data
+    given = [] if data is None else [rows_for(original, data, settings, "validation").sample(_MAX_ROWS)]
     distils = settings.fastest or settings.static
     flag = "--fastest" if settings.fastest else "--int8" if settings.int8 else None
     fresh = _fresh(original, kept + given) if distils else given or kept

@@ -22,9 +22,7 @@ class ExportSettings(ReadSettings):
         object, Flag("More texts for --static, --fastest or --stock to learn from.", str, metavar="FILE")
     ] = None
     fastest: Annotated[bool, Flag("The fastest form that loses little.", names=("--fastest",))] = False
-    within: Annotated[float | None, Flag("The points that --fastest may lose: 1 if not given.", metavar="POINTS")] = (
-        None
-    )
+    within: Annotated[float | None, Flag("Points that --fastest may lose: 1 by default.", metavar="POINTS")] = None
     overwrite: Overwrite = False
     device: Device = None  # for distilling a stock model. ONNX is traced and checked on the CPU
 

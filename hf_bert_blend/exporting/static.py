@@ -106,8 +106,8 @@ def make_static(
     task = original.task
     if (trained := kept_labelled(original)) is None:
         raise BertBlendError(
-            "--static learns from the labelled rows that a model's folder keeps, and this one has none. Give the "
-            "folder that train wrote from labelled rows, with its report."
+            "--static learns from the labelled rows that a model's folder keeps, and this one has none with its "
+            "labels. Give the folder that train wrote from labelled rows, with its report and its labels' names."
         )
     student = StudentTexts(original, trained, unlabelled)
     data = student.data

@@ -72,7 +72,6 @@ def fit_static(model: PreTrainedModel, student: StudentTexts, logits: np.ndarray
         table = features.fit(rows, logits - logits.mean(1, keepdims=True) * data.task.exclusive)
         advance(1)
     _, scale = data.objective.best_scale(held_out, prior, data.targets)
-    unseen, others = (
-        data.to_model_logits(scale * part + prior, data.targets) for part in (held_out, torch.cat(compared))
-    )
+    both = held_out, torch.cat(compared)
+    unseen, others = (data.to_model_logits(scale * part + prior, data.targets) for part in both)
     return StaticStudent(_as_sure_as(table, static_logits(table, new), others, data.task), unseen, features, encoder)

@@ -47,9 +47,8 @@ def _all_texts(
 
 def stock_rows(original: Predictor, settings: ExportSettings) -> StockRows:
     """The check gets rows that are new to the original where there are enough, and otherwise some training rows."""
-    train, *validation = (
-        kept_rows(original.folder, name, original.task.name) for name in ("train", "tuning", "certifying")
-    )
+    parts = ("train", "tuning", "certifying")
+    train, *validation = (kept_rows(original.folder, name, original.task.name) for name in parts)
     given = None if settings.data is None else rows_for(original, settings.data, settings, "validation")
     from_names = original.results().get("from_names", False)
     knows_its_rows = train or from_names

@@ -25,6 +25,7 @@ from ..storage.folder import (
     RESULTS,
     STATIC_TABLE,
     WEIGHTS,
+    are_outdated,
     checked_config,
     max_input_length,
 )
@@ -144,6 +145,8 @@ class Predictor:
         with on_device(device):
             folder = local_folder(model, **hub_options)
             config = checked_config(folder)
+            if config.get("architectures") == ["BertBlendModel"]:
+                raise BertBlendError(f"{folder} has no classifier. Save a model for sequence classification.")
             if "export" in config:
                 backend = _backend_of_export(folder, config)
                 encoder = TextEncoder.from_export(folder, config)
@@ -160,9 +163,8 @@ class Predictor:
         suits_numpy = "export" not in config and named_device() in (None, "cpu")
         if suits_numpy and (encoder := TextEncoder.from_saved(folder, config)):
             lengths = sorted(map(len, encoder.encode([text.encode(errors="replace").decode() for text in texts])))
-            longest = (
-                sum(lengths[-2:]) + 2 if (config.get("columns") or {}).get("text_pair") is not None else lengths[-1]
-            )
+            is_pairs = (config.get("columns") or {}).get("text_pair") is not None
+            longest = sum(lengths[-2:]) + 2 if is_pairs else lengths[-1]
             is_short = sum(lengths) <= _FEW_TOKENS and longest <= encoder.max_length
             if is_short and (backend := NumpyBackend.load(folder, config)):
                 return cls(backend, encoder, config, folder)._aiming_at(target_precision)
@@ -200,10 +202,11 @@ class Predictor:
 
     def results(self) -> Results:
         try:
-            return cast(Results, {key: value for part in self._results for key, value in json.loads(part).items()})
+            results = cast(Results, {key: value for part in self._results for key, value in json.loads(part).items()})
         except ValueError as error:  # only now, as predicting does not need them
             path = Path(self._folder or "", RESULTS)
             raise BertBlendError(f"{path} is cut short or damaged ({error}). Copy it again.") from None
+        return {} if are_outdated(results, self.config) else results
 
     def evidence(self) -> Evidence:
         """What the threshold rests on. There is none after further training, or in another model's results."""

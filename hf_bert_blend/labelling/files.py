@@ -67,7 +67,8 @@ def _labelled(source: object, options: ReadOptions, texts: TextColumns) -> Label
         return None
     if not task_of(rows.task).has_classes:
         raise BertBlendError(f"{table.name}: {column!r} holds amounts. If they are labels, add --task single_label.")
-    announce(*(note for note in rows.notes if note.startswith("Label:")), *rows.doubts)
+    if not origin_column(table):  # of an export, `edited_labels` decides what counts
+        announce(*(note for note in rows.notes if note.startswith("Label:")), *rows.doubts)
     return rows.without_repeats()
 
 
@@ -110,10 +111,10 @@ def read_file(source: object, options: ReadOptions, earlier: list[File]) -> NewF
     return NewFile(name, digest, reading, content, rows, _labelled(source, options, texts), cells)
 
 
-def edited_labels(new: NewFile, downloads: list[Any]) -> dict[int, list[str]] | None:
-    """The cells that a person has changed in an exported file, by key. None if it is like none of the `downloads`."""
+def edited_labels(new: NewFile, downloads: list[Any]) -> dict[int, list[str] | None] | None:
+    """The cells that were changed or emptied in an exported file, by key. None if no download is like it."""
 
-    def edits(download: dict[str, Any]) -> dict[int, list[str]]:
+    def edits(download: dict[str, Any]) -> dict[int, list[str] | None]:
         written = {key: (set(labels), is_persons) for labels, is_persons, keys in download["answers"] for key in keys}
         known = sorted({name for labels, *_ in download["answers"] for name in labels})
 
@@ -122,12 +123,14 @@ def edited_labels(new: NewFile, downloads: list[Any]) -> dict[int, list[str]] | 
             parts = cell if isinstance(cell, tuple) else split_labels(cell, download["separator"], known)
             return [respellings([part], known)[part] for part in parts if part != NO_LABELS or part in known]
 
-        found = {}
+        found: dict[int, list[str] | None] = {}
         for key, cell, is_persons in new.final_cells:
             labels = labels_in(cell := tuple(cell) if isinstance(cell, list) else cell_text(cell))
             then, was_persons = written.get(key, (None, False))
             if cell != "" and (set(labels) != then or is_persons > was_persons) and (then is not None or is_persons):
                 found[key] = labels
+            elif cell == "" and was_persons:
+                found.setdefault(key, None)
         return found
 
     keys = {row.key for row in new.rows}

@@ -99,7 +99,9 @@ class GroupedProject(EncodedProject):
         losing = set(answers)
         for group in (group for group in new if group["label"]):
             keys = [self._key_of[row] for row in group["rows"]]
-            answers |= self._unread(keys, group["label"], answers)
+            # A label that was given through a search was looked at more closely than a group's.
+            free = (key for key in keys if store.takes_several or not answers.get(key, store.answers.get(key)))
+            answers |= self._unread(free, group["label"], answers)
             losing -= set(keys)
         stored = store.facts["groups"]
         groups = [one for group in stored for one in (new if group is old[0] else [] if group in old else [group])]

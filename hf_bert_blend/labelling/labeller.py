@@ -291,10 +291,10 @@ class Labeller(GroupedProject):
                 return [], None
             answer = answers.get(key, Answer((), SKIPPED))
             if answer.is_persons:
-                return [*answer.labels], persons_mark(answer, key in drawn)
+                return sorted(answer.labels), persons_mark(answer, key in drawn)
             if answer.labels:
-                return [*answer.labels], BY_BULK
-            return (guesses[index_of[key]], BY_MODEL) if guesses else ([], None)
+                return sorted(answer.labels), BY_BULK
+            return (sorted(guesses[index_of[key]]), BY_MODEL) if guesses else ([], None)
 
         written = write_labelled(path, chosen, content, final, labels)
         with self._lock, suppress(BertBlendError):  # a project on a read-only disk can still be exported

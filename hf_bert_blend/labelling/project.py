@@ -121,7 +121,7 @@ class Project:
             if not same or takes_labels_again:
                 self._take_labels(new)
 
-    def _labels_in(self, new: NewFile) -> dict[int, list[str]]:
+    def _labels_in(self, new: NewFile) -> Mapping[int, list[str] | None]:
         """Of one of the project's own exports, only those that were changed in it: the others may be out of date."""
         if (edited := edited_labels(new, self._store.downloads())) is not None:
             return edited
@@ -142,18 +142,18 @@ class Project:
         taken = store.facts.get("taken") or {}
         renamed = {old: name for old, name in (store.facts.get("renamed") or {}).items() if old not in store.labels}
         given = {
-            key: list(dict.fromkeys(self._name(renamed.get(name, name)) for name in names))
+            key: names and list(dict.fromkeys(self._name(renamed.get(name, name)) for name in names))
             for key, names in self._labels_in(new).items()
             if key in known
         }
         earlier = {key: set(answer.labels) for key, answer in store.answers.items() if answer.is_persons}
         answers = {
-            key: Answer(tuple(names), READ)
+            key: None if names is None else Answer(tuple(names), READ)
             for key, names in given.items()
-            if names != taken.get(str(key)) and set(names) != earlier.get(key)
+            if names != taken.get(str(key), ()) and (None if names is None else set(names)) != earlier.get(key)
         }
         if answers:
-            labels = self._with(name for answer in answers.values() for name in answer.labels)
+            labels = self._with(name for answer in answers.values() if answer for name in answer.labels)
             several = store.takes_several or bool(new.labelled and new.labelled.task == MULTI_LABEL)
             taken = taken | {str(key): names for key, names in given.items()}
             description = f"Took {len(answers):,} label(s) from {new.name}"

@@ -118,9 +118,8 @@ class Store:
             yield
         except sqlite3.Error as error:
             name = getattr(error, "sqlite_errorname", "")
-            advice = (
-                " Make room on the disk, and try again." if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")) else ""
-            )
+            is_full = name.startswith(("SQLITE_FULL", "SQLITE_IOERR"))
+            advice = " Make room on the disk, and try again." if is_full else ""
             raise BertBlendError(f"Cannot {verb} {self.path}: {error}.{advice} Nothing was changed.") from None
 
     @contextmanager

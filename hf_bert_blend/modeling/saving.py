@@ -20,16 +20,7 @@ from ..records import Results
 from ..report.card import shareable, write_card
 from ..report.results import unscored_results
 from ..report.uploading import upload_model
-from ..storage.folder import (
-    CONFIG,
-    NOVELTY,
-    RESULTS,
-    read_arrays,
-    read_json,
-    read_results,
-    write_json,
-    write_remote_code,
-)
+from ..storage.folder import CONFIG, NOVELTY, RESULTS, read_arrays, read_json, write_json, write_remote_code
 from ..storage.hub import open_repo
 from .remote.integrity import NoveltyStatistics
 from .remote.modeling_bert_blend import BertBlendPreTrainedModel
@@ -147,6 +138,6 @@ class Saving(BertBlendPreTrainedModel):
             self.save_pretrained(folder, max_shard_size=max_shard_size)
             if tokenizer is not None:
                 save_tokenizer(tokenizer, Path(folder))
-            results = read_results(Path(folder)) or unscored_results(self.config.to_dict())
+            results = (self.config.routing and self._results) or unscored_results(self.config.to_dict())
             write_card(Path(folder), results | {"tags": tags or []}, repo_id)
             return upload_model(Path(folder), repo_id, token, **commit)

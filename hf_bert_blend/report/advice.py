@@ -54,9 +54,8 @@ def _label_more(given: Invocation | None, count: int, at_random: bool) -> Step:
 
 def _put_to_use(results: Results, given: Invocation | None) -> Step:
     routing = results.get("routing")
-    use = (
-        "put it to use." if not routing or routing.get("routed") else "let it suggest labels, for a person to confirm."
-    )
+    is_useful = not routing or routing.get("routed")
+    use = "put it to use." if is_useful else "let it suggest labels, for a person to confirm."
     if not given:
         return Step(use)
     texts = ["your text", "the second text"][: 1 + results["pairs"]]
@@ -70,9 +69,8 @@ def _random_rows_wanted(results: Results, routes_few: bool) -> int:
     rows = results["rows"]
     if not rows.get("chosen") or (results["metrics"] and not (results.get("out_of_fold") and routes_few)):
         return 0
-    lacking = (
-        _ENOUGH_FAIR_ROWS - rows["test"] if results["metrics"] else _FIRST_FAIR_ROWS - rows["train"] + rows["chosen"]
-    )
+    fair = rows["train"] - rows["chosen"]
+    lacking = _ENOUGH_FAIR_ROWS - rows["test"] if results["metrics"] else _FIRST_FAIR_ROWS - fair
     return 0 if lacking <= 0 else -(-lacking // 50) * 50
 
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 from ..errors import BertBlendError
 from ..storage import folder as names
 from ..storage.card_text import for_repo, with_users_text
-from ..storage.folder import CARD, RESULTS, holds_stock, is_model_file, model_files, read_results
+from ..storage.folder import CARD, CONFIG, RESULTS, holds_stock, is_model_file, model_files, read_json, read_results
 from ..storage.hub import Token, checked_repo_files, explained_hub_errors, open_repo
 from .card import card_for, shareable
+from .results import unscored_results
 
 if TYPE_CHECKING:
     from huggingface_hub import CommitInfo
@@ -22,7 +23,8 @@ def _files_of(folder: Path, repo_id: str) -> dict[str, Path | bytes]:
     """The model's own files. The results and the card are built afresh, as an earlier release's may quote a row."""
     files: dict[str, Path | bytes] = {path.relative_to(folder).as_posix(): path for path in model_files(folder)}
     card = (folder / CARD).read_text(encoding="utf-8") if CARD in files else None
-    if results := read_results(folder):
+    if RESULTS in files:
+        results = read_results(folder) or unscored_results(read_json(folder / CONFIG))
         files[RESULTS] = json.dumps(shareable(results), ensure_ascii=False, indent=1).encode()
         card = card if holds_stock(folder) else card_for(folder, results, repo_id)
     return files | ({CARD: for_repo(card, repo_id, names.ONNX_WEIGHTS in files).encode()} if card else {})

@@ -50,9 +50,7 @@ def _within_reach(results: Results) -> str:
     target = routing["target_precision"] if routing else 0
     lower = [row for row in results.get("routing_table", []) if row["target_precision"] < target and row["routed"]]
     # Where some rows were picked, the next step says how many random ones are wanted.
-    more = (
-        results["outlook"]["labels_to_target"] if "outlook" in results and not results["rows"].get("chosen") else None
-    )
+    more = "outlook" in results and not results["rows"].get("chosen") and results["outlook"]["labels_to_target"]
     sentences = [
         f" With a target of {target_percent(row['target_precision'])}, {row['coverage']:.0%} could be routed, and "
         f"{percent(row['precision'], 1)} of those were right."
@@ -191,9 +189,8 @@ def _machine_sentences(results: Results) -> list[str]:
             f"{found['metrics'][task.headline]:.2f}, and this model has {found['model_metrics'][task.headline]:.2f}."
         )
     if slip := found.get("commonest_mistake"):
-        right += (
-            f" The machine's commonest mistake is {slip['given']!r} for {slip['label']!r}, on {slip['rows']:,} rows."
-        )
+        given, label = slip["given"], slip["label"]
+        right += f" The machine's commonest mistake is {given!r} for {label!r}, on {slip['rows']:,} rows."
     if found["weight"] is None:
         return [right, "Your rows did not bear the machine labels out, so the model did not learn them."]
     return [

@@ -13,7 +13,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from ..errors import BertBlendError
-from ..records import SavedConfig
+from ..records import Results, SavedConfig
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
@@ -107,10 +107,17 @@ def write_json(path: Path, content: object) -> None:
         partial.unlink(missing_ok=True)
 
 
+def are_outdated(results: Results, config: SavedConfig) -> bool:
+    """Whether the model was trained further since it got these results. That clears all that was fitted with them."""
+    were_fitted = results.get("routing") or ("intervals" in results and config.get("weight_sample"))
+    return bool(were_fitted) and not (config.get("routing") or config.get("novel_share"))
+
+
 def read_results(folder: Path) -> Any:
     """With the cautions in full, where the report is there. A model that a `Trainer` saved has no results."""
     parts = [read_json(folder / name) for name in (RESULTS, CAUTIONS) if (folder / name).exists()]
-    return {key: value for part in parts for key, value in part.items()}
+    results: Any = {key: value for part in parts for key, value in part.items()}
+    return {} if holds_model(folder) and are_outdated(results, read_json(folder / CONFIG)) else results
 
 
 def holds_model(folder: Path) -> bool:

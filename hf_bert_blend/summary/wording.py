@@ -135,9 +135,8 @@ class Wording:
         if not findings.earlier_rows:
             return "New topics were not looked for, as there are too few earlier rows, or too few different texts here."
         if not findings.topics:
-            return (
-                f"No new topic was found. One of under about {findings.smallest_topic:.0%} of the rows could be missed."
-            )
+            share = findings.smallest_topic
+            return f"No new topic was found. One of under about {share:.0%} of the rows could be missed."
         items = [
             f"about {len(topic.rows):,} rows" + (f" ({', '.join(topic.keywords[:_NAMED])})" if topic.keywords else "")
             for topic in findings.topics

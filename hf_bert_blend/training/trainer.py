@@ -212,9 +212,8 @@ class BertBlendTrainer(HubTrainer):
         args = self.args
         model = classifier_in(self.model)
         batches = statistics.sample_batches(sample_size(model), args.process_index, args.world_size)
-        scale = (
-            current_recipe().starting_scale(len(statistics.rows), model.config.num_labels) if self._fine_tunes else 1.0
-        )
+        rows = len(statistics.rows)
+        scale = current_recipe().starting_scale(rows, model.config.num_labels) if self._fine_tunes else 1.0
         with self.accelerator.autocast():
             self.warm_start_summary = warm_start(model, batches, scale, self._options.last_layer_only)
 

@@ -161,7 +161,8 @@ def test_awkward_labels_get_a_hidden_list_that_a_second_round_replaces(router, t
         source = tmp_path / "saved" / output.name if resaved else output
         assert sorted(row["review_order"] for row in rows_of(source)) == list(range(1, 41))
         assert dropdown(source) == labels and not read_table(source, Layout()).doubts
-        assert [sheet.sheet_state for sheet in openpyxl.load_workbook(source)] == ["visible", "visible", "hidden"]
+        states = {sheet.title: sheet.sheet_state for sheet in openpyxl.load_workbook(source)}
+        assert [name for name, state in states.items() if state == "hidden"] == ["bert-blend labels"]
 
 
 def answered(path, count):
@@ -317,3 +318,44 @@ def test_a_program_finds_the_rows_in_their_places(router, tmp_path, suffix):
         router, {"text": list(TRUTH)}, path := tmp_path / f"out.{suffix}", keep_order=suffix == "xlsx", verbose=False
     )
     assert list((pd.read_csv if suffix == "csv" else pd.read_excel)(path)["text"]) == list(TRUTH)
+
+
+def first_round(router, tmp_path, change):
+    """A sheet to label whose first row is answered `login`, after `change` to its workbook."""
+    review(router, workbook(tmp_path / "in.xlsx"), path := tmp_path / "one.xlsx", rows=10, verbose=False)
+    book = openpyxl.load_workbook(path)
+    book.active.cell(2, book.active.max_column, "login")
+    change(book)
+    book.save(path)
+    return path
+
+
+def test_a_second_round_keeps_her_notes_beside_their_rows(router, tmp_path):
+    def add_notes(book):
+        book.active["Z2"] = "ask Kim"
+        book.active["C3"].comment = Comment("not sure", "her")
+
+    path = first_round(router, tmp_path, add_notes)
+    before = list(openpyxl.load_workbook(path).active.values)
+    for name in ("two.xlsx", "three.xlsx"):
+        review(router, path, path := tmp_path / name, rows=10, verbose=False)
+    book = openpyxl.load_workbook(path)
+    [old] = [sheet for sheet in book if sheet["C3"].comment]
+    assert old.title.startswith("Old to label") and list(old.values) == before and len(book.sheetnames) == 5
+    rows = read_dataset(path)
+    assert book.active.title == "To label - Sheet" and rows.labels == ["login"]
+    assert "differ" not in " ".join(rows.doubts)
+
+
+def test_answers_that_differ_between_the_two_sheets_are_pointed_out(router, tmp_path):
+    def answer_twice(book):
+        book["Sheet"].cell(book.active["A2"].value, book["Sheet"].max_column, "billing")
+
+    rows = read_dataset(first_round(router, tmp_path, answer_twice))
+    assert rows.labels == ["login"] and "row 2 and 'Sheet' now differ" in " ".join(rows.doubts)
+
+
+@pytest.mark.parametrize(("place", "wanted"), [(0, "To label - Sheet"), (1, "To label - Done")])
+def test_a_renamed_sheet_gets_the_name_to_give_it(router, tmp_path, place, wanted):
+    with pytest.raises(BertBlendError, match=f"call it '{wanted}'"):
+        read_dataset(first_round(router, tmp_path, lambda book: setattr(book.worksheets[place], "title", "Done")))

@@ -92,7 +92,7 @@ def test_a_week_from_review_to_the_next_model(router, encoder, tmp_path, command
     done = command("train", *files, "-o", tmp_path / "next", "--encoder", encoder, "--epochs", 0, "--json")
     assert json.loads(done.out)["label_counts"] == {"billing": 19, "delivery": 20, "login": 21, "spam": 2}
     with (tmp_path / "next/report/suspects.csv").open(encoding="utf-8-sig") as file:
-        assert (str(places[41]), "seen.xlsx") in {(line["row"], line["file"]) for line in csv.DictReader(file)}
+        assert ("43", "seen.xlsx") in {(line["row"], line["file"]) for line in csv.DictReader(file)}
 
 
 def test_a_later_file_wins_but_not_over_a_correction(tmp_path):
@@ -165,11 +165,13 @@ def test_names_that_cannot_teach_are_refused(names, cause):
         read_names(names)
 
 
-def test_a_fine_tuned_model_has_leeway_for_texts_between_its_labels(router, tmp_path):
-    export(router, tmp_path, int8=True)
+def test_a_fine_tuned_model_has_leeway_for_texts_between_its_labels(encoder, tmp_path):
+    rows, router = tiny.tickets(750, noise=0.02), tmp_path / "router"
+    train(rows[:300], router, validation=rows[300:], encoder=encoder, epochs=1, verbose=False, **tiny.RANDOM_EMBEDDINGS)
+    export(router, tmp_path / "int8", int8=True)
     generator = random.Random(0)
     between = [tiny.sentence(generator, *generator.sample(list(tiny.TOPICS), 2)) for _ in range(200)]
-    for folder in (router, tmp_path):
+    for folder in (router, tmp_path / "int8"):
         predictor = Predictor.from_pretrained(folder)
         novel = sum(row["novel"] for row in predictor(between))
         predictor.novelty = predictor.novelty._replace(leeway=1)

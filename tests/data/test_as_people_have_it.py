@@ -137,3 +137,15 @@ def test_tags_that_never_stand_alone_are_still_asked_about():
     assert read_dataset(rows, task="multi_label").label_names == ["bill", "late", "post", "swap", "vip"]
     grades = [f"{how} {what}".strip() for how in ("", "very", "a little") for what in ("good", "bad")]
     assert len(read_dataset([row | {"label": grades[at % 6]} for at, row in enumerate(rows)]).label_names) == 6
+
+
+def test_a_separator_that_is_left_at_the_end_makes_no_label():
+    rows = [{"text": f"text {number}", "label": cell} for number, cell in enumerate(["bill", "post", "bill;"] * 4)]
+    assert read_dataset(rows).label_counts() == {"bill": 8, "post": 4}
+
+
+@pytest.mark.parametrize("other", [", ", " / "])
+def test_two_separators_in_one_column_are_named(other):
+    cells = ["bill", "post", "swap", "bill; post", "swap; bill", f"post{other}swap", f"bill{other}post"]
+    rows = read_dataset([{"text": f"text {number}", "label": cell} for number, cell in enumerate(cells * 4)])
+    assert any(f"'{other.strip()}' seems to join some" in doubt for doubt in rows.doubts)

@@ -82,6 +82,9 @@ def test_dates_that_a_spreadsheet_has_half_swapped():
     assert read_groups("Created", cells, None, None).names == list(map(str, DAYS))
 
 
-@pytest.mark.parametrize("cells", [["Gen 2", "Pro 5", "Set 1"], ["1.5", "2.5", "3.5"], ["10-20", "1-9", "2-5"]])
+@pytest.mark.parametrize(
+    "cells",
+    [["Gen 2", "Pro 5", "Set 1"], ["1.5", "2.5", "3.5"], ["10-20", "1-9", "2-5"], ["4.1.10", "4.3.11", "5.1.12"]],
+)
 def test_values_that_some_language_takes_for_dates_are_not(cells):
     assert read_groups("product", cells, None, None).period is None

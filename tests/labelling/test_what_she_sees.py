@@ -108,8 +108,10 @@ def test_of_a_download_that_is_added_again_only_the_changed_cells_count(browse, 
         hers = next(row for row in rows if row["Message"] in asked[3:] and row["final_label"] == "billing")
         models = next(row for row in rows if (row["labelled_by"], row["final_label"]) == ("model", "billing"))
         hers["final_label"], models["final_label"] = "delivery", "login"
+        emptied = next(row for row in rows if row["Message"] in asked[3:] and row is not hers)
+        emptied["final_label"] = ""
         Labeller.open(labeller.path, tiny.write_csv(tmp_path / "download.csv", rows)).close()
-        expected |= {hers["Message"]: ["delivery"], models["Message"]: ["access"]}
+        expected |= {hers["Message"]: ["delivery"], models["Message"]: ["access"], emptied["Message"]: []}
         assert {found["text"]: found["labels"] for found in labeller.search(count=None)} == expected
         assert "login" not in labeller.labels
         labeller.groups()
@@ -164,7 +166,7 @@ def test_splitting_one_of_several_labels_leaves_her_others(browse, labeller, tmp
         assert she.page.locator("#choices [aria-pressed=true] span").all_text_contents() == ["urgent"]
         she.press("ArrowRight")
         final = {row["Message"]: row["final_label"] for row in downloaded(she, tmp_path / "out.csv")}
-        assert all(final[question["text"]].startswith("urgent|") for question in asked)
+        assert all(final[question["text"]].endswith("|urgent") for question in asked)
 
 
 def test_an_undo_says_what_it_undid_and_can_be_redone(browse, labeller):
@@ -256,3 +258,11 @@ def test_the_page_and_the_report_give_one_account(browse, phone, labeller):  # n
     assert 10 <= int(random) < 30 and "has no score" in report
     assert re.findall(r"there are (\d+)", report) == [random] and not re.search(r"\b0\.\d+ on \d+ rows", report)
     assert re.findall(r"(\d+) more", report) == ["50"]
+
+
+def test_a_groups_name_leaves_the_labels_that_she_ticked(labeller):
+    groups = labeller.groups()
+    ticked = labeller.accept([found["row"] for found in labeller.search("refund", count=None)], "ticked")
+    for group in groups:
+        labeller.name_group(group["id"], "named")
+    assert labeller.texts_with_each_label()["ticked"] == ticked > 0 < labeller.texts_with_each_label()["named"]

@@ -78,10 +78,10 @@ def test_the_scores_are_the_same(version, folders, released, tokenizer, tmp_path
 def test_an_upgrade_changes_the_code_and_nothing_else(released, router, command):
     folder = released / "blend"
     before = Predictor.from_pretrained(folder)(TEXTS)
-    kept = {
-        path: path.read_bytes() for path in folder.rglob("*") if re.search(r"report/.*\.|results|model\.s", str(path))
-    }
+    kept = {path: path.read_bytes() for path in folder.rglob("*") if re.search(r"report/.*\.|model\.s", str(path))}
+    results = Predictor.from_pretrained(folder).results()
     assert command("upgrade", folder).status == 0
+    assert Predictor.from_pretrained(folder).results().items() >= results.items()
     assert {path.name: path.read_text() for path in folder.glob("*.py")} == {
         p.name: p.read_text() for p in router.glob("*.py")
     }
@@ -94,10 +94,11 @@ def test_an_upgrade_changes_the_code_and_nothing_else(released, router, command)
 def test_the_saved_code_touches_nothing_private_and_imports_only_torch_and_transformers(router):
     nodes = [node for path in router.glob("*.py") for node in ast.walk(ast.parse(path.read_text()))]
     private = {node.attr for node in nodes if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr)}
-    assert private == {"_note_training", "_notice_changes", "_checksums"}  # its own
+    assert private == {"_note_training", "_notice_changes", "_samples", "_may_train"}  # its own
     imported = {name.name for node in nodes if isinstance(node, ast.Import) for name in node.names}
     imported |= {node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level}
     assert {name.split(".")[0] for name in imported} == {
+        "collections",
         "copy",
         "inspect",
         "typing",

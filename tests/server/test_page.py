@@ -86,7 +86,7 @@ def test_a_dropped_file_comes_back_labelled_once_its_column_is_picked(phone, rou
 def test_the_page_gives_the_real_names_of_its_columns_and_the_count_that_a_filter_gives(phone, router, tmp_path):
     rows = [f"{row['text']},yes" for row in tickets(30, seed=4)]
     (tmp_path / "own.csv").write_text("\n".join(["text,decision", *rows, ",no", ",no"]))
-    (tmp_path / "bare.txt").write_text("\n".join(row["text"] for row in tickets(30, seed=4)))
+    (tmp_path / "bare.csv").write_text("\n".join(f"{at},{row['text']}" for at, row in enumerate(tickets(30, seed=4))))
     page = phone.new_page()
     with serving(router) as server:
         page.goto(server.url)
@@ -97,10 +97,10 @@ def test_the_page_gives_the_real_names_of_its_columns_and_the_count_that_a_filte
         assert "filter “decision_2”" in page.text_content("#added") and "“final_label” is" in page.text_content(
             "#added"
         )
-        choose(page, tmp_path / "bare.txt")
+        choose(page, tmp_path / "bare.csv")
         first = next(csv.reader(io.StringIO(downloaded(page).decode("utf-8-sig"))))
         said = page.text_content("#added")
-        assert f"the last {len(first) - 1} columns have none" in said and "they are “predicted_label”" in said
+        assert f"the last {len(first) - 2} columns have none" in said and "they are “predicted_label”" in said
 
 
 def test_a_sheet_is_picked_columns_are_joined_and_the_next_file_starts_afresh(phone, router, tmp_path):

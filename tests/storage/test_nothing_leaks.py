@@ -30,7 +30,7 @@ FORMS = {
     "int8": {"int8": True},
     "static": {"static": True},
     "fastest": {"fastest": True, "within": 5},
-    "stock": {"stock": True},
+    "stock": {"stock": True, "unlabelled": tiny.tickets(900, seed=4)},
 }
 PUSHES = """
 import sys
@@ -97,7 +97,7 @@ def test_no_marker_leaves_by_any_route(hub, environment, tmp_path):  # noqa: F81
     text = f"refund the invoice of {MARKERS['row']} {RARE}"
     files = write_files(root, text)
     options = {"encoder": encoder, "machine_labels": root / "llm.csv", "verbose": False}
-    cautions = " ".join(train(files, root / "zqpath-tuned", epochs=2, **options)["cautions"])
+    cautions = " ".join(train(files, root / "zqpath-tuned", epochs=4, **options)["cautions"])
     assert all(MARKERS[kind] in cautions for kind in ("answer", "path", "sheet"))
     train(files, root / "zqpath-frozen", epochs=0, **options)
     for name, form in FORMS.items():

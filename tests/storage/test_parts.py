@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 import torch
-from transformers import AutoModelForSequenceClassification, AutoTokenizer, BertTokenizer
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, BertTokenizer
 
 from hf_bert_blend import (
     BertBlendError,
@@ -16,6 +17,7 @@ from hf_bert_blend import (
     train,
     upgrade,
 )
+from hf_bert_blend.report.uploading import _files_of
 
 from .. import tiny
 from ..released import LATEST, RELEASES
@@ -135,3 +137,44 @@ def test_the_calibration_goes_only_when_the_weights_change(models, tokenizer, tm
     tokenizer.save_pretrained(tmp_path)
     assert (answers(tmp_path) == answers(models / "own")) != steps
     assert (model.config.routing is None, model.config.temperature == 1) == (steps, steps)
+
+
+@pytest.mark.parametrize("change", ["adapter", "state_dict", "half"])
+def test_weights_that_change_with_no_training_here_lose_it_too(models, tokenizer, tmp_path, change):
+    model = BertBlendForSequenceClassification.from_pretrained(models / "own")
+    if change == "adapter":
+        model = get_peft_model(model, LoraConfig(init_lora_weights=False)).merge_and_unload()
+    elif change == "state_dict":
+        model.load_state_dict(BertBlendForSequenceClassification.from_pretrained(models / "other").state_dict())
+    else:
+        model.train()(**tokenizer("refund", return_tensors="pt"), labels=torch.tensor([1])).loss.backward()
+        model.eval().bfloat16()
+    model.save_pretrained(tmp_path)
+    assert bool(json.loads((tmp_path / "config.json").read_text())["routing"]) == (change == "half")
+
+
+@pytest.mark.parametrize("name", ["router", "pricer"])
+def test_scores_from_before_further_training_are_neither_shown_nor_pushed(name, request, tmp_path):
+    folder = shutil.copytree(request.getfixturevalue(name), tmp_path / "m")
+    assert "likely" in _files_of(folder, "me/m")["README.md"].decode()
+    model = BertBlendForSequenceClassification.from_pretrained(folder)
+    model.classifier.weight.data *= 2
+    model.save_pretrained(folder)
+    files = _files_of(folder, "me/m")
+    assert not Predictor.from_pretrained(folder).results() and not json.loads(files["results.json"])["metrics"]
+    assert "likely" not in files["README.md"].decode()
+
+
+def test_a_folder_with_no_classifier_gives_no_answer(models, tokenizer, tmp_path, command):
+    AutoModel.from_pretrained(models / "own").save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    assert "has no classifier" in command("predict", tmp_path, "refund").err
+
+
+def test_an_upgrade_takes_rows_out_of_the_results(last_release, tmp_path):
+    path = shutil.copytree(last_release, tmp_path / "m") / "results.json"
+    path.write_text(
+        json.dumps(json.loads(path.read_text()) | {"cautions": ["Olga"], "caution_kinds": ["doubtful_labels"]})
+    )
+    upgrade(path.parent)
+    assert "Olga" not in path.read_text() and Predictor.from_pretrained(path.parent).results()["cautions"] == ["Olga"]

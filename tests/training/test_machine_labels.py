@@ -157,6 +157,13 @@ def test_an_answer_becomes_a_label_by_its_rows_and_not_by_its_words(name):
     assert name in read_machine_rows(twins, ReadOptions(), people).usable.label_names
 
 
+def test_a_sentence_that_denies_a_label_is_not_that_label():
+    wordings = {"billing": ["billing", "It is billing."], "delivery": ["delivery"], "login": ["This is not billing."]}
+    machine = [row | {"label": wordings[row["label"]][at % 2 - 1]} for at, row in enumerate(POOL)]
+    counts = read_machine_rows(machine, ReadOptions(), read_dataset(PEOPLE)).usable.label_counts()
+    assert counts == {name: sum(row["label"] == name for row in POOL) for name in ("billing", "delivery")}
+
+
 def test_a_machine_and_people_that_each_know_half_of_the_answer_beat_either():
     generator = torch.Generator().manual_seed(0)
     centres, labels = torch.randn(40, 32, generator=generator), torch.arange(2600) % 40

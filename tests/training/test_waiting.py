@@ -1,4 +1,3 @@
-import itertools
 import logging
 import re
 import shutil
@@ -8,10 +7,10 @@ import pytest
 import torch
 from transformers import Trainer
 
-from hf_bert_blend import FitSettings, Predictor, Recipe, TextClassifier, export, fit, predict_file
+from hf_bert_blend import FitSettings, Recipe, TextClassifier, export, fit, predict_file
+from hf_bert_blend.commands import predict
 from hf_bert_blend.evaluation import model_selection
 from hf_bert_blend.exporting import fastest
-from hf_bert_blend.inference import inputs, slow_file
 from hf_bert_blend.modeling import lower_states
 from hf_bert_blend.progress import duration
 from hf_bert_blend.training import fine_tuning
@@ -86,17 +85,10 @@ def test_a_duration_is_rounded(seconds, words):
     assert duration(seconds) == words
 
 
-@pytest.mark.parametrize(("seconds", "said"), [(100, "take about 3 minutes"), (30, None)])
-def test_a_slow_file_is_told_once_of_the_export_that_saves_time(seconds, said, router, tmp_path, monkeypatch, capsys):
-    clock = itertools.count(0, seconds)
-    monkeypatch.setattr(slow_file, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
-    monkeypatch.setattr(inputs, "CHUNK_ROWS", 10)
-    predict_file(router, tiny.tickets(30), tmp_path / "out.csv")
-    lines = [line for line in capsys.readouterr().err.splitlines() if "-o router-int8 --int8`" in line]
-    assert [said in line and "other 20 rows" in line for line in lines] == [True] * bool(said)
-
-
-@pytest.mark.parametrize("keeps_rows", [True, False])
-def test_the_static_form_is_advised_only_where_it_can_be_made(keeps_rows, router, tmp_path):
+@pytest.mark.parametrize(("rows", "keeps_rows"), [(30, True), (30, False), (29, True)])
+def test_a_large_file_is_told_of_the_exports_that_can_be_made(rows, keeps_rows, router, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(predict, "_MANY_ROWS", 30)
     folder = shutil.copytree(router, tmp_path / "m", ignore=None if keeps_rows else shutil.ignore_patterns("report"))
-    assert ("--static" in slow_file._advice(Predictor.from_pretrained(folder), folder, 1000, 600)) == keeps_rows
+    predict_file(folder, tiny.tickets(rows), tmp_path / "out.csv")
+    said = capsys.readouterr().err
+    assert ("-o m-int8 --int8`" in said, "static" in said) == (rows == 30, rows == 30 and keeps_rows)

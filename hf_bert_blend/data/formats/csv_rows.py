@@ -104,9 +104,7 @@ def csv_rows(path: Path, encoding: str, delimiter: str) -> tuple[Callable[[], Pa
     # line passes for a row of one cell, so one well-formed cell with a line break rules this out. Prose has no tabs.
     width = usual_width(_line_by_line(lines(), delimiter, 0, set()))[0]
     mended: set[int] = set()
-    breaks = (
-        cell for _, cells in read() if cells and len(cells) == width for cell in cells if re.search("[\r\n]", cell)
-    )
+    breaks = (re.search("[\r\n]", cell) for _, cells in read() if cells and len(cells) == width for cell in cells)
     has_breaks = (delimiter != "\t" or width == 1) and any(breaks)
     if has_breaks or any(_misfits(_line_by_line(lines(), delimiter, width, mended), width)):
         raise BertBlendError(

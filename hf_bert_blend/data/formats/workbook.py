@@ -26,11 +26,12 @@ from .grid import grid_table, laid_out
 from .names import LABEL_NAMES, TEXT_NAMES, is_known, plain, rank
 from .sheet_xml import escaped
 from .table import MAX_COLUMNS, Added, Answered, Cell, Layout, Record, Table, Worklist, is_missing, numbered, written
-from .worklist import CHOICES_SHEET, add_worklist, with_answers, worklist_name
+from .worklist import CHOICES_SHEET, OLD_WORKLIST, add_worklist, check_paired, with_answers, worklist_name
 from .xlsx import Sheet, Xlsx
 from .xlsx_columns import add_columns
 
 MAX_WORKBOOK_BYTES = 500_000_000
+_UNREAD = (CHOICES_SHEET, OLD_WORKLIST)
 _FAR = 256  # a gap of this many empty columns ends the table, and one of this many empty rows is not listed
 _EXCEL_ROWS = 1_048_576
 _EXCEL_CHARACTERS = 32_767
@@ -42,7 +43,7 @@ Top = list[list[str]]  # the first rows of a sheet, with only their filled cells
 
 def _tops(book: Xlsx | OtherWorkbook) -> dict[Sheet, Top]:
     """Of each sheet that holds something."""
-    found = ((sheet, book.read(sheet, 40)[0].values()) for sheet in book.sheets if sheet.name != CHOICES_SHEET)
+    found = ((sheet, book.read(sheet, 40)[0].values()) for sheet in book.sheets if not sheet.name.startswith(_UNREAD))
     return {sheet: [[str(cell)[:50] for cell in row.values()] for row in rows] for sheet, rows in found if rows}
 
 
@@ -66,6 +67,7 @@ def _choose_sheet(path: Path, sheets: list[Sheet], tops: dict[Sheet, Top], layou
     tops = {sheet: top for sheet, top in tops.items() if sheet not in worklists.values()}
     # `review` adds its columns to one sheet and keeps the others, which may be the very ones that were trained on.
     reviewed = [s for s in tops if s in worklists or any(plain(c) == "corrected label" for r in tops[s] for c in r)]
+    check_paired(path, {sheet.name: tops[sheet][0][0] for sheet in reviewed})
     if layout.inherited and layout.labelled and len(reviewed) == 1:
         return reviewed[0]
     if (wanted := layout.sheet) is not None:

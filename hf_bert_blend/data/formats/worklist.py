@@ -14,12 +14,14 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 from openpyxl.utils import get_column_letter
 
+from ...errors import BertBlendError
 from .budget import Budget
 from .sheet_xml import BYTES, cells_in, escaped, new_cell, ranges_in, rows_in
-from .table import SOURCE_ROW, Record, Table, Worklist, cell_text, filled, numbered
+from .table import SOURCE_ROW, Record, Table, Uncomputed, Worklist, cell_text, filled, numbered
 from .xlsx_sheets import Parts
 
 CHOICES_SHEET = "bert-blend labels"  # hidden, for a list that is too long to stand in the rule itself
+OLD_WORKLIST = "Old to label"  # starts the name of an earlier round's, which is kept for any notes on it
 _LONGEST_LIST = 255
 _FORMULA = re.compile(r"<f\b[^>]*?(?:/>|>.*?</f>)", re.DOTALL)
 
@@ -27,6 +29,13 @@ _FORMULA = re.compile(r"<f\b[^>]*?(?:/>|>.*?</f>)", re.DOTALL)
 def worklist_name(sheet: str) -> str:
     """By it, the answers find their sheet again. Excel allows 31 characters."""
     return f"To label - {sheet}"[:31].rstrip("' ")
+
+
+def check_paired(path: Path, first_cells: Mapping[str, str]) -> None:
+    """Refuse a worklist that a new name has parted from its sheet. Those given are the unpaired sheets of a review."""
+    stray, *others = sorted(first_cells, key=lambda name: first_cells[name] != SOURCE_ROW) or [""]
+    if len(others) == 1 and first_cells[stray] == SOURCE_ROW:
+        raise BertBlendError(f"{path}: a sheet was renamed. To read {stray!r}, call it {worklist_name(others[0])!r}.")
 
 
 def _copied_rows(sheet: str, wanted: set[int]) -> dict[int, dict[int, str]]:
@@ -64,9 +73,7 @@ def _content(parts: Parts, sheet: str, names: list[str], places: Mapping[int, in
     header = "".join(new_cell("", f"{at}1", name, "") for at, name in zip(letters, [SOURCE_ROW, *names], strict=True))
     rows = [f'<row r="1">{header}</row>'.encode()]
     for row, (number, cells) in enumerate(zip(worklist.numbers, picked, strict=True), 2):
-        copies = (
-            f'<c r="{letters[column]}{row}"{xml}' for column, xml in sorted(cells.items()) if column <= len(names)
-        )
+        copies = (f'<c r="{letters[at]}{row}"{xml}' for at, xml in sorted(cells.items()) if at <= len(names))
         rows.append(f'<row r="{row}">{new_cell("", f"A{row}", number, "")}{"".join(copies)}</row>'.encode(BYTES))
     answers = names.index(worklist.column) + 1
     # An empty column of labels is hidden, so that there is one place to answer.
@@ -97,6 +104,7 @@ def add_worklist(path: Path, sheet: str, names: list[str], places: Mapping[int, 
             parts = Parts(old, Budget(path))
             source = next(str(found.part) for found in parts.sheets if found.name == sheet)
             content = _content(parts, parts[source].decode(BYTES), names, places, worklist)
+            parts.rename(worklist_name(sheet), f"{OLD_WORKLIST} {len(parts.sheets) + 1}")
             own = parts.put_sheet(worklist_name(sheet), content, worklist.is_first)
             parts.open_on(own if worklist.is_first else source)
             for name in dict.fromkeys([*old.namelist(), *parts]):
@@ -119,10 +127,12 @@ def with_answers(table: Table, worklist: Table, adds_rows: bool) -> Table:
         return worklist
     records = [row._replace(cells=row.cells + [None] * (len(columns) - len(row.cells))) for row in table.records()]
     table = replace(table, columns=columns, records=lambda: iter(records))
+    formulas = {name for row in records for name, cell in table.row(row).items() if isinstance(cell, Uncomputed)}
+    compared = [name for name in shared[: shared.index(predicted)] if name not in formulas]
 
     def words(row: Mapping[str, object]) -> tuple[object, ...]:
         """Numbers and dates are left out, as a formula may have given them anew."""
-        return tuple(row[name] for name in shared[: shared.index(predicted)] if isinstance(row[name], str))
+        return tuple(row[name] for name in compared if isinstance(row[name], str))
 
     rows = {record.number: table.row(record) for record in records}
     by_words = {words(row): number for number, row in rows.items()}
@@ -136,12 +146,13 @@ def with_answers(table: Table, worklist: Table, adds_rows: bool) -> Table:
             number = by_words.get(words(row)) or by_order.get(row[order])
             edited += [record.number] if number and words(row) not in by_words else []
         if cell_text(row[answer]) and number:
+            edited += [record.number] if cell_text(rows[number][answer]) not in ("", cell_text(row[answer])) else []
             cells_of[number][columns.index(answer)] = row[answer]
         elif cell_text(row[answer]) and adds_rows:
             records.append(Record(record.number, list(map(row.get, columns))))
     if edited:
         table.doubt(
-            f"On {worklist.sheet!r}, {numbered('row', edited)} and {table.sheet!r} now differ. Only {answer} is read "
-            f"from the first, so make any other change on {table.sheet!r}."
+            f"On {worklist.sheet!r}, {numbered('row', sorted({*edited}))} and {table.sheet!r} now differ. Only "
+            f"{answer} is read from the first, where it wins. Make any other change on {table.sheet!r}."
         )
     return table

@@ -31,6 +31,12 @@ class Parts(dict[str, bytes]):
         at = found.end() if is_first else found.start()
         self[name] = xml[:at] + b"<" + found[1] + element.encode() + b"/>" + xml[at:]
 
+    def rename(self, old: str, new: str) -> None:
+        """In the list of sheets, and in the names of its filter and its print area. Formulas keep the old name."""
+        self.sheets = [sheet._replace(name=new) if sheet.name == old else sheet for sheet in self.sheets]
+        spelt = "|".join(map(re.escape, (escape(old, False), escape(old, False).replace("'", "&apos;"), escape(old))))
+        self[self.book] = re.sub(f"""(?<=["';])({spelt})(?=["'&])""".encode(), new.encode(), self[self.book])
+
     def put_sheet(self, name: str, content: bytes, is_first: bool = False, state: str = "visible") -> str:
         """Add a sheet with this content, or replace the one of that name. Returns its part."""
         # Strict Open XML has namespaces of its own.

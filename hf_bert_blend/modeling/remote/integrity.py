@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 _SAMPLED_WEIGHTS = 32
+_STRIDE = 13
 
 
 class NoveltyStatistics(nn.Module):
@@ -31,6 +32,7 @@ def is_same_sample(saved: list[float] | None, found: list[float] | None) -> bool
     return not (saved and found) or all(abs(a - b) <= abs(a) / 100 + 1e-6 for a, b in zip(saved, found, strict=False))
 
 
-def checksums(model: nn.Module) -> Tensor:
-    """One for each parameter. Its bits are added as integers, so the device and the order do not matter."""
-    return torch.tensor([int(weight.detach().flatten().view(torch.int16).sum()) for weight in model.parameters()])
+def parameter_samples(model: nn.Module) -> dict[str, list[float]]:
+    """Some values of each parameter. A step of training moves those near 0 by more than rounding to 16 bits does."""
+    weights = ((name, weight) for name, weight in model.named_parameters() if not weight.is_meta)
+    return {name: weight.detach().flatten()[::_STRIDE][:_SAMPLED_WEIGHTS].tolist() for name, weight in weights}

@@ -11,7 +11,7 @@ from transformers.modeling_outputs import BaseModelOutput, BaseModelOutputWithPo
 
 from .configuration_bert_blend import BertBlendConfig
 from .heads import HEAD_CLASSES, BlendHead, Cues, Reading, summarise
-from .integrity import NoveltyStatistics, checksums, is_same_sample, weight_sample
+from .integrity import NoveltyStatistics, is_same_sample, parameter_samples, weight_sample
 from .losses import REGRESSION, problem_type_of, task_loss
 from .truncation import keep_start_and_end, split_into_windows, with_prefix
 
@@ -158,7 +158,8 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
 
     base_class = BertBlendModel
     expects_warm_start = True
-    _checksums: Tensor | None = None  # of the weights that the config was fitted to, once they might be trained
+    _samples: dict[str, list[float]] | None = None  # of the weights that the config was fitted to
+    _may_train = False  # until then, a forward pass need not look at them
 
     def __init__(self, config: BertBlendConfig) -> None:
         super().__init__(config)
@@ -191,20 +192,19 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
         super().save_pretrained(*args, **kwargs)
 
     def train(self, mode: bool = True) -> "BertBlendForSequenceClassification":
-        self._notice_changes(may_change=mode)
+        self._may_train |= mode
+        self._notice_changes()
         return super().train(mode)
 
-    def _notice_changes(self, may_change: bool = False) -> None:
-        """Clear the calibration once the weights have changed. A gradient alone, as for a saliency map, leaves it."""
+    def _notice_changes(self) -> None:
+        """Clear the calibration once the weights have changed, or have an adapter. A gradient alone leaves it."""
         config = self.config
         is_fitted = config.temperature != 1 or config.routing or config.novel_share or config.weight_sample
-        if not is_fitted or (self._checksums is None and not may_change):
-            self._checksums = None
-        elif self._checksums is None:
-            self._checksums = checksums(self)
-        elif not torch.equal(self._checksums, checksums(self)):
+        now = parameter_samples(self) if is_fitted else None
+        then = self._samples = now and (self._samples or now)
+        if now and then and not all(name in then and is_same_sample(then[name], now[name]) for name in now):
             config.clear_calibration()
-            self._checksums = None
+            self._samples = None
 
     def classify(self, features: Tensor) -> Tensor:
         logits = self.classifier(self.dropout(features))
@@ -227,7 +227,7 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
     ) -> SequenceClassifierOutput | tuple:
         inputs = {"input_ids": input_ids, "attention_mask": attention_mask, "token_type_ids": token_type_ids}
         inputs |= {"position_ids": position_ids, "inputs_embeds": inputs_embeds}
-        if not torch.compiler.is_compiling():
+        if self._may_train and not torch.compiler.is_compiling():
             self._notice_changes()
         states = _or_default(output_hidden_states, self.config.output_hidden_states)
         attentions = _or_default(output_attentions, self.config.output_attentions)
@@ -245,7 +245,7 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
 
     def _note_training(self, labels: Tensor | None) -> None:
         """Runs on a backward pass, whichever loop drives it."""
-        self._notice_changes(may_change=True)
+        self._may_train = True
         if labels is not None:
             # `pipeline` needs it to choose between softmax and sigmoid.
             self.config.problem_type = problem_type_of(self.config, labels)

@@ -9,6 +9,7 @@ export function draw(status) {
   $("basis").textContent = `This rests on your answers to ${counted(random, "random row")}`
     + (accuracy === null ? ", and it takes 10, with two labels or more, once the model has read the first texts. " : ", each judged by a model that did not see it. ")
     + (state.files.length > 1 ? "They must stand for all the files, so the earlier ones count again only as a new file catches up. " : "")
+    + (random * 10 < state.answers ? "If you deleted or split a label, the earlier ones count again once you have answered the next few texts. " : "")
     + (skipped_random ? `You skipped ${skipped_random} more. If those were the hard ones, the truth is lower. ` : "")
     + "To narrow the range, tick “Ask only random rows” under Answer. The trained model has a score of its own, from 30 random rows on.";
   $("routed").textContent = routed === null
