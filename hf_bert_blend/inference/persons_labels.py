@@ -47,6 +47,8 @@ class PersonsLabels:
         if self.labelling.columns and not (is_machines and self.labelling.correction(record) is None):
             with suppress(BertBlendError):
                 raw = self.labelling.raw_label(record)
+        if self.task.exclusive and isinstance(raw, str) and raw in self.known:  # nearly every row of a labelled file
+            return raw
         if raw is None or (raw not in self.known and (raw in SHEET_ERRORS or raw in PLACEHOLDERS)):
             return None
         if raw == NO_LABELS and self.task.takes_several:

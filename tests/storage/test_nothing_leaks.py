@@ -8,13 +8,14 @@ import onnx
 import pytest
 import torch
 from safetensors.torch import load_file
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoModel
 
 from hf_bert_blend import (
-    BertBlendForSequenceClassification,
     BertBlendTrainer,
     BertBlendTrainingArguments,
+    FitSettings,
     export,
+    fit,
     train,
 )
 
@@ -148,25 +149,12 @@ def test_no_marker_leaves_by_any_route(hub, environment, tmp_path):  # noqa: F81
     assert not any(MARKERS[kind].encode() in content for content in texts for kind in ("row", "answer", "sheet"))
 
 
-def test_a_word_of_two_texts_is_no_cue(encoder, tmp_path):
+def test_a_word_of_two_texts_is_no_cue(encoder):
     rows = tiny.pleas(120)
     for row in (rows[1], rows[3]):
         row["text"] = row["text"].replace("please", RARE)
-    assert train(rows, tmp_path, encoder=encoder, epochs=0, verbose=False)["cues"]
-    model = BertBlendForSequenceClassification.from_pretrained(tmp_path).model
-    tokenizer = AutoTokenizer.from_pretrained(encoder)
-
-    def likeness(row, word):
-        inputs = tokenizer(row["text"], return_tensors="pt")
-        reading = model.read(**inputs)
-        return float(
-            (model.head.cues(reading.cue_tokens, inputs["input_ids"] == token(word)) + model.head.cues.usual).max()
-        )
-
-    with torch.no_grad():
-        assert (
-            max(likeness(row, "please") for row in rows[5::2]) > 0.999 > max(likeness(rows[at], RARE) for at in (1, 3))
-        )
+    plan = fit(rows, FitSettings(encoder=encoder, epochs=0)).plan
+    assert plan.cues and "please" in plan.cue_candidates.words and RARE not in plan.cue_candidates.words
 
 
 @pytest.mark.parametrize("way", ["asked", "resized"])
