@@ -95,10 +95,10 @@ def locate(table: Table, column: Column) -> int | None:
     return int(column) - 1 if str(column).isdecimal() and 1 <= int(column) <= len(table.columns) else None
 
 
-def labels_among(table: Table, columns: Sequence[Column]) -> list[int | None]:
-    """As `locate`, but a heading that is repeated stands for all of its columns."""
-    repeated = [index for index, name in enumerate(table.columns) if name in columns and table.columns.count(name) > 1]
-    return [*(locate(table, column) for column in columns if table.columns.count(str(column)) < 2), *repeated]
+def labels_among(table: Table, columns: Sequence[Column], find: Callable[..., int | None] = locate) -> list[int | None]:
+    """Where `find` places each, but a heading that is repeated stands for all of its columns."""
+    found = [find(table, column) for column in columns if table.columns.count(str(column)) < 2]
+    return found + [index for index, name in enumerate(table.columns) if name in columns and index not in found]
 
 
 def require(table: Table, column: Column) -> int:

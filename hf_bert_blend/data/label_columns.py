@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..errors import BertBlendError, NoLabels
-from .columns import FLAGS, ColumnDoubt, TextColumns, best_named, doubt, group_column, locate, require
+from .columns import FLAGS, ColumnDoubt, TextColumns, best_named, doubt, group_column, labels_among, locate, require
 from .formats.names import LABEL_NAMES, is_id, is_metadata, rank
 from .formats.table import Table, as_number, cell_text, filled
 from .options import ReadOptions
@@ -137,8 +137,7 @@ def find_labels(texts: TextColumns, options: ReadOptions, known: Sequence[str]) 
         return []
     if is_reviewed and options.inherited and any(locate(table, column) is None for column in options.labels):
         return []
-    labels = [require(table, column) for column in options.labels if table.columns.count(str(column)) < 2]
-    labels += [index for index, name in enumerate(table.columns) if name in options.labels and index not in labels]
+    labels = [index for index in labels_among(table, options.labels, require) if index is not None]
     if taken & set(labels):
         raise BertBlendError(f"{table.name}: the same column is given as the label and as the text or the group.")
     if not labels:

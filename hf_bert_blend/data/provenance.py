@@ -49,7 +49,7 @@ def is_by_person(record: Record, origin: int) -> bool:
 
 def labeller_filter(table: Table, options: ReadOptions) -> Callable[[Record], bool]:
     """Which rows' labels to read, where the user's own `labelled_by` says that some may be a machine's."""
-    own = [index for index in _origin_columns(table) if table.values[index] and origin_column(table) is None]
+    own = [index for index in _origin_columns(table) if table.values[index]] if origin_column(table) is None else []
     people = {name.casefold() for name in one_or_several(options.people)}
     if not own or "all" in people or (options.by_machines and (table.label_columns or not people)):
         return lambda _: True

@@ -15,8 +15,8 @@ WEAK_SEPARATORS = "/+& "
 # A zero-width joiner stays inside a name, where it shapes an emoji or a Persian word.
 _INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]|^[\u200c\u200d]+|[\u200c\u200d]+$")
 _FIXED_SPACES = re.compile("[\xa0\u2007\u202f]")
-_FEWEST_TOGETHER = 3
-_MIXES_A_PART = 1.5
+_FEWEST_TOGETHER = 3  # rows in which two parts are side by side, before they count as one name
+_MIXES_A_PART = 1.5  # different values for each different part, above which the parts combine freely
 
 
 def clean_label(cell: Cell) -> str:

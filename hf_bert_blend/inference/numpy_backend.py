@@ -49,8 +49,9 @@ class NumpyBackend:
             is_fp32 = {tensor.dtype for tensor in tensors.values()} == {np.dtype(np.float32)}
             last = tensors["classifier.weight"]
             sample = config.get("weight_sample")
-            is_own = len(last) == len(config.get("id2label") or "01") and (not sample or sample[0] == last[0, 0])
-            return cls(config, tensors) if is_fp32 and is_own else None
+            labels = len(config.get("id2label") or ()) or 2  # transformers does not save its default pair
+            fits_config = len(last) == labels and (not sample or sample[0] == last[0, 0])
+            return cls(config, tensors) if is_fp32 and fits_config else None
         except (OSError, SafetensorError, KeyError, TypeError, ValueError):
             return None
 

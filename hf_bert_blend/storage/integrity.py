@@ -40,7 +40,7 @@ def check_parts(folder: Path, config: SavedConfig, tokenizer: "Tokenizer") -> No
     if missing := [name for name in config.get("parts", {}) if not (folder / name).exists()]:
         raise BertBlendError(f"{folder / missing[0]} is missing. Copy it again.")
     foreign = [name for name, digest in config.get("parts", {}).items() if _file_digest(folder / name) != digest]
-    if config.get("vocabulary_digest") not in (None, vocabulary_digest(tokenizer)):
+    if (recorded := config.get("vocabulary_digest")) is not None and recorded != vocabulary_digest(tokenizer):
         foreign.append(TOKENIZER)
     if foreign:
         raise BertBlendError(

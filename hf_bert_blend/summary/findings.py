@@ -100,10 +100,8 @@ class Findings:
 
     def as_json(self) -> dict[str, Any]:
         """docs/summary.md describes it."""
-        content: dict[str, Any] = self._figures(self.whole) | {
-            "blank": self.blank,
-            "rows_to_halve_margin": self.rows_to_check,
-        }
+        content: dict[str, Any] = self._figures(self.whole)
+        content |= {"blank": self.blank, "rows_to_halve_margin": self.rows_to_check}
         content["new_topics"] = [
             vars(topic) | {"rows": sorted(topic.rows), "size": len(topic.rows)} for topic in self.topics
         ]

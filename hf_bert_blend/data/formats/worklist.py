@@ -32,7 +32,7 @@ def worklist_name(sheet: str) -> str:
 
 
 def check_paired(path: Path, first_cells: Mapping[str, str]) -> None:
-    """Refuse a worklist that a new name has parted from its sheet. Those given are the unpaired sheets of a review."""
+    """Refuse a worklist that a new name has parted from its sheet. `first_cells` has each reviewed sheet's A1."""
     stray, *others = sorted(first_cells, key=lambda name: first_cells[name] != SOURCE_ROW) or [""]
     if len(others) == 1 and first_cells[stray] == SOURCE_ROW:
         raise BertBlendError(f"{path}: a sheet was renamed. To read {stray!r}, call it {worklist_name(others[0])!r}.")
@@ -41,12 +41,14 @@ def check_paired(path: Path, first_cells: Mapping[str, str]) -> None:
 def _copied_rows(sheet: str, wanted: set[int]) -> dict[int, dict[int, str]]:
     """Each cell's XML from after its place. It keeps its format and its value, and not its formula."""
     rows: dict[int, dict[int, str]] = {}
+    merges = ranges_in(sheet, "mergeCell")
+    needed = wanted | {top for _, top, _, _ in merges}
     for number, row in rows_in(sheet):
-        for column, cell in cells_in(row):
+        for column, cell in cells_in(row) if number in needed else ():
             if value := _FORMULA.sub("", re.sub(r"(</?)\w+:", r"\1", cell[3] or "")):
                 kept = "".join(re.findall(r"""\s(?:s|t|vm)=["']\w+["']""", cell[2]))
                 rows.setdefault(number, {})[column] = f"{kept}>{value}</c>"
-    for left, top, _, bottom in ranges_in(sheet, "mergeCell"):
+    for left, top, _, bottom in merges:
         for number in wanted.intersection(range(top + 1, bottom + 1)) if left in rows.get(top, ()) else ():
             rows.setdefault(number, {})[left] = rows[top][left]
     return rows
@@ -127,14 +129,14 @@ def with_answers(table: Table, worklist: Table, adds_rows: bool) -> Table:
         return worklist
     records = [row._replace(cells=row.cells + [None] * (len(columns) - len(row.cells))) for row in table.records()]
     table = replace(table, columns=columns, records=lambda: iter(records))
-    formulas = {name for row in records for name, cell in table.row(row).items() if isinstance(cell, Uncomputed)}
+    rows = {record.number: table.row(record) for record in records}
+    formulas = {name for row in rows.values() for name, cell in row.items() if isinstance(cell, Uncomputed)}
     compared = [name for name in shared[: shared.index(predicted)] if name not in formulas]
 
     def words(row: Mapping[str, object]) -> tuple[object, ...]:
         """Numbers and dates are left out, as a formula may have given them anew."""
         return tuple(row[name] for name in compared if isinstance(row[name], str))
 
-    rows = {record.number: table.row(record) for record in records}
     by_words = {words(row): number for number, row in rows.items()}
     by_order = {row[order]: number for number, row in rows.items() if row[order]}
     cells_of = {record.number: record.cells for record in records}

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 _SAMPLED_WEIGHTS = 32
-_STRIDE = 13
+_STRIDE = 13  # spreads the sample, and is prime so that it does not keep to one column
 
 
 class NoveltyStatistics(nn.Module):

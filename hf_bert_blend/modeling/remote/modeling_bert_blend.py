@@ -200,9 +200,10 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
         """Clear the calibration once the weights have changed, or have an adapter. A gradient alone leaves it."""
         config = self.config
         is_fitted = config.temperature != 1 or config.routing or config.novel_share or config.weight_sample
-        now = parameter_samples(self) if is_fitted else None
-        then = self._samples = now and (self._samples or now)
-        if now and then and not all(name in then and is_same_sample(then[name], now[name]) for name in now):
+        now = parameter_samples(self) if is_fitted else {}
+        then = self._samples or now
+        self._samples = then if now else None
+        if not all(name in then and is_same_sample(then[name], now[name]) for name in now):
             config.clear_calibration()
             self._samples = None
 
