@@ -11,13 +11,13 @@ from dataclasses import asdict, dataclass
 class Recipe:
     """The defaults need no tuning. To change one, give `TextClassifier(recipe=Recipe(propagation_steps=0))`.
 
-    They were chosen on development rows, which no benchmark trains on. Each heading names the sets, where those are
-    on record: "the English sets" are banking77, sst2, trec and tweeteval_emotion. *Ablated* means that
-    scripts/benchmarks/ablations.py measures the mechanisms' gain, on those sets, clinc150 and ag_news. Limits on time
-    and memory are not here: they stand beside the code that they bound.
+    They were chosen on rows of the sets' training files, and never on test rows. Each heading names the sets, where
+    those are on record: "the English sets" are banking77, sst2, trec and tweeteval_emotion. `scripts/benchmark
+    ablations` measures what the mechanisms gain. Limits on time and memory are not here: they stand beside the code
+    that they bound.
     """
 
-    # The linear probe. Tuned on the English sets, and ablated for single labels.
+    # The linear probe. Tuned on the English sets.
     deviation_floor: float = 0.15  # a low layer's CLS vector hardly varies, and must not be scaled up into noise
     layer_weighting_steps: int = 15  # of Adam on the marginal likelihood. 0 leaves the layers at their prior
     layer_prior_mean: tuple[float, float] = (3.0, 3.0)  # of the log weights: their rise with depth, and a mean's lead
@@ -31,7 +31,7 @@ class Recipe:
 
     # Label names in the probe, and the prior on the layers above. Tuned on training rows 2,001 to 2,600 of sst5, cr,
     # amazon_cf, ag_news, trec and tweeteval_emotion, and checked on the first 3,000 of banking77, clinc150 and
-    # goemotions. Unlike other development rows, some benchmarks read these.
+    # goemotions.
     names_to_rows: int = 2700  # which is all that a probe reads. 0 leaves the names out
     names_as_rows_to_rows_per_label: int = 20  # below which each name is also a training row. At 50 that gains nothing
     name_weight_deviation: float = 2.0  # of the prior on the likeness's weight, whose mean is 0
@@ -88,7 +88,7 @@ class Recipe:
     upper_epochs: float = 2  # 3 was no better
     upper_rate_factor: float = 3.0
 
-    # Pseudo-labelling and self-training. Ablated with the encoder frozen, and not with a fine-tuned student.
+    # Pseudo-labelling and self-training. Checked with the encoder frozen, and not with a fine-tuned student.
     stacking_prior: float = 4.0  # the pull towards equal weights, in rows' worth of loss
     teacher_holdout: float = 0.15  # the share of rows that weighs a fine-tuned teacher, and does not train it
     off_topic_quantile: float | None = 0.01  # of the labelled rows' nearest-neighbour similarity. None keeps all texts
@@ -111,7 +111,7 @@ class Recipe:
     diffusion_labels: float = 20.0  # with this many labels, the diffused answers count as much as the linear model
     diffusion_rows_per_label: float = 5.0  # beyond which it fades from self-training. At 13 it gains nothing
 
-    # Zero-shot classification from label names. Ablated.
+    # Zero-shot classification from label names.
     centroid_steps: int = 6  # of soft k-means
     centroid_sharpness: float = 30.0  # the inverse temperature on cosine similarity
     name_weight: float = 0.3  # of a label's name in its centroid
@@ -131,8 +131,8 @@ class Recipe:
     static_own_weight: float = 0.5  # of a token's or a pair's own row, beside what its embedding gives it
     exit_share: float = 0.3  # the most that an exit counts in foretelling its own loss. Tuned on banking77 alone
 
-    # Evaluation. Tuned on rows of banking77, clinc150, sst2, sst5 and amazon_cf that scripts/benchmarks/honesty.py
-    # does not read, but for the last four, whose sets are not on record.
+    # Evaluation. Tuned on rows of banking77, clinc150, sst2, sst5 and amazon_cf, but for the last four, whose sets
+    # are not on record.
     folds: int = 5
     more_folds_to_rows: int = 600  # up to which a frozen model has twice as many. Each rival encoder counts them again
     cross_validated_texts: int = 2000  # of the unlabelled ones, that teach each fold
@@ -142,20 +142,20 @@ class Recipe:
     asked_loss: float = 0.04  # of the headline metric, that such fine-tuning may lose in any case
     unsteady_rows: int = 400  # up to which an out-of-fold score has twice the variance of a test score. Then it tapers
     routing_margin: float = 1.4  # standard errors by which an estimated threshold clears its target
-    full_evidence_rows: int = 350  # with fewer it grows. These two were tuned on honesty.py's draws below 40
+    full_evidence_rows: int = 350  # with fewer it grows
     miscalibration: tuple[float, float] = (0.5, 0.2)  # prior deviations of the level and the slope of the log-odds
     threshold_prior_rows: int = 50  # with this many positives, a label's threshold is half its own and half the common
     covariance_floor: float = 0.003  # of the embeddings' total variance, added in each direction of the detector
     fine_tuned_slack: float = 0.3  # of the covariance between labels, as fine-tuning packs each label's rows tightly
     twin_confusion: float = 0.33  # from which two labels may be one. A coin gets 0.5
 
-    # Shares. Tuned on the development weeks of scripts/benchmarks/shares.py.
+    # Shares. Tuned on simulated weeks of emotion, sst2, trec and thucnews.
     supposed_rows_per_label: float = 5.0  # for which the model's own scores are believed, beside the held-out rows
     supposed_mistakes: float = 0.25  # of each label, beside those that the held-out or checked rows show
     correction_inflation: float = 2.0  # on its variance, as the model and the texts are never quite those out of fold
     skew_weight: float = 0.5  # with checked rows. At 1, which is Wilson's, an interval misses more often on one side
 
-    # New topics. Tuned on the development weeks of scripts/benchmarks/topics.py.
+    # New topics. Tuned on simulated weeks of banking77, clinc150, trec and thucnews.
     topic_scan_rows: tuple[int, ...] = (8, 12, 16, 24, 32)  # earlier rows that a neighbourhood would hold by chance
     topic_risk: float = 0.03  # of a crowd in a quiet week. Few crowds then pass for new
     resends_per_row: float = 0.25  # beyond chance, from which near-duplicates count once. It was not tuned
@@ -170,13 +170,13 @@ class Recipe:
     common_term_share: float = 0.05  # of the texts. A term that more of them have weighs less
     unique_term_weight: float = 0.5  # of a term that only one text has
 
-    # Active learning. Its sets are not on record. docs/benchmarks.md checks the outcome on banking77.
+    # Active learning. Its sets are not on record.
     random_row_step: int = 3  # every third row that `review` asks for is random, and can score the model
     near_duplicate_similarity: float = 0.95
     exploration: float = 0.1  # added to each row's uncertainty, so that confident regions are visited too
 
     # The labelling page. Tuned on the first 4,000 training rows of banking77 and clinc150, and the first 2,500 of trec,
-    # tweeteval_emotion, sst2 and thucnews. scripts/benchmarks/labelling.py labels those too, and scores test rows.
+    # tweeteval_emotion, sst2 and thucnews.
     live_layers: tuple[int, ...] = (1, 2, 5)  # counted from the top. Lower layers tell a question's form from its topic
     live_width: int = 384  # principal components. 256 loses half a point on intents
     live_penalty: float = 0.5  # of the ridge regression, where a vector's length is 1

@@ -1,4 +1,4 @@
-# Sourced by demo and test: makes .venv from the pinned versions, once, and puts it on PATH.
+# Sourced by the other scripts: makes .venv from the pinned versions, once, and puts it on PATH.
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 pins=$(cat requirements.txt pyproject.toml | cksum)
 if [ "$(cat .venv/pins 2>/dev/null)" != "$pins $PWD" ]; then

@@ -1,0 +1,133 @@
+"""Measure the product, and keep the docs true to the measurements. docs/benchmarks.md describes each suite.
+
+  scripts/benchmark check --data DATA                       the working tree against the last release
+  scripts/benchmark check --data DATA --against @HEAD       did my uncommitted change help?
+  scripts/benchmark check --data DATA --against default --systems "recipe.cues=0"
+  scripts/benchmark accuracy speed --data DATA              the cells that the published tables lack
+  scripts/benchmark stale                                   list those cells
+  scripts/benchmark tables                                  rewrite the tables, the plot and the cards
+
+A system is `default`, a peer, or words such as "@38a7dfb effort=quick epochs=0": a commit and parameters of
+TextClassifier. Each cell is recorded as it ends, so the same command carries on after an interruption.
+"""
+
+import argparse
+import os
+import sys
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from . import ROOT, UsageError
+from .cells import Cell, System
+from .comparisons import comparison
+from .digests import git
+from .pages import outdated, rewrite
+from .results import Results
+from .runner import run
+from .suites import BASELINE, NAMES, SUITES, planned
+from .tables import TABLES
+
+PUBLISHED = ROOT / "docs" / "benchmarks.jsonl"
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("scripts/benchmark", None, __doc__, None, [], argparse.RawDescriptionHelpFormatter)
+    add, words = parser.add_argument, [*NAMES, "stale", "tables"]
+    add("suites", nargs="+", choices=words, metavar="SUITE", help=f"any of {', '.join(words)}")
+    add("--data", type=Path, help="the folder that has a folder for each set")
+    add("--systems", nargs="+", default=[], metavar="SYSTEM", help="in place of the suite's own")
+    add("--against", metavar="SYSTEM", help="what the systems are compared with, and which is measured too")
+    add("--sets", nargs="+", default=["*"], metavar="PATTERN", help='only these, such as trec or "*:small"')
+    add("--sizes", nargs="+", type=int, metavar="ROWS", help="only these")
+    add("--draws", type=int, help="of each set and size, in place of the suite's own number")
+    add("--jobs", type=int, default=os.cpu_count(), help="cells at a time, where they are not timed")
+    add("--results", type=Path, default=PUBLISHED, help="the results file: docs/benchmarks.jsonl by default")
+    add("--work", type=Path, default=ROOT / "runs", help="for features, models and logs: runs by default")
+    add("--check", action="store_true", help="with `tables`: change nothing, and fail if a file is out of date")
+    options = parser.parse_args()
+    if options.jobs < 1 or (options.draws is not None and options.draws < 1):
+        parser.error("--jobs and --draws must be 1 or more")
+    if not options.data and "stale" not in options.suites and set(options.suites) & set(NAMES):
+        parser.error("a suite needs --data")
+    return options
+
+
+def _system(text: str) -> System:
+    """With its commit as a hash, since a name such as HEAD moves."""
+    system = System.parse(text)
+    if system.commit:
+        found = git("rev-parse", "--verify", f"{system.commit}^{{commit}}")
+        system = system._replace(commit=found.decode()[:7])
+    return system
+
+
+def _chosen(name: str, options: argparse.Namespace, systems: list[System]) -> list[Cell]:
+    cells = planned(name, systems, options.draws)
+    chosen = [
+        cell
+        for cell in cells
+        if any(fnmatchcase(cell.set, pattern) for pattern in options.sets)
+        and cell.size in (options.sizes or [cell.size])
+    ]
+    if not chosen:
+        have = ", ".join(dict.fromkeys(f"{cell.set} at {cell.size}" for cell in cells))
+        raise UsageError(f"No cell of {name} has those sets and sizes. It has {have}.")
+    return chosen
+
+
+def _measure(name: str, options: argparse.Namespace, results: Results) -> int:
+    systems = [_system(text) for text in options.systems]
+    against = _system(options.against) if options.against else None
+    if name == "check":
+        against, systems = against or System.parse(BASELINE), systems or [System()]
+    cells = _chosen(name, options, systems)
+    wanted = [cell._replace(system=against) for cell in cells if against] + cells
+    is_timed = SUITES[cells[0].suite].is_timed
+    failures = run(wanted, is_timed, results, options.data.resolve(), options.work.resolve(), options.jobs)
+    if against:
+        for system in dict.fromkeys(cell.system for cell in cells):
+            print(comparison(results, [cell for cell in cells if cell.system == system], against), end="\n\n")
+    elif name in TABLES:
+        print(TABLES[name][1](results), end="\n\n")
+    return failures
+
+
+def _list_stale(names: list[str], results: Results) -> int:
+    """A cell is stale if its code has changed since it was measured, and missing if it never was."""
+    cells = list(dict.fromkeys(cell for name in names for cell in planned(name)))
+    machines = {name: results.latest_machine(name) for name, suite in SUITES.items() if suite.is_timed}
+    lacking = [cell for cell in cells if not results.find(cell, machines.get(cell.suite))]
+    for cell in lacking:
+        print("stale  " if results.was_measured(cell) else "missing", cell)
+    print(f"{len(cells) - len(lacking):,} of {len(cells):,} cells are current.", file=sys.stderr)
+    return len(lacking)
+
+
+def _write_tables(options: argparse.Namespace, results: Results) -> int:
+    if options.results.resolve() != PUBLISHED.resolve():
+        raise UsageError("The docs are made from docs/benchmarks.jsonl alone. Leave out --results.")
+    paths = list(outdated(results)) if options.check else rewrite(results)
+    for path in paths:
+        name = path.relative_to(ROOT)
+        print(f"{name} is out of date. Run `scripts/benchmark tables`." if options.check else f"Updated {name}.")
+    return len(paths) * options.check
+
+
+def main() -> int:
+    options = _options()
+    results, names = Results(options.results), [name for name in options.suites if name in NAMES]
+    if "stale" in options.suites:
+        return _list_stale(names or NAMES, results)
+    failures = sum(_measure(name, options, results) for name in names)
+    return failures + (_write_tables(options, results) if "tables" in options.suites else 0)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(min(main(), 1))
+    except UsageError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        print("Stopped. The same command carries on.", file=sys.stderr)
+        sys.exit(130)

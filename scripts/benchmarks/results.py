@@ -1,0 +1,105 @@
+"""The results file: a line of JSON for each cell that was measured, with its machine and the digests of its code."""
+
+import json
+import os
+import platform
+import re
+import zlib
+from collections import defaultdict
+from datetime import date
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from . import UsageError
+from .cells import Cell, System
+from .digests import harness_digest, package_digest
+from .suites import SUITES, data_set_of
+
+Record = dict[str, Any]
+
+
+@cache
+def this_machine() -> str:
+    import torch
+
+    listing = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
+    parts = [named[1] if named else platform.machine(), f"{os.cpu_count()} cores"]
+    parts += ["bf16"] * bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    parts += [torch.cuda.get_device_name()] if torch.cuda.is_available() else []
+    return ", ".join(parts + [f"{name} {version(name)}" for name in ("torch", "transformers")])
+
+
+@cache
+def checksum(folder: Path) -> str:
+    """Of a set's training file, since cells can be paired only if they drew from the same rows."""
+    if not (folder / "train.csv").is_file():
+        raise UsageError(f"{folder / 'train.csv'} is missing. docs/benchmarks.md says what --data must hold.")
+    return f"{zlib.crc32((folder / 'train.csv').read_bytes()):08x}"
+
+
+def harness_of(cell: Cell) -> str:
+    return harness_digest(SUITES[cell.suite].functions(cell.system), data_set_of(cell))
+
+
+def package_of(cell: Cell) -> str | None:
+    return None if cell.system.peer else package_digest(SUITES[cell.suite].functions(cell.system), cell.system.commit)
+
+
+def _without_commit(cell: Cell) -> Cell:
+    return cell._replace(system=cell.system._replace(commit=None))
+
+
+class Results:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._records: dict[Cell, list[Record]] = defaultdict(list)
+        self._checksums: dict[str, str] = {}
+        for number, line in enumerate(path.read_text(encoding="utf-8").splitlines() if path.exists() else [], 1):
+            try:
+                self._hold(json.loads(line))
+            except (ValueError, KeyError, TypeError) as error:
+                raise UsageError(f"Line {number} of {path} is not a cell ({error}). Mend it or delete it.") from None
+
+    def _hold(self, record: Record) -> None:
+        cell = Cell(*(record[name] for name in Cell._fields))._replace(system=System.parse(record["system"]))
+        self._records[_without_commit(cell)].append(record)
+        self._checksums[cell.set.partition(":")[0]] = record["data"]
+
+    def check_rows(self, folder: Path) -> None:
+        if checksum(folder) != self._checksums.get(folder.name, checksum(folder)):
+            raise UsageError(
+                f"{folder / 'train.csv'} is not the file that the cells in {self.path} were measured on, so new cells "
+                "could not be paired with them. Give --results another file."
+            )
+
+    def find(self, cell: Cell, machine: str | None = None) -> Record | None:
+        """The latest record of the cell's code. The working tree's also serves a commit of the same code."""
+        records = [
+            record
+            for record in reversed(self._records[_without_commit(cell)])
+            if record["harness"] == harness_of(cell) and machine in (None, record["machine"])
+        ]
+        if cell.system.commit:  # its code cannot change, and a shallow clone may not have it
+            records = [record for record in records if record["system"] == str(cell.system)] or records
+            if records and records[0]["system"] == str(cell.system):
+                return records[0]
+        return next((record for record in records if record["package"] == package_of(cell)), None)
+
+    def was_measured(self, cell: Cell) -> bool:
+        return any(record["system"] == str(cell.system) for record in self._records[_without_commit(cell)])
+
+    def latest_machine(self, suite: str) -> str | None:
+        records = [record for cell, own in self._records.items() if cell.suite == suite for record in own]
+        return max(records, key=lambda record: record["date"])["machine"] if records else None
+
+    def add(self, cell: Cell, figures: dict[str, Any], folder: Path) -> None:
+        record = cell._asdict() | {"system": str(cell.system), "figures": figures}
+        record |= {"harness": harness_of(cell), "package": package_of(cell), "data": checksum(folder)}
+        record |= {"machine": this_machine(), "date": date.today().isoformat()}
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(record, ensure_ascii=False, allow_nan=False) + "\n")
+        self._hold(record)

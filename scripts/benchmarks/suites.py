@@ -1,0 +1,182 @@
+"""The suites: the cells that each has, and the functions that measure them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+from . import UsageError
+from .cells import Cell, System
+from .measures import commands, labelling, ours, peers, quality, serving, shares, speed, trust
+from .measures.rows import DataSet
+
+BASELINE = "@38a7dfb"
+QUICK = "effort=quick"
+FROZEN = "effort=quick epochs=0"
+# Each mechanism, the system that lacks it, and the condition of the cells that it can act in.
+ABLATIONS = {
+    "Layer weights": ("recipe.layer_prior_mean=(0.,0.) recipe.layer_weighting_steps=0", "small"),
+    "LDA beside logistic regression": ("recipe.discriminant_penalties=()", "small"),
+    "Label names": ("recipe.names_to_rows=0", "small"),
+    "Logit adjustment": ("recipe.logit_adjustment=0", "small"),
+    "Label propagation": ("recipe.propagation_steps=0", "unlabelled"),
+    "The LDA of the pseudo-labels": ("recipe.cluster_weight=0", "unlabelled"),
+    "The off-topic filter": ("recipe.off_topic_quantile=None", "unlabelled"),
+}
+# Any other set is in English, with one label a text.
+DATA_SETS = [
+    DataSet("thucnews", "Chinese"),
+    DataSet("waimai", "Chinese"),
+    DataSet("eprstmt", "Chinese"),
+    DataSet("amazon_cf_de", "German"),
+    DataSet("goemotions", task="multi_label"),
+    DataSet("stsb", task="regression"),
+]
+
+
+def data_set_of(cell: Cell) -> DataSet:
+    name = cell.set.partition(":")[0]
+    return next((found for found in DATA_SETS if found.name == name), DataSet(name))
+
+
+class Grid(NamedTuple):
+    """Every one of these sets at every size, in so many draws, by every system."""
+
+    sets: Sequence[str]
+    sizes: Sequence[int]
+    draws: int
+    systems: Sequence[str] = ("default",)
+
+
+class Suite(NamedTuple):
+    measure: Callable[..., Any]  # takes a `Trial` and one of the next two
+    ours: Callable[..., Any]
+    peers: Mapping[str, Callable[..., Any]]
+    grids: Sequence[Grid]
+    is_timed: bool = False
+
+    def functions(self, system: System) -> tuple[Callable[..., Any], ...]:
+        if system.peer and system.peer not in self.peers:
+            known = f"Its peers are {', '.join(self.peers)}" if self.peers else "It has no peers"
+            raise UsageError(f"This suite has no system {system.peer!r}. {known}. A commit starts with @.")
+        return self.measure, self.peers[system.peer] if system.peer else self.ours
+
+
+def _with(condition: str, sets: Sequence[str]) -> list[str]:
+    return [f"{name}:{condition}" for name in sets]
+
+
+ENGLISH = ["trec", "banking77", "tweeteval_emotion", "sst2"]
+CHINESE = ["thucnews", "waimai"]
+SETFIT_SETS = ["sst5", "cr", "amazon_cf", "ag_news"]
+INTENTS = ["banking77", "clinc150"]
+TRUST_SETS = [*ENGLISH, "clinc150", "ag_news", "cr", "amazon_cf", *CHINESE]
+TRUST_CONDITIONS = ["unlabelled", "reviewed", "templated", "rare", "floor", "coins"]
+FORMS = ["", "export=int8", "export=fastest", "export=static"]
+QUICK_FORMS = [f"{QUICK} {form}" for form in FORMS]
+HEADS = [f"{QUICK} head={head}" for head in ("pooler", "blend_cnn", "text_cnn")]
+FEW_LABELS = ["trec", "sst2", "tweeteval_emotion", "amazon_cf", "waimai", "amazon_cf_de"]
+CHECKED = (BASELINE, "default")
+FITTED_PEERS = {"stock": peers.stock, "stock-base": peers.stock_base, "tfidf": peers.tfidf}
+
+# The longest cells come first, so that two processes end together.
+_CHECK = [
+    Grid(["trec", "banking77"], [1000], 1, CHECKED),
+    Grid([*FEW_LABELS, "stsb", "goemotions", "thucnews"], [64], 1, CHECKED),
+    Grid(FEW_LABELS, [16], 3, CHECKED),
+    Grid(_with("small", [*FEW_LABELS, *INTENTS, "thucnews", "goemotions", "stsb"]), [1000], 1, CHECKED),
+    Grid(_with("small", [*FEW_LABELS, "thucnews", "goemotions", "stsb"]), [250, 32], 3, CHECKED),
+    Grid(_with("small:unlabelled", [*ENGLISH, "clinc150"]) + ["trec:small:machine"], [250], 2, CHECKED),
+]
+SUITES = {
+    "check": Suite(quality.check, ours.estimator, FITTED_PEERS, _CHECK),
+    "accuracy": Suite(
+        quality.accuracy,
+        ours.estimator,
+        FITTED_PEERS,
+        [
+            Grid(ENGLISH, [1000], 3, ["default", QUICK, *HEADS, *FITTED_PEERS]),
+            Grid(_with("unlabelled", ENGLISH), [1000], 3),
+            Grid([*CHINESE, "amazon_cf_de"], [500], 3, ["default", "stock", "tfidf"]),
+            Grid(["goemotions", "stsb"], [1000], 3, ["default", "stock"]),
+            Grid(["bbc_news"], [150], 3, ["default", "stock", "tfidf"]),
+        ],
+    ),
+    "few-rows": Suite(
+        quality.few_rows,
+        ours.estimator,
+        {"setfit": peers.setfit, "tfidf": peers.tfidf},
+        [
+            Grid(SETFIT_SETS, [8], 5, ["default", "epochs=0", "setfit"]),
+            Grid(SETFIT_SETS, [64], 2, ["default", "setfit"]),
+            Grid(INTENTS + _with("unlabelled", INTENTS), [5, 10], 1),
+            Grid(["eprstmt"], [16], 3),
+        ],
+    ),
+    "trust": Suite(
+        trust.trust,
+        trust.trained,
+        {},
+        [
+            *(Grid(_with(f"small:{name}", TRUST_SETS), [150, 400], 3) for name in ["random", *TRUST_CONDITIONS]),
+            Grid(_with("random", TRUST_SETS), [150], 2),
+        ],
+    ),
+    "labelling": Suite(
+        labelling.labelling,
+        labelling.labeller,
+        {"small-text": labelling.small_text},
+        [
+            Grid([*ENGLISH, "clinc150", "thucnews"], [3000], 3, ["default", "small-text"]),
+            Grid(_with("random", [*ENGLISH, "clinc150", "thucnews"]), [3000], 3),
+        ],
+    ),
+    "shares": Suite(
+        shares.shares,
+        ours.saved,
+        {},
+        [Grid(_with("small", ["trec", "sst2", "ag_news", "thucnews"]) + _with("small:new-topic", INTENTS), [1000], 4)],
+    ),
+    "speed": Suite(
+        speed.speed,
+        ours.predictor,
+        {"stock-int8": peers.stock_int8, "model2vec": peers.model2vec, "tfidf": peers.tfidf},
+        [
+            Grid(
+                ["banking77", "sst2", "thucnews"], [1000], 1, [*FORMS, *QUICK_FORMS, "stock-int8", "model2vec", "tfidf"]
+            )
+        ],
+        is_timed=True,
+    ),
+    "scale": Suite(
+        commands.scale,
+        ours.saved,
+        {},
+        [
+            Grid(["banking77", "clinc150", "thucnews"], [300, 1000, 10_000], 1, CHECKED),
+            Grid(["banking77"], [20_000, 200_000], 1, [FROZEN]),
+            Grid(["banking77:predict"], [100_000, 1_000_000], 1, [f"{QUICK} export=static"]),
+        ],
+        is_timed=True,
+    ),
+    "serving": Suite(serving.serving, ours.saved, {}, [Grid(["banking77"], [1000], 1, QUICK_FORMS)], is_timed=True),
+    "cards": Suite(commands.card, ours.saved, {}, [Grid(["banking77", "thucnews"], [1000], 1)]),
+}
+# The cells of `check` again, by other systems.
+ABLATED = [
+    grid._replace(sets=[name for name in grid.sets if condition in name.split(":")], systems=["default", system])
+    for system, condition in ABLATIONS.values()
+    for grid in _CHECK
+]
+NAMES = [*SUITES, "ablations"]
+
+
+def planned(name: str, systems: Sequence[System] = (), draws: int | None = None) -> list[Cell]:
+    """A suite's cells, or those that it would have with other systems or another number of draws."""
+    suite, grids = ("check", ABLATED) if name == "ablations" else (name, SUITES[name].grids)
+    cells = (
+        Cell(suite, data_set, system, size, seed)
+        for grid in grids
+        for seed, size, data_set in product(range(draws or grid.draws), grid.sizes, grid.sets)
+        for system in systems or map(System.parse, grid.systems)
+    )
+    return list(dict.fromkeys(cells))

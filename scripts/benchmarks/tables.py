@@ -1,0 +1,212 @@
+"""The published tables. An entry appears once all of its planned draws are current, so that none can be picked."""
+
+from collections.abc import Callable, Hashable, Sequence
+from statistics import fmean
+from typing import Any
+
+from .cells import Cell, System
+from .comparisons import comparison, difference, pairs
+from .markdown import paragraphs, table
+from .results import Results
+from .suites import ABLATIONS, BASELINE, ENGLISH, HEADS, QUICK, SETFIT_SETS, SUITES, planned
+
+Figures = dict[str, Any]
+Entries = dict[Any, list[Figures]]
+DEFAULT = System()
+PEER_NAMES = {
+    "stock": "Tuned stock, small encoder",
+    "stock-base": "Tuned stock, base-size encoder",
+    "stock-int8": "Tuned stock, ONNX Runtime int8",
+    "tfidf": "TF-IDF",
+    "setfit": "SetFit",
+}
+
+
+def title(system: System) -> str:
+    if system.peer:
+        return PEER_NAMES.get(system.peer, system.peer)
+    return "The default" if system == DEFAULT else f"`{system}`"
+
+
+def entries(results: Results, suite: str, key: Callable[[Cell], Hashable]) -> Entries:
+    """The figures of a suite's cells, grouped by `key`. Timed cells must all be from one machine, the latest."""
+    machine = results.latest_machine(suite) if SUITES[suite].is_timed else None
+    groups: dict[Hashable, list[Any]] = {}
+    for cell in planned(suite):
+        groups.setdefault(key(cell), []).append(results.find(cell, machine))
+    return {name: [record["figures"] for record in group] for name, group in groups.items() if all(group)}
+
+
+def _mean(draws: Sequence[Figures], figure: str, form: str = "{:.1f}") -> str | None:
+    values = [draw[figure] for draw in draws if figure in draw]
+    return form.format(fmean(values)) if values else None
+
+
+def _columns(corner: str, found: Entries, columns: dict[str, tuple[str, str]]) -> str:
+    """A row for each entry. `columns` gives each heading's figure, and the form of its mean."""
+    rows = [[name, *(_mean(draws, *column) for column in columns.values())] for name, draws in found.items()]
+    return table([corner, *columns], rows)
+
+
+def _timed(results: Results, suite: str, text: str) -> str:
+    return text and paragraphs(text, f"The machine: {results.latest_machine(suite)}.")
+
+
+def _lead(results: Results, cells: Sequence[Cell], system: System, against: System) -> str:
+    """A sentence on two systems over the same draws. It speaks of a lead only where the 95% interval shows one."""
+    own = [cell for cell in cells if cell.system == system and cell._replace(system=against) in cells]
+    paired = pairs(results, own, against)
+    if not own or len(paired) < len(own):
+        return ""
+    found = difference([pair.gap for pair in paired])
+    verdict = {"better": "it is ahead", "worse": "it is behind"}.get(found.verdict, "no lead is shown")
+    return (
+        f"{title(system)} differs from {title(against)} by {found} points over {len(own)} draws, so {verdict}. "
+        f"Its worst draw is {min(pair.gap for pair in paired):+.1f}."
+    )
+
+
+def _scores(results: Results, suite: str, cells: Sequence[Cell], systems: Sequence[System] = ()) -> str:
+    """A row for each system and a column for each set and size, with the mean score, and the worst draw's after it."""
+    found = entries(results, suite, lambda cell: cell._replace(seed=0))
+    columns = list(dict.fromkeys((cell.set, cell.size) for cell in cells))
+    rows = []
+    for system in systems or dict.fromkeys(cell.system for cell in cells):
+        scores = [
+            [draw["score"] for draw in found.get(Cell(suite, name, system, size, 0), [])] for name, size in columns
+        ]
+        shown = [f"{fmean(own):.1f}" + f" ({min(own):.1f})" * (len(own) > 1) if own else None for own in scores]
+        rows.append([title(system), *shown])
+    return table(["", *(f"{name}, {size:,}" for name, size in columns)], rows)
+
+
+def _with_leads(results: Results, suite: str, cells: Sequence[Cell]) -> str:
+    peers = dict.fromkeys(cell.system for cell in cells if cell.system.peer)
+    return paragraphs(
+        _scores(results, suite, cells), " ".join(_lead(results, cells, DEFAULT, p) for p in peers).strip()
+    )
+
+
+def check(results: Results) -> str:
+    cells, baseline = planned("check", [DEFAULT]), System.parse(BASELINE)
+    return comparison(results, cells, baseline) if len(pairs(results, cells, baseline)) == len(cells) else ""
+
+
+def ablations(results: Results) -> str:
+    rows = []
+    for name, (system, _) in ABLATIONS.items():
+        cells = [cell for cell in planned("ablations") if cell.system == System.parse(system)]
+        gaps = [-pair.gap for pair in pairs(results, cells, DEFAULT)]
+        if len(gaps) == len(cells):
+            found = difference(gaps)
+            rows.append([name, f"`{system}`", len(gaps), found, found.verdict, f"{min(gaps):+.1f}"])
+    return table(["Mechanism", "Switched off by", "Draws", "Gain", "With it", "Worst draw"], rows)
+
+
+def _is_main(cell: Cell) -> bool:
+    return cell.set.partition(":")[0] in ENGLISH
+
+
+def accuracy(results: Results) -> str:
+    cells = planned("accuracy")
+    parts = [[cell for cell in cells if _is_main(cell) == is_main] for is_main in (True, False)]
+    return paragraphs(*(_with_leads(results, "accuracy", part) for part in parts))
+
+
+def headline(results: Results) -> str:
+    cells = [cell for cell in planned("accuracy") if cell.set in ENGLISH]
+    systems = [System.parse(name) for name in ("default", QUICK, "stock", "stock-base", "tfidf")]
+    return _scores(results, "accuracy", cells, systems)
+
+
+def head(name: str) -> Callable[[Results], str]:
+    """The table of a head's card: that head beside tuned stock fine-tuning, on the same encoder."""
+    system = System.parse(next((system for system in HEADS if system.endswith(f"={name}")), QUICK))
+    cells, stock = [cell for cell in planned("accuracy") if cell.set in ENGLISH], System("stock")
+    return lambda results: paragraphs(
+        _scores(results, "accuracy", cells, [system, stock]), _lead(results, cells, system, stock)
+    )
+
+
+def few_rows(results: Results) -> str:
+    parts: dict[int | None, list[Cell]] = {}
+    for cell in planned("few-rows"):
+        parts.setdefault(cell.size if cell.set in SETFIT_SETS else None, []).append(cell)
+    return paragraphs(*(_with_leads(results, "few-rows", part) for part in parts.values()))
+
+
+def trust(results: Results) -> str:
+    rows = []
+    for condition, draws in entries(results, "trust", lambda cell: cell.set.partition(":")[2]).items():
+        if claims := [draw for draw in draws if draw]:
+            overclaim = difference([draw["overclaim"] for draw in claims])
+            shares = [
+                _mean(claims, name, "{:.0f}%") for name in ("holds", "missed", "routed", "hindsight", "recall_kept")
+            ]
+            rows.append([condition, f"{len(claims)} of {len(draws)}", overclaim, *shares])
+    head = ["Condition", "Draws with a claim", "Claimed less true", "The interval holds", "The target is missed"]
+    return table([*head, "Routed", "Hindsight", "The rare label is kept"], rows)
+
+
+def labelling(results: Results) -> str:
+    found = entries(results, "labelling", lambda cell: f"{cell.set}: {title(cell.system)}")
+    columns = {f"After {count}": (f"after {count}", "{:.1f}") for count in (50, 100, 300)}
+    return _columns("", dict(sorted(found.items())), columns | {"The interval holds": ("holds", "{:.0f}%")})
+
+
+def shares(results: Results) -> str:
+    found = entries(results, "shares", lambda cell: cell.set.partition(":")[0])
+    errors = {
+        "Counting": ("counted", "{:.2f}"),
+        "Ours, none checked": ("corrected", "{:.2f}"),
+        "Its range holds": ("corrected holds", "{:.0f}%"),
+        "150 checked rows alone": ("sampled", "{:.2f}"),
+        "Ours, 150 checked": ("checked", "{:.2f}"),
+        "That range holds": ("checked holds", "{:.0f}%"),
+    }
+    topics = {"The new topic is found": ("found", "{:.0f}%"), "A quiet week has one": ("false alarm", "{:.0f}%")}
+    return paragraphs(_columns("Error, in points", found, errors), _columns("", found, topics))
+
+
+def speed(results: Results) -> str:
+    found = entries(results, "speed", lambda cell: f"{cell.set}: {title(cell.system)}")
+    columns = {
+        "Macro-F1": ("score", "{:.1f}"),
+        "Texts a second": ("rate", "{:,.0f}"),
+        "Times the `pipeline`": ("ratio", "{:,.2f}"),
+        "One text, in ms": ("one_text_ms", "{:.1f}"),
+    }
+    return _timed(results, "speed", _columns("", found, columns))
+
+
+def scale(results: Results) -> str:
+    found = entries(results, "scale", lambda cell: f"{cell.set}, {cell.size:,} rows: {title(cell.system)}")
+    columns = {
+        "Seconds": ("seconds", "{:,.0f}"),
+        "CPU seconds": ("cpu_seconds", "{:,.0f}"),
+        "Peak MB": ("megabytes", "{:,.0f}"),
+        "Macro-F1": ("score", "{:.1f}"),
+    }
+    return _timed(results, "scale", _columns("", found, columns))
+
+
+def serving(results: Results) -> str:
+    columns = {
+        "Requests a second": ("rate", "{:,.0f}"),
+        "Times the plain route": ("ratio", "{:.1f}"),
+        "One client: p50, in ms": ("p50_ms", "{:.1f}"),
+        "p99": ("p99_ms", "{:.1f}"),
+        "MB": ("megabytes", "{:,.0f}"),
+    }
+    found = entries(results, "serving", lambda cell: title(cell.system))
+    return _timed(results, "serving", _columns("", found, columns))
+
+
+# By the name that a page's marker gives: the suite that fills it, and how.
+TABLES: dict[str, tuple[str, Callable[[Results], str]]] = {
+    **{make.__name__: (make.__name__, make) for make in (check, ablations, accuracy, trust, labelling, shares)},
+    **{make.__name__: (make.__name__, make) for make in (speed, scale, serving)},
+    "few-rows": ("few-rows", few_rows),
+    "headline": ("accuracy", headline),
+    **{name: ("accuracy", head(name)) for name in ("blend", "pooler", "blend_cnn", "text_cnn")},
+}
