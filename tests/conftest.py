@@ -1,3 +1,4 @@
+import gc
 import io
 import os
 import re
@@ -8,6 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 import pytest
 from hypothesis import settings
 
@@ -20,24 +22,20 @@ os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp()
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
-from transformers import AutoTokenizer  # noqa: E402
+from transformers import AutoTokenizer, Trainer  # noqa: E402
 
-from hf_bert_blend import train  # noqa: E402
 from hf_bert_blend.commands.main import main  # noqa: E402
 
-from . import tiny  # noqa: E402
 from .released import RELEASES  # noqa: E402
 
-
-@pytest.fixture(scope="session")
-def encoder(tmp_path_factory):
-    return tiny.save_encoder(tmp_path_factory.mktemp("encoder"))
+pytest_plugins = ["tests.models"]
 
 
-@pytest.fixture(scope="session")
-def steady_encoder(tmp_path_factory):
-    """Without dropout, so that two runs can be compared."""
-    return tiny.save_encoder(tmp_path_factory.mktemp("steady"), hidden_dropout_prob=0, attention_probs_dropout_prob=0)
+def pytest_runtest_setup():
+    # Each `Trainer.train` runs the garbage collector, whose pass over the libraries' objects takes longer than a tiny
+    # model takes to train. Frozen objects are passed over.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -45,27 +43,25 @@ def tokenizer(encoder):
     return AutoTokenizer.from_pretrained(encoder)
 
 
-def _trained(factory, encoder, rows, epochs=1, **options):
-    folder = factory.mktemp("models") / "router"
-    train(rows, folder, encoder=encoder, epochs=epochs, verbose=False, **options)
-    return folder
+@pytest.fixture
+def trainings(monkeypatch):
+    """Gets each `Trainer` that has taken a step, in order."""
+    finished, train = [], Trainer.train
+
+    def noting(trainer, *arguments, **options):
+        output = train(trainer, *arguments, **options)
+        finished.extend([trainer] * bool(trainer.state.global_step))
+        return output
+
+    monkeypatch.setattr(Trainer, "train", noting)
+    return finished
 
 
-@pytest.fixture(scope="session")
-def router(tmp_path_factory, encoder):
-    rows = tiny.tickets(900, noise=0.02)
-    return _trained(tmp_path_factory, encoder, rows[:300], validation=rows[300:750], test=rows[750:])
-
-
-@pytest.fixture(scope="session")
-def tagger(tmp_path_factory, encoder):
-    return _trained(tmp_path_factory, encoder, tiny.tagged_tickets(400))
-
-
-@pytest.fixture(scope="session")
-def pricer(tmp_path_factory, encoder):
-    # One epoch is too few steps for a random encoder's regression to settle.
-    return _trained(tmp_path_factory, encoder, tiny.priced_pairs(200), epochs=8, **tiny.RANDOM_EMBEDDINGS)
+@pytest.fixture
+def free_memory(monkeypatch):
+    """Sets the megabytes that the machine has free."""
+    real = psutil.virtual_memory()
+    return lambda size: monkeypatch.setattr(psutil, "virtual_memory", lambda: real._replace(available=size * 10**6))
 
 
 @pytest.fixture

@@ -20,15 +20,15 @@ from sklearn.preprocessing import FunctionTransformer
 from transformers import pipeline
 
 from hf_bert_blend import BertBlendError, Callback, Predictor, Recipe, TextClassifier, cross_fit, fit, train
-from hf_bert_blend.training import candidates
 from hf_bert_blend.training.settings import ClassifierSettings
 
-from .tiny import TOPICS, priced_pairs, tagged_tickets, tickets, write_csv
+from . import seams
+from .tiny import FEW, TOPICS, priced_pairs, slow, tagged_tickets, tickets, write_csv
 
-ROWS = tickets(90)
+ROWS = tickets(FEW)
 TEXTS = [row["text"] for row in ROWS]
 LABELS = [row["label"] for row in ROWS]
-IDS = np.arange(90) % 3
+IDS = np.arange(FEW) % 3
 NEW = ["refund the invoice", "my parcel is late", "password locked"]
 MORE = [row["text"] for row in tickets(200, seed=5)]
 Topic = enum.Enum("Topic", list(TOPICS))
@@ -36,12 +36,19 @@ Topic = enum.Enum("Topic", list(TOPICS))
 
 @pytest.fixture(scope="module")
 def frozen(encoder):
+    """Makes classifiers. In this file it hides the shared folder of that name."""
     return lambda **options: TextClassifier(**{"encoder": encoder, "epochs": 0, **options})
 
 
 @pytest.fixture(scope="module")
 def fitted(frozen):
     return frozen().fit(TEXTS, LABELS)
+
+
+@pytest.fixture(scope="module")
+def scored(frozen):
+    rows = tickets(90)
+    return frozen().fit([row["text"] for row in rows], [row["label"] for row in rows])
 
 
 def files_in(folder):
@@ -57,15 +64,16 @@ def test_its_parameters_are_trains_options_and_each_is_documented():
 
 def test_it_needs_no_folder_and_prints_nothing(frozen, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
-    classifier = frozen(epochs=1).fit(TEXTS, LABELS)
+    classifier = frozen(epochs=1).fit(tickets(48))
     assert classifier.predict(NEW).tolist() == classifier.classes_.tolist() == list(TOPICS)
     assert classifier.results_["out_of_fold"] and classifier.results_["calibration"]["temperature"] != 1
     assert not list(tmp_path.iterdir()) and capfd.readouterr() == ("", "")
     assert np.array_equal(pickle.loads(pickle.dumps(classifier)).predict_proba(NEW), classifier.predict_proba(NEW))
 
 
-def test_it_saves_the_folder_that_train_writes(fitted, encoder, tmp_path):
-    results = train(ROWS, tmp_path / "trained", encoder=encoder, epochs=0, verbose=False)
+def test_it_saves_the_folder_that_train_writes(scored, encoder, tmp_path):
+    fitted = scored
+    results = train(tickets(90), tmp_path / "trained", encoder=encoder, epochs=0, verbose=False)
     pickle.loads(pickle.dumps(fitted)).save_pretrained(tmp_path / "saved")
     assert files_in(tmp_path / "saved") == files_in(tmp_path / "trained")
     for name in ("metrics", "routing", "rows", "fingerprint"):
@@ -119,7 +127,7 @@ def test_a_table_or_a_file_may_hold_the_labels_too(frozen, fitted, tmp_path):
 
 @pytest.mark.parametrize(
     "values",
-    [[10, 2, -5], [1.0, 2.0, 3.0], ["10", "2", "007"], [True, False, False], ["[a]", "b|c", "NA"], list(Topic)],
+    [[10, 2, -5], [1.0, 2.0, 3.0], ["10", "2", "007"], [True, False, True], ["[a]", "b|c", "NA"], list(Topic)],
 )
 def test_labels_come_back_as_the_type_that_they_were_given_in(frozen, values, tmp_path):
     classifier = frozen().fit(TEXTS, [values[index] for index in IDS])
@@ -142,13 +150,13 @@ def test_none_and_nan_mark_unlabelled_rows_which_teach_like_any_others(frozen, e
 
 
 def test_minus_one_is_queried(frozen):
-    labels = np.where(np.arange(90) < 60, IDS, -1)
+    labels = np.where(np.arange(FEW) < 18, IDS, -1)
     assert "missing-label=-1" in "".join(frozen().fit(TEXTS, labels).results_["cautions"])
     assert frozen(missing_label=-1).fit(TEXTS, labels).classes_.tolist() == [0, 1, 2]
 
 
 def test_multi_label_answers_in_the_form_that_it_was_given(frozen, tmp_path):
-    rows = tagged_tickets(200)
+    rows = tagged_tickets(FEW)
     texts, lists = [row["text"] for row in rows], [row["labels"] for row in rows]
     matrix = np.array([[topic in labels for topic in TOPICS] for labels in lists], dtype=int)
     by_lists = frozen().fit(texts, lists)
@@ -202,29 +210,36 @@ def test_probabilities_in_a_label_column_are_soft_labels(encoder, tmp_path):
     [
         {},
         {"epochs": 6, "learning_rate": 3e-3, "head": "pooler", "training_arguments": {"train_embeddings": True}},
-        {
-            "epochs": 6,
-            "learning_rate": 3e-3,
-            "head": "pooler",
-            "training_arguments": {"train_sampling_strategy": "random", "train_embeddings": True},
-        },
-        {"training_arguments": {"warm_start": True}},
+        slow(
+            {
+                "epochs": 6,
+                "learning_rate": 3e-3,
+                "head": "pooler",
+                "training_arguments": {"train_sampling_strategy": "random", "train_embeddings": True},
+            }
+        ),
+        slow({"training_arguments": {"warm_start": True}}),
     ],
 )
 def test_the_heavier_of_two_sources_of_labels_wins(frozen, options):
-    texts = [row["text"] for row in tickets(360)]
-    is_first = np.arange(360) // 3 % 2 == 0
-    labels = np.where(is_first, np.arange(360) % 3, (np.arange(360) + 1) % 3)
+    texts = [row["text"] for row in tickets(240)]
+    is_first = np.arange(240) // 3 % 2 == 0
+    labels = np.where(is_first, np.arange(240) % 3, (np.arange(240) + 1) % 3)
     for weights, expected in ((np.where(is_first, 20, 1), IDS), (np.where(is_first, 1, 20), (IDS + 1) % 3)):
-        assert frozen(**options).fit(texts, labels, sample_weight=weights).score(TEXTS, expected) > 0.8
+        # With rows to test and to certify on, nothing is refitted.
+        held = [row["text"] for row in tickets(160, seed=8)], (np.arange(160) + expected[0]) % 3
+        classifier = frozen(**options).fit(
+            texts, labels, sample_weight=weights, validation=held, test=(TEXTS, expected)
+        )
+        assert classifier.score(TEXTS, expected) > 0.8
 
 
 def test_a_row_that_weighs_nothing_is_left_out_and_equal_weights_change_nothing(frozen, fitted):
-    weighted = frozen().fit(TEXTS + MORE, LABELS + ["junk"] * 200, sample_weight=[2] * 90 + [0] * 200)
+    weighted = frozen().fit(TEXTS + MORE, LABELS + ["junk"] * 200, sample_weight=[2] * FEW + [0] * 200)
     assert np.array_equal(weighted.predict_proba(NEW), fitted.predict_proba(NEW))
 
 
-@pytest.mark.parametrize("epochs", [0, 1])
+@pytest.mark.parametrize("epochs", [0, slow(1)])
 def test_a_group_cannot_vouch_for_itself(frozen, epochs):
     """Each customer repeats one message, and has a label of her own that the words do not tell."""
     generator = np.random.default_rng(0)
@@ -247,13 +262,10 @@ def test_test_and_validation_rows_score_and_certify(frozen):
     assert results["routing"]["certified"] and results["rows"]["test"] == 3 and not results["out_of_fold"]
 
 
-def test_label_names_alone_give_trains_model(frozen, encoder, tmp_path):
+def test_label_names_alone_give_trains_model(frozen, named):
     names = {topic: " ".join(words) for topic, words in TOPICS.items()}
-    train({"text": MORE}, tmp_path / "m", names=names, encoder=encoder, verbose=False)
     classifier = frozen(names=names).fit(MORE)
-    assert classifier.results_["from_names"] and classifier.predictor_(NEW) == Predictor.from_pretrained(
-        tmp_path / "m"
-    )(NEW)
+    assert classifier.results_["from_names"] and classifier.predictor_(NEW) == Predictor.from_pretrained(named)(NEW)
 
 
 def test_scikit_learns_tools_work(frozen):
@@ -270,7 +282,7 @@ def test_scikit_learns_tools_work(frozen):
 
 
 def test_a_recipe_changes_its_own_fit_and_no_other(frozen):
-    texts, labels = TEXTS[:30] + TEXTS[30::3], LABELS[:30] + LABELS[30::3]
+    texts, labels = TEXTS[:12] + TEXTS[12::3], LABELS[:12] + LABELS[12::3]
     usual = frozen().fit(texts, labels)
     plain = frozen(recipe=Recipe(logit_adjustment=0)).fit(texts, labels)
     assert plain.predict_proba(MORE)[:, 0].mean() > usual.predict_proba(MORE)[:, 0].mean()
@@ -291,12 +303,12 @@ def test_notes_and_progress_reach_the_logger_and_the_callbacks(frozen, caplog):
     with caplog.at_level(logging.INFO, "hf_bert_blend"):
         frozen(epochs=1, callbacks=[Recorder()]).fit(TEXTS, LABELS)
     assert Recorder.notes == [record.message for record in caplog.records if record.name == "hf_bert_blend"]
-    assert "Calibrating and scoring." in Recorder.notes and ("Training", 6, 6) in Recorder.stages
+    assert "Calibrating and scoring." in Recorder.notes and ("Training", 2, 2) in Recorder.stages
 
 
 def test_a_notebook_shows_the_verdict_and_the_report_with_labels_as_text(frozen, router):
     markup = "<img src=x onerror=alert(1)>"
-    classifier = frozen().fit(TEXTS, [label + markup for label in LABELS])
+    classifier = frozen().fit([row | {"label": row["label"] + markup} for row in tickets(60)])
     shown = classifier._repr_mimebundle_()
     accuracy = f"right on {classifier.results_['metrics']['accuracy']:.1%}"
     assert accuracy in shown["text/plain"] and accuracy in shown["text/html"].partition("<iframe")[0]
@@ -315,19 +327,19 @@ def test_a_notebook_shows_the_verdict_and_the_report_with_labels_as_text(frozen,
         ({"head": "pooler"}, {}, "epochs=0 gives"),
         ({"device": "tpu"}, {}, "Give `device` one of"),
         ({"task": "regression"}, {}, "task='single_label'"),
-        ({}, {"y": LABELS[1:]}, "X has 90 rows, and y has 89"),
+        ({}, {"y": LABELS[1:]}, "X has 27 rows, and y has 26"),
         ({}, {"y": None}, "With no labels"),
         ({}, {"X": IDS, "y": TEXTS}, "swapped"),
         ({}, {"groups": "customer"}, "names no column"),
         ({"callbacks": [print]}, {}, "instances"),
-        ({}, {"y": ["a"] * 90}, "only one label"),
-        ({}, {"y": [1, "a"] * 45}, "of one type"),
-        ({}, {"y": np.arange(270.0).reshape(90, 3)}, "softmax"),
-        ({"task": "single_label"}, {"y": np.full((90, 3), 0.5)}, "add up to 1"),
-        ({}, {"X": np.ones((90, 20))}, "not features"),
+        ({}, {"y": ["a"] * FEW}, "only one label"),
+        ({}, {"y": [1, "a", "b"] * (FEW // 3)}, "of one type"),
+        ({}, {"y": np.arange(3.0 * FEW).reshape(FEW, 3)}, "softmax"),
+        ({"task": "single_label"}, {"y": np.full((FEW, 3), 0.5)}, "add up to 1"),
+        ({}, {"X": np.ones((FEW, 20))}, "not features"),
         ({}, {"X": "one text"}, "a text for each row"),
-        ({}, {"sample_weight": [-1] * 90}, "not negative"),
-        ({}, {"groups": [1] * 90}, "one group"),
+        ({}, {"sample_weight": [-1] * FEW}, "not negative"),
+        ({}, {"groups": [1] * FEW}, "one group"),
     ],
 )
 def test_a_mistake_is_named_by_its_keyword(frozen, options, arguments, words):
@@ -337,7 +349,7 @@ def test_a_mistake_is_named_by_its_keyword(frozen, options, arguments, words):
 
 
 def test_the_released_functions_take_texts_and_labels_too(encoder, monkeypatch, tmp_path):
-    monkeypatch.setitem(candidates.CANDIDATES, "en", [candidates.Candidate(encoder, 1)])
+    seams.offer(monkeypatch, encoder)
     classifier = fit(TEXTS, IDS, unlabelled=pd.Series(MORE))
     assert classifier.predict(NEW).tolist() == [0, 1, 2] and classifier.results_["unlabelled"]["used"]
     assert cross_fit({"text": TEXTS, "label": LABELS}, folds=2).label_names == list(TOPICS)
@@ -347,7 +359,7 @@ def test_the_released_functions_take_texts_and_labels_too(encoder, monkeypatch, 
 
 
 def test_columns_can_be_named_for_weights_groups_and_scores(frozen):
-    columns = {"text": TEXTS, "label": IDS, "w": np.arange(90) % 4 + 1, "customer": np.arange(90) // 2}
+    columns = {"text": TEXTS, "label": IDS, "w": np.arange(FEW) % 4 + 1, "customer": np.arange(FEW) // 2}
     table = Dataset.from_dict(columns).cast_column("label", ClassLabel(names=list(TOPICS)))
     by_name = frozen().fit(table, "label", sample_weight="w", groups="customer")
     by_value = frozen().fit(TEXTS, LABELS, sample_weight=columns["w"], groups=columns["customer"])
@@ -372,7 +384,7 @@ def test_another_column_is_not_classified_in_silence(frozen):
 
 
 def test_likely_slips_get_a_caution(frozen):
-    rows = tagged_tickets(90)
+    rows = tagged_tickets(FEW)
     texts, joined = [row["text"] for row in rows], ["|".join(sorted(row["labels"])) for row in rows]
     assert "--label-sep" in " ".join(frozen().fit(texts, joined).results_["cautions"])
     assert frozen(label_sep="|").fit(texts, joined).classes_.tolist() == list(TOPICS)

@@ -6,23 +6,25 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.modules.module import register_module_forward_pre_hook
 from transformers import Trainer
 
-from hf_bert_blend import BertBlendError, BertBlendTrainingArguments, Predictor, devices, shell, train
+from hf_bert_blend import BertBlendError, BertBlendTrainingArguments, Predictor, shell, train
 from hf_bert_blend.devices import current_device, on_device
 from hf_bert_blend.inference.backends import TorchBackend
 
+from . import seams
 from .tiny import tickets, write_csv
 
 
 @pytest.fixture
 def gpu(monkeypatch):
-    monkeypatch.setattr(devices, "_accelerator", lambda: torch.device("meta"))
+    seams.change(monkeypatch, "finding the accelerator", lambda: torch.device("meta"))
     monkeypatch.setattr(torch.accelerator, "device_count", lambda: 2)
 
 
 def test_every_command_keeps_to_the_cpu_when_told_to(gpu, command, encoder, tmp_path):
-    rows, fresh = (write_csv(tmp_path / f"{seed}.csv", tickets(300, seed)) for seed in (0, 5))
+    rows, fresh = (write_csv(tmp_path / f"{seed}.csv", tickets(count, seed)) for count, seed in ((150, 0), (150, 5)))
     model = tmp_path / "m"
     for arguments in (
         ["train", rows, "-o", model, "--encoder", encoder, "--epochs", 1],
@@ -59,20 +61,19 @@ def test_training_that_does_not_fit_says_what_to_change(encoder, tmp_path, monke
         train(tickets(60), tmp_path / "m", encoder=encoder, epochs=1, batch_size=16, verbose=False)
 
 
-def test_prediction_halves_a_batch_that_does_not_fit(router, monkeypatch):
-    predictor, forward = Predictor.from_pretrained(router), TorchBackend._forward
-    texts = [row["text"] for row in tickets(40)]
+def test_prediction_halves_a_batch_that_does_not_fit(router):
+    predictor, texts, refused = Predictor.from_pretrained(router), [row["text"] for row in tickets(40)], []
     expected = predictor.logits(texts)
 
-    def cramped(self, batch, outputs):
-        if batch["input_ids"].size > 40:
+    def cramped(module, inputs):
+        if isinstance(module, torch.nn.Embedding) and inputs[0].numel() > 40:
+            refused.append(inputs[0])
             raise torch.OutOfMemoryError("CUDA")
-        return forward(self, batch, outputs)
 
-    monkeypatch.setattr(TorchBackend, "_forward", cramped)
-    assert predictor.logits(texts) == pytest.approx(expected, abs=1e-4)
-    with pytest.raises(BertBlendError, match="GPU ran out of memory"):
-        predictor("refund " * 60)
+    with register_module_forward_pre_hook(cramped):
+        assert predictor.logits(texts) == pytest.approx(expected, abs=1e-4) and refused
+        with pytest.raises(BertBlendError, match="GPU ran out of memory"):
+            predictor("refund " * 60)
 
 
 @given(st.text(" '\"$`!\\,;*a好-", min_size=1))

@@ -7,6 +7,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from hf_bert_blend import TextClassifier
 
+pytestmark = pytest.mark.slow
+
 # What these ask for is about numeric features, or about arrays that a text estimator never gets.
 DO_NOT_APPLY = {
     "check_complex_data": "X has no numbers",

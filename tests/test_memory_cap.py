@@ -9,8 +9,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from hf_bert_blend.errors import BertBlendError
+from hf_bert_blend import BertBlendError
 from hf_bert_blend.memory_cap import Capped, Killed, OutOfMemory
+
+from . import seams
 
 
 def shout(pipe, ending):
@@ -92,9 +94,7 @@ def test_the_cap_holds():
 
 
 def test_the_cap_holds_without_an_rlimit(monkeypatch):
-    from hf_bert_blend import memory_cap
-
-    monkeypatch.setattr(memory_cap, "_START", memory_cap._START.replace("_serve(", "sys.platform = 'other'; _serve("))
+    seams.without_rlimit(monkeypatch)
     test_the_cap_holds()
 
 

@@ -3,20 +3,26 @@
 import csv
 import os
 import random
+import signal
 import socket
 import string
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
-from transformers import AutoConfig, AutoModel, BertTokenizer
+from torch.nn.modules.module import register_module_forward_pre_hook
+from transformers import AutoConfig, AutoModel, BertTokenizer, Trainer
 
 from hf_bert_blend import BertBlendForSequenceClassification
 
 ROOT = Path(__file__).parents[1]
 CUES = {"num_cues": 5, "cue_layer": 2}
+FEW = 27  # rows, which fit in a moment since they are too few to cross-validate
 HEADS = ["blend", "pooler", "blend_cnn", "text_cnn"]
 RANDOM_EMBEDDINGS = {"training_arguments": {"train_embeddings": True}}  # which a tiny encoder has to learn
 TOPICS = {
@@ -127,6 +133,54 @@ def write_csv(path, rows):
         writer.writeheader()
         writer.writerows(rows)
     return path
+
+
+def out_of_fold(folder):
+    """The `logits`, `targets` and `keys` that a model's folder keeps of its training rows."""
+    return dict(np.load(Path(folder, "report", "rows", "out_of_fold.npz")))
+
+
+def moved_layers(model, encoder):
+    """The layers whose weights differ from the encoder's, and any other such parts."""
+    before, after = AutoModel.from_pretrained(encoder).state_dict(), model.model.encoder.state_dict()
+    return {name.split(".")[2 if "layer" in name else 0] for name in after if not after[name].equal(before[name])}
+
+
+def press_ctrl_c_at(step, monkeypatch):
+    original, pressed = Trainer.training_step, []
+
+    def training_step(self, *arguments, **options):
+        if self.state.global_step == step and not pressed:
+            pressed.append(step)
+            signal.raise_signal(signal.SIGINT)
+        return original(self, *arguments, **options)
+
+    monkeypatch.setattr(Trainer, "training_step", training_step)
+
+
+@contextmanager
+def encoders_held():
+    """No model reads a text until the event that this gives is set."""
+    release = threading.Event()
+
+    def wait(*_):
+        assert release.wait(120)
+
+    with register_module_forward_pre_hook(wait):
+        yield release
+
+
+def ruin_rounding(monkeypatch):
+    """Give the quantiser weights that are fifty times too large."""
+    from onnx import numpy_helper
+
+    read = numpy_helper.to_array
+    monkeypatch.setattr(numpy_helper, "to_array", lambda tensor: read(tensor) * 50)
+
+
+def slow(*values):
+    """A case that only `scripts/test --all` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def python(*arguments, **options):

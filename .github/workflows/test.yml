@@ -22,7 +22,7 @@ jobs:
         with:
           python-version: "3.11"
           cache: pip
-      - run: scripts/test
+      - run: scripts/test --all
 
   # As a user installs it: the newest release of everything that pyproject.toml allows.
   unpinned:

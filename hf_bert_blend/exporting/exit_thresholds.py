@@ -51,7 +51,7 @@ def margins(logits: np.ndarray, thresholds: np.ndarray | None) -> np.ndarray:
     return np.diff(np.sort(logits, 1)[:, -2:])[:, 0] if thresholds is None else np.abs(logits - thresholds).min(1)
 
 
-def _best_guess(task: Task, trial: ExitLogits) -> np.ndarray:
+def best_guess(task: Task, trial: ExitLogits) -> np.ndarray:
     """[rows, labels] of probabilities. An exit may know what the original does not, so one gets a fitted share."""
     # On few rows an exit may only look good by luck, which is what this guess guards against.
     most = current_recipe().exit_share * min(len(trial.targets) / _FULL_SHARE_ROWS, 1) ** 0.5
@@ -77,7 +77,7 @@ def _cascades(task: Task, trial: ExitLogits, layers: int, thresholds: Sequence[f
         steps = np.quantile(np.max(list(margin_at.values()), 0), np.linspace(0.95, 0, _STEPS))
         choices = [dict.fromkeys(margin_at, margin) for margin in steps.tolist()]
     before = task.answers(trial.original, thresholds).predicted
-    guess = _best_guess(task, trial) if task.exclusive else None
+    guess = best_guess(task, trial) if task.exclusive else None
     for asked in [{}, *choices]:
         logits = trial.last.copy()
         depths = np.full(len(logits), layers)

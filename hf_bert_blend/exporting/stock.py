@@ -33,7 +33,9 @@ _RANGE_ROWS = 200
 _FIX = "Give it more texts to learn from with --unlabelled, or run the original with `bert-blend serve`."
 
 
-def _check(name: str, original: Predictor, rows: StockRows, wanted: np.ndarray, logits: np.ndarray) -> StockFacts:
+def check_student(
+    name: str, original: Predictor, rows: StockRows, wanted: np.ndarray, logits: np.ndarray
+) -> StockFacts:
     """Hold a stock model's `logits` on the held rows against the original's, `wanted`."""
     task = original.task
     before = predictions_of(original, wanted)
@@ -71,7 +73,7 @@ def export_stock(original: Predictor, teacher: PreTrainedModel, folder: Path, se
     facts = StockFacts(
         precision="fp32", architecture=type(model).__name__, texts=len(texts), temperature=temperature, unseen=are_new
     )
-    facts |= _check("The stock model", original, rows, wanted, logits / temperature)
+    facts |= check_student("The stock model", original, rows, wanted, logits / temperature)
     # In a browser, transformers.js looks for an int8 file unless it is told otherwise.
     model.config.update({} if settings.int8 else {"transformers.js_config": {"dtype": "fp32"}})
     if original.task.takes_several:
@@ -94,7 +96,7 @@ def export_stock(original: Predictor, teacher: PreTrainedModel, folder: Path, se
             samples = [make() for make in encoder.batches(texts[:_RANGE_ROWS], 256)[0]]
             quantize(staging / STOCK_ONNX, samples, staging / STOCK_INT8)
             quantized = Predictor(OnnxBackend(staging / STOCK_INT8), encoder, original.config).logits(held)
-            checked = _check("Its int8 form", original, rows, wanted, quantized)
+            checked = check_student("Its int8 form", original, rows, wanted, quantized)
             facts["int8_agreement"] = checked["agreement"]
             if labelled:
                 facts["int8"] = checked["exported"]

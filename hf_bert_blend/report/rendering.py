@@ -1,12 +1,17 @@
 """Templates, with the user's text escaped."""
 
 import re
+from functools import cache
+from typing import TYPE_CHECKING
 
 from ..data.rows import shown
 from ..records import Results
 from ..tasks import task_of
 from .results import metric_name
 from .verdict import per_thousand, percent, target_percent
+
+if TYPE_CHECKING:
+    from jinja2 import Template
 
 
 def _markdown_text(value: object) -> str:
@@ -15,7 +20,8 @@ def _markdown_text(value: object) -> str:
     return re.sub(special, lambda match: " " if match[0] < " " else f"&#{ord(match[0])};", str(value))
 
 
-def filled_in(template: str, **context: object) -> str:
+@cache
+def _compiled(template: str) -> "Template":
     from jinja2 import Environment, PackageLoader
 
     environment = Environment(
@@ -36,7 +42,11 @@ def filled_in(template: str, **context: object) -> str:
         "score": lambda value: f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}",
         "setting": lambda value: f"{value:.3g}" if isinstance(value, float) else value,
     }
-    return environment.get_template(template).render(context)
+    return environment.get_template(template)
+
+
+def filled_in(template: str, **context: object) -> str:
+    return _compiled(template).render(context)
 
 
 def render(template: str, results: Results, **context: object) -> str:

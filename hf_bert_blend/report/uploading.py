@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _ENDPOINT_FILES = [Path(names.__file__).parent / "endpoint" / name for name in ("handler.py", "requirements.txt")]
 
 
-def _files_of(folder: Path, repo_id: str) -> dict[str, Path | bytes]:
+def files_to_push(folder: Path, repo_id: str) -> dict[str, Path | bytes]:
     """The model's own files. The results and the card are built afresh, as an earlier release's may quote a row."""
     files: dict[str, Path | bytes] = {path.relative_to(folder).as_posix(): path for path in model_files(folder)}
     card = (folder / CARD).read_text(encoding="utf-8") if CARD in files else None
@@ -37,7 +37,7 @@ def upload_model(folder: Path, repo_id: str, token: Token, **commit: Any) -> "Co
 
     api = HfApi(token=token)
     revision = commit.get("revision")
-    files = _files_of(folder, repo_id)
+    files = files_to_push(folder, repo_id)
     has_code = any(name.endswith(".py") for name in files)
 
     def fetched(name: str) -> Path:

@@ -82,7 +82,7 @@ def frozen_instead(fitted: Fitted, plan: Plan, is_taught: bool, settings: FitSet
     if not is_taught:
         plan = replace(plan, probe=plan.shipped.probe, pseudo_labels=None)
     with notes_muted():
-        frozen = _carry_out(plan, plan.data.rows.select([]), settings, RunContext(processes))
+        frozen = _carry_out(plan, plan.data.rows.select([]), replace(settings, head="blend"), RunContext(processes))
     counts = fitted.facts["unlabelled"] | ({} if is_taught else {"used": 0})
     frozen.source = fitted.source
     frozen.history = fitted.history  # its loss curve may show why fine-tuning failed

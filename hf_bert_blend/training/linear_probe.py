@@ -5,6 +5,7 @@ is a *block*.
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -171,7 +172,9 @@ def fit_probe(
         names: [labels, layers, 2, hidden]. One more linear model then reads each label's name as a row of that label.
     """
     device = device if device.type == "cuda" else _CPU
-    with torch.enable_grad(), torch.autocast(device.type, enabled=False), device:
+    # Within a device's context every operation passes through Python, which a small probe's time is made of.
+    placed = nullcontext() if device == torch.get_default_device() else device
+    with torch.enable_grad(), torch.autocast(device.type, enabled=False), placed:
         names = None if names is None else names.to(device)
         found = _fit_probe(layers.to(device), names, targets.to(device), objective, last_layer_only)
     return replace(

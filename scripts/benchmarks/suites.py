@@ -58,6 +58,8 @@ class Suite(NamedTuple):
         if system.peer and system.peer not in self.peers:
             known = f"Its peers are {', '.join(self.peers)}" if self.peers else "It has no peers"
             raise UsageError(f"This suite has no system {system.peer!r}. {known}. A commit starts with @.")
+        if "export" in system.parameters() and self.ours not in (ours.saved, ours.predictor):
+            raise UsageError("This suite measures no exports. The speed suite gives an export's score.")
         return self.measure, self.peers[system.peer] if system.peer else self.ours
 
 

@@ -7,7 +7,6 @@ import pytest
 
 from hf_bert_blend import BertBlendError, calibrate, evaluate, read_dataset, review, train
 from hf_bert_blend.data.rows import text_key
-from hf_bert_blend.storage.invocation import Invocation
 
 from .. import tiny
 from ..files import lines_of
@@ -79,6 +78,7 @@ def test_predicts_sheet_is_fair_only_if_all_of_it_was_checked(tmp_path, checked,
     assert len(read_dataset(tiny.write_csv(tmp_path / "routed.csv", lines)).fair()) == fair
 
 
+@pytest.mark.slow
 def test_later_rounds_keep_the_fair_rows_a_true_sample_of_the_whole_file(encoder, pool, tmp_path, command, follow):
     first = tiny.write_csv(tmp_path / "first.csv", tiny.tickets(30))
     command("train", first, "-o", tmp_path / "m", "--encoder", encoder, "--epochs", 0)
@@ -139,7 +139,7 @@ def test_the_loop_keeps_to_the_file_without_labels_and_counts_its_rows_once(enco
     labelled = read_dataset([first, tmp_path / "to_label.csv"]).texts()
     results = json.loads((tmp_path / "m-2/results.json").read_text())
     assert results["unlabelled"]["given"] == results["rows"]["blank"] == len(set(TRUTH) - set(labelled))
-    assert Invocation.load(tmp_path / "m-2").pool == [str(pool)]
+    assert json.loads((tmp_path / "m-2/report/rows/command.json").read_text())["pool"] == [str(pool)]
 
 
 @pytest.mark.parametrize("column", ["corrected_label", "corrected_label_2"])

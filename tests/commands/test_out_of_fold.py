@@ -11,25 +11,15 @@ from hf_bert_blend import BertBlendError, Predictor, calibrate, evaluate, export
 
 from .. import tiny
 from ..files import lines_of
-
-FLIPPED = {5: "login", 77: "billing", 200: "delivery"}
-
-
-@pytest.fixture(scope="module")
-def judged(tmp_path_factory, encoder):
-    folder, rows = tmp_path_factory.mktemp("judged"), tiny.tickets(300)
-    for index in FLIPPED:
-        rows[index]["label"] = next(name for name in tiny.TOPICS if name != rows[index]["label"])
-    train(tiny.write_csv(folder / "week one.csv", rows), folder / "model", encoder=encoder, epochs=0, verbose=False)
-    return folder / "model"
+from ..models import FLIPPED
 
 
-def test_every_row_trains_and_the_threshold_is_called_an_estimate(judged):
-    results = json.loads((judged / "results.json").read_text())
-    assert (results["rows"]["train"], results["rows"]["test"], results["out_of_fold"]) == (300, 300, True)
+def test_every_row_trains_and_the_threshold_is_called_an_estimate(frozen):
+    results = json.loads((frozen / "results.json").read_text())
+    assert (results["rows"]["train"], results["rows"]["test"], results["out_of_fold"]) == (400, 400, True)
     assert results["routing"]["certified"] is False
     assert results["routing"]["coverage"] > 0.8
-    page = (judged / "report" / "index.html").read_text()
+    page = (frozen / "report" / "index.html").read_text()
     first_screen = page[page.index("<header>") : page.index("</section>")]
     for words in (
         "week one.csv",
@@ -40,17 +30,17 @@ def test_every_row_trains_and_the_threshold_is_called_an_estimate(judged):
         "To do next",
     ):
         assert words in first_screen
-    assert "estimate" in (judged / "README.md").read_text()
+    assert "estimate" in (frozen / "README.md").read_text()
 
 
-def test_suspects_are_the_flipped_rows_by_the_files_own_numbers(judged):
-    lines, truth = lines_of(judged / "report" / "suspects.csv"), tiny.tickets(300)
+def test_suspects_are_the_flipped_rows_by_the_files_own_numbers(frozen):
+    lines, truth = lines_of(frozen / "report" / "suspects.csv"), tiny.tickets(400)
     assert list(lines[0]) == ["row", "text", "label", "suggested_label", "score", "corrected_label"]
     found = {int(line["row"]): (line["text"], line["suggested_label"]) for line in lines[:3]}
     assert found == {index + 2: (truth[index]["text"], truth[index]["label"]) for index in FLIPPED}
 
 
-@pytest.mark.parametrize("options", [{"epochs": 0}, {"epochs": 8, "learning_rate": 3e-3}], ids=["frozen", "fine-tuned"])
+@pytest.mark.parametrize("options", [{"epochs": 0}, tiny.slow({"epochs": 8, "learning_rate": 3e-3})], ids=str)
 @pytest.mark.parametrize("is_taught", [False, True], ids=["alone", "taught"])
 def test_random_labels_are_never_vouched_for(tmp_path, encoder, options, is_taught):
     generator, rows = random.Random(0), tiny.tickets(320)
@@ -83,9 +73,9 @@ def test_labels_that_are_one_are_named(tmp_path, encoder):
 
 
 @pytest.mark.parametrize("is_export", [False, True])
-def test_calibrate_certifies_in_place_and_keeps_answers_and_files(judged, tmp_path, command, is_export):
-    folder, texts = tmp_path / "model", ["refund my invoice", "the parcel is late"]
-    export(judged, folder) if is_export else shutil.copytree(judged, folder)
+def test_calibrate_certifies_in_place_and_keeps_answers_and_files(frozen, frozen_int8, tmp_path, command, is_export):
+    folder = shutil.copytree(frozen_int8 if is_export else frozen, tmp_path / "model")
+    texts = ["refund my invoice", "the parcel is late"]
     (folder / "notes.txt").write_text("mine")
     before = Predictor.from_pretrained(folder)
     logits = before.logits(texts) * before.config["temperature"]
@@ -100,44 +90,36 @@ def test_calibrate_certifies_in_place_and_keeps_answers_and_files(judged, tmp_pa
     np.testing.assert_allclose(after.logits(texts) * after.config["temperature"], logits, atol=1e-3)
     assert "estimate" not in (folder / "README.md").read_text()
     assert (folder / "notes.txt").read_text() == "mine"
-    assert is_export or lines_of(folder / "report/suspects.csv") == lines_of(judged / "report/suspects.csv")
+    assert is_export or lines_of(folder / "report/suspects.csv") == lines_of(frozen / "report/suspects.csv")
 
 
-def test_calibrate_refuses_the_training_rows_and_changes_nothing(judged):
-    before = {path: path.read_bytes() for path in judged.rglob("*") if path.is_file()}
+def test_calibrate_refuses_the_training_rows_and_changes_nothing(frozen):
+    before = {path: path.read_bytes() for path in frozen.rglob("*") if path.is_file()}
     with pytest.raises(BertBlendError, match="not trained on"):
-        calibrate(judged, tiny.tickets(300), verbose=False)
-    assert {path: path.read_bytes() for path in judged.rglob("*") if path.is_file()} == before
+        calibrate(frozen, tiny.tickets(300), verbose=False)
+    assert {path: path.read_bytes() for path in frozen.rglob("*") if path.is_file()} == before
 
 
 @pytest.mark.parametrize("keeps_rows", [True, False])
-def test_calibrate_says_when_it_cannot_tell_the_training_rows(judged, tmp_path, keeps_rows):
-    folder = shutil.copytree(judged, tmp_path / "copy", ignore=None if keeps_rows else shutil.ignore_patterns("report"))
+def test_calibrate_says_when_it_cannot_tell_the_training_rows(frozen, tmp_path, keeps_rows):
+    folder = shutil.copytree(frozen, tmp_path / "copy", ignore=None if keeps_rows else shutil.ignore_patterns("report"))
     cautions = calibrate(folder, tiny.tickets(300, seed=3), verbose=False)["cautions"]
     assert any("does not list the rows" in caution for caution in cautions) != keeps_rows
 
 
-def test_int8_is_judged_without_any_rows_set_aside(judged, tmp_path):
-    results = export(judged, tmp_path, int8=True)
+def test_int8_is_judged_without_any_rows_set_aside(frozen_int8):
+    results = Predictor.from_pretrained(frozen_int8).results()
     assert results["export"]["estimated"]
     assert results["routing"]["certified"] is False
-    routing = evaluate(tmp_path, tiny.tickets(300, seed=3), verbose=False)["routing"]
+    routing = evaluate(frozen_int8, tiny.tickets(300, seed=3), verbose=False)["routing"]
     assert routing["coverage"] > 0.7
     assert routing["precision"] >= 0.95
 
 
-def test_an_int8_that_ruins_the_answers_is_refused_without_rows_set_aside(judged, tmp_path, monkeypatch):
-    run = Predictor.logits
-
-    def ruined(self, texts, output="logits"):
-        found = run(self, texts, output)
-        return found + np.random.default_rng(0).normal(0, 20, found.shape) * (
-            "export" in self.config and len(texts) > 99
-        )
-
-    monkeypatch.setattr(Predictor, "logits", ruined)
+def test_an_int8_that_ruins_the_answers_is_refused_without_rows_set_aside(frozen, tmp_path, monkeypatch):
+    tiny.ruin_rounding(monkeypatch)
     with pytest.raises(BertBlendError, match="int8 lowers"):
-        export(judged, tmp_path / "export", int8=True)
+        export(frozen, tmp_path / "export", int8=True)
 
 
 def test_a_labels_only_row_counts_as_a_mistake_but_is_no_suspect(tmp_path, encoder):

@@ -12,9 +12,9 @@ from openpyxl.styles import Font
 from openpyxl.worksheet.table import Table
 
 from hf_bert_blend import BertBlendError, predict_file, read_dataset, train
-from hf_bert_blend.inference import inputs
 
-from ..tiny import tickets
+from .. import seams
+from ..tiny import FEW, tickets
 
 GRID = [
     ["Export of March"],
@@ -66,7 +66,7 @@ def test_a_workbook_keeps_its_types_formulas_and_other_sheets(router, tmp_path):
 
 
 def test_json_lines_and_parquet_keep_their_values_across_chunks(router, tmp_path, monkeypatch):
-    monkeypatch.setattr(inputs, "CHUNK_ROWS", 700)
+    seams.change(monkeypatch, "rows of a chunk", 700)
     rows = [{"id": 2**60 + n, "text": row["text"], "more": {"tags": [n]}} for n, row in enumerate(tickets(2100))]
     (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, rows)))
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "in.parquet")
@@ -104,7 +104,7 @@ def test_the_input_is_never_overwritten_and_a_failure_writes_nothing(router, tmp
 
 
 def test_the_training_columns_are_remembered(encoder, tmp_path):
-    rows = [{"text": "hello", "a": "help", "b": row["text"], "team": row["label"]} for row in tickets(60)]
+    rows = [{"text": "hello", "a": "help", "b": row["text"], "team": row["label"]} for row in tickets(FEW)]
     train(rows, tmp_path / "m", encoder=encoder, epochs=0, text=["a", "b"], label="team")
     predict_file(tmp_path / "m", [{"b": "password reset", "text": "invoice refund", "a": "help"}], tmp_path / "out.csv")
     assert cells(tmp_path / "out.csv")[1][3] == "login"
@@ -140,7 +140,7 @@ def test_a_workbook_keeps_what_openpyxl_would_lose_and_its_table_grows(router, t
 
 @pytest.mark.parametrize("header", ["What they wrote", "Ref,What they wrote"])
 def test_a_training_column_is_known_as_the_header(encoder, tmp_path, header):
-    rows = [{"What they wrote": row["text"], "label": row["label"]} for row in tickets(60)]
+    rows = [{"What they wrote": row["text"], "label": row["label"]} for row in tickets(FEW)]
     train(rows, tmp_path / "m", encoder=encoder, epochs=0)
     lines = [f"{'A1,' * (',' in header)}{text}" for text in ("refund invoice", "Feedback", "late parcel")]
     (tmp_path / "in.csv").write_text("\n".join([header, *lines]))

@@ -9,20 +9,21 @@ import pytest
 from datasets import Dataset
 
 from hf_bert_blend import BertBlendError, Predictor, predict_file
-from hf_bert_blend.inference import inputs, journal
 
+from .. import seams
 from ..files import saved
 from ..tiny import tickets, two_processes, write_csv
 
 ROWS = [{"id": number, "text": row["text"]} for number, row in enumerate(tickets(120))]
 LAUNCHED = """
-import os, pathlib
+import os, pathlib, pytest, sys
 from hf_bert_blend import Predictor
 from hf_bert_blend.commands.main import main
-from hf_bert_blend.inference import journal
-from hf_bert_blend.inference import inputs
+sys.path.insert(0, os.getcwd())
+from tests import seams
 
-inputs.CHUNK_ROWS = journal._FEWEST_ROWS = 20
+for setting in ("rows of a chunk", "rows worth resuming"):
+    seams.change(pytest.MonkeyPatch(), setting, 20)
 answer = Predictor.__call__
 
 def counted(self, texts, **options):
@@ -49,8 +50,8 @@ class Mortal(Predictor):
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(inputs, "CHUNK_ROWS", 20)
-    monkeypatch.setattr(journal, "_FEWEST_ROWS", 20)
+    seams.change(monkeypatch, "rows of a chunk", 20)
+    seams.change(monkeypatch, "rows worth resuming", 20)
 
 
 def stopped_halfway(folder, source, output):
@@ -118,6 +119,7 @@ def test_shards_with_other_columns_are_refused_and_splits_are_not_shards(router,
     assert sum(predict_file(router, folder, tmp_path / "out.csv").values()) == 1
 
 
+@pytest.mark.slow
 def test_two_processes_share_what_is_left_and_write_what_one_would(router, tmp_path):
     source, output = write_csv(tmp_path / "in.csv", ROWS), tmp_path / "out.csv"
     counts = predict_file(router, source, tmp_path / "alone.csv")

@@ -74,7 +74,7 @@ def read(path, **options):
 
 
 @pytest.mark.parametrize("source_format", FORMATS)
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, tiny.slow(1), tiny.slow(2)])
 def test_every_output_is_read_back_as_its_source_was(router, encoder, tmp_path, source_format, seed):
     generator = random.Random(f"{source_format}{seed}")
     labels = generator.sample(LABELS, 3)

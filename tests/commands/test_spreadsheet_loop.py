@@ -2,7 +2,6 @@
 
 import csv
 import json
-import shutil
 import subprocess
 from datetime import datetime
 from zipfile import ZipFile
@@ -22,7 +21,7 @@ from hf_bert_blend.data.formats.files import read_table
 from hf_bert_blend.data.formats.table import Layout
 
 from .. import tiny
-from ..files import sheet_of
+from ..files import needs_libreoffice, sheet_of
 
 ROWS = tiny.tickets(40, seed=5)
 TRUTH = {row["text"]: row["label"] for row in ROWS}
@@ -147,7 +146,7 @@ def test_a_tables_totals_row_is_no_text(router, tmp_path):
 
 @pytest.mark.parametrize(
     "resaved",
-    [False, pytest.param(True, marks=pytest.mark.skipif(not shutil.which("soffice"), reason="needs LibreOffice"))],
+    [False, pytest.param(True, marks=[pytest.mark.slow, needs_libreoffice])],
 )
 def test_awkward_labels_get_a_hidden_list_that_a_second_round_replaces(router, tmp_path, resaved):
     predictor = Predictor.from_pretrained(router)
@@ -279,7 +278,7 @@ def test_rename_takes_arrays_and_several_labels_a_row(encoder):
 
 
 def test_a_label_that_is_not_among_the_names_is_queried(encoder, tmp_path):
-    rows = [*tiny.tickets(60), {"text": "the parcel is late today", "label": "Delivry"}]
+    rows = [*tiny.tickets(tiny.FEW), {"text": "the parcel is late today", "label": "Delivry"}]
     options = {"encoder": encoder, "epochs": 0, "names": list(tiny.TOPICS), "verbose": False, "overwrite": True}
     assert any("Delivry=delivery" in caution for caution in train(rows, tmp_path / "a", **options)["cautions"])
     results = train(rows, tmp_path / "a", rename={"Delivry": "delivery"}, **options)

@@ -8,10 +8,11 @@ from collections import Counter
 from datetime import date, timedelta
 from html import unescape
 
+import numpy as np
 import openpyxl
 import pytest
 
-from hf_bert_blend import BertBlendError, export, read_dataset, review, summarise
+from hf_bert_blend import BertBlendError, read_dataset, review, summarise
 
 from .. import tiny
 from ..server.browser import MARKUP, needs_chromium, on_a_phone
@@ -204,20 +205,28 @@ def test_multi_label_gives_a_share_for_each_label_and_regression_a_mean(tagger, 
         assert found["mean"]["interval"][0] < 15_000.5 < found["mean"]["interval"][1] < 18_000 and not found["shares"]
 
 
-def test_an_export_an_earlier_folder_and_one_without_rows_each_say_what_they_can(router, full, tmp_path):
+def test_an_export_an_earlier_folder_and_one_without_rows_each_say_what_they_can(router, router_onnx, full, tmp_path):
     folder, _, found = full
-    export(router, tmp_path / "onnx")
     shutil.copytree(router, tmp_path / "earlier", ignore=shutil.ignore_patterns("embeddings.npz"))
     shutil.copytree(router, tmp_path / "bare", ignore=shutil.ignore_patterns("report"))
     onnx, earlier, bare = (
-        summarise(tmp_path / name, folder / "week.csv", tmp_path / "out", by="date", verbose=False)
-        for name in ("onnx", "earlier", "bare")
+        summarise(model, folder / "week.csv", tmp_path / "out", by="date", verbose=False)
+        for model in (router_onnx, tmp_path / "earlier", tmp_path / "bare")
     )
     for same in (onnx, earlier):
         assert same["shares"]["login"]["share"] == pytest.approx(found["shares"]["login"]["share"], abs=1e-3)
         assert len(same["new_topics"]) == 1
     assert bare["basis"] == "counted" and bare["shares"]["login"]["interval"] == [0, 1]
     assert "have no margin" in (tmp_path / "out" / "index.html").read_text(encoding="utf-8")
+
+
+def test_the_rows_that_trained_the_model_count_by_their_out_of_fold_answers(frozen, tmp_path):
+    """Here those answers take billing and delivery for each other, which the correction then undoes."""
+    kept = tiny.out_of_fold(frozen)
+    folder = shutil.copytree(frozen, tmp_path / "m")
+    np.savez(folder / "report/rows/out_of_fold.npz", **kept | {"logits": kept["logits"][:, [1, 0, 2]]})
+    shares = summarise(folder, tiny.tickets(400)[::3], tmp_path / "out", verbose=False)["shares"]
+    assert shares["billing"]["share"] > 0.8
 
 
 def test_the_first_releases_folder_can_be_summarised(released, full, tmp_path):

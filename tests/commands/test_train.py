@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from hf_bert_blend import BertBlendError, Predictor, evaluate, train
 from hf_bert_blend.training.candidates import language_of
 
-from ..tiny import priced_pairs, python, tagged_tickets, tickets, write_csv
+from ..tiny import FEW, priced_pairs, python, tagged_tickets, tickets, write_csv
 
 
 @pytest.fixture
@@ -22,6 +22,7 @@ def run(encoder, tmp_path):
     return trained
 
 
+@pytest.mark.slow
 def test_the_command_says_what_it_does_and_nothing_else(encoder, tmp_path):
     data = write_csv(tmp_path / "a.csv", tickets(120))
     arguments = [sys.executable, "-m", "hf_bert_blend", "train", data, "-o", tmp_path / "m", "--encoder", encoder]
@@ -45,7 +46,7 @@ def test_six_rows_train_with_no_score(run, tmp_path):
 
 def test_the_same_seed_gives_the_same_model(run, tmp_path):
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
-        run(tickets(60), name, seed=seed)
+        run(tickets(FEW), name, seed=seed)
     first, second, third = (load_file(tmp_path / name / "model.safetensors") for name in "abc")
     torch.testing.assert_close(first, second, atol=0, rtol=0)
     assert not torch.equal(first["classifier.weight"], third["classifier.weight"])
@@ -58,7 +59,7 @@ def test_long_texts_are_cut_and_counted(run):
 
 
 def test_a_label_only_in_the_test_rows_is_named_first_and_scored_wrong(run, capsys):
-    results = run(tickets(60), test=[{"text": "what is this", "label": "other"}, *tickets(3, seed=8)])
+    results = run(tickets(FEW), test=[{"text": "what is this", "label": "other"}, *tickets(3, seed=8)])
     printed = capsys.readouterr().err
     assert printed.index("'other'") < printed.index("Training")
     assert results["per_label"][0]["label"] == "other" and results["metrics"]["accuracy"] <= 0.75
@@ -93,7 +94,7 @@ def test_the_language(text, language):
 
 
 def test_a_collapsed_model_is_pointed_out(run):
-    results = run(tickets(150), head="pooler", learning_rate=0.5)
+    results = run(tickets(60), head="pooler", learning_rate=0.5)
     assert any("same answer" in caution and "--learning-rate" in caution for caution in results["cautions"])
 
 
@@ -176,7 +177,7 @@ def test_the_test_file_may_be_laid_out_differently(run, tmp_path):
     frame = pd.DataFrame(tickets(70)).assign(note="see above")
     frame[:60].to_excel(tmp_path / "train.xlsx", sheet_name="Labelled", index=False)
     frame[60:][["note", "label", "text"]].to_excel(tmp_path / "test.xlsx", index=False)
-    results = run(tmp_path / "train.xlsx", test=tmp_path / "test.xlsx", sheet="Labelled", text=1, label=2)
+    results = run(tmp_path / "train.xlsx", test=tmp_path / "test.xlsx", sheet="Labelled", text=1, label=2, epochs=0)
     assert results["metrics"]["accuracy"] >= 0.8
 
 
@@ -195,3 +196,9 @@ def test_evaluate_takes_renamed_labels_and_another_target(router, tmp_path):
     rows = [{**row, "label": row["label"].replace("billing", "money")} for row in tickets(30, seed=4)]
     results = evaluate(Predictor.from_pretrained(tmp_path / "m"), rows, target_precision=0.8)
     assert results["metrics"]["accuracy"] > 0.9 and results["routing"]["target_precision"] == 0.8
+
+
+@pytest.mark.parametrize("head", ["pooler", "text_cnn"])
+def test_another_head_is_held_against_the_frozen_model_where_other_rows_do_all_the_judging(run, head):
+    results = run(tickets(60), head=head, validation=tickets(150, seed=1), test=tickets(30, seed=2))
+    assert results["head"] == head and results["fine_tuning"]["without_it"] > 0.7

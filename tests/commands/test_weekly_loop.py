@@ -25,11 +25,9 @@ def texts_of(rows):
     return [row["text"] for row in rows]
 
 
-def test_a_novel_row_is_never_routed_in_any_backend(router, tmp_path):
+def test_a_novel_row_is_never_routed_in_any_backend(router, router_onnx, router_int8):
     texts, answers = texts_of(tiny.tickets(100, seed=5)) + strange_texts(20), []
-    for name, int8 in (("fp32", False), ("int8", True)):
-        export(router, tmp_path / name, int8=int8)
-    for folder in (router, tmp_path / "fp32", tmp_path / "int8"):
+    for folder in (router, router_onnx, router_int8):
         predictor = Predictor.from_pretrained(folder)
         predictor.routing["threshold"] = 0.0
         answers.append(found := predictor(texts))
@@ -117,7 +115,7 @@ def test_every_task_can_be_reviewed_and_compared(request, model, tmp_path):
 
 
 def test_against_names_the_better_model_and_keeps_the_changed_rows_private(router, encoder, tmp_path, command):
-    lacking = [row for row in tiny.tickets(90) if row["label"] != "billing"]
+    lacking = [row for row in tiny.tickets(39) if row["label"] != "billing"]
     train(lacking, tmp_path / "old", encoder=encoder, epochs=0, verbose=False)
     rows = tiny.tickets(90, seed=5)
     data = tiny.write_csv(tmp_path / "test.csv", rows)
@@ -167,7 +165,8 @@ def test_names_that_cannot_teach_are_refused(names, cause):
 
 def test_a_fine_tuned_model_has_leeway_for_texts_between_its_labels(encoder, tmp_path):
     rows, router = tiny.tickets(750, noise=0.02), tmp_path / "router"
-    train(rows[:300], router, validation=rows[300:], encoder=encoder, epochs=1, verbose=False, **tiny.RANDOM_EMBEDDINGS)
+    options = {"test": rows[:30], **tiny.RANDOM_EMBEDDINGS}  # with test rows too, nothing is refitted
+    train(rows[:300], router, validation=rows[300:], encoder=encoder, epochs=1, verbose=False, **options)
     export(router, tmp_path / "int8", int8=True)
     generator = random.Random(0)
     between = [tiny.sentence(generator, *generator.sample(list(tiny.TOPICS), 2)) for _ in range(200)]
@@ -186,7 +185,7 @@ def mails(count, seed):
 
 def test_each_model_of_a_comparison_reads_its_own_columns(encoder, tmp_path):
     for name, text in (("both", ["subject", "body"]), ("body", "body")):
-        train(mails(90, 0), tmp_path / name, text=text, label="kind", encoder=encoder, epochs=0, verbose=False)
+        train(mails(48, 0), tmp_path / name, text=text, label="kind", encoder=encoder, epochs=0, verbose=False)
     fresh = [row | {"body": f"thanks {index}"} for index, row in enumerate(mails(90, 9))]
     fresh[0]["body"] = ""
     found = evaluate(tmp_path / "body", fresh, against=tmp_path / "both", verbose=False)["against"]

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from hf_bert_blend import BertBlendError, read_dataset
 from hf_bert_blend.data.columns import ColumnDoubt
-from hf_bert_blend.data.formats import decoding, workbook
 
+from .. import seams
 from ..tiny import tickets
 
 ROWS = [*tickets(12), {"text": 'it said "no, sorry"; why?', "label": "login"}]
@@ -200,7 +200,7 @@ def test_the_other_limits(read, tmp_path, monkeypatch):
         read("text,label\nshort one,a\n" + "word " * 1_000_000 + ",b\n")
     with pytest.raises(BertBlendError, match="10,000"):
         read(with_labels(f"label{index}" for index in range(10_001)))
-    monkeypatch.setattr(workbook, "MAX_WORKBOOK_BYTES", 1_000_000)
+    seams.change(monkeypatch, "bytes of a workbook", 1_000_000)
     with zipfile.ZipFile(tmp_path / "a.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings.xml", " " * 2_000_000)
     with pytest.raises(BertBlendError, match="unpacks to 2 MB"):
@@ -274,7 +274,7 @@ def test_a_note_beside_a_row_is_not_a_spilled_text(read):
 
 
 def test_utf8_after_the_part_that_is_examined(read, monkeypatch):
-    monkeypatch.setattr(decoding, "_DETECTION_BYTES", 200)
+    seams.change(monkeypatch, "bytes that show an encoding", 200)
     assert read("\n".join(["text,label", *PLAIN, "café 退款,login"])).texts()[-1] == "café 退款"
 
 

@@ -10,16 +10,16 @@ import pytest
 
 from hf_bert_blend import BertBlendError, read_dataset
 from hf_bert_blend.commands.inspect import inspect
-from hf_bert_blend.data import store
 from hf_bert_blend.data.options import ReadOptions
 from hf_bert_blend.data.reading import read_texts
 
+from .. import seams
 from ..files import ROWS, lines, read, saved
 
 
 @pytest.mark.parametrize("in_memory", [10, 10**6])
 def test_rows_pickle_with_their_unlabelled_texts(monkeypatch, in_memory):
-    monkeypatch.setattr(store, "_IN_MEMORY", in_memory)
+    seams.change(monkeypatch, "bytes of rows in memory", in_memory)
     rows = read_dataset([{"text": "à voir", "label": None}, *ROWS, {"text": "later", "label": " "}])
     copy = pickle.loads(pickle.dumps(rows.without_repeats().select([2, 0])))
     assert list(copy) == [ROWS[2], ROWS[0]] and list(copy.unlabelled) == ["à voir", "later"]
@@ -49,7 +49,7 @@ def test_a_full_temporary_folder_is_named(monkeypatch):
         def flush(self):
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(store, "_IN_MEMORY", 10)
+    seams.change(monkeypatch, "bytes of rows in memory", 10)
     monkeypatch.setattr(tempfile, "TemporaryFile", Full)
     with pytest.raises(BertBlendError, match="No space left.*TMPDIR"):
         read_dataset(ROWS)

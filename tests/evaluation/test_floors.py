@@ -4,6 +4,7 @@ import csv
 import json
 import random
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -97,8 +98,8 @@ def test_labels_are_routed_one_by_one_where_whole_rows_cannot_be(encoder, tmp_pa
     assert listed == "|".join(label for label, decision in found[0]["label_decisions"].items() if decision == "review")
 
 
-def test_calibrate_takes_rows_whose_new_label_is_only_on_rows_that_trained(encoder, tmp_path):
-    rows = tiny.tagged_tickets(400)
-    train(rows[:60], tmp_path / "m", encoder=encoder, epochs=0, verbose=False)
-    relabelled = [rows[0] | {"labels": ["whim"]}, *rows[60:]]
+def test_calibrate_takes_rows_whose_new_label_is_only_on_rows_that_trained(tagger, tmp_path):
+    rows = tiny.tagged_tickets(740)
+    shutil.copytree(tagger, tmp_path / "m")
+    relabelled = [rows[0] | {"labels": ["whim"]}, *rows[400:]]
     assert calibrate(tmp_path / "m", relabelled, verbose=False)["routing"]["certifying_rows"] > 200

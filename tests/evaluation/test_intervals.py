@@ -6,6 +6,8 @@ import pytest
 from hf_bert_blend.evaluation import intervals
 from hf_bert_blend.tasks import task_of
 
+from .. import seams
+
 
 def classes(generator, rows, shares, right=0.85):
     targets = generator.choice(len(shares), rows, p=shares / shares.sum())
@@ -33,7 +35,7 @@ WORLDS = {
 
 @pytest.mark.parametrize("world", WORLDS)
 def test_every_interval_holds_the_truth_and_is_no_wider_than_it_must_be(world, monkeypatch):
-    monkeypatch.setattr(intervals, "RESAMPLES", 120)
+    seams.change(monkeypatch, "bootstrap resamples", 120)
     (name, draw), generator = WORLDS[world], np.random.default_rng(0)
     task = task_of(name)
     truth = task.metrics(*draw(generator, 200_000))

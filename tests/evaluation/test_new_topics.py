@@ -30,6 +30,7 @@ def test_a_new_topic_is_found_whole_and_pure_whatever_its_size(size):
 
 
 @pytest.mark.parametrize("extra", [0, 300], ids=["quiet", "a label grows"])
+@pytest.mark.slow
 def test_with_nothing_new_alarms_are_rare(extra):
     generator = np.random.default_rng(0)
     weeks = (week(generator, extra, 0) for _ in range(40))

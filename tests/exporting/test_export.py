@@ -7,17 +7,20 @@ import onnx
 import pytest
 
 from hf_bert_blend import BertBlendError, Predictor, evaluate, export
-from hf_bert_blend.exporting import graph_files, onnx_graph
+from hf_bert_blend.exporting import onnx_graph
 from hf_bert_blend.exporting import quantization as quantise
 from hf_bert_blend.inference.backends import OnnxBackend
 
-from ..tiny import ENCODERS, HEADS, ROOT, new_model, python, save_encoder, tickets
+from .. import seams
+from ..tiny import ENCODERS, HEADS, ROOT, new_model, python, ruin_rounding, save_encoder, slow, tickets
 
 TEXTS = ["refund", "why is my parcel late", "please help " * 300 + "password locked"]
 
 
 @pytest.mark.parametrize(
-    ("kind", "head"), [*(("bert", head) for head in HEADS), *((k, "blend") for k in list(ENCODERS)[1:])]
+    ("kind", "head"),
+    [("bert", "pooler"), *(slow("bert", head) for head in HEADS if head != "pooler")]
+    + [slow(kind, "blend") for kind in list(ENCODERS)[1:]],
 )
 def test_every_head_and_encoder(kind, head, tokenizer, tmp_path):
     new_model(save_encoder(tmp_path / "e", kind, layers=2), head).save_pretrained(tmp_path / "m")
@@ -31,37 +34,34 @@ def test_every_head_and_encoder(kind, head, tokenizer, tmp_path):
         assert pickle.loads(pickle.dumps(predictor))(TEXTS) == predictor(TEXTS)
 
 
-@pytest.mark.parametrize("model", ["router", "tagger", "pricer"])
-def test_every_task_keeps_its_labels_calibration_and_thresholds(model, request, tmp_path):
+@pytest.mark.parametrize("model", ["router", slow("tagger"), slow("pricer")])
+def test_every_task_keeps_its_labels_calibration_and_thresholds(model, request, exported):
     folder = request.getfixturevalue(model)
-    export(folder, tmp_path / "x")
     inputs = [("hello", text) for text in TEXTS] if model == "pricer" else TEXTS
-    for original, exported in zip(
-        *(Predictor.from_pretrained(f)(inputs) for f in (folder, tmp_path / "x")), strict=True
+    for original, answer in zip(
+        *(Predictor.from_pretrained(f)(inputs) for f in (folder, exported(folder, "onnx"))), strict=True
     ):
         for name, value in original.items():
-            assert exported[name] == (pytest.approx(value, rel=1e-4) if isinstance(value, float) else value)
+            assert answer[name] == (pytest.approx(value, rel=1e-4) if isinstance(value, float) else value)
 
 
-def test_int8_is_calibrated_again_and_needs_no_torch(router, tmp_path):
-    results = export(router, tmp_path / "x", int8=True)
-    original, exported = Predictor.from_pretrained(router), Predictor.from_pretrained(tmp_path / "x")
-    assert 440 < results["export"]["rows"] <= 450  # less a few near-duplicates
+def test_int8_is_calibrated_again_and_needs_no_torch(router, router_int8):
+    original, exported = Predictor.from_pretrained(router), Predictor.from_pretrained(router_int8)
+    assert 440 < exported.results()["export"]["rows"] <= 450  # less a few near-duplicates
     assert exported.routing["threshold"] != original.routing["threshold"]
     assert exported.config["temperature"] != original.config["temperature"]
     np.testing.assert_allclose(exported.logits(TEXTS)[:1], exported.logits(TEXTS[:1]), atol=1e-4)
-    assert evaluate(tmp_path / "x", tickets(60, seed=7))["metrics"]["accuracy"] > 0.9
+    assert evaluate(router_int8, tickets(60, seed=7))["metrics"]["accuracy"] > 0.9
 
     block = "import sys; sys.modules.update(torch=None, transformers=None)\n"
     run, text = "from hf_bert_blend.commands.main import main; main()", "please refund my invoice"
-    assert python("-c", block + run, "predict", tmp_path / "x", text, "--explain").startswith("billing")
-    snippet = re.search(r"```python\n(.*?)```", (tmp_path / "x" / "README.md").read_text("utf-8"), re.DOTALL)[1]
-    assert python("-c", block + snippet.replace("Your text here", text), cwd=tmp_path).startswith("billing")
+    assert python("-c", block + run, "predict", router_int8, text, "--explain").startswith("billing")
+    snippet = re.search(r"```python\n(.*?)```", (router_int8 / "README.md").read_text("utf-8"), re.DOTALL)[1]
+    assert python("-c", block + snippet.replace("Your text here", text), cwd=router_int8.parent).startswith("billing")
 
 
 def test_int8_that_loses_accuracy_is_refused(router, tmp_path, monkeypatch):
-    original = quantise.numpy_helper.to_array
-    monkeypatch.setattr(quantise.numpy_helper, "to_array", lambda tensor: original(tensor) * 50)
+    ruin_rounding(monkeypatch)
     with pytest.raises(BertBlendError, match="over a point"):
         export(router, tmp_path / "x", int8=True, data=tickets(90, seed=7))
     assert not (tmp_path / "x").exists()
@@ -71,13 +71,13 @@ def test_a_few_checking_rows_do_not_switch_routing_off(router, tmp_path):
     assert export(router, tmp_path / "x", int8=True, data=tickets(40, seed=7))["routing"]["threshold"]
 
 
-@pytest.mark.parametrize("kind", ["bert", "modernbert", "albert", "gpt2"])
+@pytest.mark.parametrize("kind", ["bert", *map(slow, ["modernbert", "albert", "gpt2"])])
 def test_int8_stays_close_and_ignores_neighbours(kind, tokenizer, tmp_path, monkeypatch):
     model = new_model(save_encoder(tmp_path / "e", kind, layers=2, initializer_range=0.2))
     original, texts = Predictor.from_model(model, tokenizer), [row["text"] for row in tickets(30)]
     onnx_graph.write_onnx(model, original.encoder, tmp_path / "fp32.onnx")
     for scales_each_token in (False, True):
-        monkeypatch.setattr(quantise, "_FEWEST_LEVELS", 256 * scales_each_token)
+        seams.change(monkeypatch, "levels that one scale must leave", 256 * scales_each_token)
         path = shutil.copy(tmp_path / "fp32.onnx", tmp_path / "int8.onnx")
         quantise.quantize(path, [make() for make in original.encoder.batches(texts, 256)[0]])
         operators = [node.op_type for node in onnx.load(path).graph.node]
@@ -86,11 +86,3 @@ def test_int8_stays_close_and_ignores_neighbours(kind, tokenizer, tmp_path, monk
         exact, rounded = original.logits(texts), exported.logits(texts)
         assert 0 < np.abs(rounded - exact).mean() < 0.1 * exact.std(0).mean()
         np.testing.assert_allclose(exported.logits(texts[:1]), rounded[:1], atol=1e-4)
-
-
-def test_weights_too_large_for_one_file_go_beside_it(router, tmp_path, monkeypatch):
-    monkeypatch.setattr(graph_files, "_ONE_FILE_BYTES", 1000)
-    export(router, tmp_path / "x", int8=True)
-    moved = (tmp_path / "x").rename(tmp_path / "moved")
-    assert (moved / "model.onnx.data").stat().st_size > 10_000
-    assert Predictor.from_pretrained(moved)("refund the invoice")[0]["label"] == "billing"

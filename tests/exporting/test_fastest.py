@@ -7,35 +7,34 @@ import numpy as np
 import pytest
 
 from hf_bert_blend import BertBlendError, Predictor, calibrate, evaluate, export, train
-from hf_bert_blend.exporting import exit_thresholds
-from hf_bert_blend.exporting.exit_thresholds import ExitLogits, margins, shallowest
+from hf_bert_blend.exporting.exit_thresholds import ExitLogits, best_guess, margins, shallowest
 from hf_bert_blend.exporting.lean_graph import Exit, write_lean_onnx
 from hf_bert_blend.inference.backends import OnnxBackend
 from hf_bert_blend.inference.bert_weights import Affine
 from hf_bert_blend.storage.folder import model_files
-from hf_bert_blend.storage.kept_rows import kept_out_of_fold
 from hf_bert_blend.tasks import task_of
 
-from ..tiny import CUES, lively_model, priced_pairs, python, save_encoder, tagged_tickets, tickets
+from .. import seams
+from ..tiny import (
+    CUES,
+    lively_model,
+    out_of_fold,
+    priced_pairs,
+    python,
+    ruin_rounding,
+    save_encoder,
+    slow,
+    tagged_tickets,
+    tickets,
+)
 
 TEXTS = [row["text"] for row in tickets(40, seed=9)]
 ODD = ["refund", "a [PAD] in it", "please help " * 300 + "password locked", ("hello", "why is my parcel late")]
 
 
-@pytest.fixture(scope="module")
-def frozen(tmp_path_factory, encoder):
-    folder = tmp_path_factory.mktemp("frozen") / "m"
-    train(tickets(600, noise=0.02), folder, encoder=encoder, epochs=0, verbose=False)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def fastest(frozen):
-    export(frozen, frozen.with_name("x"), fastest=True, within=2)
-    return frozen.with_name("x")
-
-
-@pytest.mark.parametrize(("kind", "fields"), [("bert", {}), ("roberta", CUES), ("xlm-roberta", {}), ("mpnet", {})])
+@pytest.mark.parametrize(
+    ("kind", "fields"), [slow("bert", {}), ("roberta", CUES), slow("xlm-roberta", {}), slow("mpnet", {})]
+)
 def test_the_lean_graph_is_the_model(kind, fields, tokenizer, tmp_path):
     model = lively_model(tmp_path / "e", kind, **fields)
     original = Predictor.from_model(model, tokenizer)
@@ -48,7 +47,7 @@ def test_the_lean_graph_is_the_model(kind, fields, tokenizer, tmp_path):
             np.testing.assert_allclose(found, wanted, atol=1e-4)
 
 
-@pytest.mark.parametrize("cuts", [None, np.array([0.5, -1, 0])], ids=["single", "multi"])
+@pytest.mark.parametrize("cuts", [None, slow(np.array([0.5, -1, 0]))], ids=["single", "multi"])
 def test_each_row_gets_the_answer_of_the_first_exit_that_is_sure(cuts, tokenizer, tmp_path):
     model = lively_model(tmp_path / "e", "mpnet", **CUES | {"cue_layer": 1} if cuts is None else {})
     original = Predictor.from_model(model, tokenizer)
@@ -85,6 +84,7 @@ def simulated(rows, seed):
 
 
 @pytest.mark.parametrize("loss", [0.01, 0.03])
+@pytest.mark.slow
 def test_the_stated_loss_holds_on_new_rows(loss):
     task, new, losses, left = task_of("single_label"), simulated(50_000, 99), [], []
     for seed in range(12):
@@ -134,22 +134,28 @@ def test_embeddings_and_reasons_come_from_every_layer(frozen, fastest):
     assert ours[0]["word"] == "refund" and ours[0]["weight"] == pytest.approx(theirs[0]["weight"], rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_fine_tuned_models_own_rows_judge_no_exit_but_the_static_table(encoder, tmp_path, monkeypatch):
-    from hf_bert_blend.exporting import fastest as module
-
     train(tickets(300), tmp_path / "m", encoder=encoder, epochs=1, verbose=False)
-    tried, choose = [], module.shallowest
-    monkeypatch.setattr(
-        module, "shallowest", lambda task, trial, *rest: tried.append(trial) or choose(task, trial, *rest)
-    )
+    tried = seams.exits_tried(monkeypatch)
     facts = export(tmp_path / "m", tmp_path / "a", fastest=True, data=tickets(300))["export"]
-    assert facts["estimated"] and "300 new rows" in facts["obstacle"]
-    assert list(tried[-1].exits) == [0]
+    assert facts["estimated"] and "300 new rows" in facts["obstacle"] and tried[-1][0] == [0]
     assert not export(tmp_path / "m", tmp_path / "b", fastest=True, data=tickets(900)[300:])["export"]["estimated"]
-    assert list(tried[-1].exits) == [0, 1, 2] and len(tried[-1].targets) == 600
+    assert tried[-1] == ([0, 1, 2], 600)
 
 
-@pytest.mark.parametrize("spoilt", ["other", "login"])
+@pytest.mark.slow
+def test_layers_that_were_not_trained_may_have_exits(frozen, tmp_path, monkeypatch):
+    path = shutil.copytree(frozen, tmp_path / "m") / "results.json"
+    results = json.loads(path.read_bytes())
+    results["settings"] |= {"steps": 40, "frozen_layers": 1}
+    path.write_text(json.dumps(results))
+    tried = seams.exits_tried(monkeypatch)
+    export(path.parent, tmp_path / "x", fastest=True)
+    assert tried[0][0] == [0, 1]
+
+
+@pytest.mark.parametrize("spoilt", ["other", slow("login")])
 def test_new_rows_are_not_outvoted_and_cannot_certify_later(spoilt, frozen, tmp_path):
     rows = [row | {"label": spoilt} if index % 5 < 2 else row for index, row in enumerate(tickets(800)[600:])]
     assert Predictor.from_pretrained(frozen).routing["threshold"]
@@ -158,27 +164,20 @@ def test_new_rows_are_not_outvoted_and_cannot_certify_later(spoilt, frozen, tmp_
         calibrate(tmp_path / "x", rows, verbose=False)
 
 
+@pytest.mark.slow
 def test_the_full_model_teaches_the_exits_but_not_their_held_out_answers(encoder, tmp_path, monkeypatch):
-    from hf_bert_blend.exporting import exit_heads
-
     train(tickets(240, noise=1), tmp_path / "m", encoder=encoder, epochs=0, verbose=False)
-    read, fit, seen = exit_heads.summaries, exit_heads._fit_exit, []
-
-    def sure_of_the_first_label(*arguments):
-        logits, layers = read(*arguments)
-        return 0 * logits + np.float32([20, 0, 0]), layers
-
-    monkeypatch.setattr(exit_heads, "summaries", sure_of_the_first_label)
-    monkeypatch.setattr(exit_heads, "_fit_exit", lambda *given: seen.append(given) or fit(*given))
+    taught = seams.exits_taught(monkeypatch, np.float32([20, 0, 0]))
     export(tmp_path / "m", tmp_path / "x", fastest=True, unlabelled=[{"text": text} for text in TEXTS])
-    data, _, targets, folds = seen[0]
-    assert len(targets) == 4 * 240 + len(TEXTS) and (targets.values[240:, 0] > 0.99).all()
-    assert sorted(row for fold in folds for row in fold.held.tolist()) == list(range(len(data.texts)))
+    rows, targets, folds = taught[0]
+    assert len(targets) == 4 * 240 + len(TEXTS) and (targets[240:, 0] > 0.99).all()
+    assert sorted(row for fold in folds for row in fold.held.tolist()) == list(range(rows))
     for fold in folds:
         assert fold.logits.softmax(1)[:, 0].mean() < 0.5 and not fold.is_training[fold.held].any()
         assert fold.is_training.sum() == pytest.approx(0.75 * 4 * 240 + len(TEXTS), abs=8)  # groups stay whole
 
 
+@pytest.mark.slow
 def test_multi_label_and_regression(tagger, pricer, tmp_path):
     assert export(tagger, tmp_path / "t", fastest=True, within=10)["export"]["exits"]
     scores = [evaluate(f, tagged_tickets(700)[400:])["metrics"]["macro_f1"] for f in (tagger, tmp_path / "t")]
@@ -190,9 +189,10 @@ def test_multi_label_and_regression(tagger, pricer, tmp_path):
     assert np.mean(errors) < 3000  # the mean price errs by 6,700
 
 
+@pytest.mark.slow
 def test_a_folder_that_cannot_judge_exits_is_told_why(frozen, tmp_path, command):
     earlier = shutil.copytree(frozen, tmp_path / "earlier")
-    logits, targets, *_ = kept_out_of_fold(earlier).values()
+    logits, targets, *_ = out_of_fold(earlier).values()
     np.savez(earlier / "report/rows/out_of_fold.npz", logits=logits, targets=targets)
     done = command("export", earlier, "-o", tmp_path / "x", "--fastest")
     assert done.status == 0 and "with no early exits" in done.out and "--data" in done.out
@@ -201,10 +201,9 @@ def test_a_folder_that_cannot_judge_exits_is_told_why(frozen, tmp_path, command)
         export(earlier, tmp_path / "y", fastest=True)
 
 
+@pytest.mark.slow
 def test_rounding_that_loses_too_much_is_left_out(frozen, tmp_path, monkeypatch):
-    from hf_bert_blend.exporting import fastest as module
-
-    monkeypatch.setattr(module, "quantization_error", lambda *_: (1.0, 30 * np.eye(3)))
+    ruin_rounding(monkeypatch)
     assert export(frozen, tmp_path / "x", fastest=True)["export"]["precision"] == "fp32"
     exported, original = (Predictor.from_pretrained(folder) for folder in (tmp_path / "x", frozen))
     np.testing.assert_allclose(exported.embed(TEXTS), original.embed(TEXTS), atol=1e-5)
@@ -218,7 +217,7 @@ def test_a_loss_that_makes_no_sense_is_refused(options, frozen, tmp_path):
         export(frozen, tmp_path / "x", **options)
 
 
-@pytest.mark.parametrize("kind", ["distilbert", "gpt2"])
+@pytest.mark.parametrize("kind", [slow("distilbert"), slow("gpt2")])
 def test_an_encoder_that_can_have_no_exits_is_still_rounded(kind, tmp_path):
     train(tickets(150), tmp_path / "m", encoder=save_encoder(tmp_path / "e", kind, layers=2), epochs=0, verbose=False)
     facts = export(tmp_path / "m", tmp_path / "x", fastest=True, within=10)["export"]
@@ -227,10 +226,12 @@ def test_an_encoder_that_can_have_no_exits_is_still_rounded(kind, tmp_path):
 
 
 def test_an_exit_counts_less_in_its_own_judgement_on_few_rows():
-    def trust(rows):
+    def foretold(rows):
+        """The original is undecided, and the exit is rightly sure. Only its share of the judgement can show that."""
         exit_, original = np.tile([1.0, 0.0], (rows, 1)), np.zeros((rows, 2))
-        trial = ExitLogits(original, {0: exit_}, original, np.zeros(rows, int))
-        first, second = exit_thresholds._best_guess(task_of("single_label"), trial)[0]
+        first, second = best_guess(
+            task_of("single_label"), ExitLogits(original, {0: exit_}, original, np.zeros(rows, int))
+        )[0]
         return np.log(first / second)
 
-    assert [trust(rows) for rows in (250, 1000, 4000)] == pytest.approx([0.15, 0.3, 0.3])
+    assert [foretold(rows) for rows in (250, 1000, 4000)] == pytest.approx([0.15, 0.3, 0.3])

@@ -1,5 +1,6 @@
 import json
 import pickle
+import random
 import re
 import shutil
 
@@ -10,16 +11,22 @@ from onnxruntime import InferenceSession
 from sklearn.linear_model import Ridge
 
 from hf_bert_blend import BertBlendError, Predictor, Recipe, calibrate, evaluate, export, review, summarise, train
-from hf_bert_blend.data.provenance import RANDOM
-from hf_bert_blend.exporting import static as module
 from hf_bert_blend.exporting.graph_writer import GraphWriter
 from hf_bert_blend.exporting.static_table import StaticFeatures, static_logits
 from hf_bert_blend.inference.backends import OnnxBackend
 from hf_bert_blend.inference.static_backend import StaticBackend
 from hf_bert_blend.report.verdict import routing_sentence
-from hf_bert_blend.storage.kept_rows import kept_embeddings, kept_out_of_fold
 
-from ..tiny import priced_pairs, python, save_encoder, tagged_tickets, tickets
+from ..tiny import (
+    RANDOM_EMBEDDINGS,
+    VOCABULARY,
+    out_of_fold,
+    priced_pairs,
+    python,
+    save_encoder,
+    tagged_tickets,
+    tickets,
+)
 
 # scipy takes a None in sys.modules for the module itself, so torch cannot be blocked that way.
 NO_TORCH = """
@@ -31,19 +38,6 @@ finally:
 """
 NEW = tickets(400, seed=7)
 TEXTS = [row["text"] for row in NEW[:40]]
-
-
-@pytest.fixture(scope="module")
-def frozen(tmp_path_factory, encoder):
-    folder = tmp_path_factory.mktemp("frozen") / "m"
-    train(tickets(400, noise=0.02), folder, encoder=encoder, epochs=0, verbose=False)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def static(frozen):
-    export(frozen, frozen.with_name("x"), static=True, unlabelled={"text": [r["text"] for r in tickets(200, seed=3)]})
-    return frozen.with_name("x")
 
 
 def random_table():
@@ -118,10 +112,10 @@ def test_novelty_flags_other_words_and_few_usual_texts_and_review_agrees(static,
 
 def test_what_it_keeps_is_its_own_and_not_the_originals(frozen, static, tmp_path):
     predictor = Predictor.from_pretrained(static)
-    kept = kept_out_of_fold(static)
+    kept = out_of_fold(static)
     assert (kept["logits"].argmax(1) == kept["targets"]).mean() == predictor.results()["metrics"]["accuracy"]
-    assert not np.allclose(kept["logits"], kept_out_of_fold(frozen)["logits"], atol=0.1)
-    assert len(next(iter(kept_embeddings(static).values()))) == predictor.embed("refund").shape[1]
+    assert not np.allclose(kept["logits"], out_of_fold(frozen)["logits"], atol=0.1)
+    assert np.load(static / "report/rows/embeddings.npz")["embeddings"].shape[1] == predictor.embed("refund").shape[1]
     shares = summarise(static, NEW, tmp_path / "week")["shares"]
     assert [found["share"] for found in shares.values()] == pytest.approx([1 / 3] * 3, abs=0.05)
 
@@ -145,25 +139,19 @@ def test_a_damaged_table_is_named(static, tmp_path):
         Predictor.from_pretrained(tmp_path / "m")
 
 
-@pytest.mark.parametrize("has_encoder", [True, False])
-def test_a_teacher_that_knows_its_rows_by_heart_does_not_flatter_it(has_encoder, encoder, tmp_path, monkeypatch):
-    rows = tickets(300, noise=1)
-    train(rows, tmp_path / "m", encoder=encoder, epochs=1, verbose=False)
+@pytest.mark.slow
+def test_a_teacher_that_knows_its_rows_by_heart_does_not_flatter_it(encoder, tmp_path):
+    generator = random.Random(0)
+    rows = [{"text": " ".join(generator.sample(VOCABULARY[5:67], 6)), "label": "abc"[at % 3]} for at in range(150)]
+    options = {"head": "text_cnn", "epochs": 12, "learning_rate": 2e-3, **RANDOM_EMBEDDINGS}
+    train(rows, tmp_path / "m", encoder=encoder, verbose=False, **options)
+    assert evaluate(tmp_path / "m", rows)["metrics"]["accuracy"] > 0.95
     config = tmp_path / "m" / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text("utf-8")) | {"encoder_name": encoder * has_encoder}))
-    read = module._teachers_reading
-
-    def by_heart(model, student):
-        logits, layers = read(model, student)
-        assert (layers is not None) == has_encoder
-        logits[: len(student.data.texts)] = 10 * student.data.targets.values.numpy()
-        return logits, layers
-
-    monkeypatch.setattr(module, "_teachers_reading", by_heart)
-    monkeypatch.setattr(module, "is_frozen", lambda _: False)  # on such labels, fine-tuning may not have shipped
-    results = export(tmp_path / "m", tmp_path / "x", static=True)
-    assert results["metrics"]["accuracy"] < 0.45 and results["routing"]["threshold"] is None
-    assert np.mean([row["score"] for row in Predictor.from_pretrained(tmp_path / "x")(TEXTS)]) < 0.5
+    for name, published in (("with", encoder), ("without", "")):
+        config.write_text(json.dumps(json.loads(config.read_text("utf-8")) | {"encoder_name": published}))
+        results = export(tmp_path / "m", tmp_path / name, static=True)
+        assert results["metrics"]["accuracy"] < 0.45 and results["routing"]["threshold"] is None
+        assert np.mean([row["score"] for row in Predictor.from_pretrained(tmp_path / name)(TEXTS)]) < 0.5
 
 
 def test_the_command_prints_the_cost_and_new_rows_measure_it(router, tmp_path, command, follow):
@@ -174,7 +162,7 @@ def test_the_command_prints_the_cost_and_new_rows_measure_it(router, tmp_path, c
 
 @pytest.mark.parametrize(("count", "picked", "is_used"), [(400, 0, True), (200, 0, False), (400, 200, False)])
 def test_given_rows_are_spent_only_if_enough_are_fair(count, picked, is_used, frozen, tmp_path, capsys):
-    rows = [row | {"review_reason": "unsure" if place < picked else RANDOM} for place, row in enumerate(NEW[:count])]
+    rows = [row | {"review_reason": "unsure" if place < picked else "Random"} for place, row in enumerate(NEW[:count])]
     results = export(frozen, tmp_path, static=True, data=rows)
     assert results["export"]["estimated"] != is_used
     assert ("was not used" in capsys.readouterr().err) != is_used

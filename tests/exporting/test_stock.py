@@ -8,18 +8,19 @@ import onnxruntime
 import pytest
 import torch
 from scipy.special import expit
-from transformers import AutoTokenizer, pipeline
+from transformers import AutoTokenizer, Trainer, pipeline
 
 from hf_bert_blend import BertBlendError, Predictor, evaluate, export, read_dataset, train
-from hf_bert_blend.evaluation.calibration import LabelledLogits, fit_temperature
-from hf_bert_blend.exporting import checks, stock, stock_distillation
+from hf_bert_blend.evaluation.calibration import fit_temperature
+from hf_bert_blend.exporting import stock, stock_distillation
 from hf_bert_blend.exporting.settings import ExportSettings
 from hf_bert_blend.exporting.stock_card import describe_stock
 from hf_bert_blend.exporting.stock_rows import StockRows, stock_rows
 from hf_bert_blend.recipe import Recipe, using_recipe
 from hf_bert_blend.tasks import SingleLabel
 
-from ..tiny import ENCODERS, TOPICS, new_model, priced_pairs, save_encoder, tagged_tickets, tickets
+from .. import seams
+from ..tiny import ENCODERS, new_model, priced_pairs, save_encoder, slow, tagged_tickets, tickets
 from .stand_in_tei import OnCpu, starts_on_a_gpu
 
 NEW = tickets(60, seed=7)
@@ -32,7 +33,7 @@ def short_distillation():
         pytest.MonkeyPatch.context() as patch,
         using_recipe(Recipe(stock_examples_per_text=2, stock_fewest_examples=2000)),
     ):
-        patch.setattr(checks, "MAX_LOSS", 0.1)
+        seams.change(patch, "loss of an export", 0.1)
         yield
 
 
@@ -103,24 +104,25 @@ def test_no_checking_row_is_taught_and_trained_rows_are_not_called_new(bare, dat
 
 
 def test_a_large_loss_is_refused(bare, tmp_path, monkeypatch):
-    monkeypatch.setattr(stock, "stock_rows", lambda *given: stock_rows(*given)._replace(training=["refund invoice"]))
+    monkeypatch.setattr(Trainer, "training_step", lambda *_, **__: torch.zeros(()))
     with pytest.raises(BertBlendError, match="over a point"):
         export(bare, tmp_path / "x", stock=True)
     assert not (tmp_path / "x").exists()
 
 
-def test_on_rows_that_the_original_knows_by_heart_it_is_held_to_its_out_of_fold_score(bare, monkeypatch):
-    original, rows = Predictor.from_pretrained(bare), read_dataset(tickets(100))
+def test_on_rows_that_the_original_knows_by_heart_it_is_held_to_its_out_of_fold_score(frozen, tmp_path):
+    original, rows = Predictor.from_pretrained(frozen), read_dataset(tickets(100))
     targets = rows.targets(original.labels)
     perfect = np.eye(3)[targets]
     usual, poor = (np.concatenate([np.roll(perfect[:wrong], 1, 1), perfect[wrong:]]) for wrong in (25, 50))
-    monkeypatch.setattr(stock, "usable_out_of_fold", lambda _: LabelledLogits(usual, targets))
+    np.savez(shutil.copytree(frozen, tmp_path / "m") / "report/rows/out_of_fold.npz", logits=usual, targets=targets)
+    original = Predictor.from_pretrained(tmp_path / "m")
     trained, new = (StockRows([], rows.texts(), [rows], are_new) for are_new in (False, True))
-    assert stock._check("It", original, trained, perfect, usual)["original"] == pytest.approx(0.75, abs=0.02)
-    assert stock._check("It", original, trained, perfect, perfect)["original"] == 1
+    assert stock.check_student("It", original, trained, perfect, usual)["original"] == pytest.approx(0.75, abs=0.02)
+    assert stock.check_student("It", original, trained, perfect, perfect)["original"] == 1
     for logits, held in ((usual, new), (poor, trained)):
         with pytest.raises(BertBlendError, match="lowers"):
-            stock._check("It", original, held, perfect, logits)
+            stock.check_student("It", original, held, perfect, logits)
 
 
 def test_the_temperature_undoes_overconfidence():
@@ -130,10 +132,10 @@ def test_the_temperature_undoes_overconfidence():
     )
 
 
-@pytest.mark.parametrize("model", ["tagger", "pricer"])
+@pytest.mark.parametrize("model", ["tagger", slow("pricer")])
 def test_other_tasks_keep_their_function_and_their_units_in_every_host(model, request, tmp_path, monkeypatch, capsys):
     folder, rows = request.getfixturevalue(model), (tagged_tickets if model == "tagger" else priced_pairs)(20)
-    monkeypatch.setattr(checks, "MAX_LOSS", 1)
+    seams.change(monkeypatch, "loss of an export", 1)
     assert "Use those calls" in describe_stock(export(folder, tmp_path / "plain", stock=True))[-1]
     original, classify = Predictor.from_pretrained(folder), pipeline("text-classification", str(tmp_path / "plain"))
     found = classify([{name: row[name] for name in row if name.startswith("text")} for row in rows], top_k=None)
@@ -153,13 +155,6 @@ def test_other_tasks_keep_their_function_and_their_units_in_every_host(model, re
         assert expit(list(from_tei.values())) == pytest.approx(scores[row], abs=1e-4)
 
 
-@pytest.fixture(scope="module")
-def named(encoder, tmp_path_factory):
-    folder, names = tmp_path_factory.mktemp("named") / "model", {name: " ".join(TOPICS[name]) for name in TOPICS}
-    train([{"text": row["text"]} for row in tickets(200)], folder, names=names, encoder=encoder, verbose=False)
-    return folder
-
-
 def test_a_model_from_names_asks_for_texts_and_is_then_checked_by_agreement(named, tmp_path, monkeypatch):
     texts = [row["text"] for row in tickets(300)]
     for options in ({}, {"data": NEW}, {"unlabelled": texts[:50]}):
@@ -170,7 +165,7 @@ def test_a_model_from_names_asks_for_texts_and_is_then_checked_by_agreement(name
     )
     assert judged.are_new and len(judged.labelled[0]) == len(NEW)
 
-    monkeypatch.setattr(checks, "_LEAST_AGREEMENT", 0.7)
+    seams.change(monkeypatch, "agreement of an export", 0.7)
     results = export(named, tmp_path / "x", stock=True, unlabelled=texts)
     facts = results["export"]
     assert (facts["texts"], facts["rows"]) == (255, 45) and "exported" not in facts
@@ -180,9 +175,12 @@ def test_a_model_from_names_asks_for_texts_and_is_then_checked_by_agreement(name
 def test_too_little_agreement_is_refused(bare):
     original, wanted = Predictor.from_pretrained(bare), np.eye(3)[np.arange(100) % 3]
     near, far = (np.concatenate([np.roll(wanted[:wrong], 1, 1), wanted[wrong:]]) for wrong in (5, 15))
-    assert stock._check("It", original, StockRows([], [], [], False), wanted, near) == {"rows": 100, "agreement": 0.95}
+    assert stock.check_student("It", original, StockRows([], [], [], False), wanted, near) == {
+        "rows": 100,
+        "agreement": 0.95,
+    }
     with pytest.raises(BertBlendError, match="85.0% on 100 texts"):
-        stock._check("It", original, StockRows([], [], [], False), wanted, far)
+        stock.check_student("It", original, StockRows([], [], [], False), wanted, far)
 
 
 @pytest.mark.parametrize("kind", [kind for kind in ENCODERS if kind != "gpt2"])

@@ -16,7 +16,7 @@ from hf_bert_blend.modeling.tokenizer_files import save_tokenizer
 from hf_bert_blend.storage.card_text import for_repo, with_users_text
 from hf_bert_blend.storage.folder import model_files
 
-from ..tiny import ENCODERS, new_model, save_encoder
+from ..tiny import ENCODERS, new_model, save_encoder, slow
 from .stand_in_tei import OnCpu, starts_on_a_gpu
 
 EVERYWHERE = {"transformers": True, "transformers_js": True, "tei_cpu": True, "tei_gpu": True}
@@ -46,7 +46,7 @@ def test_a_gpu_is_promised_just_where_tei_starts_on_one_and_transformers_reads_t
     torch.testing.assert_close(*(logits_of(one, encoder, ["late parcel"]) for one in (loaded, model)))
 
 
-@pytest.mark.parametrize("kind", ["mpnet", "distilbert", "modernbert"])
+@pytest.mark.parametrize("kind", list(map(slow, ["mpnet", "distilbert", "modernbert"])))
 def test_tei_warms_up_on_a_cpu_and_cuts_a_long_text_at_our_length(kind, tmp_path):
     folder, model, encoder = untaught(tmp_path, kind, layers=2, initializer_range=0.2)
     write_stock_onnx(model, encoder, folder / "onnx" / "model.onnx")

@@ -10,13 +10,13 @@ import pytest
 import torch
 
 from hf_bert_blend import BertBlendForSequenceClassification, FitSettings, Predictor, calibrate, export, fit
-from hf_bert_blend.exporting import graph_files
 from hf_bert_blend.inference.numpy_backend import NumpyBackend
 
-from ..tiny import tickets
+from .. import seams
+from ..tiny import slow, tickets
 
 TEXTS = [row["text"] for row in tickets(12, seed=7)]
-EXPORTS = {"fp32": {}, "int8": {"int8": True}, "exits in two files": {"fastest": True, "within": 10}}
+EXPORTS = {"fp32": "router_onnx", "int8": "router_int8", "exits in two files": "in_two_files"}
 
 
 def files_in(folder):
@@ -39,17 +39,29 @@ def all_it_gives(predictor):
     return predictor(TEXTS, top_k=2, explain=True), predictor.results(), predictor.evidence()
 
 
-@pytest.fixture(scope="module", params=["trained", "numpy", *EXPORTS])
-def saved(request, router, tmp_path_factory):
-    if request.param not in EXPORTS:
-        return request.param, router
+@pytest.fixture(scope="module")
+def in_two_files(frozen, tmp_path_factory):
+    """As a graph of 2 GB is saved."""
     folder = tmp_path_factory.mktemp("export") / "model"
     with pytest.MonkeyPatch.context() as patch:
-        if request.param == "exits in two files":  # as for a graph of 2 GB
-            patch.setattr(graph_files, "_ONE_FILE_BYTES", 0)
-        export(router, folder, **EXPORTS[request.param])
+        seams.change(patch, "bytes of one ONNX file", 1000)
+        export(frozen, folder, fastest=True, within=10)
+    return folder
+
+
+@pytest.fixture(params=["trained", "numpy", "fp32", "int8", slow("exits in two files")])
+def saved(request):
+    folder = request.getfixturevalue(EXPORTS.get(request.param, "router"))
     assert (folder / "model.onnx.data").exists() == (request.param == "exits in two files")
     return request.param, folder
+
+
+@pytest.mark.slow
+def test_weights_too_large_for_one_file_go_beside_it_and_move_with_it(in_two_files, tmp_path):
+    moved = shutil.copytree(in_two_files, tmp_path / "moved")
+    assert (moved / "model.onnx.data").stat().st_size > 10_000
+    assert str(in_two_files.parent).encode() not in (moved / "model.onnx").read_bytes()
+    assert Predictor.from_pretrained(moved)("refund the invoice")[0]["label"] == "billing"
 
 
 def test_a_predictor_outlives_its_folder(saved, tmp_path, monkeypatch):

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
-from hf_bert_blend.inference import byte_strings, word_pieces
 from hf_bert_blend.inference.tokens import TextEncoder
 from hf_bert_blend.inference.word_pieces import WordPieces
+
+from .. import seams
 
 WORDS = ["re", "refund", "Refund", "a", "A", "1", "parcel", "a" * 8, "a" * 9, "a" * 16, "a" * 17, "é", "好", "䷀", "ᄒ"]
 PIECES = [
@@ -49,8 +50,8 @@ def bert():
 @pytest.mark.parametrize("options", [{}, {"lowercase": False}, {"strip_accents": False}, {"clean_text": False}])
 @pytest.mark.parametrize("slot_bits", [2, 17])  # with 2, every token collides
 def test_it_gives_what_the_tokenizer_does(options, slot_bits, bert, monkeypatch):
-    monkeypatch.setattr(word_pieces, "_MOST_UNUSUAL", 1)
-    monkeypatch.setattr(byte_strings, "_SLOT_BITS", slot_bits)
+    seams.change(monkeypatch, "share of unusual words", 1)
+    seams.change(monkeypatch, "bits of a hash slot", slot_bits)
     bert.normalizer = normalizers.BertNormalizer(**options)
     words, generator = WordPieces.of(bert), random.Random(0)
     batches = [["".join(generator.choices(PIECES, k=generator.randrange(12))) for _ in range(50)] for _ in range(40)]

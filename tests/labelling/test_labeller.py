@@ -1,14 +1,12 @@
-import threading
-
 import openpyxl
 import pandas as pd
 import pytest
 
 from hf_bert_blend import BertBlendError, Labeller, Predictor, calibrate, evaluate, read_dataset, train
-from hf_bert_blend.labelling import reader
 
+from .. import seams
 from ..files import lines_of, saved_sheet, sheet_of
-from ..tiny import FILLER, TOPICS, tagged_tickets, tickets, write_csv
+from ..tiny import FILLER, TOPICS, encoders_held, tagged_tickets, tickets, write_csv
 from .conftest import ROWS, TRUTH, answer, write_inbox
 
 NEW = tickets(400)[300:]
@@ -51,7 +49,7 @@ def test_a_rare_label_does_not_swallow_the_common_one(tmp_path, encoder):
 
 
 def test_every_text_is_asked_once_even_beyond_the_pool(tmp_path, encoder, monkeypatch):
-    monkeypatch.setattr(reader, "POOL_ROWS", 20)
+    seams.change(monkeypatch, "rows of the labelling pool", 20)
     texts = list(TRUTH)[:45]
     with Labeller.open(tmp_path / "project", [*texts, "", texts[0].upper()], encoder=encoder) as labeller:
         asked = answer(labeller, 15) + labeller.next(100)
@@ -62,10 +60,9 @@ def test_every_text_is_asked_once_even_beyond_the_pool(tmp_path, encoder, monkey
             labeller.answer(46, "billing")
 
 
-def test_texts_are_asked_and_answered_while_the_encoder_is_still_loading(tmp_path, encoder, monkeypatch):
-    release, load = threading.Event(), reader.Reader._load
-    monkeypatch.setattr(reader.Reader, "_load", lambda *given: release.wait(60) and load(*given))
-    with Labeller.open(tmp_path / "project", list(TRUTH), encoder=encoder) as labeller:
+def test_texts_are_asked_and_answered_before_the_encoder_has_read_any(tmp_path, encoder, monkeypatch):
+    monkeypatch.setenv("BERT_BLEND_CACHE", "off")
+    with encoders_held() as release, Labeller.open(tmp_path / "project", list(TRUTH), encoder=encoder) as labeller:
         asked = labeller.next(10) + answer(labeller, 12, wait=False)
         assert {question["reason"][:6] for question in asked} == {"Random"} and labeller.progress()["read"] == 0
         release.set()

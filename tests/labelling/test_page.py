@@ -203,6 +203,7 @@ def test_it_has_the_servers_guards(labeller):
 
 
 @posix_only
+@pytest.mark.slow
 def test_the_command_listens_on_loopback_behind_a_token_and_stops_cleanly(tmp_path, inbox, encoder):
     words = ["label", inbox, "-o", tmp_path / "project", "--port", "0", "--encoder", encoder]
     with subprocess.Popen(

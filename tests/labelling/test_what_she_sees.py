@@ -5,24 +5,23 @@ import shutil
 import signal
 import subprocess
 import sys
-import threading
 from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect
 
 from hf_bert_blend import Labeller, train
-from hf_bert_blend.labelling.reader import Reader
 from hf_bert_blend.server.labelling_app import create_labelling_app
 
 from .. import tiny
 from ..files import lines_of, posix_only
-from ..server.browser import needs_chromium
+from ..server.browser import BROWSER_MARKS
 from ..server.running import running
+from ..tiny import encoders_held
 from .conftest import TRUTH, answer, write_inbox
 from .test_page import Keyboard, phone  # noqa: F401
 
-pytestmark = needs_chromium
+pytestmark = BROWSER_MARKS
 
 
 @pytest.fixture
@@ -219,9 +218,8 @@ def test_an_encoder_that_cannot_read_the_texts_says_the_way_on_and_keeps_her_ans
 
 def test_after_a_restart_the_first_texts_suggestion_arrives(browse, labeller, monkeypatch):
     answer(labeller, 15)
-    may_read, step = threading.Event(), Reader._step
-    monkeypatch.setattr(Reader, "_step", lambda reader: may_read.wait(120) and step(reader))
-    with Labeller.open(labeller.path) as again, browse(again) as she:
+    monkeypatch.setenv("BERT_BLEND_CACHE", "off")
+    with encoders_held() as may_read, Labeller.open(labeller.path) as again, browse(again) as she:
         text, choices = she.page.text_content("#text"), she.page.text_content("#choices")
         assert she.page.is_hidden("#accept")
         may_read.set()

@@ -4,6 +4,7 @@ from torch import nn
 
 from hf_bert_blend.modeling import matmuls
 
+from .. import seams
 from ..tiny import new_model
 
 TEXTS = ["refund", "why is my parcel still late today please help"] * 8
@@ -13,8 +14,8 @@ pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason
 
 @pytest.fixture(autouse=True, params=[True, False])
 def on_any_processor(monkeypatch, request):
-    monkeypatch.setattr(matmuls, "FUSES_GELU", request.param)
-    monkeypatch.setattr(matmuls, "USE_ONEDNN", True)
+    seams.change(monkeypatch, "fuses GELU", request.param)
+    seams.change(monkeypatch, "uses oneDNN", True)
 
 
 def operators(work):

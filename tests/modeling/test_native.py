@@ -29,6 +29,7 @@ def batch(tokenizer):
     return tokenizer(["refund", "why is my parcel late"], padding=True, return_tensors="pt")
 
 
+@pytest.mark.slow
 def test_remote_code_loads_trains_saves_and_loads_again(encoder, tokenizer, batch, tmp_path):
     expected = {}
     for head in HEADS:

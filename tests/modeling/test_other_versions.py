@@ -15,7 +15,7 @@ from hf_bert_blend.modeling.tokenizer_files import save_tokenizer
 
 from ..tiny import ENCODERS, HEADS, ROOT, new_model, save_encoder, without_package
 
-# scripts/test installs them.
+# scripts/test --all installs them.
 OVERLAYS = Path(os.environ.get("TRANSFORMERS_OVERLAYS", ROOT / ".venv" / "overlays"))
 TEXTS = ["refund", "why is my parcel still late today", "please help " * 99 + "password locked"]
 SCORE = """
@@ -52,10 +52,11 @@ def folders(tmp_path_factory, encoder, tokenizer, router, tagger, pricer):
 
 
 @pytest.mark.parametrize("version", ["4.57", "5.0", "5.15", "installed"])
+@pytest.mark.slow
 def test_the_scores_are_the_same(version, folders, released, tokenizer, tmp_path):
     overlay = OVERLAYS / version
     if version != "installed" and not overlay.exists():
-        pytest.skip("scripts/test installs the other versions")
+        pytest.skip("scripts/test --all installs the other versions")
     for head in HEADS:
         upgrade(released / head)
     predictors = {str(path): Predictor.from_pretrained(path) for path in [*(released / h for h in HEADS), *folders]}

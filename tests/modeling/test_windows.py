@@ -85,6 +85,7 @@ def test_the_saved_code_a_batch_and_an_export_give_one_answer(reader, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_the_fastest_export_reads_the_windows_too(reader, tmp_path):
     export(reader, tmp_path / "small", data=buried(150, 2), fastest=True)
     found = Predictor.from_pretrained(tmp_path / "small")(TEXTS)
@@ -116,9 +117,9 @@ def test_a_cut_text_far_longer_than_the_training_rows_is_marked_and_never_routed
 
 
 @pytest.mark.parametrize("is_released", [False, True])
-def test_a_model_that_learnt_from_cut_rows_routes_others_like_them(encoder, tmp_path, is_released):
+def test_a_model_that_learnt_from_cut_rows_routes_others_like_them(trained, tmp_path, is_released):
     rows = [row | {"text": f"{row['text']} " * 10} for row in tiny.tickets(330)]
-    train(rows[:300], tmp_path / "model", encoder=encoder, epochs=0, max_length=16, verbose=False)
+    shutil.copytree(trained("cut", rows[:300], epochs=0, max_length=16), tmp_path / "model")
     if is_released:
         config = json.loads((tmp_path / "model/config.json").read_text())
         del config["usual_length"]

@@ -45,6 +45,7 @@ def test_every_command_and_flag_is_still_there():
         assert {flag: today[name]["options"].get(flag) for flag in command["options"]} == command["options"], name
 
 
+@pytest.mark.slow
 def test_every_json_key_is_still_printed(encoder, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["bert-blend"])
     assert lost_keys(SURFACE["json"], surface.json_keys(encoder, tmp_path)) == {}

@@ -10,6 +10,7 @@ from markdown_it import MarkdownIt
 
 from hf_bert_blend import train
 
+from ..server.browser import needs_chromium
 from ..tiny import tickets
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -36,7 +37,7 @@ def awkward(encoder, tmp_path_factory):
     return folder
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+@needs_chromium
 @pytest.mark.parametrize("width", [1200, 360])
 def test_the_page_in_a_browser(awkward, tmp_path, width):
     shutil.copy(awkward / "report" / "index.html", tmp_path)

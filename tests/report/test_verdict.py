@@ -124,14 +124,15 @@ def test_checked_suspects_are_read_for_every_task(tmp_path, rows, checked, expec
     assert read_dataset([data, sheet], label_sep=";" if isinstance(rows[0][1], str) else None).labels == expected
 
 
-def test_calibrating_again_gives_the_same_and_keeps_the_suspects(encoder, tmp_path):
-    train(flipped(240, 30), tmp_path, encoder=encoder, epochs=0, verbose=False)
+def test_calibrating_again_gives_the_same_and_keeps_the_suspects(frozen, tmp_path):
+    shutil.copytree(frozen, tmp_path, dirs_exist_ok=True)
     rows = tiny.tickets(400, seed=5, noise=0.02)
     first, *later = (calibrate(tmp_path, rows, verbose=False) for _ in range(3))
     for results in later:
         assert results["routing"] == pytest.approx(first["routing"], abs=1e-5)
         assert results["calibration"]["temperature"] == pytest.approx(first["calibration"]["temperature"], rel=1e-4)
-    fresh = [row for row in rows if row["text"] not in {row["text"] for row in tiny.tickets(240)}]
+    known = {row["text"] for row in tiny.tickets(400)}
+    fresh = [row for row in rows if row["text"] not in known]
     assert "overlap" not in evaluate(tmp_path, fresh, verbose=False)["caution_kinds"]
     assert lines_of(tmp_path / "report/suspects.csv")[0]["text"] in (tmp_path / "report/index.html").read_text()
 
@@ -143,13 +144,13 @@ def test_calibrating_on_another_models_labels_is_refused(router):
     assert (router / "config.json").read_bytes() == before
 
 
-def test_a_rename_is_not_taken_for_a_better_model(encoder, tmp_path):
+def test_a_rename_is_not_taken_for_a_better_model(frozen, tmp_path):
     def renamed(rows):
         return [row | {"label": row["label"].replace("billing", "payments")} for row in rows]
 
-    for name, rows in (("old", tiny.tickets(150)), ("new", renamed(tiny.tickets(150)))):
-        train(rows, tmp_path / name, encoder=encoder, epochs=0, verbose=False)
-    results = evaluate(tmp_path / "new", renamed(tiny.tickets(90, 5)), against=tmp_path / "old", verbose=False)
+    config = shutil.copytree(frozen, tmp_path / "new") / "config.json"
+    config.write_text(config.read_text().replace('"billing"', '"payments"'))
+    results = evaluate(tmp_path / "new", renamed(tiny.tickets(90, 5)), against=frozen, verbose=False)
     assert results["against"]["verdict"] == "no difference shown" and results["against"]["other"] > 0.9
     assert "only this one has 'payments', and only the other has 'billing'" in " ".join(results["cautions"])
 

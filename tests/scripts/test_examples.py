@@ -1,8 +1,12 @@
 import json
 
+import pytest
+
 from hf_bert_blend import Predictor, train
 
 from ..tiny import ROOT, python, tickets, two_processes, write_csv
+
+pytestmark = pytest.mark.slow
 
 SCRIPTS = ROOT / "scripts"
 

@@ -1,9 +1,12 @@
 import shutil
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 from ..tiny import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_notebook_runs_as_it_stands_with_a_real_encoder(tmp_path):

@@ -7,8 +7,12 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-needs_chromium = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+BROWSER_MARKS = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")]
 MARKUP = "<img src=x onerror=alert(1)>"
+
+
+def needs_chromium(test):
+    return BROWSER_MARKS[0](BROWSER_MARKS[1](test))
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import json
 import socket
-import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -52,12 +51,6 @@ def until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
-
-
-def limit(monkeypatch, **changes):
-    for name, module in list(sys.modules.items()):
-        if name.startswith("hf_bert_blend.server.") and hasattr(module, "LIMITS"):
-            monkeypatch.setattr(module, "LIMITS", module.LIMITS._replace(**changes))
 
 
 @contextmanager

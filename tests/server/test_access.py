@@ -7,7 +7,8 @@ import pytest
 
 from hf_bert_blend.server.sites import Sites
 
-from .running import limit, serving, until
+from .. import seams
+from .running import serving, until
 
 BODY = '{"texts": ["refund"]}'
 
@@ -85,7 +86,7 @@ def until_closed(connection):
 
 
 def test_a_silent_connection_is_closed_at_any_stage(server, monkeypatch):
-    limit(monkeypatch, silent_seconds=0.2)
+    seams.limit_server(monkeypatch, silent_seconds=0.2)
     head = b" HTTP/1.1\r\nContent-Length: 99\r\n\r\n{"
     starts = [
         b"",
@@ -99,12 +100,12 @@ def test_a_silent_connection_is_closed_at_any_stage(server, monkeypatch):
 
 
 def test_endless_headers_are_refused(server, monkeypatch):
-    limit(monkeypatch, header_bytes=1000)
+    seams.limit_server(monkeypatch, header_bytes=1000)
     assert b"headers are over the limit" in until_closed(server.opened(b"GET / HTTP/1.1\r\nCookie: " + b"a" * 1000))
 
 
 def test_large_bodies_share_a_limit_that_spares_small_ones(server, monkeypatch):
-    limit(monkeypatch, bytes_at_once=150_000)
+    seams.limit_server(monkeypatch, bytes_at_once=150_000)
     large = BODY + " " * 100_000
     with server.opened(b"POST / HTTP/1.1\r\nContent-Length: 150001\r\n\r\n" + b" " * 150_000):
         until(lambda: server.raw("/classify", large)[0] == 429)

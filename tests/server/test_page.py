@@ -12,10 +12,10 @@ from hf_bert_blend import Predictor
 
 from ..files import saved, saved_ods, sheet_of
 from ..tiny import TOPICS, tickets
-from .browser import MARKUP, needs_chromium, on_a_phone
+from .browser import BROWSER_MARKS, MARKUP, on_a_phone
 from .running import serving
 
-pytestmark = needs_chromium
+pytestmark = BROWSER_MARKS
 DROP = """([name, content]) => {
     const dataTransfer = new DataTransfer();
     dataTransfer.items.add(new File([content], name));

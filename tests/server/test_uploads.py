@@ -14,9 +14,10 @@ import pytest
 
 from hf_bert_blend import Predictor, predict_file
 
+from .. import seams
 from ..files import LONG, after_rows, repeated, saved_ods, saved_parquet, saved_sheet, sheet_of
-from ..tiny import tickets, write_csv
-from .running import limit, serving, until
+from ..tiny import slow, tickets, write_csv
+from .running import serving, until
 
 MANY = b"text\n" + b"refund my invoice\n" * 500
 
@@ -66,7 +67,7 @@ SWELLING = {
 }
 
 
-@pytest.mark.parametrize("name", SWELLING)
+@pytest.mark.parametrize("name", [slow("a.ods"), "a.parquet", slow("a.xlsx")])
 def test_a_small_file_that_stands_for_gigabytes_is_refused(server, tmp_path, name):
     (found,) = server.uploaded(f"/file?name={name}", SWELLING[name](tmp_path).read_bytes())
     assert re.search("stray cell|expands to over", found["problem"])
@@ -81,7 +82,7 @@ def test_the_cap_holds_for_a_file_that_every_other_limit_lets_through(router, tm
 
 
 def test_too_many_rows_are_refused_before_any_is_labelled(server, monkeypatch):
-    limit(monkeypatch, file_rows=499)
+    seams.limit_server(monkeypatch, file_rows=499)
     (found,) = server.uploaded("/file?name=a.csv", MANY)
     assert found["problem"] == "a.csv holds more than the limit of 499 rows. Split it into smaller files."
 

@@ -13,6 +13,8 @@ from ..tiny import python
 from .test_hub import environment as environment
 from .test_hub import hub as hub
 
+pytestmark = pytest.mark.slow
+
 PUSHES = """
 import sys
 from hf_bert_blend import push

@@ -13,6 +13,8 @@ from hf_bert_blend import Predictor
 from ..tiny import ROOT, python, tickets, without_package
 from .stand_in_hub import StandInHub
 
+pytestmark = pytest.mark.slow
+
 PUSHES = """
 import sys
 from transformers import AutoTokenizer, Trainer, TrainingArguments

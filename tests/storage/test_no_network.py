@@ -19,6 +19,8 @@ from hf_bert_blend.storage.folder import model_files
 from ..tiny import ROOT, python
 from .stand_in_hub import StandInHub
 
+pytestmark = pytest.mark.slow
+
 DOWNLOADS = """
 from hf_bert_blend import FitSettings, Predictor, fit
 from tests.tiny import tickets
@@ -34,12 +36,12 @@ from tests.tiny import tickets
 train(tickets(60), sys.argv[1], encoder="me/small", epochs=1, verbose=False)
 """
 PARTLY_CACHED = """
-import json, sys
+import json, pytest, sys
 from hf_bert_blend import BertBlendError, Predictor, train
-from hf_bert_blend.training.candidates import CANDIDATES, Candidate
+from tests import seams
 from tests.tiny import TOPICS, tickets
 
-CANDIDATES["en"] = [Candidate(name, 1) for name in ("me/small", "me/base", "me/large")]
+seams.offer(pytest.MonkeyPatch(), "me/small", "me/base", "me/large")
 texts, errors = {"text": [row["text"] for row in tickets(30)]}, []
 attempts = lambda: train(tickets(60), sys.argv[1], encoder="me/base"), lambda: Predictor.from_pretrained("me/new")
 for attempt in attempts:

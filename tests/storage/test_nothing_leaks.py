@@ -92,6 +92,7 @@ def assert_static_table_hides_the_word(weights, rows, embeddings):
     np.testing.assert_allclose(inputs[token(RARE)] @ shared, rows[token(RARE)], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_no_marker_leaves_by_any_route(hub, environment, tmp_path):  # noqa: F811
     root = tmp_path / MARKERS["path"]
     encoder = tiny.save_encoder(root / "encoder")
@@ -170,6 +171,7 @@ def test_the_embeddings_are_trained_where_that_is_wanted(encoder, tokenizer, tmp
     assert not torch.equal(before, model.get_input_embeddings().weight)
 
 
+@pytest.mark.slow
 def test_a_repo_of_another_model_is_refused_and_keeps_its_files(hub, environment, router):  # noqa: F811
     theirs = {
         "theirs/bert": {"config.json": b'{"model_type": "bert"}', "model.safetensors": b"w"},

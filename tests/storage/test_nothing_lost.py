@@ -17,7 +17,6 @@ from transformers import AutoConfig
 from hf_bert_blend import (
     BertBlendError,
     BertBlendForSequenceClassification,
-    BertBlendTrainer,
     Predictor,
     evaluate,
     train,
@@ -27,9 +26,10 @@ from hf_bert_blend.storage import folder as folder_format
 from hf_bert_blend.storage.replacing import replacing
 
 from ..files import posix_only
-from ..tiny import tickets, write_csv
+from ..tiny import FEW, press_ctrl_c_at, tickets, write_csv
 
 ROWS = tickets(260, noise=0.1)
+AT_ONCE = {"data": ROWS[:FEW], "validation": None, "epochs": 0}
 
 
 @pytest.fixture(scope="module")
@@ -49,18 +49,7 @@ def assert_same_model(first, second):
     assert Predictor.from_pretrained(first)(["late"]) == Predictor.from_pretrained(second)(["late"])
 
 
-def press_ctrl_c_at(step, monkeypatch):
-    original = BertBlendTrainer.training_step
-
-    def training_step(self, *arguments, **options):
-        if self.state.global_step == step:
-            monkeypatch.undo()
-            signal.raise_signal(signal.SIGINT)
-        return original(self, *arguments, **options)
-
-    monkeypatch.setattr(BertBlendTrainer, "training_step", training_step)
-
-
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_model(settings, unbroken, tmp_path):
     files = write_csv(tmp_path / "a.csv", settings["data"]), write_csv(tmp_path / "b.csv", settings["validation"])
     options = ["--validation", files[1], "--encoder", settings["encoder"], "--epochs", "6", "-o", tmp_path / "m"]
@@ -80,6 +69,7 @@ def test_a_killed_run_resumes_to_the_same_model(settings, unbroken, tmp_path):
 
 
 @pytest.mark.parametrize("checkpoints_survive", [True, False])
+@pytest.mark.slow
 def test_ctrl_c_keeps_a_model_and_the_run(settings, unbroken, tmp_path, monkeypatch, checkpoints_survive):
     press_ctrl_c_at(21, monkeypatch)
     with pytest.raises(KeyboardInterrupt):
@@ -112,7 +102,7 @@ def test_a_full_disk_leaves_the_earlier_model(settings, router, tmp_path, monkey
     monkeypatch.setattr(BertBlendForSequenceClassification, "save_pretrained", fail)
     for epochs in (0, 1):
         with pytest.raises(BertBlendError, match="disk full"):
-            train(output_dir=folder, overwrite=True, **settings | {"epochs": epochs})
+            train(output_dir=folder, overwrite=True, **settings | AT_ONCE | {"epochs": epochs})
         assert_same_model(folder, router)
 
 
@@ -159,7 +149,7 @@ def test_overwriting_replaces_only_what_we_wrote(settings, router, released, tmp
     for name in mine:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text("mine")
-    data = write_csv(folder / "report" / "my rows.csv", ROWS[:90])
+    data = write_csv(folder / "report" / "my rows.csv", ROWS[:36])
     with (folder / "README.md").open("a") as card:
         card.write("\nOnly for the Lisbon desk.\n")
     for _ in range(2):
@@ -175,7 +165,7 @@ def test_overwriting_replaces_only_what_we_wrote(settings, router, released, tmp
 def test_an_edited_report_file_is_kept_under_a_name_that_is_printed(settings, router, tmp_path, capsys):
     folder = shutil.copytree(router, tmp_path / "m")
     (folder / "report" / "left_out.csv").write_text("my corrections")
-    train(output_dir=folder, overwrite=True, **settings | {"epochs": 0})
+    train(output_dir=folder, overwrite=True, **settings | AT_ONCE)
     assert (folder / "report" / "left_out.kept.csv").read_text() == "my corrections"
     assert "left_out.kept.csv" in capsys.readouterr().err
 
@@ -190,9 +180,8 @@ def test_a_locked_file_leaves_the_old_model_loading_and_no_litter(settings, rout
         return rename(source, target)
 
     monkeypatch.setattr(Path, "replace", as_windows_does)
-    monkeypatch.setattr(folder_format, "_RENAME_PAUSES", ())
     with pytest.raises(BertBlendError, match=f"{locked}.*open in another program"):
-        train(output_dir=folder, overwrite=True, **settings | {"epochs": 0})
+        train(output_dir=folder, overwrite=True, **settings | AT_ONCE)
     assert {path.relative_to(folder) for path in folder.rglob("*")} == {
         p.relative_to(router) for p in router.rglob("*")
     }
@@ -211,8 +200,14 @@ def test_a_run_that_was_overtaken_does_not_replace_the_other(settings, router, t
 
 
 def test_sigterm_while_saving_leaves_the_old_model_and_no_litter(encoder, router, command, tmp_path, monkeypatch):
-    folder, data = shutil.copytree(router, tmp_path / "m"), write_csv(tmp_path / "a.csv", ROWS)
-    monkeypatch.setattr("hf_bert_blend.trained_model.write_report", lambda *_: signal.raise_signal(signal.SIGTERM))
+    folder, data = shutil.copytree(router, tmp_path / "m"), write_csv(tmp_path / "a.csv", ROWS[:FEW])
+    save = BertBlendForSequenceClassification.save_pretrained
+
+    def save_and_be_stopped(*arguments, **options):
+        save(*arguments, **options)
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(BertBlendForSequenceClassification, "save_pretrained", save_and_be_stopped)
     outcome = command("train", data, "-o", folder, "--encoder", encoder, "--epochs", 0, "--overwrite")
     assert outcome.status == 143 and "SIGTERM" in outcome.err
     assert {path.name for path in folder.iterdir()} == {path.name for path in router.iterdir()}
@@ -223,7 +218,7 @@ def test_sigterm_while_saving_leaves_the_old_model_and_no_litter(encoder, router
 def test_every_saved_file_follows_the_umask(settings, tmp_path):
     earlier = os.umask(0o027)
     try:
-        train(output_dir=tmp_path, **settings | {"epochs": 0})
+        train(output_dir=tmp_path, **settings | AT_ONCE)
     finally:
         os.umask(earlier)
     assert {path.stat().st_mode & 0o777 for path in tmp_path.rglob("*") if path.is_file()} == {0o640}
@@ -234,7 +229,7 @@ def test_something_else_in_the_reports_place_is_moved_aside(settings, router, tm
     folder = shutil.copytree(router, tmp_path / "m")
     elsewhere = (folder / "report").rename(tmp_path / "elsewhere")
     (folder / "report").symlink_to(elsewhere) if obstacle == "link" else (folder / "report").write_text("mine")
-    train(output_dir=folder, overwrite=True, **settings | {"epochs": 0})
+    train(output_dir=folder, overwrite=True, **settings | AT_ONCE)
     assert (folder / "report.kept").exists() and (elsewhere / "index.html").exists()
     assert Predictor.from_pretrained(folder).results()["settings"]["steps"] == 0
 

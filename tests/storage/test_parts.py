@@ -13,11 +13,10 @@ from hf_bert_blend import (
     BertBlendForSequenceClassification,
     Predictor,
     calibrate,
-    export,
     train,
     upgrade,
 )
-from hf_bert_blend.report.uploading import _files_of
+from hf_bert_blend.report.uploading import files_to_push
 
 from .. import tiny
 from ..released import LATEST, RELEASES
@@ -37,13 +36,12 @@ def saved_again(source, target, **options):
 
 
 @pytest.fixture(scope="module")
-def models(tmp_path_factory, encoder):
+def models(tmp_path_factory, encoder, exported, frozen, frozen_int8, static, router, router_int8):
     """Two of the same shape, each with its exports, and one with other labels and another vocabulary."""
     root = tmp_path_factory.mktemp("parts")
-    for seed, name in enumerate(("own", "other")):
-        train(tiny.tickets(300, seed, 0.02), root / name, encoder=encoder, epochs=0, verbose=False)
-        export(root / name, root / f"{name}-static", static=True, verbose=False)
-        export(root / name, root / f"{name}-int8", int8=True, verbose=False)
+    folders = {"own": frozen, "own-static": static, "own-int8": frozen_int8, "other": router, "other-int8": router_int8}
+    for name, folder in (folders | {"other-static": exported(router, "static", static=True)}).items():
+        shutil.copytree(folder, root / name)
     foreign = tiny.save_encoder(root / "encoder")
     words = tiny.VOCABULARY[:5] + tiny.VOCABULARY[:4:-1]
     BertTokenizer(vocab={word: at for at, word in enumerate(words)}).save_pretrained(foreign)
@@ -66,6 +64,7 @@ def test_saving_the_transformers_way_keeps_every_decision(models, last_release, 
         assert answers(copy, target_precision=0.8) == answers(source, target_precision=0.8)
 
 
+@pytest.mark.slow
 def test_so_does_saving_without_the_package(models, last_release, tmp_path):
     upgrade(upgraded := shutil.copytree(last_release, tmp_path / "upgraded"))
     for source, original in ((models / "own", models / "own"), (upgraded, last_release)):
@@ -156,11 +155,11 @@ def test_weights_that_change_with_no_training_here_lose_it_too(models, tokenizer
 @pytest.mark.parametrize("name", ["router", "pricer"])
 def test_scores_from_before_further_training_are_neither_shown_nor_pushed(name, request, tmp_path):
     folder = shutil.copytree(request.getfixturevalue(name), tmp_path / "m")
-    assert "likely" in _files_of(folder, "me/m")["README.md"].decode()
+    assert "likely" in files_to_push(folder, "me/m")["README.md"].decode()
     model = BertBlendForSequenceClassification.from_pretrained(folder)
     model.classifier.weight.data *= 2
     model.save_pretrained(folder)
-    files = _files_of(folder, "me/m")
+    files = files_to_push(folder, "me/m")
     assert not Predictor.from_pretrained(folder).results() and not json.loads(files["results.json"])["metrics"]
     assert "likely" not in files["README.md"].decode()
 

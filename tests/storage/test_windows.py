@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 from hf_bert_blend import BertBlendError
-from hf_bert_blend.storage import folder as folder_format
 from hf_bert_blend.storage.output_file import check_output_file, output_file
 from hf_bert_blend.storage.replacing import explained_write_errors, replacing
 from hf_bert_blend.storage.runs import Run
+
+from .. import seams
 
 NAMES = ("config.json", "model.safetensors", "report/index.html")
 
@@ -41,7 +42,7 @@ def refuse(monkeypatch, owner, function, is_in_use):
 def test_a_scanner_that_holds_each_new_file_for_a_moment_is_waited_for(tmp_path, monkeypatch):
     save(tmp_path / "m", "first")
     scanned = set()
-    monkeypatch.setattr(folder_format, "_RENAME_PAUSES", (0,))
+    seams.change(monkeypatch, "pauses between renames", (0,))
     refuse(monkeypatch, Path, "replace", lambda path: path not in scanned and not scanned.add(path))
     save(tmp_path / "m", "second")
     with output_file(tmp_path / "out.csv", print) as partial:
@@ -65,7 +66,6 @@ def test_old_weights_that_could_not_be_removed_never_come_back(tmp_path, monkeyp
 def test_a_refused_move_gives_the_users_file_its_name_back(tmp_path, monkeypatch):
     save(tmp_path, "first")
     (tmp_path / "report" / "index.html").write_text("mine")
-    monkeypatch.setattr(folder_format, "_RENAME_PAUSES", ())
     refuse(monkeypatch, Path, "replace", lambda path: path == tmp_path / "model.safetensors")
     with pytest.raises(BertBlendError, match="open in another program"):
         save(tmp_path, "second")

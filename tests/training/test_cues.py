@@ -17,14 +17,11 @@ from hf_bert_blend import (
     TextClassifier,
     export,
     fit,
-    train,
     warm_start,
 )
 from hf_bert_blend.evaluation import covariate_shift
-from hf_bert_blend.training import candidates
-from hf_bert_blend.training.candidates import Candidate
 
-from .. import tiny
+from .. import seams, tiny
 
 UNSEEN = tiny.pleas(200, seed=1)
 TEXTS = [row["text"] for row in UNSEEN]
@@ -34,21 +31,14 @@ def accuracy(predictor):
     return np.mean([found["label"] == row["label"] for found, row in zip(predictor(TEXTS), UNSEEN, strict=True)])
 
 
-def frozen(rows, encoder, **recipe):
+def frozen_fit(rows, encoder, **recipe):
     return fit(rows, FitSettings(encoder=encoder, epochs=0, recipe=Recipe(**recipe)))
-
-
-@pytest.fixture(scope="module")
-def cued(tmp_path_factory, encoder):
-    folder = tmp_path_factory.mktemp("cued") / "m"
-    train(tiny.pleas(120), folder, encoder=encoder, epochs=0, verbose=False)
-    return folder
 
 
 @pytest.mark.parametrize("kind", ["bert", "modernbert", "distilbert"])
 def test_a_few_rows_find_the_word(kind, tmp_path):
     encoder = tiny.save_encoder(tmp_path, kind)
-    with_cues, without = (accuracy(frozen(tiny.pleas(40), encoder, cues=count).predictor()) for count in (16, 0))
+    with_cues, without = (accuracy(frozen_fit(tiny.pleas(40), encoder, cues=count).predictor()) for count in (16, 0))
     assert with_cues > 0.8 and without < with_cues - 0.2
 
 
@@ -73,11 +63,12 @@ def test_a_real_encoder_finds_a_wish_and_names_it(capsys):
     assert "such as 'wish'" in "".join(capsys.readouterr())
 
 
+@pytest.mark.slow
 def test_coin_flips_seldom_get_cues(encoder):
     def has_cues(seed):
         generator = random.Random(seed)
         rows = [row | {"label": generator.choice("ab")} for row in tiny.pleas(60, seed)]
-        return frozen(rows, encoder).model.config.num_cues > 0
+        return frozen_fit(rows, encoder).model.config.num_cues > 0
 
     assert sum(map(has_cues, range(10))) <= 3
 
@@ -88,15 +79,16 @@ def test_the_claimed_score_is_the_models_with_its_cues(cued):
 
 
 def test_the_default_keeps_its_cues_and_stays_frozen_with_unlabelled_rows_too(encoder, monkeypatch):
-    monkeypatch.setitem(candidates.CANDIDATES, "en", [Candidate(encoder, 1)])
+    seams.offer(monkeypatch, encoder)
     fitted = fit(tiny.pleas(60), unlabelled=[row["text"] for row in tiny.pleas(100, seed=2)])
-    assert not fitted.is_fine_tuned and fitted.facts["unlabelled"]["used"] and accuracy(fitted.predictor()) > 0.9
+    results = fitted.results()
+    assert not results["settings"]["steps"] and results["unlabelled"]["used"] and accuracy(fitted.predictor()) > 0.9
 
 
 @pytest.mark.parametrize(("rows", "epochs", "has_cues"), [(40, None, True), (40, 1, False), (14, None, False)])
 def test_cues_take_the_place_of_fine_tuning_unless_it_is_asked_for_or_rows_are_too_few(encoder, rows, epochs, has_cues):
     fitted = fit(tiny.pleas(rows), FitSettings(encoder=encoder, epochs=epochs))
-    assert bool(fitted.results()["cues"]) == has_cues != fitted.is_fine_tuned
+    assert bool(fitted.results()["cues"]) == has_cues != bool(fitted.results()["settings"]["steps"])
 
 
 def test_the_pool_that_fair_rows_are_matched_to_is_read_with_the_cues(encoder):
@@ -112,6 +104,7 @@ def test_the_card_says_what_the_weights_hold(cued, router):
     assert "The model also has cues" in (cued / "report" / "index.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_saved_code_gives_the_same_scores_in_a_padded_batch(cued):
     code = f"""
 import json
@@ -124,7 +117,9 @@ print(json.dumps(pipeline("text-classification", {str(cued)!r}, trust_remote_cod
     assert predictor.config["format_version"] >= 5
 
 
-@pytest.mark.parametrize("form", [{}, {"int8": True}, {"fastest": True}, {"static": True}], ids=str)
+@pytest.mark.parametrize(
+    "form", [tiny.slow({}), {"int8": True}, tiny.slow({"fastest": True}), {"static": True}], ids=str
+)
 def test_an_export_knows_the_word(cued, form, tmp_path):
     export(cued, tmp_path / "x", **form)
     exported = Predictor.from_pretrained(tmp_path / "x")
@@ -158,7 +153,7 @@ def test_such_a_model_can_be_trained_further_or_given_a_new_head(cued, tokenizer
 
 def test_texts_that_are_read_in_windows_get_none(encoder):
     rows = [row | {"text": f"{row['text']} {'hello ' * 70}"} for row in tiny.pleas(20)]
-    config = frozen(rows, encoder).model.config
+    config = frozen_fit(rows, encoder).model.config
     assert config.max_windows > 1 and not config.num_cues
 
 

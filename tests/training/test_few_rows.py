@@ -4,12 +4,8 @@ import numpy as np
 import pytest
 import torch
 from sklearn.metrics import roc_auc_score
-from transformers import AutoModel
 
 from hf_bert_blend import FitSettings, Recipe, TextClassifier, fit, read_dataset
-from hf_bert_blend.evaluation import model_selection
-from hf_bert_blend.training import candidates, planning
-from hf_bert_blend.training.candidates import Candidate
 from hf_bert_blend.training.encoder_selection import probe_of
 from hf_bert_blend.training.label_propagation import diffuse_labels, diffusion_weight
 from hf_bert_blend.training.linear_probe import fit_probe
@@ -19,7 +15,7 @@ from hf_bert_blend.training.probe_data import ProbeData
 from hf_bert_blend.training.self_training import self_train
 from hf_bert_blend.training.targets import Targets
 
-from .. import tiny
+from .. import seams, tiny
 
 
 def noisy_clusters(seed, count=4, noise=3):
@@ -121,50 +117,41 @@ def test_a_real_encoder_learns_from_the_names_what_its_rows_lack():
 
 def test_the_favourite_is_shipped_until_the_rows_overturn_it(tmp_path, monkeypatch):
     narrow, wide = (tiny.save_encoder(tmp_path / str(size), hidden_size=size) for size in (4, 64))
-    monkeypatch.setitem(candidates.CANDIDATES, "en", [Candidate(wide, 1), Candidate(narrow, 1, is_favourite=True)])
-    shipped = [fit(tiny.tickets(count), FitSettings(epochs=0)).source for count in (6, 90)]
-    assert shipped == [narrow, wide]
-
-
-@pytest.fixture
-def only_candidate(monkeypatch, tmp_path):
-    encoder = tiny.save_encoder(tmp_path / "encoder", layers=4)
-    monkeypatch.setitem(candidates.CANDIDATES, "en", [Candidate(encoder, 1)])
-    return encoder
+    seams.offer(monkeypatch, wide, narrow, favourite=narrow)
+    assert [fit(tiny.tickets(count), FitSettings(epochs=0)).model.config.hidden_size for count in (6, 90)] == [4, 64]
 
 
 def moved_layers(fitted, encoder):
-    before = AutoModel.from_pretrained(encoder).state_dict()
-    after = fitted.model.model.encoder.state_dict()
-    return {name.split(".")[2 if "layer" in name else 0] for name in after if not after[name].equal(before[name])}
+    return tiny.moved_layers(fitted.model, encoder)
 
 
 @pytest.mark.parametrize("unlabelled", [0, 80])
-def test_a_handful_of_rows_tunes_only_the_upper_layers(only_candidate, unlabelled):
+def test_a_handful_of_rows_tunes_only_the_upper_layers(only_candidate, unlabelled, trainings):
     rows = tiny.tickets(12 + unlabelled)
     fitted = fit(rows[:12], unlabelled=[row["text"] for row in rows[12:]])
     assert moved_layers(fitted, only_candidate) == {"2", "3"}
-    assert (fitted.settings["rows"], fitted.settings["steps"]) == (12, 14)
+    assert [(len(run.train_dataset), run.state.global_step) for run in trainings] == [(12, 14)]
     assert all(weight.requires_grad for weight in fitted.model.parameters())
-    assert bool(fitted.facts["unlabelled"]["used"]) == bool(unlabelled)
+    assert bool(fitted.results()["unlabelled"]["used"]) == bool(unlabelled)
 
 
 @pytest.mark.parametrize(
-    ("rows", "score", "named", "effort", "is_tuned"),
+    ("rows", "is_weak", "do_names_tell", "effort", "is_tuned"),
     [
-        (24, 0.9, 0.9, "normal", False),
-        (24, 0.8, 0.9, "normal", True),
-        (24, 0.9, 0.6, "normal", True),
-        (24, 0.9, 0.9, "best", True),
-        (100, 0.9, 0.9, "normal", True),
+        (24, False, True, "normal", False),
+        (24, True, True, "normal", True),
+        (24, False, False, "normal", True),
+        (24, False, True, "best", True),
+        (100, False, True, "normal", True),
     ],
 )
 def test_a_probe_that_its_names_make_good_stays_frozen_where_rows_are_too_few_to_judge(
-    only_candidate, monkeypatch, rows, score, named, effort, is_tuned
+    only_candidate, rows, is_weak, do_names_tell, effort, is_tuned
 ):
-    monkeypatch.setattr(ProbeData, "score", lambda *_: score)
-    monkeypatch.setattr(planning, "accuracy_of_names", lambda *_: named)
-    assert bool(moved_layers(fit(tiny.tickets(rows), FitSettings(effort=effort)), only_candidate)) == is_tuned
+    # Bars that every probe is over, or that none is.
+    recipe = Recipe(fine_tune_from_error=0 if is_weak else 2, telling_names_accuracy=0 if do_names_tell else 2, cues=0)
+    fitted = fit(tiny.tickets(rows), FitSettings(effort=effort, recipe=recipe))
+    assert bool(moved_layers(fitted, only_candidate)) == is_tuned
 
 
 def test_names_alone_are_right_only_where_they_belong_to_their_labels():
@@ -180,12 +167,10 @@ def test_settings_that_are_given_are_followed(only_candidate):
         assert not moved_layers(fit(tiny.tickets(12), settings), only_candidate)
 
 
-def test_the_copies_that_score_such_a_model_are_tuned_as_it_was(only_candidate, monkeypatch):
-    copies, refit = [], model_selection.refit
-    monkeypatch.setattr(model_selection, "refit", lambda *given: copies.append(refit(*given)) or copies[-1])
+def test_the_copies_that_score_such_a_model_are_tuned_as_it_was(only_candidate, trainings):
     rows = tiny.tickets(180)
     results = TextClassifier().fit(rows[:100], unlabelled=[row["text"] for row in rows[100:]]).results_
-    assert [moved_layers(copy, only_candidate) for copy in copies] == [{"2", "3"}] * 5
+    assert [moved_layers(run, only_candidate) for run in trainings] == [{"2", "3"}] * (1 + 5)
     assert results["fine_tuning"]["rows"] == 100
 
 

@@ -4,10 +4,9 @@ import pytest
 from transformers import AutoTokenizer, BertTokenizer
 
 from hf_bert_blend import Predictor, train
-from hf_bert_blend.training import candidates
-from hf_bert_blend.training.candidates import Candidate, language_of
+from hf_bert_blend.training.candidates import language_of
 
-from .. import tiny
+from .. import seams, tiny
 
 TERSE = {
     "de": ["Bildschirm flackert", "Tastatur klemmt", "Rechnung fehlt", "Zugang gesperrt"],
@@ -34,8 +33,8 @@ def test_a_fifth_of_the_rows_in_another_language_gets_the_multilingual_candidate
 
 
 def test_where_it_is_unsure_both_kinds_of_candidate_are_tried(encoder, steady_encoder, monkeypatch, tmp_path):
-    monkeypatch.setitem(candidates.CANDIDATES, "en", [Candidate(encoder, 1)])
-    monkeypatch.setitem(candidates.CANDIDATES, "multilingual", [Candidate(steady_encoder, 1)])
+    seams.offer(monkeypatch, encoder)
+    seams.offer(monkeypatch, steady_encoder, language="multilingual")
     rows = [{"text": text, "label": language} for language, texts in TERSE.items() for text in texts]
     foreign, english = (train(part, tmp_path / str(len(part)), epochs=0) for part in (rows, tiny.tickets(15)))
     assert (len(foreign["candidates"]), foreign["language"]) == (2, "multilingual")
@@ -46,7 +45,7 @@ def test_capitals_are_read_by_an_encoder_that_has_none(tmp_path):
     encoder = tiny.save_encoder(tmp_path / "encoder")
     vocabulary = {token: index for index, token in enumerate(tiny.VOCABULARY)}
     BertTokenizer(vocab=vocabulary, do_lower_case=False).save_pretrained(encoder)
-    train(tiny.tickets(30), tmp_path / "m", encoder=encoder, epochs=0, verbose=False)
+    train(tiny.tickets(tiny.FEW), tmp_path / "m", encoder=encoder, epochs=0, verbose=False)
     texts = ["INVOICE REFUND 好", "invoice refund 好", "PARCEL COURIER 好"]
     upper, lower, other = AutoTokenizer.from_pretrained(tmp_path / "m")(texts)["input_ids"]
     assert upper == lower != other

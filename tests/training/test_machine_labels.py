@@ -93,7 +93,7 @@ def test_the_command_learns_a_label_that_only_the_machine_gave_and_drops_its_cha
     assert np.mean([label.lower() == row["label"] for label, row in zip(predicted, NEW, strict=True)]) > 0.9
 
 
-@pytest.mark.parametrize("make", [tiny.tagged_tickets, tiny.priced_pairs])
+@pytest.mark.parametrize("make", [tiny.tagged_tickets, tiny.slow(tiny.priced_pairs)])
 def test_several_labels_and_numbers_gain_too(encoder, make):
     rows = make(700)
     options = {"test": rows[500:]}
@@ -104,6 +104,7 @@ def test_several_labels_and_numbers_gain_too(encoder, make):
     assert both["machine_labels"]["metrics"][metric] == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_a_fine_tuned_model_learns_from_them_and_is_scored_on_peoples_rows(encoder):
     pair = [row["text"] for row in POOL[:200]], [row["label"] for row in POOL[:200]]
     classifier = TextClassifier(encoder=encoder, head="pooler", epochs=12, learning_rate=2e-3)
@@ -186,7 +187,7 @@ def test_two_rows_are_enough_to_keep_labels_that_are_all_right(encoder):
     )
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+@pytest.mark.parametrize("suffix", [".csv", tiny.slow(".xlsx")])
 def test_a_sheet_made_from_the_machines_file_gives_only_its_corrections_as_peoples(encoder, tmp_path, suffix):
     people, machine, sheet = tmp_path / "people.csv", tmp_path / "machine.csv", tmp_path / f"sheet{suffix}"
     tiny.write_csv(people, PEOPLE)

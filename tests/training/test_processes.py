@@ -8,6 +8,8 @@ from hf_bert_blend import evaluate
 
 from ..tiny import HEADS, ROOT, new_model, python, tickets, two_processes, write_csv
 
+pytestmark = pytest.mark.slow
+
 
 def test_one_step_of_two_processes_equals_one_of_one(steady_encoder, tmp_path):
     python("-m", "tests.training.two_processes", steady_encoder, tmp_path, 1, cwd=ROOT)

@@ -2,24 +2,34 @@ import json
 import random
 import shutil
 import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from hf_bert_blend import BertBlendError, FitSettings, Predictor, devices, evaluate, fit, read_dataset, train
+from hf_bert_blend import BertBlendError, FitSettings, Predictor, evaluate, fit, read_dataset, train
 from hf_bert_blend.data.unlabelled import sample_unlabelled
-from hf_bert_blend.training import candidates, encoder_selection
 from hf_bert_blend.training import feature_cache as cache
-from hf_bert_blend.training import frozen_features as frozen
-from hf_bert_blend.training.candidates import Candidate
 from hf_bert_blend.training.objectives import SingleLabel
 from hf_bert_blend.training.probe_data import ProbeData
 from hf_bert_blend.training.stacking import stacking_weights
 from hf_bert_blend.training.targets import Targets
 
-from ..tiny import RANDOM_EMBEDDINGS, TOPICS, priced_pairs, save_encoder, tagged_tickets, tickets, write_csv
+from .. import seams
+from ..tiny import (
+    FEW,
+    RANDOM_EMBEDDINGS,
+    TOPICS,
+    press_ctrl_c_at,
+    priced_pairs,
+    save_encoder,
+    slow,
+    tagged_tickets,
+    tickets,
+    write_csv,
+)
 
 UNSEEN = tickets(300, seed=9)
 TEXTS = [row["text"] for row in tickets(300, seed=5)]
@@ -40,17 +50,19 @@ def shelf(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def on_offer(shelf, monkeypatch, tmp_path):
-    offered = [Candidate(name, 1) for name in shelf.values()]
-    monkeypatch.setitem(candidates.CANDIDATES, "en", offered)
+    seams.offer(monkeypatch, *shelf.values())
     monkeypatch.setenv("BERT_BLEND_CACHE", str(tmp_path / "cache"))
-    return offered
 
 
 @pytest.fixture
-def texts_read(monkeypatch):
-    read, remember = [], cache.remember
-    monkeypatch.setattr(cache, "remember", lambda values: (read.extend(values), remember(values)))
-    return read
+def texts_read(tmp_path):
+    """Gives how many texts have been read so far, since each is written to the cache."""
+
+    def count():
+        with closing(sqlite3.connect(tmp_path / "cache" / "features.sqlite")) as database:
+            return database.execute("SELECT max(rowid) FROM features").fetchone()[0]
+
+    return count
 
 
 def accuracy(fitted):
@@ -75,15 +87,17 @@ def test_a_frozen_encoder_that_errs_often_is_fine_tuned():
     assert fit(tickets(150, noise=0.5)).results()["settings"]["steps"] > 0
 
 
-def test_a_candidate_that_is_damaged_or_too_large_is_skipped_with_a_line(on_offer, monkeypatch, tmp_path, capsys):
-    damaged = shutil.copytree(on_offer[0].name, tmp_path / "damaged")
+def test_a_candidate_that_is_damaged_or_too_large_is_skipped_with_a_line(
+    shelf, monkeypatch, free_memory, tmp_path, capsys
+):
+    damaged = shutil.copytree(shelf["small"], tmp_path / "damaged")
     (damaged / "model.safetensors").write_bytes(b"half")
-    on_offer[:0] = [Candidate(str(damaged), 1), Candidate("some/giant", 9000)]
-    monkeypatch.setattr(devices, "free_megabytes", lambda: 4000)
-    outcomes = [found["outcome"] for found in train(tickets(60), tmp_path / "m")["candidates"]]
+    seams.offer(monkeypatch, damaged, "some/giant", *shelf.values(), megabytes={"some/giant": 9000})
+    free_memory(4000)
+    outcomes = [found["outcome"] for found in train(tickets(FEW), tmp_path / "m")["candidates"]]
     assert outcomes[:2] == ["skipped"] * 2 and "shipped" in outcomes
     assert "Skipping some/giant: it needs 22,500 MB" in capsys.readouterr().err
-    del on_offer[2:]
+    seams.offer(monkeypatch, damaged, "some/giant", megabytes={"some/giant": 9000})
     with pytest.raises(BertBlendError, match="No encoder"):
         fit(tickets(60))
 
@@ -92,24 +106,24 @@ def test_a_candidate_that_is_damaged_or_too_large_is_skipped_with_a_line(on_offe
 def test_no_other_encoder_is_loaded_unasked(shelf, texts_read, choice):
     options = {"effort": "quick"} if choice == "quick" else {"encoder": shelf["small"]}
     fitted = fit(tickets(30), FitSettings(epochs=0, **options), unlabelled=TEXTS)
-    assert fitted.model.config.hidden_size == 4 and len(texts_read) == 30 + len(TOPICS)
+    assert fitted.model.config.hidden_size == 4 and texts_read() == 30 + len(TOPICS)
     assert "--teacher auto" in fitted.cautions[0].text
 
 
 def test_features_are_computed_once_and_follow_the_weights_not_the_name(shelf, texts_read, tmp_path):
     settings = FitSettings(encoder=shutil.copytree(shelf["wide"], tmp_path / "e"), teacher=tmp_path / "e", epochs=0)
     first = fit(tickets(60), settings, unlabelled=TEXTS).predictor()(TEXTS[:5])
-    texts_read.clear()
-    assert fit(tickets(60), settings, unlabelled=TEXTS).predictor()(TEXTS[:5]) == first and not texts_read
+    at_first = texts_read()
+    assert fit(tickets(60), settings, unlabelled=TEXTS).predictor()(TEXTS[:5]) == first and texts_read() == at_first
     fit(tickets(63), settings, unlabelled=TEXTS)
-    assert len(texts_read) == 3
+    assert texts_read() == at_first + 3
     save_encoder(tmp_path / "e", "mpnet", layers=2, hidden_size=64, initializer_range=0.03)
     fit(tickets(63), settings, unlabelled=TEXTS)
-    assert len(texts_read) > 300
+    assert texts_read() > at_first + 300
 
 
 def test_the_cache_is_bounded_and_a_damaged_one_costs_only_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "_MAX_BYTES", 100_000)
+    seams.change(monkeypatch, "bytes of the feature cache", 100_000)
     for key in range(100):
         cache.remember({bytes([key]): bytes(10_000)})
     assert [place for place, _ in cache.recall([bytes([0]), bytes([99])])] == [1]
@@ -130,7 +144,7 @@ def test_a_small_encoder_gains_from_its_teachers(shelf):
     assert taught.model.config.hidden_size == 4 and accuracy(taught) > accuracy(alone) + 0.1
 
 
-@pytest.mark.parametrize("epochs", [0, 2])
+@pytest.mark.parametrize("epochs", [0, slow(2)])
 def test_rows_that_are_off_topic_or_in_other_proportions_do_no_harm(epochs):
     generator = random.Random(0)
     noise = [" ".join(generator.choices("0123456789", k=6)) for _ in range(300)]
@@ -166,7 +180,7 @@ def test_a_teacher_that_knows_nothing_gets_no_weight():
 @pytest.mark.parametrize(
     ("rows", "metric", "floor"), [(tagged_tickets(400), "micro_f1", 0.8), (priced_pairs(400), "spearman", 0.7)]
 )
-@pytest.mark.parametrize("effort", ["normal", "best"])
+@pytest.mark.parametrize("effort", ["normal", slow("best")])
 def test_every_task_learns_from_rows_with_an_empty_label(rows, metric, floor, effort, tmp_path):
     emptied = [row | dict.fromkeys({"label", "labels"} & set(row)) for row in rows[40:340]]
     options = RANDOM_EMBEDDINGS if effort == "best" else {}
@@ -196,25 +210,29 @@ def test_the_sample_of_many_unlabelled_rows_is_bounded_and_steady():
     assert 2000 < np.mean([int(text.split()[1]) for text in first.texts]) < 3000
 
 
-def test_a_taught_run_resumes_only_under_the_plan_that_it_began_with(tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_a_taught_run_resumes_only_under_the_plan_that_it_began_with(tmp_path, monkeypatch, free_memory):
     options = {"data": tickets(150, noise=0.5), "unlabelled": {"text": TEXTS}, "verbose": False}
     unbroken = train(output_dir=tmp_path / "whole", **options)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("hf_bert_blend.training.processes.Processes.any", lambda *_: True)
+    press_ctrl_c_at(0, monkeypatch)
+    with pytest.raises(KeyboardInterrupt):
         train(output_dir=tmp_path / "m", **options)
-    with monkeypatch.context() as patch, pytest.raises(BertBlendError, match="whether to fine-tune"):
-        patch.setattr(encoder_selection, "MEMORY_TO_TRAIN", 1e12)
+    free_memory(3)
+    with pytest.raises(BertBlendError, match="whether to fine-tune"):
         train(output_dir=tmp_path / "m", resume=True, **options)
+    free_memory(4000)
     assert train(output_dir=tmp_path / "m", resume=True, **options)["teachers"] == unbroken["teachers"]
     torch.testing.assert_close(*(load_file(tmp_path / name / "model.safetensors") for name in ("whole", "m")))
 
 
-def test_features_read_in_bf16_give_the_same_answers(shelf, monkeypatch):
+def test_features_read_in_bf16_give_the_same_answers(tmp_path, monkeypatch):
     monkeypatch.setenv("BERT_BLEND_CACHE", "off")
-    settings = FitSettings(encoder=shelf["wide"], epochs=0)
-    exact = fit(tickets(120), settings).predictor().logits(TEXTS)
-    monkeypatch.setattr(frozen, "BF16_FROM_WIDTH", 64)
-    monkeypatch.setattr(frozen, "cpu_capabilities", lambda: {"avx512_bf16": True})
-    rounded = fit(tickets(120), settings).predictor().logits(TEXTS)
+    settings = FitSettings(encoder=save_encoder(tmp_path / "e", "mpnet", layers=1, hidden_size=512), epochs=0)
+
+    def logits(has_bf16):
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16}, raising=False)
+        return fit(tickets(120), settings).predictor().logits(TEXTS)
+
+    exact, rounded = logits(False), logits(True)
     assert not np.array_equal(exact, rounded)
     assert (exact.argmax(1) == rounded.argmax(1)).mean() > 0.98

@@ -6,8 +6,8 @@ from datasets import Dataset, load_from_disk
 from transformers import AutoModelForSequenceClassification, Trainer, TrainerCallback, TrainingArguments
 
 from hf_bert_blend import BertBlendError, BertBlendTrainer
-from hf_bert_blend.training import warm_start as warm_start_module
 
+from .. import seams
 from ..tiny import HEADS, VOCABULARY, new_model, tickets, tokenised
 
 
@@ -24,7 +24,7 @@ def test_fine_tuning_starts_from_smaller_logits_less_so_with_many_labels(
     encoder, tokenizer, trainer_for, monkeypatch, count, labels, scale
 ):
     # As with a large encoder, whose warm start reads only a few of many rows.
-    monkeypatch.setattr(warm_start_module, "_MAX_ROWS", 200)
+    seams.change(monkeypatch, "rows of a warm start", 200)
     rows = [{**row, "labels": i % labels} for i, row in enumerate(tokenised(tokenizer, tickets(count)))]
     weights = []
     for settings in ({"num_train_epochs": 0}, {"max_steps": 1, "learning_rate": 0.0}):
@@ -138,7 +138,7 @@ def test_balanced_class_weights(encoder, tokenizer, trainer_for):
 def test_arrow_on_disk_and_streams_train_with_a_bounded_warm_start(
     encoder, tokenizer, trainer_for, unseen, tmp_path, monkeypatch, streaming
 ):
-    monkeypatch.setattr(warm_start_module, "_MAX_ROWS", 100)
+    seams.change(monkeypatch, "rows of a warm start", 100)
     Dataset.from_list([{**row, "note": "unused"} for row in tokenised(tokenizer, tickets(400))]).save_to_disk(
         tmp_path / "d"
     )

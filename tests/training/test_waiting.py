@@ -1,58 +1,44 @@
 import logging
 import re
 import shutil
+import time
 from types import SimpleNamespace
 
 import pytest
 import torch
+from torch.nn.modules.module import register_module_forward_pre_hook
 from transformers import Trainer
 
-from hf_bert_blend import FitSettings, Recipe, TextClassifier, export, fit, predict_file
-from hf_bert_blend.commands import predict
-from hf_bert_blend.evaluation import model_selection
-from hf_bert_blend.exporting import fastest
-from hf_bert_blend.modeling import lower_states
+from hf_bert_blend import FitSettings, Recipe, TextClassifier, fit, predict_file
 from hf_bert_blend.progress import duration
-from hf_bert_blend.training import fine_tuning
 
-from .. import tiny
-from .test_few_rows import moved_layers, only_candidate  # noqa: F401
+from .. import seams, tiny
 
 UPPER = Recipe(few_shot_rows=0, upper_from_width=0, fine_tune_from_error=0)
 
 
-def test_more_rows_train_the_upper_layers_once_and_so_do_the_copies(only_candidate, monkeypatch):  # noqa: F811
-    copies, refit = [], model_selection.refit
-    monkeypatch.setattr(model_selection, "refit", lambda *given: copies.append(refit(*given)) or copies[-1])
+def test_more_rows_train_the_upper_layers_once_and_so_do_the_copies(only_candidate, trainings):
     rows = tiny.tickets(200, noise=0.2)
-    TextClassifier(recipe=UPPER).fit(rows[:120], unlabelled=[row["text"] for row in rows[120:]])
-    assert [moved_layers(copy, only_candidate) for copy in copies] == [{"2", "3"}] * 5
-    assert all(copy.settings["rows"] < 100 and copy.settings["frozen_layers"] == 2 for copy in copies)
-    assert not any(found["fine_tuned"] for copy in copies for found in copy.facts["teachers"])
-    assert all(copy.model.model.lower_states is None for copy in copies)
+    classifier = TextClassifier(recipe=UPPER).fit(rows[:120], unlabelled=[row["text"] for row in rows[120:]])
+    # No teacher is among them, and no copy trains on pseudo-labels.
+    assert [tiny.moved_layers(run.model, only_candidate) for run in trainings] == [{"2", "3"}] * (1 + 5)
+    assert [len(run.train_dataset) < 100 for run in trainings] == [False] + [True] * 5
+    assert classifier.results_["fine_tuning"]["rows"] == 120
 
 
-def test_keeping_the_lower_states_changes_nothing(only_candidate, monkeypatch):  # noqa: F811
-    known, recall = [], lower_states.LowerStates.recall
-    monkeypatch.setattr(lower_states.LowerStates, "recall", lambda *given: known.append(recall(*given)) or known[-1])
-    rows = tiny.tickets(96, noise=0.2)
-    kept = fit(rows, FitSettings(recipe=UPPER)).model
-    assert [found is not None for found in known] == [False] * 6 + [True] * (len(known) - 6) and len(known) > 6
-    monkeypatch.setattr(lower_states, "_MOST_BYTES", 0)
-    torch.testing.assert_close(
-        fit(rows, FitSettings(recipe=UPPER)).model.state_dict(), kept.state_dict(), atol=2e-3, rtol=0
-    )
+def test_keeping_the_lower_states_saves_passes_and_changes_nothing(only_candidate, monkeypatch):
+    def fitted():
+        passes = []
+        with register_module_forward_pre_hook(lambda module, _: passes.append(type(module) is torch.nn.LayerNorm)):
+            fitted = fit(tiny.tickets(96, noise=0.2), FitSettings(recipe=UPPER))
+        assert fitted.results()["settings"]["frozen_layers"] == 2
+        return fitted.model.state_dict(), sum(passes)
 
-
-def test_layers_that_were_not_trained_may_have_exits(only_candidate, tmp_path, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(
-        model_selection, "_fine_tuning_ablation", lambda *_: {"shipped": True, "rows": 1, "with_it": 1, "without_it": 0}
-    )
-    TextClassifier(recipe=UPPER).fit(tiny.tickets(120, noise=0.2)).save_pretrained(tmp_path / "m")
-    tried, choose = [], fastest.shallowest
-    monkeypatch.setattr(fastest, "shallowest", lambda *given: tried.append(given[1]) or choose(*given))
-    export(tmp_path / "m", tmp_path / "x", fastest=True)
-    assert list(tried[0].exits) == [0, 1, 2]
+    kept, fewer = fitted()
+    seams.change(monkeypatch, "bytes of lower states", 0)
+    read_again, more = fitted()
+    assert fewer < more
+    torch.testing.assert_close(read_again, kept, atol=2e-3, rtol=0)
 
 
 def test_the_time_that_is_foretold_is_that_of_the_steps_to_come(encoder, monkeypatch, caplog):
@@ -64,7 +50,7 @@ def test_the_time_that_is_foretold_is_that_of_the_steps_to_come(encoder, monkeyp
         return step(*arguments, **options)
 
     monkeypatch.setattr(Trainer, "training_step", slow_step)
-    monkeypatch.setattr(fine_tuning, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr(time, "perf_counter", lambda: clock.now + time.monotonic() / 1e6)
     with caplog.at_level(logging.INFO, "hf_bert_blend"):
         steps = TextClassifier(encoder=encoder, epochs=2).fit(tiny.tickets(160)).results_["settings"]["steps"]
     [(own, copies)] = re.findall(r"Training should take about (\d+) minutes, .* about (\d+) minutes more", caplog.text)
@@ -87,7 +73,7 @@ def test_a_duration_is_rounded(seconds, words):
 
 @pytest.mark.parametrize(("rows", "keeps_rows"), [(30, True), (30, False), (29, True)])
 def test_a_large_file_is_told_of_the_exports_that_can_be_made(rows, keeps_rows, router, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(predict, "_MANY_ROWS", 30)
+    seams.change(monkeypatch, "rows worth an export", 30)
     folder = shutil.copytree(router, tmp_path / "m", ignore=None if keeps_rows else shutil.ignore_patterns("report"))
     predict_file(folder, tiny.tickets(rows), tmp_path / "out.csv")
     said = capsys.readouterr().err

@@ -1,6 +1,7 @@
 """Small files that stand for far more than they hold, and honest ones that look like them."""
 
 import errno
+import subprocess
 
 import openpyxl
 import pyarrow as pa
@@ -8,18 +9,18 @@ import pyarrow.parquet as pq
 import pytest
 
 from hf_bert_blend import BertBlendError, read_dataset
-from hf_bert_blend.data.formats import budget, parquet, xlsx
 from hf_bert_blend.data.formats.files import read_table, write_table
 from hf_bert_blend.data.formats.objects import objects_table
 from hf_bert_blend.data.formats.table import Layout
 
+from ... import seams
 from ...files import LONG, ROWS, after_rows, repeated, saved_ods, saved_parquet, saved_sheet, sheet_of
 
 
 @pytest.fixture
 def small_budget(monkeypatch):
-    monkeypatch.setattr(budget, "_FREE", 1_000_000)
-    monkeypatch.setattr(budget, "_PER_BYTE", 10)
+    seams.change(monkeypatch, "bytes that any file may expand to", 1_000_000)
+    seams.change(monkeypatch, "expansion of each byte", 10)
 
 
 DELTA = {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}
@@ -51,7 +52,7 @@ def test_one_parquet_row_that_would_fill_the_memory(tmp_path):
 
 
 def test_ordinary_repeats_in_parquet_need_no_trial(tmp_path, monkeypatch):
-    monkeypatch.delattr(parquet, "Capped")
+    monkeypatch.delattr(subprocess, "Popen")
     rows = [{**row, "tags": [row["label"]], "more": {"place": row["text"]}} for row in ROWS] * 2000
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "a.parquet", row_group_size=50_000)
     table = read_table(tmp_path / "a.parquet", Layout())
@@ -62,12 +63,12 @@ def test_long_parquet_rows_come_a_few_at_a_time(tmp_path):
     path = saved_parquet(tmp_path, pa.array([LONG] * 600 + ["short"] * 5000))
     table = read_table(path, Layout())
     write_table(tmp_path / "out.parquet", table, {"n": int}, ((row, [row.number]) for row in table.records()))
-    assert pq.read_metadata(tmp_path / "out.parquet").row_group(0).num_rows * len(LONG) <= parquet._BATCH_BYTES
+    assert pq.read_metadata(tmp_path / "out.parquet").row_group(0).num_rows * len(LONG) <= 50_000_000
     assert pq.read_table(tmp_path / "out.parquet", columns=["n"])["n"].to_pylist() == list(range(1, 5601))
 
 
 def test_one_long_row(tmp_path, monkeypatch):
-    monkeypatch.setattr(xlsx, "_LARGEST_ELEMENT", 5_000_000)
+    seams.change(monkeypatch, "bytes of an XML element", 5_000_000)
     for inside in ("<c/>" * 100_000, "<row/>" * 100_000, f"<c><v>{'1' * 6_000_000}</v></c>"):
         with pytest.raises(BertBlendError, match="has a row .* limit of 5 MB"):
             read_dataset(saved_sheet(tmp_path / "a.xlsx", sheet_of(), after_rows(f"<row>{inside}</row>")))

@@ -69,6 +69,7 @@ def test_the_work_follows_the_content_and_not_the_extent(tmp_path):
     assert list(read_dataset(tmp_path / "a.xlsx")) == ROWS
 
 
+@pytest.mark.slow
 @needs_libreoffice
 @pytest.mark.parametrize("kind", ["xls", "ods"])
 def test_other_workbooks(tmp_path, kind):
@@ -135,6 +136,7 @@ def test_a_query_keeps_its_table_and_the_user_is_told(tmp_path):
     assert before == after and "outside the Excel table" in notes[-1]
 
 
+@pytest.mark.slow
 @needs_libreoffice
 def test_libreoffice_shows_what_was_written(tmp_path):
     for path in converted([answered(tmp_path, name)[0] for name in AWKWARD], "csv", tmp_path / "shown"):

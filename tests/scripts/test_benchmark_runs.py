@@ -1,0 +1,128 @@
+"""The harness as a command, in a small repository of its own."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from .. import tiny
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name != "posix", reason="cells are forked")]
+# It stands in for the package. It answers with one label or, once `KNOWS` says so, with the nearest row's.
+CLASSIFIER = """
+KNOWS = False
+
+
+class TextClassifier:
+    def __init__(self, epochs=None, **_):
+        if epochs == -1:
+            raise ValueError("epochs must not be negative")
+
+    def fit(self, texts, labels):
+        self.pairs = [(set(text.split()), label) for text, label in zip(texts, labels)]
+        return self
+
+    def predict(self, texts):
+        return [max(self.pairs, key=lambda pair: KNOWS * len(pair[0] & set(text.split())))[1] for text in texts]
+"""
+FILES = {
+    "hf_bert_blend/__init__.py": "from .classifier import TextClassifier\nRecipe = dict\n",
+    "hf_bert_blend/__init__.pyi": "from .classifier import TextClassifier\nfrom .server import serve\n",
+    "hf_bert_blend/classifier.py": CLASSIFIER,
+    "hf_bert_blend/server.py": "serve = 1\n",
+    "README.md": "Before.\n\n<!-- benchmark: headline -->\nstale words\n<!-- end -->\n\nAfter.\n",
+}
+
+
+class Repository:
+    def __init__(self, root):
+        self.root = root
+        shutil.copytree(tiny.ROOT / "scripts" / "benchmarks", root / "scripts" / "benchmarks")
+        for name, text in FILES.items():
+            (root / name).parent.mkdir(exist_ok=True)
+            (root / name).write_text(text)
+        (root / "data" / "trec").mkdir(parents=True)
+        for name, rows in (("train", tiny.tickets(1200)), ("test", tiny.tickets(90, seed=1))):
+            tiny.write_csv(root / "data" / "trec" / f"{name}.csv", rows)
+        for words in (
+            ["init"],
+            ["add", "."],
+            ["-c", "user.name=a", "-c", "user.email=a@example.com", "commit", "-m", "a"],
+        ):
+            subprocess.run(["git", *words], cwd=root, check=True, capture_output=True)
+
+    def run(self, *words):
+        environment = os.environ | {"PYTHONPATH": str(self.root / "scripts")}
+        command = [sys.executable, "-m", "benchmarks", *map(str, words), "--data", "data", "--sets", "trec"]
+        return subprocess.run(command, cwd=self.root, env=environment, capture_output=True, text=True)
+
+    def edit(self, name, old, new):
+        text = (self.root / name).read_text()
+        assert old in text
+        (self.root / name).write_text(text.replace(old, new))
+
+    def cells(self):
+        return [json.loads(line) for line in (self.root / "docs" / "benchmarks.jsonl").read_text().splitlines()]
+
+    def stale(self):
+        return {line.split(": ")[-1] for line in self.run("stale").stdout.splitlines() if line.startswith("stale")}
+
+
+@pytest.fixture
+def repository(tmp_path):
+    return Repository(tmp_path)
+
+
+def test_a_change_is_held_against_the_commit_before_it_and_no_cell_is_run_twice(repository):
+    options = ["check", "--sizes", 64, "--draws", 3]
+    assert repository.run(*options, "--against", "default").returncode == 0 and len(repository.cells()) == 3
+    repository.edit("hf_bert_blend/classifier.py", "KNOWS = False", "KNOWS = True")
+    for _ in range(2):
+        done = repository.run(*options, "--against", "@HEAD")
+        assert "| All | 3 |" in done.stdout and "| better |" in done.stdout and len(repository.cells()) == 6
+
+    done = repository.run(*options, "--against", "default", "--systems", "@HEAD epochs=1", "epochs=-1")
+    assert done.returncode == 1 and done.stderr.count("FAILED. ValueError: epochs must not be negative") == 3
+    assert "| worse |" in done.stdout and len(repository.cells()) == 9
+    assert all(cell["machine"] and cell["figures"]["cpu_seconds"] >= 0 for cell in repository.cells())
+
+
+def test_a_table_holds_only_cells_whose_code_is_unchanged(repository):
+    readme = repository.root / "README.md"
+    assert repository.run("accuracy", "tables", "--systems", "default", "tfidf").returncode == 0
+    text = readme.read_text()
+    assert "| The default |" in text and "| TF-IDF | 100.0" in text and "stale words" not in text
+    assert text.startswith("Before.") and text.endswith("After.\n")
+
+    repository.edit(
+        "hf_bert_blend/classifier.py", "    def fit(", '    """A docstring."""\n\n    # A comment.\n    def fit('
+    )
+    repository.edit("hf_bert_blend/server.py", "1", "2")
+    repository.edit("scripts/benchmarks/measures/peers.py", "min_epochs=20", "min_epochs=21")
+    assert repository.stale() == set() and repository.run("tables", "--check").returncode == 0
+
+    repository.edit("hf_bert_blend/classifier.py", "KNOWS = False", "KNOWS = True")
+    assert repository.stale() == {"default"}
+    assert repository.run("tables", "--check").returncode == 1 and readme.read_text() == text
+    repository.run("tables")
+    assert "The default" not in readme.read_text() and "TF-IDF" in readme.read_text()
+
+    repository.edit("scripts/benchmarks/measures/rows.py", "TEST_ROWS = 1000", "TEST_ROWS = 50")
+    assert repository.stale() == {"default", "tfidf"}
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["check", "--against", "@nowhere"], "nowhere"),
+        (["accuracy", "--systems", "setfti"], "Its peers are stock"),
+        (["check", "--sizes", 17], "It has trec at"),
+        (["shares", "--sizes", 1000], "trec:small"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_runs(repository, words, cause):
+    done = repository.run(*words)
+    assert done.returncode == 2 and cause in done.stderr and not (repository.root / "runs").exists()

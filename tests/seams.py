@@ -1,0 +1,95 @@
+"""The few places where tests reach inside the package, so that a redesign mends them here and in no test.
+
+Everything else goes through public names or a pure function. Faults are injected into the libraries underneath.
+"""
+
+import sys
+from importlib import import_module
+
+# Limits and switches whose real values would make a test slow, or tie it to one processor or system.
+_SETTINGS = {
+    "rows of a chunk": "inference.inputs.CHUNK_ROWS",
+    "rows worth resuming": "inference.journal._FEWEST_ROWS",
+    "rows worth an export": "commands.predict._MANY_ROWS",
+    "rows of a warm start": "training.warm_start._MAX_ROWS",
+    "rows of the labelling pool": "labelling.reader.POOL_ROWS",
+    "bytes of rows in memory": "data.store._IN_MEMORY",
+    "bytes that show an encoding": "data.formats.decoding._DETECTION_BYTES",
+    "bytes of a workbook": "data.formats.workbook.MAX_WORKBOOK_BYTES",
+    "bytes of an XML element": "data.formats.xlsx._LARGEST_ELEMENT",
+    "bytes that any file may expand to": "data.formats.budget._FREE",
+    "expansion of each byte": "data.formats.budget._PER_BYTE",
+    "bytes of the feature cache": "training.feature_cache._MAX_BYTES",
+    "bytes of lower states": "modeling.lower_states._MOST_BYTES",
+    "bytes of one ONNX file": "exporting.graph_files._ONE_FILE_BYTES",
+    "levels that one scale must leave": "exporting.quantization._FEWEST_LEVELS",
+    "loss of an export": "exporting.checks.MAX_LOSS",
+    "agreement of an export": "exporting.checks._LEAST_AGREEMENT",
+    "pauses between renames": "storage.folder._RENAME_PAUSES",
+    "bootstrap resamples": "evaluation.intervals.RESAMPLES",
+    "share of unusual words": "inference.word_pieces._MOST_UNUSUAL",
+    "bits of a hash slot": "inference.byte_strings._SLOT_BITS",
+    "finding the accelerator": "devices._accelerator",
+    "uses oneDNN": "modeling.matmuls.USE_ONEDNN",
+    "fuses GELU": "modeling.matmuls.FUSES_GELU",
+}
+
+
+def change(monkeypatch, setting, value):
+    module, _, name = _SETTINGS[setting].rpartition(".")
+    monkeypatch.setattr(import_module(f"hf_bert_blend.{module}"), name, value)
+
+
+def limit_server(monkeypatch, **changes):
+    for name, module in list(sys.modules.items()):
+        if name.startswith("hf_bert_blend.server.") and hasattr(module, "LIMITS"):
+            monkeypatch.setattr(module, "LIMITS", module.LIMITS._replace(**changes))
+
+
+def offer(monkeypatch, *encoders, language="en", favourite=None, megabytes=None):
+    """Make these the encoders that the default chooses among. The first is the small one, and each claims 1 MB."""
+    from hf_bert_blend.training.candidates import CANDIDATES, Candidate
+
+    sizes = megabytes or {}
+    offered = [Candidate(str(name), sizes.get(name, 1), is_favourite=name == favourite) for name in encoders]
+    monkeypatch.setitem(CANDIDATES, language, offered)
+
+
+def exits_tried(monkeypatch):
+    """A list that gets, for each fastest export, the depths of the exits that it judged, and on how many rows."""
+    from hf_bert_blend.exporting import fastest
+
+    tried, choose = [], fastest.shallowest
+
+    def noting(task, trial, *rest):
+        tried.append((list(trial.exits), len(trial.targets)))
+        return choose(task, trial, *rest)
+
+    monkeypatch.setattr(fastest, "shallowest", noting)
+    return tried
+
+
+def exits_taught(monkeypatch, logits):
+    """Make the full model give every text these logits. The list gets the rows, targets and folds of each exit."""
+    from hf_bert_blend.exporting import exit_heads
+
+    read, fit, taught = exit_heads.summaries, exit_heads._fit_exit, []
+
+    def answering(*arguments):
+        own, layers = read(*arguments)
+        return 0 * own + logits, layers
+
+    def noting(data, layers, targets, folds):
+        taught.append((len(data.texts), targets.values, folds))
+        return fit(data, layers, targets, folds)
+
+    monkeypatch.setattr(exit_heads, "summaries", answering)
+    monkeypatch.setattr(exit_heads, "_fit_exit", noting)
+    return taught
+
+
+def without_rlimit(monkeypatch):
+    """Have a capped child take itself to be on a system that has no limit on memory."""
+    from hf_bert_blend import memory_cap
+
+    monkeypatch.setattr(memory_cap, "_START", memory_cap._START.replace("_serve(", "sys.platform = 'other'; _serve("))
