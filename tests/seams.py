@@ -40,6 +40,13 @@ def change(monkeypatch, setting, value):
     monkeypatch.setattr(import_module(f"hf_bert_blend.{module}"), name, value)
 
 
+def recipe(**fields):
+    """A context in which a function that takes no `recipe`, as `export`, has these fields."""
+    from hf_bert_blend.recipe import Recipe, using_recipe
+
+    return using_recipe(Recipe(**fields))
+
+
 def limit_server(monkeypatch, **changes):
     for name, module in list(sys.modules.items()):
         if name.startswith("hf_bert_blend.server.") and hasattr(module, "LIMITS"):

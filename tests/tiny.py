@@ -11,12 +11,13 @@ import sys
 import threading
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
-from transformers import AutoConfig, AutoModel, BertTokenizer, Trainer
+from transformers import AutoConfig, AutoModel, BertTokenizer, PreTrainedModel, Trainer
 
 from hf_bert_blend import BertBlendForSequenceClassification
 
@@ -160,13 +161,15 @@ def press_ctrl_c_at(step, monkeypatch):
 
 @contextmanager
 def encoders_held():
-    """No model reads a text until the event that this gives is set."""
+    """No encoder is loaded, and none reads a text, until the event that this gives is set."""
     release = threading.Event()
 
     def wait(*_):
         assert release.wait(120)
 
-    with register_module_forward_pre_hook(wait):
+    load = PreTrainedModel.from_pretrained.__func__
+    held = classmethod(lambda *arguments, **options: wait() or load(*arguments, **options))
+    with register_module_forward_pre_hook(wait), patch.object(PreTrainedModel, "from_pretrained", held):
         yield release
 
 

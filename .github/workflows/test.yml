@@ -18,6 +18,8 @@ jobs:
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0  # the benchmarks' tables refer to earlier commits
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"

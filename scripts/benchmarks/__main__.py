@@ -15,6 +15,7 @@ import argparse
 import os
 import sys
 from fnmatch import fnmatchcase
+from itertools import product
 from pathlib import Path
 
 from . import ROOT, UsageError
@@ -37,7 +38,13 @@ def _options() -> argparse.Namespace:
     add("--data", type=Path, help="the folder that has a folder for each set")
     add("--systems", nargs="+", default=[], metavar="SYSTEM", help="in place of the suite's own")
     add("--against", metavar="SYSTEM", help="what the systems are compared with, and which is measured too")
-    add("--sets", nargs="+", default=["*"], metavar="PATTERN", help='only these, such as trec or "*:small"')
+    add(
+        "--sets",
+        nargs="+",
+        default=["*"],
+        metavar="PATTERN",
+        help='such as trec or "*:small"; or others of --data, with --sizes',
+    )
     add("--sizes", nargs="+", type=int, metavar="ROWS", help="only these")
     add("--draws", type=int, help="of each set and size, in place of the suite's own number")
     add("--jobs", type=int, default=os.cpu_count(), help="cells at a time, where they are not timed")
@@ -63,12 +70,18 @@ def _system(text: str) -> System:
 
 def _chosen(name: str, options: argparse.Namespace, systems: list[System]) -> list[Cell]:
     cells = planned(name, systems, options.draws)
-    chosen = [
-        cell
-        for cell in cells
-        if any(fnmatchcase(cell.set, pattern) for pattern in options.sets)
-        and cell.size in (options.sizes or [cell.size])
-    ]
+    chosen = [cell for cell in cells if any(fnmatchcase(cell.set, pattern) for pattern in options.sets)]
+    chosen = [cell for cell in chosen if cell.size in (options.sizes or [cell.size])]
+    conditions = {condition for cell in cells for condition in cell.set.split(":")[1:]}
+    for other in options.sets:
+        if not any(fnmatchcase(cell.set, other) for cell in cells):
+            if not options.sizes or not set(other.split(":")[1:]) <= conditions:
+                raise UsageError(
+                    f"{name} has no set {other!r}. To measure another, give --sizes too. "
+                    f"Its conditions are: {', '.join(sorted(conditions)) or 'none'}."
+                )
+            draws = product(range(options.draws or 1), options.sizes, systems or [System()])
+            chosen += [Cell(cells[0].suite, other, system, size, seed) for seed, size, system in draws]
     if not chosen:
         have = ", ".join(dict.fromkeys(f"{cell.set} at {cell.size}" for cell in cells))
         raise UsageError(f"No cell of {name} has those sets and sizes. It has {have}.")
@@ -87,6 +100,9 @@ def _measure(name: str, options: argparse.Namespace, results: Results) -> int:
     if against:
         for system in dict.fromkeys(cell.system for cell in cells):
             print(comparison(results, [cell for cell in cells if cell.system == system], against), end="\n\n")
+    elif systems or options.draws:  # which the published table may not show
+        for cell in cells:
+            print(cell, (results.find(cell) or {}).get("figures", "has no figures"))
     elif name in TABLES:
         print(TABLES[name][1](results), end="\n\n")
     return failures

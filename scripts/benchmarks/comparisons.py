@@ -5,7 +5,7 @@ from statistics import fmean, stdev
 from typing import NamedTuple
 
 from .cells import Cell, System
-from .markdown import table
+from .markdown import paragraphs, table
 from .results import Record, Results
 from .suites import data_set_of
 
@@ -46,9 +46,9 @@ class Pair(NamedTuple):
 
 
 def pairs(results: Results, cells: Sequence[Cell], against: System) -> list[Pair]:
-    """Those of the cells that both systems have a current score for."""
+    """Those of the cells that both systems have a current record of."""
     found = ((cell, results.find(cell), results.find(cell._replace(system=against))) for cell in cells)
-    return [Pair(cell, own, other) for cell, own, other in found if own and other and "score" in own["figures"]]
+    return [Pair(cell, own, other) for cell, own, other in found if own and other]
 
 
 def _groups_of(cell: Cell) -> list[str]:
@@ -59,21 +59,32 @@ def _groups_of(cell: Cell) -> list[str]:
     return ["All", model, kind, f"{'Up to' if cell.size <= FEW_ROWS else 'Over'} {FEW_ROWS} rows"]
 
 
-def _costs(paired: Sequence[Pair]) -> str:
-    sides = [[pair.own for pair in paired], [pair.other for pair in paired]]
-    if not all("had_features" in record["figures"] for side in sides for record in side):
-        return ""
-    own, other = (sum(record["figures"]["cpu_seconds"] for record in side) / 60 for side in sides)
-    machines = [[record["machine"] for record in side] for side in sides]
-    kept = [[record["figures"]["had_features"] for record in side] for side in sides]
-    sentence = f"\n\nThe fits took {own:.1f} CPU minutes, against {other:.1f}"
-    if machines[0] != machines[1]:
-        return f"{sentence}. Those times do not compare, as the machines differ."
-    if kept[0] != kept[1]:
-        return (
-            f"{sentence}. Those times do not compare, as one side found more of its frozen features already computed."
-        )
-    return f"{sentence} ({'; '.join(dict.fromkeys(machines[0]))})."
+def _machines(paired: Sequence[Pair]) -> str:
+    names = "; ".join(dict.fromkeys(record["machine"] for pair in paired for record in (pair.other, pair.own)))
+    if any(pair.own["machine"] != pair.other["machine"] for pair in paired):
+        return f"The machines differ ({names}), which moves the times, and the scores a little."
+    if any(pair.own["figures"].get("had_features") != pair.other["figures"].get("had_features") for pair in paired):
+        return f"The machine: {names}. One side found its frozen features already computed, so times do not compare."
+    return f"The machine: {names}."
+
+
+def _other_figures(paired: Sequence[Pair], head: list[str]) -> str:
+    """Each figure but the score. No verdict is given, since more is not always better."""
+    values: dict[str, list[tuple[float, float]]] = {}
+    for pair in paired:
+        for name, own in pair.own["figures"].items():
+            if name != "score" and type(own) is float and name in pair.other["figures"]:
+                values.setdefault(name, []).append((pair.other["figures"][name], own))
+    rows = [
+        [
+            name,
+            len(both),
+            *(f"{fmean(side):,.1f}" for side in zip(*both, strict=True)),
+            difference([b - a for a, b in both]),
+        ]
+        for name, both in values.items()
+    ]
+    return table(head, rows)
 
 
 def comparison(results: Results, cells: Sequence[Cell], against: System) -> str:
@@ -83,7 +94,7 @@ def comparison(results: Results, cells: Sequence[Cell], against: System) -> str:
         return ""
     groups: dict[str, list[Pair]] = {}
     for place in range(len(_groups_of(cells[0]))):
-        for pair in paired:
+        for pair in (pair for pair in paired if "score" in pair.own["figures"]):
             groups.setdefault(_groups_of(pair.cell)[place], []).append(pair)
     rows = []
     for name, group in groups.items():
@@ -92,6 +103,7 @@ def comparison(results: Results, cells: Sequence[Cell], against: System) -> str:
         scores = [f"{other:.1f}", f"{other + found.mean:.1f}"]
         shown = f"{worst.gap:+.1f} ({worst.cell.draw})" if worst.gap < 0 else "no loss"
         rows.append([name, len(group), *scores, found, found.verdict, shown])
-    head = ["", "Draws", f"`{against}`", f"`{cells[0].system}`", "Difference", "Verdict", "Worst draw"]
-    lacking = f"\n\n{len(cells) - len(paired)} of {len(cells)} draws have no score." if len(paired) < len(cells) else ""
-    return table(head, rows) + _costs(paired) + lacking
+    head = ["", "Draws", f"`{against}`", f"`{cells[0].system}`", "Difference"]
+    lacking = f"{len(cells) - len(paired)} of {len(cells)} draws have no figures." * (len(paired) < len(cells))
+    scores = table([*head, "Verdict", "Worst draw"], rows)
+    return paragraphs(scores, _other_figures(paired, ["Mean of a draw", *head[1:]]), _machines(paired), lacking)

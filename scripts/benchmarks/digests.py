@@ -122,3 +122,11 @@ def package_digest(functions: tuple[Callable[..., Any], ...], commit: str | None
         public = {alias.name for node in imports for alias in node.names}
         paths = _reached(_imported(files, stub, public), lambda path: _imported(files, path))
     return digest((path, _parsed(files[path])[0] if path.endswith(".py") else files[path]) for path in paths)
+
+
+@cache
+def features_digest(commit: str | None) -> str:
+    """Of the code that makes a frozen feature, which the package's own cache takes never to change."""
+    files = {path: source for path, source in package_files(commit).items() if path.endswith(".py")}
+    paths = [path for path, source in files.items() if "/modeling/" in path or b"import feature_cache" in source]
+    return digest((path, _parsed(files[path])[0]) for path in paths)

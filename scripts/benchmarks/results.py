@@ -9,13 +9,14 @@ from collections import defaultdict
 from datetime import date
 from functools import cache
 from importlib.metadata import version
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from . import UsageError
 from .cells import Cell, System
 from .digests import harness_digest, package_digest
-from .suites import SUITES, data_set_of
+from .suites import SUITES, data_set_of, planned
 
 Record = dict[str, Any]
 
@@ -34,10 +35,11 @@ def this_machine() -> str:
 
 @cache
 def checksum(folder: Path) -> str:
-    """Of a set's training file, since cells can be paired only if they drew from the same rows."""
+    """Of a set's files, since cells can be paired only if they drew from the same rows."""
     if not (folder / "train.csv").is_file():
         raise UsageError(f"{folder / 'train.csv'} is missing. docs/benchmarks.md says what --data must hold.")
-    return f"{zlib.crc32((folder / 'train.csv').read_bytes()):08x}"
+    paths = sorted([*folder.glob("train*.csv"), *folder.glob("test.csv")])
+    return f"{zlib.crc32(b''.join(path.read_bytes() for path in paths)):08x}"
 
 
 def harness_of(cell: Cell) -> str:
@@ -56,6 +58,7 @@ class Results:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._records: dict[Cell, list[Record]] = defaultdict(list)
+        self._places = count()
         self._checksums: dict[str, str] = {}
         for number, line in enumerate(path.read_text(encoding="utf-8").splitlines() if path.exists() else [], 1):
             try:
@@ -65,13 +68,13 @@ class Results:
 
     def _hold(self, record: Record) -> None:
         cell = Cell(*(record[name] for name in Cell._fields))._replace(system=System.parse(record["system"]))
-        self._records[_without_commit(cell)].append(record)
+        self._records[_without_commit(cell)].append(record | {"place": next(self._places)})
         self._checksums[cell.set.partition(":")[0]] = record["data"]
 
     def check_rows(self, folder: Path) -> None:
         if checksum(folder) != self._checksums.get(folder.name, checksum(folder)):
             raise UsageError(
-                f"{folder / 'train.csv'} is not the file that the cells in {self.path} were measured on, so new cells "
+                f"{folder} does not hold the files that the cells in {self.path} were measured on, so new cells "
                 "could not be paired with them. Give --results another file."
             )
 
@@ -92,8 +95,9 @@ class Results:
         return any(record["system"] == str(cell.system) for record in self._records[_without_commit(cell)])
 
     def latest_machine(self, suite: str) -> str | None:
-        records = [record for cell, own in self._records.items() if cell.suite == suite for record in own]
-        return max(records, key=lambda record: record["date"])["machine"] if records else None
+        """The one that last measured a cell which the suite's table can show."""
+        records = filter(None, map(self.find, planned(suite)))
+        return max(records, key=lambda record: record["place"], default={}).get("machine")
 
     def add(self, cell: Cell, figures: dict[str, Any], folder: Path) -> None:
         record = cell._asdict() | {"system": str(cell.system), "figures": figures}

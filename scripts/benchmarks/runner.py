@@ -1,5 +1,6 @@
 """Runs cells, each in a process of its own that imports the package from a copy of the cell's code."""
 
+import logging
 import multiprocessing
 import os
 import sys
@@ -12,14 +13,19 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import psutil
+
+from . import PACKAGE
 from .cells import Cell
-from .digests import digest, package_files
+from .digests import digest, features_digest, harness_digest, package_files
+from .measures.ours import saved
 from .measures.rows import Trial
 from .results import Results, harness_of, package_of, this_machine
 from .suites import SUITES, data_set_of
 
 # Imported once by the process that cells are forked from, since that takes longer than a small cell does.
 _PRELOADED = ["benchmarks.runner", "torch", "transformers.trainer", "datasets", "evaluate", "sklearn.svm"]
+_BYTES_A_CELL = 6e9  # with less free, the default may skip an encoder or stay frozen, and be recorded so
 
 
 @cache
@@ -43,6 +49,8 @@ def _in_child(trial: Trial, functions: tuple[Callable[..., Any], ...], code: Pat
     with log.open("w") as file:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(file.fileno(), stream.fileno())
+    logging.basicConfig()
+    logging.getLogger(PACKAGE).setLevel(logging.INFO)  # so that the log says which encoders were tried
     measure, system = functions
     try:
         figures = measure(trial, system)
@@ -56,12 +64,12 @@ def _measured(cell: Cell, data: Path, work: Path, context: Any) -> tuple[dict[st
     """The cell's figures, and the seconds that it took."""
     start, data_set, code = time.monotonic(), data_set_of(cell), _copy_of_package(cell.system.commit, work)
     # Every system of a draw reads the same rows, so the first computes their frozen features for the others.
-    features = work / "features" / digest([cell.suite, cell.draw])
+    features = work / "features" / features_digest(cell.system.commit) / digest([cell.suite, cell.draw])
     log = work / "logs" / f"{digest([cell])}.txt"
     log.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1, context) as process:
         conditions, parameters = tuple(cell.set.split(":")[1:]), cell.system.parameters()
-        folders = data / data_set.name, Path(scratch), work / "models" / code.name
+        folders = data / data_set.name, Path(scratch), work / "models" / code.name / harness_digest((saved,), data_set)
         trial = Trial(cell.suite, data_set, conditions, cell.size, cell.seed, parameters, *folders)
         found = process.submit(
             _in_child, trial, SUITES[cell.suite].functions(cell.system), code, features, log
@@ -84,6 +92,7 @@ def run(cells: list[Cell], is_timed: bool, results: Results, data: Path, work: P
     os.environ["OMP_NUM_THREADS"] = str(os.cpu_count() if is_timed else 1)
     context = multiprocessing.get_context("spawn" if is_timed else "forkserver")
     multiprocessing.set_forkserver_preload(_PRELOADED)
+    jobs = min(jobs, max(int(psutil.virtual_memory().available // _BYTES_A_CELL), 1))
     failures, pool = 0, ThreadPoolExecutor(1 if is_timed else jobs)
     try:
         futures = {pool.submit(_measured, cell, data, work, context): cell for cell in cells}

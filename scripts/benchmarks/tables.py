@@ -58,10 +58,12 @@ def _lead(results: Results, cells: Sequence[Cell], system: System, against: Syst
     paired = pairs(results, own, against)
     if not own or len(paired) < len(own):
         return ""
-    found = difference([pair.gap for pair in paired])
+    # A set's draws share its test rows, whose luck does not average out, so each set counts once.
+    sets = dict.fromkeys(cell.set for cell in own)
+    found = difference([fmean(pair.gap for pair in paired if pair.cell.set == name) for name in sets])
     verdict = {"better": "it is ahead", "worse": "it is behind"}.get(found.verdict, "no lead is shown")
     return (
-        f"{title(system)} differs from {title(against)} by {found} points over {len(own)} draws, so {verdict}. "
+        f"{title(system)} differs from {title(against)} by {found} points over {len(sets)} sets, so {verdict}. "
         f"Its worst draw is {min(pair.gap for pair in paired):+.1f}."
     )
 
@@ -70,13 +72,16 @@ def _scores(results: Results, suite: str, cells: Sequence[Cell], systems: Sequen
     """A row for each system and a column for each set and size, with the mean score, and the worst draw's after it."""
     found = entries(results, suite, lambda cell: cell._replace(seed=0))
     columns = list(dict.fromkeys((cell.set, cell.size) for cell in cells))
-    rows = []
+    rows, has_ours = [], False
     for system in systems or dict.fromkeys(cell.system for cell in cells):
         scores = [
             [draw["score"] for draw in found.get(Cell(suite, name, system, size, 0), [])] for name, size in columns
         ]
         shown = [f"{fmean(own):.1f}" + f" ({min(own):.1f})" * (len(own) > 1) if own else None for own in scores]
         rows.append([title(system), *shown])
+        has_ours |= any(scores) and not system.peer
+    if not has_ours:  # peers alone say nothing of the product
+        return ""
     return table(["", *(f"{name}, {size:,}" for name, size in columns)], rows)
 
 

@@ -40,13 +40,14 @@ def test_coin_flips_score_as_chance_on_twelve_layers(deep_encoder):
 def test_no_label_of_a_fold_can_reach_its_answers(two_candidates, options, tmp_path):
     """Through the layer weights, the head, the prior, the choice of encoder or the pseudo-labels."""
     rows, folds, found = tiny.tickets(160, noise=0.3), np.arange(60) // 20, []
-    for shift in (0, 1):
-        labels = [rows[(at + shift) % 20 if folds[at] == 0 else at]["label"] for at in range(60)]
+    for relabels in (False, True):
+        labels = ["login" if relabels and fold == 0 else row["label"] for row, fold in zip(rows, folds, strict=False)]
         classifier = TextClassifier(epochs=0, recipe=Recipe(off_topic_quantile=None, teaching_leeway=1e6), **options)
         classifier.fit(texts_of(rows[:60]), labels, texts_of(rows[60:]), groups=folds)  # three groups make three folds
         assert len(classifier.results_["teachers"]) == 2
-        classifier.save_pretrained(tmp_path / str(shift))
-        found.append(tiny.out_of_fold(tmp_path / str(shift))["logits"])
+        assert [candidate["rows"] for candidate in classifier.results_["candidates"]] == [60, 60]
+        classifier.save_pretrained(tmp_path / str(relabels))
+        found.append(tiny.out_of_fold(tmp_path / str(relabels))["logits"])
     np.testing.assert_allclose(found[0][folds == 0], found[1][folds == 0], atol=1e-2)
     assert np.abs(found[0][folds == 1] - found[1][folds == 1]).max() > 0.5
 

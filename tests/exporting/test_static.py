@@ -152,6 +152,7 @@ def test_a_teacher_that_knows_its_rows_by_heart_does_not_flatter_it(encoder, tmp
         results = export(tmp_path / "m", tmp_path / name, static=True)
         assert results["metrics"]["accuracy"] < 0.45 and results["routing"]["threshold"] is None
         assert np.mean([row["score"] for row in Predictor.from_pretrained(tmp_path / name)(TEXTS)]) < 0.5
+    assert not np.allclose(*(out_of_fold(tmp_path / name)["logits"] for name in ("with", "without")), atol=0.01)
 
 
 def test_the_command_prints_the_cost_and_new_rows_measure_it(router, tmp_path, command, follow):

@@ -16,7 +16,6 @@ from hf_bert_blend.exporting import stock, stock_distillation
 from hf_bert_blend.exporting.settings import ExportSettings
 from hf_bert_blend.exporting.stock_card import describe_stock
 from hf_bert_blend.exporting.stock_rows import StockRows, stock_rows
-from hf_bert_blend.recipe import Recipe, using_recipe
 from hf_bert_blend.tasks import SingleLabel
 
 from .. import seams
@@ -29,10 +28,7 @@ NEW = tickets(60, seed=7)
 @pytest.fixture(scope="module", autouse=True)
 def short_distillation():
     """A random encoder's first token says little, so it learns only roughly."""
-    with (
-        pytest.MonkeyPatch.context() as patch,
-        using_recipe(Recipe(stock_examples_per_text=2, stock_fewest_examples=2000)),
-    ):
+    with pytest.MonkeyPatch.context() as patch, seams.recipe(stock_examples_per_text=2, stock_fewest_examples=2000):
         seams.change(patch, "loss of an export", 0.1)
         yield
 

@@ -60,7 +60,7 @@ def test_every_text_is_asked_once_even_beyond_the_pool(tmp_path, encoder, monkey
             labeller.answer(46, "billing")
 
 
-def test_texts_are_asked_and_answered_before_the_encoder_has_read_any(tmp_path, encoder, monkeypatch):
+def test_texts_are_asked_and_answered_while_the_encoder_is_still_loading(tmp_path, encoder, monkeypatch):
     monkeypatch.setenv("BERT_BLEND_CACHE", "off")
     with encoders_held() as release, Labeller.open(tmp_path / "project", list(TRUTH), encoder=encoder) as labeller:
         asked = labeller.next(10) + answer(labeller, 12, wait=False)

@@ -54,9 +54,9 @@ class Repository:
         ):
             subprocess.run(["git", *words], cwd=root, check=True, capture_output=True)
 
-    def run(self, *words):
+    def run(self, *words, sets="trec"):
         environment = os.environ | {"PYTHONPATH": str(self.root / "scripts")}
-        command = [sys.executable, "-m", "benchmarks", *map(str, words), "--data", "data", "--sets", "trec"]
+        command = [sys.executable, "-m", "benchmarks", *map(str, words), "--data", "data", "--sets", sets]
         return subprocess.run(command, cwd=self.root, env=environment, capture_output=True, text=True)
 
     def edit(self, name, old, new):
@@ -90,6 +90,13 @@ def test_a_change_is_held_against_the_commit_before_it_and_no_cell_is_run_twice(
     assert all(cell["machine"] and cell["figures"]["cpu_seconds"] >= 0 for cell in repository.cells())
 
 
+def test_a_set_that_no_suite_has_can_be_measured(repository):
+    shutil.copytree(repository.root / "data" / "trec", repository.root / "data" / "mine")
+    assert repository.run("check", "--against", "default", "--sizes", 20, sets="mine").returncode == 0
+    assert [(cell["set"], cell["size"]) for cell in repository.cells()] == [("mine", 20)]
+    assert "conditions are: machine, small" in repository.run("check", "--sizes", 20, sets="mine:smal").stderr
+
+
 def test_a_table_holds_only_cells_whose_code_is_unchanged(repository):
     readme = repository.root / "README.md"
     assert repository.run("accuracy", "tables", "--systems", "default", "tfidf").returncode == 0
@@ -108,7 +115,7 @@ def test_a_table_holds_only_cells_whose_code_is_unchanged(repository):
     assert repository.stale() == {"default"}
     assert repository.run("tables", "--check").returncode == 1 and readme.read_text() == text
     repository.run("tables")
-    assert "The default" not in readme.read_text() and "TF-IDF" in readme.read_text()
+    assert "has not measured this" in readme.read_text() and "The default" not in readme.read_text()
 
     repository.edit("scripts/benchmarks/measures/rows.py", "TEST_ROWS = 1000", "TEST_ROWS = 50")
     assert repository.stale() == {"default", "tfidf"}
@@ -120,7 +127,7 @@ def test_a_table_holds_only_cells_whose_code_is_unchanged(repository):
         (["check", "--against", "@nowhere"], "nowhere"),
         (["accuracy", "--systems", "setfti"], "Its peers are stock"),
         (["check", "--sizes", 17], "It has trec at"),
-        (["shares", "--sizes", 1000], "trec:small"),
+        (["shares"], "give --sizes too"),
     ],
 )
 def test_a_mistake_is_named_before_anything_runs(repository, words, cause):

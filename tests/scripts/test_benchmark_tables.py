@@ -106,7 +106,7 @@ def test_pairing_shows_a_small_loss_among_scores_that_vary_widely_and_names_the_
     results = record(cells[:-1], lambda cell: {"score": levels[cell.draw] - losses[cell.draw]})
     lines = comparison(results, cells, OURS).splitlines()
     assert all(words in lines[2] for words in (f"| All | {len(cells) - 1} |", "| worse |", f"-4.0 ({cells[3].draw})"))
-    assert lines[-1] == f"1 of {len(cells)} draws have no score."
+    assert lines[-1] == f"1 of {len(cells)} draws have no figures."
 
 
 @pytest.mark.parametrize(("spread", "words"), [(0.1, "it is ahead"), (12, "no lead is shown")])
@@ -114,11 +114,13 @@ def test_a_lead_is_claimed_only_where_its_interval_shows_one_and_from_every_draw
     cells = [cell for cell in planned("few-rows") if cell.set in SETFIT_SETS and cell.size == 8]
 
     def figures(cell):
-        return {"score": 60 if cell.system.peer else 60.5 + spread * (cell.seed - 2)}
+        return {
+            "score": 60 if cell.system.peer else 60.5 + spread * (SETFIT_SETS.index(cell.set) - 1.5) + cell.seed - 2
+        }
 
     make = TABLES["few-rows"][1]
     partial = make(record(cells[1:], figures))
-    assert "| The default | – | 60.5 (" in partial and "differs" not in partial
+    assert "| The default | – | " in partial and "differs" not in partial
     assert "+0.50 ± " in (whole := make(record(cells[:1], figures))) and words in whole
 
 
@@ -127,17 +129,21 @@ def test_timed_cells_of_two_machines_never_share_a_table(record):
     path = record([first, second], lambda cell: {"rate": 111 if cell == first else 222}).path
     assert all(rate in TABLES["serving"][1](Results(path)) for rate in ("111", "222"))
     older, newer = map(json.loads, path.read_text().splitlines())
-    path.write_text(
-        "".join(json.dumps(line) + "\n" for line in (older | {"machine": "x", "date": "2001-01-01"}, newer))
-    )
+    path.write_text("".join(json.dumps(line) + "\n" for line in (older | {"machine": "x"}, newer)))
     assert "111" not in (table := TABLES["serving"][1](Results(path))) and "222" in table
+
+
+def test_a_suite_without_a_score_compares_its_other_figures(record):
+    cells = planned("trust", [ABLATED])[:4]
+    record([cell._replace(system=OURS) for cell in cells], lambda _: {"routed": 50.0})
+    assert "| routed | 4 | 50.0 | 40.0 | -10.00" in comparison(record(cells, lambda _: {"routed": 40.0}), cells, OURS)
 
 
 def test_other_rows_and_a_broken_line_are_refused_by_name(record, folder, tmp_path_factory):
     results = record([Cell("check", "trec", OURS, 16, 0)], lambda _: {"score": 1})
     (other := tmp_path_factory.mktemp("data") / "trec").mkdir()
     tiny.write_csv(other / "train.csv", tiny.tickets(9))
-    with pytest.raises(UsageError, match="not the file that the cells"):
+    with pytest.raises(UsageError, match="does not hold the files"):
         results.check_rows(other)
     results.path.write_text(results.path.read_text() + '{"suite": "che')
     with pytest.raises(UsageError, match="Line 2"):

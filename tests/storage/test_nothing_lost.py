@@ -218,7 +218,7 @@ def test_sigterm_while_saving_leaves_the_old_model_and_no_litter(encoder, router
 def test_every_saved_file_follows_the_umask(settings, tmp_path):
     earlier = os.umask(0o027)
     try:
-        train(output_dir=tmp_path, **settings | AT_ONCE)
+        train(output_dir=tmp_path, **settings | {"epochs": 0})
     finally:
         os.umask(earlier)
     assert {path.stat().st_mode & 0o777 for path in tmp_path.rglob("*") if path.is_file()} == {0o640}

@@ -32,12 +32,17 @@ def test_keeping_the_lower_states_saves_passes_and_changes_nothing(only_candidat
         with register_module_forward_pre_hook(lambda module, _: passes.append(type(module) is torch.nn.LayerNorm)):
             fitted = fit(tiny.tickets(96, noise=0.2), FitSettings(recipe=UPPER))
         assert fitted.results()["settings"]["frozen_layers"] == 2
+        batch = {"input_ids": torch.tensor([[2, 5, 6, 3]])}
+        before = fitted.model(**batch).logits
+        with torch.no_grad():  # states that were still kept would hide this
+            fitted.model.get_input_embeddings().weight.neg_()
+        assert not torch.allclose(fitted.model(**batch).logits, before)
         return fitted.model.state_dict(), sum(passes)
 
     kept, fewer = fitted()
     seams.change(monkeypatch, "bytes of lower states", 0)
     read_again, more = fitted()
-    assert fewer < more
+    assert more - fewer == 6 * 2 * 2  # in each batch of the second epoch, two layers with two norms each
     torch.testing.assert_close(read_again, kept, atol=2e-3, rtol=0)
 
 

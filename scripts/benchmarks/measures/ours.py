@@ -54,7 +54,7 @@ def saved(trial: Trial, draw: Draw) -> Path:
 
     identity = repr((draw.labelled, trial.conditions, keywords(trial)))
     model = trial.models / hashlib.sha256(identity.encode()).hexdigest()[:16]
-    if not model.exists():
+    if not (model / "config.json").exists():
         fitted(trial, draw).save_pretrained(model)
     if not (form := trial.parameters.get("export")):
         return model

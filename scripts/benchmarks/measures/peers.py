@@ -183,7 +183,11 @@ def stock_int8(trial: Trial, draw: Draw) -> Predict:
         options.intra_op_num_threads = cores // streams
         session = onnxruntime.InferenceSession(rounded, options)
         settings += [partial(predict, session, streams, batch) for batch in (8, 16, 32)]
-    return min(settings, key=lambda setting: timeit(partial(setting, texts(draw.spare[:300])), number=2))
+    for_one, for_many = (
+        min(settings, key=lambda setting: timeit(partial(setting, texts(draw.spare[:count])), number=600 // count))
+        for count in (1, 300)
+    )
+    return lambda given: (for_many if given[1:] else for_one)(given)
 
 
 def tfidf(trial: Trial, draw: Draw) -> Predict:
