@@ -15,6 +15,7 @@ FROZEN = "effort=quick epochs=0"
 # Each mechanism, the system that lacks it, and the condition of the cells that it can act in.
 ABLATIONS = {
     "Layer weights": ("recipe.layer_prior_mean=(0.,0.) recipe.layer_weighting_steps=0", "small"),
+    "Fitting those weights, beyond their prior": ("recipe.layer_weighting_steps=0", "small"),
     "LDA beside logistic regression": ("recipe.discriminant_penalties=()", "small"),
     "Label names": ("recipe.names_to_rows=0", "small"),
     "Logit adjustment": ("recipe.logit_adjustment=0", "small"),
