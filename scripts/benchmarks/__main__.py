@@ -4,7 +4,7 @@
   scripts/benchmark check --data DATA --against @HEAD       did my uncommitted change help?
   scripts/benchmark check --data DATA --against default --systems "recipe.cues=0"
   scripts/benchmark accuracy speed --data DATA              the cells that the published tables lack
-  scripts/benchmark stale                                   list those cells
+  scripts/benchmark stale [SUITE...]                        list those cells
   scripts/benchmark tables                                  rewrite the tables, the plot and the cards
 
 A system is `default`, a peer, or words such as "@38a7dfb effort=quick epochs=0": a commit and parameters of
@@ -31,6 +31,14 @@ from .tables import TABLES
 PUBLISHED = ROOT / "docs" / "benchmarks.jsonl"
 
 
+def _other_sets(cells: list[Cell], options: argparse.Namespace) -> list[str]:
+    return [name for name in options.sets if not any(fnmatchcase(cell.set, name) for cell in cells)]
+
+
+def _is_chosen(cell: Cell, options: argparse.Namespace) -> bool:
+    return any(fnmatchcase(cell.set, name) for name in options.sets) and cell.size in (options.sizes or [cell.size])
+
+
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/benchmark", None, __doc__, None, [], argparse.RawDescriptionHelpFormatter)
     add, words = parser.add_argument, [*NAMES, "stale", "tables"]
@@ -42,13 +50,13 @@ def _options() -> argparse.Namespace:
         "--sets",
         nargs="+",
         default=["*"],
-        metavar="PATTERN",
-        help='such as trec or "*:small"; or others of --data, with --sizes',
+        metavar="SET",
+        help='such as trec or "*:small"; or the names of others in --data, with --sizes',
     )
     add("--sizes", nargs="+", type=int, metavar="ROWS", help="only these")
     add("--draws", type=int, help="of each set and size, in place of the suite's own number")
     add("--jobs", type=int, default=os.cpu_count(), help="cells at a time, where they are not timed")
-    add("--results", type=Path, default=PUBLISHED, help="the results file: docs/benchmarks.jsonl by default")
+    add("--results", type=Path, help="the results file: docs/benchmarks.jsonl or, for other sets, one in --work")
     add("--work", type=Path, default=ROOT / "runs", help="for features, models and logs: runs by default")
     add("--check", action="store_true", help="with `tables`: change nothing, and fail if a file is out of date")
     options = parser.parse_args()
@@ -56,6 +64,11 @@ def _options() -> argparse.Namespace:
         parser.error("--jobs and --draws must be 1 or more")
     if not options.data and "stale" not in options.suites and set(options.suites) & set(NAMES):
         parser.error("a suite needs --data")
+    if options.check and "tables" not in options.suites:
+        parser.error("--check goes with `tables`")
+    # A user's own sets stay out of the repository.
+    is_public = not _other_sets([cell for name in NAMES for cell in planned(name)], options)
+    options.results = options.results or (PUBLISHED if is_public else options.work / "results.jsonl")
     return options
 
 
@@ -70,18 +83,15 @@ def _system(text: str) -> System:
 
 def _chosen(name: str, options: argparse.Namespace, systems: list[System]) -> list[Cell]:
     cells = planned(name, systems, options.draws)
-    chosen = [cell for cell in cells if any(fnmatchcase(cell.set, pattern) for pattern in options.sets)]
-    chosen = [cell for cell in chosen if cell.size in (options.sizes or [cell.size])]
+    chosen = [cell for cell in cells if _is_chosen(cell, options)]
     conditions = {condition for cell in cells for condition in cell.set.split(":")[1:]}
-    for other in options.sets:
-        if not any(fnmatchcase(cell.set, other) for cell in cells):
-            if not options.sizes or not set(other.split(":")[1:]) <= conditions:
-                raise UsageError(
-                    f"{name} has no set {other!r}. To measure another, give --sizes too. "
-                    f"Its conditions are: {', '.join(sorted(conditions)) or 'none'}."
-                )
-            draws = product(range(options.draws or 1), options.sizes, systems or [System()])
-            chosen += [Cell(cells[0].suite, other, system, size, seed) for seed, size, system in draws]
+    for other in _other_sets(cells, options):
+        if unknown := set(other.split(":")[1:]) - conditions:
+            raise UsageError(f"{name} has no condition {unknown.pop()!r}. It has: {', '.join(sorted(conditions))}.")
+        if not options.sizes:
+            raise UsageError(f"{name} has no set {other!r}. To measure one of your own, give --sizes too.")
+        draws = product(range(options.draws or 1), options.sizes, systems or [System()])
+        chosen += [Cell(cells[0].suite, other, system, size, seed) for seed, size, system in draws]
     if not chosen:
         have = ", ".join(dict.fromkeys(f"{cell.set} at {cell.size}" for cell in cells))
         raise UsageError(f"No cell of {name} has those sets and sizes. It has {have}.")
@@ -93,14 +103,17 @@ def _measure(name: str, options: argparse.Namespace, results: Results) -> int:
     against = _system(options.against) if options.against else None
     if name == "check":
         against, systems = against or System.parse(BASELINE), systems or [System()]
+    elif name == "ablations" and systems:
+        against = against or System()
     cells = _chosen(name, options, systems)
-    wanted = [cell._replace(system=against) for cell in cells if against] + cells
+    wanted = cells + [cell._replace(system=against) for cell in cells if against]
     is_timed = SUITES[cells[0].suite].is_timed
     failures = run(wanted, is_timed, results, options.data.resolve(), options.work.resolve(), options.jobs)
-    if against:
-        for system in dict.fromkeys(cell.system for cell in cells):
+    print(f"The cells are in {results.path}.", file=sys.stderr)
+    if against and any(cell.system != against for cell in cells):
+        for system in dict.fromkeys(cell.system for cell in cells if cell.system != against):
             print(comparison(results, [cell for cell in cells if cell.system == system], against), end="\n\n")
-    elif systems or options.draws:  # which the published table may not show
+    elif systems or options.draws or options.results != PUBLISHED:  # which the published table may not show
         for cell in cells:
             print(cell, (results.find(cell) or {}).get("figures", "has no figures"))
     elif name in TABLES:
@@ -108,14 +121,17 @@ def _measure(name: str, options: argparse.Namespace, results: Results) -> int:
     return failures
 
 
-def _list_stale(names: list[str], results: Results) -> int:
-    """A cell is stale if its code has changed since it was measured, and missing if it never was."""
-    cells = list(dict.fromkeys(cell for name in names for cell in planned(name)))
-    machines = {name: results.latest_machine(name) for name, suite in SUITES.items() if suite.is_timed}
-    lacking = [cell for cell in cells if not results.find(cell, machines.get(cell.suite))]
-    for cell in lacking:
-        print("stale  " if results.was_measured(cell) else "missing", cell)
-    print(f"{len(cells) - len(lacking):,} of {len(cells):,} cells are current.", file=sys.stderr)
+def _list_stale(name: str, options: argparse.Namespace, results: Results) -> int:
+    """A cell is stale if its code has changed since it was measured. Those that never were are only counted."""
+    cells = [cell for cell in planned(name) if _is_chosen(cell, options)]
+    machine = results.latest_machine(name) if name in SUITES and SUITES[name].is_timed else None
+    lacking = [cell for cell in cells if not results.find(cell, machine)]
+    stale = list(filter(results.was_measured, lacking))
+    print(
+        f"{name}: {len(cells) - len(lacking)} current, {len(stale)} stale, {len(lacking) - len(stale)} never measured"
+    )
+    for cell in stale:
+        print(f"  {cell.draw}: {cell.system}")
     return len(lacking)
 
 
@@ -133,7 +149,7 @@ def main() -> int:
     options = _options()
     results, names = Results(options.results), [name for name in options.suites if name in NAMES]
     if "stale" in options.suites:
-        return _list_stale(names or NAMES, results)
+        return sum(_list_stale(name, options, results) for name in names or NAMES)
     failures = sum(_measure(name, options, results) for name in names)
     return failures + (_write_tables(options, results) if "tables" in options.suites else 0)
 
@@ -144,6 +160,8 @@ if __name__ == "__main__":
     except UsageError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    except BrokenPipeError:  # as after `| head`
+        os._exit(1)
     except KeyboardInterrupt:
         print("Stopped. The same command carries on.", file=sys.stderr)
         sys.exit(130)

@@ -19,7 +19,7 @@ class Difference(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        return "not shown" if abs(self.mean) <= self.margin else "better" if self.mean > 0 else "worse"
+        return "within noise" if abs(self.mean) <= self.margin else "better" if self.mean > 0 else "worse"
 
     def __str__(self) -> str:
         return f"{self.mean:+.2f} ± {self.error:.2f}" if self.error < float("inf") else f"{self.mean:+.2f}"

@@ -5,6 +5,7 @@ import hashlib
 import io
 import subprocess
 import tarfile
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from importlib.util import resolve_name
@@ -35,6 +36,19 @@ def package_files(commit: str | None) -> Files:
 
 def digest(parts: Iterable[Any]) -> str:
     return hashlib.sha256(repr(sorted(map(repr, parts))).encode()).hexdigest()[:10]
+
+
+def written_once(files: Files, parent: Path) -> Path:
+    """A folder that holds just these files, under a name that follows from them."""
+    folder = parent / digest(files.items())
+    if not folder.exists():
+        parent.mkdir(parents=True, exist_ok=True)
+        partial = Path(tempfile.mkdtemp(dir=parent))
+        for name, content in files.items():
+            (partial / name).parent.mkdir(parents=True, exist_ok=True)
+            (partial / name).write_bytes(content)
+        partial.rename(folder)
+    return folder
 
 
 def _meaning(node: Any) -> Any:

@@ -36,8 +36,6 @@ def this_machine() -> str:
 @cache
 def checksum(folder: Path) -> str:
     """Of a set's files, since cells can be paired only if they drew from the same rows."""
-    if not (folder / "train.csv").is_file():
-        raise UsageError(f"{folder / 'train.csv'} is missing. docs/benchmarks.md says what --data must hold.")
     paths = sorted([*folder.glob("train*.csv"), *folder.glob("test.csv")])
     return f"{zlib.crc32(b''.join(path.read_bytes() for path in paths)):08x}"
 
@@ -74,8 +72,8 @@ class Results:
     def check_rows(self, folder: Path) -> None:
         if checksum(folder) != self._checksums.get(folder.name, checksum(folder)):
             raise UsageError(
-                f"{folder} does not hold the files that the cells in {self.path} were measured on, so new cells "
-                "could not be paired with them. Give --results another file."
+                f"{folder.name} in --data does not hold the files that the cells in {self.path} were measured on, so "
+                "new cells could not be paired with them. Give --results another file."
             )
 
     def find(self, cell: Cell, machine: str | None = None) -> Record | None:

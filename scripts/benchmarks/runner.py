@@ -15,9 +15,10 @@ from typing import Any
 
 import psutil
 
-from . import PACKAGE
+from . import PACKAGE, UsageError
 from .cells import Cell
-from .digests import digest, features_digest, harness_digest, package_files
+from .data import folder_for
+from .digests import digest, features_digest, harness_digest, package_files, written_once
 from .measures.ours import saved
 from .measures.rows import Trial
 from .results import Results, harness_of, package_of, this_machine
@@ -25,21 +26,13 @@ from .suites import SUITES, data_set_of
 
 # Imported once by the process that cells are forked from, since that takes longer than a small cell does.
 _PRELOADED = ["benchmarks.runner", "torch", "transformers.trainer", "datasets", "evaluate", "sklearn.svm"]
+_FAILURES_IN_A_ROW = 4  # from the start, which a mistyped parameter causes
 _BYTES_A_CELL = 6e9  # with less free, the default may skip an encoder or stay frozen, and be recorded so
 
 
 @cache
 def _copy_of_package(commit: str | None, work: Path) -> Path:
-    files = package_files(commit)
-    folder = work / "code" / digest(files.items())
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        partial = Path(tempfile.mkdtemp(dir=folder.parent))
-        for name, content in files.items():
-            (partial / name).parent.mkdir(parents=True, exist_ok=True)
-            (partial / name).write_bytes(content)
-        partial.rename(folder)
-    return folder
+    return written_once(package_files(commit), work / "code")
 
 
 def _in_child(trial: Trial, functions: tuple[Callable[..., Any], ...], code: Path, features: Path, log: Path) -> Any:
@@ -69,7 +62,8 @@ def _measured(cell: Cell, data: Path, work: Path, context: Any) -> tuple[dict[st
     log.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1, context) as process:
         conditions, parameters = tuple(cell.set.split(":")[1:]), cell.system.parameters()
-        folders = data / data_set.name, Path(scratch), work / "models" / code.name / harness_digest((saved,), data_set)
+        models = work / "models" / code.name / harness_digest((saved,), data_set)
+        folders = folder_for(cell, data, work), Path(scratch), models
         trial = Trial(cell.suite, data_set, conditions, cell.size, cell.seed, parameters, *folders)
         found = process.submit(
             _in_child, trial, SUITES[cell.suite].functions(cell.system), code, features, log
@@ -85,7 +79,7 @@ def run(cells: list[Cell], is_timed: bool, results: Results, data: Path, work: P
     Timed cells run one at a time on all the cores, and count only if this machine measured them. Others get a thread.
     """
     for cell in cells:
-        results.check_rows(data / data_set_of(cell).name)
+        results.check_rows(folder_for(cell, data, work))
     cells = [cell for cell in dict.fromkeys(cells) if not results.find(cell, this_machine() if is_timed else None)]
     for cell in cells:  # now, before any later edit
         harness_of(cell), package_of(cell), _copy_of_package(cell.system.commit, work)
@@ -104,10 +98,12 @@ def run(cells: list[Cell], is_timed: bool, results: Results, data: Path, work: P
                 failures += 1
                 outcome = f"FAILED. {error}"
             else:
-                results.add(cell, figures, data / data_set_of(cell).name)
+                results.add(cell, figures, folder_for(cell, data, work))
                 shown = ", ".join(f"{name} {value:.1f}" for name, value in figures.items() if type(value) is float)
                 outcome = f"{shown} ({seconds:.0f} s)"
             print(f"[{number}/{len(cells)}] {cell}: {outcome}", file=sys.stderr, flush=True)
+            if failures == number == _FAILURES_IN_A_ROW:
+                raise UsageError(f"The first {number} cells failed, so the others were not run.")
     finally:
         pool.shutdown(cancel_futures=True)
     return failures

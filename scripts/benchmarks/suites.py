@@ -9,7 +9,7 @@ from .cells import Cell, System
 from .measures import commands, labelling, ours, peers, quality, serving, shares, speed, trust
 from .measures.rows import DataSet
 
-BASELINE = "@38a7dfb"
+BASELINE = "@38a7dfb"  # the last release
 QUICK = "effort=quick"
 FROZEN = "effort=quick epochs=0"
 # Each mechanism, the system that lacks it, and the condition of the cells that it can act in.
@@ -37,6 +37,12 @@ DATA_SETS = [
 def data_set_of(cell: Cell) -> DataSet:
     name = cell.set.partition(":")[0]
     return next((found for found in DATA_SETS if found.name == name), DataSet(name))
+
+
+def rows_needed(cell: Cell) -> int:
+    """Of the training file: those that train, and those that are held out to score."""
+    held_out = {"check": 500 if ":small" in cell.set else 250, "trust": trust.FRESH_ROWS, "shares": shares.WEEK_ROWS}
+    return 0 if cell.suite == "scale" else cell.size + held_out.get(cell.suite, 0)
 
 
 class Grid(NamedTuple):

@@ -105,7 +105,7 @@ def ablations(results: Results) -> str:
         if len(gaps) == len(cells):
             found = difference(gaps)
             rows.append([name, f"`{system}`", len(gaps), found, found.verdict, f"{min(gaps):+.1f}"])
-    return table(["Mechanism", "Switched off by", "Draws", "Gain", "With it", "Worst draw"], rows)
+    return table(["Mechanism", "Switched off by", "Draws", "Gain", "Verdict", "Its lowest gain in a draw"], rows)
 
 
 def _is_main(cell: Cell) -> bool:
@@ -121,7 +121,8 @@ def accuracy(results: Results) -> str:
 def headline(results: Results) -> str:
     cells = [cell for cell in planned("accuracy") if cell.set in ENGLISH]
     systems = [System.parse(name) for name in ("default", QUICK, "stock", "stock-base", "tfidf")]
-    return _scores(results, "accuracy", cells, systems)
+    scores = _scores(results, "accuracy", cells, systems)
+    return scores and paragraphs("This is macro-F1, as the mean of three draws, with the worst in brackets.", scores)
 
 
 def head(name: str) -> Callable[[Results], str]:

@@ -9,6 +9,7 @@ import datasets
 import pytest
 
 from hf_bert_blend import BertBlendError, read_dataset
+from hf_bert_blend.commands.inspect import inspect
 from hf_bert_blend.data.options import ReadOptions
 from hf_bert_blend.data.reading import read_texts
 
@@ -74,10 +75,10 @@ def test_reading_imports_no_torch(tmp_path):
     assert subprocess.check_output([sys.executable, "-c", code, path], text=True).split() == ["36", "False"]
 
 
-def test_rows_of_several_files_are_counted_apart(tmp_path, command):
+def test_rows_of_several_files_are_counted_apart(tmp_path):
     first = saved(tmp_path / "a.csv", "text,label\nwater drips in,damp\nnot known yet,\n,damp\n")
     second = saved(tmp_path / "b.csv", "text,label\ncold air blows,draught\nnor is this,\nwater drips in,damp\n")
-    lines = command("inspect", first, second, "--json").err.splitlines()
+    _, lines = inspect([first, second])
     assert "  Unlabelled: 2 rows have a text and no label." in lines
     assert [line for line in lines if "Left out" in line] == [
         f"  Left out, blank: 1 (row 4 of {first}).",

@@ -64,11 +64,11 @@ class Repository:
         assert old in text
         (self.root / name).write_text(text.replace(old, new))
 
-    def cells(self):
-        return [json.loads(line) for line in (self.root / "docs" / "benchmarks.jsonl").read_text().splitlines()]
+    def cells(self, name="docs/benchmarks.jsonl"):
+        return [json.loads(line) for line in (self.root / name).read_text().splitlines()]
 
     def stale(self):
-        return {line.split(": ")[-1] for line in self.run("stale").stdout.splitlines() if line.startswith("stale")}
+        return {line.split(": ")[-1] for line in self.run("stale").stdout.splitlines() if line.startswith("  ")}
 
 
 @pytest.fixture
@@ -90,11 +90,26 @@ def test_a_change_is_held_against_the_commit_before_it_and_no_cell_is_run_twice(
     assert all(cell["machine"] and cell["figures"]["cpu_seconds"] >= 0 for cell in repository.cells())
 
 
-def test_a_set_that_no_suite_has_can_be_measured(repository):
-    shutil.copytree(repository.root / "data" / "trec", repository.root / "data" / "mine")
-    assert repository.run("check", "--against", "default", "--sizes", 20, sets="mine").returncode == 0
-    assert [(cell["set"], cell["size"]) for cell in repository.cells()] == [("mine", 20)]
-    assert "conditions are: machine, small" in repository.run("check", "--sizes", 20, sets="mine:smal").stderr
+def test_a_users_own_set_is_read_as_excel_saves_it_and_stays_out_of_the_repository(repository):
+    path = shutil.copytree(repository.root / "data" / "trec", repository.root / "data" / "mine") / "train.csv"
+    content, options = path.read_bytes(), ["check", "--against", "default", "--sizes"]
+    path.write_bytes(b"\xef\xbb\xbf" + content)
+    assert repository.run(*options, 20, sets="mine").returncode == 0 and not (repository.root / "docs").exists()
+    assert [(cell["set"], cell["size"]) for cell in repository.cells("runs/results.jsonl")] == [("mine", 20)]
+    assert "needs 1,250 different texts" in repository.run(*options, 1000, sets="mine").stderr
+    assert "no condition 'smal'" in repository.run(*options, 20, sets="mine:smal").stderr
+    assert "are: mine, trec" in repository.run(*options, 20, sets="mien").stderr
+    for spoilt, cause in (
+        (content.replace(b",", b";"), "It has ['text;label']"),
+        (content + b"\xe9,a", "not in UTF-8"),
+    ):
+        path.write_bytes(spoilt)
+        assert cause in repository.run(*options, 21, sets="mine").stderr
+
+
+def test_a_system_that_cannot_be_fitted_stops_the_run_early(repository):
+    done = repository.run("check", "--against", "default", "--systems", "epochs=-1", "--draws", 9, "--sizes", 16)
+    assert done.returncode == 2 and done.stderr.count("FAILED") == 4 and not (repository.root / "docs").exists()
 
 
 def test_a_table_holds_only_cells_whose_code_is_unchanged(repository):
@@ -132,4 +147,4 @@ def test_a_table_holds_only_cells_whose_code_is_unchanged(repository):
 )
 def test_a_mistake_is_named_before_anything_runs(repository, words, cause):
     done = repository.run(*words)
-    assert done.returncode == 2 and cause in done.stderr and not (repository.root / "runs").exists()
+    assert done.returncode == 2 and cause in done.stderr and not (repository.root / "docs").exists()

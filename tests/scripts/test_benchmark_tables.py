@@ -93,9 +93,9 @@ def test_a_verdict_is_given_just_where_the_t_test_gives_one():
     for _ in range(200):
         gaps = [generator.gauss(generator.choice([-1, 1]) + 0.5, 1) for _ in range(generator.randint(2, 12))]
         found, test = difference(gaps), ttest_1samp(gaps, 0)
-        assert found.verdict == ("not shown" if test.pvalue > 0.05 else "better" if test.statistic > 0 else "worse")
+        assert found.verdict == ("within noise" if test.pvalue > 0.05 else "better" if test.statistic > 0 else "worse")
         verdicts.add(found.verdict)
-    assert len(verdicts) > 1 and difference([9.0]).verdict == difference([0.0, 0.0]).verdict == "not shown"
+    assert len(verdicts) > 1 and difference([9.0]).verdict == difference([0.0, 0.0]).verdict == "within noise"
 
 
 def test_pairing_shows_a_small_loss_among_scores_that_vary_widely_and_names_the_worst_draw(record):
