@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from . import ROOT, UsageError
+from .digests import digest
 from .results import Results
 from .suites import planned
 from .tables import TABLES, entries, title
@@ -21,25 +22,27 @@ def _frontier(results: Results) -> str | None:
     points = {system: draws[0] for (name, system), draws in found.items() if name == _PLOTTED_SET}
     if len(points) < 2:
         return None
+    # Another machine may round the drawing otherwise, so a plot of the same points is kept.
+    identity = f"Points: {digest((str(system), figures) for system, figures in points.items())}"
+    if identity in (drawn := _text_of(_PLOT) or ""):
+        return drawn
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     axes = Figure(figsize=(8.5, 4.6), layout="constrained").subplots()
-    for place, system in enumerate(sorted(points, key=lambda system: points[system]["rate"])):
+    for system in points:
         colour, marker = ("#555555", "s") if system.peer else ("#0b63ce", "o")
         at = points[system]["rate"], points[system]["score"]
         axes.scatter(*at, color=colour, marker=marker)
-        offset = (0, -13) if place % 2 else (0, 7)  # so that neighbours' names do not meet
-        axes.annotate(
-            title(system).strip("`"), at, offset, textcoords="offset points", ha="center", color=colour, size=8
-        )
+        name = title(system) if system.peer else str(system).replace(" ", "\n")
+        axes.annotate(name, at, (0, 7), textcoords="offset points", ha="center", color=colour, size=8)
     axes.set(xscale="log", xlabel="Texts a second", ylabel="Macro-F1")
     axes.set_title(f"{_PLOTTED_SET} from 1,000 labelled rows: our forms (circles) and peers (squares)", size=11)
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.margins(0.12)
     axes.grid(alpha=0.25)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "frontier"}), io.StringIO() as text:
-        axes.figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
+        axes.figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None, "Description": identity})
         return text.getvalue()
 
 

@@ -179,8 +179,8 @@ def speed(results: Results) -> str:
     columns = {
         "Macro-F1": ("score", "{:.1f}"),
         "Texts a second": ("rate", "{:,.0f}"),
-        "Times the `pipeline`": ("ratio", "{:,.2f}"),
-        "One text, in ms": ("one_text_ms", "{:.1f}"),
+        "Times the `pipeline`": ("ratio", "{:,.1f}"),
+        "One text, in ms": ("one_text_ms", "{:.2f}"),
     }
     return _timed(results, "speed", _columns("", found, columns))
 

@@ -38,7 +38,7 @@ def saved_again(source, target, **options):
 @pytest.fixture(scope="module")
 def models(tmp_path_factory, encoder, trained, exported, frozen, frozen_int8, static):
     """Two that differ only in their heads, each with its exports, and one with other labels and another vocabulary."""
-    root, other = tmp_path_factory.mktemp("parts"), trained("other", tiny.tickets(120, 1), epochs=0)
+    root, other = tmp_path_factory.mktemp("parts"), trained("other", tiny.tickets(300, 1), epochs=0)
     folders = {"own": frozen, "own-static": static, "own-int8": frozen_int8, "other": other}
     folders |= {f"other-{form}": exported(other, form, **{form: True}) for form in ("static", "int8")}
     for name, folder in folders.items():
