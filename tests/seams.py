@@ -95,6 +95,22 @@ def exits_taught(monkeypatch, logits):
     return taught
 
 
+def mislead_self_training(monkeypatch):
+    """Have every head that learns from pseudo-labels give each label's answer to the next."""
+    from hf_bert_blend.evaluation import cross_validation
+    from hf_bert_blend.training import pseudo_labelling
+
+    teach = pseudo_labelling.teach
+
+    def mislead(*arguments):
+        probe, *rest = teach(*arguments)
+        probe.linear = probe.linear._replace(weight=probe.linear.weight.roll(1, 1))
+        return probe, *rest
+
+    for module in (pseudo_labelling, cross_validation):
+        monkeypatch.setattr(module, "teach", mislead)
+
+
 def without_rlimit(monkeypatch):
     """Have a capped child take itself to be on a system that has no limit on memory."""
     from hf_bert_blend import memory_cap

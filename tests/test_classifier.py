@@ -45,12 +45,6 @@ def fitted(frozen):
     return frozen().fit(TEXTS, LABELS)
 
 
-@pytest.fixture(scope="module")
-def scored(frozen):
-    rows = tickets(90)
-    return frozen().fit([row["text"] for row in rows], [row["label"] for row in rows])
-
-
 def files_in(folder):
     return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
 
@@ -71,9 +65,10 @@ def test_it_needs_no_folder_and_prints_nothing(frozen, tmp_path, monkeypatch, ca
     assert np.array_equal(pickle.loads(pickle.dumps(classifier)).predict_proba(NEW), classifier.predict_proba(NEW))
 
 
-def test_it_saves_the_folder_that_train_writes(scored, encoder, tmp_path):
-    fitted = scored
-    results = train(tickets(90), tmp_path / "trained", encoder=encoder, epochs=0, verbose=False)
+def test_it_saves_the_folder_that_train_writes(frozen, encoder, tmp_path):
+    rows = tickets(90)  # enough to be scored
+    fitted = frozen().fit([row["text"] for row in rows], [row["label"] for row in rows])
+    results = train(rows, tmp_path / "trained", encoder=encoder, epochs=0, verbose=False)
     pickle.loads(pickle.dumps(fitted)).save_pretrained(tmp_path / "saved")
     assert files_in(tmp_path / "saved") == files_in(tmp_path / "trained")
     for name in ("metrics", "routing", "rows", "fingerprint"):
@@ -127,10 +122,10 @@ def test_a_table_or_a_file_may_hold_the_labels_too(frozen, fitted, tmp_path):
 
 @pytest.mark.parametrize(
     "values",
-    [[10, 2, -5], [1.0, 2.0, 3.0], ["10", "2", "007"], [True, False, True], ["[a]", "b|c", "NA"], list(Topic)],
+    [[10, 2, -5], [1.0, 2.0, 3.0], ["10", "2", "007"], [True, False, False], ["[a]", "b|c", "NA"], list(Topic)],
 )
 def test_labels_come_back_as_the_type_that_they_were_given_in(frozen, values, tmp_path):
-    classifier = frozen().fit(TEXTS, [values[index] for index in IDS])
+    classifier = frozen().fit([row["text"] for row in tickets(90)], values * 30)
     classifier.save_pretrained(tmp_path / "m")
     for found in (classifier, TextClassifier.from_pretrained(tmp_path / "m"))[: 1 if Topic.login in values else 2]:
         assert [(type(label), label) for label in found.predict(NEW).tolist()] == [(type(v), v) for v in values]

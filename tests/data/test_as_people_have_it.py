@@ -29,8 +29,8 @@ def test_labels_are_cleaned_alike_on_every_way_in(encoder, tmp_path):
     names = list(tiny.TOPICS)
     classifier = TextClassifier(encoder=encoder, epochs=0)
     for labels in (UNTIDY, pd.Series(UNTIDY), [[label] for label in UNTIDY], [{label: 1.0} for label in UNTIDY]):
-        assert classifier.fit(TEXTS[: tiny.FEW], labels[: tiny.FEW]).classes_.tolist() == names
-    assert classifier.score(TEXTS, UNTIDY) == classifier.score(TEXTS, [row["label"] for row in ROWS]) > 0.8
+        assert classifier.fit(TEXTS, labels).classes_.tolist() == names
+    assert classifier.score(TEXTS, UNTIDY) == classifier.score(TEXTS, [row["label"] for row in ROWS]) > 0.9
     assert with_cells(tmp_path, UNTIDY).label_names == names
     with Labeller.open(tmp_path / "project", TEXTS, encoder=encoder, names=UNTIDY[3:9]) as labeller:
         for row, label in enumerate(UNTIDY[:18], 1):

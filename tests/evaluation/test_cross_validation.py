@@ -64,13 +64,13 @@ def test_out_of_fold_logits_are_on_the_shipped_models_scale(encoder, tmp_path):
     assert held.std(1).mean() == pytest.approx(new.std(1).mean(), rel=0.1)
 
 
-def test_pseudo_labels_that_harm_are_dropped_and_the_model_without_them_is_scored(encoder):
+def test_pseudo_labels_that_harm_are_dropped_and_the_model_without_them_is_scored(encoder, monkeypatch):
     rows = tiny.tickets(240)
     alone = TextClassifier(encoder=encoder, epochs=0, recipe=Recipe(more_folds_to_rows=0)).fit(rows[:120])
-    backwards = Recipe(cluster_weight=-20)  # so that what they teach is subtracted
-    taught = TextClassifier(encoder=encoder, teacher=encoder, epochs=0, recipe=backwards)
+    seams.mislead_self_training(monkeypatch)
+    taught = TextClassifier(encoder=encoder, teacher=encoder, epochs=0)
     results = taught.fit(rows[:120], None, texts_of(rows[120:])).results_
-    assert results["pseudo_labelling"]["with_it"] < 0.6 and not results["pseudo_labelling"]["shipped"]
+    assert results["pseudo_labelling"]["with_it"] < 0.3 and not results["pseudo_labelling"]["shipped"]
     assert (results["unlabelled"]["used"], results["teachers"]) == (0, []) and "untaught" in results["caution_kinds"]
     assert results["metrics"] == alone.results_["metrics"]
     np.testing.assert_allclose(taught.predict_proba(texts_of(rows)), alone.predict_proba(texts_of(rows)), atol=1e-4)
@@ -120,6 +120,14 @@ def test_the_better_of_fine_tuned_and_frozen_ships_and_is_the_one_scored(
     assert ablation["shipped"] == is_fine_tuned == ("understated" in results["caution_kinds"])
     assert results["metrics"]["macro_f1"] == pytest.approx(ablation["with_it" if is_fine_tuned else "without_it"])
     assert ("fine_tuning_lost" in results["caution_kinds"]) != wins
+
+
+def test_a_model_of_fewer_layers_ships_though_the_frozen_one_is_better(encoder):
+    results = TextClassifier(encoder=encoder, max_layers=2, **RUINOUS).fit(tiny.tickets(60)).results_
+    ablation = results["fine_tuning"]
+    assert results["layers"] == 2 and ablation["shipped"] and ablation["with_it"] < ablation["without_it"]
+    assert results["metrics"]["macro_f1"] == pytest.approx(ablation["with_it"])
+    assert {"fine_tuning_lost", "understated"} <= set(results["caution_kinds"])
 
 
 def test_refits_stop_once_enough_rows_are_judged_and_only_those_rows_score(encoder):
