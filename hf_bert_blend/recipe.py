@@ -11,10 +11,9 @@ from dataclasses import asdict, dataclass
 class Recipe:
     """The defaults need no tuning. To change one, give `TextClassifier(recipe=Recipe(propagation_steps=0))`.
 
-    They were chosen on rows of the sets' training files, and never on test rows. Each heading names the sets, where
-    those are on record: "the English sets" are banking77, sst2, trec and tweeteval_emotion. `scripts/benchmark
-    ablations` measures what the mechanisms gain. Limits on time and memory are not here: they stand beside the code
-    that they bound.
+    They were chosen on rows of the sets' training files. Each heading names the sets, where those are on record: "the
+    English sets" are banking77, sst2, trec and tweeteval_emotion. `scripts/benchmark ablations` measures what the
+    mechanisms gain. Limits on time and memory are not here: they stand beside the code that they bound.
     """
 
     # The linear probe. Tuned on the English sets.

@@ -124,7 +124,7 @@ def _measure(name: str, options: argparse.Namespace, results: Results) -> int:
 def _list_stale(name: str, options: argparse.Namespace, results: Results) -> int:
     """A cell is stale if its code has changed since it was measured. Those that never were are only counted."""
     cells = [cell for cell in planned(name) if _is_chosen(cell, options)]
-    machine = results.latest_machine(name) if name in SUITES and SUITES[name].is_timed else None
+    machine = results.shown_machine(name)
     lacking = [cell for cell in cells if not results.find(cell, machine)]
     stale = list(filter(results.was_measured, lacking))
     print(

@@ -67,7 +67,7 @@ class Results:
     def _hold(self, record: Record) -> None:
         cell = Cell(*(record[name] for name in Cell._fields))._replace(system=System.parse(record["system"]))
         self._records[_without_commit(cell)].append(record | {"place": next(self._places)})
-        self._checksums[cell.set.partition(":")[0]] = record["data"]
+        self._checksums[data_set_of(cell).name] = record["data"]
 
     def check_rows(self, folder: Path) -> None:
         if checksum(folder) != self._checksums.get(folder.name, checksum(folder)):
@@ -83,17 +83,19 @@ class Results:
             for record in reversed(self._records[_without_commit(cell)])
             if record["harness"] == harness_of(cell) and machine in (None, record["machine"])
         ]
-        if cell.system.commit:  # its code cannot change, and a shallow clone may not have it
-            records = [record for record in records if record["system"] == str(cell.system)] or records
-            if records and records[0]["system"] == str(cell.system):
-                return records[0]
+        # A commit's code cannot change, so its own records need no digest, which a shallow clone could not compute.
+        own = [record for record in records if record["system"] == str(cell.system)]
+        if cell.system.commit and own:
+            return own[0]
         return next((record for record in records if record["package"] == package_of(cell)), None)
 
     def was_measured(self, cell: Cell) -> bool:
         return any(record["system"] == str(cell.system) for record in self._records[_without_commit(cell)])
 
-    def latest_machine(self, suite: str) -> str | None:
-        """The one that last measured a cell which the suite's table can show."""
+    def shown_machine(self, suite: str) -> str | None:
+        """For a timed suite, the one that last measured a cell of its table. Other suites show any machine's cells."""
+        if suite not in SUITES or not SUITES[suite].is_timed:
+            return None
         records = filter(None, map(self.find, planned(suite)))
         return max(records, key=lambda record: record["place"], default={}).get("machine")
 

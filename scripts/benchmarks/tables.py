@@ -7,10 +7,10 @@ from typing import Any
 from .cells import Cell, System
 from .comparisons import comparison, difference, pairs
 from .markdown import paragraphs, table
+from .measures.quality import Figures
 from .results import Results
-from .suites import ABLATIONS, BASELINE, ENGLISH, HEADS, QUICK, SETFIT_SETS, SUITES, planned
+from .suites import ABLATIONS, BASELINE, ENGLISH, HEADS, QUICK, SETFIT_SETS, data_set_of, planned
 
-Figures = dict[str, Any]
 Entries = dict[Any, list[Figures]]
 DEFAULT = System()
 PEER_NAMES = {
@@ -30,7 +30,7 @@ def title(system: System) -> str:
 
 def entries(results: Results, suite: str, key: Callable[[Cell], Hashable]) -> Entries:
     """The figures of a suite's cells, grouped by `key`. Timed cells must all be from one machine, the latest."""
-    machine = results.latest_machine(suite) if SUITES[suite].is_timed else None
+    machine = results.shown_machine(suite)
     groups: dict[Hashable, list[Any]] = {}
     for cell in planned(suite):
         groups.setdefault(key(cell), []).append(results.find(cell, machine))
@@ -49,7 +49,7 @@ def _columns(corner: str, found: Entries, columns: dict[str, tuple[str, str]]) -
 
 
 def _timed(results: Results, suite: str, text: str) -> str:
-    return text and paragraphs(text, f"The machine: {results.latest_machine(suite)}.")
+    return text and paragraphs(text, f"The machine: {results.shown_machine(suite)}.")
 
 
 def _lead(results: Results, cells: Sequence[Cell], system: System, against: System) -> str:
@@ -109,7 +109,7 @@ def ablations(results: Results) -> str:
 
 
 def _is_main(cell: Cell) -> bool:
-    return cell.set.partition(":")[0] in ENGLISH
+    return data_set_of(cell).name in ENGLISH
 
 
 def accuracy(results: Results) -> str:
@@ -161,7 +161,7 @@ def labelling(results: Results) -> str:
 
 
 def shares(results: Results) -> str:
-    found = entries(results, "shares", lambda cell: cell.set.partition(":")[0])
+    found = entries(results, "shares", lambda cell: data_set_of(cell).name)
     errors = {
         "Counting": ("counted", "{:.2f}"),
         "Ours, none checked": ("corrected", "{:.2f}"),
@@ -210,8 +210,15 @@ def serving(results: Results) -> str:
 
 # By the name that a page's marker gives: the suite that fills it, and how.
 TABLES: dict[str, tuple[str, Callable[[Results], str]]] = {
-    **{make.__name__: (make.__name__, make) for make in (check, ablations, accuracy, trust, labelling, shares)},
-    **{make.__name__: (make.__name__, make) for make in (speed, scale, serving)},
+    "check": ("check", check),
+    "ablations": ("ablations", ablations),
+    "accuracy": ("accuracy", accuracy),
+    "trust": ("trust", trust),
+    "labelling": ("labelling", labelling),
+    "shares": ("shares", shares),
+    "speed": ("speed", speed),
+    "scale": ("scale", scale),
+    "serving": ("serving", serving),
     "few-rows": ("few-rows", few_rows),
     "headline": ("accuracy", headline),
     **{name: ("accuracy", head(name)) for name in ("blend", "pooler", "blend_cnn", "text_cnn")},
