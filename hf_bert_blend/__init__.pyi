@@ -5,6 +5,7 @@ from .commands.calibrate import calibrate as calibrate
 from .commands.compare import compare as compare
 from .commands.evaluate import evaluate as evaluate
 from .commands.export import export as export
+from .commands.init import init as init
 from .commands.label import label as label
 from .commands.predict import predict_file as predict_file
 from .commands.push import push as push

@@ -28,7 +28,7 @@ from .data.arrays import (
 from .data.machine_rows import with_columns
 from .data.options import REGRESSION, Chosen, ReadOptions
 from .data.renaming import with_new_names
-from .devices import on_device
+from .devices import moved_to_cpu, on_device
 from .errors import BertBlendError
 from .evaluation.recall_floors import MinRecall
 from .evaluation.selective_prediction import DEFAULT_TARGET, target_of
@@ -70,9 +70,10 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     Args:
         encoder: A Hub id or a folder, one of ours too. Without it, a few are tried.
+        revision: A branch, a tag or a commit of that Hub id.
         effort: "quick" takes the language's small encoder, "normal" chooses among a few, and "best" among more.
         teacher: What pseudo-labels the unlabelled texts: "auto", "none", an encoder, or a list of encoders.
-        head: "blend", "pooler", "blend_cnn" or "text_cnn".
+        head: "blend", "pooler", "blend_cnn", "text_cnn" or "article_cnn".
         epochs: Of fine-tuning. 0 leaves the encoder frozen, and takes seconds.
         learning_rate: The encoder's peak rate.
         batch_size: Rows in a batch, for each process.
@@ -108,6 +109,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self,
         *,
         encoder: str | Path | None = None,
+        revision: str | None = None,
         effort: str = "normal",
         teacher: str | Path | Sequence[str | Path] | None = None,
         head: str = "blend",
@@ -143,6 +145,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         verbose: bool = False,
     ) -> None:
         self.encoder = encoder
+        self.revision = revision
         self.effort = effort
         self.teacher = teacher
         self.head = head
@@ -358,6 +361,10 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as parent:
             self.save_pretrained(folder := Path(parent, "model"))
             return push_folder(folder, repo_id, private, token)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return moved_to_cpu(state, trained.fitted.model) if (trained := state.get("_trained")) else state
 
     def _report_page(self) -> str | None:
         if self._trained:

@@ -1,17 +1,19 @@
 """Where torch runs. A job chooses once, and all the code that it calls obeys. Choosing the CPU imports no torch."""
 
+import copy
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from .errors import BertBlendError
 
 if TYPE_CHECKING:
     import torch
 
+State = TypeVar("State")
 _named: ContextVar[str | None] = ContextVar("device", default=None)
 # Only CUDA's allocator has an exception of its own. MPS, cuBLAS, cuDNN and the CPU's raise a RuntimeError.
 _ALLOCATION_FAILED = re.compile("out of memory|_ALLOC_FAILED|DefaultCPUAllocator|Invalid buffer size")
@@ -55,6 +57,16 @@ def current_device() -> "torch.device":
     import torch
 
     return torch.device(named_device() or _accelerator() or "cpu")
+
+
+def moved_to_cpu(state: State, model: "torch.nn.Module") -> State:
+    """A copy of `state` in which `model` is on the CPU, so that a pickle of it opens on a machine with no GPU."""
+    from torch.nn import Parameter
+
+    copies: dict[int, object] = {id(buffer): buffer.cpu() for buffer in model.buffers() if not buffer.is_cpu}
+    away = (weight for weight in model.parameters() if not weight.is_cpu)
+    copies |= {id(weight): Parameter(weight.detach().cpu(), weight.requires_grad) for weight in away}
+    return copy.deepcopy(state, copies) if copies else state
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple, ParamSpec, TypeVar, get_args
 
 from .devices import on_device
+from .errors import BertBlendError
 
 Arguments = ParamSpec("Arguments")
 Settings = TypeVar("Settings")
@@ -35,6 +36,8 @@ Folder = Annotated[str | Path, Flag("A trained folder.", Path, metavar="DIR", is
 Output = Annotated[str | Path, Flag("The folder to write.", Path, OUTPUT_NAMES, "DIR")]
 Test = Annotated[object, Flag("Rows for the final score. Without it, some are held out.", str, metavar="FILE")]
 Encoder = Annotated[str | Path | None, Flag("A Hub id or a folder, ours too. Without it, one is chosen.", str)]
+HEADS = ("blend", "pooler", "blend_cnn", "text_cnn", "article_cnn")
+Head = Annotated[str, Flag(f"One of {', '.join(HEADS)}.", metavar="NAME")]
 Epochs = Annotated[float | None, Flag("Passes over the rows. 0 gives the warm start alone, in seconds.")]
 MaxLength = Annotated[int | None, Flag("Tokens kept of a text. Without it, follows the data.")]
 TARGET = Flag("The share of `auto` answers that must be right, such as 0.98.")
@@ -45,6 +48,11 @@ MIN_RECALL = Flag(
 )
 Overwrite = Annotated[bool, Flag("Replace a model that is already in the folder.", names=("--overwrite",))]
 Device = Annotated[str | None, Flag("cpu, cuda or mps. Without it, the fastest there is.", metavar="NAME")]
+
+
+def check_head(head: str) -> None:
+    if head not in HEADS:
+        raise BertBlendError(f"The head must be one of {', '.join(HEADS)}, not {head!r}.")
 
 
 def takes(

@@ -167,6 +167,7 @@ class SavedConfig(TypedDict, total=False):
     format_version: int
     text_config: EncoderConfig
     head: str
+    standardise: bool | None
     problem_type: str | None
     id2label: dict[str, str]
     max_seq_length: int
@@ -176,6 +177,7 @@ class SavedConfig(TypedDict, total=False):
     usual_length: int | None
     prefix_ids: list[int] | None
     reads_last_token: bool
+    pools_by_cls: bool
     target_mean: float
     target_scale: float
     temperature: float
@@ -188,6 +190,8 @@ class SavedConfig(TypedDict, total=False):
     parts: dict[str, str]  # of an export: each file's digest
     columns: Columns | None
     encoder_name: str | None
+    encoder_revision: str | None
+    encoder_license: str | None
     export: ExportFacts
     auto_map: dict[str, str]
     architectures: list[str]
@@ -332,6 +336,8 @@ class Results(TypedDict, total=False):
     labels: list[str]
     head: str
     encoder: str | None
+    encoder_revision: str | None
+    encoder_license: str | None
     layers: int
     cues: int
     max_length: int

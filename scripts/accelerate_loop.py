@@ -1,6 +1,6 @@
-"""A plain Accelerate loop, with the warm start.
+"""A plain Accelerate loop. It needs nothing for our head.
 
-accelerate launch --config_file scripts/multi_gpu.yaml scripts/accelerate_loop.py train.csv test.csv --output_dir router
+accelerate launch scripts/accelerate_loop.py train.csv test.csv --output_dir router
 """
 
 import argparse
@@ -11,7 +11,7 @@ from accelerate import Accelerator
 from torch.utils.data import DataLoader
 from transformers import AutoTokenizer, DataCollatorWithPadding, get_linear_schedule_with_warmup, set_seed
 
-from hf_bert_blend import BertBlendForSequenceClassification, BertBlendMetric, read_dataset, warm_start
+from hf_bert_blend import BertBlendForSequenceClassification, BertBlendMetric, read_dataset
 
 
 def main() -> None:
@@ -47,7 +47,7 @@ def main() -> None:
         for rows in (train_rows, test_rows)
     )
 
-    warm_start(model.to(accelerator.device), train_batches)
+    model.to(accelerator.device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=options.learning_rate, fused=True)
     # A prepared schedule moves once for each process at each step.
     steps = options.num_train_epochs * len(train_batches) * accelerator.num_processes

@@ -38,7 +38,7 @@ def main() -> None:
     parser.add_argument("--sentence", default="我不喜欢打篮球")
     parser.add_argument("--settings", choices=["article", "ours"], default="ours")
     parser.add_argument("--encoder", default="google-bert/bert-base-chinese")
-    parser.add_argument("--heads", default="pooler,blend_cnn")
+    parser.add_argument("--heads", default="pooler,article_cnn")
     parser.add_argument("--epochs", type=int)
     parser.add_argument("--output", type=Path, default=Path("runs/article"))
     options = parser.parse_args()

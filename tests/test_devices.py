@@ -1,9 +1,10 @@
-"""The machine's GPU is a stand-in: torch's `meta` device, on which any real work fails."""
+"""Where nothing may use the GPU, it is torch's `meta` device, on which any real work fails."""
 
 import shlex
 
 import pytest
 import torch
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.modules.module import register_module_forward_pre_hook
@@ -14,13 +15,23 @@ from hf_bert_blend.devices import current_device, on_device
 from hf_bert_blend.inference.backends import TorchBackend
 
 from . import seams
-from .tiny import tickets, write_csv
+from .tiny import ROOT, python, slow, tickets, write_csv
 
 
 @pytest.fixture
 def gpu(monkeypatch):
     seams.change(monkeypatch, "finding the accelerator", lambda: torch.device("meta"))
     monkeypatch.setattr(torch.accelerator, "device_count", lambda: 2)
+
+
+@pytest.mark.parametrize("precision", ["bf16", slow("fp16")])
+def test_training_prediction_and_a_split_model_on_a_gpu(encoder, tmp_path, precision):
+    assert python("-m", "tests.gpu_jobs", encoder, tmp_path, precision, cwd=ROOT).count("Passed:") == 4
+
+
+def test_the_launchers_config_leaves_precision_and_processes_to_the_machine():
+    config = yaml.safe_load((ROOT / "scripts" / "multi_gpu.yaml").read_text())
+    assert config["gpu_ids"] == "all" and not {"mixed_precision", "num_processes"} & set(config)
 
 
 def test_every_command_keeps_to_the_cpu_when_told_to(gpu, command, encoder, tmp_path):

@@ -24,7 +24,8 @@ from hf_bert_blend import BertBlendForSequenceClassification
 ROOT = Path(__file__).parents[1]
 CUES = {"num_cues": 5, "cue_layer": 2}
 FEW = 27  # rows, which fit in a moment since they are too few to cross-validate
-HEADS = ["blend", "pooler", "blend_cnn", "text_cnn"]
+HEADS = ["blend", "pooler", "blend_cnn", "text_cnn"]  # every release has these
+ALL_HEADS = [*HEADS, "article_cnn"]
 RANDOM_EMBEDDINGS = {"training_arguments": {"train_embeddings": True}}  # which a tiny encoder has to learn
 TOPICS = {
     "billing": ["invoice", "refund", "charge", "price"],
@@ -70,16 +71,25 @@ def save_encoder(folder, kind="bert", layers=3, **fields):
     return str(folder)
 
 
-def new_model(encoder, head="blend", **fields):
+def zeroed_model(encoder, head="blend", **fields):
+    """As a user gets it: a standardised head gives every text the same logits."""
     torch.manual_seed(0)
     labels = {} if "num_labels" in fields else {"id2label": dict(enumerate(TOPICS))}
     return BertBlendForSequenceClassification.from_encoder_pretrained(encoder, head=head, **labels | fields)
 
 
+def new_model(encoder, head="blend", **fields):
+    """Untrained, but with logits that depend on the text, so that comparing them shows something."""
+    model = zeroed_model(encoder, head, **fields)
+    if model.config.standardise:
+        torch.nn.init.normal_(model.classifier.weight, std=5e-5)
+    return model
+
+
 def lively_model(folder, kind, **fields):
     """No weight is at its starting value, so a pass that leaves one out gives another answer."""
     encoder = save_encoder(folder, kind, max_position_embeddings=300, layer_norm_eps=1e-3)
-    model = new_model(encoder, prefix_ids=[7, 8], temperature=1.5, **fields).eval()
+    model = new_model(encoder, prefix_ids=[7, 8], temperature=1.5, standardise=False, **fields).eval()
     for tensor in model.state_dict().values():
         tensor.add_(0.2 * torch.randn_like(tensor))
     return model

@@ -26,6 +26,7 @@ from ..report.plots import comparison_plot
 from ..report.terminal import is_main_process, print_json, printing
 from ..storage.folder import CHECKPOINTS, RESULTS, read_json, write_json
 from ..storage.replacing import check_writable, explained_write_errors
+from ..storage.revisions import Pinning
 from ..storage.runs import Identity, check_same
 from ..tasks import task_of
 from ..training.settings import FitSettings
@@ -38,7 +39,7 @@ _RUNS = "runs"
 
 
 @dataclass
-class CompareSettings(ReadSettings):
+class CompareSettings(Pinning, ReadSettings):
     data: Data
     output_dir: Output
     _: KW_ONLY

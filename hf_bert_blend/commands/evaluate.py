@@ -28,12 +28,13 @@ from ..storage.invocation import Invocation
 from ..storage.kept_rows import kept_training, seen_keys
 from ..storage.ownership import is_evaluation
 from ..storage.replacing import check_writable, explained_write_errors, finish_replacing, replacing
+from ..storage.revisions import Pinning
 
 _FROM_TRAINING = ("language", "label_counts", "settings", "loss_curve")
 
 
 @dataclass
-class EvaluateSettings(ReadSettings):
+class EvaluateSettings(Pinning, ReadSettings):
     model: Annotated[str | Path | Predictor, MODEL]
     data: Data
     output_dir: Annotated[str | Path | None, Flag("Write a report here.", Path, OUTPUT_NAMES, "DIR")] = None

@@ -35,6 +35,8 @@ def export(settings: ExportSettings) -> Results:
     if original.folder and folder.resolve() == original.folder.resolve():
         raise BertBlendError(f"{folder} is the model itself, which an export cannot stand in for. Choose another -o.")
     check_model_output(folder, settings.overwrite)
+    original.backend.model.fold_statistics()
+    original.config["standardise"] = original.backend.model.config.standardise
     from ..exporting.onnx_folder import export_onnx
     from ..exporting.stock import export_stock
 

@@ -14,12 +14,13 @@ from ..errors import BertBlendError
 from ..options import OUTPUT_NAMES, Device, Flag, takes
 from ..report.terminal import note
 from ..server.listening import check_extra, listen, run_until_stopped
+from ..storage.revisions import Pinning
 
 _USUAL_PORT = 8001
 
 
 @dataclass
-class LabelSettings(ReadSettings):
+class LabelSettings(Pinning, ReadSettings):
     data: Annotated[
         object, Flag("Texts to add. Leave it out to go on with a project.", str, metavar="[FILE]", is_argument=True)
     ] = None

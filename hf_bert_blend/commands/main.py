@@ -19,7 +19,7 @@ from ..report import terminal
 
 # In the order of --help. Each is a module here, whose `run` takes its settings.
 COMMANDS = (
-    *("label", "train", "compare", "predict", "summarise", "export", "serve", "push", "upgrade"),
+    *("label", "train", "init", "compare", "predict", "summarise", "export", "serve", "push", "upgrade"),
     *("evaluate", "review", "calibrate", "inspect"),
 )
 

@@ -29,6 +29,7 @@ from ..report import terminal
 from ..report.terminal import note, print_json
 from ..storage.kept_rows import kept_labelled
 from ..storage.output_file import check_output_file, output_file
+from ..storage.revisions import Pinning, pinned
 
 if TYPE_CHECKING:
     from ..training.processes import Processes
@@ -38,7 +39,7 @@ _MANY_ROWS = 20_000  # they take minutes, and an export takes about one to make
 
 
 @dataclass
-class PredictSettings(ReadSettings):
+class PredictSettings(Pinning, ReadSettings):
     """The command's. `predict_file` and `Predictor` each take their part of it."""
 
     model: Annotated[str, MODEL]
@@ -95,6 +96,7 @@ def predict_file(
     *,
     top_k: int | None = None,
     explain: bool = False,
+    revision: str | None = None,
     device: str | None = None,
     verbose: bool = True,
     processes: "Processes | None" = None,
@@ -108,6 +110,7 @@ def predict_file(
     path = Path(output).expanduser()
     check_format(path)
     check_output_file(path, source)
+    model = pinned(model, revision)
     predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model, device=device)
     options = ReadOptions(**read_options)
     texts = open_input(predictor, source, options)

@@ -27,13 +27,14 @@ from ..report.terminal import note, print_json
 from ..storage.invocation import Invocation, unused_path
 from ..storage.kept_rows import seen_keys
 from ..storage.output_file import check_output_file, output_file
+from ..storage.revisions import Pinning
 from ..summary.findings import COMMAND, PAGE, WORKBOOK
 
 _UNSURE = 0.3
 
 
 @dataclass
-class ReviewSettings(ReadSettings):
+class ReviewSettings(Pinning, ReadSettings):
     model: Annotated[str | Path | Predictor, MODEL]
     input: Annotated[object, Flag("New rows.", str, ("--input", "-i"), "FILE")]
     output: Annotated[str | Path, Flag("The input, with the order to label it in.", Path, ("--output", "-o"), "FILE")]

@@ -12,12 +12,13 @@ from ..options import MODEL, Device, Flag, takes
 from ..report.terminal import note
 from ..server.limits import FILE_MEGABYTES
 from ..server.listening import check_extra, listen, run_until_stopped
+from ..storage.revisions import Pinning
 
 _LEAST_FILE_MEMORY = 200  # the readers' own libraries take much of this
 
 
 @dataclass
-class ServeSettings:
+class ServeSettings(Pinning):
     model: Annotated[str | Path | Predictor, MODEL]
     _: KW_ONLY
     host: Annotated[str, Flag("0.0.0.0 lets other machines in.", names=("--host",), metavar="HOST")] = "127.0.0.1"

@@ -25,6 +25,7 @@ from ..report.terminal import note, print_json, printing
 from ..storage.invocation import Invocation, unused_path
 from ..storage.output_file import check_output_file, is_users, output_file
 from ..storage.replacing import check_writable
+from ..storage.revisions import Pinning
 from ..summary.checked_rows import FEWEST_CHECKED, CheckedRows
 from ..summary.comparisons import compare, split
 from ..summary.findings import COMMAND, PAGE, WORKBOOK, Findings
@@ -39,7 +40,7 @@ _FIRST_SAMPLE = 150
 
 
 @dataclass
-class SummariseSettings(ReadSettings):
+class SummariseSettings(Pinning, ReadSettings):
     model: Annotated[str | Path | Predictor, MODEL]
     input: Annotated[object, Flag("The rows to sum up.", str, ("--input", "-i"), "FILE")]
     output_dir: Output

@@ -81,8 +81,8 @@ def _entries(source: object) -> Iterable[list[str]]:
     raise BertBlendError(f"names must be a path, a list, or a dict of descriptions, not {type(source).__name__}.")
 
 
-def read_names(source: object) -> LabelledRows:
-    """A row for each label, whose text is its name in plain words and then its description."""
+def described_labels(source: object) -> dict[str, list[str]]:
+    """Each label, in the order given, with any descriptions."""
     described: dict[str, list[str]] = {}
     for name, *more in _entries(source):
         if not (name := clean_label(name)):
@@ -90,6 +90,12 @@ def read_names(source: object) -> LabelledRows:
         described.setdefault(name, []).extend(filter(None, map(str.strip, more)))
     if len(described) < 2:
         raise BertBlendError(f"--names needs two labels or more, one on each line or row, and has {len(described)}.")
+    return described
+
+
+def read_names(source: object) -> LabelledRows:
+    """A row for each label, whose text is its name in plain words and then its description."""
+    described = described_labels(source)
     if bare := [name for name, more in described.items() if not more and not re.search(r"[^\W\d_]", name)]:
         raise BertBlendError(
             f"The label {bare[0]!r} says nothing of its texts. Describe it: `{bare[0]}: late delivery`."

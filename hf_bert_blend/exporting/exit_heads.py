@@ -18,6 +18,7 @@ from ..inference.predictor import Predictor
 from ..progress import tracking
 from ..recipe import current_recipe
 from ..tasks import Task
+from ..training.linear_models import linear_models_for
 from ..training.probe_data import ProbeData
 from ..training.stacking import stack, stacking_weights
 from ..training.targets import Targets
@@ -75,7 +76,7 @@ def _fit_exit(data: ProbeData, layers: Tensor, targets: Targets, folds: list[Fol
     probe, basis, components = on_components(data, layers)
     prior = probe.prior_logits
     # A discriminant cannot learn soft labels. The first of the linear models can.
-    soft_fit = next(iter(objective.linear_models(current_recipe().assumed_noise).values()))
+    soft_fit = next(iter(linear_models_for(objective, current_recipe().assumed_noise).values()))
     heads = []
     members = []
     for end, fit in {len(targets): soft_fit, len(data.texts): probe.fit}.items():

@@ -144,10 +144,10 @@ class _Writer:
     def answer(self, batch: _Batch, depth: int, logits: str) -> None:
         """For every row that is still here. A later answer replaces an earlier one."""
         graph = self.graph
-        mean = graph("Gather", graph("MatMul", batch.pooling, batch.states), 1, axis=1)
+        pooled = graph("Gather", graph("MatMul", batch.pooling, batch.states), self.weights.pooled, axis=1)
         found = {
             "logits": logits,
-            "embeddings": graph("LpNormalization", mean),
+            "embeddings": graph("LpNormalization", pooled),
             "depth": graph("Expand", depth, graph("Shape", batch.may_leave)),
         }
         for name, value in found.items():

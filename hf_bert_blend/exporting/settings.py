@@ -7,10 +7,11 @@ from typing import Annotated
 from ..data.options import ReadSettings
 from ..errors import BertBlendError
 from ..options import MODEL, Device, Flag, Output, Overwrite
+from ..storage.revisions import Pinning
 
 
 @dataclass
-class ExportSettings(ReadSettings):
+class ExportSettings(Pinning, ReadSettings):
     model: Annotated[str | Path, MODEL]
     output_dir: Output
     _: KW_ONLY

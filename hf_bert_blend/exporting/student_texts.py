@@ -13,6 +13,7 @@ from ..data.rows import LabelledRows, Text
 from ..errors import BertBlendError
 from ..inference.predictor import Predictor
 from ..quiet import quiet_libraries
+from ..storage.revisions import pinned
 from ..training.frozen_features import FrozenEncoder
 from ..training.initial_model import initial_model
 from ..training.linear_probe import BASIS_ROWS, Probe, chunked, fit_probe, principal_basis
@@ -85,6 +86,7 @@ class StudentTexts:
         """[texts, layers, 2, hidden], if the published encoder that the teacher began from can be loaded."""
         with suppress(BertBlendError), quiet_libraries():
             if name := self.teacher.config.get("encoder_name"):
+                name = pinned(name, self.teacher.config.get("encoder_revision"))
                 settings = FitSettings(max_length=self.teacher.encoder.max_length)
                 encoder = FrozenEncoder(initial_model(name, self.data.rows, settings))
                 return encoder.layers(self.texts, "Reading with the frozen encoder")

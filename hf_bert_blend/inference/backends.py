@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from ..devices import current_device, explained_memory_errors, is_out_of_memory
+from ..devices import current_device, explained_memory_errors, is_out_of_memory, moved_to_cpu
 from ..errors import BertBlendError
 from ..quiet import quiet_libraries
 from ..records import ExportFacts
@@ -42,9 +42,13 @@ class TorchBackend:
     spare_tokens = np.inf
 
     def __init__(self, model: "PreTrainedModel", cpu_bf16: bool = False) -> None:
-        self.model = model.eval()
         self.cpu_bf16 = cpu_bf16 and model.device.type == "cpu"
-        self.batch_tokens = 1536 if model.device.type == "cpu" else 32_768
+        self._use(model.eval())
+
+    def _use(self, model: "PreTrainedModel") -> None:
+        self.model = model
+        self.was_on_gpu = model.device.type != "cpu"
+        self.batch_tokens = 32_768 if self.was_on_gpu else 1536
 
     @classmethod
     def load(cls, folder: Path) -> "TorchBackend":
@@ -58,6 +62,14 @@ class TorchBackend:
         except (OSError, ValueError, RuntimeError) as error:
             raise BertBlendError(f"Cannot load {folder}: {error}") from None
         return cls(model.to(current_device()))
+
+    def __getstate__(self) -> dict[str, object]:
+        return moved_to_cpu(vars(self), self.model)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        if state.get("was_on_gpu"):
+            self._use(self.model.to(current_device()))
 
     @property
     def novelty(self) -> dict[str, np.ndarray]:

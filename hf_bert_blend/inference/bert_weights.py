@@ -48,6 +48,7 @@ class BertWeights(NamedTuple):
     heads: int
     epsilon: float
     distances: np.ndarray | None  # MPNet's bias, as [heads, a key's place less the query's + FURTHEST]
+    pooled: int  # which of a layer's two vectors is the text's embedding
     centre: np.ndarray
     gain: np.ndarray
     classifier: Affine  # its weight is [layers, 2 * hidden, labels]
@@ -61,6 +62,7 @@ def has_plain_layers(config: SavedConfig) -> bool:
     encoder = config.get("text_config", {})
     return (
         config.get("head") == "blend"
+        and not config.get("standardise")
         and config.get("max_windows", 1) == 1
         and encoder.get("model_type") in _KINDS
         and encoder.get("hidden_act") == "gelu"
@@ -90,6 +92,9 @@ def bert_weights(config: SavedConfig, tensors: Mapping[str, np.ndarray]) -> Bert
     parts += ["intermediate.dense", "output.dense", "output.LayerNorm"]
     last = affine("classifier")
     width = tensors["model.head.centre"].size
+    order = np.arange(width).reshape(depth, 2, -1)
+    if config.get("pools_by_cls"):  # the head has the last layer's two vectors swapped
+        order[-1] = order[-1, ::-1].copy()
     cues = None
     if layer := config.get("cue_layer"):
         centre, gain, directions, usual = (tensors[f"model.head.cues.{name}"] for name in CueWeights._fields[1:-1])
@@ -105,9 +110,10 @@ def bert_weights(config: SavedConfig, tensors: Mapping[str, np.ndarray]) -> Bert
         heads=encoder["num_attention_heads"],
         epsilon=encoder["layer_norm_eps"],
         distances=_by_distance(tensors[f"{stack}.relative_attention_bias.weight"]) if kind == "mpnet" else None,
-        centre=tensors["model.head.centre"],
-        gain=tensors["model.head.gain"],
-        classifier=Affine(last.weight[:width].reshape(depth, -1, len(last.bias)), last.bias),
+        pooled=0 if config.get("pools_by_cls") else 1,
+        centre=tensors["model.head.centre"].take(order),
+        gain=tensors["model.head.gain"].take(order),
+        classifier=Affine(last.weight[order.reshape(depth, -1)], last.bias),
         cues=cues,
         scale=config.get("target_scale", 1.0) if is_regression else 1 / config.get("temperature", 1.0),
         shift=config.get("target_mean", 0.0) if is_regression else 0.0,

@@ -98,9 +98,10 @@ class NumpyBackend:
             summaries.append([states[0], states.mean(0)])
         features = (_normalised(np.array(summaries), 1e-5) - weights.centre) * weights.gain
         shares += (features.reshape(len(features), 1, -1) @ weights.classifier.weight)[:, 0]
+        embedding = summaries[-1][weights.pooled]
         found = {
             "logits": (shares.sum(0) + weights.classifier.bias) * weights.scale + weights.shift,
-            "embeddings": states.mean(0) / np.linalg.norm(states.mean(0)),
+            "embeddings": embedding / np.linalg.norm(embedding),
             "layer_shares": shares,
         }
         return [found[name][None] for name in outputs]

@@ -1,17 +1,19 @@
 """The installed model classes: the remote code with its fast paths."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .from_encoder import Starting
 from .layer_taps import add_taps, tapped
-from .lower_states import LowerStates
 from .remote import modeling_bert_blend as remote
 from .remote.configuration_bert_blend import BertBlendConfig
-from .remote.heads import BlendHead, Reading, summarise
+from .remote.heads import BlendHead, Reading, normalised, stacked, summarise
 from .saving import Saving
-from .unpadded import has_bert_layers, read_unpadded
+from .starting import Starting
+from .unpadded import has_bert_layers, is_observed, read_unpadded
 
 
 def _is_being_traced() -> bool:
@@ -19,10 +21,11 @@ def _is_being_traced() -> bool:
 
 
 class BertBlendModel(Starting, Saving, remote.BertBlendModel):
-    """The encoder and the head, without the last linear layer. `pooler_output` holds the head's features."""
+    """The encoder and the head, without the output layer. `pooler_output` holds the head's features."""
 
     _keys_to_ignore_on_load_unexpected = [r"^classifier\.", r"^novelty\."]
-    lower_states: LowerStates | None = None  # only while the upper layers alone are trained
+    lower_states: Any = None  # a `LowerStates`, only while the upper layers alone are trained
+    skips_attention_dropout = False  # which makes the unpadded pass faster. Our trainer sets it
 
     def __init__(self, config: BertBlendConfig) -> None:
         super().__init__(config)
@@ -40,9 +43,16 @@ class BertBlendModel(Starting, Saving, remote.BertBlendModel):
         if _is_being_traced():
             return super().read_window(**given)
         is_checkpointing = self.training and any(getattr(part, "gradient_checkpointing", 0) for part in self.modules())
-        if self.device.type == "cpu" and has_bert_layers(self.encoder) and not is_checkpointing:
-            only_cls = self.head.reads_only_cls
-            return read_unpadded(self.encoder, self.fitted(**given), only_cls, self.lower_states, self.config.cue_layer)
+        can_unpad = self.device.type == "cpu" and has_bert_layers(self.encoder) and not is_checkpointing
+        if can_unpad and not is_observed(self.encoder):
+            return read_unpadded(
+                self.encoder,
+                self.fitted(**given),
+                self.head.reads_only_cls,
+                self.lower_states,
+                self.config.cue_layer,
+                self.skips_attention_dropout,
+            )
         if is_checkpointing or not self._has_taps or self.config.cue_layer:
             return super().read_window(**given)
         inputs = self.fitted(**given)
@@ -50,13 +60,14 @@ class BertBlendModel(Starting, Saving, remote.BertBlendModel):
         mask = inputs["attention_mask"] != 0
         with tapped(mask, last_token) as summaries:
             tokens = self.encode(inputs).last_hidden_state
-        return Reading(torch.stack([*summaries[1:], summarise(tokens, mask, last_token)], dim=1), tokens, mask)
+        return Reading(stacked([*summaries[1:], summarise(tokens, mask, last_token)]), tokens, mask)
 
 
 class BertBlendForSequenceClassification(Starting, Saving, remote.BertBlendForSequenceClassification):
     """Single-label and multi-label classification, and regression, with the head that `config.head` names."""
 
     base_class = BertBlendModel
+    classifier: Any  # an `OutputLayer`, or peft's wrapper of one
     has_new_tokens = False  # their embeddings are random, so the trainer must not freeze the table
 
     def resize_token_embeddings(self, *args: object, **kwargs: object) -> torch.nn.Embedding:
@@ -65,12 +76,45 @@ class BertBlendForSequenceClassification(Starting, Saving, remote.BertBlendForSe
         self.has_new_tokens |= table.num_embeddings > before
         return table
 
+    def stop_standardising(self) -> None:
+        """Make a `blend` head a fixed centre and gain and a plain linear layer, all of which the caller then sets."""
+        if self.config.standardise:
+            self.config.standardise = False
+            head = BlendHead(self.config).apply(self._init_weights)
+            self.model.head = head.to(self.classifier.weight).train(self.training)
+            for module in list(self.classifier.modules()):  # peft keeps two copies
+                if "standardiser" in dict(module.named_children()):
+                    module.standardiser = module.targets = None
+                    module.dropout.p = self.config.head_dropout
+
+    @torch.no_grad()
+    def fold_statistics(self) -> None:
+        """Give a standardised `blend` head the same scores from a plain linear layer, which exports can read."""
+        if self.config.standardise and self.config.head == "blend":
+            layer = self.classifier
+            statistics = {"centre": layer.standardiser.mean, "gain": layer.standardiser.gain()}
+            for parameter, values in zip((layer.weight, layer.bias), layer.scaled(), strict=True):
+                parameter.copy_(values)
+            self.stop_standardising()
+            self.model.head.load_state_dict(statistics)
+            self._samples = None  # the calibration still holds
+
+    def load_state_dict(self, state_dict: Mapping[str, Tensor], *args: Any, **kwargs: Any) -> Any:
+        """Trainer resumes by loading weights without their config, and these may have had a warm start."""
+        if "model.head.centre" in state_dict and self.config.head == "blend":
+            self.stop_standardising()
+        return super().load_state_dict(state_dict, *args, **kwargs)
+
     def layer_shares(self, features: Tensor) -> Tensor:
         """For `blend`: each layer's term of each logit, as [batch, layers, labels]. Cues count in their layer."""
         config = self.config
         depth = config.num_hidden_layers
         width = self.model.head.width - config.num_cues
-        weights = self.classifier.weight[:, :width].reshape(self.num_labels, depth, -1).permute(1, 2, 0)
+        weights = self.classifier.weight[:, :width]
+        if config.standardise:
+            features = self.classifier.standardiser(features, learns=False).flatten(1)
+            weights = self.classifier.scaled()[0]
+        weights = weights.reshape(self.num_labels, depth, -1).permute(1, 2, 0)
         shares = (features[:, :width].reshape(-1, depth, weights.shape[1]).transpose(0, 1) @ weights).transpose(0, 1)
         if not config.num_cues:
             return shares
@@ -81,7 +125,9 @@ class BertBlendForSequenceClassification(Starting, Saving, remote.BertBlendForSe
         """What a backend gives: `logits`, `layer_shares`, `embeddings`, or the normalised `layers` of a frozen pass."""
         head = self.model.head
         if name == "layers":
-            return BlendHead.normalised(reading.layers)
+            return normalised(reading.layers, self.config.pools_by_cls)
         if name == "embeddings":
-            return F.normalize(reading.layers[:, -1, 0 if head.reads_only_cls else 1], dim=-1)
+            return F.normalize(
+                reading.layers[:, -1, 0 if head.reads_only_cls or self.config.pools_by_cls else 1], dim=-1
+            )
         return self.classify(head(reading)) if name == "logits" else self.layer_shares(head(reading))

@@ -23,7 +23,7 @@ _LAYER_LISTS = {
 _listening: ContextVar[tuple[list[Tensor], Tensor, bool] | None] = ContextVar("listening", default=None)
 
 
-def _record(_: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
+def record_layer(_: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
     if not torch.compiler.is_compiling() and (listener := _listening.get()):
         summaries, mask, last_token = listener
         summaries.append(summarise(args[0] if args else kwargs["hidden_states"], mask, last_token))
@@ -33,7 +33,7 @@ def add_taps(encoder: PreTrainedModel) -> bool:
     """Whether this kind of encoder could be given them."""
     path = _LAYER_LISTS.get(encoder.config.model_type)
     for layer in encoder.get_submodule(path) if path else []:
-        layer.register_forward_pre_hook(_record, with_kwargs=True)
+        layer.register_forward_pre_hook(record_layer, with_kwargs=True)
     return path is not None
 
 

@@ -38,19 +38,13 @@ class _Matmul(torch.autograd.Function):
         )
 
 
-def _is_plain(module: object, kind: type) -> bool:
-    """An adapter, a hook or a replaced `forward` must still be called."""
-    changes = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "forward")
-    return type(module) is kind and not any(map(vars(module).get, changes))
-
-
 def _suits_onednn(layer: nn.Linear, values: Tensor) -> bool:
     return (
         USE_ONEDNN
         and len(values) >= FEWEST_TOKENS
         and bool(torch.backends.mkldnn.enabled)
         and not torch.is_autocast_enabled("cpu")
-        and _is_plain(layer, nn.Linear)
+        and type(layer) is nn.Linear  # an adapter must still be called
         and type(layer.weight) is nn.Parameter
         and layer.weight.dtype == values.dtype == torch.float32
     )
@@ -63,7 +57,7 @@ def linear(layer: nn.Linear, values: Tensor) -> Tensor:
 
 def activated(layer: nn.Linear, activation: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
     """`activation(layer(values))`, in one pass over memory where no gradient is needed."""
-    can_fuse = FUSES_GELU and not torch.is_grad_enabled() and _is_plain(activation, GELUActivation)
+    can_fuse = FUSES_GELU and not torch.is_grad_enabled() and type(activation) is GELUActivation
     if can_fuse and _suits_onednn(layer, values):
         return torch.ops.mkldnn._linear_pointwise(values, layer.weight, layer.bias, "gelu", [], "none")
     return activation(linear(layer, values))

@@ -16,12 +16,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import cached_file, logging
 
 from ..errors import BertBlendError
-from ..records import Results
-from ..report.card import shareable, write_card
-from ..report.results import unscored_results
-from ..report.uploading import upload_model
 from ..storage.folder import CONFIG, NOVELTY, RESULTS, read_arrays, read_json, write_json, write_remote_code
-from ..storage.hub import open_repo
 from .remote.integrity import NoveltyStatistics
 from .remote.modeling_bert_blend import BertBlendPreTrainedModel
 from .tokenizer_files import save_tokenizer, tokenizer_of
@@ -46,9 +41,9 @@ def _copy_into_memory(model: PreTrainedModel) -> None:
 class Saving(BertBlendPreTrainedModel):
     # transformers would otherwise save the installed class's file as the remote code.
     _auto_class = None
-    _source: str | None = None
+    _source: tuple[str, dict[str, Any]] | None = None  # where its tokenizer is, with Hub options
     novelty: NoveltyStatistics | None
-    _results: Results | None = None  # that it was loaded with. They hold the evidence for other routing targets
+    _results: Any = None  # that it was loaded with. They hold the evidence for other routing targets
 
     @classmethod
     def register_for_auto_class(cls, auto_class: str = "AutoModel") -> None:
@@ -74,13 +69,17 @@ class Saving(BertBlendPreTrainedModel):
         if missing and model.config.architectures == ["BertBlendModel"]:  # the classifier is new
             missing = {name for name in missing if name.startswith("model.")}
             model.config.clear_calibration()
+        elif missing and hasattr(model, "classifier") and model.classifier.is_untrained:  # it has other labels
+            missing = {
+                name for name in missing if not name.startswith(("classifier.standardiser", "classifier.targets"))
+            }
         if missing:
             raise OSError(
                 f"model.safetensors in {source} lacks {', '.join(sorted(missing)[:3])}. Copy it again or, to put "
                 "another head on this encoder, use from_encoder_pretrained."
             )
         _copy_into_memory(model)
-        model._source = str(source)
+        model.keep_source(str(source), hub)
         config = model.config
         if hasattr(model, "novelty") and config.novel_share and not config.novelty_shape:
             with suppress(OSError):  # `Predictor` says that it is missing
@@ -88,6 +87,10 @@ class Saving(BertBlendPreTrainedModel):
         with suppress(OSError, BertBlendError):
             model._results = read_json(Path(cached_file(source, RESULTS, **hub))) if config.routing else None
         return (model, info) if wants_info else model
+
+    def keep_source(self, name: str, hub_options: Mapping[str, Any]) -> None:
+        """So that a push finds the tokenizer. A token is not kept, since a model may be pickled."""
+        self._source = name, {key: hub_options[key] for key in ("revision", "subfolder") if key in hub_options}
 
     def keep_novelty(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Put the fields of an out-of-distribution detector among the weights."""
@@ -108,6 +111,8 @@ class Saving(BertBlendPreTrainedModel):
             return
         write_remote_code(folder)
         if self._results and self.config.routing and not (folder / RESULTS).exists():
+            from ..report.card import shareable
+
             write_json(folder / RESULTS, shareable(self._results))
         for weights in folder.glob("model*.safetensors"):
             shutil.copymode(folder / CONFIG, weights)  # safetensors ignores the umask
@@ -129,8 +134,13 @@ class Saving(BertBlendPreTrainedModel):
         **commit: Any,
     ) -> CommitInfo:
         """As in transformers, with a card and the tokenizer: by default, the one that the weights came with."""
+        from ..report.card import write_card
+        from ..report.results import unscored_results
+        from ..report.uploading import upload_model
+        from ..storage.hub import open_repo
+
         if tokenizer is None and self._source:
-            tokenizer = tokenizer_of(self._source, token=token)
+            tokenizer = tokenizer_of(self._source[0], **self._source[1], token=token)
         if tokenizer is None:
             logger.warning("No tokenizer came with this model. Push one too, or `pipeline` cannot load the repo.")
         repo_id = open_repo(repo_id, private, token).repo_id

@@ -14,12 +14,12 @@ def load_tokenizer(source: str | Path, **hub_options: object) -> PreTrainedToken
     return tokenizer
 
 
-def load_for_training(source: str | Path) -> PreTrainedTokenizerBase:
+def load_for_training(source: str | Path, **hub_options: object) -> PreTrainedTokenizerBase:
     """bert-base-chinese has no capitals and does not lower-case, so to it ETC and ATM are one unknown token."""
-    tokenizer = load_tokenizer(source)
+    tokenizer = load_tokenizer(source, **hub_options)
     unknown = [tokenizer.unk_token]
     lacks_capitals = tokenizer.tokenize("A") == unknown != tokenizer.tokenize("a")
-    return load_tokenizer(source, do_lower_case=True) if lacks_capitals else tokenizer
+    return load_tokenizer(source, do_lower_case=True, **hub_options) if lacks_capitals else tokenizer
 
 
 def tokenizer_of(source: str, **hub_options: object) -> PreTrainedTokenizerBase | None:

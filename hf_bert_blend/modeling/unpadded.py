@@ -3,16 +3,19 @@
 It runs the encoder's own modules on the real tokens alone: only attention sees a padded batch.
 """
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import PreTrainedModel
 
-from .lower_states import LowerStates
+from .layer_taps import record_layer
 from .matmuls import FEWEST_TOKENS, activated, linear
 from .remote.heads import Reading
+
+if TYPE_CHECKING:
+    from .lower_states import LowerStates
 
 _BERT_LAYERS = ("bert", "roberta", "xlm-roberta", "camembert", "electra", "mpnet")
 # Shapes should repeat: oneDNN compiles and keeps a kernel for each, and ever new sizes fragment the heap.
@@ -25,6 +28,19 @@ def has_bert_layers(encoder: PreTrainedModel) -> bool:
     return config.model_type in _BERT_LAYERS and not getattr(config, "is_decoder", False)
 
 
+def is_observed(module: nn.Module) -> bool:
+    """Whether anyone has hooked or replaced the pass of a part, and so expects it to be called as transformers does.
+
+    transformers leaves hooks of its own once hidden states have been asked for.
+    """
+    state = vars(module)
+    for kind in ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"):
+        for hook in state[kind].values():
+            if hook is not record_layer and not str(getattr(hook, "__module__", "")).startswith("transformers."):
+                return True
+    return "forward" in state or any(is_observed(part) for part in state["_modules"].values() if part is not None)
+
+
 class _Attention(NamedTuple):
     query: nn.Linear
     key: nn.Linear
@@ -32,14 +48,16 @@ class _Attention(NamedTuple):
     output: nn.Linear
     dropout: nn.Dropout
     norm: nn.LayerNorm
+    weight_dropout: nn.Dropout
 
 
 def _attention_of(layer: PreTrainedModel) -> _Attention:
     block = layer.attention
     if hasattr(block, "attn"):  # MPNet's names
-        return _Attention(block.attn.q, block.attn.k, block.attn.v, block.attn.o, block.dropout, block.LayerNorm)
-    after = block.output
-    return _Attention(block.self.query, block.self.key, block.self.value, after.dense, after.dropout, after.LayerNorm)
+        own = block.attn
+        return _Attention(own.q, own.k, own.v, own.o, block.dropout, block.LayerNorm, own.dropout)
+    own, after = block.self, block.output
+    return _Attention(own.query, own.key, own.value, after.dense, after.dropout, after.LayerNorm, own.dropout)
 
 
 def _attention_bias(encoder: PreTrainedModel, embedded: Tensor, mask: Tensor) -> Tensor:
@@ -69,10 +87,11 @@ def read_unpadded(
     encoder: PreTrainedModel,
     inputs: dict[str, Tensor],
     only_cls: bool,
-    lower: LowerStates | None = None,
+    lower: "LowerStates | None" = None,
     cue_layer: int | None = None,
+    skips_attention_dropout: bool = False,
 ) -> Reading:
-    """With `only_cls`, the last layer is computed for the CLS token alone. Attention weights get no dropout."""
+    """With `only_cls`, the last layer is computed for the CLS token alone."""
     mask = inputs["attention_mask"] != 0
     batch, length = mask.shape
     heads = encoder.config.num_attention_heads
@@ -111,8 +130,9 @@ def read_unpadded(
             query = linear(attention.query, states).to(dtype).view(batch, heads, 1, -1)
         else:
             query = padded(linear(attention.query, source).to(dtype))
+        dropped = attention.weight_dropout.p * (attention.weight_dropout.training and not skips_attention_dropout)
         with torch.autocast("cpu", enabled=False):
-            context = F.scaled_dot_product_attention(query, key, value, bias[:, :, :1] if cls_alone else bias)
+            context = F.scaled_dot_product_attention(query, key, value, bias[:, :, :1] if cls_alone else bias, dropped)
         context = context.transpose(1, 2).flatten(2).flatten(0, 1)
         if not cls_alone:
             context = context.index_select(0, real)

@@ -44,6 +44,8 @@ def model_facts(config: SavedConfig) -> Results:
         "labels": [str(label) for label in (config.get("id2label") or {}).values()],
         "head": config["head"],
         "encoder": config.get("encoder_name"),
+        "encoder_revision": config.get("encoder_revision"),
+        "encoder_license": config.get("encoder_license"),
         "layers": next(cast(int, depth) for key, depth in config["text_config"].items() if key in _DEPTH_KEYS),
         "cues": config.get("num_cues", 0),
         "max_length": max_input_length(config),

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import shell
+from ..devices import named_device
 from ..errors import BertBlendError
 from ..labelling.labeller import Labeller
 from ..storage.folder import CHECKPOINTS, REPORT, holds_model
@@ -27,6 +28,7 @@ class TrainingJob:
     def __init__(self, labeller: Labeller) -> None:
         self._labeller = labeller
         self._first = labeller.path.with_name(f"{labeller.path.name}-model")
+        self._device = named_device()  # now, since a request's thread does not know it
         self._lock = threading.Lock()
         self._child: subprocess.Popen[str] | None = None
         self._said: dict[str, Any] = {}
@@ -51,7 +53,7 @@ class TrainingJob:
             if self._child:
                 raise BertBlendError("A model is being trained already.")
             folder = unused_path(self._first)
-            settings |= {"data": str(self._labeller.path), "output_dir": str(folder)}
+            settings |= {"data": str(self._labeller.path), "output_dir": str(folder), "device": self._device}
             self._said = {"note": "Starting."}
             words = [sys.executable, "-m", _CHILD, json.dumps(settings)]
             # In a session of its own, Ctrl-C does not make it save a half-trained model.

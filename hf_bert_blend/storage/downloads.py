@@ -2,14 +2,19 @@
 
 import logging
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
+
 from ..errors import BertBlendError
 from .folder import CONFIG, MODEL_FILES, TOKENIZER, WEIGHTS, read_json
-from .hub import first_line
+from .hub import first_line, is_connection_error
 from .replacing import finish_replacing
+from .revisions import is_hub_id, unpinned
 
 _WEIGHT_FILES = (WEIGHTS, "pytorch_model.bin")
 _VOCABULARIES = (TOKENIZER, "vocab.txt", "merges.txt", "spiece.model", "spm.model", "sentencepiece.bpe.model")
@@ -63,21 +68,26 @@ def not_fetched(name: str, cause: BaseException) -> BertBlendError:
     )
 
 
+@contextmanager
+def explained_loading(name: str) -> Iterator[None]:
+    """Turn what goes wrong while an encoder is loaded into an error that names it."""
+    try:
+        yield
+    except BertBlendError:
+        raise
+    except Exception as error:
+        if is_connection_error(error):
+            raise not_fetched(name, error) from None
+        if isinstance(error, OSError | ValueError | SafetensorError):
+            raise BertBlendError(f"Cannot load the encoder {name}: {first_line(error)}") from None
+        raise
+
+
 def _require_hub(name: str, options: dict[str, Any]) -> None:
     from huggingface_hub.constants import HF_HUB_ETAG_TIMEOUT
 
     if cause := _hub_trouble(name, options, HF_HUB_ETAG_TIMEOUT):
         raise not_fetched(name, cause)
-
-
-def _is_hub_id(name: str) -> bool:
-    from huggingface_hub.utils import HFValidationError, validate_repo_id
-
-    try:
-        validate_repo_id(name)
-    except HFValidationError:
-        return False
-    return not Path(name).exists()
 
 
 def _is_whole(folder: Path) -> bool:
@@ -92,7 +102,7 @@ def _is_whole(folder: Path) -> bool:
     return False
 
 
-def _cached_encoder(name: str, options: dict[str, Any]) -> Path | None:
+def cached_encoder(name: str, options: dict[str, Any]) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
     config = Path(options.get("subfolder") or "", CONFIG)
@@ -103,15 +113,17 @@ def _cached_encoder(name: str, options: dict[str, Any]) -> Path | None:
 
 
 def needs_download(encoder: str) -> bool:
-    return _is_hub_id(encoder) and not _cached_encoder(encoder, {})
+    name, revision = unpinned(encoder)
+    return is_hub_id(name) and not cached_encoder(name, revision)
 
 
 def encoder_source(encoder: str | Path, **hub_options: Any) -> str:
     """What to give `from_pretrained`: the cached folder, for which it opens no connection, or else the name."""
-    name = str(encoder)
-    if not _is_hub_id(name):
+    name, revision = unpinned(encoder)
+    hub_options |= revision
+    if not is_hub_id(name):
         return name
-    if not hub_options.get("force_download") and (folder := _cached_encoder(name, hub_options)):
+    if not hub_options.get("force_download") and (folder := cached_encoder(name, hub_options)):
         return str(folder)
     if not hub_options.get("local_files_only"):
         _require_hub(name, hub_options)
@@ -120,12 +132,13 @@ def encoder_source(encoder: str | Path, **hub_options: Any) -> str:
 
 def local_folder(model: str | Path, **hub_options: Any) -> Path:
     """A trained model's folder. One on the Hub is pushed again and again, so its cached copy is the second choice."""
-    name = str(model)
+    name, revision = unpinned(model)
+    hub_options |= revision
     path = Path(model).expanduser()
     if path.is_dir():
         finish_replacing(path)
         return path
-    if name.count("/") != 1 or not _is_hub_id(name):
+    if name.count("/") != 1 or not is_hub_id(name):
         raise BertBlendError(f"{model} is not a model folder, nor a Hub id such as me/router.")
     from huggingface_hub import is_offline_mode, snapshot_download, try_to_load_from_cache
 

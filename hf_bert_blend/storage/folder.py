@@ -7,13 +7,15 @@ import sys
 import time
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from zipfile import BadZipFile
 
 import numpy as np
 
 from ..errors import BertBlendError
-from ..records import Results, SavedConfig
+
+if TYPE_CHECKING:
+    from ..records import Results, SavedConfig
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
@@ -32,7 +34,7 @@ STOCK_ONNX = "onnx/model.onnx"  # where transformers.js looks
 STOCK_INT8 = "onnx/model_quantized.onnx"
 STOCK_LENGTH = "sentence_bert_config.json"  # where TEI looks for the longest input
 STOCK_GRAPHS = [f"{name}{part}" for name in (STOCK_ONNX, STOCK_INT8) for part in ("", ".data")]
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 REMOTE_CODE = sorted(Path(__file__).parents[1].glob("modeling/remote/[!_]*.py"))
 RETIRED_CODE = ("encoders.py", "pretrained.py", "products.py", "unpadded.py")  # the first release saved these too
 _IMPORTERS = ("modeling_bert_blend.py", "unpadded.py")
@@ -107,7 +109,7 @@ def write_json(path: Path, content: object) -> None:
         partial.unlink(missing_ok=True)
 
 
-def are_outdated(results: Results, config: SavedConfig) -> bool:
+def are_outdated(results: "Results", config: "SavedConfig") -> bool:
     """Whether the model was trained further since it got these results. That clears all that was fitted with them."""
     were_fitted = results.get("routing") or ("intervals" in results and config.get("weight_sample"))
     return bool(were_fitted) and not (config.get("routing") or config.get("novel_share"))
@@ -136,7 +138,7 @@ def holds_stock(folder: Path) -> bool:
         return False
 
 
-def checked_config(folder: Path) -> SavedConfig:
+def checked_config(folder: Path) -> "SavedConfig":
     """The folder's config, once it is known to be a model of ours that this release can read."""
     if not (folder / CONFIG).exists() and (folder / CHECKPOINTS).exists():
         raise BertBlendError(f"{folder} holds an unfinished run. Finish it with `bert-blend train ... --resume`.")
@@ -166,6 +168,6 @@ def checked_config(folder: Path) -> SavedConfig:
     return config
 
 
-def max_input_length(config: SavedConfig) -> int:
+def max_input_length(config: "SavedConfig") -> int:
     """As `BertBlendConfig.max_input_length`, which takes transformers to import."""
     return (config["max_seq_length"] - 2) * config.get("max_windows", 1) + 2

@@ -26,7 +26,7 @@ class BertBlendTrainingArguments(TrainingArguments):
     ddp_find_unused_parameters: bool | None = field(default=False, metadata={"help": "No head leaves any unused."})
 
     head_learning_rate: float | None = field(
-        default=None, metadata={"help": "The head's rate. If unset, the encoder's after a warm start, else 1e-3."}
+        default=None, metadata={"help": "The head's rate. If unset, the encoder's for blend and blend_cnn, else 1e-3."}
     )
     warm_start: bool | None = field(
         default=None, metadata={"help": "Fit the blend head on the frozen encoder first. If unset, when it is new."}

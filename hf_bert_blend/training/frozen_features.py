@@ -35,6 +35,7 @@ class FrozenEncoder:
         self._reader = Predictor(TorchBackend(initial.model, uses_bf16), self.predictor.encoder, self.predictor.config)
         # By its weights and not its name, since a folder or a repo can change.
         digest = hashlib.blake2b(repr((self.config.prefix_ids, self.config.reads_last_token)).encode())
+        digest.update(b"CLS last" * self.config.pools_by_cls)
         for weight in initial.model.model.encoder.parameters():
             digest.update(weight.detach().flatten()[:: max(weight.numel() // 1021, 1)].float().cpu().numpy().tobytes())
         self._identity = digest.digest()

@@ -1,9 +1,12 @@
-"""Trainer's saves and pushes, under our rule: a private repo unless told otherwise, and only the model's own files."""
+"""Trainer's saves and pushes, under our rule: a private repo unless told otherwise, and only the model's own files.
+
+Cards and uploading are imported where they are used, so that training does not load them.
+"""
 
 import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from huggingface_hub import CommitInfo
 from transformers import PreTrainedTokenizerBase, Trainer, TrainerCallback
@@ -12,12 +15,11 @@ from transformers.utils import logging
 
 from ..errors import BertBlendError
 from ..modeling.tokenizer_files import save_tokenizer
-from ..records import TrainerSettings
-from ..report.card import write_card
-from ..report.results import CardFacts, trainer_results
-from ..report.uploading import upload_model
-from ..storage.hub import open_repo
 from .adapters import has_adapter, merged
+
+if TYPE_CHECKING:
+    from ..records import TrainerSettings
+    from ..report.results import CardFacts
 
 logger = logging.get_logger("transformers.trainer")
 
@@ -43,10 +45,12 @@ class HubTrainer(Trainer):
             self.args.hub_strategy = HubStrategy.END
             self.add_callback(_PushEachSave(self))
 
-    def settings(self) -> TrainerSettings:
+    def settings(self) -> "TrainerSettings":
         raise NotImplementedError
 
     def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
+        from ..storage.hub import open_repo
+
         self.push_in_progress = None
         if self.is_world_process_zero():
             private = self.args.hub_private_repo is not False if private is None else private
@@ -63,11 +67,14 @@ class HubTrainer(Trainer):
         if isinstance(tokenizer, PreTrainedTokenizerBase):
             save_tokenizer(tokenizer, folder)
 
-    def create_model_card(self, model_name: str | None = None, **metadata: Unpack[CardFacts]) -> None:
+    def create_model_card(self, model_name: str | None = None, **metadata: "Unpack[CardFacts]") -> None:
         if self.is_world_process_zero():
             self._write_card(Path(self.args.output_dir), model_name, **metadata)
 
-    def _write_card(self, folder: Path, model_name: str | None = None, **metadata: Unpack[CardFacts]) -> None:
+    def _write_card(self, folder: Path, model_name: str | None = None, **metadata: "Unpack[CardFacts]") -> None:
+        from ..report.card import write_card
+        from ..report.results import trainer_results
+
         results = trainer_results(self.model.config.to_dict(), self.state.log_history, self.settings(), metadata)
         folder.mkdir(parents=True, exist_ok=True)
         write_card(folder, results, self.hub_model_id or model_name or Path(self.args.output_dir).absolute().name)
@@ -82,6 +89,8 @@ class HubTrainer(Trainer):
         **metadata: Any,
     ) -> CommitInfo | Future[CommitInfo] | None:
         """An adapter is merged into a copy of the model first, so that the repo loads by itself."""
+        from ..report.uploading import upload_model
+
         self.callback_handler.on_push_begin(self.args, self.state, self.control)
         if self.hub_model_id is None or private is not None:
             self.init_hf_repo(token=token, private=private)

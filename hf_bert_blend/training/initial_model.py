@@ -1,13 +1,10 @@
 """A new model on a given encoder, with a maximum length that fits the data."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, cast
 
 import numpy as np
-from safetensors import SafetensorError
 from tokenizers import Encoding
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase, set_seed
 
@@ -17,9 +14,9 @@ from ..errors import BertBlendError
 from ..inference.tokens import TextEncoder
 from ..modeling import BertBlendConfig, BertBlendForSequenceClassification
 from ..modeling.tokenizer_files import load_for_training
-from ..storage.downloads import encoder_source, not_fetched
+from ..storage.downloads import encoder_source, explained_loading
 from ..storage.folder import checked_config, holds_model
-from ..storage.hub import first_line, is_connection_error
+from ..storage.revisions import unpinned
 from ..tasks import task_of
 from .candidates import script_of, small_encoder
 from .settings import FitSettings
@@ -51,24 +48,10 @@ def _unknown_share(tokenizer: PreTrainedTokenizerBase, encodings: list[Encoding]
     return sum(encoding.ids.count(tokenizer.unk_token_id) for encoding in encodings) / max(tokens, 1)
 
 
-@contextmanager
-def _explained(name: str) -> Iterator[None]:
-    try:
-        yield
-    except BertBlendError:
-        raise
-    except Exception as error:
-        if is_connection_error(error):
-            raise not_fetched(name, error) from None
-        if isinstance(error, OSError | ValueError | SafetensorError):
-            raise BertBlendError(f"Cannot load the encoder {name}: {first_line(error)}") from None
-        raise
-
-
 def check_encoder(name: str) -> None:
     """Cheaply, so that a mistyped name is found before anything is replaced."""
-    with _explained(name):
-        if "model_type" not in PreTrainedConfig.get_config_dict(encoder_source(name))[0]:
+    with explained_loading(name):
+        if "model_type" not in PreTrainedConfig.get_config_dict(encoder_source(name), **unpinned(name)[1])[0]:
             raise ValueError("it has no config.json that names a model.")
 
 
@@ -112,7 +95,7 @@ def initial_model(name: str, rows: LabelledRows, settings: FitSettings, *, seeds
             cautions.append(Caution("dropped_labels", text))
     if seeds:  # a background thread must leave its caller's generators alone
         set_seed(settings.seed)
-    with _explained(name):
+    with explained_loading(name):
         model = BertBlendForSequenceClassification.from_encoder_pretrained(
             name,
             head=settings.head,
@@ -120,7 +103,7 @@ def initial_model(name: str, rows: LabelledRows, settings: FitSettings, *, seeds
             problem_type=task_of(rows.task).problem_type,
             columns=rows.columns,
         )
-        tokenizer = load_for_training(encoder_source(name))
+        tokenizer = load_for_training(encoder_source(name), **unpinned(name)[1])
 
     encoder = TextEncoder.from_transformers(tokenizer, min(model.config.max_seq_length, _MAX_LENGTH))
     unknown = _unknown_share(tokenizer, encoder.encode(texts))

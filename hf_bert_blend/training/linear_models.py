@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..recipe import current_recipe
+from .objectives import MultiLabel, Objective, SingleLabel
 from .targets import Targets
 
 _MOST_STEPS = 50
@@ -113,3 +116,18 @@ def logistic(features: Tensor, targets: Targets, penalty: float, likelihood: Lik
         previous_size = math.inf if is_stalled else size  # the direction may be to blame, so start afresh
         loss = lower
     return Linear(weight[:-1], weight[-1])
+
+
+def linear_models_for(objective: Objective, noise: float) -> dict[str, Fit]:
+    """Those that the probe stacks, by name. `noise` is the estimated variance of the targets' noise."""
+    recipe = current_recipe()
+    if isinstance(objective, MultiLabel):
+        penalties = recipe.multi_label_penalties
+        return {f"logistic {value}": partial(logistic, penalty=value, likelihood=objective) for value in penalties}
+    if isinstance(objective, SingleLabel):
+        penalty = recipe.logistic_penalty
+        fits: dict[str, Fit] = {f"logistic {penalty}": partial(logistic, penalty=penalty, likelihood=objective)}
+        for factor in recipe.discriminant_penalties:
+            fits[f"discriminant {noise * factor:.2g}"] = partial(discriminant, penalty=noise * factor)
+        return fits
+    return {f"ridge {noise * factor:.2g}": partial(ridge, penalty=noise * factor) for factor in recipe.ridge_penalties}

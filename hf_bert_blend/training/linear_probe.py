@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..recipe import current_recipe
-from .linear_models import Fit, Linear
+from .linear_models import Fit, Linear, linear_models_for
 from .objectives import Objective
 from .stacking import stack, stacking_weights
 from .targets import Targets
@@ -211,7 +211,7 @@ def _fit_probe(
     example_gram = examples @ anchors.T
     mixes = _principal_mixes(torch.cat([gram[:BASIS_ROWS], example_gram]))
     components = gram @ mixes
-    fits = objective.linear_models(noise)
+    fits = linear_models_for(objective, noise)
     plain = list(fits)
     if names is not None:
         fits["named"] = _with_examples(fits[plain[0]], example_gram @ mixes)

@@ -1,7 +1,6 @@
 """Each task's side of training, which needs torch. The rest of a task is in `tasks`."""
 
 from abc import ABC, abstractmethod
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -12,7 +11,6 @@ from ..data.folds import deal_folds
 from ..errors import BertBlendError
 from ..modeling.remote.losses import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from ..recipe import current_recipe
-from .linear_models import Fit, discriminant, logistic, ridge
 from .targets import Targets
 
 
@@ -20,10 +18,6 @@ class Objective(ABC):
     """Logits and target values are always [rows, outputs]."""
 
     problem_type: str
-
-    @abstractmethod
-    def linear_models(self, noise: float) -> dict[str, Fit]:
-        """Those that the probe stacks, by name. `noise` is the estimated variance of the targets' noise."""
 
     @abstractmethod
     def loss(self, logits: Tensor, targets: Targets) -> Tensor:
@@ -94,14 +88,6 @@ def _log_prior(counts: Tensor) -> Tensor:
 class SingleLabel(Objective):
     problem_type = SINGLE_LABEL
 
-    def linear_models(self, noise: float) -> dict[str, Fit]:
-        recipe = current_recipe()
-        penalty = recipe.logistic_penalty
-        fits: dict[str, Fit] = {f"logistic {penalty}": partial(logistic, penalty=penalty, likelihood=self)}
-        for factor in recipe.discriminant_penalties:
-            fits[f"discriminant {noise * factor:.2g}"] = partial(discriminant, penalty=noise * factor)
-        return fits
-
     def loss(self, logits: Tensor, targets: Targets) -> Tensor:
         return F.cross_entropy(logits, targets.values * targets.weights[:, None], reduction="sum")
 
@@ -152,12 +138,6 @@ class SingleLabel(Objective):
 class MultiLabel(Objective):
     problem_type = MULTI_LABEL
 
-    def linear_models(self, noise: float) -> dict[str, Fit]:
-        return {
-            f"logistic {penalty}": partial(logistic, penalty=penalty, likelihood=self)
-            for penalty in current_recipe().multi_label_penalties
-        }
-
     def loss(self, logits: Tensor, targets: Targets) -> Tensor:
         return F.binary_cross_entropy_with_logits(logits, targets.values, targets.weights[:, None], reduction="sum")
 
@@ -183,10 +163,6 @@ class MultiLabel(Objective):
 
 class Regression(Objective):
     problem_type = REGRESSION
-
-    def linear_models(self, noise: float) -> dict[str, Fit]:
-        penalties = [noise * factor for factor in current_recipe().ridge_penalties]
-        return {f"ridge {penalty:.2g}": partial(ridge, penalty=penalty) for penalty in penalties}
 
     def loss(self, logits: Tensor, targets: Targets) -> Tensor:
         root_weights = targets.weights.sqrt()[:, None]

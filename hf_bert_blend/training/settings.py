@@ -11,11 +11,11 @@ from ..data.renaming import parse_renames
 from ..errors import BertBlendError
 from ..evaluation.recall_floors import MinRecall, parse_min_recall
 from ..evaluation.selective_prediction import DEFAULT_TARGET, check_target
-from ..options import MIN_RECALL, TARGET, Device, Encoder, Epochs, Flag, MaxLength
+from ..options import MIN_RECALL, TARGET, Device, Encoder, Epochs, Flag, Head, MaxLength, check_head
 from ..recipe import Recipe
 from ..records import Column
+from ..storage.revisions import Pinning, unpinned
 
-HEADS = ("blend", "pooler", "blend_cnn", "text_cnn")
 EFFORTS = ("quick", "normal", "best")
 _TRAINER_NAMES = {
     "epochs": "num_train_epochs",
@@ -30,13 +30,13 @@ def _encoder_name(encoder: str | Path) -> str:
     path = Path(encoder).expanduser()
     if path.is_dir():
         return str(path.resolve())
-    if path.is_absolute() or len(path.parts) > 2 or str(encoder).startswith("."):
+    if path.is_absolute() or len(Path(unpinned(encoder)[0]).parts) > 2 or str(encoder).startswith("."):
         raise BertBlendError(f"Cannot load the encoder {encoder}: there is no such folder.")
     return str(encoder)
 
 
 @dataclass(kw_only=True)
-class FitSettings:
+class FitSettings(Pinning):
     """All that decides a model, apart from its rows. What is left as None follows from the rows and the encoder."""
 
     encoder: Encoder = None
@@ -45,7 +45,7 @@ class FitSettings:
         str | Path | Sequence[str | Path] | None,
         Flag("Who labels the unlabelled rows. Repeat it for several.", list[str], metavar="auto|none|NAME"),
     ] = None
-    head: Annotated[str, Flag("blend, pooler, blend_cnn or text_cnn.")] = "blend"
+    head: Head = "blend"
     epochs: Epochs = None
     learning_rate: Annotated[float | None, Flag("Without it, follows the encoder's width.")] = None
     batch_size: Annotated[int | None, Flag("Rows in a batch, for each process.")] = None
@@ -58,6 +58,7 @@ class FitSettings:
     recipe: Recipe | None = None  # overrides the tuned hyperparameters
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not isinstance(self.recipe, Recipe | None):
             raise BertBlendError(f"recipe must be a Recipe, such as Recipe(finalists=3), not {self.recipe!r}.")
         self.encoder = _encoder_name(self.encoder) if self.encoder else None
@@ -67,8 +68,7 @@ class FitSettings:
         self.teacher = [str(name) if name in ("auto", "none") else _encoder_name(name) for name in named] or None
         if "none" in named and len(named) > 1:
             raise BertBlendError("--teacher none cannot go with another teacher.")
-        if self.head not in HEADS:
-            raise BertBlendError(f"The head must be one of {', '.join(HEADS)}, not {self.head!r}.")
+        check_head(self.head)
         if not 0 <= self.seed < 2**32:
             raise BertBlendError(f"--seed must be from 0 to {2**32 - 1}, not {self.seed}.")
         if self.class_weights not in (None, "balanced"):
@@ -132,7 +132,11 @@ class FitSettings:
 
     def record(self) -> dict[str, object]:
         """What a resumed run must have in common with its start."""
-        record = {field.name: getattr(self, field.name) for field in fields(FitSettings) if field.name != "recipe"}
+        record = {
+            field.name: getattr(self, field.name)
+            for field in fields(FitSettings)
+            if field.name not in ("recipe", "revision")
+        }
         return record | (self.recipe.changes() if self.recipe else {})
 
 

@@ -5,27 +5,30 @@ import inspect
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from transformers import EvalPrediction, PreTrainedModel, TrainingArguments
+from transformers.integrations import is_deepspeed_zero3_enabled
 from transformers.trainer_utils import TrainOutput
 from transformers.utils import ModelOutput
 
 from ..errors import BertBlendError
 from ..modeling.remote.losses import problem_type_of, task_loss
 from ..recipe import current_recipe
-from ..records import Metrics, TrainerSettings, WarmStart
-from ..tasks import task_of
 from .adapters import classifier_in, has_adapter, save_base
 from .arguments import BertBlendTrainingArguments
 from .batches import OnlyInputs, similar_length_loader
-from .checkpoints import last_whole_checkpoint
+from .checkpoints import last_whole_checkpoint, refuse_if_sharded
 from .dataset_statistics import Collate, DatasetStatistics, is_stream
 from .hub_trainer import HubTrainer, logger
 from .warm_start import SAMPLE_WEIGHT, sample_size, warm_start
+
+if TYPE_CHECKING:
+    from ..records import Metrics, TrainerSettings, WarmStart
 
 Loss = Tensor | tuple[Tensor, ModelOutput]
 _STEPS_A_CHECK = 20
@@ -46,7 +49,7 @@ class BertBlendTrainer(HubTrainer):
     model: PreTrainedModel
     optimizer: torch.optim.Optimizer | None
     data_collator: Collate
-    compute_metrics: Callable[[EvalPrediction], Metrics] | None
+    compute_metrics: "Callable[[EvalPrediction], Metrics] | None"
     # Each label's true share, where the training rows' own would mislead: some have soft labels, in any proportions.
     label_means: Tensor | None = None
 
@@ -58,6 +61,11 @@ class BertBlendTrainer(HubTrainer):
         **kwargs: object,
     ) -> None:
         args = copy.copy(args) if args is not None else BertBlendTrainingArguments()
+        if is_deepspeed_zero3_enabled():
+            raise BertBlendError(
+                "BertBlendTrainer's warm start needs whole weights, and ZeRO-3 splits them. Use the stock Trainer, on "
+                "a folder from `bert-blend init`."
+            )
         self._derived: dict[str, float] = {}
         self._derive(args, "num_train_epochs", 1)  # Trainer compares it with numbers before `train` sees the rows
         # Trainer's own grouping would also shuffle what `predict` returns.
@@ -81,7 +89,9 @@ class BertBlendTrainer(HubTrainer):
         """Where to read our own fields: the class holds their defaults."""
         return self.args if isinstance(self.args, BertBlendTrainingArguments) else BertBlendTrainingArguments
 
-    def _default_metrics(self, evaluation: EvalPrediction) -> Metrics:
+    def _default_metrics(self, evaluation: EvalPrediction) -> "Metrics":
+        from ..tasks import task_of
+
         config = self.model.config
         targets = evaluation.label_ids
         task = task_of(problem_type_of(config, torch.from_numpy(targets)))
@@ -90,7 +100,7 @@ class BertBlendTrainer(HubTrainer):
         known = task.labelled(targets)
         return task.metrics(predicted[known], np.asarray(targets[known], predicted.dtype)) if known.any() else {}
 
-    def settings(self) -> TrainerSettings:
+    def settings(self) -> "TrainerSettings":
         """Those that training used, with the ones that the recipe derived."""
         args = self.args
         return {
@@ -110,6 +120,8 @@ class BertBlendTrainer(HubTrainer):
     ) -> TrainOutput:
         if resume_from_checkpoint is True:
             resume_from_checkpoint = last_whole_checkpoint(Path(self.args.output_dir), self.args.world_size)
+        if resume_from_checkpoint and not (self.is_fsdp_enabled or self.is_deepspeed_enabled):
+            refuse_if_sharded(Path(str(resume_from_checkpoint)))
         checkpoint = str(resume_from_checkpoint) if resume_from_checkpoint else None
         with ExitStack() as stack:
             self._starting = stack, checkpoint is not None
@@ -160,7 +172,8 @@ class BertBlendTrainer(HubTrainer):
         starts_warm = self._is_warm and not resuming and (is_new or bool(self._options.warm_start))
         if starts_warm:
             self._warm_start(statistics)
-        model.expects_warm_start = False
+        model.model.skips_attention_dropout = True
+        stack.callback(setattr, model.model, "skips_attention_dropout", False)
         if has_adapter(self.model) and (is_new or starts_warm or not model.name_or_path):
             save_base(self.model, Path(args.output_dir, "base"), args.should_save and not resuming)
         if not self._fine_tunes:
@@ -189,7 +202,7 @@ class BertBlendTrainer(HubTrainer):
         offset = objective.logit_adjustment(sums) if config.class_weights is None else None
         self._logit_adjustment = None if offset is None else offset.to(args.device)
         self._derive_rate()
-        self._derive(args, "num_train_epochs", current_recipe().epochs(rows, config.num_labels, self._is_warm))
+        self._derive(args, "num_train_epochs", current_recipe().epochs(rows, config.num_labels, self._head_keeps_up))
 
     def _derive_rate(self) -> None:
         self._derive(self.args, "learning_rate", current_recipe().learning_rate(self.model.config.hidden_size))
@@ -202,7 +215,16 @@ class BertBlendTrainer(HubTrainer):
 
     @property
     def _is_warm(self) -> bool:
-        return self.model.config.head == "blend" and self._options.warm_start is not False
+        """An adapter could not save what a warm start fits, so it gets one only when asked or when nothing else is."""
+        wanted = self._options.warm_start
+        if wanted is None:
+            wanted = not has_adapter(self.model) or self.args.num_train_epochs == 0
+        return self.model.config.head == "blend" and wanted
+
+    @property
+    def _head_keeps_up(self) -> bool:
+        """Whether the head needs neither a higher rate than the encoder nor more epochs."""
+        return self._is_warm or self.model.config.standardise
 
     @property
     def _fine_tunes(self) -> bool:
@@ -221,7 +243,7 @@ class BertBlendTrainer(HubTrainer):
         if (chosen := self._options.head_learning_rate) is not None:
             return chosen
         rate = self.args.learning_rate
-        return rate if self._is_warm else max(rate, current_recipe().cold_head_learning_rate)
+        return rate if self._head_keeps_up else max(rate, current_recipe().cold_head_learning_rate)
 
     def create_optimizer(self, model: PreTrainedModel | None = None) -> torch.optim.Optimizer:
         if self.optimizer is not None:
@@ -235,7 +257,7 @@ class BertBlendTrainer(HubTrainer):
             optimizer.add_param_group({**group, "params": own, "lr": self._head_rate()})
         return optimizer
 
-    def evaluate(self, *args: object, **kwargs: object) -> Metrics:
+    def evaluate(self, *args: object, **kwargs: object) -> "Metrics":
         self._check_loss()
         # A data loader draws a random number, and an evaluation must not change the rest of the run.
         with torch.random.fork_rng(devices=[]):

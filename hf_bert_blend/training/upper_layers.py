@@ -51,7 +51,7 @@ def upper_layers_only(model: PreTrainedModel, states: LowerStates | None = None)
 
     frozen = [weight for name, weight in encoder.named_parameters() if weight.requires_grad and is_lower(name)]
     # The probe already fits the rows, so the noise of the head's dropout would be most of the gradient.
-    dropouts = {model.dropout: model.dropout.p}
+    dropouts = {model.classifier.dropout: model.classifier.dropout.p}
     if states:
         lower = (part for name, part in encoder.named_modules() if is_lower(name))
         dropouts |= {part: part.p for part in lower if isinstance(part, nn.Dropout)}

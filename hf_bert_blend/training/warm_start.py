@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import zip_longest
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import torch
 from torch import Tensor
@@ -11,13 +11,16 @@ from torch.nn import functional as F
 from transformers import PreTrainedModel
 
 from ..errors import BertBlendError
+from ..modeling.remote.heads import normalised
 from ..modeling.remote.losses import problem_type_of
 from ..recipe import Recipe, current_recipe
-from ..records import WarmStart
 from .adapters import classifier_in
-from .linear_probe import Probe, fit_probe
 from .objectives import OBJECTIVES, Objective
 from .targets import Targets
+
+if TYPE_CHECKING:
+    from ..records import WarmStart
+    from .linear_probe import Probe
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids", "inputs_embeds")
 _MAX_ROWS = 10_000
@@ -46,7 +49,7 @@ def _read_frozen(model: PreTrainedModel, batches: Iterable[Mapping[str, Tensor]]
         reading = base.read(**{name: batch[name].to(model.device) for name in _INPUTS if name in batch})
         labels = batch["labels"].cpu()
         weights = batch.get(SAMPLE_WEIGHT, torch.ones(len(labels))).float().cpu()
-        parts.append((base.head.normalised(reading.layers.float()).cpu(), labels, weights))
+        parts.append((normalised(reading.layers.float(), model.config.pools_by_cls).cpu(), labels, weights))
         rows += len(labels)
         if rows >= sample_size(model) / _processes():
             break
@@ -67,12 +70,13 @@ def _read_frozen(model: PreTrainedModel, batches: Iterable[Mapping[str, Tensor]]
     return layers, labels[places.argsort()], weights[places.argsort()]
 
 
-def set_head(model: PreTrainedModel, probe: Probe, objective: Objective, scale: float) -> None:
+def set_head(model: PreTrainedModel, probe: "Probe", objective: Objective, scale: float) -> None:
     """Make the probe the model's head. A `scale` below 1 shrinks its logits, where the objective allows that."""
     config = model.config
     scale = objective.starting_scale(scale)
     norm = current_recipe().feature_norm
     class_weights = None if config.class_weights is None else torch.tensor(config.class_weights)
+    model.stop_standardising()
     model.model.head.load_state_dict({"centre": probe.centre, "gain": probe.gain * norm}, strict=False)
     with torch.no_grad():  # by attribute, which also reaches the copy that peft trains
         model.classifier.weight.copy_(F.pad(probe.linear.weight.T * scale / norm, (0, config.num_cues)))
@@ -86,12 +90,14 @@ def warm_start(
     batches: Iterable[Mapping[str, Tensor]],
     confidence: float = Recipe.warm_start_scale,
     last_layer_only: bool = False,
-) -> WarmStart:
+) -> "WarmStart":
     """Fit the `blend` head from one pass over a bounded number of labelled batches, and say what was chosen.
 
     With several processes, call it on each with that process's share of the batches: all end with the same head.
     `confidence` scales the logits. 1 is calibrated; less leaves fine-tuning a loss to learn from.
     """
+    from .linear_probe import fit_probe
+
     model = classifier_in(model)
     config = model.config
     if config.head != "blend":
@@ -110,6 +116,6 @@ def warm_start(
     fitted = [fit_probe(layers, targets, objective, last_layer_only, model.device) if is_main else None]
     if _processes() > 1:
         dist.broadcast_object_list(fitted)
-    probe = cast(Probe, fitted[0])
+    probe = cast("Probe", fitted[0])
     set_head(model, probe, objective, confidence)
     return {"rows": len(labels), "model": probe.name, "layer_weights": probe.block_weights.view(-1, 2).sum(1).tolist()}

@@ -139,6 +139,12 @@ def package_digest(functions: tuple[Callable[..., Any], ...], commit: str | None
 
 
 @cache
+def remote_code_digest(commit: str | None) -> str:
+    files = package_files(commit)
+    return digest((path, _parsed(files[path])[0]) for path in files if "/remote/" in path and path.endswith(".py"))
+
+
+@cache
 def features_digest(commit: str | None) -> str:
     """Of the code that makes a frozen feature, which the package's own cache takes never to change."""
     files = {path: source for path, source in package_files(commit).items() if path.endswith(".py")}

@@ -15,7 +15,7 @@ from typing import Any
 
 from . import UsageError
 from .cells import Cell, System
-from .digests import harness_digest, package_digest
+from .digests import harness_digest, package_digest, remote_code_digest
 from .suites import SUITES, data_set_of, planned
 
 Record = dict[str, Any]
@@ -45,7 +45,10 @@ def harness_of(cell: Cell) -> str:
 
 
 def package_of(cell: Cell) -> str | None:
-    return None if cell.system.peer else package_digest(SUITES[cell.suite].functions(cell.system), cell.system.commit)
+    suite, commit = SUITES[cell.suite], cell.system.commit
+    if cell.system.peer:
+        return None
+    return remote_code_digest(commit) if suite.runs_saved_code else package_digest(suite.functions(cell.system), commit)
 
 
 def _without_commit(cell: Cell) -> Cell:

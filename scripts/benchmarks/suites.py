@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from . import UsageError
 from .cells import Cell, System
-from .measures import commands, labelling, ours, peers, quality, serving, shares, speed, trust
+from .measures import commands, heads, labelling, ours, peers, quality, serving, shares, speed, trust
 from .measures.rows import DataSet
 
 BASELINE = "@38a7dfb"  # the last release
@@ -42,7 +42,7 @@ def data_set_of(cell: Cell) -> DataSet:
 def rows_needed(cell: Cell) -> int:
     """Of the training file: those that train, and those that are held out to score."""
     held_out = {"check": 500 if ":small" in cell.set else 250, "trust": trust.FRESH_ROWS, "shares": shares.WEEK_ROWS}
-    return 0 if cell.suite == "scale" else cell.size + held_out.get(cell.suite, 0)
+    return 0 if cell.suite in ("scale", "heads") else cell.size + held_out.get(cell.suite, 0)
 
 
 class Grid(NamedTuple):
@@ -60,6 +60,7 @@ class Suite(NamedTuple):
     peers: Mapping[str, Callable[..., Any]]
     grids: Sequence[Grid]
     is_timed: bool = False
+    runs_saved_code: bool = False  # with the package blocked, so that only the remote code can make a cell stale
 
     def functions(self, system: System) -> tuple[Callable[..., Any], ...]:
         if system.peer and system.peer not in self.peers:
@@ -84,6 +85,8 @@ FORMS = ["", "export=int8", "export=fastest", "export=static"]
 QUICK_FORMS = [f"{QUICK} {form}" for form in FORMS]
 HEADS = [f"{QUICK} head={head}" for head in ("pooler", "blend_cnn", "text_cnn")]
 FEW_LABELS = ["trec", "sst2", "tweeteval_emotion", "amazon_cf", "waimai", "amazon_cf_de"]
+HEAD_SETS = [*ENGLISH, "thucnews"]
+STANDARDISED = ["head=blend", "head=blend_cnn"]
 CHECKED = (BASELINE, "default")
 FITTED_PEERS = {"stock": peers.stock, "stock-base": peers.stock_base, "tfidf": peers.tfidf}
 
@@ -109,6 +112,30 @@ SUITES = {
             Grid(["goemotions", "stsb"], [1000], 3, ["default", "stock"]),
             Grid(["bbc_news"], [150], 3, ["default", "stock", "tfidf"]),
         ],
+    ),
+    "heads": Suite(
+        heads.heads,
+        heads.our_head,
+        {"stock-head": heads.stock_head},
+        [
+            *(
+                Grid(_with(f"{encoder}:{setting}", HEAD_SETS), [1000], 1, ["stock-head", *STANDARDISED, "head=pooler"])
+                for encoder in heads.ENCODERS
+                for setting in heads.SETTINGS
+            ),
+            Grid(_with("minilm:tuned", [*HEAD_SETS, "goemotions", "stsb"]), [1000], 1, ["stock-head", *STANDARDISED]),
+            Grid(["trec:minilm:defaults"], [5452], 1, ["stock-head", *STANDARDISED]),
+            Grid(_with("bert:tuned", HEAD_SETS), [1000], 1, ["stock-head"]),
+        ],
+        runs_saved_code=True,
+    ),
+    "step": Suite(
+        heads.step_cost,
+        heads.checkpoint,
+        {},
+        [Grid(["banking77:minilm", "banking77:bert"], [1000], 1, STANDARDISED)],
+        is_timed=True,
+        runs_saved_code=True,
     ),
     "few-rows": Suite(
         quality.few_rows,

@@ -2,14 +2,25 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
 from .cells import Cell, System
 from .comparisons import comparison, difference, pairs
 from .markdown import paragraphs, table
 from .measures.quality import Figures
 from .results import Results
-from .suites import ABLATIONS, BASELINE, ENGLISH, HEADS, QUICK, SETFIT_SETS, data_set_of, planned
+from .suites import (
+    ABLATIONS,
+    BASELINE,
+    ENGLISH,
+    HEAD_SETS,
+    HEADS,
+    QUICK,
+    SETFIT_SETS,
+    STANDARDISED,
+    data_set_of,
+    planned,
+)
 
 Entries = dict[Any, list[Figures]]
 DEFAULT = System()
@@ -20,6 +31,13 @@ PEER_NAMES = {
     "tfidf": "TF-IDF",
     "setfit": "SetFit",
 }
+_HEAD_SYSTEMS = {
+    "Stock head": "stock-head",
+    **{f"`{name}`": f"head={name}" for name in ("blend", "blend_cnn", "pooler")},
+}
+_TUNED = "Tuned stock"
+_ENCODERS = {"minilm": "MiniLM", "bert": "BERT-base"}
+_SETTINGS = {"defaults": "the `Trainer`'s defaults", "2e-5": "2e-5 at batch 16"}
 
 
 def title(system: System) -> str:
@@ -134,6 +152,60 @@ def head(name: str) -> Callable[[Results], str]:
     )
 
 
+def _head_score(results: Results, data_set: str, system: str, size: int = 1000) -> float | None:
+    record = results.find(Cell("heads", data_set, System.parse(system), size, 0))
+    return record and record["figures"]["score"]
+
+
+def _head_rows(results: Results, encoder: str, setting: str) -> dict[str, list[float]]:
+    """Each system's score on every set, where it has them all."""
+    cells = {name: (setting, system) for name, system in _HEAD_SYSTEMS.items()} | {_TUNED: ("tuned", "stock-head")}
+    rows = {
+        name: [_head_score(results, f"{data_set}:{encoder}:{own}", system) for data_set in HEAD_SETS]
+        for name, (own, system) in cells.items()
+    }
+    return {name: cast(list[float], scores) for name, scores in rows.items() if None not in scores}
+
+
+def _head_groups(results: Results) -> dict[str, dict[str, list[float]]]:
+    groups = {f"{_ENCODERS[e]}, {_SETTINGS[s]}": _head_rows(results, e, s) for e in _ENCODERS for s in _SETTINGS}
+    return {name: rows for name, rows in groups.items() if {"Stock head", "`blend`"} <= set(rows)}
+
+
+def heads_headline(results: Results) -> str:
+    columns = [*_HEAD_SYSTEMS, _TUNED]
+    groups = _head_groups(results).items()
+    rows = [[name, *(f"{fmean(own[c]):.1f}" if c in own else None for c in columns)] for name, own in groups]
+    return table(["Encoder and arguments", *columns], rows)
+
+
+def heads(results: Results) -> str:
+    parts = []
+    for name, rows in _head_groups(results).items():
+        shown = [[system, *(f"{score:.1f}" for score in (*own, fmean(own)))] for system, own in rows.items()]
+        parts.append(table([name, *HEAD_SETS, "Mean"], shown))
+    return paragraphs(*parts)
+
+
+def no_harm(results: Results) -> str:
+    rows = []
+    for cell in planned("heads"):
+        if cell.system == System.parse("head=blend") and (cell.set.endswith(":tuned") or cell.size > 1000):
+            records = [results.find(cell._replace(system=System.parse(s))) for s in ("stock-head", *STANDARDISED)]
+            figures = [record["figures"] if record else {} for record in records]
+            # Ours are compared only at the very setting that the stock head chose.
+            scores = [f"{f['score']:.1f}" if f and f["setting"] == figures[0].get("setting") else None for f in figures]
+            if scores[1]:
+                rows.append([f"{data_set_of(cell).name}, {cell.size:,} rows", figures[0]["setting"], *scores])
+    return table(["", "Rate and epochs", "Stock head", "`blend`", "`blend_cnn`"], rows)
+
+
+def step(results: Results) -> str:
+    found = entries(results, "step", lambda cell: f"{_ENCODERS[cell.set.partition(':')[2]]}: {title(cell.system)}")
+    columns = {"A stock step, in ms": ("stock_ms", "{:.0f}"), "Ours takes": ("extra", "{:+.1f}%")}
+    return _timed(results, "step", _columns("", found, columns))
+
+
 def few_rows(results: Results) -> str:
     parts: dict[int | None, list[Cell]] = {}
     for cell in planned("few-rows"):
@@ -213,6 +285,10 @@ TABLES: dict[str, tuple[str, Callable[[Results], str]]] = {
     "check": ("check", check),
     "ablations": ("ablations", ablations),
     "accuracy": ("accuracy", accuracy),
+    "heads": ("heads", heads),
+    "heads-headline": ("heads", heads_headline),
+    "no-harm": ("heads", no_harm),
+    "step": ("step", step),
     "trust": ("trust", trust),
     "labelling": ("labelling", labelling),
     "shares": ("shares", shares),

@@ -7,7 +7,7 @@ from transformers import AutoModel, BertConfig
 
 from hf_bert_blend import BertBlendConfig, BertBlendForSequenceClassification
 
-from ..tiny import ENCODERS, HEADS, new_model, save_encoder
+from ..tiny import ALL_HEADS, ENCODERS, new_model, save_encoder
 
 TEXTS = ["refund", "why is my parcel still late today please help"]
 
@@ -17,7 +17,7 @@ def any_encoder(request, tmp_path_factory):
     return save_encoder(tmp_path_factory.mktemp(request.param), request.param)
 
 
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("head", ALL_HEADS)
 def test_every_head_on_every_encoder(any_encoder, head, tokenizer, tmp_path):
     model, batch = new_model(any_encoder, head), tokenizer(TEXTS, padding=True, return_tensors="pt")
     with torch.no_grad():
@@ -50,15 +50,18 @@ def test_fewer_layers_are_the_lowest_ones(any_encoder, tokenizer):
         torch.testing.assert_close(states[1], full(ids, output_hidden_states=True).hidden_states[1])
 
 
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("head", ALL_HEADS)
 def test_a_new_head_is_initialised(encoder, head):
     for name, value in new_model(encoder, head).state_dict().items():
         assert value.isfinite().all() and value.abs().max() < 10, name
-        assert value.any() or name.endswith(("bias", "centre")), name
+        assert value.any() or name.endswith(("bias", "centre", "mean", "rows")), name
 
 
-def test_blend_cnn_is_the_articles_formula(encoder, tokenizer):
-    model, batch = new_model(encoder, "blend_cnn", filter_sizes=[2, 3, 1, 2]), tokenizer(TEXTS[1], return_tensors="pt")
+def test_article_cnn_is_the_articles_formula(encoder, tokenizer):
+    model, batch = (
+        new_model(encoder, "article_cnn", filter_sizes=[2, 3, 1, 2]),
+        tokenizer(TEXTS[1], return_tensors="pt"),
+    )
     cls = [
         states[0, 0]
         for states in AutoModel.from_pretrained(encoder)(**batch, output_hidden_states=True).hidden_states[1:]
@@ -72,9 +75,10 @@ def test_blend_cnn_is_the_articles_formula(encoder, tokenizer):
     torch.testing.assert_close(model(**batch).logits[0], expected)
 
 
-def test_blend_cnn_has_the_articles_size():
+@pytest.mark.parametrize("fields", [{"head": "article_cnn"}, {"head": "blend_cnn", "standardise": False}])
+def test_article_cnn_has_the_articles_size(fields):
     with torch.device("meta"):
-        model = BertBlendForSequenceClassification(BertBlendConfig(text_config=BertConfig(), head="blend_cnn"))
+        model = BertBlendForSequenceClassification(BertBlendConfig(text_config=BertConfig(), **fields))
     assert sum(weight.numel() for name, weight in model.named_parameters() if "encoder" not in name) == 13_853
 
 
@@ -82,17 +86,18 @@ def test_pooler_is_the_encoders_own(encoder, tokenizer):
     model, batch = new_model(encoder, "pooler"), tokenizer(TEXTS, padding=True, return_tensors="pt")
     expected = model.classifier(AutoModel.from_pretrained(encoder)(**batch).pooler_output)
     torch.testing.assert_close(model(**batch).logits, expected)
-    assert model.dropout.p == 0.5
+    assert model.classifier.dropout.p == 0.5
 
 
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("head", ALL_HEADS)
 def test_one_layer_and_an_empty_text(head, tokenizer, tmp_path):
     model = new_model(save_encoder(tmp_path, layers=1), head)
     assert model(**tokenizer("", return_tensors="pt")).logits.isfinite().all()
 
 
-def test_layer_shares_add_up_to_the_logits(encoder, tokenizer):
-    model = new_model(encoder)
+@pytest.mark.parametrize("standardise", [True, False])
+def test_layer_shares_add_up_to_the_logits(encoder, tokenizer, standardise):
+    model = new_model(encoder, standardise=standardise)
     features = model.model(**tokenizer(TEXTS, padding=True, return_tensors="pt")).pooler_output
     torch.testing.assert_close(model.layer_shares(features).sum(1) + model.classifier.bias, model.classify(features))
 
@@ -104,13 +109,13 @@ def test_the_unpadded_pass_has_the_encoders_gradients(kind, head, tokenizer, tmp
     batch = {**tokenizer(TEXTS, padding=True, return_tensors="pt"), "labels": torch.tensor([0, 1])}
     gradients = []
     for stock_pass in (False, True):
-        model = new_model(steady_encoder, head, classifier_dropout=0.0).train()
+        model = new_model(steady_encoder, head, classifier_dropout=0.0, standardise=False).train()
         model(**batch, output_hidden_states=stock_pass).loss.backward()
         gradients.append({name: weight.grad for name, weight in model.named_parameters()})
     torch.testing.assert_close(*gradients)
 
 
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("head", ALL_HEADS)
 def test_padding_on_the_left_changes_nothing(any_encoder, head, tokenizer):
     model = new_model(any_encoder, head)
     left, right = (tokenizer(TEXTS, padding=True, padding_side=side, return_tensors="pt") for side in ("left", "right"))

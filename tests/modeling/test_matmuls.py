@@ -29,7 +29,7 @@ def test_onednn_gives_the_encoders_logits_and_gradients(steady_encoder, head, to
     batch = {**tokenizer(TEXTS, padding=True, return_tensors="pt"), "labels": torch.tensor([0, 1] * 8)}
 
     def run(stock_pass):
-        model = new_model(steady_encoder, head, classifier_dropout=0.0)
+        model = new_model(steady_encoder, head, classifier_dropout=0.0, standardise=False)
         with torch.no_grad():
             logits = model(**batch, output_hidden_states=stock_pass).logits
         model.train()(**batch, output_hidden_states=stock_pass).loss.backward()
@@ -40,16 +40,25 @@ def test_onednn_gives_the_encoders_logits_and_gradients(steady_encoder, head, to
     torch.testing.assert_close(ours, run(True))
 
 
-def test_hooks_and_adapters_are_still_called():
+def test_an_adapter_is_still_called():
     class Doubled(nn.Linear):
         def forward(self, values):
             return 2 * super().forward(values)
 
-    hooked, patched, values = nn.Linear(4, 4), nn.Linear(4, 4), torch.randn(100, 4)
-    hooked.register_forward_hook(lambda module, inputs, output: output + 1)
-    patched.forward = torch.sin
-    for layer in (hooked, patched, Doubled(4, 4)):
-        with torch.no_grad():
-            torch.testing.assert_close(matmuls.linear(layer, values), layer(values))
-            gelu = matmuls.GELUActivation()
-            torch.testing.assert_close(matmuls.activated(layer, gelu, values), gelu(layer(values)))
+    layer, values, gelu = Doubled(4, 4), torch.randn(100, 4), matmuls.GELUActivation()
+    with torch.no_grad():
+        torch.testing.assert_close(matmuls.linear(layer, values), layer(values))
+        torch.testing.assert_close(matmuls.activated(layer, gelu, values), gelu(layer(values)))
+
+
+@pytest.mark.parametrize("change", ["hook", "forward"])
+def test_a_hook_or_a_replaced_forward_is_still_called(steady_encoder, tokenizer, change):
+    model, batch = new_model(steady_encoder), tokenizer(TEXTS, padding=True, return_tensors="pt")
+    layer, before = model.model.encoder.encoder.layer[0].output.dense, model(**batch).logits
+    if change == "hook":
+        layer.register_forward_hook(lambda module, inputs, output: output * 9)
+    else:
+        layer.forward = lambda values: nn.Linear.forward(layer, values) * 9
+    with torch.no_grad():
+        torch.testing.assert_close(model(**batch).logits, model(**batch, output_hidden_states=True).logits)
+        assert not model(**batch).logits.allclose(before, atol=1e-4)

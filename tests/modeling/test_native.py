@@ -16,10 +16,9 @@ from transformers import (
     pipeline,
 )
 
-from hf_bert_blend import BertBlendConfig, BertBlendForSequenceClassification, BertBlendModel
+from hf_bert_blend import BertBlendConfig, BertBlendForSequenceClassification, BertBlendModel, options
 from hf_bert_blend.modeling.remote import configuration_bert_blend
 from hf_bert_blend.modeling.remote.heads import HEAD_CLASSES
-from hf_bert_blend.training import settings
 
 from ..tiny import HEADS, TOPICS, new_model, tickets, tokenised, without_package
 
@@ -50,7 +49,7 @@ for head in {HEADS}:
     model = AutoModelForSequenceClassification.from_pretrained(head, **remote)
     found[head] = model(**batch).logits.tolist()
     assert AutoConfig.from_pretrained(head, **remote).head == head
-    assert AutoModel.from_pretrained(head, **remote)(**batch).pooler_output.shape[1] == model.classifier.in_features
+    assert AutoModel.from_pretrained(head, **remote)(**batch).pooler_output.shape[1] == model.model.head.width
     arguments = TrainingArguments("tuned", max_steps=2, learning_rate=0.01, save_strategy="no", use_cpu=True)
     rows = [dict(tokenizer("late"), label=1)] * 8
     trainer = Trainer(model, arguments, train_dataset=rows, processing_class=tokenizer)
@@ -87,12 +86,12 @@ def test_a_mistyped_setting_is_refused(encoder):
         new_model(encoder, "cnn")
 
 
-def test_a_new_label_count_resets_only_the_last_layer(router):
+def test_a_new_label_count_starts_a_new_head(router):
     before = BertBlendForSequenceClassification.from_pretrained(router)
     after = AutoModelForSequenceClassification.from_pretrained(router, num_labels=5, ignore_mismatched_sizes=True)
-    torch.testing.assert_close(after.model.state_dict(), before.model.state_dict())
+    torch.testing.assert_close(after.model.encoder.state_dict(), before.model.encoder.state_dict())
     assert after.classifier.weight.shape[0] == 5 and after.classifier.is_untrained
-    assert 0 < after.classifier.weight.abs().max() < 1
+    assert after.config.standardise and not after.classifier.weight.any()
     assert (after.config.temperature, after.config.routing) == (1, None)
 
 
@@ -129,7 +128,7 @@ def test_attentions(encoder, batch):
 
 
 def test_activation_checkpointing_gives_the_same_gradients(steady_encoder, batch):
-    plain, checkpointed = new_model(steady_encoder).train(), new_model(steady_encoder).train()
+    plain, checkpointed = (new_model(steady_encoder, standardise=False).train() for _ in range(2))
     getattr(checkpointed, "activation_checkpointing_enable", checkpointed.gradient_checkpointing_enable)()
     for model in (plain, checkpointed):
         model(**batch, labels=torch.tensor([0, 1])).loss.backward()
@@ -187,4 +186,4 @@ def test_the_choice_of_attention_reaches_the_encoder_and_spares_a_live_one(encod
 
 
 def test_the_command_and_the_config_know_the_same_heads():
-    assert settings.HEADS == configuration_bert_blend.HEADS == tuple(HEAD_CLASSES)
+    assert options.HEADS == configuration_bert_blend.HEADS == tuple(HEAD_CLASSES)

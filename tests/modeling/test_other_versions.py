@@ -95,7 +95,8 @@ def test_an_upgrade_changes_the_code_and_nothing_else(released, router, command)
 def test_the_saved_code_touches_nothing_private_and_imports_only_torch_and_transformers(router):
     nodes = [node for path in router.glob("*.py") for node in ast.walk(ast.parse(path.read_text()))]
     private = {node.attr for node in nodes if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr)}
-    assert private == {"_note_training", "_notice_changes", "_samples", "_may_train"}  # its own
+    overridden = {"_init_weights", "_apply", "_load_from_state_dict"}  # which a subclass is meant to
+    assert private - overridden == {"_notice_changes", "_samples", "_may_train", "_delegates", "_is_encoders"}
     imported = {name.name for node in nodes if isinstance(node, ast.Import) for name in node.names}
     imported |= {node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level}
     assert {name.split(".")[0] for name in imported} == {
@@ -103,7 +104,8 @@ def test_the_saved_code_touches_nothing_private_and_imports_only_torch_and_trans
         "copy",
         "inspect",
         "typing",
-        "warnings",
+        "logging",
+        "peft",  # only where it is installed
         "torch",
         "transformers",
     }

@@ -9,7 +9,10 @@ from urllib.parse import unquote, urlsplit
 
 
 class StandInHub(ThreadingHTTPServer):
-    """It refuses `denied/...`, drops the upload of `dropped/...`, and has no storage left for `full/...`."""
+    """It refuses `denied/...`, drops the upload of `dropped/...`, and has no storage left for `full/...`.
+
+    The files of a revision other than the latest are those of `ID@REVISION` in `repos`.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -73,10 +76,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         hub, path = self.server, unquote(urlsplit(self.path).path)
-        found = re.match(r"(/api/\w+|/datasets)?/([^/]+/[^/]+)(?:/(\w+)/[^/]+/?(.*))?", path)
+        found = re.match(r"(/api/\w+|/datasets)?/([^/]+/[^/]+)(?:/(\w+)/([^/]+)/?(.*))?", path)
         if not found or found[2] not in hub.repos:
             return self.reply({}, 404, X_Error_Code="RepoNotFound")
-        _, repo, action, name = found.groups()
+        _, repo, action, revision, name = found.groups()
+        tagged = (key for key in hub.repos if key.startswith(f"{repo}@"))
+        repo = next((key for key in tagged if revision in (key.partition("@")[2], hub.sha(key))), repo)
         files = hub.repos[repo]
         if action in (None, "revision"):
             siblings = [{"rfilename": name} for name in files]

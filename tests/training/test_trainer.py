@@ -1,4 +1,5 @@
 from pathlib import Path
+from unittest.mock import Mock, patch
 
 import pytest
 import torch
@@ -6,6 +7,7 @@ from datasets import Dataset, load_from_disk
 from transformers import AutoModelForSequenceClassification, Trainer, TrainerCallback, TrainingArguments
 
 from hf_bert_blend import BertBlendError, BertBlendTrainer
+from hf_bert_blend.training.checkpoints import remove_partial_checkpoints
 
 from .. import seams
 from ..tiny import HEADS, VOCABULARY, new_model, tickets, tokenised
@@ -66,7 +68,9 @@ def test_accumulated_batches_equal_one_large_batch(steady_encoder, tokenizer, tr
     settings = {"max_steps": 1, "optim": "sgd", "learning_rate": 0.1, "max_grad_norm": 0}
     rows, states = tokenised(tokenizer, tickets(32)), []
     for size in (8, 32):
-        model, batches = new_model(steady_encoder, class_weights=weights), {"per_device_train_batch_size": size}
+        # Running statistics see the parts of a batch one after another, so only fixed ones give the very same step.
+        model = new_model(steady_encoder, class_weights=weights, standardise=False)
+        batches = {"per_device_train_batch_size": size}
         trainer_for(
             model, rows, kind, TrainingArguments, **settings, **batches, gradient_accumulation_steps=32 // size
         ).train()
@@ -103,6 +107,26 @@ def test_a_partial_checkpoint_is_passed_over(encoder, trainer_for, tmp_path):
     resumed.train(resume_from_checkpoint=True)
     assert steps == list(range(5, 13))
     torch.testing.assert_close(resumed.model.state_dict(), unbroken.model.state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("shard", ["global_step4/zero_pp_rank_0_optim_states.pt", "pytorch_model_fsdp_0/__0_0.distcp"])
+def test_a_sharded_checkpoint_is_neither_passed_over_nor_removed(encoder, trainer_for, tmp_path, shard):
+    path = tmp_path / "checkpoint-4" / shard
+    path.parent.mkdir(parents=True)
+    path.write_bytes(b"shard")
+    (tmp_path / "checkpoint-4" / "trainer_state.json").write_text("{}")
+    remove_partial_checkpoints(tmp_path, 1)
+    with pytest.raises(BertBlendError, match="FSDP or DeepSpeed"):
+        trainer_for(new_model(encoder)).train(resume_from_checkpoint=True)
+    assert path.exists()
+
+
+def test_zero_3_is_refused_where_weights_would_be_copied_in_parts(encoder, trainer_for):
+    model = new_model(encoder)
+    with patch("transformers.integrations.deepspeed._hf_deepspeed_config_weak_ref", Mock()):
+        for attempt in (lambda: new_model(encoder), lambda: BertBlendTrainer(model)):
+            with pytest.raises(BertBlendError, match="ZeRO-3.*bert-blend init"):
+                attempt()
 
 
 def test_nan_stops_training(encoder, trainer_for):

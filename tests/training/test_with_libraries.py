@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pytest
 import torch
-from peft import AutoPeftModelForSequenceClassification, LoraConfig, get_peft_model
+from peft import AutoPeftModelForSequenceClassification, IA3Config, LoraConfig, get_peft_model
 from transformers import AutoModelForSequenceClassification, Trainer, TrainerCallback, TrainingArguments
 
 import hf_bert_blend
 from hf_bert_blend import BertBlendError, BertBlendTrainer, BertBlendTrainingArguments, Predictor
 
-from ..tiny import ENCODERS, new_model, save_encoder
+from ..tiny import ENCODERS, new_model, save_encoder, zeroed_model
 
 
-@pytest.mark.parametrize("head", ["blend", "pooler"])
+@pytest.mark.parametrize("head", ["blend", "blend_cnn", "pooler"])
 def test_lora_trains_saves_reloads_and_merges(encoder, tokenizer, trainer_for, unseen, tmp_path, head):
     model = get_peft_model(new_model(encoder, head), LoraConfig(task_type="SEQ_CLS"))
     trainer = trainer_for(model, learning_rate=1e-2, num_train_epochs=2, save_strategy="epoch")
@@ -36,9 +36,11 @@ def test_lora_trains_saves_reloads_and_merges(encoder, tokenizer, trainer_for, u
 
 
 @pytest.mark.parametrize("kind", ENCODERS)
-def test_the_default_lora_config_finds_every_encoders_attention(kind, tmp_path):
-    model = get_peft_model(new_model(save_encoder(tmp_path, kind, layers=2)), LoraConfig())
-    assert any("lora_A" in name for name, _ in model.named_parameters())
+@pytest.mark.parametrize(("config", "part"), [(LoraConfig, "lora_B"), (IA3Config, "ia3_l")])
+def test_an_adapters_default_config_finds_every_encoders_attention(kind, config, part, tmp_path):
+    model = get_peft_model(new_model(save_encoder(tmp_path, kind, layers=2)), config(task_type="SEQ_CLS"))
+    model(input_ids=torch.tensor([[2, 7, 8, 3]]), labels=torch.tensor([1])).loss.backward()
+    assert any(part in name and weight.grad.any() for name, weight in model.named_parameters())
 
 
 @pytest.mark.parametrize("searched", [{"learning_rate": [1e-3, 2e-5]}, {"num_train_epochs": [1, 2]}])
@@ -63,13 +65,23 @@ def test_a_stock_classifier_is_refused_with_the_fix(encoder, trainer_for):
         trainer_for(AutoModelForSequenceClassification.from_pretrained(encoder))
 
 
-def test_the_stock_trainer_is_told_that_blend_wants_a_warm_start(encoder, router, trainer_for, recwarn):
-    trainer_for(new_model(encoder), max_steps=2).train()
-    for model in (new_model(encoder, "pooler"), AutoModelForSequenceClassification.from_pretrained(router)):
-        trainer_for(model, None, Trainer, TrainingArguments, max_steps=2).train()
-    assert not any("warm start" in str(found.message) for found in recwarn)
-    with pytest.warns(UserWarning, match="no warm start.*BertBlendTrainer"):
-        trainer_for(new_model(encoder), None, Trainer, TrainingArguments, max_steps=2).train()
+def test_a_run_with_an_adapter_resumes_exactly(encoder, trainer_for, tmp_path):
+    states = []
+    for checkpoint in (None, tmp_path / "checkpoint-2"):
+        model = get_peft_model(zeroed_model(encoder), LoraConfig(task_type="SEQ_CLS"))
+        trainer_for(model, max_steps=4, save_strategy="steps", save_steps=2).train(checkpoint)
+        states.append(model.state_dict())
+    torch.testing.assert_close(*states, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("settings", [{"warm_start": True, "max_steps": 2}, {"num_train_epochs": 0}])
+def test_an_adapter_can_follow_a_warm_start(encoder, trainer_for, unseen, tmp_path, settings):
+    trainer = trainer_for(get_peft_model(zeroed_model(encoder), LoraConfig(task_type="SEQ_CLS")), **settings)
+    trainer.train()
+    trainer.save_model(tmp_path / "adapter")
+    reloaded = trainer_for(AutoPeftModelForSequenceClassification.from_pretrained(tmp_path / "adapter"))
+    assert reloaded.predict(unseen).predictions == pytest.approx(trainer.predict(unseen).predictions, abs=1e-5)
+    assert trainer.warm_start_summary and reloaded.evaluate(unseen)["eval_accuracy"] > 0.8
 
 
 def test_several_gpus_and_no_launcher_means_one_gpu(tmp_path, monkeypatch):

@@ -24,7 +24,9 @@ for head in HEADS:
         save_strategy="no",
     )
     assert arguments.world_size == processes and arguments.ddp_find_unused_parameters is False
-    model, rows = new_model(encoder, head, classifier_dropout=0.0), tokenised(tokenizer, tickets(96))
+    # Each process has running statistics of its own rows, so only fixed ones give the very same step.
+    model = new_model(encoder, head, classifier_dropout=0.0, standardise=False)
+    rows = tokenised(tokenizer, tickets(96))
     trainer = BertBlendTrainer(model, arguments, train_dataset=rows, processing_class=tokenizer)
     trainer.train()
     weights[head] = {name: value.clone() for name, value in model.state_dict().items()}

@@ -1,4 +1,4 @@
-"""The four heads. Each turns a `Reading` of the encoder into features for one linear layer."""
+"""The heads. Each turns a `Reading` of the encoder into features for the output layer."""
 
 from typing import NamedTuple
 
@@ -19,15 +19,46 @@ class Reading(NamedTuple):
 
 def summarise(states: Tensor, mask: Tensor, last_token: bool) -> Tensor:
     """One layer's [batch, tokens, hidden] as [batch, 2, hidden]."""
+    mask = mask.to(states.device)
     lengths = mask.sum(1, keepdim=True).clamp(min=1)
     last = (lengths - 1)[:, :, None].expand(-1, -1, states.shape[-1])
     mean = (states * (mask / lengths).to(states.dtype)[:, :, None]).sum(1)
     return torch.stack([states.gather(1, last)[:, 0] if last_token else states[:, 0], mean], dim=1)
 
 
+def stacked(summaries: list[Tensor]) -> Tensor:
+    """The layers' summaries as [batch, layers, 2, hidden]. A model may be split over several devices."""
+    return torch.stack([summary.to(summaries[-1].device) for summary in summaries], dim=1)
+
+
+def normalised(layers: Tensor, pools_by_cls: bool = False) -> Tensor:
+    """Each vector at one scale, since ModernBERT's inner layers are far larger than its last.
+
+    The very last vector is always the encoder's own embedding of the text, so `pools_by_cls` swaps the last two.
+    """
+    if pools_by_cls:
+        layers = torch.cat([layers[:, :-1], layers[:, -1:].flip(2)], 1)
+    return F.layer_norm(layers, (int(layers.shape[-1]),))
+
+
 class Head(nn.Module):
     width: int
     reads_only_cls = False
+
+
+class LayersHead(Head):
+    """Every layer's CLS vector and, for `blend`, its token mean. A standardised output layer does the rest."""
+
+    def __init__(self, config: PretrainedConfig) -> None:
+        super().__init__()
+        self.reads_only_cls = config.head == "blend_cnn"
+        self.pools_by_cls = config.pools_by_cls
+        self.width = config.num_hidden_layers * (1 if self.reads_only_cls else 2) * config.hidden_size
+
+    def forward(self, reading: Reading) -> Tensor:
+        if self.reads_only_cls:
+            return normalised(reading.layers[:, :, :1]).flatten(1)
+        return normalised(reading.layers, self.pools_by_cls).flatten(1)
 
 
 class PoolerHead(Head):
@@ -51,7 +82,7 @@ class _CnnHead(Head):
         )
 
 
-class BlendCnnHead(_CnnHead):
+class ArticleCnnHead(_CnnHead):
     """The article's head: filters over the CLS vectors of neighbouring layers."""
 
     reads_only_cls = True
@@ -75,7 +106,7 @@ class TextCnnHead(_CnnHead):
         self.padding = [size - 1 for size in config.filter_sizes]
 
     def forward(self, reading: Reading) -> Tensor:
-        mask = reading.mask[:, None].to(reading.tokens.dtype)
+        mask = reading.mask[:, None].to(reading.tokens)
         tokens = reading.tokens.transpose(1, 2) * mask  # [batch, hidden, tokens]
         maps = [conv(F.pad(tokens, (0, pad))) for conv, pad in zip(self.filters, self.padding, strict=True)]
         return torch.cat([(feature_map.relu() * mask).amax(-1) for feature_map in maps], dim=-1)
@@ -100,11 +131,11 @@ class Cues(nn.Module):
         """[batch, cues]."""
         # With a batch axis on the directions, an int8 export leaves this product as it is.
         cosines = F.normalize((tokens - self.centre) * self.gain, dim=-1) @ self.directions[None]
-        return cosines.masked_fill(~mask[:, :, None], -1).amax(1) - self.usual
+        return cosines.masked_fill(~mask[:, :, None].to(cosines.device), -1).amax(1) - self.usual
 
 
 class BlendHead(Head):
-    """Every layer's CLS vector and token mean, centred and weighted, and then any cues. Training fits the buffers."""
+    """Every layer's CLS vector and token mean, centred and weighted by a warm start, and then any cues."""
 
     centre: Tensor
     gain: Tensor
@@ -112,24 +143,25 @@ class BlendHead(Head):
     def __init__(self, config: PretrainedConfig) -> None:
         super().__init__()
         shape = (config.num_hidden_layers, 2, config.hidden_size)
+        self.pools_by_cls = config.pools_by_cls
         self.width = shape[0] * shape[1] * shape[2] + config.num_cues
         self.register_buffer("centre", torch.empty(shape))
         self.register_buffer("gain", torch.empty(shape))
         self.cues = Cues(config.num_cues, config.hidden_size) if config.num_cues else None
 
-    @staticmethod
-    def normalised(layers: Tensor) -> Tensor:
-        # ModernBERT's inner layers are far larger than its last.
-        return F.layer_norm(layers, (int(layers.shape[-1]),))
-
     def forward(self, reading: Reading) -> Tensor:
-        features = ((self.normalised(reading.layers) - self.centre) * self.gain).flatten(1)
+        features = ((normalised(reading.layers, self.pools_by_cls) - self.centre) * self.gain).flatten(1)
         return torch.cat([features, self.cues(reading.cue_tokens, reading.mask)], 1) if self.cues else features
 
 
 HEAD_CLASSES: dict[str, type[Head]] = {
     "blend": BlendHead,
     "pooler": PoolerHead,
-    "blend_cnn": BlendCnnHead,
+    "blend_cnn": ArticleCnnHead,
     "text_cnn": TextCnnHead,
+    "article_cnn": ArticleCnnHead,
 }
+
+
+def head_for(config: PretrainedConfig) -> Head:
+    return (LayersHead if config.standardise else HEAD_CLASSES[config.head])(config)

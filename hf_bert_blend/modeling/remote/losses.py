@@ -20,6 +20,7 @@ def problem_type_of(config: PretrainedConfig, labels: Tensor) -> str:
 def task_loss(config: PretrainedConfig, logits: Tensor, labels: Tensor) -> Tensor:
     """A plain mean over rows, class weights or not, so that accumulated batches add up to one large batch."""
     logits = logits.float()
+    labels = labels.to(logits.device)
     problem_type = problem_type_of(config, labels)
     weights = None if config.class_weights is None else torch.tensor(config.class_weights, device=logits.device)
     if problem_type == REGRESSION:

@@ -1,7 +1,7 @@
-"""A text encoder, a head that reads its layers, and one linear layer."""
+"""A text encoder, a head that reads its layers, and an output layer."""
 
 import inspect
-import warnings
+import logging
 from typing import Any
 
 import torch
@@ -9,11 +9,17 @@ from torch import Tensor, nn
 from transformers import AutoModel, PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput, BaseModelOutputWithPooling, SequenceClassifierOutput
 
-from .configuration_bert_blend import BertBlendConfig
-from .heads import HEAD_CLASSES, BlendHead, Cues, Reading, summarise
+from .configuration_bert_blend import BertBlendConfig, are_other_labels
+from .heads import BlendHead, Cues, Reading, head_for, stacked, summarise
 from .integrity import NoveltyStatistics, is_same_sample, parameter_samples, weight_sample
 from .losses import REGRESSION, problem_type_of, task_loss
+from .output_layer import OutputLayer
+from .peft_targets import register_with_peft
+from .standardising import LayerFilters, RunningStatistics
 from .truncation import keep_start_and_end, split_into_windows, with_prefix
+
+_HUB_OPTIONS = ("cache_dir", "local_files_only", "revision", "subfolder", "token")
+logger = logging.getLogger("transformers.bert_blend")
 
 
 def _or_default(value: bool | None, default: bool) -> bool:
@@ -29,18 +35,36 @@ def _with_mask(given: dict[str, Tensor | None]) -> dict[str, Tensor]:
     return inputs
 
 
-class OutputLayer(nn.Linear):
-    starting_bias = 0.0
+def _has_other_labels(source: Any, options: dict[str, Any]) -> bool:
+    """Whether `from_pretrained` is asked for labels that the classifier saved in `source` was not trained on."""
+    wanted = options.get("id2label") or getattr(options.get("config"), "id2label", None)
+    if not (source and wanted):
+        return False
+    try:
+        saved = BertBlendConfig.get_config_dict(source, **{k: options[k] for k in _HUB_OPTIONS if k in options})[0]
+    except OSError:  # an adapter's folder has no config
+        return False
+    has_classifier = saved.get("architectures") != ["BertBlendModel"]
+    return has_classifier and are_other_labels(saved.get("id2label") or {}, wanted)
 
-    @property
-    def is_untrained(self) -> bool:
-        return bool((self.bias == self.starting_bias).all())
+
+@torch.compiler.assume_constant_result  # so it runs once, outside the graph
+def _prepare_hidden_states(encoder: PreTrainedModel) -> bool:
+    """transformers 5 adds the hooks that collect them at their first use, under a lock that cannot be compiled."""
+    try:
+        from transformers.utils.output_capturing import maybe_install_capturing_hooks
+    except ImportError:
+        return False
+    if encoder.can_record_outputs:
+        maybe_install_capturing_hooks(encoder)
+    return True
 
 
 class BertBlendPreTrainedModel(PreTrainedModel):
     config_class = BertBlendConfig
     base_model_prefix = "model"
     supports_gradient_checkpointing = True
+    _no_split_modules = ["OutputLayer", "BlendHead", "ArticleCnnHead", "TextCnnHead"]
     # The encoder refuses what it cannot do.
     _supports_sdpa = _supports_flash_attn = _supports_flex_attn = True
     # Otherwise Trainer leaves the scaling of accumulated batches to the model.
@@ -53,9 +77,19 @@ class BertBlendPreTrainedModel(PreTrainedModel):
         elif isinstance(module, Cues | NoveltyStatistics):
             for buffer in module.buffers():
                 nn.init.zeros_(buffer)
-        elif isinstance(module, nn.Linear | nn.Conv1d) and module.bias is not None:
-            bound = module.weight[0].numel() ** -0.5
-            nn.init.uniform_(module.weight, -bound, bound)
+        elif isinstance(module, RunningStatistics):
+            nn.init.zeros_(module.mean)
+            nn.init.ones_(module.deviation)
+            nn.init.zeros_(module.rows)
+        elif isinstance(module, LayerFilters):
+            module.reset()
+        elif isinstance(module, OutputLayer) and module.standardiser is not None:
+            # Random weights would send random gradients into the encoder.
+            nn.init.zeros_(module.weight)
+            nn.init.zeros_(module.bias)
+        elif isinstance(module, OutputLayer | nn.Linear | nn.Conv1d) and module.bias is not None:
+            inputs = module.in_channels * module.kernel_size[0] if isinstance(module, nn.Conv1d) else module.in_features
+            nn.init.uniform_(module.weight, -(inputs**-0.5), inputs**-0.5)
             nn.init.constant_(module.bias, getattr(module, "starting_bias", 0.0))
 
     def save_pretrained(self, *args: Any, **kwargs: Any) -> None:
@@ -70,14 +104,15 @@ class BertBlendPreTrainedModel(PreTrainedModel):
 
 
 class BertBlendModel(BertBlendPreTrainedModel):
-    """The encoder and the head, without the last linear layer. `pooler_output` holds the head's features."""
+    """The encoder and the head, without the output layer. `pooler_output` holds the head's features."""
 
     def __init__(self, config: BertBlendConfig) -> None:
         config.complete()
         super().__init__(config)
         self.encoder = AutoModel.from_config(config.text_config)
         self.encoder.pooler = None  # left in and unused, it would crash DDP
-        self.head = HEAD_CLASSES[config.head](config)
+        self.encoder_inputs = set(inspect.signature(self.encoder.forward).parameters)
+        self.head = head_for(config)
         self.post_init()
 
     def fitted(self, **given: Tensor | None) -> dict[str, Tensor]:
@@ -92,14 +127,16 @@ class BertBlendModel(BertBlendPreTrainedModel):
         return keep_start_and_end(inputs, limit or self.config.max_seq_length, self.config.separator_id)
 
     def encode(self, inputs: dict[str, Tensor], **outputs: bool) -> BaseModelOutput:
-        accepted = inspect.signature(self.encoder.forward).parameters
-        return self.encoder(**{name: inputs[name] for name in inputs if name in accepted}, **outputs, return_dict=True)
+        if torch.compiler.is_dynamo_compiling():
+            _prepare_hidden_states(self.encoder)
+        accepted = {name: value for name, value in inputs.items() if name in self.encoder_inputs}
+        return self.encoder(**accepted, **outputs, return_dict=True)
 
     def reading_of(self, encoded: BaseModelOutput, mask: Tensor) -> Reading:
         states = [*encoded.hidden_states[1:-1], encoded.last_hidden_state]
         layers = [summarise(layer, mask != 0, self.config.reads_last_token) for layer in states]
         cue_tokens = states[self.config.cue_layer - 1] if self.config.cue_layer else None
-        return Reading(torch.stack(layers, dim=1), encoded.last_hidden_state, mask != 0, cue_tokens)
+        return Reading(stacked(layers), encoded.last_hidden_state, mask != 0, cue_tokens)
 
     def read_window(self, **given: Tensor | None) -> Reading:
         inputs = self.fitted(**given)
@@ -113,7 +150,7 @@ class BertBlendModel(BertBlendPreTrainedModel):
         windows, shares = split_into_windows(inputs, self.config.max_seq_length)
         parts = self.read_window(**windows)[:3]
         layers, tokens, mask = (part.reshape(*shares.shape, *part.shape[1:]) for part in parts)
-        return Reading((layers * shares.to(layers.dtype)[:, :, None, None, None]).sum(1), tokens[:, 0], mask[:, 0])
+        return Reading((layers * shares.to(layers)[:, :, None, None, None]).sum(1), tokens[:, 0], mask[:, 0])
 
     def forward(
         self,
@@ -139,7 +176,7 @@ class BertBlendModel(BertBlendPreTrainedModel):
             if attention_mask is None or attention_mask.shape[1] > self.config.max_seq_length:
                 return states
             places = (attention_mask == 0).long().argsort(dim=1, stable=True).argsort(1)
-            return states.gather(1, places[:, :, None].expand_as(states))
+            return states.gather(1, places[:, :, None].to(states.device).expand_as(states))
 
         hidden_states = _or_default(output_hidden_states, self.config.output_hidden_states)
         has_windows = self.config.max_windows > 1 and encoded.last_hidden_state.shape[1] >= self.config.max_seq_length
@@ -157,7 +194,6 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
     """Single-label and multi-label classification, and regression, with the head that `config.head` names."""
 
     base_class = BertBlendModel
-    expects_warm_start = True
     _samples: dict[str, list[float]] | None = None  # of the weights that the config was fitted to
     _may_train = False  # until then, a forward pass need not look at them
 
@@ -167,9 +203,7 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
             config.problem_type = REGRESSION
         self.num_labels = config.num_labels
         self.model = self.base_class(config)
-        self.dropout = nn.Dropout(config.classifier_dropout or 0.0)
-        self.classifier = OutputLayer(self.model.head.width, config.num_labels)
-        self.classifier.starting_bias = float(config.head == "blend_cnn")
+        self.classifier = OutputLayer(config, self.model.head.width)
         self.novelty = NoveltyStatistics(config.hidden_size, *config.novelty_shape) if config.novelty_shape else None
         self.post_init()
 
@@ -177,6 +211,9 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
         source = pretrained_model_name_or_path
         has_own_config = getattr(kwargs.get("config"), "name_or_path", str(source)) == str(source)
+        has_other_labels = _has_other_labels(source, kwargs)
+        if has_other_labels:
+            kwargs["ignore_mismatched_sizes"] = True
         loaded = super().from_pretrained(source, *args, **kwargs)
         model = loaded[0] if isinstance(loaded, tuple) else loaded
         is_checked = has_own_config and not kwargs.get("ignore_mismatched_sizes")
@@ -185,7 +222,24 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
                 f"config.json and model.safetensors in {source} are from different models, or the classifier's weights "
                 "are missing. Copy both again. If you changed the weights, take weight_sample out of config.json."
             )
+        if has_other_labels:
+            logger.warning(
+                "%s was trained on other labels, so it has a new output layer, which needs training. To rename labels "
+                "instead, set model.config.id2label after loading.",
+                source,
+            )
+            model.classifier.apply(model._init_weights)
+            model.config.clear_calibration()
         return loaded
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], *args: Any, **kwargs: Any) -> None:
+        """peft and Trainer load weights without their config, and pass over any that have no place."""
+        if not self.config.standardise and any(".standardiser." in name for name in state_dict):
+            raise ValueError(
+                "These weights are of a new head, and this model has the one that it was saved with. Load the model "
+                "with the same id2label as when they were trained."
+            )
+        super()._load_from_state_dict(state_dict, *args, **kwargs)
 
     def save_pretrained(self, *args: Any, **kwargs: Any) -> None:
         self._notice_changes()
@@ -207,10 +261,15 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
             config.clear_calibration()
             self._samples = None
 
-    def classify(self, features: Tensor) -> Tensor:
-        logits = self.classifier(self.dropout(features))
+    def classify(self, features: Tensor, labels: Tensor | None = None) -> Tensor:
+        """The logits for the head's features. A regression's `labels` tell a standardised head their size."""
+        targets = None
+        if labels is not None and problem_type_of(self.config, labels) == REGRESSION:
+            targets = (labels - self.config.target_mean) / self.config.target_scale
+        logits = self.classifier(features, targets)
         if self.config.problem_type == REGRESSION:
             return logits.float() * self.config.target_scale + self.config.target_mean
+        logits = logits.to(features.dtype) if self.config.standardise else logits
         return logits if self.training else logits / self.config.temperature
 
     def forward(
@@ -236,28 +295,18 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
             encoded = self.model(**inputs, output_hidden_states=states, output_attentions=attentions, return_dict=True)
         else:
             encoded = BaseModelOutputWithPooling(pooler_output=self.model.head(self.model.read(**inputs)))
-        logits = self.classify(encoded.pooler_output)  # [batch, labels]
+        logits = self.classify(encoded.pooler_output, labels)  # [batch, labels]
+        if labels is not None and logits.requires_grad and self.config.problem_type is None:
+            # `pipeline` needs it to choose between softmax and sigmoid.
+            self.config.problem_type = problem_type_of(self.config, labels)
         if (self.training or labels is not None) and logits.requires_grad and not torch.compiler.is_compiling():
-            logits.register_hook(lambda _: self._note_training(labels))
+            self._may_train = True  # some loops train in evaluation mode
 
         loss = None if labels is None else task_loss(self.config, logits, labels)
         output = SequenceClassifierOutput(loss, logits, encoded.hidden_states, encoded.attentions)
         return output if _or_default(return_dict, self.config.return_dict) else output.to_tuple()
 
-    def _note_training(self, labels: Tensor | None) -> None:
-        """Runs on a backward pass, whichever loop drives it."""
-        self._may_train = True
-        if labels is not None:
-            # `pipeline` needs it to choose between softmax and sigmoid.
-            self.config.problem_type = problem_type_of(self.config, labels)
-        if self.expects_warm_start and isinstance(self.model.head, BlendHead) and not self.model.head.centre.any():
-            warnings.warn(
-                "This `blend` head has had no warm start, and will learn far less. Train with hf_bert_blend's "
-                "BertBlendTrainer, or call its warm_start(model, batches) first.",
-                stacklevel=1,
-            )
-        self.expects_warm_start = False
-
 
 BertBlendModel.register_for_auto_class("AutoModel")
 BertBlendForSequenceClassification.register_for_auto_class("AutoModelForSequenceClassification")
+register_with_peft(BertBlendConfig.model_type)

@@ -11,6 +11,8 @@ from .ours import Predict
 from .quality import score
 from .rows import SMALL_ENCODERS, Draw, Row, Trial, labels, texts
 
+Setting = dict[str, Any]  # keywords of `TrainingArguments`
+
 MAX_LENGTH = 128
 TUNING_ROWS = 500
 # Rates and epochs to try, around the best of a wider search on training rows.
@@ -43,7 +45,13 @@ def _label_names(rows: list[Row], task: str) -> list[str]:
     return sorted({name for row in rows for name in (row.label if task == "multi_label" else [row.label])})
 
 
-def _fine_tuned(trial: Trial, rows: list[Row], encoder: str, rate: float, epochs: int) -> Any:
+def recipe(rate: float, epochs: int) -> Setting:
+    """What those who tune a stock model give its `Trainer`."""
+    usual = {"per_device_train_batch_size": 16, "warmup_steps": 0.1, "weight_decay": 0.01}
+    return usual | {"learning_rate": rate, "num_train_epochs": epochs}
+
+
+def _fine_tuned(trial: Trial, rows: list[Row], encoder: str, setting: Setting) -> Any:
     """The stock `Trainer` after training, with the stock options that make it fastest."""
     import torch
     import transformers
@@ -57,14 +65,10 @@ def _fine_tuned(trial: Trial, rows: list[Row], encoder: str, rate: float, epochs
     elif task == "single_label":
         targets = [names.index(own) for own in targets]
     transformers.set_seed(trial.seed)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(encoder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(encoder, trust_remote_code=True)
     arguments = transformers.TrainingArguments(
         trial.scratch / "stock",
-        learning_rate=rate,
-        num_train_epochs=epochs,
-        per_device_train_batch_size=16,
-        warmup_steps=0.1,
-        weight_decay=0.01,
+        **setting,
         train_sampling_strategy="group_by_length",
         bf16=torch.cuda.is_available() or bool(torch.cpu.get_capabilities().get("avx512_bf16")),
         use_cpu=not torch.cuda.is_available(),
@@ -72,7 +76,9 @@ def _fine_tuned(trial: Trial, rows: list[Row], encoder: str, rate: float, epochs
         disable_tqdm=True,
         seed=trial.seed,
     )
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(encoder, id2label=dict(enumerate(names)))
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(
+        encoder, id2label=dict(enumerate(names)), trust_remote_code=True
+    )
     data = Dataset.from_dict({**_tokenized(tokenizer, texts(rows), trial), "labels": targets})
     trainer = transformers.Trainer(model, arguments, train_dataset=data, processing_class=tokenizer)
     trainer.train()
@@ -83,8 +89,9 @@ def _fine_tuned(trial: Trial, rows: list[Row], encoder: str, rate: float, epochs
 def _logits(trial: Trial, trainer: Any, given: list[Any]) -> np.ndarray:
     from datasets import Dataset
 
-    data = Dataset.from_dict({**_tokenized(trainer.processing_class, given, trial)})
-    return trainer.predict(data).predictions.reshape(len(given), -1)
+    order = np.argsort([len(str(text)) for text in given])  # which saves padding
+    data = Dataset.from_dict({**_tokenized(trainer.processing_class, [given[at] for at in order], trial)})
+    return trainer.predict(data).predictions.reshape(len(given), -1)[np.argsort(order)]
 
 
 def _answers(task: str, names: list[str], logits: np.ndarray, threshold: float) -> list[Any]:
@@ -93,13 +100,13 @@ def _answers(task: str, names: list[str], logits: np.ndarray, threshold: float) 
     return logits[:, 0].tolist() if task == "regression" else [names[at] for at in logits.argmax(1)]
 
 
-def _tuned(trial: Trial, draw: Draw, encoder: str, grid: list[tuple[float, int]]) -> tuple[Any, Predict]:
-    """The best of the grid, with the best threshold for multi-label, on spare rows. Ours gets no such labels."""
+def tuned(trial: Trial, draw: Draw, encoder: str, grid: list[Setting]) -> tuple[Any, Predict]:
+    """The best of the grid, with the best threshold for multi-label, on spare rows."""
     task, tuning = trial.data_set.task, draw.spare[:TUNING_ROWS]
     names = _label_names(draw.labelled, task)
-    tried = []
-    for rate, epochs in grid:
-        trainer = _fine_tuned(trial, draw.labelled, encoder, rate, epochs)
+    trainers = [_fine_tuned(trial, draw.labelled, encoder, setting) for setting in grid]
+    tried = [(-np.inf, 0, trainers[0])]
+    for trainer in trainers if trainers[1:] or task == "multi_label" else []:
         logits = _logits(trial, trainer, texts(tuning))
         for threshold in np.arange(-4, 0.1, 0.25) if task == "multi_label" else [0]:
             tried.append((score(task, labels(tuning), _answers(task, names, logits, threshold)), threshold, trainer))
@@ -108,7 +115,8 @@ def _tuned(trial: Trial, draw: Draw, encoder: str, grid: list[tuple[float, int]]
 
 
 def _tuned_small(trial: Trial, draw: Draw) -> tuple[Any, Predict]:
-    return _tuned(trial, draw, SMALL_ENCODERS[trial.data_set.language], STOCK_GRIDS[trial.data_set.name])
+    grid = [recipe(*point) for point in STOCK_GRIDS[trial.data_set.name]]
+    return tuned(trial, draw, SMALL_ENCODERS[trial.data_set.language], grid)
 
 
 def stock(trial: Trial, draw: Draw) -> Predict:
@@ -117,7 +125,7 @@ def stock(trial: Trial, draw: Draw) -> Predict:
 
 def stock_base(trial: Trial, draw: Draw) -> Predict:
     epochs = max(epochs for _, epochs in STOCK_GRIDS[trial.data_set.name])
-    return _tuned(trial, draw, BASE_ENCODERS[trial.data_set.language], [(4e-5, epochs), (1e-4, epochs)])[1]
+    return tuned(trial, draw, BASE_ENCODERS[trial.data_set.language], [recipe(4e-5, epochs), recipe(1e-4, epochs)])[1]
 
 
 def _by_pipeline(model: Any, tokenizer: Any) -> Predict:
