@@ -1,6 +1,12 @@
 # The public names. Editors and type checkers read this file, and so does __init__.py, to load each on first use.
 
-from .classifier import TextClassifier as TextClassifier
+from .auto.classifier import TextClassifier as TextClassifier
+from .auto.functional import cross_fit as cross_fit
+from .auto.functional import fit as fit
+from .auto.settings import FitSettings as FitSettings
+from .base.errors import BertBlendError as BertBlendError
+from .base.progress import Callback as Callback
+from .base.recipe import Recipe as Recipe
 from .commands.calibrate import calibrate as calibrate
 from .commands.compare import compare as compare
 from .commands.evaluate import evaluate as evaluate
@@ -14,20 +20,14 @@ from .commands.serve import serve as serve
 from .commands.summarise import summarise as summarise
 from .commands.train import train as train
 from .commands.upgrade import upgrade as upgrade
-from .data.reading import read_dataset as read_dataset
-from .errors import BertBlendError as BertBlendError
-from .evaluation.hf_metric import BertBlendMetric as BertBlendMetric
-from .functional import cross_fit as cross_fit
-from .functional import fit as fit
 from .inference.predictor import Predictor as Predictor
+from .io.reading import read_dataset as read_dataset
 from .labelling.labeller import Labeller as Labeller
 from .modeling import BertBlendConfig as BertBlendConfig
 from .modeling import BertBlendForSequenceClassification as BertBlendForSequenceClassification
 from .modeling import BertBlendModel as BertBlendModel
-from .progress import Callback as Callback
-from .recipe import Recipe as Recipe
 from .training.arguments import BertBlendTrainingArguments as BertBlendTrainingArguments
-from .training.settings import FitSettings as FitSettings
+from .training.metric import BertBlendMetric as BertBlendMetric
 from .training.trainer import BertBlendTrainer as BertBlendTrainer
 from .training.warm_start import warm_start as warm_start
 

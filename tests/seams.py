@@ -13,23 +13,23 @@ _SETTINGS = {
     "rows worth an export": "commands.predict._MANY_ROWS",
     "rows of a warm start": "training.warm_start._MAX_ROWS",
     "rows of the labelling pool": "labelling.reader.POOL_ROWS",
-    "bytes of rows in memory": "data.store._IN_MEMORY",
-    "bytes that show an encoding": "data.formats.decoding._DETECTION_BYTES",
-    "bytes of a workbook": "data.formats.workbook.MAX_WORKBOOK_BYTES",
-    "bytes of an XML element": "data.formats.xlsx._LARGEST_ELEMENT",
-    "bytes that any file may expand to": "data.formats.budget._FREE",
-    "expansion of each byte": "data.formats.budget._PER_BYTE",
-    "bytes of the feature cache": "training.feature_cache._MAX_BYTES",
+    "bytes of rows in memory": "io.store._IN_MEMORY",
+    "bytes that show an encoding": "io.formats.decoding._DETECTION_BYTES",
+    "bytes of a workbook": "io.formats.workbook.MAX_WORKBOOK_BYTES",
+    "bytes of an XML element": "io.formats.xlsx._LARGEST_ELEMENT",
+    "bytes that any file may expand to": "io.formats.budget._FREE",
+    "expansion of each byte": "io.formats.budget._PER_BYTE",
+    "bytes of the feature cache": "auto.feature_cache._MAX_BYTES",
     "bytes of lower states": "modeling.lower_states._MOST_BYTES",
     "bytes of one ONNX file": "exporting.graph_files._ONE_FILE_BYTES",
     "levels that one scale must leave": "exporting.quantization._FEWEST_LEVELS",
     "loss of an export": "exporting.checks.MAX_LOSS",
     "agreement of an export": "exporting.checks._LEAST_AGREEMENT",
-    "pauses between renames": "storage.folder._RENAME_PAUSES",
-    "bootstrap resamples": "evaluation.intervals.RESAMPLES",
+    "pauses between renames": "io.storage.folder._RENAME_PAUSES",
+    "bootstrap resamples": "stats.intervals.RESAMPLES",
     "share of unusual words": "inference.word_pieces._MOST_UNUSUAL",
     "bits of a hash slot": "inference.byte_strings._SLOT_BITS",
-    "finding the accelerator": "devices._accelerator",
+    "finding the accelerator": "base.devices._accelerator",
     "uses oneDNN": "modeling.matmuls.USE_ONEDNN",
     "fuses GELU": "modeling.matmuls.FUSES_GELU",
 }
@@ -42,7 +42,7 @@ def change(monkeypatch, setting, value):
 
 def recipe(**fields):
     """A context in which a function that takes no `recipe`, as `export`, has these fields."""
-    from hf_bert_blend.recipe import Recipe, using_recipe
+    from hf_bert_blend.base.recipe import Recipe, using_recipe
 
     return using_recipe(Recipe(**fields))
 
@@ -55,7 +55,7 @@ def limit_server(monkeypatch, **changes):
 
 def offer(monkeypatch, *encoders, language="en", favourite=None, megabytes=None):
     """Make these the encoders that the default chooses among. The first is the small one, and each claims 1 MB."""
-    from hf_bert_blend.training.candidates import CANDIDATES, Candidate
+    from hf_bert_blend.auto.candidates import CANDIDATES, Candidate
 
     sizes = megabytes or {}
     offered = [Candidate(str(name), sizes.get(name, 1), is_favourite=name == favourite) for name in encoders]
@@ -97,8 +97,7 @@ def exits_taught(monkeypatch, logits):
 
 def mislead_self_training(monkeypatch):
     """Have every head that learns from pseudo-labels give each label's answer to the next."""
-    from hf_bert_blend.evaluation import cross_validation
-    from hf_bert_blend.training import pseudo_labelling
+    from hf_bert_blend.auto import cross_validation, pseudo_labelling
 
     teach = pseudo_labelling.teach
 
@@ -113,6 +112,6 @@ def mislead_self_training(monkeypatch):
 
 def without_rlimit(monkeypatch):
     """Have a capped child take itself to be on a system that has no limit on memory."""
-    from hf_bert_blend import memory_cap
+    from hf_bert_blend.io import memory_cap
 
     monkeypatch.setattr(memory_cap, "_START", memory_cap._START.replace("_serve(", "sys.platform = 'other'; _serve("))

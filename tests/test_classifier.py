@@ -20,7 +20,7 @@ from sklearn.preprocessing import FunctionTransformer
 from transformers import pipeline
 
 from hf_bert_blend import BertBlendError, Callback, Predictor, Recipe, TextClassifier, cross_fit, fit, train
-from hf_bert_blend.training.settings import ClassifierSettings
+from hf_bert_blend.auto.settings import ClassifierSettings
 
 from . import seams
 from .tiny import FEW, TOPICS, priced_pairs, slow, tagged_tickets, tickets, write_csv

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from torch.nn.modules.module import register_module_forward_pre_hook
 from transformers import Trainer
 
-from hf_bert_blend import BertBlendError, BertBlendTrainingArguments, Predictor, shell, train
-from hf_bert_blend.devices import current_device, on_device
+from hf_bert_blend import BertBlendError, BertBlendTrainingArguments, Predictor, train
+from hf_bert_blend.base import shell
+from hf_bert_blend.base.devices import current_device, on_device
 from hf_bert_blend.inference.backends import TorchBackend
 
 from . import seams

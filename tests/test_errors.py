@@ -1,6 +1,6 @@
 import pytest
 
-from hf_bert_blend.errors import BertBlendError, spelling_flags
+from hf_bert_blend.base.errors import BertBlendError, spelling_flags
 
 from .tiny import python
 

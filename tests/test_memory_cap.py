@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from hf_bert_blend import BertBlendError
-from hf_bert_blend.memory_cap import Capped, Killed, OutOfMemory
+from hf_bert_blend.io.memory_cap import Capped, Killed, OutOfMemory
 
 from . import seams
 

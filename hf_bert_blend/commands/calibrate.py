@@ -6,10 +6,18 @@ from typing import Annotated
 
 import numpy as np
 
-from ..cautions import Caution, listed, recorded
-from ..data.options import ReadSettings
-from ..data.rows import LabelledRows
-from ..data.splits import (
+from ..base.cautions import Caution, listed, recorded
+from ..base.errors import BertBlendError
+from ..base.options import MIN_RECALL, TARGET, Data, Device, Flag, takes
+from ..base.records import Results
+from ..inference.calibrating import calibrate_on_new_rows
+from ..inference.kept_rows import keep_rows, kept_training, seen_keys
+from ..inference.predictor import Predictor
+from ..inference.scoring import answered_by, rows_for, rows_to_score, score_answers
+from ..io.min_recall import MinRecall, check_floor_labels, parse_min_recall
+from ..io.options import ReadSettings
+from ..io.rows import LabelledRows
+from ..io.splits import (
     MIN_TUNING,
     TUNING_SHARE,
     apart_from,
@@ -18,24 +26,16 @@ from ..data.splits import (
     split_validation,
     with_new_labels,
 )
-from ..errors import BertBlendError
-from ..evaluation.calibration import calibrate_on_new_rows
-from ..evaluation.recall_floors import MinRecall, check_floor_labels, parse_min_recall
-from ..evaluation.scoring import answered_by, rows_for, rows_to_score, score_answers
-from ..evaluation.selective_prediction import Goal, check_target, rows_needed
-from ..inference.predictor import Predictor
-from ..options import MIN_RECALL, TARGET, Data, Device, Flag, takes
-from ..records import Results
+from ..io.storage.folder import CONFIG, FORMAT_VERSION, ONNX_WEIGHTS, REPORT, write_json, write_remote_code
+from ..io.storage.integrity import record_parts
+from ..io.storage.invocation import Invocation
+from ..io.storage.replacing import amending
 from ..report import terminal
 from ..report.card import write_results
 from ..report.page import Sources, kept_suspects, write_report
 from ..report.results import model_facts
 from ..report.terminal import note, print_json
-from ..storage.folder import CONFIG, FORMAT_VERSION, ONNX_WEIGHTS, REPORT, write_json, write_remote_code
-from ..storage.integrity import record_parts
-from ..storage.invocation import Invocation
-from ..storage.kept_rows import keep_rows, kept_training, seen_keys
-from ..storage.replacing import amending
+from ..stats.selective_prediction import Goal, check_target, rows_needed
 
 # These cautions were about scores and thresholds that are now replaced.
 _OUTDATED = """chosen_rows collapsed few_test_rows int8 keywords_missing keywords_win near_duplicates new_labels overlap

@@ -10,29 +10,29 @@ from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 
-from ..data.options import ReadSettings
-from ..data.splits import Splits, with_new_labels
-from ..data.unlabelled import sample_unlabelled
-from ..errors import BertBlendError
-from ..evaluation.calibration import calibrate_on_new_rows
-from ..evaluation.comparison import compare_heads
-from ..evaluation.scoring import collapse_cautions
-from ..evaluation.selective_prediction import Goal
-from ..options import Data, Device, Encoder, Epochs, Flag, MaxLength, Output, Test, takes
-from ..progress import announce
-from ..records import Comparison
+from ..auto.settings import FitSettings
+from ..base.errors import BertBlendError
+from ..base.options import Data, Device, Encoder, Epochs, Flag, MaxLength, Output, Test, takes
+from ..base.progress import announce
+from ..base.records import Comparison
+from ..base.tasks import task_of
+from ..inference.calibrating import calibrate_on_new_rows
+from ..inference.comparison import compare_heads
+from ..inference.scoring import collapse_cautions
+from ..io.hub.revisions import Pinning
+from ..io.options import ReadSettings
+from ..io.splits import Splits, with_new_labels
+from ..io.storage.folder import CHECKPOINTS, RESULTS, read_json, write_json
+from ..io.storage.replacing import check_writable, explained_write_errors
+from ..io.storage.runs import Identity, check_same
+from ..io.unlabelled import sample_unlabelled
 from ..report import terminal
 from ..report.plots import comparison_plot
 from ..report.terminal import is_main_process, print_json, printing
-from ..storage.folder import CHECKPOINTS, RESULTS, read_json, write_json
-from ..storage.replacing import check_writable, explained_write_errors
-from ..storage.revisions import Pinning
-from ..storage.runs import Identity, check_same
-from ..tasks import task_of
-from ..training.settings import FitSettings
+from ..stats.selective_prediction import Goal
 
 if TYPE_CHECKING:
-    from ..training.run_context import RunContext
+    from ..auto.run_context import RunContext
 
 _IDENTITY = "comparison.json"
 _RUNS = "runs"
@@ -74,7 +74,7 @@ def _claim(folder: Path, identity: Identity) -> None:
 
 
 def _test_predictions(splits: Splits, settings: FitSettings, context: "RunContext") -> np.ndarray:
-    from ..training.fit import fit_model
+    from ..auto.fit import fit_model
 
     fitted = fit_model(splits.train, sample_unlabelled((), set(), 0), splits.tuning, settings, context)
     if fitted.interrupted:
@@ -97,9 +97,9 @@ def compare(settings: CompareSettings) -> Comparison:
 
 
 def _compare(settings: CompareSettings) -> Comparison:
-    from ..training.processes import Processes
-    from ..training.run_context import RunContext
-    from ..training.training_data import read_and_split
+    from ..auto.processes import Processes
+    from ..auto.run_context import RunContext
+    from ..auto.training_data import read_and_split
 
     plan = settings.runs()
     folder = Path(settings.output_dir).expanduser()

@@ -6,29 +6,29 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated, cast
 
-from ..cautions import recorded
-from ..data.columns import ColumnDoubt
-from ..data.options import ReadOptions, ReadSettings
-from ..data.reading import read_like
-from ..data.rows import LabelledRows
-from ..data.splits import new_label_cautions, overlap_cautions
-from ..errors import BertBlendError
-from ..evaluation.comparison import compare_models
-from ..evaluation.scoring import answered_by, rows_for, rows_to_score, score_answers
-from ..evaluation.selective_prediction import routing_for
+from ..base.cautions import recorded
+from ..base.errors import BertBlendError
+from ..base.options import MODEL, OUTPUT_NAMES, TARGET, Data, Device, Flag, takes, typed_flags
+from ..base.records import Results
+from ..inference.comparison import compare_models
+from ..inference.kept_rows import kept_training, seen_keys
 from ..inference.predictor import Predictor
-from ..options import MODEL, OUTPUT_NAMES, TARGET, Data, Device, Flag, takes, typed_flags
-from ..records import Results
+from ..inference.scoring import answered_by, rows_for, rows_to_score, score_answers
+from ..io.columns import ColumnDoubt
+from ..io.hub.revisions import Pinning
+from ..io.options import ReadOptions, ReadSettings
+from ..io.reading import read_like
+from ..io.rows import LabelledRows
+from ..io.splits import new_label_cautions, overlap_cautions
+from ..io.storage.folder import REPORT, RESULTS, holds_model, write_json
+from ..io.storage.invocation import Invocation
+from ..io.storage.ownership import is_evaluation
+from ..io.storage.replacing import check_writable, explained_write_errors, finish_replacing, replacing
 from ..report import terminal
 from ..report.page import Sources, write_report
 from ..report.results import model_facts
 from ..report.terminal import note, print_json
-from ..storage.folder import REPORT, RESULTS, holds_model, write_json
-from ..storage.invocation import Invocation
-from ..storage.kept_rows import kept_training, seen_keys
-from ..storage.ownership import is_evaluation
-from ..storage.replacing import check_writable, explained_write_errors, finish_replacing, replacing
-from ..storage.revisions import Pinning
+from ..stats.selective_prediction import routing_for
 
 _FROM_TRAINING = ("language", "label_counts", "settings", "loss_curve")
 

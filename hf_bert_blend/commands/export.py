@@ -3,16 +3,16 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from .. import shell
-from ..errors import BertBlendError
+from ..base import shell
+from ..base.errors import BertBlendError
+from ..base.options import takes
+from ..base.records import Results
 from ..exporting.settings import ExportSettings
 from ..inference.backends import TorchBackend
 from ..inference.predictor import Predictor
-from ..options import takes
-from ..records import Results
+from ..io.storage.replacing import check_model_output
 from ..report import terminal
 from ..report.terminal import print_json, printing
-from ..storage.replacing import check_model_output
 
 
 @takes(ExportSettings)

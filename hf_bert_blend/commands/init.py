@@ -4,14 +4,14 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from ..data.label_names import described_labels
-from ..errors import BertBlendError
-from ..options import Flag, Head, Output, Overwrite, check_head, takes
-from ..quiet import quiet_libraries
+from ..base.errors import BertBlendError
+from ..base.options import Flag, Head, Output, Overwrite, check_head, takes
+from ..base.quiet import quiet_libraries
+from ..io.hub.downloads import encoder_source, explained_loading
+from ..io.hub.revisions import Pinning, unpinned
+from ..io.label_names import described_labels
+from ..io.storage.replacing import check_model_output, explained_write_errors, replacing
 from ..report import terminal
-from ..storage.downloads import encoder_source, explained_loading
-from ..storage.replacing import check_model_output, explained_write_errors, replacing
-from ..storage.revisions import Pinning, unpinned
 
 
 @dataclass

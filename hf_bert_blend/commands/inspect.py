@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from ..data.options import ReadSettings
-from ..data.reading import read_dataset
-from ..options import Data
-from ..records import Inspection
+from ..base.options import Data
+from ..base.records import Inspection
+from ..io.options import ReadSettings
+from ..io.reading import read_dataset
 from ..report import terminal
 from ..report.terminal import describe_rows, print_json
 

@@ -8,13 +8,13 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated
 
-from .. import shell
-from ..data.options import ReadSettings
-from ..errors import BertBlendError
-from ..options import OUTPUT_NAMES, Device, Flag, takes
+from ..base import shell
+from ..base.errors import BertBlendError
+from ..base.options import OUTPUT_NAMES, Device, Flag, takes
+from ..io.hub.revisions import Pinning
+from ..io.options import ReadSettings
 from ..report.terminal import note
 from ..server.listening import check_extra, listen, run_until_stopped
-from ..storage.revisions import Pinning
 
 _USUAL_PORT = 8001
 
@@ -40,10 +40,10 @@ class LabelSettings(Pinning, ReadSettings):
 def label(settings: LabelSettings) -> None:
     """Serve a project's labelling page on this machine alone, until SIGTERM, Ctrl-C or a notebook's interrupt."""
     check_extra()
+    from ..labelling.app import behind_token, create_labelling_app
     from ..labelling.labeller import Labeller
     from ..server.connections import http_server
     from ..server.gate import key_to_ask
-    from ..server.labelling_app import behind_token, create_labelling_app
     from ..server.sites import Sites
 
     key = key_to_ask()

@@ -10,11 +10,12 @@ from typing import Annotated, get_args
 
 import typer
 
-from .. import __version__, shell
-from ..data.columns import ColumnDoubt
-from ..devices import on_device
-from ..errors import BertBlendError, spelling_flags
-from ..options import Flag
+from .. import __version__
+from ..base import shell
+from ..base.devices import on_device
+from ..base.errors import BertBlendError, spelling_flags
+from ..base.options import Flag
+from ..io.columns import ColumnDoubt
 from ..report import terminal
 
 # In the order of --help. Each is a module here, whose `run` takes its settings.

@@ -14,25 +14,25 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from tqdm import tqdm
 
-from .. import shell
-from ..data.columns import TextColumns
-from ..data.formats.files import check_format
-from ..data.options import ReadOptions, ReadSettings
-from ..errors import BertBlendError
+from ..base import shell
+from ..base.errors import BertBlendError
+from ..base.options import MODEL, TARGET, Device, Flag
 from ..inference.backends import TorchBackend
 from ..inference.drift import Drift
 from ..inference.journal import Journal
+from ..inference.kept_rows import kept_labelled
 from ..inference.predictor import Predictor
 from ..inference.tables import Answer, Predicted, chunks_of, open_input, predicted_rows, write_predictions
-from ..options import MODEL, TARGET, Device, Flag
+from ..io.columns import TextColumns
+from ..io.formats.files import check_format
+from ..io.hub.revisions import Pinning, pinned
+from ..io.options import ReadOptions, ReadSettings
+from ..io.storage.output_file import check_output_file, output_file
 from ..report import terminal
 from ..report.terminal import note, print_json
-from ..storage.kept_rows import kept_labelled
-from ..storage.output_file import check_output_file, output_file
-from ..storage.revisions import Pinning, pinned
 
 if TYPE_CHECKING:
-    from ..training.processes import Processes
+    from ..auto.processes import Processes
 
 Item = TypeVar("Item")
 _MANY_ROWS = 20_000  # they take minutes, and an export takes about one to make
@@ -170,7 +170,7 @@ def run(given: PredictSettings, as_json: bool) -> None:
         raise BertBlendError("Give either texts or --input FILE, or send lines to standard input.")
     processes = None
     if "LOCAL_RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
-        from ..training.processes import Processes
+        from ..auto.processes import Processes
 
         if output is None or source in (None, "-"):
             raise BertBlendError("Several processes share a file's rows: give --input FILE and --output FILE.")

@@ -4,14 +4,14 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated
 
-from ..errors import BertBlendError
+from ..base.errors import BertBlendError
+from ..base.options import Flag, Folder, takes
+from ..base.quiet import quiet_libraries
 from ..inference.predictor import Predictor
-from ..options import Flag, Folder, takes
-from ..quiet import quiet_libraries
+from ..io.hub.repos import first_line
+from ..io.storage.folder import holds_stock
 from ..report import terminal
 from ..report.uploading import push_folder
-from ..storage.folder import holds_stock
-from ..storage.hub import first_line
 
 
 @dataclass

@@ -6,28 +6,28 @@ from typing import Annotated
 
 import numpy as np
 
-from .. import shell
-from ..data.columns import is_whole
-from ..data.formats.files import check_format, is_workbook
-from ..data.options import ReadOptions, ReadSettings
-from ..data.provenance import KNOWN, KNOWN_AND_DRAWN, RANDOM
-from ..data.reviewed import CORRECTED, ORDER, REASON
-from ..data.rows import Text, text_key
-from ..devices import on_device
-from ..errors import BertBlendError
+from ..base import shell
+from ..base.devices import on_device
+from ..base.errors import BertBlendError
+from ..base.options import MODEL, Device, Flag, takes, typed_flags
+from ..base.records import Columns, Prediction
+from ..base.texts import Text, text_key
 from ..inference.inputs import characters, in_chunks
+from ..inference.kept_rows import seen_keys
 from ..inference.predictor import Predictor
 from ..inference.review_sheet import ReviewSheet
 from ..inference.tables import open_input
+from ..io.columns import is_whole
+from ..io.formats.files import check_format, is_workbook
+from ..io.hub.revisions import Pinning
+from ..io.options import ReadOptions, ReadSettings
+from ..io.provenance import KNOWN, KNOWN_AND_DRAWN, RANDOM
+from ..io.reviewed import CORRECTED, ORDER, REASON
+from ..io.storage.invocation import Invocation, unused_path
+from ..io.storage.output_file import check_output_file, output_file
 from ..labelling.active_learning import choose_rows
-from ..options import MODEL, Device, Flag, takes, typed_flags
-from ..records import Columns, Prediction
 from ..report import terminal
 from ..report.terminal import note, print_json
-from ..storage.invocation import Invocation, unused_path
-from ..storage.kept_rows import seen_keys
-from ..storage.output_file import check_output_file, output_file
-from ..storage.revisions import Pinning
 from ..summary.findings import COMMAND, PAGE, WORKBOOK
 
 _UNSURE = 0.3

@@ -6,13 +6,13 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated
 
-from ..errors import BertBlendError
+from ..base.errors import BertBlendError
+from ..base.options import MODEL, Device, Flag, takes
 from ..inference.predictor import Predictor
-from ..options import MODEL, Device, Flag, takes
+from ..io.hub.revisions import Pinning
 from ..report.terminal import note
 from ..server.limits import FILE_MEGABYTES
 from ..server.listening import check_extra, listen, run_until_stopped
-from ..storage.revisions import Pinning
 
 _LEAST_FILE_MEMORY = 200  # the readers' own libraries take much of this
 

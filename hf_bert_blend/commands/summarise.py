@@ -7,25 +7,25 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from .. import shell
-from ..data.columns import require
-from ..data.options import ReadOptions, ReadSettings, one_or_several
-from ..data.periods import PERIODS
-from ..data.reading import read_like
-from ..data.reviewed import correction_columns
-from ..errors import BertBlendError
-from ..evaluation.new_topics import smallest_share
+from ..base import shell
+from ..base.errors import BertBlendError
+from ..base.options import MODEL, Device, Flag, Output, takes, typed_flags
+from ..base.progress import announce
 from ..inference.predictor import Predictor
 from ..inference.tables import open_input
 from ..inference.topic_search import RowSample
-from ..options import MODEL, Device, Flag, Output, takes, typed_flags
-from ..progress import announce
+from ..io.columns import require
+from ..io.hub.revisions import Pinning
+from ..io.options import ReadOptions, ReadSettings, one_or_several
+from ..io.periods import PERIODS
+from ..io.reading import read_like
+from ..io.reviewed import correction_columns
+from ..io.storage.invocation import Invocation, unused_path
+from ..io.storage.output_file import check_output_file, is_users, output_file
+from ..io.storage.replacing import check_writable
 from ..report import terminal
 from ..report.terminal import note, print_json, printing
-from ..storage.invocation import Invocation, unused_path
-from ..storage.output_file import check_output_file, is_users, output_file
-from ..storage.replacing import check_writable
-from ..storage.revisions import Pinning
+from ..stats.new_topics import smallest_share
 from ..summary.checked_rows import FEWEST_CHECKED, CheckedRows
 from ..summary.comparisons import compare, split
 from ..summary.findings import COMMAND, PAGE, WORKBOOK, Findings

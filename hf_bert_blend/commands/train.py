@@ -6,25 +6,25 @@ from dataclasses import KW_ONLY, dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from ..data.options import ReadSettings
-from ..data.sources import several
-from ..errors import BertBlendError
-from ..options import Flag, Output, Overwrite, takes, typed_flags
-from ..progress import announce
-from ..records import Results
+from ..auto.settings import ClassifierSettings
+from ..base.errors import BertBlendError
+from ..base.options import Flag, Output, Overwrite, takes, typed_flags
+from ..base.progress import announce
+from ..base.records import Results
+from ..io.options import ReadSettings
+from ..io.sources import several
+from ..io.storage.folder import CHECKPOINTS, REPORT
+from ..io.storage.invocation import Invocation
+from ..io.storage.ownership import free_name
+from ..io.storage.replacing import check_model_output, explained_write_errors
+from ..io.storage.runs import Run
 from ..report import terminal
 from ..report.advice import SUSPECTS
 from ..report.terminal import is_main_process, print_json, printing
-from ..storage.folder import CHECKPOINTS, REPORT
-from ..storage.invocation import Invocation
-from ..storage.ownership import free_name
-from ..storage.replacing import check_model_output, explained_write_errors
-from ..storage.runs import Run
-from ..training.settings import ClassifierSettings
 
 if TYPE_CHECKING:
-    from ..classifier import TextClassifier
-    from ..training.training_data import TrainingData
+    from ..auto.classifier import TextClassifier
+    from ..auto.training_data import TrainingData
 
 
 @dataclass
@@ -85,9 +85,9 @@ def train(settings: TrainSettings) -> Results:
     `data`, `test`, `validation` and `machine_labels` are anything that `read_dataset` takes, and `unlabelled` may also
     be texts. The other options are `TextClassifier`'s. Unlike that, this keeps checkpoints, for `resume`.
     """
-    from ..classifier import TextClassifier
-    from ..training.processes import Processes
-    from ..training.training_data import prepare_training_data
+    from ..auto.classifier import TextClassifier
+    from ..auto.processes import Processes
+    from ..auto.training_data import prepare_training_data
 
     folder = Path(settings.output_dir).expanduser()
     processes = Processes()

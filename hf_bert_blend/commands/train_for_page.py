@@ -4,8 +4,8 @@ import json
 import signal
 import sys
 
-from ..errors import BertBlendError, spelling_flags
-from ..progress import Callback, Stage, reporting_to
+from ..base.errors import BertBlendError, spelling_flags
+from ..base.progress import Callback, Stage, reporting_to
 from .train import train
 
 

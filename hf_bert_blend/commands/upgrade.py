@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import BertBlendError
-from ..options import Folder, takes
-from ..quiet import quiet_libraries
+from ..base.errors import BertBlendError
+from ..base.options import Folder, takes
+from ..base.quiet import quiet_libraries
+from ..io.storage.folder import NOVELTY, RETIRED_CODE, checked_config, read_results, write_remote_code
+from ..io.storage.replacing import amending, finish_replacing
 from ..report import terminal
 from ..report.card import write_results
 from ..report.terminal import note
-from ..storage.folder import NOVELTY, RETIRED_CODE, checked_config, read_results, write_remote_code
-from ..storage.replacing import amending, finish_replacing
 
 
 @dataclass

@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.rows import LabelledRows, Text
-from ..data.splits import with_new_labels
-from ..errors import BertBlendError
-from ..evaluation.calibration import LogitsOf
-from ..evaluation.intervals import paired_standard_error
+from ..base.errors import BertBlendError
+from ..base.records import Evidence, ExportFacts, Routing
+from ..base.tasks import Task
+from ..base.texts import Text
+from ..inference.calibrating import LogitsOf
 from ..inference.predictor import Predictor
-from ..records import Evidence, ExportFacts, Routing
+from ..io.rows import LabelledRows
+from ..io.splits import with_new_labels
 from ..report.results import metric_name
-from ..tasks import Task
+from ..stats.intervals import paired_standard_error
 
 MAX_LOSS = 0.01  # of the headline metric
 ENOUGH_FRESH = 300  # new rows, that judge an export without the out-of-fold predictions

@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from ..data.rows import Text
-from ..evaluation.calibration import fit_temperature
+from ..auto.probe_data import ProbeData
+from ..base.progress import tracking
+from ..base.recipe import current_recipe
+from ..base.tasks import Task
+from ..base.texts import Text
 from ..inference.bert_weights import Affine
 from ..inference.predictor import Predictor
-from ..progress import tracking
-from ..recipe import current_recipe
-from ..tasks import Task
+from ..stats.calibration import fit_temperature
 from ..training.linear_models import linear_models_for
-from ..training.probe_data import ProbeData
 from ..training.stacking import stack, stacking_weights
 from ..training.targets import Targets
 from .static_student import StaticStudent, fit_static

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..recipe import current_recipe
-from ..tasks import Task
+from ..base.recipe import current_recipe
+from ..base.tasks import Task
 from .checks import ScoreChange
 
 _STEPS = 100

@@ -5,18 +5,19 @@ from pathlib import Path
 import numpy as np
 from transformers import PreTrainedModel
 
-from ..data.rows import LabelledRows, Text
-from ..data.splits import known_only
-from ..errors import BertBlendError
-from ..evaluation import out_of_distribution
-from ..evaluation.calibration import Calibration, LabelledLogits, Scaling
-from ..evaluation.out_of_distribution import OutOfDistributionDetector, fit_detector
-from ..evaluation.selective_prediction import Goal, rows_needed
+from ..base.errors import BertBlendError
+from ..base.records import ExitFacts, ExportFacts, Results
+from ..base.texts import Text
 from ..inference.bert_weights import has_plain_layers
+from ..inference.kept_rows import kept_logits_by_key, kept_training
 from ..inference.predictor import Predictor
-from ..records import ExitFacts, ExportFacts, Results
-from ..storage.folder import CONFIG, EXIT_NOVELTY, ONNX_WEIGHTS, write_json
-from ..storage.kept_rows import kept_logits_by_key, kept_training
+from ..io.rows import LabelledRows
+from ..io.splits import known_only
+from ..io.storage.folder import CONFIG, EXIT_NOVELTY, ONNX_WEIGHTS, write_json
+from ..stats import out_of_distribution
+from ..stats.calibration import Calibration, LabelledLogits, Scaling
+from ..stats.out_of_distribution import OutOfDistributionDetector, fit_detector
+from ..stats.selective_prediction import Goal, rows_needed
 from .checks import ENOUGH_FRESH, routed_share, texts_and_targets
 from .exit_heads import Exits, exit_depths, fit_exits, summaries
 from .exit_thresholds import ExitLogits, logit_thresholds, shallowest

@@ -5,17 +5,18 @@ from pathlib import Path
 import numpy as np
 from transformers import PreTrainedModel
 
-from ..data.rows import LabelledRows
-from ..data.splits import apart_from, split_validation
-from ..evaluation import out_of_distribution
-from ..evaluation.calibration import Calibration, LabelledLogits, Scaling, calibrate_on_new_rows
-from ..evaluation.out_of_distribution import fit_detector
-from ..evaluation.selective_prediction import Goal, rows_needed
+from ..base.records import ExportFacts, Results
 from ..inference.bert_weights import has_plain_layers
+from ..inference.calibrating import calibrate_on_new_rows
+from ..inference.kept_rows import kept_out_of_fold, kept_training, seen_keys
 from ..inference.predictor import NEVER_LEAVES, Predictor
-from ..records import ExportFacts, Results
-from ..storage.folder import CONFIG, NOVELTY, ONNX_WEIGHTS, write_json
-from ..storage.kept_rows import kept_out_of_fold, kept_training, seen_keys
+from ..io.rows import LabelledRows
+from ..io.splits import apart_from, split_validation
+from ..io.storage.folder import CONFIG, NOVELTY, ONNX_WEIGHTS, write_json
+from ..stats import out_of_distribution
+from ..stats.calibration import Calibration, LabelledLogits, Scaling
+from ..stats.out_of_distribution import fit_detector
+from ..stats.selective_prediction import Goal, rows_needed
 from .checks import ScoreChange, predictions_of, texts_and_targets
 from .graph_files import divide_logits
 from .lean_graph import write_lean_onnx

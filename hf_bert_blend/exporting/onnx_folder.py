@@ -6,24 +6,24 @@ from pathlib import Path
 import numpy as np
 from transformers import PreTrainedModel
 
-from ..data.options import ReadOptions
-from ..data.reading import read_texts
-from ..data.rows import LabelledRows
-from ..data.splits import apart_from, known_only
-from ..data.unlabelled import sample_unlabelled
-from ..errors import BertBlendError
-from ..evaluation.scoring import rows_for
+from ..base.errors import BertBlendError
+from ..base.progress import announce
+from ..base.records import ExportFacts, Results
 from ..inference.bert_weights import has_plain_layers
+from ..inference.kept_rows import KEPT_FOLDER, keep_rows, kept_rows, kept_training, seen_keys
 from ..inference.predictor import Predictor
-from ..progress import announce
-from ..records import ExportFacts, Results
+from ..inference.scoring import rows_for
+from ..io.options import ReadOptions
+from ..io.reading import read_texts
+from ..io.rows import LabelledRows
+from ..io.splits import apart_from, known_only
+from ..io.storage.folder import CONFIG, FORMAT_VERSION, NOVELTY, ONNX_WEIGHTS, TOKENIZER, write_json
+from ..io.storage.integrity import record_parts, vocabulary_digest
+from ..io.storage.replacing import check_model_output, explained_write_errors, replacing
+from ..io.unlabelled import sample_unlabelled
 from ..report.card import write_results
 from ..report.results import model_facts
 from ..report.terminal import note
-from ..storage.folder import CONFIG, FORMAT_VERSION, NOVELTY, ONNX_WEIGHTS, TOKENIZER, write_json
-from ..storage.integrity import record_parts, vocabulary_digest
-from ..storage.kept_rows import KEPT_FOLDER, keep_rows, kept_rows, kept_training, seen_keys
-from ..storage.replacing import check_model_output, explained_write_errors, replacing
 from .checks import ENOUGH_FRESH, check_parity
 from .fastest import make_fastest
 from .int8 import quantize_export, usable_out_of_fold

@@ -14,7 +14,7 @@ import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
-from ..errors import BertBlendError
+from ..base.errors import BertBlendError
 from .graph_files import save_graph
 from .graph_writer import RUNTIME, GraphWriter
 

@@ -4,10 +4,10 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated
 
-from ..data.options import ReadSettings
-from ..errors import BertBlendError
-from ..options import MODEL, Device, Flag, Output, Overwrite
-from ..storage.revisions import Pinning
+from ..base.errors import BertBlendError
+from ..base.options import MODEL, Device, Flag, Output, Overwrite
+from ..io.hub.revisions import Pinning
+from ..io.options import ReadSettings
 
 
 @dataclass

@@ -8,21 +8,15 @@ import torch
 from onnx import TensorProto, helper
 from transformers import PreTrainedModel
 
-from ..cautions import Caution, recorded
-from ..data.rows import LabelledRows, Text
-from ..data.splits import FEWEST_SCORED, known_only
-from ..errors import BertBlendError
-from ..evaluation import out_of_distribution
-from ..evaluation.calibration import Calibration, LabelledLogits
-from ..evaluation.out_of_distribution import standardised
-from ..evaluation.scoring import Answered, rows_to_score, score_answers
-from ..evaluation.selective_prediction import Goal
-from ..inference.predictor import Predictor
-from ..modeling.tokenizer_files import load_tokenizer
-from ..progress import in_steps
-from ..records import ExportFacts, Results, SavedConfig
-from ..storage.folder import CONFIG, ONNX_WEIGHTS, STATIC_TABLE, write_json
-from ..storage.kept_rows import (
+from ..auto.frozen_features import FrozenEncoder
+from ..auto.initial_model import InitialModel
+from ..base.cautions import Caution, recorded
+from ..base.errors import BertBlendError
+from ..base.progress import in_steps
+from ..base.records import ExportFacts, Results, SavedConfig
+from ..base.texts import Text
+from ..inference.calibrating import labelled_logits
+from ..inference.kept_rows import (
     forget_answers,
     keep_embeddings,
     keep_out_of_fold,
@@ -31,8 +25,16 @@ from ..storage.kept_rows import (
     kept_logits_by_key,
     seen_keys,
 )
-from ..training.frozen_features import FrozenEncoder
-from ..training.initial_model import InitialModel
+from ..inference.predictor import Predictor
+from ..inference.scoring import Answered, rows_to_score, score_answers
+from ..io.rows import LabelledRows
+from ..io.splits import FEWEST_SCORED, known_only
+from ..io.storage.folder import CONFIG, ONNX_WEIGHTS, STATIC_TABLE, write_json
+from ..modeling.tokenizer_files import load_tokenizer
+from ..stats import out_of_distribution
+from ..stats.calibration import Calibration
+from ..stats.out_of_distribution import standardised
+from ..stats.selective_prediction import Goal
 from .checks import ENOUGH_FRESH, ScoreChange, routed_share
 from .graph_files import divide_logits, save_graph
 from .graph_writer import GraphWriter
@@ -140,7 +142,7 @@ def make_static(
     keep_embeddings(folder, {"keys": some.keys, "embeddings": embeddings.astype(np.float16)})
 
     rows = trained.select(data.places[places])
-    tried = LabelledLogits.of(static.held_out[places], rows, original.labels)
+    tried = labelled_logits(static.held_out[places], rows, original.labels)
     if places:
         keep_out_of_fold(folder, tried._asdict(), rows.keys)
     cautions: list[Caution] = []
@@ -155,7 +157,7 @@ def make_static(
         keep_rows(folder, np.concatenate([seen_keys(folder), new.keys]))
         rows, cautions = rows_to_score(new)
         logits, novelty = exported.logits_and_novelty(rows.texts())
-        tried = LabelledLogits.of(logits, rows, original.labels)
+        tried = labelled_logits(logits, rows, original.labels)
         before = original.answers(original.logits(rows.texts())).predicted
         is_unusual = novelty > 1
     is_unusual |= exported.truncation(rows.texts())[1]

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 from tokenizers import Tokenizer
 
-from ..data.folds import deal_folds
-from ..data.rows import FEWEST_TEXTS
-from ..evaluation.out_of_distribution import NOVEL_SHARE
+from ..base.folds import deal_folds
+from ..base.texts import FEWEST_TEXTS
+from ..stats.out_of_distribution import NOVEL_SHARE
 
 _FOLDS = 10
 _UNSEEN_COUNT = 0.1

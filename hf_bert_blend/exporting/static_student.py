@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from transformers import PreTrainedModel
 
-from ..data.augmentation import augment
-from ..data.rows import Text
-from ..evaluation.calibration import fit_temperature
+from ..auto.augmentation import augment
+from ..base.progress import tracking
+from ..base.tasks import Task
+from ..base.texts import Text
 from ..inference.tokens import TextEncoder
-from ..progress import tracking
-from ..tasks import Task
+from ..stats.calibration import fit_temperature
 from .exit_thresholds import margins
 from .static_table import StaticFeatures, StaticTable, static_logits
 from .student_texts import Fold, StudentTexts

@@ -7,9 +7,9 @@ import numpy as np
 from onnx import TensorProto
 from scipy import sparse
 
-from ..data.rows import FEWEST_TEXTS
+from ..base.recipe import current_recipe
+from ..base.texts import FEWEST_TEXTS
 from ..inference.static_backend import PAIR_BUCKETS, PAIR_MULTIPLIER, pair_buckets
-from ..recipe import current_recipe
 from .graph_writer import GraphWriter
 
 _EMBEDDING_WIDTH = 64

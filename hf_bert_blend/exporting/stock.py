@@ -7,17 +7,17 @@ import numpy as np
 import torch
 from transformers import PreTrainedModel
 
-from ..errors import BertBlendError
-from ..evaluation.calibration import fit_temperature
+from ..base.errors import BertBlendError
+from ..base.quiet import quiet_libraries
+from ..base.records import Results
 from ..inference.backends import OnnxBackend
 from ..inference.predictor import Predictor
+from ..io.storage.folder import CONFIG, RESULTS, STOCK_INT8, STOCK_ONNX, write_json
+from ..io.storage.replacing import check_model_output, explained_write_errors, replacing
 from ..modeling.tokenizer_files import load_tokenizer, save_tokenizer
-from ..quiet import quiet_libraries
-from ..records import Results
 from ..report.results import model_facts
 from ..report.terminal import note
-from ..storage.folder import CONFIG, RESULTS, STOCK_INT8, STOCK_ONNX, write_json
-from ..storage.replacing import check_model_output, explained_write_errors, replacing
+from ..stats.calibration import fit_temperature
 from .checks import ScoreChange, agreement, check_agreement, check_parity, predictions_of, texts_and_targets
 from .int8 import usable_out_of_fold
 from .onnx_graph import write_stock_onnx

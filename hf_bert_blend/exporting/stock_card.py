@@ -6,14 +6,14 @@ from typing import cast
 
 from huggingface_hub import ModelCardData
 
-from ..records import ExportFacts, Results
+from ..base.records import ExportFacts, Results
+from ..base.shell import quoted
+from ..base.tasks import task_of
+from ..io.storage.card_text import marked
+from ..io.storage.folder import CARD
 from ..report.rendering import render
 from ..report.results import metric_name
 from ..report.terminal import printable
-from ..shell import quoted
-from ..storage.card_text import marked
-from ..storage.folder import CARD
-from ..tasks import task_of
 from .checks import worded_agreement
 from .stock_hosts import Hosts
 

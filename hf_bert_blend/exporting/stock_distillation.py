@@ -18,17 +18,17 @@ from transformers import (
     set_seed,
 )
 
-from ..data.augmentation import augment
-from ..data.rows import Text
+from ..auto.augmentation import augment
+from ..auto.fine_tuning import StepReporter
+from ..auto.run_context import RunContext
+from ..base.progress import announce, in_steps
+from ..base.recipe import current_recipe
+from ..base.texts import Text
 from ..inference.predictor import Predictor
 from ..inference.tokens import TextEncoder
 from ..modeling.remote.losses import REGRESSION
-from ..progress import announce, in_steps
-from ..recipe import current_recipe
 from ..training.arguments import BertBlendTrainingArguments
-from ..training.fine_tuning import StepReporter
 from ..training.linear_models import ridge
-from ..training.run_context import RunContext
 from ..training.targets import Targets
 
 _ENOUGH_EXAMPLES = 30_000

@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 from transformers import PreTrainedConfig
 
 from ..inference.tokens import TextEncoder
-from ..storage.folder import CONFIG, STOCK_LENGTH, STOCK_ONNX, read_json, write_json
+from ..io.storage.folder import CONFIG, STOCK_LENGTH, STOCK_ONNX, read_json, write_json
 
 _CANDLE_CLASSIFIERS = ("bert", "camembert", "modernbert", "roberta", "xlm-roberta")
 _CANDLE_ACTIVATIONS = ("gelu", "relu")

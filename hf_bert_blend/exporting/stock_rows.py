@@ -4,15 +4,16 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import NamedTuple
 
-from ..data.options import ReadOptions
-from ..data.reading import read_texts
-from ..data.rows import LabelledRows, Text
-from ..data.splits import apart_from
-from ..data.unlabelled import sample_unlabelled
-from ..errors import BertBlendError
-from ..evaluation.scoring import rows_for
+from ..base.errors import BertBlendError
+from ..base.texts import Text
+from ..inference.kept_rows import kept_rows, seen_keys
 from ..inference.predictor import Predictor
-from ..storage.kept_rows import kept_rows, seen_keys
+from ..inference.scoring import rows_for
+from ..io.options import ReadOptions
+from ..io.reading import read_texts
+from ..io.rows import LabelledRows
+from ..io.splits import apart_from
+from ..io.unlabelled import sample_unlabelled
 from .settings import ExportSettings
 
 _MOST_TEXTS = 50_000

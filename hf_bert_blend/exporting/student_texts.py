@@ -8,17 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.augmentation import augment
-from ..data.rows import LabelledRows, Text
-from ..errors import BertBlendError
+from ..auto.augmentation import augment
+from ..auto.frozen_features import FrozenEncoder
+from ..auto.initial_model import initial_model
+from ..auto.probe_data import ProbeData
+from ..auto.settings import FitSettings
+from ..base.errors import BertBlendError
+from ..base.quiet import quiet_libraries
+from ..base.texts import Text
 from ..inference.predictor import Predictor
-from ..quiet import quiet_libraries
-from ..storage.revisions import pinned
-from ..training.frozen_features import FrozenEncoder
-from ..training.initial_model import initial_model
+from ..io.hub.revisions import pinned
+from ..io.rows import LabelledRows
 from ..training.linear_probe import BASIS_ROWS, Probe, chunked, fit_probe, principal_basis
-from ..training.probe_data import ProbeData
-from ..training.settings import FitSettings
 
 MOST_UNLABELLED = 10_000
 _FOLDS = 4

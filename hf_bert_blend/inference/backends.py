@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from ..devices import current_device, explained_memory_errors, is_out_of_memory, moved_to_cpu
-from ..errors import BertBlendError
-from ..quiet import quiet_libraries
-from ..records import ExportFacts
+from ..base.devices import current_device, explained_memory_errors, is_out_of_memory, moved_to_cpu
+from ..base.errors import BertBlendError
+from ..base.quiet import quiet_libraries
+from ..base.records import ExportFacts
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..records import SavedConfig
+from ..base.records import SavedConfig
 
 _KINDS = ("bert", "roberta", "xlm-roberta", "camembert", "mpnet")
 _BERT_PARTS = ("self.query", "self.key", "self.value", "output.dense", "output.LayerNorm")

@@ -5,8 +5,8 @@ from collections import Counter
 from contextvars import copy_context
 from statistics import NormalDist
 
-from ..data.rows import Text, shown
-from ..records import Prediction
+from ..base.records import Prediction
+from ..base.texts import Text, shown
 from .predictor import Predictor, listener
 from .tables import Answer
 from .topic_search import RowSample

@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..data.augmentation import WORD
-from ..data.rows import Text
-from ..records import WordWeight
-from ..tasks import Answers
+from ..base.records import WordWeight
+from ..base.tasks import Answers
+from ..base.texts import WORD, Text
 
 # Each deletion costs a forward pass, so a long text is judged in runs of words.
 _MAX_SPANS = 96

@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..data.arrays import texts_in
-from ..data.columns import as_given
-from ..data.options import MAX_CHARACTERS, ReadOptions
-from ..data.rows import Text
-from ..errors import BertBlendError
-from ..records import Columns
+from ..base.errors import BertBlendError
+from ..base.records import Columns
+from ..base.texts import Text
+from ..io.arrays import texts_in
+from ..io.columns import as_given
+from ..io.options import MAX_CHARACTERS, ReadOptions
 
 Item = TypeVar("Item")
 # Texts are sorted within a chunk, which bounds the memory.

@@ -6,10 +6,10 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from ..data.rows import Text
-from ..records import Prediction
+from ..base.records import Prediction
+from ..base.texts import Text
+from ..io.storage.folder import model_files
 from ..report.results import model_facts
-from ..storage.folder import model_files
 from .inputs import characters
 from .predictor import Predictor
 

@@ -8,8 +8,8 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from ..records import SavedConfig
-from ..storage.folder import WEIGHTS
+from ..base.records import SavedConfig
+from ..io.storage.folder import WEIGHTS
 from .backends import Batch, Batches
 from .bert_weights import FURTHEST, Affine, CueWeights, Layer, bert_weights, has_plain_layers
 

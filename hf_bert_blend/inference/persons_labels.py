@@ -3,16 +3,16 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from ..data.columns import SHEET_ERRORS, TextColumns, labels_among
-from ..data.formats.table import Record, as_number
-from ..data.labels import PLACEHOLDERS, Labelling
-from ..data.options import ReadOptions
-from ..data.provenance import is_by_person, origin_column
-from ..data.reviewed import NO_LABELS, added_columns, correction_columns
-from ..data.spelling import respellings, split_labels
-from ..errors import BertBlendError
-from ..records import SavedConfig
-from ..tasks import task_of
+from ..base.errors import BertBlendError
+from ..base.records import SavedConfig
+from ..base.tasks import task_of
+from ..io.columns import SHEET_ERRORS, TextColumns, labels_among
+from ..io.formats.table import Record, as_number
+from ..io.labels import PLACEHOLDERS, Labelling
+from ..io.options import ReadOptions
+from ..io.provenance import is_by_person, origin_column
+from ..io.reviewed import NO_LABELS, added_columns, correction_columns
+from ..io.spelling import respellings, split_labels
 
 
 class PersonsLabels:

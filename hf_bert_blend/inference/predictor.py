@@ -9,15 +9,13 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from ..data.rows import Text
-from ..devices import named_device, on_device
-from ..errors import BertBlendError
-from ..evaluation.label_decisions import labels_unreviewed
-from ..evaluation.out_of_distribution import OutOfDistributionDetector
-from ..evaluation.selective_prediction import goes_unreviewed, routing_for
-from ..records import Evidence, Prediction, Results, SavedConfig
-from ..storage.downloads import local_folder
-from ..storage.folder import (
+from ..base.devices import named_device, on_device
+from ..base.errors import BertBlendError
+from ..base.records import Evidence, Prediction, Results, SavedConfig
+from ..base.tasks import Answers, task_of
+from ..base.texts import Text
+from ..io.hub.downloads import local_folder
+from ..io.storage.folder import (
     CAUTIONS,
     EXIT_NOVELTY,
     NOVELTY,
@@ -28,9 +26,12 @@ from ..storage.folder import (
     are_outdated,
     checked_config,
     max_input_length,
+    read_arrays,
 )
-from ..storage.integrity import check_parts
-from ..tasks import Answers, task_of
+from ..io.storage.integrity import check_parts
+from ..stats.label_decisions import labels_unreviewed
+from ..stats.out_of_distribution import OutOfDistributionDetector
+from ..stats.selective_prediction import goes_unreviewed, routing_for
 from .backends import Backend, Batch, OnnxBackend, TorchBackend
 from .explain import labels_given, layer_contributions, word_weights
 from .inputs import checked_texts, text_chunks
@@ -113,9 +114,10 @@ class Predictor:
         if config.get("novel_share") and (statistics := getattr(backend, "novelty", None)):
             self.novelty = OutOfDistributionDetector(**statistics)
         elif config.get("novel_share") and folder and not self.is_static:
-            self.novelty = OutOfDistributionDetector.load(folder / NOVELTY)
+            self.novelty = OutOfDistributionDetector(**read_arrays(folder / NOVELTY))
             self.exit_novelty = {
-                depth: OutOfDistributionDetector.load(folder / EXIT_NOVELTY.format(depth)) for depth in self.exits
+                depth: OutOfDistributionDetector(**read_arrays(folder / EXIT_NOVELTY.format(depth)))
+                for depth in self.exits
             }
 
     @property

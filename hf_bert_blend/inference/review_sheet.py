@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..data.columns import TextColumns
-from ..data.formats.files import write_table
-from ..data.formats.table import Cell, Record, Worklist, cell_text, written
-from ..data.options import ReadOptions
-from ..data.provenance import KNOWN_AND_DRAWN, RANDOM
-from ..data.reviewed import CORRECTED, NO_LABELS, ORDER, REASON, earlier_final_name, names_to_reuse
-from ..records import Prediction
+from ..base.records import Prediction
+from ..io.columns import TextColumns
+from ..io.formats.files import write_table
+from ..io.formats.table import Cell, Record, Worklist, cell_text, written
+from ..io.options import ReadOptions
+from ..io.provenance import KNOWN_AND_DRAWN, RANDOM
+from ..io.reviewed import CORRECTED, NO_LABELS, ORDER, REASON, earlier_final_name, names_to_reuse
 from .persons_labels import PersonsLabels
 from .predictor import Predictor
 from .tables import added_columns, final_cell

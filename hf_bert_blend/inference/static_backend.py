@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..storage.folder import read_arrays
+from ..io.storage.folder import read_arrays
 from .backends import Batch, Batches
 
 # Saved tables were hashed with these.

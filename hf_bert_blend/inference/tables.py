@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from ..data.columns import TextColumns
-from ..data.formats.files import free_names, keeps_lists, write_table
-from ..data.formats.table import Cell, Record, filled
-from ..data.options import ReadOptions
-from ..data.provenance import FINAL_LABEL
-from ..data.reading import open_texts
-from ..data.reviewed import REASON, names_to_reuse, with_final_name
-from ..data.rows import Text
-from ..records import Prediction, SavedConfig
-from ..tasks import Task
-from ..tasks.base import AddedColumn
+from ..base.records import Prediction, SavedConfig
+from ..base.tasks import Task
+from ..base.tasks.base import AddedColumn
+from ..base.texts import Text
+from ..io.columns import TextColumns
+from ..io.formats.files import free_names, keeps_lists, write_table
+from ..io.formats.table import Cell, Record, filled
+from ..io.options import ReadOptions
+from ..io.provenance import FINAL_LABEL
+from ..io.reading import open_texts
+from ..io.reviewed import REASON, names_to_reuse, with_final_name
 from .inputs import characters, in_chunks
 from .persons_labels import PersonsLabels
 

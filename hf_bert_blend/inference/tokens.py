@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 import numpy as np
 from tokenizers import Encoding, Tokenizer
 
-from ..data.batching import token_batches
-from ..data.rows import Text
-from ..errors import BertBlendError
-from ..quiet import quiet_libraries
-from ..records import SavedConfig
-from ..storage.folder import TOKENIZER, TOKENIZER_CONFIG, max_input_length, read_json
+from ..base.batching import token_batches
+from ..base.errors import BertBlendError
+from ..base.quiet import quiet_libraries
+from ..base.records import SavedConfig
+from ..base.texts import Text
+from ..io.storage.folder import TOKENIZER, TOKENIZER_CONFIG, max_input_length, read_json
 from .backends import Batch, Batches
 from .inputs import are_strings, characters
 from .word_pieces import TokenIds, WordPieces

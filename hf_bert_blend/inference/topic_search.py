@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.rows import Text, shown, text_key
-from ..evaluation.new_topics import FEWEST_ROWS, MOST_ROWS, Sample, Topic, find_topics, topic_of
-from ..evaluation.out_of_distribution import standardised
-from ..labelling.clustering import keywords, typical
-from ..storage.kept_rows import kept_embeddings, kept_training
+from ..base.texts import Text, shown, text_key
+from ..stats.clustering import keywords, typical
+from ..stats.new_topics import FEWEST_ROWS, MOST_ROWS, Sample, Topic, find_topics, topic_of
+from ..stats.out_of_distribution import standardised
+from .kept_rows import kept_embeddings, kept_training
 from .predictor import Predictor
 
 _EXAMPLES = 5

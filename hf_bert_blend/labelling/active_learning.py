@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..recipe import current_recipe
+from ..base.recipe import current_recipe
 
 _POOL = 4000
 _MOST_CHOSEN = 2000

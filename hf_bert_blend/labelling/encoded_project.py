@@ -5,11 +5,11 @@ from collections import Counter
 from itertools import chain, zip_longest
 from typing import Any, Self
 
-from ..training.name_prior import as_words
+from ..auto.name_prior import as_words
+from ..io.project_store import SKIPPED, Store
 from .project import Project
 from .reader import Reader
 from .snapshot import Snapshot
-from .store import SKIPPED, Store
 
 
 def _names_in_words(labels: dict[str, str | None]) -> dict[str, str]:

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..evaluation.intervals import share_interval
-from ..evaluation.selective_prediction import estimate
+from ..stats.intervals import share_interval
+from ..stats.selective_prediction import estimate
 from .live_model import Examples, decided, fit_live_model, margins
 from .records import LiveScore
 from .space import Space

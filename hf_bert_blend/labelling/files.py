@@ -11,24 +11,25 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..data.arrays import are_texts
-from ..data.columns import TextColumns, as_given, reference
-from ..data.formats.files import check_format, free_names, keeps_lists, with_tool_labels, write_table
-from ..data.formats.names import LABEL_NAMES, rank
-from ..data.formats.table import Cell, Record, cell_text
-from ..data.options import ReadOptions
-from ..data.provenance import BY_PERSON, FINAL_LABEL, LABELLED_BY, is_by_person, origin_column
-from ..data.reading import open_texts, read_dataset
-from ..data.reviewed import NO_LABELS
-from ..data.rows import LabelledRows, text_key
-from ..data.sources import open_source
-from ..data.spelling import respellings, split_labels
-from ..errors import BertBlendError, NoLabels
-from ..progress import announce
-from ..records import Columns
-from ..storage.output_file import output_file
-from ..tasks import task_of
-from .store import File, Row, is_project
+from ..base.errors import BertBlendError, NoLabels
+from ..base.progress import announce
+from ..base.records import Columns
+from ..base.tasks import task_of
+from ..base.texts import text_key
+from ..io.arrays import are_texts
+from ..io.columns import TextColumns, as_given, reference
+from ..io.formats.files import check_format, free_names, keeps_lists, with_tool_labels, write_table
+from ..io.formats.names import LABEL_NAMES, rank
+from ..io.formats.table import Cell, Record, cell_text
+from ..io.options import ReadOptions
+from ..io.project_store import File, Row, is_project
+from ..io.provenance import BY_PERSON, FINAL_LABEL, LABELLED_BY, is_by_person, origin_column
+from ..io.reading import open_texts, read_dataset
+from ..io.reviewed import NO_LABELS
+from ..io.rows import LabelledRows
+from ..io.sources import open_source
+from ..io.spelling import respellings, split_labels
+from ..io.storage.output_file import output_file
 
 _LAYOUT = ("sheet", "delimiter", "encoding", "header")
 

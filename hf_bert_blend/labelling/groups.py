@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import BertBlendError
-from .clustering import cluster, keywords, typical
+from ..base.errors import BertBlendError
+from ..io.project_store import UNREAD, Answer
+from ..stats.clustering import cluster, keywords, typical
 from .encoded_project import EncodedProject
 from .project import Outdated
 from .records import Group
-from .store import UNREAD, Answer
 
 _MOST_GROUPS = 40
 _EXAMPLES = 5

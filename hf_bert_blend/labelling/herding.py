@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from ..recipe import current_recipe
+from ..base.recipe import current_recipe
 
 _CANDIDATES = 400
 _EXPLORATION = 0.15  # the weight of a row that the model is surest of

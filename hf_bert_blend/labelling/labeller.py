@@ -10,26 +10,26 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from ..data.arrays import are_texts
-from ..data.columns import as_given
-from ..data.label_names import read_names
-from ..data.options import MULTI_LABEL, REGRESSION, ReadOptions
-from ..data.projects import persons_mark
-from ..data.provenance import BY_BULK, BY_MODEL, RANDOM
-from ..data.rows import text_key
-from ..data.sources import several
-from ..errors import BertBlendError
-from ..recipe import current_recipe
+from ..auto.initial_model import check_encoder
+from ..auto.name_prior import as_words
+from ..base.errors import BertBlendError
+from ..base.recipe import current_recipe
+from ..base.texts import text_key
+from ..io.arrays import are_texts
+from ..io.columns import as_given
+from ..io.label_names import read_names
+from ..io.options import MULTI_LABEL, REGRESSION, ReadOptions
+from ..io.project_store import CONFIRMED, SKIPPED, SPLIT, Answer, Store, is_project
+from ..io.projects import persons_mark
+from ..io.provenance import BY_BULK, BY_MODEL, RANDOM
+from ..io.sources import several
+from ..io.storage.output_file import check_output_file
 from ..report.terminal import printing
-from ..storage.output_file import check_output_file
-from ..training.initial_model import check_encoder
-from ..training.name_prior import as_words
 from .estimates import NO_SCORE
 from .files import read_file, write_labelled
 from .groups import GroupedProject
 from .records import LabelledText, LabellingStatus, Question
 from .snapshot import Snapshot
-from .store import CONFIRMED, SKIPPED, SPLIT, Answer, Store, is_project
 
 _FIRST_QUESTIONS = 10  # random rows need no encoder, and are needed in any case
 _PAYING_CHANGE = 0.05

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..recipe import current_recipe
-from ..training.label_propagation import diffusion_weight, effective_labels, mass_normalised
+from ..auto.label_propagation import diffusion_weight, effective_labels, mass_normalised
+from ..base.recipe import current_recipe
 from ..training.linear_models import Linear
 from .space import Space
 

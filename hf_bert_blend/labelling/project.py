@@ -8,15 +8,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..data.options import MULTI_LABEL
-from ..data.rows import LabelledRows, shown
-from ..data.spelling import clean_label
-from ..errors import BertBlendError
-from ..progress import announce
-from ..tasks import task_of
+from ..base.errors import BertBlendError
+from ..base.progress import announce
+from ..base.tasks import task_of
+from ..base.texts import shown
+from ..io.options import MULTI_LABEL
+from ..io.project_store import CONFIRMED, READ, SKIPPED, UNREAD, Answer, Row, Store
+from ..io.rows import LabelledRows
+from ..io.spelling import clean_label
 from .files import NewFile, edited_labels
 from .records import LabelledText
-from .store import CONFIRMED, READ, SKIPPED, UNREAD, Answer, Row, Store
 
 _LONGEST_LABEL = 200
 

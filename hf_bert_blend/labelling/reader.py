@@ -11,16 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.reading import read_dataset
-from ..devices import current_device
-from ..errors import BertBlendError
-from ..quiet import quiet_libraries
-from ..recipe import current_recipe
-from ..training.candidates import script_of, small_encoder
-from ..training.frozen_features import FrozenEncoder
-from ..training.initial_model import initial_model
-from ..training.settings import FitSettings
-from ..training.zero_shot import encoder_in_reach
+from ..auto.candidates import script_of, small_encoder
+from ..auto.frozen_features import FrozenEncoder
+from ..auto.initial_model import initial_model
+from ..auto.settings import FitSettings
+from ..auto.zero_shot import encoder_in_reach
+from ..base.devices import current_device
+from ..base.errors import BertBlendError
+from ..base.quiet import quiet_libraries
+from ..base.recipe import current_recipe
+from ..io.reading import read_dataset
 from .space import Space
 
 # A refit takes time in proportion, and the kernel takes memory by the square.

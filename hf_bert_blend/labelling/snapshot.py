@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..recipe import current_recipe
+from ..base.recipe import current_recipe
+from ..io.project_store import Answer
 from ..training.linear_models import Linear
 from .estimates import disagreements, live_score
 from .herding import herd
 from .live_model import Examples, decided, fit_live_model, margins
 from .reader import Progress
 from .records import LiveScore
-from .store import Answer
 
 _MOST_EXAMPLES = 3000  # of each kind, so that a refit stays quick
 _RESERVED_ROWS = 150  # by then the answers lie so close that no one of them leaves a hole

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..recipe import current_recipe
-from ..training.label_propagation import smooth, transition_matrix
+from ..auto.label_propagation import smooth, transition_matrix
+from ..base.recipe import current_recipe
 
 
 def _joined(blocks: Tensor, centre: Tensor) -> Tensor:

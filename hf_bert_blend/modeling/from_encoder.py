@@ -10,10 +10,10 @@ from transformers.integrations import is_deepspeed_zero3_enabled
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
-from ..errors import BertBlendError
-from ..storage.downloads import encoder_source
-from ..storage.encoder_files import encoder_facts
-from ..storage.integrity import vocabulary_digest
+from ..base.errors import BertBlendError
+from ..io.hub.downloads import encoder_source
+from ..io.hub.encoder_files import encoder_facts
+from ..io.storage.integrity import vocabulary_digest
 from .remote.configuration_bert_blend import BertBlendConfig
 from .tokenizer_files import tokenizer_of
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformers.activations import GELUActivation
 
-from ..devices import cpu_capabilities
+from ..base.devices import cpu_capabilities
 
 USE_ONEDNN = torch.backends.mkldnn.is_available() and "AMD" in str(cpu_capabilities().get("cpu_name"))
 # Without AVX-512, GELU inside the matmul is a quarter slower than GELU after it.

@@ -15,8 +15,8 @@ from safetensors import SafetensorError
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import cached_file, logging
 
-from ..errors import BertBlendError
-from ..storage.folder import CONFIG, NOVELTY, RESULTS, read_arrays, read_json, write_json, write_remote_code
+from ..base.errors import BertBlendError
+from ..io.storage.folder import CONFIG, NOVELTY, RESULTS, read_arrays, read_json, write_json, write_remote_code
 from .remote.integrity import NoveltyStatistics
 from .remote.modeling_bert_blend import BertBlendPreTrainedModel
 from .tokenizer_files import save_tokenizer, tokenizer_of
@@ -134,10 +134,10 @@ class Saving(BertBlendPreTrainedModel):
         **commit: Any,
     ) -> CommitInfo:
         """As in transformers, with a card and the tokenizer: by default, the one that the weights came with."""
+        from ..io.hub.repos import open_repo
         from ..report.card import write_card
         from ..report.results import unscored_results
         from ..report.uploading import upload_model
-        from ..storage.hub import open_repo
 
         if tokenizer is None and self._source:
             tokenizer = tokenizer_of(self._source[0], **self._source[1], token=token)

@@ -21,7 +21,7 @@ class Starting(BertBlendPreTrainedModel):
         config, `dtype`, `attn_implementation`, or the Hub options of `from_pretrained`. A cached encoder is used as it
         is, with no network, unless `force_download` is given.
         """
-        from ..storage.revisions import unpinned
+        from ..io.hub.revisions import unpinned
         from .from_encoder import load_pretrained, under_new_head
 
         name, revision = unpinned(encoder)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
-from ..storage.folder import TOKENIZER, TOKENIZER_CONFIG, read_json, write_json
+from ..io.storage.folder import TOKENIZER, TOKENIZER_CONFIG, read_json, write_json
 
 
 def load_tokenizer(source: str | Path, **hub_options: object) -> PreTrainedTokenizerBase:

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from .. import shell
-from ..labelling.store import is_project
-from ..records import Results
-from ..storage.folder import REPORT
-from ..storage.invocation import Invocation, unused_path
+from ..base import shell
+from ..base.records import Results
+from ..io.project_store import is_project
+from ..io.storage.folder import REPORT
+from ..io.storage.invocation import Invocation, unused_path
 from .verdict import beats_a_guess, leaking_labels, misses_target
 
 SUSPECTS = "suspects.csv"

@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import cast
 
-from ..cautions import Caution, recorded
-from ..records import Results
-from ..storage.card_text import marked, with_users_text
-from ..storage.folder import CARD, CAUTIONS, REPORT, RESULTS, write_json
+from ..base.cautions import Caution, recorded
+from ..base.records import Results
+from ..io.storage.card_text import marked, with_users_text
+from ..io.storage.folder import CARD, CAUTIONS, REPORT, RESULTS, write_json
 from .rendering import render
 from .results import metric_name
 from .verdict import good_for, misses_target, verdict

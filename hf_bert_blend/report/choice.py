@@ -1,6 +1,6 @@
 """The trade between the encoders, and what the unlabelled rows were used for, in lines for the terminal."""
 
-from ..records import CandidateResult, TeacherResult
+from ..base.records import CandidateResult, TeacherResult
 from .results import metric_name
 
 

@@ -2,8 +2,8 @@
 
 from html import escape
 
-from ..errors import for_caller
-from ..records import Results
+from ..base.errors import for_caller
+from ..base.records import Results
 from .verdict import good_for, verdict
 
 _FRAME = (

@@ -5,16 +5,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ..data.formats.delimited import write_csv
-from ..data.formats.files import read_table
-from ..data.formats.table import Cell, Layout, cell_text
-from ..data.reviewed import CORRECTED
-from ..data.rows import LeftOut
-from ..data.suspect_sheet import SUGGESTED
-from ..evaluation.selective_prediction import is_estimated
-from ..records import Change, Example, Examples, Results
-from ..storage.invocation import Invocation
-from ..tasks import task_of
+from ..base.records import Change, Example, Examples, Results
+from ..base.tasks import task_of
+from ..io.formats.delimited import write_csv
+from ..io.formats.files import read_table
+from ..io.formats.table import Cell, Layout, cell_text
+from ..io.reviewed import CORRECTED
+from ..io.rows import LeftOut
+from ..io.storage.invocation import Invocation
+from ..io.suspect_sheet import SUGGESTED
+from ..stats.selective_prediction import is_estimated
 from . import plots
 from .advice import SUSPECTS, next_step
 from .rendering import render

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..data.rows import shown
-from ..records import Comparison
+from ..base.records import Comparison
+from ..base.texts import shown
 from .results import metric_name
 
 if TYPE_CHECKING:

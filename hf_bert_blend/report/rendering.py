@@ -4,9 +4,9 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING
 
-from ..data.rows import shown
-from ..records import Results
-from ..tasks import task_of
+from ..base.records import Results
+from ..base.tasks import task_of
+from ..base.texts import shown
 from .results import metric_name
 from .verdict import per_thousand, percent, target_percent
 

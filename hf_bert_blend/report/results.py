@@ -3,10 +3,10 @@
 from importlib.metadata import distributions
 from typing import TypedDict, cast
 
-from ..cautions import Caution, recorded
-from ..records import Results, SavedConfig, TrainerSettings
-from ..storage.folder import max_input_length
-from ..tasks import task_of
+from ..base.cautions import Caution, recorded
+from ..base.records import Results, SavedConfig, TrainerSettings
+from ..base.tasks import task_of
+from ..io.storage.folder import max_input_length
 
 _PACKAGES = ("hf-bert-blend", "transformers", "torch")
 _DEPTH_KEYS = ("num_hidden_layers", "n_layers", "n_layer")

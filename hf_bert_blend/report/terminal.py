@@ -8,12 +8,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from ..data.rows import LabelledRows, Text, shown
-from ..errors import for_caller
-from ..progress import Callback, Stage, reporting_to
-from ..records import Baseline, Comparison, Inspection, Prediction, Results, WordWeight
-from ..storage.invocation import Invocation
-from ..tasks import task_of
+from ..base.errors import for_caller
+from ..base.progress import Callback, Stage, reporting_to
+from ..base.records import Baseline, Comparison, Inspection, Prediction, Results, WordWeight
+from ..base.tasks import task_of
+from ..base.texts import Text, shown
+from ..io.rows import LabelledRows
+from ..io.storage.invocation import Invocation
 from .advice import next_step
 from .results import metric_name
 from .verdict import against_sentence, good_for, routing_sentence, verdict

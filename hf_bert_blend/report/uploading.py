@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..errors import BertBlendError
-from ..storage import folder as names
-from ..storage.card_text import for_repo, with_users_text
-from ..storage.folder import CARD, CONFIG, RESULTS, holds_stock, is_model_file, model_files, read_json, read_results
-from ..storage.hub import Token, checked_repo_files, explained_hub_errors, open_repo
+from ..base.errors import BertBlendError
+from ..io.hub.repos import Token, checked_repo_files, explained_hub_errors, open_repo
+from ..io.storage import folder as names
+from ..io.storage.card_text import for_repo, with_users_text
+from ..io.storage.folder import CARD, CONFIG, RESULTS, holds_stock, is_model_file, model_files, read_json, read_results
 from .card import card_for, shareable
 from .results import unscored_results
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from huggingface_hub import CommitInfo
 
 # With these, Inference Endpoints runs a model that has remote code.
-_ENDPOINT_FILES = [Path(names.__file__).parent / "endpoint" / name for name in ("handler.py", "requirements.txt")]
+_ENDPOINT_FILES = [Path(__file__).parent / "endpoint" / name for name in ("handler.py", "requirements.txt")]
 
 
 def files_to_push(folder: Path, repo_id: str) -> dict[str, Path | bytes]:

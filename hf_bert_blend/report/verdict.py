@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..cautions import listed
-from ..evaluation.intervals import share_interval
-from ..evaluation.selective_prediction import RISK, is_estimated
-from ..records import Against, LabelResult, Results, Routing
-from ..tasks import task_of
+from ..base.cautions import listed
+from ..base.records import Against, LabelResult, Results, Routing
+from ..base.tasks import task_of
+from ..stats.intervals import share_interval
+from ..stats.selective_prediction import RISK, is_estimated
 from .results import metric_name
 
 _FEW_ROUTED = 0.1

@@ -13,10 +13,10 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route
 
-from ..data.rows import Text
+from ..base.records import LabelScore
+from ..base.tasks import MultiLabel, Regression, SingleLabel
+from ..base.texts import Text
 from ..inference.predictor import Predictor
-from ..records import LabelScore
-from ..tasks import MultiLabel, Regression, SingleLabel
 from .batching import Batcher, Question
 from .bodies import ClassifyBody, HubBody, HubParameters, Input, TeiBody, read_body, texts_in
 from .description import describe

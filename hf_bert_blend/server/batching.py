@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from fastapi import HTTPException
 
-from ..data.rows import Text
+from ..base.texts import Text
 from ..inference.inputs import characters
 from ..inference.predictor import Predictor
 from .cores import Cores

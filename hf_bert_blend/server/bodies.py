@@ -8,7 +8,7 @@ from typing import Annotated, Literal, TypeVar
 from fastapi import HTTPException, Request
 from pydantic import BaseModel, Field, ValidationError
 
-from ..data.rows import Text
+from ..base.texts import Text
 from ..inference.predictor import Predictor
 from .limits import LIMITS
 

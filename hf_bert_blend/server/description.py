@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
-from ..errors import BertBlendError
+from ..base.errors import BertBlendError
+from ..base.records import Results
+from ..inference.kept_rows import kept_training
 from ..inference.predictor import Predictor
-from ..records import Results
 from ..report.results import model_facts
-from ..storage.kept_rows import kept_training
 from .file_tasks import FORMATS
 from .limits import LIMITS
 

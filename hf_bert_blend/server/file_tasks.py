@@ -6,16 +6,16 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from ..data.columns import find_text, with_remembered
-from ..data.formats.files import read_table
-from ..data.formats.table import Table, cell_text, filled
-from ..data.options import ReadOptions
-from ..data.rows import Text
-from ..errors import BertBlendError, spelling_flags
+from ..base.errors import BertBlendError, spelling_flags
+from ..base.records import Prediction, SavedConfig
+from ..base.tasks import Task
+from ..base.texts import Text
 from ..inference.tables import open_input, predicted_rows, write_predictions
-from ..memory_cap import OutOfMemory, Pipe
-from ..records import Prediction, SavedConfig
-from ..tasks import Task
+from ..io.columns import find_text, with_remembered
+from ..io.formats.files import read_table
+from ..io.formats.table import Table, cell_text, filled
+from ..io.memory_cap import OutOfMemory, Pipe
+from ..io.options import ReadOptions
 from .limits import Limits
 from .wording import choice_needed, without_flags
 
@@ -156,7 +156,7 @@ def label(pipe: Pipe, upload: Upload) -> Event:
 
 def _sheets(upload: Upload) -> list[str]:
     if upload.output.suffix in (".xlsx", ".xlsm"):
-        from ..data.formats.workbook import sheet_names
+        from ..io.formats.workbook import sheet_names
 
         with suppress(BertBlendError):
             return sheet_names(upload.source)

@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..errors import BertBlendError
+from ..base.errors import BertBlendError
 from .limits import LIMITS
 from .metrics import Metrics
 from .sites import Sites

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from ..errors import BertBlendError
+from ..base.errors import BertBlendError
 from ..report.terminal import note
 
 if TYPE_CHECKING:

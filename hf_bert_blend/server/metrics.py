@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from ..records import Prediction
+from ..base.records import Prediction
 
 _PREFIX = "bert_blend_"
 

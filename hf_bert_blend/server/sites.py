@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 from starlette.types import Scope
 
-from ..errors import BertBlendError
+from ..base.errors import BertBlendError
 
 ANY = "*"
 # No stranger can register a name under these, nor one with no dot, such as a container's.

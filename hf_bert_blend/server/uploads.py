@@ -18,10 +18,10 @@ from starlette.datastructures import QueryParams
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from ..data.options import ReadOptions
-from ..errors import BertBlendError
-from ..memory_cap import Capped, Killed
-from ..records import Prediction
+from ..base.errors import BertBlendError
+from ..base.records import Prediction
+from ..io.memory_cap import Capped, Killed
+from ..io.options import ReadOptions
 from .batching import Batcher, Question
 from .bodies import body_parts
 from .file_tasks import FORMATS, Event, FileTask, ModelOutline, Unanswered, Upload, label, last_event, preview

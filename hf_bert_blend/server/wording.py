@@ -2,7 +2,7 @@
 
 import re
 
-from ..data.columns import ColumnDoubt
+from ..io.columns import ColumnDoubt
 
 _FLAG = r"(?<![\w'\"-])--[a-z][a-z-]*"
 _ASIDE = re.compile(rf" \([^()]*{_FLAG}[^()]*\)")

@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..cautions import listed
-from ..data.rows import LabelledRows, shown
-from ..data.spelling import near_twins
-from ..data.splits import with_new_labels
-from ..errors import BertBlendError
-from ..evaluation.prevalence import Estimate, as_columns, prediction_powered
+from ..base.cautions import listed
+from ..base.errors import BertBlendError
+from ..base.tasks import Task
+from ..base.texts import shown
+from ..inference.kept_rows import kept_training, seen_keys
 from ..inference.predictor import Predictor
-from ..storage.kept_rows import kept_training, seen_keys
-from ..tasks import Task
+from ..io.rows import LabelledRows
+from ..io.spelling import near_twins
+from ..io.splits import with_new_labels
+from ..stats.prevalence import Estimate, as_columns, prediction_powered
 from .predicted_file import FileRows
 
 FEWEST_CHECKED = 30

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..evaluation.changes import Contrasts, critical_value, difference_weights, directions, slope_weights
-from ..evaluation.prevalence import Estimate, Z
+from ..stats.changes import Contrasts, critical_value, difference_weights, directions, slope_weights
+from ..stats.prevalence import Estimate, Z
 from .findings import Comparison, Split
 from .groups import Groups
 from .predicted_file import PredictedFile

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..evaluation.changes import directions
-from ..evaluation.prevalence import Estimate
-from ..tasks import Task
+from ..base.tasks import Task
+from ..stats.changes import directions
+from ..stats.prevalence import Estimate
 
 PAGE = "index.html"
 WORKBOOK = "summary.xlsx"

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.periods import choose_period, read_dates, start_of
-from ..errors import BertBlendError
+from ..base.errors import BertBlendError
+from ..io.periods import choose_period, read_dates, start_of
 
 _MOST_GROUPS = 30
 _MOST_PERIODS = 400

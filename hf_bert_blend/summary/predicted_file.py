@@ -8,17 +8,17 @@ from typing import IO
 
 import numpy as np
 
-from ..data.columns import TextColumns, is_whole
-from ..data.formats.table import cell_text, filled
-from ..data.rows import Text, text_key
-from ..errors import BertBlendError
-from ..evaluation.new_topics import Topic, topic_of
-from ..evaluation.out_of_distribution import standardised
+from ..base.errors import BertBlendError
+from ..base.progress import tracking
+from ..base.texts import Text, text_key
 from ..inference.inputs import characters, in_chunks
+from ..inference.kept_rows import kept_logits_by_key
 from ..inference.predictor import Predictor
 from ..inference.topic_search import RowSample
-from ..progress import tracking
-from ..storage.kept_rows import kept_logits_by_key
+from ..io.columns import TextColumns, is_whole
+from ..io.formats.table import cell_text, filled
+from ..stats.new_topics import Topic, topic_of
+from ..stats.out_of_distribution import standardised
 
 
 @dataclass

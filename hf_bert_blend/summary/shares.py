@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..cautions import listed
-from ..data.splits import FEWEST_SCORED, known_only
-from ..evaluation.prevalence import Estimate, Quantifier, Z, as_columns, mean_answer
+from ..base.cautions import listed
+from ..inference.kept_rows import kept_out_of_fold, kept_rows, kept_training
 from ..inference.predictor import Predictor
-from ..storage.kept_rows import kept_out_of_fold, kept_rows, kept_training
+from ..io.splits import FEWEST_SCORED, known_only
+from ..stats.prevalence import Estimate, Quantifier, Z, as_columns, mean_answer
 from .checked_rows import FEWEST_CHECKED, CheckedRows
 from .findings import Basis, Part
 from .predicted_file import PredictedFile

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ..data.columns import TextColumns
-from ..data.options import ReadOptions
-from ..evaluation.new_topics import MOST_TOPICS
 from ..inference.predictor import Predictor
 from ..inference.review_sheet import ReviewSheet
 from ..inference.topic_search import Found
-from ..storage.output_file import is_users
+from ..io.columns import TextColumns
+from ..io.options import ReadOptions
+from ..io.storage.output_file import is_users
+from ..stats.new_topics import MOST_TOPICS
 from .findings import NewTopic
 from .predicted_file import PredictedFile
 

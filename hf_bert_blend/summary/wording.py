@@ -5,8 +5,8 @@ from pathlib import PurePath
 
 import numpy as np
 
-from ..evaluation.changes import directions
-from ..evaluation.prevalence import Estimate
+from ..stats.changes import directions
+from ..stats.prevalence import Estimate
 from .findings import Comparison, Findings, Part, Split
 
 _NAMED = 3  # labels in a sentence

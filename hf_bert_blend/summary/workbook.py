@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..data.formats.table import Cell
-from ..data.formats.workbook import Formatted, write_sheets
-from ..evaluation.prevalence import Estimate
+from ..io.formats.table import Cell
+from ..io.formats.workbook import Formatted, write_sheets
+from ..stats.prevalence import Estimate
 from .findings import Split
 from .wording import Wording
 

@@ -1,1 +1,1 @@
-"""The Trainer subclass, its arguments and the warm start."""
+"""The `Trainer` subclass, its arguments, the linear probe that warm-starts it, and the metric."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from transformers import PreTrainedModel
 
-from ..errors import BertBlendError
+from ..base.errors import BertBlendError
 
 
 def has_adapter(model: PreTrainedModel) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from transformers import TrainingArguments
 
-from ..devices import current_device, mixed_precision
+from ..base.devices import current_device, mixed_precision
 
 
 @dataclass

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from ..errors import BertBlendError
+from ..base.errors import BertBlendError
 
 _SHARDS = ("global_step*", "pytorch_model_fsdp*", "optimizer_[0-9]*", "optimizer.bin")  # DeepSpeed's, and FSDP's
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedConfig
 
-from ..data.batching import token_batches
-from ..errors import BertBlendError
+from ..base.batching import token_batches
+from ..base.errors import BertBlendError
 from ..modeling.remote.losses import problem_type_of
 from .objectives import OBJECTIVES, Objective
 from .warm_start import SAMPLE_WEIGHT

@@ -13,12 +13,12 @@ from transformers import PreTrainedTokenizerBase, Trainer, TrainerCallback
 from transformers.trainer_utils import HubStrategy
 from transformers.utils import logging
 
-from ..errors import BertBlendError
+from ..base.errors import BertBlendError
 from ..modeling.tokenizer_files import save_tokenizer
 from .adapters import has_adapter, merged
 
 if TYPE_CHECKING:
-    from ..records import TrainerSettings
+    from ..base.records import TrainerSettings
     from ..report.results import CardFacts
 
 logger = logging.get_logger("transformers.trainer")
@@ -49,7 +49,7 @@ class HubTrainer(Trainer):
         raise NotImplementedError
 
     def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
-        from ..storage.hub import open_repo
+        from ..io.hub.repos import open_repo
 
         self.push_in_progress = None
         if self.is_world_process_zero():

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..recipe import current_recipe
+from ..base.recipe import current_recipe
 from .objectives import MultiLabel, Objective, SingleLabel
 from .targets import Targets
 

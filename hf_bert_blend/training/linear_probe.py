@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..recipe import current_recipe
+from ..base.recipe import current_recipe
 from .linear_models import Fit, Linear, linear_models_for
 from .objectives import Objective
 from .stacking import stack, stacking_weights

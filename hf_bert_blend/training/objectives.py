@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn import functional as F
 from transformers import PreTrainedConfig
 
-from ..data.folds import deal_folds
-from ..errors import BertBlendError
+from ..base.errors import BertBlendError
+from ..base.folds import deal_folds
+from ..base.recipe import current_recipe
 from ..modeling.remote.losses import MULTI_LABEL, REGRESSION, SINGLE_LABEL
-from ..recipe import current_recipe
 from .targets import Targets
 
 

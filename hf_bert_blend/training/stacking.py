@@ -7,7 +7,7 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
-from ..recipe import current_recipe
+from ..base.recipe import current_recipe
 from .objectives import Objective
 from .targets import Targets
 

@@ -16,9 +16,9 @@ from transformers.integrations import is_deepspeed_zero3_enabled
 from transformers.trainer_utils import TrainOutput
 from transformers.utils import ModelOutput
 
-from ..errors import BertBlendError
+from ..base.errors import BertBlendError
+from ..base.recipe import current_recipe
 from ..modeling.remote.losses import problem_type_of, task_loss
-from ..recipe import current_recipe
 from .adapters import classifier_in, has_adapter, save_base
 from .arguments import BertBlendTrainingArguments
 from .batches import OnlyInputs, similar_length_loader
@@ -28,7 +28,7 @@ from .hub_trainer import HubTrainer, logger
 from .warm_start import SAMPLE_WEIGHT, sample_size, warm_start
 
 if TYPE_CHECKING:
-    from ..records import Metrics, TrainerSettings, WarmStart
+    from ..base.records import Metrics, TrainerSettings, WarmStart
 
 Loss = Tensor | tuple[Tensor, ModelOutput]
 _STEPS_A_CHECK = 20
@@ -90,7 +90,7 @@ class BertBlendTrainer(HubTrainer):
         return self.args if isinstance(self.args, BertBlendTrainingArguments) else BertBlendTrainingArguments
 
     def _default_metrics(self, evaluation: EvalPrediction) -> "Metrics":
-        from ..tasks import task_of
+        from ..base.tasks import task_of
 
         config = self.model.config
         targets = evaluation.label_ids

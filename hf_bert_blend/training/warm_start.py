@@ -10,16 +10,16 @@ from torch import distributed as dist
 from torch.nn import functional as F
 from transformers import PreTrainedModel
 
-from ..errors import BertBlendError
+from ..base.errors import BertBlendError
+from ..base.recipe import Recipe, current_recipe
 from ..modeling.remote.heads import normalised
 from ..modeling.remote.losses import problem_type_of
-from ..recipe import Recipe, current_recipe
 from .adapters import classifier_in
 from .objectives import OBJECTIVES, Objective
 from .targets import Targets
 
 if TYPE_CHECKING:
-    from ..records import WarmStart
+    from ..base.records import WarmStart
     from .linear_probe import Probe
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids", "inputs_embeds")

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from hf_bert_blend import BertBlendError, calibrate, evaluate, read_dataset, review, train
-from hf_bert_blend.data.rows import text_key
+from hf_bert_blend.base.texts import text_key
 
 from .. import tiny
 from ..files import lines_of

@@ -17,8 +17,8 @@ from openpyxl.worksheet.datavalidation import DataValidation
 from openpyxl.worksheet.table import Table
 
 from hf_bert_blend import BertBlendError, Predictor, TextClassifier, evaluate, predict_file, read_dataset, review, train
-from hf_bert_blend.data.formats.files import read_table
-from hf_bert_blend.data.formats.table import Layout
+from hf_bert_blend.io.formats.files import read_table
+from hf_bert_blend.io.formats.table import Layout
 
 from .. import tiny
 from ..files import needs_libreoffice, sheet_of

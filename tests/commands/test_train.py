@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 from hf_bert_blend import BertBlendError, Predictor, evaluate, train
-from hf_bert_blend.training.candidates import language_of
+from hf_bert_blend.auto.candidates import language_of
 
 from ..tiny import FEW, priced_pairs, python, tagged_tickets, tickets, write_csv
 

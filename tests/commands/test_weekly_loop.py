@@ -9,7 +9,7 @@ import openpyxl
 import pytest
 
 from hf_bert_blend import BertBlendError, Predictor, evaluate, export, predict_file, read_dataset, review, train
-from hf_bert_blend.data.label_names import read_names
+from hf_bert_blend.io.label_names import read_names
 
 from .. import tiny
 from ..files import sheet_of

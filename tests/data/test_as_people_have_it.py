@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from hf_bert_blend import BertBlendError, Labeller, TextClassifier, evaluate, read_dataset, train
-from hf_bert_blend.data.machine_rows import read_machine_rows
-from hf_bert_blend.data.options import ReadOptions
-from hf_bert_blend.training.candidates import script_of
+from hf_bert_blend.auto.candidates import script_of
+from hf_bert_blend.io.machine_rows import read_machine_rows
+from hf_bert_blend.io.options import ReadOptions
 
 from .. import tiny
 from ..files import read

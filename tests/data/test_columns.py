@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 
 from hf_bert_blend import BertBlendError, read_dataset
-from hf_bert_blend.data.columns import ColumnDoubt
-from hf_bert_blend.data.label_names import read_names
-from hf_bert_blend.data.options import ReadOptions
-from hf_bert_blend.data.reading import open_texts, read_like
+from hf_bert_blend.io.columns import ColumnDoubt
+from hf_bert_blend.io.label_names import read_names
+from hf_bert_blend.io.options import ReadOptions
+from hf_bert_blend.io.reading import open_texts, read_like
 
 from ..files import FAULTS, ROWS, read, saved, with_labels
 

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from hf_bert_blend import BertBlendError, read_dataset
-from hf_bert_blend.data.options import ReadOptions
-from hf_bert_blend.data.reading import open_texts, read_texts
+from hf_bert_blend.io.options import ReadOptions
+from hf_bert_blend.io.reading import open_texts, read_texts
 
 from ..files import ROWS, saved
 

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 from hf_bert_blend import BertBlendError, read_dataset
-from hf_bert_blend.data.grouping import grouped
-from hf_bert_blend.data.near_duplicates import near_duplicates
-from hf_bert_blend.data.splits import folds_of, split_validation
+from hf_bert_blend.io.grouping import grouped, near_duplicates
+from hf_bert_blend.io.splits import folds_of, split_validation
 
 from .. import tiny
 

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from hf_bert_blend import BertBlendError, read_dataset
-from hf_bert_blend.data.options import ReadOptions
-from hf_bert_blend.data.reading import read_like
+from hf_bert_blend.io.options import ReadOptions
+from hf_bert_blend.io.reading import read_like
 
 from ..files import ROWS, read, saved, with_labels
 

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_bert_blend import BertBlendError, read_dataset
-from hf_bert_blend.data.columns import ColumnDoubt
+from hf_bert_blend.io.columns import ColumnDoubt
 
 from .. import seams
 from ..tiny import tickets

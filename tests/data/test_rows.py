@@ -10,8 +10,8 @@ import pytest
 
 from hf_bert_blend import BertBlendError, read_dataset
 from hf_bert_blend.commands.inspect import inspect
-from hf_bert_blend.data.options import ReadOptions
-from hf_bert_blend.data.reading import read_texts
+from hf_bert_blend.io.options import ReadOptions
+from hf_bert_blend.io.reading import read_texts
 
 from .. import seams
 from ..files import ROWS, lines, read, saved

@@ -3,7 +3,7 @@ from itertools import combinations
 import pytest
 
 from hf_bert_blend import BertBlendError, read_dataset
-from hf_bert_blend.data.splits import check_learnable, split_rows
+from hf_bert_blend.io.splits import check_learnable, split_rows
 
 from ..tiny import tickets
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hf_bert_blend import train
-from hf_bert_blend.evaluation.covariate_shift import thinned
+from hf_bert_blend.auto.covariate_shift import thinned
 
 from .. import tiny
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from hf_bert_blend.evaluation.intervals import paired_interval
-from hf_bert_blend.evaluation.label_issues import suspects, twin_labels
-from hf_bert_blend.evaluation.learning_curve import error_decay, labels_to_reach
-from hf_bert_blend.evaluation.out_of_distribution import OutOfDistributionDetector, fit_detector
-from hf_bert_blend.evaluation.selective_prediction import certify, estimate
+from hf_bert_blend.base.tasks import task_of
+from hf_bert_blend.inference.label_issues import suspects, twin_labels
 from hf_bert_blend.labelling.active_learning import review_order
-from hf_bert_blend.tasks import task_of
+from hf_bert_blend.stats.intervals import paired_interval
+from hf_bert_blend.stats.learning_curve import error_decay, labels_to_reach
+from hf_bert_blend.stats.out_of_distribution import OutOfDistributionDetector, fit_detector
+from hf_bert_blend.stats.selective_prediction import certify, estimate
 
 
 def calibrated_answers(generator, count):

@@ -11,7 +11,8 @@ import pytest
 from scipy.special import expit
 
 from hf_bert_blend import BertBlendError, Predictor, TextClassifier, calibrate, export, predict_file, train
-from hf_bert_blend.evaluation.recall_floors import lowest_usual_score, parse_min_recall
+from hf_bert_blend.io.min_recall import parse_min_recall
+from hf_bert_blend.stats.recall_floors import lowest_usual_score
 
 from .. import tiny
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from hf_bert_blend.evaluation.intervals import paired_difference
-from hf_bert_blend.evaluation.selective_prediction import certify, rows_needed
+from hf_bert_blend.stats.intervals import paired_difference
+from hf_bert_blend.stats.selective_prediction import certify, rows_needed
 
 
 @pytest.mark.parametrize("rows", [150, 600])

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from hf_bert_blend.evaluation import intervals
-from hf_bert_blend.tasks import task_of
+from hf_bert_blend.base.tasks import task_of
+from hf_bert_blend.stats import intervals
 
 from .. import seams
 

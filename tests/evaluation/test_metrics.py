@@ -7,9 +7,9 @@ from sklearn.metrics import f1_score
 from transformers import AutoModelForSequenceClassification
 
 from hf_bert_blend import BertBlendMetric
-from hf_bert_blend.evaluation.baselines import keyword_predictions
-from hf_bert_blend.evaluation.calibration import calibration_error, fit_temperature
-from hf_bert_blend.tasks import task_of
+from hf_bert_blend.base.tasks import task_of
+from hf_bert_blend.inference.baselines import keyword_predictions
+from hf_bert_blend.stats.calibration import calibration_error, fit_temperature
 
 from ..tiny import tickets
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hf_bert_blend.evaluation.new_topics import Sample, find_topics, topic_of
+from hf_bert_blend.stats.new_topics import Sample, find_topics, topic_of
 
 LABELS = 12
 CENTRES = np.random.default_rng(0).normal(size=(LABELS + 1, 48))

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
-from hf_bert_blend.evaluation.changes import Contrasts, difference_weights, directions, slope_weights
-from hf_bert_blend.evaluation.prevalence import Quantifier, as_columns, mean_answer, prediction_powered
-from hf_bert_blend.tasks import task_of
+from hf_bert_blend.base.tasks import task_of
+from hf_bert_blend.stats.changes import Contrasts, difference_weights, directions, slope_weights
+from hf_bert_blend.stats.prevalence import Quantifier, as_columns, mean_answer, prediction_powered
 
 SINGLE = task_of("single_label")
 EVEN = [0.25] * 4

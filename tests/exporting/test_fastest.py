@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from hf_bert_blend import BertBlendError, Predictor, calibrate, evaluate, export, train
+from hf_bert_blend.base.tasks import task_of
 from hf_bert_blend.exporting.exit_thresholds import ExitLogits, best_guess, margins, shallowest
 from hf_bert_blend.exporting.lean_graph import Exit, write_lean_onnx
 from hf_bert_blend.inference.backends import OnnxBackend
 from hf_bert_blend.inference.bert_weights import Affine
-from hf_bert_blend.storage.folder import model_files
-from hf_bert_blend.tasks import task_of
+from hf_bert_blend.io.storage.folder import model_files
 
 from .. import seams
 from ..tiny import (

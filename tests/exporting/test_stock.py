@@ -11,12 +11,12 @@ from scipy.special import expit
 from transformers import AutoTokenizer, Trainer, pipeline
 
 from hf_bert_blend import BertBlendError, Predictor, evaluate, export, read_dataset, train
-from hf_bert_blend.evaluation.calibration import fit_temperature
+from hf_bert_blend.base.tasks import SingleLabel
 from hf_bert_blend.exporting import stock, stock_distillation
 from hf_bert_blend.exporting.settings import ExportSettings
 from hf_bert_blend.exporting.stock_card import describe_stock
 from hf_bert_blend.exporting.stock_rows import StockRows, stock_rows
-from hf_bert_blend.tasks import SingleLabel
+from hf_bert_blend.stats.calibration import fit_temperature
 
 from .. import seams
 from ..tiny import ENCODERS, new_model, priced_pairs, save_encoder, slow, tagged_tickets, tickets

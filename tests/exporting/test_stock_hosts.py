@@ -12,9 +12,9 @@ from hf_bert_blend.exporting.onnx_graph import write_stock_onnx
 from hf_bert_blend.exporting.stock_card import describe_stock, write_stock_card
 from hf_bert_blend.exporting.stock_distillation import StartKeeper, _blank, logits_of
 from hf_bert_blend.exporting.stock_hosts import hosts_of, write_host_files
+from hf_bert_blend.io.storage.card_text import for_repo, with_users_text
+from hf_bert_blend.io.storage.folder import model_files
 from hf_bert_blend.modeling.tokenizer_files import save_tokenizer
-from hf_bert_blend.storage.card_text import for_repo, with_users_text
-from hf_bert_blend.storage.folder import model_files
 
 from ..tiny import ENCODERS, new_model, save_encoder, slow
 from .stand_in_tei import OnCpu, starts_on_a_gpu

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from hf_bert_blend import Labeller, Predictor
-from hf_bert_blend.server.labelling_app import behind_token, create_labelling_app
+from hf_bert_blend.labelling.app import behind_token, create_labelling_app
 
 from ..files import lines_of, posix_only
 from ..server.browser import MARKUP, needs_chromium, on_a_phone

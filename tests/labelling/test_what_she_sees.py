@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 from hf_bert_blend import Labeller, train
-from hf_bert_blend.server.labelling_app import create_labelling_app
+from hf_bert_blend.labelling.app import create_labelling_app
 
 from .. import tiny
 from ..files import lines_of, posix_only

@@ -16,7 +16,8 @@ from transformers import (
     pipeline,
 )
 
-from hf_bert_blend import BertBlendConfig, BertBlendForSequenceClassification, BertBlendModel, options
+from hf_bert_blend import BertBlendConfig, BertBlendForSequenceClassification, BertBlendModel
+from hf_bert_blend.base import options
 from hf_bert_blend.modeling.remote import configuration_bert_blend
 from hf_bert_blend.modeling.remote.heads import HEAD_CLASSES
 

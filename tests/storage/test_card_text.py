@@ -1,6 +1,6 @@
 import pytest
 
-from hf_bert_blend.storage.card_text import for_repo, marked, with_users_text
+from hf_bert_blend.io.storage.card_text import for_repo, marked, with_users_text
 
 NEW = "---\ntags: [bert-blend]\n---\n\n" + marked("# new")
 ADDED = [

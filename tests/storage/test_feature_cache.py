@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from hf_bert_blend import FitSettings, fit
-from hf_bert_blend.training import feature_cache as cache
+from hf_bert_blend.auto import feature_cache as cache
 
 from ..tiny import tickets
 

@@ -10,10 +10,10 @@ import pytest
 from filelock import FileLock
 
 from hf_bert_blend import BertBlendError
-from hf_bert_blend.storage.locking import locked
-from hf_bert_blend.storage.output_file import output_file
-from hf_bert_blend.storage.replacing import replacing
-from hf_bert_blend.storage.runs import Run
+from hf_bert_blend.io.storage.locking import locked
+from hf_bert_blend.io.storage.output_file import output_file
+from hf_bert_blend.io.storage.replacing import replacing
+from hf_bert_blend.io.storage.runs import Run
 
 
 @contextmanager

@@ -13,8 +13,8 @@ from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 import pytest
 
-from hf_bert_blend.storage.downloads import encoder_source
-from hf_bert_blend.storage.folder import model_files
+from hf_bert_blend.io.hub.downloads import encoder_source
+from hf_bert_blend.io.storage.folder import model_files
 
 from ..tiny import ROOT, python
 from .stand_in_hub import StandInHub

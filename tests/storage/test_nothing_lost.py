@@ -21,9 +21,9 @@ from hf_bert_blend import (
     evaluate,
     train,
 )
+from hf_bert_blend.io.storage import folder as folder_format
+from hf_bert_blend.io.storage.replacing import replacing
 from hf_bert_blend.modeling.remote import configuration_bert_blend
-from hf_bert_blend.storage import folder as folder_format
-from hf_bert_blend.storage.replacing import replacing
 
 from ..files import posix_only
 from ..tiny import FEW, press_ctrl_c_at, tickets, write_csv

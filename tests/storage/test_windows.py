@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from hf_bert_blend import BertBlendError
-from hf_bert_blend.storage.output_file import check_output_file, output_file
-from hf_bert_blend.storage.replacing import explained_write_errors, replacing
-from hf_bert_blend.storage.runs import Run
+from hf_bert_blend.io.storage.output_file import check_output_file, output_file
+from hf_bert_blend.io.storage.replacing import explained_write_errors, replacing
+from hf_bert_blend.io.storage.runs import Run
 
 from .. import seams
 

@@ -19,7 +19,7 @@ from hf_bert_blend import (
     fit,
     warm_start,
 )
-from hf_bert_blend.evaluation import covariate_shift
+from hf_bert_blend.auto import covariate_shift
 
 from .. import seams, tiny
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from hf_bert_blend import BertBlendForSequenceClassification, BertBlendTrainingArguments
-from hf_bert_blend.training.distillation import DistillationTrainer, _with_swapped_tokens
+from hf_bert_blend.auto.distillation import DistillationTrainer, _with_swapped_tokens
 from hf_bert_blend.training.objectives import OBJECTIVES
 
 from ..tiny import new_model, tickets, tokenised

@@ -6,13 +6,13 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from hf_bert_blend import FitSettings, Recipe, TextClassifier, fit, read_dataset
-from hf_bert_blend.training.encoder_selection import probe_of
-from hf_bert_blend.training.label_propagation import diffuse_labels, diffusion_weight
+from hf_bert_blend.auto.encoder_selection import probe_of
+from hf_bert_blend.auto.label_propagation import diffuse_labels, diffusion_weight
+from hf_bert_blend.auto.name_prior import accuracy_of_names, names_as_texts
+from hf_bert_blend.auto.probe_data import ProbeData
+from hf_bert_blend.auto.self_training import self_train
 from hf_bert_blend.training.linear_probe import fit_probe
-from hf_bert_blend.training.name_prior import accuracy_of_names, names_as_texts
 from hf_bert_blend.training.objectives import MultiLabel, SingleLabel
-from hf_bert_blend.training.probe_data import ProbeData
-from hf_bert_blend.training.self_training import self_train
 from hf_bert_blend.training.targets import Targets
 
 from .. import seams, tiny

@@ -4,7 +4,7 @@ import pytest
 from transformers import AutoTokenizer, BertTokenizer
 
 from hf_bert_blend import Predictor, train
-from hf_bert_blend.training.candidates import language_of
+from hf_bert_blend.auto.candidates import language_of
 
 from .. import seams, tiny
 

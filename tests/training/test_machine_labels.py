@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from hf_bert_blend import BertBlendError, TextClassifier, read_dataset, review, train
-from hf_bert_blend.data.machine_rows import read_machine_rows
-from hf_bert_blend.data.options import ReadOptions
-from hf_bert_blend.training.encoder_selection import probe_of
+from hf_bert_blend.auto.encoder_selection import probe_of
+from hf_bert_blend.auto.machine_labels import MachineProbe
+from hf_bert_blend.io.machine_rows import read_machine_rows
+from hf_bert_blend.io.options import ReadOptions
 from hf_bert_blend.training.linear_probe import fit_probe
-from hf_bert_blend.training.machine_labels import MachineProbe
 from hf_bert_blend.training.objectives import SingleLabel
 from hf_bert_blend.training.targets import Targets
 

@@ -10,10 +10,10 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from hf_bert_blend import BertBlendError, FitSettings, Predictor, evaluate, fit, read_dataset, train
-from hf_bert_blend.data.unlabelled import sample_unlabelled
-from hf_bert_blend.training import feature_cache as cache
+from hf_bert_blend.auto import feature_cache as cache
+from hf_bert_blend.auto.probe_data import ProbeData
+from hf_bert_blend.io.unlabelled import sample_unlabelled
 from hf_bert_blend.training.objectives import SingleLabel
-from hf_bert_blend.training.probe_data import ProbeData
 from hf_bert_blend.training.stacking import stacking_weights
 from hf_bert_blend.training.targets import Targets
 

@@ -10,7 +10,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from transformers import Trainer
 
 from hf_bert_blend import FitSettings, Recipe, TextClassifier, fit, predict_file
-from hf_bert_blend.progress import duration
+from hf_bert_blend.base.progress import duration
 
 from .. import seams, tiny
 

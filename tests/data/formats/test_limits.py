@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from hf_bert_blend import BertBlendError, read_dataset
-from hf_bert_blend.data.formats.files import read_table, write_table
-from hf_bert_blend.data.formats.objects import objects_table
-from hf_bert_blend.data.formats.table import Layout
+from hf_bert_blend.io.formats.files import read_table, write_table
+from hf_bert_blend.io.formats.objects import objects_table
+from hf_bert_blend.io.formats.table import Layout
 
 from ... import seams
 from ...files import LONG, ROWS, after_rows, repeated, saved_ods, saved_parquet, saved_sheet, sheet_of

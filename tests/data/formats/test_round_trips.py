@@ -7,8 +7,8 @@ from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
 from hf_bert_blend import BertBlendError, read_dataset
-from hf_bert_blend.data.formats.files import read_table
-from hf_bert_blend.data.formats.table import Layout
+from hf_bert_blend.io.formats.files import read_table
+from hf_bert_blend.io.formats.table import Layout
 
 from ...files import saved_sheet, sheet_of
 

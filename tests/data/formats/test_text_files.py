@@ -5,9 +5,9 @@ import json
 import pytest
 
 from hf_bert_blend import BertBlendError
-from hf_bert_blend.data.formats.delimited import write_csv
-from hf_bert_blend.data.options import ReadOptions
-from hf_bert_blend.data.reading import open_texts, read_texts
+from hf_bert_blend.io.formats.delimited import write_csv
+from hf_bert_blend.io.options import ReadOptions
+from hf_bert_blend.io.reading import open_texts, read_texts
 
 from ...files import ROWS, lines, read, saved
 

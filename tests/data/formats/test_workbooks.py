@@ -7,9 +7,9 @@ from openpyxl.styles import Font
 from openpyxl.worksheet.table import Table
 
 from hf_bert_blend import BertBlendError, read_dataset
-from hf_bert_blend.data.formats.files import read_table, write_table
-from hf_bert_blend.data.formats.table import Layout
-from hf_bert_blend.data.formats.workbook import sheet_names
+from hf_bert_blend.io.formats.files import read_table, write_table
+from hf_bert_blend.io.formats.table import Layout
+from hf_bert_blend.io.formats.workbook import sheet_names
 
 from ...files import GRID, ROWS, converted, needs_libreoffice, saved_sheet, sheet_of
 

@@ -1,0 +1,40 @@
+"""Text augmentation: new texts made from the user's own, for a teacher to label."""
+
+import random
+import re
+from collections.abc import Sequence
+
+from ..base.recipe import current_recipe
+from ..base.texts import WORD, Text
+
+
+def _middle(text: str) -> int:
+    starts = [word.start() for word in WORD.finditer(text)] or [0]
+    return starts[len(starts) // 2]
+
+
+def spliced(first: Text, second: Text) -> Text:
+    """The first half of one and the second half of the other. For pairs, a text from each."""
+    if isinstance(first, str) and isinstance(second, str):
+        return first[: _middle(first)] + second[_middle(second) :]
+    return first[0], second[1]
+
+
+def augment(texts: Sequence[Text], count: int, generator: random.Random) -> list[Text]:
+    """`count` new texts: in turn, the halves of two, and one with some words dropped or swapped."""
+    recipe = current_recipe()
+    words = [word for text in texts for word in WORD.findall(text if isinstance(text, str) else " ".join(text))]
+
+    def changed(word: re.Match[str]) -> str:
+        draw = generator.random()
+        if draw < recipe.swapped_share:
+            return generator.choice(words)
+        return "" if draw < recipe.swapped_share + recipe.dropped_share else word[0]
+
+    def noised(text: Text) -> Text:
+        return WORD.sub(changed, text) if isinstance(text, str) else (WORD.sub(changed, text[0]), text[1])
+
+    return [
+        noised(generator.choice(texts)) if turn % 2 else spliced(*generator.choices(texts, k=2))
+        for turn in range(count)
+    ]

@@ -1,0 +1,184 @@
+"""Cues: tokens of the labelled rows that give a label away wherever they stand, such as "wish" or "thanks".
+
+A probe reads means over tokens, and needs many rows to find one word in them. Here each token that recurs is a
+candidate, and its feature is the cosine of a text's nearest token. A few are chosen, and added to the probe's logits.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from tokenizers import Encoding
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import PreTrainedModel
+
+from ..base.devices import explained_memory_errors
+from ..base.progress import tracking
+from ..base.recipe import current_recipe
+from ..base.texts import FEWEST_TEXTS, Text
+from ..inference.tokens import TextEncoder
+from ..modeling.remote.heads import BlendHead
+from ..training.linear_probe import Probe
+from ..training.objectives import Objective
+from ..training.stacking import likeliest_weights
+from ..training.targets import Targets
+from .initial_model import InitialModel
+
+_BATCH_TOKENS = 1024
+_MOST_TOKENS = 60_000  # whose states are all held at once
+_FOLDS = 8
+_LEAST_OWN_WEIGHT = 0.25  # a few unlucky held-out rows must not leave a head that reads one word alone
+_NOTABLE = 0.2  # of the strongest cue's weight
+_WORDS_SHOWN = 4
+
+
+class CueCandidates(NamedTuple):
+    """All that is known of the tokens without reading a label."""
+
+    layer: int
+    centre: Tensor  # [hidden]
+    gain: Tensor  # [hidden]
+    directions: Tensor  # [candidates, hidden], of unit length
+    words: list[str]  # [candidates]. A special token's is empty
+    likeness: Tensor  # [rows, candidates]
+    is_own: Tensor  # [rows, candidates]: whether the token is from that row
+
+    def of_rows(self, rows: Tensor) -> "CueCandidates":
+        """The others' tokens stay, so that indexes keep their meaning, but nothing can choose them."""
+        return self._replace(likeness=self.likeness[rows], is_own=self.is_own[rows])
+
+
+class FittedCues(NamedTuple):
+    chosen: Tensor  # [cues]: indexes of candidates, the strongest first
+    usual: Tensor  # [cues]: their mean likeness
+    weight: Tensor  # [cues, labels]
+    probe_weight: float = 1.0
+
+    def __call__(self, likeness: Tensor) -> Tensor:
+        """[rows, labels] to add to a probe's logits, from [rows, candidates]."""
+        return (likeness[:, self.chosen] - self.usual) @ self.weight
+
+    def beside(self, probe: Probe) -> Probe:
+        return replace(probe, linear=probe.linear.scaled(self.probe_weight))
+
+
+def _read_tokens(initial: InitialModel, encoder: TextEncoder, encodings: list[Encoding]) -> list[tuple[Tensor, Tensor]]:
+    """Each row's states in the cues' layer, and its ids."""
+    model = initial.model.model.eval()
+    waiting = sorted(range(len(encodings)), key=lambda row: -len(encodings[row]))
+    found = {}
+    with tracking("Looking for telling words", len(waiting), "texts") as advance, explained_memory_errors():
+        while waiting:
+            count = max(_BATCH_TOKENS // len(encodings[waiting[0]]), 1)
+            rows, waiting = waiting[:count], waiting[count:]
+            padded = encoder.padded([encodings[row] for row in rows])
+            inputs = {name: torch.from_numpy(values).to(model.device) for name, values in padded.items()}
+            reading = model.read(**inputs)
+            read_ids = model.fitted(**inputs)["input_ids"]
+            for row, states, ids, mask in zip(rows, reading.cue_tokens, read_ids, reading.mask, strict=True):
+                found[row] = states[mask].float().cpu(), ids[mask].cpu()
+            advance(len(rows))
+    return [found[row] for row in range(len(encodings))]
+
+
+@torch.no_grad()
+def read_candidates(initial: InitialModel, texts: list[Text]) -> CueCandidates | None:
+    """None where the texts are too long. It changes `initial`'s config."""
+    recipe = current_recipe()
+    config = initial.model.config
+    encoder = TextEncoder.from_transformers(initial.tokenizer, config.max_input_length)
+    encodings = encoder.encode(texts)
+    if config.max_windows > 1 or sum(min(len(row), config.max_seq_length) for row in encodings) > _MOST_TOKENS:
+        return None
+    # At this depth a token's state has its context, and has not yet blurred into that of the whole text.
+    layer = config.cue_layer = max(round(recipe.cue_depth * config.num_hidden_layers), 1)
+    states, ids = zip(*_read_tokens(initial, encoder, encodings), strict=True)
+    owners = torch.cat([torch.full([len(own)], row) for row, own in enumerate(ids)])
+    # A token that matters recurs, so a sample finds it.
+    sample = torch.randperm(len(owners), generator=torch.Generator().manual_seed(0))[: recipe.cue_candidates]
+    tokens, token_ids = torch.cat(states)[sample], torch.cat(ids)[sample]
+    centre = tokens.mean(0)
+    gain = 1 / tokens.std(0).clamp(min=1e-6)
+    recurs = torch.cat([own.unique() for own in ids]).bincount()[token_ids] >= FEWEST_TEXTS
+    sample, tokens, token_ids = sample[recurs], tokens[recurs], token_ids[recurs]
+    directions = F.normalize((tokens - centre) * gain)
+    likeness = [(F.normalize((own - centre) * gain) @ directions.T).amax(0) for own in states]
+    words = [word.strip() for word in initial.tokenizer.batch_decode(token_ids[:, None], skip_special_tokens=True)]
+    is_own = torch.arange(len(texts))[:, None] == owners[sample]
+    return CueCandidates(layer, centre, gain, directions, words, torch.stack(likeness), is_own)
+
+
+def _single_effects(candidates: CueCandidates, targets: Targets) -> FittedCues:
+    """A sum of single effects: each round averages over which one token explains what is left of the labels."""
+    recipe = current_recipe()
+    is_known, owners = candidates.is_own.max(0)
+    # A token is always found in its own row and in that row's near-duplicates, which is no evidence.
+    is_evidence = (targets.groups[:, None] != targets.groups[owners]).float()
+    total = is_evidence.sum(0).clamp(min=1)
+    usual = (candidates.likeness * is_evidence).sum(0) / total
+    features = (candidates.likeness - usual) * is_evidence
+    spread = (features.square().sum(0) / total).sqrt().mean().clamp(min=1e-6)
+    # [candidates, labels]: a token can only speak for its row's label.
+    labels = targets.values[owners] * is_known[:, None]
+    root_weights = targets.weights.sqrt()[:, None]
+    features = features * root_weights / spread
+    residuals = (targets.values - targets.mean_of(targets.values)) * root_weights
+    weight = torch.zeros_like(labels)
+    for _ in range(recipe.cue_rounds):
+        scores = (features.T @ F.normalize(residuals, dim=0) * labels).sum(1)
+        shares = scores.masked_fill(~is_known, -1e9).softmax(0)[:, None] * labels
+        shares = shares - shares.mean(1, keepdim=True)
+        effect = features @ shares
+        step = recipe.cue_shrinkage * (effect * residuals).sum() / effect.square().sum().clamp(min=1e-12)
+        weight += step * shares
+        residuals = residuals - step * effect
+    chosen = weight.norm(dim=1).argsort(descending=True, stable=True)[: recipe.cues]
+    return FittedCues(chosen, usual[chosen], weight[chosen] / spread)
+
+
+def fit_cues(candidates: CueCandidates, probe: Probe, targets: Targets, objective: Objective) -> FittedCues | None:
+    """Those of the rows that `probe` was fitted to, if cross-validation shows that they beat it."""
+    recipe = current_recipe()
+    held = probe.held_out
+    folds = objective.folds(targets, _FOLDS)
+    logits = torch.zeros_like(targets.values)
+    for fold in folds.unique() if len(held.rows) else ():
+        rest = folds != fold
+        logits[~rest] = _single_effects(candidates.of_rows(rest), targets[rest])(candidates.likeness[~rest])
+    if not (spread := logits.std()) > 0:
+        return None
+    prior = probe.prior_logits
+    truth = targets[held.rows]
+    evidence = logits[held.rows] / spread
+    loss, _ = objective.best_scale(evidence, prior, truth)
+    blind = objective.loss(prior.expand_as(evidence), truth)
+    # Weaker ones would add a little, and cost the model its fine-tuning.
+    if loss > min(objective.loss(held.logits, truth), recipe.cue_loss_ratio * blind):
+        return None
+    usual, deviations = torch.tensor(recipe.cue_weight_priors).T
+    weights, _ = likeliest_weights([held.logits, evidence + prior], truth, prior, objective, usual, 0.5 / deviations**2)
+    cues = _single_effects(candidates, targets)
+    own, added = weights.tolist()
+    return cues._replace(weight=cues.weight * added / spread, probe_weight=max(own, _LEAST_OWN_WEIGHT))
+
+
+def strongest_words(candidates: CueCandidates, cues: FittedCues) -> list[str]:
+    """A few, for the terminal alone: they are the user's text."""
+    strengths = cues.weight.norm(dim=1)
+    words = (candidates.words[index] for index in cues.chosen[strengths >= _NOTABLE * strengths[0]])
+    return list(dict.fromkeys(word.lower() for word in words if word))[:_WORDS_SHOWN]
+
+
+@torch.no_grad()
+def add_cues(model: PreTrainedModel, candidates: CueCandidates, cues: FittedCues) -> None:
+    """Widen a `blend` head that has its probe."""
+    model.config.update({"num_cues": len(cues.chosen), "cue_layer": candidates.layer})
+    model.config.complete()
+    values = {"centre": candidates.centre, "gain": candidates.gain, "usual": cues.usual}
+    values["directions"] = candidates.directions[cues.chosen].T
+    head = BlendHead(model.config)
+    head.load_state_dict(model.model.head.state_dict() | {f"cues.{name}": value for name, value in values.items()})
+    model.model.head = head
+    model.classifier.weight = nn.Parameter(torch.cat([model.classifier.weight, cues.weight.T], 1))
+    model.classifier.in_features = head.width

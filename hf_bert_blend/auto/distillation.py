@@ -1,0 +1,109 @@
+"""Knowledge distillation of a trained model into its own lowest layers."""
+
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import PreTrainedModel, set_seed
+
+from ..base.progress import announce
+from ..base.recipe import current_recipe
+from ..base.tasks import task_of
+from ..io.rows import LabelledRows
+from ..training.objectives import OBJECTIVES
+from ..training.trainer import BertBlendTrainer, Loss
+from ..training.warm_start import SAMPLE_WEIGHT
+from .fine_tuning import fine_tune
+from .fitted import Fitted
+from .initial_model import InitialModel
+from .run_context import RunContext
+from .settings import FitSettings
+
+_DEPTH_SHARES = (1 / 3, 1 / 2, 2 / 3)
+
+
+def _with_swapped_tokens(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Replace some inner tokens of [rows, tokens] with others from the batch, so that each step has new texts."""
+    ids = inputs["input_ids"]
+    mask = inputs["attention_mask"]
+    inner = (mask * F.pad(mask[:, 1:], (0, 1))).bool()
+    inner[:, 0] = False
+    if not inner.any():
+        return inputs
+    others = ids[inner][torch.randint(int(inner.sum()), ids.shape, device=ids.device)]
+    share = torch.rand(len(ids), 1, device=ids.device) * 2 * current_recipe().swapped_share
+    return {**inputs, "input_ids": torch.where(inner & (torch.rand_like(ids.float()) < share), others, ids)}
+
+
+class DistillationTrainer(BertBlendTrainer):
+    """`teacher` is a deeper model with the same tokenizer, which labels every batch."""
+
+    def __init__(self, teacher: PreTrainedModel, **kwargs: object) -> None:
+        super().__init__(**kwargs)
+        self.teacher = teacher.to(self.args.device).eval()
+
+    def compute_loss(
+        self, model: nn.Module, inputs: dict[str, Tensor], return_outputs: bool = False, **kwargs: object
+    ) -> Loss:
+        if not model.training:
+            return super().compute_loss(model, inputs, return_outputs, **kwargs)
+        inputs = _with_swapped_tokens(dict(inputs))
+        with torch.no_grad(), self.accelerator.autocast():
+            teacher_logits = self.teacher(**{k: v for k, v in inputs.items() if k != SAMPLE_WEIGHT}).logits.float()
+        label_loss, outputs = super().compute_loss(model, inputs, return_outputs=True, **kwargs)
+        config = self.teacher.config
+        loss = OBJECTIVES[config.problem_type].distillation_loss(config, outputs["logits"].float(), teacher_logits)
+        loss = current_recipe().distillation_label_weight * label_loss + loss
+        return (loss, outputs) if return_outputs else loss
+
+
+def _student_arguments(full: Fitted, rows: LabelledRows, settings: FitSettings) -> dict[str, object]:
+    """A student has more to learn than its teacher had, and gets twice the epochs at twice the rate."""
+    recipe = current_recipe()
+    epochs = full.settings["epochs"] or 0
+    if full.facts["teachers"] and settings.epochs is None:  # those epochs were over pseudo-labelled rows too
+        epochs = recipe.epochs(len(rows), 0, is_warm=True)
+    rate = settings.learning_rate or recipe.learning_rate(full.model.config.hidden_size)
+    return settings.for_trainer() | {"num_train_epochs": 2 * epochs, "learning_rate": 2 * rate}
+
+
+def distil_into_fewer_layers(
+    full: Fitted, rows: LabelledRows, tuning: LabelledRows, settings: FitSettings, context: RunContext
+) -> Fitted:
+    """A model of `settings.max_layers` layers or, for `auto`, of the fewest that score nearly as well on `tuning`."""
+    task = task_of(rows.task)
+    metric = task.headline
+    total = full.model.config.num_hidden_layers
+    is_auto = settings.max_layers == "auto"
+
+    def scored(fitted: Fitted) -> dict[str, float]:
+        predicted = task.answers(context.processes.logits(fitted.predictor(), tuning.texts())).predicted
+        score = task.score(predicted, tuning.targets(rows.label_names))
+        return {"layers": fitted.model.config.num_hidden_layers, metric: score}
+
+    if is_auto:
+        depths = sorted({max(round(total * share), 1) for share in _DEPTH_SHARES})
+    else:
+        depths = [int(settings.max_layers or total)]
+    tried = full.facts["depths_tried"] = [scored(full)] if is_auto else []
+    for depth in (depth for depth in depths if depth < total):
+        set_seed(settings.seed)
+        student = fine_tune(
+            InitialModel(full.model.with_lowest_layers(depth), full.tokenizer, 0, []),
+            rows,
+            tuning,
+            _student_arguments(full, rows, settings),
+            context.within(f"layers-{depth}"),
+            title=f"Distilling into {depth} layers",
+            make_trainer=partial(DistillationTrainer, full.model),
+        )
+        if student.interrupted:
+            return replace(full, interrupted=True)
+        if is_auto:
+            tried.append(scored(student))
+            announce(f"{depth} layers score {tried[-1][metric]:.3f}; {total}, {tried[0][metric]:.3f}.")
+        if not is_auto or tried[-1][metric] >= tried[0][metric] - current_recipe().depth_tolerance:
+            return replace(student, cautions=full.cautions, facts=full.facts, source=full.source, plan=full.plan)
+    return full

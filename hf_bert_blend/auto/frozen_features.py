@@ -1,0 +1,81 @@
+"""Every layer's summary of each text, from an encoder that is left as it is."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from tokenizers import Encoding
+from torch import Tensor
+
+from ..base.devices import cpu_capabilities
+from ..base.progress import tracking
+from ..base.texts import Text
+from ..inference.backends import TorchBackend
+from ..inference.predictor import Predictor
+from . import feature_cache as cache
+from .initial_model import InitialModel
+
+_STEP_ROWS = 256
+_TIMED_ROWS = 64
+_TIMED_CHARACTERS = 6000
+BF16_FROM_WIDTH = 512
+
+
+class FrozenEncoder:
+    """Gives a model's features for a linear probe, through the feature cache."""
+
+    def __init__(self, initial: InitialModel) -> None:
+        self.predictor = Predictor.from_model(initial.model, initial.tokenizer)
+        self.config = initial.model.config
+        self.device = initial.model.device
+        # With the instructions for it, a wide encoder reads nearly twice as fast in bf16, and ranks the same.
+        uses_bf16 = self.config.hidden_size >= BF16_FROM_WIDTH and bool(cpu_capabilities().get("avx512_bf16"))
+        self._reader = Predictor(TorchBackend(initial.model, uses_bf16), self.predictor.encoder, self.predictor.config)
+        # By its weights and not its name, since a folder or a repo can change.
+        digest = hashlib.blake2b(repr((self.config.prefix_ids, self.config.reads_last_token)).encode())
+        digest.update(b"CLS last" * self.config.pools_by_cls)
+        for weight in initial.model.model.encoder.parameters():
+            digest.update(weight.detach().flatten()[:: max(weight.numel() // 1021, 1)].float().cpu().numpy().tobytes())
+        self._identity = digest.digest()
+
+    def keys(self, texts: Sequence[Text]) -> list[bytes]:
+        """Each text's key in the cache. The maximum length counts only for a text that it cuts."""
+        limit = self.config.max_seq_length
+        windows = self.config.max_windows
+
+        def described(row: Encoding) -> str:
+            tokens = repr((row.ids, row.type_ids, min(len(row), limit)))
+            return f"{tokens} in {windows}" if windows > 1 and len(row) > limit else tokens
+
+        encode = self.predictor.encoder.encode
+        steps = (encode(texts[start : start + _STEP_ROWS]) for start in range(0, len(texts), _STEP_ROWS))
+        rows = (described(row).encode() for step in steps for row in step)
+        return [hashlib.blake2b(row, digest_size=16, key=self._identity).digest() for row in rows]
+
+    def layers(self, texts: Sequence[Text], title: str) -> Tensor:
+        """[texts, layers, 2, hidden], normalised, in half precision whether or not they were cached."""
+        keys = self.keys(texts)
+        is_known = np.zeros(len(texts), dtype=bool)
+        layers = np.empty((len(texts), self.config.num_hidden_layers, 2, self.config.hidden_size), np.float16)
+        for place, value in cache.recall(keys):
+            layers[place] = np.frombuffer(value, np.float16).reshape(layers.shape[1:])
+            is_known[place] = True
+        # Neighbours in length waste less on padding, and steps in random order let the time left be estimated.
+        new = sorted(np.flatnonzero(~is_known).tolist(), key=lambda place: len(str(texts[place])))
+        if new:
+            with tracking(title, len(new), "texts") as advance:
+                for start in np.random.default_rng(0).permutation(range(0, len(new), _STEP_ROWS)):
+                    step = new[start : start + _STEP_ROWS]
+                    layers[step] = self._reader.logits([texts[place] for place in step], "layers")
+                    cache.remember({keys[place]: layers[place].tobytes() for place in step})
+                    advance(len(step))
+        return torch.from_numpy(layers)
+
+    def texts_per_second(self, texts: Sequence[Text]) -> float:
+        sizes = np.cumsum([len(str(text)) for text in texts[:_TIMED_ROWS]])
+        some = texts[: max(int((sizes <= _TIMED_CHARACTERS).sum()), 2)]
+        began = time.perf_counter()
+        self.predictor.logits(some, "layers")
+        return len(some) / (time.perf_counter() - began)

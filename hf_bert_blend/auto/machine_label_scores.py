@@ -1,0 +1,51 @@
+"""How right the machine labels were, on the rows that score the model."""
+
+from collections import Counter
+
+import numpy as np
+import torch
+
+from ..base.records import MachineLabels, MachineMistake
+from ..base.tasks import task_of
+from ..inference.scoring import Answered
+from ..io.rows import LabelledRows
+from ..io.splits import with_new_labels
+from ..training.linear_probe import chunked
+from .planning import Plan
+
+_FEWEST_SHARED = 10
+_FEWEST_ALIKE = 3  # mistakes, to call them a pattern
+
+
+def judge_machine_labels(machine: LabelledRows, plan: Plan, answered: Answered | None) -> MachineLabels:
+    """`machine` has all of them, also those on the people's rows, which did not train."""
+    data = plan.data
+    shipped = plan.shipped
+    assert shipped.machine
+    fair = torch.from_numpy(np.flatnonzero(data.rows.is_fair()[data.places]))
+    fair = fair if len(fair) >= _FEWEST_SHARED else torch.arange(len(data.places))
+    found = MachineLabels(
+        given=len(machine),
+        used=len(shipped.machine.layers),
+        weight=shipped.probe.machine_weight,
+        taught_alone=data.score(fair, chunked(shipped.machine.probe, shipped.layers[fair])),
+    )
+    if answered is None:
+        return found
+    _, ours, theirs = np.intersect1d(answered.rows.keys, machine.keys, return_indices=True)
+    if len(ours) < _FEWEST_SHARED:
+        return found
+    task = task_of(machine.task)
+    people = answered.rows.select(ours)
+    names = with_new_labels(with_new_labels(data.rows.label_names, people), machine)
+    targets = people.targets(names)
+    given = machine.select(theirs).targets(names)
+    mistakes = Counter(pair for pair, _ in task.confusions(given, targets))
+    for (label, other), count in mistakes.most_common(1):
+        if count >= _FEWEST_ALIKE:
+            found["commonest_mistake"] = MachineMistake(label=names[label], given=names[other], rows=count)
+    return found | {
+        "rows": len(ours),
+        "metrics": task.metrics(given, targets),
+        "model_metrics": task.metrics(task.widened(answered.answers.predicted[ours], len(names)), targets),
+    }

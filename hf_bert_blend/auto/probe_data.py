@@ -1,0 +1,87 @@
+"""The labelled rows that linear probes are fitted on."""
+
+from collections import Counter
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..base.recipe import current_recipe
+from ..base.tasks import task_of
+from ..io.rows import LabelledRows
+from ..training.objectives import OBJECTIVES
+from ..training.targets import Targets
+
+# Over this many rows, a base-size encoder's features no longer fit the probe's memory.
+MAX_PROBE_ROWS = 2700
+
+
+class ProbeData:
+    """A sample of at most `most` rows, in random order, with every label among its first rows.
+
+    Attributes:
+        places: [sample], each row's index in `rows`.
+        labels: The hard labels, as `Task.targets` gives them.
+        targets: What is learnt: soft labels where there are any, and standardised numbers.
+        mean, scale: That standardisation.
+        machine: Other rows, which a machine labelled.
+    """
+
+    def __init__(
+        self, rows: LabelledRows, seed: int, most: int = MAX_PROBE_ROWS, *, machine: LabelledRows | None = None
+    ) -> None:
+        self.rows = rows
+        self.machine = machine
+        self.task = task_of(rows.task)
+        self.objective = OBJECTIVES[self.task.problem_type]
+        self.places = self._order(seed)[:most]
+        sample = rows.select(self.places)
+        self.texts = sample.texts()
+        self.labels = sample.targets(rows.label_names)
+        learnt = torch.from_numpy(sample.training_targets(rows.label_names))
+        values = self.objective.as_floats(learnt, len(rows.label_names))
+        exact = values.double()
+        self.mean, self.scale = self.objective.standardisation(exact.mean(0), exact.square().mean(0))
+        self.targets = Targets.of(
+            (values - self.mean) / self.scale,
+            None if sample.weights is None else torch.from_numpy(sample.weights / sample.weights.mean()).float(),
+            None if sample.groups is None else torch.from_numpy(sample.groups),
+        )
+
+    def _order(self, seed: int) -> np.ndarray:
+        """Each label's first row, then each label's second, and so on for the first round of encoder selection."""
+        order = np.random.default_rng(seed).permutation(len(self.rows))
+        last_turn = current_recipe().first_round_rows_per_label + 1
+        seen: Counter[str] = Counter()
+        turns = []
+        for index in order:
+            names = self.task.names_in(self.rows.labels[index])
+            seen.update(names)
+            turns.append(min([last_turn, *(seen[name] for name in names)]))
+        return order[np.argsort(turns, kind="stable")]
+
+    def score(self, indexes: Tensor, logits: Tensor) -> float:
+        """The task's headline metric, for the [rows, outputs] logits of the sample's rows at `indexes`."""
+        truth = self.labels[indexes.numpy()]
+        answers = self.task.answers(logits.numpy())
+        is_even = np.arange(len(truth)) % 2 == 0
+        for half in (is_even, ~is_even) if self.task.takes_several else ():  # its own thresholds would flatter a half
+            thresholds = self.task.thresholds(answers.scores[~half], truth[~half])
+            answers.predicted[half] = self.task.answers(logits.numpy()[half], thresholds).predicted
+        return self.task.score(answers.predicted, truth)
+
+    def to_model_logits(self, logits: Tensor, learnt: Targets, is_balanced: bool = False) -> np.ndarray:
+        """The logits of a probe that was fitted to `learnt`, as a saved model with that head would give them.
+
+        A probe's are standardised, and have the whole prior.
+        """
+        objective = self.objective
+        prior = objective.prior_logits(learnt)
+        weights = torch.tensor(objective.balanced_weights(learnt.totals(), len(learnt))) if is_balanced else None
+        return ((logits - prior + objective.model_bias(prior, weights)) * self.scale + self.mean).numpy()
+
+    def to_probe_logits(self, logits: np.ndarray, class_weights: list[float] | None = None) -> Tensor:
+        """A model's logits as a probe on all these rows would give them."""
+        prior = self.objective.prior_logits(self.targets)
+        bias = self.objective.model_bias(prior, None if class_weights is None else torch.tensor(class_weights))
+        return (torch.from_numpy(logits) - self.mean) / self.scale + prior - bias

@@ -1,0 +1,162 @@
+"""The options that decide a model."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+from ..base.errors import BertBlendError
+from ..base.options import MIN_RECALL, TARGET, Device, Encoder, Epochs, Flag, Head, MaxLength, check_head
+from ..base.recipe import Recipe
+from ..base.records import Column
+from ..io.hub.revisions import Pinning, unpinned
+from ..io.min_recall import MinRecall, parse_min_recall
+from ..io.options import ReadSettings
+from ..io.renaming import parse_renames
+from ..stats.selective_prediction import DEFAULT_TARGET, check_target
+
+EFFORTS = ("quick", "normal", "best")
+_TRAINER_NAMES = {
+    "epochs": "num_train_epochs",
+    "batch_size": "per_device_train_batch_size",
+    "learning_rate": "learning_rate",
+    "gradient_accumulation": "gradient_accumulation_steps",
+}
+
+
+def _encoder_name(encoder: str | Path) -> str:
+    """A Hub id as given, or a folder in one spelling, so that a resumed run knows it for the same."""
+    path = Path(encoder).expanduser()
+    if path.is_dir():
+        return str(path.resolve())
+    if path.is_absolute() or len(Path(unpinned(encoder)[0]).parts) > 2 or str(encoder).startswith("."):
+        raise BertBlendError(f"Cannot load the encoder {encoder}: there is no such folder.")
+    return str(encoder)
+
+
+@dataclass(kw_only=True)
+class FitSettings(Pinning):
+    """All that decides a model, apart from its rows. What is left as None follows from the rows and the encoder."""
+
+    encoder: Encoder = None
+    effort: Annotated[str, Flag("quick: the small encoder. normal: chosen among a few. best: however long.")] = "normal"
+    teacher: Annotated[
+        str | Path | Sequence[str | Path] | None,
+        Flag("Who labels the unlabelled rows. Repeat it for several.", list[str], metavar="auto|none|NAME"),
+    ] = None
+    head: Head = "blend"
+    epochs: Epochs = None
+    learning_rate: Annotated[float | None, Flag("Without it, follows the encoder's width.")] = None
+    batch_size: Annotated[int | None, Flag("Rows in a batch, for each process.")] = None
+    gradient_accumulation: Annotated[int | None, Flag("Batches in a step.")] = None
+    class_weights: Annotated[str | None, Flag("`balanced` makes every label count alike.")] = None
+    max_length: MaxLength = None
+    max_layers: Annotated[int | str | None, Flag("Distil into a shorter encoder.", str, metavar="N|auto")] = None
+    seed: Annotated[int, Flag("Decides the split and the training.")] = 0
+    training_arguments: Mapping[str, object] | None = None  # overrides fields of `BertBlendTrainingArguments`
+    recipe: Recipe | None = None  # overrides the tuned hyperparameters
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.recipe, Recipe | None):
+            raise BertBlendError(f"recipe must be a Recipe, such as Recipe(finalists=3), not {self.recipe!r}.")
+        self.encoder = _encoder_name(self.encoder) if self.encoder else None
+        if self.effort not in EFFORTS:
+            raise BertBlendError(f"--effort must be one of {', '.join(EFFORTS)}, not {self.effort!r}.")
+        named = [self.teacher] if isinstance(self.teacher, str | Path) else self.teacher or []
+        self.teacher = [str(name) if name in ("auto", "none") else _encoder_name(name) for name in named] or None
+        if "none" in named and len(named) > 1:
+            raise BertBlendError("--teacher none cannot go with another teacher.")
+        check_head(self.head)
+        if not 0 <= self.seed < 2**32:
+            raise BertBlendError(f"--seed must be from 0 to {2**32 - 1}, not {self.seed}.")
+        if self.class_weights not in (None, "balanced"):
+            raise BertBlendError(f"--class-weights can only be balanced, not {self.class_weights!r}.")
+        if self.epochs == 0 and self.head != "blend":
+            raise BertBlendError(f"--epochs 0 gives the warm start alone, which only `blend` has, not `{self.head}`.")
+        for name in _TRAINER_NAMES:
+            value = getattr(self, name)
+            if value is not None and not (0 < value < math.inf or (name == "epochs" and value == 0)):
+                raise BertBlendError(f"--{name.replace('_', '-')} must be a positive number, not {value}.")
+        if self.max_length is not None and self.max_length < 8:
+            raise BertBlendError(f"--max-length must be 8 or more, not {self.max_length}.")
+        if self.max_layers not in (None, "auto"):
+            if not (str(self.max_layers).isdecimal() and int(str(self.max_layers)) > 0):
+                raise BertBlendError(f"--max-layers must be a positive number or auto, not {self.max_layers!r}.")
+            self.max_layers = int(str(self.max_layers))
+
+    @property
+    def chooses_encoder(self) -> bool:
+        """Whether there is an encoder selection."""
+        return not self.encoder and self.effort != "quick"
+
+    @property
+    def starts_from_the_probe(self) -> bool:
+        """Whether the head is the plan's probe, and not one that the trainer starts in its own way."""
+        return self.head == "blend" and not {"warm_start", "last_layer_only"} & set(self.for_trainer())
+
+    @property
+    def stays_frozen(self) -> bool:
+        return self.for_trainer().get("num_train_epochs") == 0
+
+    @property
+    def needs_fine_tuning(self) -> bool:
+        """Whether a frozen encoder could not be the model that is asked for."""
+        return bool(self.max_layers) or self.head != "blend"
+
+    @property
+    def asks_for_fine_tuning(self) -> bool:
+        return self.needs_fine_tuning or bool(set(self.for_trainer()) - {"seed", "class_weights"})
+
+    @property
+    def teachers(self) -> list[str]:
+        """`auto` stands for the language's candidates. A named encoder, or a quick run, gets none unasked."""
+        named = cast(list[str], self.teacher) or (["auto"] if self.chooses_encoder else [])
+        return [name for name in named if name != "none"]
+
+    @property
+    def named_encoders(self) -> list[str]:
+        return [str(name) for name in (self.encoder, *self.teachers) if name not in (None, "auto")]
+
+    @property
+    def most_unlabelled(self) -> int:
+        """This bounds the time and the memory."""
+        return 30_000 if self.effort == "best" else 10_000
+
+    def for_trainer(self) -> dict[str, object]:
+        """Those that were given, under the names of `BertBlendTrainingArguments`."""
+        names = {**_TRAINER_NAMES, "class_weights": "class_weights", "seed": "seed"}
+        given = {theirs: getattr(self, ours) for ours, theirs in names.items() if getattr(self, ours) is not None}
+        return given | dict(self.training_arguments or {})
+
+    def record(self) -> dict[str, object]:
+        """What a resumed run must have in common with its start."""
+        record = {
+            field.name: getattr(self, field.name)
+            for field in fields(FitSettings)
+            if field.name not in ("recipe", "revision")
+        }
+        return record | (self.recipe.changes() if self.recipe else {})
+
+
+@dataclass(kw_only=True)
+class ClassifierSettings(ReadSettings, FitSettings):
+    """`TextClassifier`'s parameters, checked. `train` takes the same."""
+
+    names: Annotated[object, Flag("A label on each line, and a description if you like.", str, metavar="FILE")] = None
+    target_precision: Annotated[float, TARGET] = DEFAULT_TARGET
+    min_recall: Annotated[MinRecall, MIN_RECALL] = None
+    group: Annotated[Column | None, Flag("Rows with one value in this column share a fold.", str, metavar="COL")] = None
+    rename: Annotated[
+        Any, Flag("Rename a label, or merge it into another. Repeat it for several.", list[str], metavar="OLD=NEW")
+    ] = None
+    dataset_name: Annotated[str | None, Flag("What the model card calls the data.")] = None
+    device: Device = None
+
+    def __post_init__(self) -> None:
+        ReadSettings.__post_init__(self)
+        FitSettings.__post_init__(self)
+        check_target(self.target_precision)
+        self.min_recall = parse_min_recall(self.min_recall)
+        self.rename = parse_renames(self.rename)

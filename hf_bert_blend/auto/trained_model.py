@@ -1,0 +1,108 @@
+"""A model that has been trained, calibrated and scored, and the folder that it is saved as."""
+
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from ..base.cautions import Caution, recorded
+from ..base.progress import announce
+from ..base.records import Results
+from ..inference.kept_rows import KEPT_TRAINING_ROWS, keep_embeddings, keep_out_of_fold, keep_rows
+from ..inference.predictor import Predictor
+from ..io.rows import LeftOut
+from ..io.storage.folder import REPORT
+from ..io.storage.runs import fingerprint
+from ..modeling.tokenizer_files import save_tokenizer
+from ..report.card import write_results
+from ..report.page import Sources, draw_plots, render_page, write_report
+from .assessment import Assessment, assess
+from .fit import fit_model
+from .fitted import Fitted
+from .model_selection import refit_cost
+from .run_context import RunContext
+from .settings import ClassifierSettings
+from .training_data import TrainingData
+from .zero_shot import fit_from_names
+
+
+@dataclass
+class TrainedModel:
+    fitted: Fitted
+    assessment: Assessment
+    data: TrainingData
+    results: Results
+
+    @classmethod
+    def train(cls, data: TrainingData, settings: ClassifierSettings, context: RunContext) -> "TrainedModel":
+        """Under a launcher, every process calls this and gets the same model."""
+        began = time.perf_counter()
+        splits = data.splits
+        if data.is_zero_shot:
+            fitted = fit_from_names(splits.train, data.unlabelled, settings, context)
+        else:
+            context = replace(context, refits=refit_cost(splits, settings))
+            fitted = fit_model(splits.train, data.unlabelled, splits.tuning, settings, context)
+        try:
+            assessment = assess(fitted, data, settings, context.processes)
+        except KeyboardInterrupt:
+            if context.checkpoints:
+                announce("Stopped while judging the model. Add --resume to the same command to carry on.")
+            raise
+        # The plan holds hundreds of megabytes of frozen features, which nothing needs any more.
+        fitted = assessment.fitted = replace(assessment.fitted, plan=None)
+        left_out = {cause: len(numbers) for cause, numbers in data.rows.left_out_rows().items()}
+        results = fitted.results() | assessment.scores.results
+        cautions = assessment.scores.cautions + splits.cautions + fitted.cautions
+        counts = {"used": len(data.rows), **left_out, **splits.sizes(), "test": assessment.scored_rows}
+        counts |= {"near_duplicates": splits.near_duplicates, "chosen": splits.train.chosen_count()}
+        if fitted.head_rows and fitted.head_rows < len(splits.train):
+            text = f"A frozen model learns from a sample: here {fitted.head_rows:,} of the {len(splits.train):,} rows."
+            cautions.append(Caution("sampled_rows", f"{text} Fine-tuning, as with --epochs 4, learns from them all."))
+            counts["learnt"] = fitted.head_rows
+        results |= recorded(cautions)
+        results |= {
+            "label_counts": splits.train.label_counts(),
+            "rows": counts,
+            "test_is_held_out": splits.test_is_held_out,
+            "dataset": settings.dataset_name,
+            "processes": context.processes.count,
+            "fingerprint": fingerprint(data.identity(settings, context.processes.count)),
+            "seconds": round(time.perf_counter() - began, 1),
+        }
+        return cls(fitted, assessment, data, results)
+
+    def predictor(self) -> Predictor:
+        return Predictor.from_model(self.fitted.model, self.fitted.tokenizer, self.results)
+
+    def _left_out(self) -> list[LeftOut]:
+        """A row with no label is not left out where it was pseudo-labelled."""
+        used_unlabelled = self.results["unlabelled"]["used"] or self.data.machine
+        return [row for row in self.data.rows.left_out if row.reason != "blank label" or not used_unlabelled]
+
+    def _sources(self) -> Sources:
+        return Sources(self.data.splits.test.source, self.data.rows.source, self.data.invocation)
+
+    def page(self) -> str:
+        examples = self.assessment.scores.examples
+        plots = draw_plots(self.results, examples)
+        return render_page(self.results, examples, plots, self._left_out(), self._sources())
+
+    def write(self, folder: Path, name: str) -> None:
+        """Fill an empty folder. `name` is what the card calls the model."""
+        splits = self.data.splits
+        assessment = self.assessment
+        self.fitted.model.save_pretrained(folder)
+        save_tokenizer(self.fitted.tokenizer, folder)
+        write_results(folder, self.results, name)
+        write_report(folder / REPORT, self.results, assessment.scores.examples, self._left_out(), self._sources())
+        seen = np.unique(np.concatenate([splits.train.keys, splits.tuning.keys, self.data.seen]))
+        sample = splits.train.sample(KEPT_TRAINING_ROWS)
+        keep_rows(folder, seen, train=sample, tuning=splits.tuning, certifying=splits.certifying)
+        if self.data.invocation and (self.data.invocation.data or self.data.invocation.pool):
+            self.data.invocation.save(folder)
+        if assessment.embeddings:
+            keep_embeddings(folder, assessment.embeddings)
+        if assessment.out_of_fold:
+            keep_out_of_fold(folder, assessment.out_of_fold._asdict(), assessment.out_of_fold_keys)

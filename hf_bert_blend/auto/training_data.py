@@ -1,0 +1,271 @@
+"""From the user's sources to the rows of a fit: read, freed of repeats, and split."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+
+from ..base.cautions import Caution, listed
+from ..base.errors import BertBlendError, NoLabels
+from ..base.progress import announce
+from ..base.records import Columns
+from ..base.tasks import task_of
+from ..base.texts import Text
+from ..inference.kept_rows import seen_keys
+from ..io.arrays import are_texts, texts_in
+from ..io.columns import is_whole, reference
+from ..io.grouping import grouped
+from ..io.joining import joined
+from ..io.label_names import read_names
+from ..io.machine_rows import read_machine_rows, with_columns, with_sheets_marked
+from ..io.min_recall import check_floor_labels, parse_min_recall
+from ..io.options import ReadOptions, ReadSettings
+from ..io.projects import project_table
+from ..io.reading import open_texts, read_dataset, read_like, read_texts
+from ..io.renaming import check_renames_applied, renamed, stray_label_doubts
+from ..io.rows import LabelledRows
+from ..io.sources import projects_among, several
+from ..io.splits import Splits, apart_from, can_score, check_learnable, known_only, new_label_cautions, split_rows
+from ..io.storage.folder import FORMAT_VERSION
+from ..io.storage.invocation import Invocation
+from ..io.storage.runs import Identity, fingerprint
+from ..io.unlabelled import Unlabelled, sample_unlabelled
+from ..report.terminal import describe_rows, describe_split
+from .fit import FEWEST_UNLABELLED, check_settings
+from .probe_data import MAX_PROBE_ROWS
+from .settings import ClassifierSettings, FitSettings
+
+_RARE_LABEL_ROWS = 5
+_FEWEST_MACHINE_ROWS = 20
+
+
+@dataclass
+class TrainingData:
+    rows: LabelledRows  # all that were given for training, without repeats
+    splits: Splits
+    unlabelled: Unlabelled
+    seen: np.ndarray  # the `text_key` of rows that nothing may be scored on
+    is_zero_shot: bool  # there are label names, and too few labelled rows to do without them
+    machine: LabelledRows | None = None  # every machine label, also where the text has a person's
+    invocation: Invocation | None = None  # where the rows came from files
+
+    @cached_property
+    def _digests(self) -> Identity:
+        """They take a pass over every text, and `train` needs them both before the fit and after it."""
+        machine = {"machine labels": self.machine.digest()} if self.machine else {}
+        return {**self.splits.digests(), "unlabelled data": fingerprint({"texts": self.unlabelled.texts}), **machine}
+
+    def identity(self, settings: ClassifierSettings, processes: int) -> Identity:
+        """All that decides the result, so that a resumed run can be checked against its start."""
+        return {
+            **self._digests,
+            **settings.record(),
+            "target_precision": settings.target_precision,
+            **({"min_recall": settings.min_recall} if settings.min_recall else {}),
+            "processes": processes,
+            "the release's format": FORMAT_VERSION,
+        }
+
+
+def _seen_by_encoders(settings: FitSettings) -> np.ndarray:
+    """The rows that trained an encoder or a teacher. What a teacher has seen, its student has as good as seen."""
+    return np.concatenate([seen_keys(name) for name in (None, *settings.named_encoders)])
+
+
+def _with_names(names: LabelledRows, data: object, settings: ClassifierSettings) -> LabelledRows:
+    """The data's labelled rows, if it has any under these names, and then a row for each name."""
+    renames = Columns(renames=names.columns["renames"]) if "renames" in names.columns else Columns()
+    if isinstance(data, LabelledRows) and not data:
+        if data.columns.get("text_pair") is not None:
+            raise BertBlendError("--names is for single texts, and these are pairs.")
+        return replace(names, columns=data.columns | renames, unlabelled=data.unlabelled)
+    doubt = "they are not those of --names"
+    try:
+        rows = renamed(read_dataset(data, **settings.reading()), settings.rename)
+    except BertBlendError as error:
+        if settings.label and not isinstance(error, NoLabels):
+            raise
+        doubt = "none was found"
+    else:
+        is_named = 2 * sum(rows.label_counts().get(name, 0) for name in names.label_names) >= len(rows)
+        has_labels = settings.label or is_named or isinstance(data, LabelledRows)
+        if has_labels and (rows.task != names.task or not isinstance(rows.text(0), str)):
+            raise BertBlendError("--names is for single texts with one label each. Train on these rows without it.")
+        if has_labels:
+            rows = replace(rows, doubts=rows.doubts + stray_label_doubts(rows, names.label_names))
+            return joined([replace(rows, label_names=[*dict.fromkeys(rows.label_names + names.label_names)]), names])
+    opened = [open_texts(source, ReadOptions(**settings.reading()), None) for source in several(data)]
+    if any(texts.pair is not None for texts in opened):
+        raise BertBlendError("--names is for single texts, and these are pairs. Choose one column with --text.")
+    table = opened[0].table
+    return replace(
+        names,
+        source=", ".join(texts.table.name for texts in opened),
+        columns={"text": [reference(table, i) for i in opened[0].text], "text_pair": None, "count": len(table.columns)}
+        | renames,
+        unlabelled=[text for texts in opened for text in map(texts.of, texts.table.records()) if text],
+        notes=[*table.notes, f"The rows here are the names. The data's own labels are not used: {doubt}."],
+    )
+
+
+def _confined_label_cautions(rows: LabelledRows) -> list[Caution]:
+    if rows.groups is None or not task_of(rows.task).exclusive:
+        return []
+    spread = Counter(label for label, _ in set(zip(rows.labels, rows.groups.tolist(), strict=True)))
+    confined = sorted(str(label) for label, groups in spread.items() if groups == 1)
+    text = f"{listed(confined)}: all the rows of each are in one group, so out of fold they count as wrong."
+    return [Caution("rare_labels", text)] if confined else []
+
+
+def _conflict_cautions(read: LabelledRows, rows: LabelledRows, reading: ReadSettings) -> list[Caution]:
+    count = len(rows.left_out_rows()["conflicting"])
+    text = f"{count:,} rows were left out because the same text has different labels, and theirs has no majority."
+    if 2 * count > len(read) and len(rows) and reading.task is None and task_of(rows.task).exclusive:
+        raise BertBlendError(
+            f"In {read.source}, {count:,} rows have a text that is also given another label. If a text has a row for "
+            "each of its labels, add --task multi_label. To leave those rows out, add --task single_label."
+        )
+    kept = rows.label_counts()
+    if lost := [name for name, had in read.label_counts().items() if had and not kept.get(name)]:
+        text += f" That leaves no row of {listed(lost, 30)}, which the model therefore lacks."
+    return [Caution("conflicting_rows", text)] if count else []
+
+
+def read_and_split(
+    data: object,
+    test: object,
+    validation: object,
+    reading: ReadSettings,
+    settings: FitSettings,
+    cross_fits: bool = False,
+) -> tuple[LabelledRows, Splits]:
+    """The rows without repeats, and their split.
+
+    Args:
+        data, test, validation: Anything that `read_dataset` takes. The last two may be None.
+        cross_fits: Whether out-of-fold predictions can stand in for rows that would otherwise be held out.
+    """
+    renames = reading.reading().get("rename")
+    read = renamed(read_dataset(data, **reading.reading()), renames)
+    check_renames_applied(read, renames)
+    rows = read.without_repeats()
+    announce(*describe_rows(read, rows))
+    conflicts = _conflict_cautions(read, rows, reading)
+    check_learnable(rows)
+    confined = _confined_label_cautions(rows)
+    rows, repeats, repeat_cautions = grouped(rows)
+
+    def companion(source: object, split: str) -> LabelledRows | None:
+        if source is None:
+            return read.splits.get(split)
+        options = ReadOptions(**reading.reading(), inherited=True)
+        found = renamed(read_like(source, options, read.columns, read.task, read.label_names, split), renames)
+        blanks = f", leaving out {len(found.left_out):,} blank" if found.left_out else ""
+        announce(f"Read {len(found):,} {split} rows from {found.source}{blanks}.")
+        return found
+
+    given = companion(validation, "validation"), companion(test, "test")
+    splits = split_rows(
+        rows, *given, settings.seed, settings.max_layers == "auto", _seen_by_encoders(settings), cross_fits
+    )
+    splits.tuning = known_only(splits.tuning, splits.label_names)
+    splits.cautions += new_label_cautions(splits.label_names, splits.test)
+    splits.cautions += [Caution("doubtful_labels", note) for note in dict.fromkeys(read.doubts)]
+    if rare := [name for name, count in splits.train.label_counts().items() if count < _RARE_LABEL_ROWS]:
+        text = f"{len(rare)} label(s) have under {_RARE_LABEL_ROWS} training rows: {listed(rare)}."
+        splits.cautions.append(Caution("rare_labels", text))
+    splits.cautions += confined + repeat_cautions + conflicts
+    splits.near_duplicates = repeats
+    is_judged = splits.cross_fitted and can_score(len(splits.train), len(splits.label_names))
+    announce(
+        *describe_split(splits.sizes(), is_judged, repeats, rows.chosen_count()),
+        *(f"Caution: {caution.text}" for caution in splits.cautions),
+    )
+    return rows, splits
+
+
+def unlabelled_texts(given: object, reading: ReadSettings, trained_on: Columns) -> Iterator[Text]:
+    """From texts themselves, from a source, or from a list of sources. Blanks are left out."""
+    options = ReadOptions(**reading.reading(), inherited=True)
+    sources = list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+    has_tuples = any(isinstance(item, tuple) for item in sources)
+    if are_texts(given) and (trained_on.get("text_pair") is not None or not has_tuples):
+        texts, columns = texts_in(given, options)
+        if texts and (columns["text_pair"] is None) != (trained_on.get("text_pair") is None):
+            raise BertBlendError("The labelled and the unlabelled rows must both be pairs, or both be single texts.")
+        return filter(is_whole, texts)
+    if has_tuples or any(isinstance(item, dict) and isinstance(item.get("text"), str) for item in sources):
+        sources = [given]  # they are rows, not sources
+    return chain(*(read_texts(source, options, trained_on) for source in sources))
+
+
+def _machine_rows(
+    sources: object, reading: ReadSettings, splits: Splits, taken: set[int]
+) -> tuple[LabelledRows, LabelledRows]:
+    """All of them, and those that may train. `splits` gains their cautions, and the labels that only they have."""
+    options = ReadOptions(**reading.reading(), inherited=True, by_machines=True)
+    rows, usable, cautions = read_machine_rows(sources, options, splits.train)
+    others = apart_from(usable, np.fromiter(taken, np.int64))
+    announce(
+        f"Read {len(rows):,} machine labels from {rows.source}. {len(others):,} can teach, on rows without a person's."
+    )
+    if len(others) < _FEWEST_MACHINE_ROWS:
+        raise BertBlendError(
+            f"{rows.source} has {len(others):,} machine labels on texts that no person labelled, and it takes "
+            f"{_FEWEST_MACHINE_ROWS} to learn from. If they are in another column of your data, give "
+            "--machine-labels that column's name."
+        )
+    splits.train = replace(splits.train, label_names=usable.label_names)
+    kept = [caution for caution in splits.cautions if caution.kind != "new_labels"]
+    splits.cautions = kept + new_label_cautions(splits.label_names, splits.test) + cautions
+    return rows, others
+
+
+def prepare_training_data(
+    data: object,
+    test: object,
+    validation: object,
+    unlabelled: object,
+    settings: ClassifierSettings,
+    machine_labels: object = None,
+) -> TrainingData:
+    """Read everything, and refuse what cannot be trained on, before any work is done."""
+    names = None if settings.names is None else renamed(read_names(settings.names), settings.rename)
+    projects = projects_among(data)
+    if machine_labels is not None:
+        options = ReadOptions(**settings.reading())
+        machine_labels = with_columns(machine_labels, data, options)
+        data = with_sheets_marked(data, machine_labels, options)
+    data = data if names is None else _with_names(names, data, settings)
+    rows, splits = read_and_split(data, test, validation, settings, settings, cross_fits=True)
+    seen = np.concatenate([_seen_by_encoders(settings), (names or rows.select([])).keys])
+    taken = {key for part in (rows, splits.tuning, splits.certifying, splits.test) for key in part.keys}
+    texts = chain(rows.unlabelled, unlabelled_texts(unlabelled, settings, rows.columns))
+    machine = learnt = None
+    # Too few rows that were accepted unread are no mistake: they stay unlabelled.
+    unread = [project_table(path, machines=True) for path in projects]
+    if unread := [table for table in unread if len(table.sample) >= _FEWEST_MACHINE_ROWS and names is None]:
+        machine_labels = [*([] if machine_labels is None else several(machine_labels)), *unread]
+    if machine_labels is not None:
+        machine, others = _machine_rows(machine_labels, settings, splits, taken)
+        learnt = others.sample(MAX_PROBE_ROWS)
+        taken |= set(learnt.keys)
+        texts = chain(texts, apart_from(others, learnt.keys).texts())
+    sample = sample_unlabelled(texts, taken, settings.most_unlabelled)._replace(machine=learnt)
+    check_settings(settings, splits.tuning)
+    check_floor_labels(parse_min_recall(settings.min_recall) or (), rows.task, splits.label_names)
+    is_zero_shot = names is not None and not can_score(len(rows) - len(names), len(rows.label_names))
+    if is_zero_shot and machine:
+        raise BertBlendError(
+            "--machine-labels needs rows that people labelled, to weigh them. Label some at random, and drop --names."
+        )
+    if is_zero_shot:
+        splits.cross_fitted = False
+        splits.cautions = [caution for caution in splits.cautions if caution.kind != "rare_labels"]
+    elif unlabelled is not None and not settings.teacher and sample.given < FEWEST_UNLABELLED and not machine:
+        text = f"The unlabelled rows were not used: it takes {FEWEST_UNLABELLED} to help, and there are {sample.given}."
+        splits.cautions.append(Caution("untaught", text))
+    return TrainingData(rows, splits, sample, seen, is_zero_shot, machine)

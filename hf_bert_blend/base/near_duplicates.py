@@ -1,0 +1,100 @@
+"""Near-duplicates: messages that repeat another with a new name, number or date. The time is linear in the rows.
+
+A text is the set of its words and word pairs. Terms that most texts have, such as a signature's, weigh little. Weighted
+MinHash (Moulton and Jiang 2018) sums each set up, and only texts that share a band of that signature are compared.
+"""
+
+import re
+import unicodedata
+import zlib
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from .recipe import current_recipe
+from .texts import Text
+
+# Scripts that put no spaces between words: Thai to Myanmar, Khmer, kana and Han. There a character is a token.
+_UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+# `\w` leaves out the vowel signs of Indic scripts, Arabic and Hebrew, which would cut their words to pieces.
+_TOKEN = re.compile(rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[\u0591-\u065f\u0900-\u0963\u0970-\u0dff])+")
+_ADDRESS = re.compile(r"(?<!\S)\S*?(?:://|@)\S+")
+_NUMBERS = re.compile(r"\b0(?: 0\b)+")
+_END_CHARACTERS = 600  # that are read from each end of a long text
+LARGE_FAMILY = 10
+_HASHES = 192
+_BAND = 4
+_TERM_BUCKETS = 2**22
+_CHUNK_ROWS = 200
+
+
+def terms_of(text: Text) -> np.ndarray:
+    """Their hashes, each once. All numbers and addresses are one word."""
+    terms = set()
+    for side, part in enumerate([text] if isinstance(text, str) else text):
+        if len(part) > 2 * _END_CHARACTERS:
+            part = f"{part[:_END_CHARACTERS]} {part[-_END_CHARACTERS:]}"
+        plain = _ADDRESS.sub("0", unicodedata.normalize("NFKC", part).casefold())
+        tokens = ("0" if re.search(r"\d", token) else token for token in _TOKEN.findall(plain))
+        words = _NUMBERS.sub("0", " ".join(tokens)).split() or [part]
+        terms |= {f"{side}{term}" for term in (*words, *map(" ".join, pairwise(words)))}
+    return np.array([zlib.crc32(term.encode(errors="replace")) for term in terms], dtype=np.uint32)
+
+
+def _signatures(chunks: Callable[[], Iterator[list[np.ndarray]]], rows: int) -> np.ndarray:
+    """[rows, hashes]. The share of places at which two rows agree estimates their weighted Jaccard similarity."""
+    counts = np.zeros(_TERM_BUCKETS, np.int32)
+    for chunk in chunks():
+        np.add.at(counts, np.concatenate(chunk) % _TERM_BUCKETS, 1)
+    common = max(current_recipe().common_term_share * rows, LARGE_FAMILY)
+    generator = np.random.default_rng(0)
+    salts, factors = generator.integers(2**32, size=(2, _HASHES, 1), dtype=np.uint32) | 1
+    parts = []
+    for chunk in chunks():
+        terms = np.concatenate(chunk)
+        rarity = np.log((rows + 1) / counts[terms % _TERM_BUCKETS]) / np.log(max((rows + 1) / common, 2))
+        # A term that no other text has is often a name.
+        rarity[counts[terms % _TERM_BUCKETS] == 1] = current_recipe().unique_term_weight
+        mixed = (terms ^ salts) * factors
+        mixed = (mixed ^ (mixed >> 15)) * factors
+        # An exponential race, which a term wins in proportion to its weight. The winner's time stands for it.
+        times = -np.log((mixed.astype(np.float32) + 1) / 2**32) / rarity.clip(1e-3, 1).astype(np.float32)
+        winners = np.minimum.reduceat(times, np.cumsum([0, *map(len, chunk[:-1])]), axis=1)
+        parts.append(winners.view(np.uint32).astype(np.uint16).T)
+    return np.concatenate(parts)
+
+
+def connected(first: np.ndarray, second: np.ndarray, rows: int) -> np.ndarray:
+    """[rows] of integers, equal for rows that a chain of the links from `first` to `second` joins."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    return connected_components(coo_array((np.ones(len(first), bool), (first, second)), (rows, rows)), False)[1]
+
+
+def similar(text_at: Callable[[int], Text], count: int) -> np.ndarray:
+    """[texts] of integers, equal for those that a chain of near-duplicates joins."""
+
+    def chunks() -> Iterator[list[np.ndarray]]:
+        for start in range(0, count, _CHUNK_ROWS):
+            yield [terms_of(text_at(index)) for index in range(start, min(start + _CHUNK_ROWS, count))]
+
+    signatures = _signatures(chunks, count)
+    least = current_recipe().near_duplicate_jaccard * _HASHES
+    links = []
+    for start in range(0, _HASHES, _BAND):
+        bands = np.ascontiguousarray(signatures[:, start : start + _BAND]).view(np.uint64)[:, 0]
+        # Only neighbours within a bucket are compared, in an order that differs from band to band.
+        order = np.lexsort((signatures[:, start - 1], bands))
+        pairs = np.stack([order[:-1], order[1:]])[:, bands[order[:-1]] == bands[order[1:]]]
+        links.append(pairs[:, (signatures[pairs[0]] == signatures[pairs[1]]).sum(1) >= least])
+    first, second = np.concatenate(links, axis=1)
+    return connected(first, second, count)
+
+
+def members_of(families: np.ndarray, fewest: int) -> list[np.ndarray]:
+    """The row indexes of each family that has `fewest` rows or more."""
+    order = np.argsort(families, kind="stable")
+    _, starts, sizes = np.unique(families[order], return_index=True, return_counts=True)
+    return [order[start : start + size] for start, size in zip(starts, sizes, strict=True) if size >= fewest]

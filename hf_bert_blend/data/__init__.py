@@ -1,1 +1,0 @@
-"""Tables to checked rows, labels and splits."""

@@ -1,1 +1,0 @@
-"""How good a model is, and how far its scores can be trusted."""

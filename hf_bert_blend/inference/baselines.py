@@ -1,0 +1,85 @@
+"""The baselines that a model has to beat: the commonest answer, and TF-IDF with a linear model."""
+
+import re
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..base.records import Baseline
+from ..base.tasks import Task, task_of
+from ..base.texts import Text
+from ..io.rows import LabelledRows
+from ..io.splits import folds_of
+from ..stats.intervals import metric_intervals
+
+# Chinese and Japanese put no spaces between words, so there a character is a token.
+_TOKEN = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+|[^\w\s]")
+_MAX_WEIGHTS = 10_000_000
+_FOLDS = 5
+
+
+def _pieces(word: str) -> list[str]:
+    """Runs of four letters, by which "refunds" counts towards "refunded"."""
+    marked = f"<{word}>"
+    return [f"#{marked[start : start + 4]}" for start in range(len(marked) - 3)]
+
+
+def _terms_of(text: Text) -> list[str]:
+    """Words, word pairs and word pieces. A pair of texts also gets terms for how much they overlap."""
+    parts = [_TOKEN.findall(part[:20_000].lower()) for part in ([text] if isinstance(text, str) else text)]
+    terms = [term for words in parts for term in words + [f"{a} {b}" for a, b in zip(words, words[1:], strict=False)]]
+    terms += [piece for words in parts for word in words for piece in _pieces(word)]
+    if len(parts) == 2:
+        first = set(parts[0])
+        second = set(parts[1])
+        terms += ["<in both>"] * len(first & second) + ["<in one>"] * len(first ^ second)
+    return terms
+
+
+def keyword_predictions(
+    task: Task, texts: Sequence[Text], targets: np.ndarray, new_texts: Sequence[Text]
+) -> np.ndarray:
+    """The predictions for `new_texts` of a TF-IDF model that is fitted to `texts`, shaped as `targets` are."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    labels = max(int(np.count_nonzero(task.counts(targets, targets)[1])), 1)
+    if task.exclusive and labels == 1:  # a fold of groups can hold all the other labels
+        return np.full(len(new_texts), targets[0])
+    vectorizer = TfidfVectorizer(analyzer=_terms_of, sublinear_tf=True, max_features=_MAX_WEIGHTS // labels)
+    with warnings.catch_warnings():
+        # scikit-learn remarks on rare labels and slow convergence, neither of which the user can act on here.
+        warnings.simplefilter("ignore")
+        model = task.keyword_model().fit(vectorizer.fit_transform(texts), targets)
+        return model.predict(vectorizer.transform(new_texts)).astype(targets.dtype)
+
+
+def baseline_scores(
+    rows: LabelledRows, names: list[str], trained: LabelledRows | None, out_of_fold: bool
+) -> dict[str, Baseline]:
+    """Each baseline's metrics on `rows`.
+
+    Args:
+        trained: The rows that the baselines learn from. Without them there is no TF-IDF model.
+        out_of_fold: Whether `rows` are among those, and so are left out in turn as they were for the model.
+    """
+    task = task_of(rows.task)
+    targets = rows.targets(names)
+    known = targets if trained is None else trained.targets(names)
+    predictions = {"commonest": np.array([task.commonest(known)] * len(targets))}
+    if trained is not None:
+        predictions["keywords"] = np.empty_like(targets)
+        folds = folds_of(rows, _FOLDS if out_of_fold else 1, 0)
+        for held in (np.flatnonzero(folds == fold) for fold in np.unique(folds)):
+            rest = np.arange(len(trained))
+            if out_of_fold:
+                rest = np.flatnonzero(~np.isin(trained.fold_groups(), rows.fold_groups()[held]))
+            texts = trained.select(rest).texts()
+            predictions["keywords"][held] = keyword_predictions(task, texts, known[rest], rows.select(held).texts())
+    return {
+        name: {
+            "metrics": task.metrics(predicted, targets),
+            "intervals": metric_intervals(task, predicted, targets, rows.groups),
+        }
+        for name, predicted in predictions.items()
+    }

@@ -1,0 +1,140 @@
+"""Which is better on the same rows: one of two models, or one of several heads over their seeds."""
+
+from itertools import combinations
+
+import numpy as np
+
+from ..base.cautions import Caution, listed
+from ..base.errors import BertBlendError
+from ..base.records import Against, Change, Comparison, HeadDifference, HeadScores
+from ..base.tasks import Task
+from ..base.tasks.base import f1
+from ..base.texts import shown
+from ..io.rows import LabelledRows
+from ..io.splits import with_new_labels
+from ..stats.intervals import paired_difference, paired_interval
+from .kept_rows import seen_keys
+from .predictor import Predictor
+from .scoring import Answered, answered_by
+
+_FEWEST_ROWS = 20
+
+
+def compare_heads(task: Task, runs: dict[str, list[np.ndarray]], targets: np.ndarray) -> Comparison:
+    """`runs` holds each head's predictions for each seed, shaped as `targets` are."""
+    heads: dict[str, HeadScores] = {}
+    for head, predictions in runs.items():
+        scores = [task.score(predicted, targets) for predicted in predictions]
+        spread = float(np.std(scores, ddof=1)) if len(scores) > 1 else None
+        heads[head] = {"mean": float(np.mean(scores)), "spread": spread, "scores": scores}
+
+    pairs = list(combinations(runs, 2))
+    differences = []
+    for first, second in pairs:
+        interval = None
+        verdict = "no difference shown: one seed cannot show one"
+        if len(runs[first]) > 1:
+            # Several comparisons share the 5% risk of a false verdict.
+            found = paired_difference(task.score, runs[first], runs[second], targets, level=1 - 0.05 / len(pairs))
+            interval = [found.low, found.high]
+            verdict = f"{first if found.mean > 0 else second} is better" if found.is_shown else "no difference shown"
+        gap = heads[first]["mean"] - heads[second]["mean"]
+        differences.append(
+            HeadDifference(first=first, second=second, difference=gap, interval=interval, verdict=verdict)
+        )
+    return Comparison(metric=task.headline, test_rows=len(targets), heads=heads, differences=differences, cautions=[])
+
+
+def _labels_differ(predictor: Predictor, other: Predictor, left_out: int) -> Caution:
+    parts = [
+        f"only {name} has {listed(own)}"
+        for name, first, second in (("this one", predictor, other), ("the other", other, predictor))
+        if (own := [label for label in first.labels if label not in second.labels])
+    ]
+    text = f"The two models have different labels: {', and '.join(parts)}."
+    rows = f"The comparison leaves out the {left_out:,} rows" if parts[1:] else "One that lacks it misses every row"
+    return Caution("labels_differ", f"{text} {rows} with such a label.")
+
+
+def compare_models(
+    predictor: Predictor, answered: Answered, other: Predictor, theirs: LabelledRows
+) -> tuple[Against, list[Caution]]:
+    """Rows that either model was trained on are left out, if enough others remain.
+
+    `theirs` is the same source as the other model reads it, which may be from other columns.
+    """
+    task = predictor.task
+    rows = answered.rows
+    cautions = []
+    if (other.task, other.takes_pairs) != (task, predictor.takes_pairs):
+        raise BertBlendError("The two models do different tasks, so they cannot be compared.")
+    shared = places = np.arange(len(rows))
+    if not np.array_equal(rows.numbers, theirs.numbers):  # a row may be blank for only one of them
+        _, shared, places = np.intersect1d(rows.numbers, theirs.numbers, return_indices=True)
+    if not len(shared):
+        raise BertBlendError("No row has a text for both models, which read different columns. Choose with --text.")
+    seen = np.concatenate([seen_keys(predictor.folder), seen_keys(other.folder)])
+    is_new = ~np.isin(rows.keys[shared], seen) & ~np.isin(theirs.keys[places], seen)
+    if is_new.sum() < _FEWEST_ROWS and not is_new.all():
+        text = "Nearly every row trained one of the two models, so the comparison is unfair. Use rows new to both."
+        cautions.append(Caution("overlap", text))
+        is_new[:] = True
+    elif not is_new.all():
+        cautions.append(Caution("overlap", f"The comparison leaves out {(~is_new).sum():,} rows that trained a model."))
+    differing = set(predictor.labels) ^ set(other.labels) if task.has_classes else set()
+    # A model that only adds labels is better for knowing them. Where each has its own, one may just have been renamed.
+    is_nested = differing <= set(predictor.labels) or differing <= set(other.labels)
+    unshared = set() if is_nested else differing
+    if differing:
+        is_comparable = np.array([unshared.isdisjoint(task.names_in(rows.labels[index])) for index in shared])
+        cautions.append(_labels_differ(predictor, other, int((is_new & ~is_comparable).sum())))
+        if not (is_new := is_new & is_comparable).any():
+            raise BertBlendError(f"{cautions[-1].text} No row is left, so the models cannot be compared.")
+    kept = shared[is_new]
+    rows = rows.select(kept)
+    other_answers = answered_by(other, theirs.select(places[is_new])).answers
+
+    # Each model numbers its labels in its own way.
+    names = with_new_labels(list(dict.fromkeys(predictor.labels + other.labels)), rows)
+    given = ((predictor, answered.answers.predicted[kept]), (other, other_answers.predicted))
+    after, before = (task.targets([task.label_of(one, model.labels) for one in found], names) for model, found in given)
+    targets = rows.targets(names)
+
+    def score(predicted: np.ndarray, truth: np.ndarray) -> float:
+        """A label that one model lacks is a mistake on these rows, and must not count as a label of its own too."""
+        if task.takes_several:
+            return task.score(predicted[:, is_shared], truth[:, is_shared])
+        if is_shared.all():
+            return task.score(predicted, truth)
+        hits, actual, chosen = task.counts(predicted, truth)
+        return float(f1(hits, actual, chosen)[is_shared[: len(hits)] & (actual + chosen > 0)].mean())
+
+    is_shared = np.array([name not in unshared for name in names])
+    difference = paired_interval(score, after, before, targets, rows.groups)
+    if task.takes_several:
+        after, before = after & is_shared, before & is_shared
+    progress = task.progress(before, after, targets)
+    changed = [
+        Change(
+            row=int(rows.numbers[index]),
+            text=shown(rows.text(index)),
+            label=task.spelt(targets[index], names),
+            before=task.spelt(before[index], names),
+            after=task.spelt(after[index], names),
+            outcome="fixed" if progress[index] > 0 else "broken" if progress[index] < 0 else "changed",
+        )
+        for index in np.argsort(progress, kind="stable")
+        if progress[index] or (task.has_classes and (before[index] != after[index]).any())
+    ]
+    return Against(
+        metric=task.headline,
+        rows=len(rows),
+        this=score(after, targets),
+        other=score(before, targets),
+        difference=difference.mean,
+        interval=[difference.low, difference.high],
+        verdict="no difference shown" if not difference.is_shown else "better" if difference.mean > 0 else "worse",
+        fixed=int((progress > 0).sum()),
+        broken=int((progress < 0).sum()),
+        changed=changed,
+    ), cautions

@@ -1,0 +1,97 @@
+"""The rows that a model's folder keeps for later jobs. They live under report/, which is never uploaded."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..io.reading import read_dataset
+from ..io.rows import LabelledRows
+from ..io.storage.folder import REPORT, read_arrays
+from .predictor import Predictor
+
+KEPT_TRAINING_ROWS = 20_000
+KEPT_FOLDER = f"{REPORT}/rows"
+_GROUPS = ".groups.npy"
+_OUT_OF_FOLD = f"{KEPT_FOLDER}/out_of_fold.npz"
+_EMBEDDINGS = f"{KEPT_FOLDER}/embeddings.npz"
+
+
+def keep_rows(folder: Path, seen: np.ndarray, **parts: LabelledRows) -> None:
+    """Each part goes into a file of its name. `seen` is what `seen_keys` will give."""
+    (folder / KEPT_FOLDER).mkdir(parents=True, exist_ok=True)
+    np.save(folder / KEPT_FOLDER / "seen.npy", seen, allow_pickle=False)
+    for name, rows in parts.items():
+        with (folder / KEPT_FOLDER / f"{name}.jsonl").open("w", encoding="utf-8") as file:
+            file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+        if name == "train" and rows.groups is not None:
+            np.save(folder / KEPT_FOLDER / f"{name}{_GROUPS}", rows.groups, allow_pickle=False)
+
+
+def keep_out_of_fold(folder: Path, arrays: Mapping[str, np.ndarray | None], keys: np.ndarray) -> None:
+    """`arrays` are the fields of `LabelledLogits`, and `keys` their rows' `text_key`."""
+    present: dict[str, Any] = {name: values for name, values in arrays.items() if values is not None}
+    np.savez(folder / _OUT_OF_FOLD, **present, keys=keys)
+
+
+def _arrays(folder: Path | None, name: str) -> dict[str, np.ndarray]:
+    return read_arrays(folder / name) if folder and (folder / name).exists() else {}
+
+
+def _by_key(arrays: Mapping[str, np.ndarray], name: str) -> dict[int, np.ndarray]:
+    return dict(zip(arrays["keys"].tolist(), arrays[name], strict=True)) if "keys" in arrays else {}
+
+
+def kept_out_of_fold(folder: Path | None) -> dict[str, np.ndarray]:
+    """The fields of `LabelledLogits`, where the folder keeps them."""
+    return {name: values for name, values in _arrays(folder, _OUT_OF_FOLD).items() if name != "keys"}
+
+
+def kept_logits_by_key(folder: Path | None) -> dict[int, np.ndarray]:
+    """Out-of-fold logits by their row's `text_key`. An earlier release did not keep the keys."""
+    return _by_key(_arrays(folder, _OUT_OF_FOLD), "logits")
+
+
+def keep_embeddings(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """The `keys` and `embeddings` of training rows, so that a search for new topics need not read them again."""
+    np.savez(folder / _EMBEDDINGS, keys=arrays["keys"], embeddings=arrays["embeddings"])
+
+
+def kept_embeddings(folder: Path | None) -> dict[int, np.ndarray]:
+    """By their row's `text_key`. An earlier release kept none."""
+    return _by_key(_arrays(folder, _EMBEDDINGS), "embeddings")
+
+
+def forget_answers(folder: Path) -> None:
+    """Remove the logits and the embeddings, where the rows now belong to another model."""
+    for name in (_OUT_OF_FOLD, _EMBEDDINGS):
+        (folder / name).unlink(missing_ok=True)
+
+
+def kept_rows(folder: Path | None, name: str, task: str) -> LabelledRows | None:
+    path = folder / KEPT_FOLDER / f"{name}.jsonl" if folder else None
+    if not (path and path.exists() and path.stat().st_size):
+        return None
+    rows = read_dataset(path, task=task, encoding="utf-8")
+    groups = path.with_suffix(_GROUPS)
+    return replace(rows, groups=np.load(groups)[rows.places]) if groups.exists() else rows
+
+
+def kept_training(predictor: Predictor) -> LabelledRows | None:
+    """None too if the model's labels have been renamed since."""
+    rows = kept_rows(predictor.folder, "train", predictor.task.name)
+    return rows if rows and set(rows.label_counts()) <= set(predictor.labels) else None
+
+
+def kept_labelled(predictor: Predictor) -> LabelledRows | None:
+    """`kept_training`, unless the model was made from label names, so that nobody labelled its rows."""
+    return None if predictor.results().get("from_names") else kept_training(predictor)
+
+
+def seen_keys(folder: str | Path | None) -> np.ndarray:
+    """The `text_key` of every row that the model in `folder` was trained or tuned on, if it is known."""
+    path = Path(folder or "") / KEPT_FOLDER / "seen.npy"
+    return np.load(path) if folder and path.exists() else np.array([], dtype=np.int64)

@@ -1,0 +1,243 @@
+"""Rows from Python's own containers, as scikit-learn passes them: texts in `X`, and the rest in arrays beside it."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..base.errors import BertBlendError
+from ..base.records import Columns
+from ..base.tasks import task_of
+from ..base.texts import Text, shown, text_key
+from .array_labels import ArrayLabels, as_list, parse_labels
+from .columns import as_given, clean_text, is_whole, reference
+from .formats.decoding import suffix_of
+from .formats.files import DATA_SUFFIXES
+from .labels import placeholder_doubts
+from .options import MAX_CHARACTERS, ReadOptions
+from .reading import open_texts, read_dataset
+from .rows import LabelledRows, LeftOut
+from .spelling import SEPARATORS, joins_labels
+from .store import StoredTexts, TextStore
+
+
+def is_table(source: object) -> bool:
+    """Whether it has named columns: a DataFrame, a `datasets` object, a dict of columns or a list of dicts."""
+    is_records = isinstance(source, list | tuple) and bool(source) and isinstance(source[0], Mapping)
+    return is_records or isinstance(source, Mapping) or hasattr(source, "itertuples") or hasattr(source, "column_names")
+
+
+def are_texts(source: object) -> bool:
+    """Whether it is a column of texts, and not a source or a list of sources."""
+    if is_table(source) or isinstance(source, str | os.PathLike | LabelledRows) or not hasattr(source, "__iter__"):
+        return False
+    if not isinstance(source, list | tuple):
+        return True
+
+    def names_a_source(item: object) -> bool:
+        if not isinstance(item, str):
+            return isinstance(item, os.PathLike) or is_table(item)
+        with suppress(OSError, ValueError):  # a text may be too long for a path
+            if (item and Path(item).exists()) or item.startswith("~") or suffix_of(Path(item)) in DATA_SUFFIXES:
+                return True
+        return bool(re.fullmatch(r"[\w.-]+/[\w.:-]+", item))
+
+    # A few texts among many may look like a file's name.
+    return 2 * sum(map(names_a_source, source[:100])) < len(source[:100])
+
+
+def _text_of(item: Any, number: int) -> Text:
+    item = item.tolist() if hasattr(item, "tolist") else item
+    parts = list(item) if isinstance(item, list | tuple) else [item]
+    if len(parts) not in (1, 2):
+        raise BertBlendError(
+            f"Row {number} of X has {len(parts)} values. Give one text or a pair of texts for each row, and not "
+            "features such as a vectoriser makes."
+        )
+    parts = [clean_text(as_given(part)).replace("\xa0", " ").strip() for part in parts]
+    if max(map(len, parts)) > MAX_CHARACTERS:
+        raise BertBlendError(f"Text {number} is over the limit of {MAX_CHARACTERS:,} characters. Shorten it.")
+    return parts[0] if len(parts) == 1 else (parts[0], parts[1])
+
+
+def check_has_texts(items: list[Any]) -> None:
+    """A number among texts is read as it is written, but numbers alone are some other column."""
+    cells = [cell for item in items[:1000] for cell in (item if isinstance(item, list | tuple) else [item])]
+    if any(isinstance(cell, int | float) and cell == cell for cell in cells) and not any(
+        isinstance(cell, str) for cell in cells
+    ):
+        raise BertBlendError("X holds numbers, and no text. Is it the wrong column, or are X and y swapped?")
+
+
+def column_of(table: Any, given: Any, keyword: str) -> Any:
+    """`given` itself or, where it is a string, that column of `table`. A `ClassLabel` column gives its names."""
+    if not isinstance(given, str):
+        return given
+    try:
+        values = [row[given] for row in table] if isinstance(table, list | tuple) else table[given]
+    except (LookupError, TypeError, ValueError):
+        raise BertBlendError(f"{keyword}={given!r} names no column of X. Give one, or a value for each row.") from None
+    features = getattr(table, "features", {}) if hasattr(table, "column_names") else {}
+    names = getattr(features.get(given), "names", None)
+    return [names[value] if value >= 0 else None for value in values] if names else values
+
+
+def texts_in(x: Any, options: ReadOptions, trained_on: Columns | None = None) -> tuple[list[Text], Columns]:
+    """A text or a pair for every row of `x`, blank ones too, and the columns that they came from."""
+    if isinstance(x, str | bytes | os.PathLike) or not hasattr(x, "__iter__"):
+        raise BertBlendError(
+            f"X must hold a text for each row, as a list or a Series does, not be a {type(x).__name__}."
+        )
+    if hasattr(x, "toarray"):
+        raise BertBlendError("X must hold the texts themselves, and is a sparse matrix. Leave the vectoriser out.")
+    if hasattr(x, "itertuples") and x.shape[1] == 1:
+        if x.columns[0] in (trained_on or {}).get("label", []):
+            raise BertBlendError(
+                f"The only column, {x.columns[0]!r}, held the model's labels. Give the column of texts."
+            )
+        check_has_texts(as_list(x))
+        options = replace(options, text=1)
+    if is_table(x):
+        found = open_texts(x, options, trained_on)
+        pair = None if found.pair is None else reference(found.table, found.pair)
+        columns = Columns(text=[reference(found.table, index) for index in found.text], text_pair=pair)
+        return [found.of(record) for record in found.table.records()], columns | {"count": len(found.table.columns)}
+    items = as_list(x)
+    texts = [_text_of(item, number) for number, item in enumerate(items, 1)]
+    check_has_texts(items)
+    are_pairs = {isinstance(text, tuple) for text in texts if is_whole(text)}
+    if len(are_pairs) > 1:
+        raise BertBlendError("Some rows of X are pairs, and others are single texts. Give one kind.")
+    name = getattr(x, "name", None)  # a Series remembers its column
+    return texts, Columns(
+        text=[name if isinstance(name, str) else "text"], text_pair="text_pair" if True in are_pairs else None
+    )
+
+
+def check_length(name: str, values: list[Any], count: int) -> list[Any]:
+    """`values`, if there is one for each of X's `count` rows."""
+    if len(values) != count:
+        raise BertBlendError(f"X has {count:,} rows, and {name} has {len(values):,}. Give one for each row.")
+    return values
+
+
+def _labelled_rows(x: Any, labels: ArrayLabels, options: ReadOptions) -> LabelledRows:
+    """The rows of `x` with their `labels`. Rows are numbered from 1."""
+    texts, columns = texts_in(x, options)
+    check_length("y", labels.labels, len(texts))
+    has_text = np.array([is_whole(text) for text in texts], dtype=bool)
+    has_label = np.array([label is not None for label in labels.labels], dtype=bool)
+    places = np.flatnonzero(has_text & has_label)
+    store = TextStore(texts)
+    kept = [label for label, is_there in zip(labels.labels, has_text, strict=True) if is_there and label is not None]
+    if options.missing_labels:
+        columns["missing_labels"] = options.missing_labels
+    doubts = []
+    if labels.task.exclusive:
+        doubts = placeholder_doubts(Counter(map(str, kept)))
+        if mark := next((mark for mark in SEPARATORS if joins_labels(set(labels.names), mark)), None):
+            doubts.append(f'Each value of y is read as one label. If {mark!r} joins several, add --label-sep "{mark}".')
+    return LabelledRows(
+        source="the data",
+        task=labels.task.name,
+        label_names=labels.names,
+        columns=columns | labels.form(),
+        store=store,
+        places=places,
+        numbers=places + 1,
+        keys=np.array([text_key(texts[place]) for place in places], dtype=np.int64),
+        labels=kept,
+        left_out=[
+            LeftOut(place + 1, "blank label" if has_text[place] else "blank text", shown(texts[place]))
+            for place in np.flatnonzero(~(has_text & has_label)).tolist()
+        ],
+        notes=doubts,
+        doubts=doubts,
+        unlabelled=StoredTexts(store, np.flatnonzero(has_text & ~has_label)),
+        soft_labels=None if labels.probabilities is None else labels.probabilities[places],
+    )
+
+
+def _with_weights_and_groups(rows: LabelledRows, count: int, sample_weight: Any, groups: Any) -> LabelledRows:
+    """Each of the two, unless None, has a value for all `count` rows of X. A row that weighs 0 is left out."""
+    if groups is not None:
+        names = [str(group) for group in check_length("groups", as_list(groups), count)]
+        rows = replace(rows, groups=np.unique(names, return_inverse=True)[1][rows.numbers - 1])
+    if sample_weight is None:
+        return rows
+    weights = np.array([sample_weight] * count if np.isscalar(sample_weight) else as_list(sample_weight), float)
+    if weights.shape != (count,):
+        raise BertBlendError(
+            f"sample_weight must have the shape ({count},), a number for each row, not {weights.shape}."
+        )
+    weights = weights[rows.numbers - 1]
+    if not (np.isfinite(weights) & (weights >= 0)).all() or not weights.any():
+        raise BertBlendError("Each sample_weight must be finite and not negative, and not all weights can be zero.")
+    return replace(rows, weights=weights).select(np.flatnonzero(weights))
+
+
+def _label_values_in(table: Any, rows: LabelledRows) -> ArrayLabels | None:
+    """A table's own values for the labels that were read from it, where they are plain numbers or booleans."""
+    columns = rows.columns.get("label", [])
+    if len(columns) != 1 or not task_of(rows.task).has_classes or rows.soft_labels is not None:
+        return None
+    with suppress(BertBlendError, LookupError, TypeError, ValueError):
+        column = [row.get(columns[0]) for row in table] if isinstance(table, list | tuple) else table[columns[0]]
+        labels = parse_labels(column, ReadOptions(task=rows.task))
+        if labels.form() and set(rows.label_names) <= set(labels.names):
+            return labels
+    return None
+
+
+def read_training_rows(
+    x: Any, y: Any, options: ReadOptions, sample_weight: Any = None, groups: Any = None, has_names: bool = False
+) -> tuple[Any, dict[str, object]]:
+    """The arguments of `TextClassifier.fit` as rows.
+
+    Args:
+        has_names: Whether there are label names, with which `x` needs no labels.
+
+    Returns:
+        The rows, and the user's own value for each label's name. With label names, a source comes back unread.
+    """
+    sample_weight = column_of(x, sample_weight, "sample_weight")
+    groups = column_of(x, groups, "groups")
+    if isinstance(y, str) and not are_texts(x):
+        return read_training_rows(x, None, replace(options, label=y), sample_weight, groups, has_names)
+    if y is None and are_texts(x):
+        if not has_names:
+            raise BertBlendError("y should be a 1d array of labels, and is None. With no labels, give `names`.")
+        x = as_list(x)
+        y = [None] * len(x)
+    if y is not None:
+        groups = column_of(x, options.group, "group") if groups is None else groups
+        labels = parse_labels(column_of(x, y, "y"), options)
+        rows = _labelled_rows(x, labels, options)
+        return _with_weights_and_groups(rows, len(labels.labels), sample_weight, groups), labels.values
+
+    has_arrays = sample_weight is not None or groups is not None
+    if has_arrays and not (is_table(x) and not isinstance(x, Mapping)):
+        raise BertBlendError("sample_weight and groups go with rows in memory. Read them into a DataFrame first.")
+    if has_names and not has_arrays:
+        return x, {}
+    rows = read_dataset(x, **options.reading())
+    if own := is_table(x) and _label_values_in(x, rows):
+        rows = replace(rows, columns=rows.columns | own.form())
+    return _with_weights_and_groups(rows, len(x), sample_weight, groups) if has_arrays else rows, {}
+
+
+def read_companion(given: Any, training: Any, options: ReadOptions) -> Any:
+    """Test or validation rows. A pair `(X, y)` is read like the `training` rows, and a source stays as it is."""
+    if not (isinstance(given, tuple) and len(given) == 2 and (are_texts(given[0]) or is_table(given[0]))):
+        return given
+    is_read = isinstance(training, LabelledRows)
+    task, known = (training.task, training.label_names) if is_read else (options.task, [])
+    return _labelled_rows(
+        given[0], parse_labels(column_of(given[0], given[1], "y"), replace(options, task=task), known), options
+    )

@@ -1,0 +1,1 @@
+"""Fetching from the Hugging Face Hub, and opening a repo there."""

@@ -1,0 +1,192 @@
+"""Reading the rows that a machine labelled: an LLM, a rule or an older model."""
+
+import os
+import re
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..base.cautions import Caution, listed
+from ..base.errors import BertBlendError
+from ..base.progress import announce
+from ..base.tasks import task_of
+from ..base.texts import Text, shown
+from .formats.table import Table, cell_text
+from .joining import joined
+from .options import ReadOptions
+from .reading import read_like
+from .renaming import renamed
+from .reviewed import correction_columns
+from .rows import LabelledRows
+from .sources import open_source, several
+from .splits import apart_from, known_only
+
+_NEW_LABEL_ROWS = 5
+_SENTENCE_ROWS = 15  # with fewer, one wording of a label may differ from the others by chance
+_SHORT_NAME = 2  # characters. A name such as `A` or `1` turns up in any sentence
+_DISTINCT = 0.75  # area under the ROC curve: halfway from chance to perfect
+_TESTED_ROWS = 3000
+
+
+class MachineRows(NamedTuple):
+    rows: LabelledRows  # all of them, to be held against the people's labels
+    usable: LabelledRows  # with the labels that the model will have, the people's first
+    cautions: list[Caution]
+
+
+def _words(name: str) -> str:
+    """Each between spaces, so that one name is in another only word for word."""
+    words = re.findall(r"(?<!\w)-\d+|[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+[+#]*", name.casefold())
+    return f" {' '.join(words) or name} "
+
+
+def _flags(rows: LabelledRows, names: list[str]) -> np.ndarray:
+    """[rows, names]."""
+    return np.array([[name in own for name in names] for own in map(task_of(rows.task).names_in, rows.labels)])
+
+
+def _keywords(texts: list[Text]) -> Any:
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 4), sublinear_tf=True)
+    return vectorizer.fit_transform(shown(text, 1000) for text in texts)
+
+
+def _auc(features: Any, own: np.ndarray, others: np.ndarray) -> float:
+    """How well a linear model tells the rows that `own` flags from the `others`, out of fold. NaN if those are few."""
+    from sklearn.model_selection import cross_val_score
+    from sklearn.svm import LinearSVC
+
+    if (others & ~own).sum() < _NEW_LABEL_ROWS:
+        return np.nan
+    some = np.concatenate([np.flatnonzero(side)[:_TESTED_ROWS] for side in (own, others & ~own)])
+    return cross_val_score(LinearSVC(random_state=0), features[some], own[some], scoring="roc_auc").mean()
+
+
+def _spelt_like(rows: LabelledRows, names: list[str]) -> LabelledRows:
+    """An answer that names exactly one of the people's labels is that label, as `Intent: Card-arrival.` is."""
+    own = {_words(name): name for name in reversed(names)}
+    others: dict[str, str] = {}
+
+    def respelt(answer: str) -> str:
+        words = _words(answer)
+        is_brief = len(words.split()) <= 2
+        named = [name for name in own if name in words and (is_brief or len(name.strip()) > _SHORT_NAME)]
+        named = [name for name in named if not any(name in longer != name for longer in named)]
+        return own[named[0]] if len(named) == 1 else others.setdefault(words, answer)
+
+    spelt = {answer: respelt(answer) for answer in rows.label_names if answer not in names}
+    # "Not spam" names a label too. Its rows are then unlike the others that the machine gives that label.
+    features = cache(lambda: _keywords(rows.texts()))
+    mapped, bare = renamed(rows, spelt), renamed(rows, {a: name for a, name in spelt.items() if _words(a) in own})
+    for answer, count in rows.label_counts().items():
+        if count >= _SENTENCE_ROWS and (name := spelt.get(answer)) in names and _words(answer) not in own:
+            alike = bare if bare.label_counts().get(name, 0) >= _NEW_LABEL_ROWS else mapped
+            if _auc(features(), _flags(rows, [answer])[:, 0], _flags(alike, [name])[:, 0]) >= _DISTINCT:
+                spelt[answer] = answer
+    if taken := [f"{shown(answer, 60)!r} as {name!r}" for answer, name in spelt.items() if name in names]:
+        announce(f"{len(taken):,} answers are read as the label that they name, such as {', '.join(taken[:3])}.")
+    return renamed(rows, {answer: name for answer, name in spelt.items() if name != answer})
+
+
+def _distinct_labels(rows: LabelledRows, people: LabelledRows, names: list[str]) -> list[str]:
+    """Those whose rows can be told from the rest, and from those of the nearest of the people's labels.
+
+    A refusal's rows are of any kind, or are those of a label that the machine was unsure of.
+    """
+    features = _keywords([*people.texts(), *rows.texts()])
+    known = np.concatenate([_flags(part, people.label_names) for part in (people, rows)])
+
+    def is_distinct(name: str) -> bool:
+        own = np.concatenate([_flags(part, [name])[:, 0] for part in (people, rows)])
+        likeness = features @ np.asarray(features[own].mean(0))[0]
+        nearest = known[:, (likeness @ known / known.sum(0).clip(min=1)).argmax()]
+        return _auc(features, own, known.max(1)) >= _DISTINCT and not _auc(features, own, nearest) < _DISTINCT
+
+    return list(filter(is_distinct, names))
+
+
+def _read(source: object, options: ReadOptions, people: LabelledRows) -> LabelledRows:
+    if isinstance(source, Table) and source.label_columns:
+        people = replace(people, columns=people.columns | {"label": [*source.label_columns]})
+    return renamed(read_like(source, options, people.columns, people.task, people.label_names, "train"), options.rename)
+
+
+def with_columns(sources: object, data: object, options: ReadOptions) -> object:
+    """A name that is no file, but a column of the data, stands for the data with that column as its labels."""
+
+    def resolved(source: object) -> object:
+        if not isinstance(source, str) or os.access(source, os.F_OK) or isinstance(data, LabelledRows):
+            return source
+        for one in several(data):
+            table = next(iter(open_source(one, options.layout({})).values()))
+            if source in table.columns:
+                return replace(table, label_columns=[source], notes=[], doubts=[])
+        return source
+
+    found = list(map(resolved, several(sources)))
+    return found if found[1:] else found[0]
+
+
+def _is_sheet_of(sheet: Table, original: Table) -> bool:
+    """Whether `review` made `sheet` from `original`. Rows may since have been sorted or deleted."""
+    if not correction_columns(sheet) or not set(original.columns) < set(sheet.columns):
+        return False
+    rows = {hash(tuple(map(cell_text, row.cells))) for row in original.records()}
+    places = [sheet.columns.index(name) for name in original.columns]
+    return all(hash(tuple(cell_text(row.cells[at]) for at in places)) in rows for row in sheet.records())
+
+
+def with_sheets_marked(data: object, sources: object, options: ReadOptions) -> object:
+    """A sheet that `review` made from a file of machine labels still has them, and they must not pass for people's."""
+
+    def table_of(source: object) -> Table | None:
+        is_file = isinstance(source, str | os.PathLike) and Path(source).expanduser().is_file()
+        return next(iter(open_source(source, options.layout({})).values())) if is_file else None
+
+    originals = [table for table in map(table_of, several(sources)) if table]
+
+    def marked(source: object) -> object:
+        sheet = table_of(source)
+        is_copy = sheet and any(_is_sheet_of(sheet, original) for original in originals)
+        return replace(sheet, has_machine_labels=True) if sheet and is_copy else source
+
+    given = several(data)
+    found = list(map(marked, given)) if originals else given
+    return data if all(new is old for new, old in zip(found, given, strict=True)) else found
+
+
+def read_machine_rows(sources: object, options: ReadOptions, people: LabelledRows) -> MachineRows:
+    """They are read as `people` were. Of several sources, the later label wins."""
+    names = people.label_names
+    parts = [_read(one, options, people) for one in several(sources)]
+    rows = parts[0] if len(parts) == 1 else joined(parts)
+    if not task_of(people.task).has_classes:
+        rows = rows.without_repeats()
+        return MachineRows(rows, replace(rows, label_names=names), [])
+    rows = _spelt_like(rows, names).without_repeats()
+    counts = {name: count for name, count in rows.label_counts().items() if count}
+    if not counts.keys() & set(names):
+        raise BertBlendError(
+            f"The machine labels in {rows.source} are {listed(list(counts), 3)}, and none is among the people's, "
+            f"{listed(names, 3)}. Spell them alike, or map them with --rename."
+            + "".join(f" Their column was taken to be {column!r}." for column in rows.columns.get("label", []))
+        )
+    learnt = apart_from(rows, people.keys)
+    counts = {name: count for name, count in learnt.label_counts().items() if count and name not in names}
+    common = [name for name, count in counts.items() if count >= _NEW_LABEL_ROWS]
+    new = common and _distinct_labels(learnt, people, common)
+    stray = [shown(name, 60) for name in sorted(counts, key=lambda name: -counts[name]) if name not in new]
+    usable = replace(known_only(rows, names + new), label_names=names + new)
+    cautions = []
+    if new:
+        text = f"Only the machine gave {listed(new)}. The model learns such labels, but no person's row can score them."
+        cautions.append(Caution("machine_labels", f"{text} If one is a slip, mend or empty its cells."))
+    if stray:
+        count = len(learnt) - len(known_only(learnt, names + new))
+        text = f"{count:,} machine labels are left out, as no person gave them and their rows are few or like others"
+        cautions.append(Caution("machine_labels", f"{text}: {listed(stray)}."))
+    return MachineRows(rows, usable, cautions)

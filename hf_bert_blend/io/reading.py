@@ -1,0 +1,265 @@
+"""A source to checked rows."""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ..base.errors import BertBlendError, NoLabels
+from ..base.records import Columns
+from ..base.shell import command
+from ..base.texts import Text, shown, text_key
+from .columns import (
+    ColumnDoubt,
+    TextColumns,
+    find_text,
+    group_column,
+    is_whole,
+    labels_among,
+    locate,
+    note_unused_text,
+    reference,
+    with_remembered,
+)
+from .formats.files import with_tool_labels
+from .formats.table import Layout, Table, as_number, cell_text, filled
+from .joining import joined, with_rows_joined
+from .label_columns import find_labels
+from .labels import Labelling, RawLabel
+from .options import REGRESSION, ReadOptions
+from .projects import with_persons_labels
+from .provenance import SheetMarks, labeller_filter
+from .renaming import renamed
+from .reviewed import correction_columns
+from .rows import LabelledRows, LeftOut
+from .sources import open_source, projects_among, several
+from .store import StoredTexts, TextStore
+from .suspect_sheet import is_suspect_sheet, with_checks
+
+
+def read_dataset(source: object, **options: Any) -> LabelledRows:
+    """Read labelled rows from a file, a folder, a DataFrame, a `datasets` object, a Hub dataset id or a list of them.
+
+    The options are `text`, `label`, `text_pair`, `label_sep`, `missing_label`, `people`, `task`, `sheet`, `delimiter`,
+    `encoding`, `header`, `group` and `rename`, a dict. Blank rows are listed in `left_out`; `without_repeats()` drops
+    duplicates and conflicts too. Texts with an empty label are in `unlabelled`, and other splits are in `splits`.
+    """
+    if isinstance(source, LabelledRows):
+        return source
+    sources = several(source)
+    chosen = ReadOptions(**options)
+    inherited = replace(chosen, inherited=True)
+    corrections = [label for other in sources[1:] for label in _corrections_in(other, inherited)]
+    parts: list[LabelledRows] = []
+    sheets: list[Table] = []
+    without_labels: list[tuple[object, NoLabels]] = []
+    for one in sources:
+        try:
+            if parts:
+                first = parts[0]
+                table = with_tool_labels(_training_split(one, inherited.layout(first.columns)))
+                if is_suspect_sheet(table):
+                    sheets.append(table)
+                else:
+                    parts.append(_labelled_like(table, inherited, first.columns, first.task, first.label_names))
+            else:
+                parts.append(_read_first(one, chosen, corrections))
+        except NoLabels as error:
+            without_labels.append((one, error))
+    if not parts:
+        raise without_labels[0][1]
+    rows = joined(parts + [_unlabelled(one, error, inherited, parts[0]) for one, error in without_labels])
+    return reduce(with_checks, sheets, rows)
+
+
+def _training_split(source: object, layout: Layout) -> Table:
+    tables = open_source(source, layout)
+    return tables[min(tables, key="train".__ne__)]
+
+
+def _corrections_in(source: object, options: ReadOptions) -> set[str]:
+    with suppress(BertBlendError):  # it is met again when the source is read
+        table = _training_split(source, options.layout({}))
+        return {cell_text(row.cells[index]) for index in correction_columns(table) for row in table.records()} - {""}
+    return set()
+
+
+def _unlabelled(source: object, error: NoLabels, options: ReadOptions, like: LabelledRows) -> LabelledRows:
+    """One of several sources that has no labels, such as the file that the first `review` was made from."""
+    texts = open_texts(source, options, like.columns)
+    whole = [text for text in map(texts.of, texts.table.records()) if is_whole(text)]
+    flags = error.flags if isinstance(error, ColumnDoubt) else []
+    advice = f" If {flags[1]!r} holds its labels, add {command(flags)}." if flags else ""
+    doubt = f"{texts.table.name} has no labels that could be found, so its texts count as unlabelled.{advice}"
+    return replace(
+        like.select([]),
+        source=texts.table.name,
+        left_out=[],
+        notes=[*texts.table.notes, doubt],
+        doubts=[*texts.table.doubts, doubt],
+        unlabelled=whole,
+        pool="",
+        files=[],
+    )
+
+
+def _read_first(source: object, chosen: ReadOptions, expected: Sequence[str]) -> LabelledRows:
+    tables = open_source(source, chosen.layout({}))
+    if "train" not in tables:
+        raise BertBlendError(f"Found only {' and '.join(tables)} rows, and none named train. Give the file itself.")
+    rows = _labelled(with_tool_labels(tables.pop("train")), chosen, {}, (), expected)
+    if not rows and projects_among(source):
+        raise NoLabels(f"{rows.source} has no answer that a person gave. Give some: `bert-blend label -o {source}`.")
+    if not rows:
+        raise NoLabels(f"{rows.source} has no row with both a text and a label. Check --text and --label.")
+    for split, table in tables.items():
+        table = with_tool_labels(table)
+        is_there = all(locate(table, name) is not None for name in rows.columns["label"])
+        if is_there or (not table.has_names and len(table.columns) > 1):
+            other = _labelled_like(
+                table, ReadOptions(label=chosen.label, people=chosen.people), rows.columns, rows.task, rows.label_names
+            )
+            rows.splits |= {split: other} if _shows_labels(other) else {}
+        if split not in rows.splits:
+            rows.notes.append(f"The {split} split has no labels, or hides them as -1, and is not used.")
+    return rows
+
+
+def read_like(
+    source: object, options: ReadOptions, columns: Columns | None, task: str, names: Sequence[str], split: str
+) -> LabelledRows:
+    """Read rows that go with a model or with its training rows: same task and, where they exist, same columns."""
+    if isinstance(source, LabelledRows):
+        return source
+    tables = open_source(source, options.layout(columns or {}))
+    held_out = [name for name in dict.fromkeys((split, "validation")) if name in tables]
+    for tried, name in enumerate(held_out or [min(tables, key="train".__ne__)]):
+        rows = _labelled_like(with_tool_labels(tables[name]), options, columns or {}, task, names)
+        if _shows_labels(rows):
+            if tried:
+                rows.notes.append(f"The {split} split has no labels, or hides them as -1, so this is {name}.")
+            return joined([rows])
+    raise BertBlendError(
+        f"{rows.source} has no row with both a text and a label: its labels are empty, or are all -1, which is how "
+        "a benchmark hides them. Give rows whose labels are known, or check --text and --label."
+    )
+
+
+def open_texts(source: object, options: ReadOptions, columns: Columns | None) -> TextColumns:
+    """The table of a source that needs no labels, and where its texts are."""
+    tables = open_source(source, options.layout(columns or {}, labelled=False))
+    split = "test" if "test" in tables else next(iter(tables))
+    table = tables.pop(split)
+    if tables:
+        table.doubt(f"This is the {split} split alone. For the {' or '.join(tables)} rows, give their own file.")
+    options = with_remembered(table, options, columns or {})
+    texts = find_text(table, options, columns or {})
+    note_unused_text(texts, labels_among(table, options.labels))
+    return texts
+
+
+def read_texts(source: object, options: ReadOptions, columns: Columns | None) -> Iterator[Text]:
+    """The texts of a source that are not blank, found as `predict` finds them."""
+    texts = open_texts(source, options, columns)
+    return filter(is_whole, map(texts.of, texts.table.records()))
+
+
+def _shows_labels(rows: LabelledRows) -> bool:
+    labels = (label if isinstance(label, tuple) else (label,) for label in set(rows.labels))
+    return any(not parts or as_number(str(parts[0])) != -1 for parts in labels)
+
+
+def _labelled_like(
+    table: Table, options: ReadOptions, columns: Columns, task: str, names: Sequence[str]
+) -> LabelledRows:
+    options = with_remembered(table, options, columns)
+    options = replace(options, task=task, label_sep=options.label_sep or columns.get("label_sep"))
+    options = replace(options, missing_label=options.missing_label or columns.get("missing_labels"))
+    options = replace(options, rename=options.rename or columns.get("renames"))
+    names = [*names, *(old for old in options.rename or () if old not in names and task != REGRESSION)]
+    if options.group is None and isinstance(group := columns.get("group"), str) and group in table.columns:
+        options = replace(options, group=group)
+    return _labelled(table, options, columns, names, () if task == REGRESSION else names)
+
+
+def _labelled(
+    table: Table, options: ReadOptions, trained_on: Columns, known: Sequence[str], expected: Sequence[str]
+) -> LabelledRows:
+    table = with_persons_labels(table)
+    texts = find_text(table, options, trained_on)
+    label_columns = find_labels(texts, options, expected)
+    corrections = correction_columns(table)
+    labelling = Labelling(table, label_columns or corrections[:1], options, known, corrections)
+    marks = SheetMarks(table, label_columns, corrections)
+    is_read = labeller_filter(table, options)
+    group = group_column(table, options)
+    note_unused_text(texts, [*labelling.columns, group])
+    groups = array("q")
+    numbers = array("q")
+    keys = array("q")
+    header = table.header
+    raw: list[RawLabel] = []
+    left_out = []
+    corrected = []
+
+    def whole_texts() -> Iterator[Text]:
+        for record in table.records():
+            if not is_whole(text := texts.of(record)):
+                left_out.append(
+                    LeftOut(record.number, f"blank {'text' if filled(record.cells) else 'row'}", shown(text))
+                )
+            elif header and record.cells[: len(header.cells)] == header.cells:
+                left_out.append(LeftOut(record.number, f"duplicate of the header, row {header.number}", shown(text)))
+            else:
+                if is_corrected := labelling.correction(record) is not None:
+                    corrected.append(len(numbers))
+                numbers.append(record.number)
+                keys.append(text_key(text))
+                marks.take(record, keys[-1])
+                if group is not None:
+                    groups.append(text_key(name) if (name := cell_text(record.cells[group])) else keys[-1])
+                raw.append(labelling.take(record) if is_corrected or is_read(record) else None)
+                yield text
+
+    store = TextStore(whole_texts())
+    task, separator, names, labels = labelling.settle()
+    has_label = np.array([label in labels for label in raw], dtype=bool)
+    places = np.flatnonzero(has_label)
+    others = np.flatnonzero(~has_label)
+    left_out += [LeftOut(numbers[place], "blank label", shown(store[place])) for place in others.tolist()]
+    columns: Columns = {
+        "text": [reference(table, index) for index in texts.text],
+        "text_pair": None if texts.pair is None else reference(table, texts.pair),
+        "label": [reference(table, index) for index in label_columns],
+        "label_sep": separator,
+        "count": len(table.columns),
+    }
+    if options.missing_labels:
+        columns["missing_labels"] = options.missing_labels
+    if group is not None:
+        columns["group"] = reference(table, group)
+    soft = [labelling.probabilities[label] for label in raw if label in labelling.probabilities]
+    rows = LabelledRows(
+        source=table.name,
+        task=task.name,
+        label_names=names,
+        columns=columns,
+        store=store,
+        places=places,
+        numbers=np.array(numbers)[places],
+        keys=np.array(keys)[places],
+        labels=[labels[label] for label in raw if label in labels],
+        left_out=sorted(left_out),
+        notes=table.notes + labelling.doubts,
+        unlabelled=StoredTexts(store, others),
+        doubts=table.doubts + labelling.doubts,
+        corrected=np.array(corrected, dtype=int),
+        soft_labels=np.array(soft) if soft else None,
+        groups=None if group is None else np.array(groups)[places],
+        provenance=marks.provenance(),
+    )
+    return renamed(with_rows_joined(rows), options.rename)

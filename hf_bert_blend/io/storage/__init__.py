@@ -1,0 +1,1 @@
+"""The model folder, and writing files so that a crash loses nothing."""

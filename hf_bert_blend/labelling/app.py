@@ -1,0 +1,208 @@
+"""The labelling page's routes. Each is one call to the `Labeller`. They are the page's own, and may change with it."""
+
+import json
+import tempfile
+from asyncio import to_thread
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from secrets import compare_digest
+from typing import Any
+from urllib.parse import quote
+
+from fastapi import FastAPI, Request, Response
+from pydantic import ValidationError, validate_call
+from starlette.exceptions import HTTPException
+from starlette.responses import RedirectResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from ..base import shell
+from ..base.errors import BertBlendError, spelling_flags
+from ..base.texts import shown
+from ..io.formats.files import check_format
+from ..server.bodies import body_parts
+from ..server.gate import Gate, error_response
+from ..server.limits import LIMITS
+from ..server.metrics import Metrics
+from ..server.pages import FILES, HEADERS, add_page
+from ..server.sites import Sites
+from .labeller import Labeller
+from .project import Outdated
+from .training_job import TrainingJob
+
+_NO_TOKEN = "Open the whole address that `bert-blend label` printed. It is new each time that the command starts."
+_SHOWN_MATCHES = 50
+_SHOWN_ANSWERS = 500
+# The page calls these of the `Labeller`'s methods as they are.
+_DIRECT = """skip undo redo accept rename delete split allow_several disagreements name_group skip_group split_group
+    merge_groups"""
+_REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'self'"
+
+
+class Actions:
+    """What the page may ask, as `POST /api/NAME` with the arguments in JSON."""
+
+    def __init__(self, labeller: Labeller, job: TrainingJob) -> None:
+        self._labeller = labeller
+        self._job = job
+
+    def state(self) -> None:
+        """Every answer carries the project's state, so this has nothing to add."""
+
+    def next(self, random: bool, row: int | None = None) -> object:
+        own = self._labeller
+        for found in own.next(random=random, wait=False) if row is None else [own.question(row)]:
+            at = found["row"]
+            return [{**found, **own.text(at), "where": own.whereabouts(at), "persons_labels": own.persons_labels(at)}]
+        return []
+
+    def answer(self, row: int, labels: list[str], new: list[str], again: bool = False) -> None:
+        """A label must exist unless it is said to be `new`, and an answer must not unless it is given `again`."""
+        if not again and self._labeller.text(row)["is_persons"]:
+            raise Outdated("That text was answered in another tab, and the answer stays. Search finds it.")
+        if gone := set(labels) - set(new) - self._labeller.labels.keys():
+            raise Outdated(f"There is no label {min(gone)!r}. It may have been renamed or deleted.")
+        self._labeller.answer(row, labels)
+
+    def status(self) -> object:
+        return self._labeller.status(wait=False)
+
+    def search(self, query: str = "", by_meaning: bool = False, label: str | None = None) -> object:
+        most = _SHOWN_MATCHES if label is None else _SHOWN_ANSWERS
+        found = self._labeller.search(query, by_meaning=by_meaning, label=label, count=most if by_meaning else None)
+        return {"total": len(found), "rows": [row | {"text": shown(row["text"])} for row in found[:most]]}
+
+    def accept_matches(self, query: str, without: list[int], label: str) -> object:
+        rows = {found["row"] for found in self._labeller.search(query, count=None)}
+        return self._labeller.accept(rows - set(without), label)
+
+    def groups(self) -> object:
+        groups = self._labeller.groups(wait=False)
+        return [group | {"examples": [shown(text, 200) for text in group["examples"]]} for group in groups]
+
+    def regroup(self) -> None:
+        self._labeller.regroup(wait=False)
+
+    def train(self, quick: bool) -> None:
+        """The quick model is frozen, on the encoder whose features are in the cache."""
+        if sum(map(bool, self._labeller.labels.values())) < 2:
+            raise BertBlendError("A model needs your own answers, with two labels or more. Give some under Answer.")
+        if quick:
+            encoder = self._labeller.progress()["encoder"]
+            self._job.start(encoder=encoder, teacher=encoder, epochs=0)
+        else:
+            self._job.start(encoder=self._labeller.encoder)
+
+    def stop_training(self) -> None:
+        self._job.stop()
+
+    def training(self) -> object:
+        return self._job.state()
+
+
+def _state(labeller: Labeller) -> dict[str, Any]:
+    texts = labeller.texts_with_each_label()
+    return labeller.progress() | {
+        "project": labeller.path.name,
+        "files": labeller.files,
+        "labels": [(name, answers, texts[name]) for name, answers in labeller.labels.items()],
+        "answers": labeller.answers,
+        "takes_several": labeller.takes_several,
+        "last_change": labeller.last_change(),
+        "undone": labeller.undone_change(),
+        "command": shell.command(["bert-blend", "label", "-o", labeller.path]),
+    }
+
+
+def _download(labeller: Labeller, file: int) -> Response:
+    names = labeller.files
+    if not 0 <= file < len(names):
+        raise HTTPException(404, "The project has no such file.")
+    name = Path(names[file].removesuffix(".gz"))
+    try:
+        check_format(name)
+    except BertBlendError:
+        name = name.with_suffix(".xlsx")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"{name.stem}-labelled{name.suffix.replace('.txt', '.csv')}")
+        labeller.export(path, file)
+        headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(path.name, errors='replace')}"}
+        return Response(path.read_bytes(), media_type="application/octet-stream", headers=HEADERS | headers)
+
+
+def create_labelling_app(labeller: Labeller, key: str | None = None, sites: Sites | None = None) -> FastAPI:
+    job = TrainingJob(labeller)
+    owner = Actions(labeller, job)
+    actions: dict[str, Callable[..., object]] = {
+        name: validate_call(getattr(owner, name)) for name in vars(Actions) if not name.startswith("_")
+    }
+    actions |= {name: validate_call(getattr(labeller, name)) for name in _DIRECT.split()}
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        job.stop()
+
+    app = FastAPI(lifespan=lifespan, openapi_url=None)
+
+    @app.post("/api/{name}")
+    async def act(name: str, request: Request) -> Response:
+        if name not in actions:
+            raise HTTPException(404, "There is no such action.")
+        content = b"".join([part async for part in body_parts(request, LIMITS.body_bytes)])
+        try:
+            arguments = dict(json.loads(content))
+        except (ValueError, TypeError, RecursionError):
+            raise HTTPException(400, "The body is not a JSON object.") from None
+        answer = await to_thread(lambda: {"result": actions[name](**arguments), "state": _state(labeller)})
+        return Response(json.dumps(answer), media_type="application/json")
+
+    @app.get("/export")
+    def export(file: int) -> Response:
+        return _download(labeller, file)
+
+    @app.get("/report")
+    def report() -> Response:
+        if not (path := job.report()):
+            raise HTTPException(404, "No model has been trained yet.")
+        headers = HEADERS | {"Content-Security-Policy": _REPORT_POLICY}
+        return Response(path.read_bytes(), media_type="text/html", headers=headers)
+
+    @app.exception_handler(HTTPException)
+    async def refused(_: Request, error: HTTPException) -> Response:
+        return error_response(error.status_code, error.detail, dict(error.headers or {}))
+
+    @app.exception_handler(ValidationError)
+    async def malformed(*_: object) -> Response:
+        return error_response(400, "Those are not this action's arguments. Reload the page.")
+
+    @app.exception_handler(BertBlendError)
+    async def explained(_: Request, error: BertBlendError) -> Response:
+        with spelling_flags():
+            return error_response(409 if isinstance(error, Outdated) else 422, str(error))
+
+    shared = [FILES / "page" / name for name in ("page.css", "common.js")]
+    add_page(app, [*shared, *(Path(__file__).parent / "page").glob("*.*")])
+    app.add_middleware(Gate, key=key, sites=sites or Sites(), metrics=Metrics(), routes=set())
+    return app
+
+
+def behind_token(app: ASGIApp, token: str, ticket: str) -> ASGIApp:
+    """Serve `app` under /TOKEN/ alone, since every account on the machine can reach its port.
+
+    /TICKET leads there once. It is for starting a browser, whose arguments other accounts can read.
+    """
+    tickets = [ticket]
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            given, slash, rest = scope["path"][1:].partition("/")
+            is_token, is_ticket = (compare_digest(given.encode(), own.encode()) for own in (token, ticket))
+            if (is_token and not slash) or (is_ticket and tickets and tickets.pop()):
+                return await RedirectResponse(f"/{token}/")(scope, receive, send)
+            if not is_token:
+                return await error_response(403, _NO_TOKEN)(scope, receive, send)
+            scope = {**scope, "path": f"/{rest}"}
+        return await app(scope, receive, send)
+
+    return guarded

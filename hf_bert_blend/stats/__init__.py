@@ -1,0 +1,1 @@
+"""Statistics on arrays: calibration, intervals, routing, novelty, shares and topics."""

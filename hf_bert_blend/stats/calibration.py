@@ -1,0 +1,132 @@
+"""Calibration: temperature scaling, multi-label thresholds and the routing threshold, assembled in one place."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ..base.records import Evidence, Routing, SavedConfig
+from ..base.tasks import Answers, Task
+from .intervals import design_effect
+from .label_decisions import fit_label_cuts
+from .recall_floors import fit_floors, is_held_back
+from .selective_prediction import TABLE_TARGETS, Goal, routing_for
+
+_BINS = 15
+
+
+class Scaling(NamedTuple):
+    temperature: float = 1.0
+    label_thresholds: list[float] | None = None  # multi-label's
+
+
+class LabelledLogits(NamedTuple):
+    """Logits for rows that the model was not trained on, with those rows' labels."""
+
+    logits: np.ndarray  # [rows, labels]
+    targets: np.ndarray  # as `Task.targets` gives them. They may include labels that the model lacks
+    soft_targets: np.ndarray | None = None  # [rows, labels], where the labels are soft
+    groups: np.ndarray | None = None  # [rows], equal for rows that are not independent
+
+    def scaling(self, task: Task) -> Scaling:
+        """The temperature and the label thresholds that suit these rows best."""
+        if not task.routes:
+            return Scaling()
+        temperature = fit_temperature(
+            task, self.logits, self.targets if self.soft_targets is None else self.soft_targets
+        )
+        return Scaling(temperature, task.thresholds(task.answers(self.logits / temperature).scores, self.targets))
+
+    def calibrated_answers(self, task: Task, fitted_on: np.ndarray | None = None) -> Answers:
+        """Each half takes its label thresholds from the other, as there are enough thresholds to flatter a score.
+
+        Args:
+            fitted_on: [rows], flags for those that set the scaling. Without it, all do.
+        """
+        fitted_on = np.ones(len(self.logits), bool) if fitted_on is None else fitted_on
+        logits = self.logits / self.where(fitted_on).scaling(task).temperature
+        answers = task.answers(logits)
+        places = np.arange(len(logits)) if self.groups is None else np.unique(self.groups, return_inverse=True)[1]
+        for half in (places % 2 == 0, places % 2 == 1):
+            other = ~half & fitted_on
+            own = task.answers(logits[half], task.thresholds(answers.scores[other], self.targets[other]))
+            answers.predicted[half] = own.predicted
+            answers.confidence[half] = own.confidence
+        return answers
+
+    def where(self, kept: np.ndarray) -> "LabelledLogits":
+        return LabelledLogits(*(None if part is None else part[kept] for part in self))  # type: ignore[arg-type]
+
+
+@dataclass
+class Calibration:
+    """All that is fitted after training. The default is a regression's, which has none of it."""
+
+    scaling: Scaling = Scaling()
+    routing: Routing | None = None
+    # From it, the threshold for any other target precision follows.
+    evidence: Evidence = field(default_factory=lambda: Evidence(confidence=[], correct=[]))
+
+    @classmethod
+    def assemble(
+        cls, task: Task, scaling: Scaling, answers: Answers, rows: LabelledLogits, goal: Goal, certifies: bool
+    ) -> "Calibration":
+        """Add the routing to a scaling.
+
+        Args:
+            answers: Calibrated, for the `rows` that set the threshold. A label that the model lacks counts as wrong.
+            certifies: Whether those rows had no part in the model or its scaling. Otherwise it is an estimate.
+        """
+        if not task.routes:
+            return cls()
+        targets = rows.targets
+        correct = task.correct(task.widened(answers.predicted, targets.shape[-1]), targets)
+        floors = fit_floors(goal.min_recall or {}, goal.names, answers, targets, rows.groups)
+        confidence = np.where(is_held_back(floors, answers), 0, answers.confidence)
+        evidence = Evidence(confidence=confidence.tolist(), correct=correct.astype(int).tolist())
+        effect = design_effect(correct, rows.groups)
+        if not certifies:
+            evidence |= {"confidence": confidence.round(6).tolist(), "out_of_fold": True, "design_effect": effect}
+        if floors:
+            evidence["floors"] = floors
+        if task.takes_several and len(correct):
+            own = targets[:, : len(goal.names)]
+            evidence["label_cuts"] = fit_label_cuts(answers, own, [*TABLE_TARGETS, goal.target], effect)
+        return cls(scaling, routing_for(evidence, goal.target), evidence)
+
+    def fields(self, config: SavedConfig) -> SavedConfig:
+        """The config's new fields. The model's logits were already divided by the temperature that it has."""
+        return {
+            "temperature": config.get("temperature", 1.0) * self.scaling.temperature,
+            "label_thresholds": self.scaling.label_thresholds or config.get("label_thresholds"),
+            "routing": self.routing,
+        }
+
+
+def fit_temperature(task: Task, logits: np.ndarray, targets: np.ndarray) -> float:
+    """The divisor of [rows, labels] with the lowest loss on `targets`, which are hard or soft."""
+    from scipy.optimize import minimize_scalar
+
+    decisions = len(logits) if task.exclusive else logits.size
+
+    def cost(log_temperature: float) -> float:
+        # One row's worth of pull towards 1: with no mistake among the rows, the loss alone would send it to 0.
+        return task.loss(logits / np.exp(log_temperature), targets) + log_temperature**2 / decisions
+
+    return float(np.exp(minimize_scalar(cost, bounds=(-3, 3), method="bounded").x))
+
+
+def reliability(confidence: np.ndarray, correct: np.ndarray) -> list[dict[str, float]]:
+    """Rows, mean confidence and accuracy in each of 15 equal bins of confidence that holds a row."""
+    bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
+    members = [bins == index for index in np.unique(bins)]
+    return [
+        {"rows": int(rows.sum()), "confidence": float(confidence[rows].mean()), "accuracy": float(correct[rows].mean())}
+        for rows in members
+    ]
+
+
+def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
+    """The expected calibration error. Both arguments are [rows]."""
+    bins = reliability(confidence, correct)
+    return sum(part["rows"] * abs(part["confidence"] - part["accuracy"]) for part in bins) / len(correct)

@@ -1,0 +1,219 @@
+"""New topics: groups of a file's rows that have no earlier neighbours. It is a scan statistic (Kulldorff 1997).
+
+Were nothing new, a row's nearest neighbours would be from either file in proportion. A known label that grows breaks
+that too, but its earlier rows then lie among the new ones, and the model is as sure of those as usual.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ..base.near_duplicates import similar, terms_of
+from ..base.recipe import current_recipe
+from ..base.texts import Text
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+MOST_ROWS = 4000  # of each file, that are searched
+FEWEST_ROWS = 20  # likewise
+MOST_TOPICS = 12
+_MOST_LOOKS = 60
+_BLOCK = 500
+_REFINEMENTS = 3
+_FEWEST_MEMBERS = 8
+_AMPLE_SURPRISE = 14
+_FLOOD = 20  # near-duplicates that are a topic in themselves
+
+
+class Sample(NamedTuple):
+    """Distinct texts, as one model reads them."""
+
+    texts: Sequence[Text]
+    embeddings: np.ndarray  # [rows, hidden]
+    labels: np.ndarray  # [rows], as `Task.topics` gives them
+
+    def select(self, rows: np.ndarray) -> "Sample":
+        return Sample([self.texts[row] for row in rows.tolist()], self.embeddings[rows], self.labels[rows])
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9)
+
+
+class Topic(NamedTuple):
+    """A cap on the sphere of embeddings, so that it can take in rows that were not searched."""
+
+    origin: np.ndarray
+    direction: np.ndarray
+    threshold: float
+
+    def depth(self, embeddings: np.ndarray) -> np.ndarray:
+        """[rows], above 0 for the topic's rows, and highest for the most typical."""
+        return _unit(embeddings.astype(np.float32) - self.origin) @ self.direction - self.threshold
+
+
+def _neighbours(vectors: np.ndarray, rows: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """[rows, count] of the first `rows`' nearest, in order, and every row's similarity to its nearest after those."""
+    nearest = []
+    familiarity = []
+    for start in range(0, len(vectors), _BLOCK):
+        similarity = vectors[start : start + _BLOCK] @ vectors.T
+        np.fill_diagonal(similarity[:, start:], -2)
+        familiarity.append(similarity[:, rows:].max(1))
+        similarity = similarity[: max(rows - start, 0)]
+        found = np.argpartition(similarity, -count, axis=1)[:, -count:]
+        nearest.append(np.take_along_axis(found, np.argsort(-np.take_along_axis(similarity, found, 1), 1), 1))
+    return np.concatenate(nearest), np.concatenate(familiarity)
+
+
+def _surprise(hits: np.ndarray | int, trials: int, chance: float) -> np.ndarray:
+    """Minus the log of the chance of that many hits or more."""
+    from scipy.special import bdtrc
+
+    return -np.log(bdtrc(np.arange(trials + 1) - 1, trials, chance).clip(min=1e-300))[hits]
+
+
+def _ranks(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """From 0 to 1."""
+    ordered = np.sort(among)
+    return (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")) / 2 / len(among)
+
+
+class _Scan:
+    def __init__(self, now: Sample, earlier: Sample, certainty: np.ndarray) -> None:
+        self.rows = len(now.labels)
+        vectors = np.concatenate([now.embeddings, earlier.embeddings], dtype=np.float32)
+        self.origin = vectors.mean(0)
+        self.vectors = _unit(vectors - self.origin)
+        self.texts = [*now.texts, *earlier.texts]
+        self.labels = np.concatenate([now.labels, earlier.labels])
+        self.share = self.rows / len(vectors)
+        sizes = (np.array(current_recipe().topic_scan_rows) / (1 - self.share)).round().astype(int)
+        self.sizes = np.unique(sizes.clip(max=len(vectors) // 3))
+        self.nearest, familiarity = _neighbours(self.vectors, self.rows, self.sizes[-1])
+        self.familiarity = _ranks(familiarity[: self.rows], familiarity[self.rows :])
+        self.certainty = _ranks(certainty, certainty)
+
+    def crowds(self) -> Iterator[np.ndarray]:
+        """Neighbourhoods with too many of the file's rows for chance, allowing for each look. The clearest first."""
+        hits = (self.nearest < self.rows).cumsum(1)
+        surprise = np.stack([_surprise(hits[:, size - 1], size, self.share) for size in self.sizes], 1)
+        bar = np.log(self.rows / current_recipe().topic_risk)
+        for row in np.argsort(-surprise.max(1), kind="stable")[: (surprise.max(1) > bar).sum()]:
+            yield self.nearest[row, : self.sizes[surprise[row].argmax()]]
+
+    def refined(self, crowd: np.ndarray) -> tuple[Topic, np.ndarray]:
+        """Turn away from the nearest earlier rows, and reach out until they become common. Also gives the members."""
+        recipe = current_recipe()
+        members = crowd[crowd < self.rows]
+        earlier = self.vectors[self.rows :]
+        cost = recipe.topic_purity_odds * self.share / (1 - self.share)
+        for _ in range(_REFINEMENTS):
+            centre = self.vectors[members].mean(0)
+            rivals = earlier[np.argsort(-(earlier @ centre))[: recipe.topic_rivals]].mean(0)
+            direction = _unit(centre - recipe.topic_contrast * rivals)
+            depth = self.vectors @ direction
+            order = np.argsort(-depth)
+            last = np.where(order < self.rows, 1, -cost).cumsum()[:-1].argmax()
+            threshold = float(depth[order[last : last + 2]].mean())
+            inside = np.flatnonzero(depth[: self.rows] > threshold)
+            members = inside if len(inside) else members
+        return Topic(self.origin, direction, threshold), inside
+
+    def is_more_than_growth(self, crowd: np.ndarray, members: np.ndarray) -> bool:
+        """Its rows must be unfamiliar, and the more so the better that their labels' growth explains the crowd."""
+        now = np.bincount(self.labels[: self.rows], minlength=self.labels.max() + 1)
+        shares = (now + self.share) / (np.bincount(self.labels) + 1)
+        unexplained = _surprise((crowd < self.rows).sum(), len(crowd), shares[self.labels[crowd]].mean())
+        usualness = self.familiarity[members].mean() ** 0.25 * self.certainty[members].mean() ** 0.75
+        lowest, step = current_recipe().topic_usualness
+        return bool(usualness < lowest + step * min(float(unexplained), _AMPLE_SURPRISE))
+
+    @cached_property
+    def _tf_idf(self) -> "csr_array":
+        from scipy.sparse import csr_array
+
+        terms = list(map(terms_of, self.texts))
+        _, columns, counts = np.unique(np.concatenate(terms), return_inverse=True, return_counts=True)
+        rows = np.repeat(np.arange(len(terms)), list(map(len, terms)))
+        weights = np.log(len(terms) / counts[columns]) * (counts[columns] > 1)
+        weights /= np.sqrt(np.bincount(rows, weights**2)[rows] + 1e-9)
+        return csr_array((weights, (rows, columns)))
+
+    def surprise_in_words(self, members: np.ndarray) -> float:
+        """Whether the rows that are worded most like the members are from this file too. Words are not memorised."""
+        words = self._tf_idf
+        likeness = words @ words[members].sum(0)
+        likeness[members] -= 1  # to itself
+        order = np.argsort(-likeness, kind="stable")[: max(2 * len(members), self.sizes[0])]
+        hits = (order < self.rows).cumsum()
+        return max(float(_surprise(hits[size - 1], size, self.share)) for size in (len(order) // n for n in (1, 2, 3)))
+
+
+def _one_of_each(families: np.ndarray) -> np.ndarray:
+    """The indexes of one row of each small family, and of all the rows of a large one."""
+    _, first, family, sizes = np.unique(families, return_index=True, return_inverse=True, return_counts=True)
+    return np.union1d(first, np.flatnonzero(sizes[family] >= _FLOOD))
+
+
+def _without_resends(now: Sample, earlier: Sample) -> tuple[np.ndarray, np.ndarray] | None:
+    """The rows to keep of each, since a few resends of one message are no crowd. None where there are hardly any.
+
+    People who write alike by chance do so in both files, and leaving them out would only hide a topic.
+    """
+    texts = [*now.texts, *earlier.texts]
+    own, others = np.split(similar(texts.__getitem__, len(texts)), [len(now.texts)])
+    here, there = (np.bincount(families, minlength=max(own.max(), others.max()) + 1)[own] for families in (own, others))
+    excess = np.mean((here - 1 - there * len(own) / len(others)) * (here < _FLOOD))
+    return (_one_of_each(own), _one_of_each(others)) if excess > current_recipe().resends_per_row else None
+
+
+def find_topics(now: Sample, earlier: Sample, certainty: np.ndarray, is_memorised: bool = False) -> list[Topic]:
+    """The clearest first.
+
+    Args:
+        certainty: [rows of now]: how sure the model is of each.
+        is_memorised: Whether the model was fine-tuned on the earlier rows. They then huddle by label, above all where
+            labels are few, and any doubtful rows of the file would pass for a topic. So its words must agree.
+    """
+    if min(len(now.labels), len(earlier.labels)) < FEWEST_ROWS:
+        return []
+    least, for_few_labels = current_recipe().topic_surprise_in_words
+    least += for_few_labels / max(len(np.unique(earlier.labels)), 2)
+    scan = _Scan(now, earlier, certainty)
+    if next(scan.crowds(), None) is not None and (kept := _without_resends(now, earlier)):
+        if min(map(len, kept)) < FEWEST_ROWS:
+            return []
+        scan = _Scan(now.select(kept[0]), earlier.select(kept[1]), certainty[kept[0]])
+    is_seen = np.zeros(scan.rows, bool)
+    is_taken = np.zeros(scan.rows, bool)
+    topics: list[Topic] = []
+    unseen = (crowd for crowd in scan.crowds() if is_seen[crowd[crowd < scan.rows]].mean() <= 0.25)
+    for crowd in islice(unseen, _MOST_LOOKS):
+        topic, members = scan.refined(crowd)
+        is_seen[crowd[crowd < scan.rows]] = is_seen[members] = True
+        is_fresh = len(members) >= _FEWEST_MEMBERS and is_taken[members].mean() < 0.5
+        is_new = is_fresh and scan.is_more_than_growth(crowd, members)
+        if is_new and (not is_memorised or scan.surprise_in_words(members) >= least):
+            topics.append(topic)
+            is_taken[members] = True
+    return topics[:MOST_TOPICS]
+
+
+def topic_of(topics: Sequence[Topic], embeddings: np.ndarray) -> np.ndarray:
+    """[rows]: the index of the first topic that holds each, or -1."""
+    found = np.full(len(embeddings), -1)
+    for index, topic in reversed(list(enumerate(topics))):
+        found[topic.depth(embeddings) > 0] = index
+    return found
+
+
+def smallest_share(rows: int, earlier: int) -> float:
+    """About the least share of the `rows` that a topic must have to be found, beside that many `earlier` ones."""
+    # Twice what would do if no earlier row came near it, since some do.
+    needed = 2 * np.log(rows / current_recipe().topic_risk) / np.log(1 + earlier / rows)
+    return float(np.clip(needed / rows, 0.01, 1))

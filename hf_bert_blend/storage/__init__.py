@@ -1,1 +1,0 @@
-"""The model folder on disk and on the Hub."""
