@@ -6,7 +6,6 @@ from .auto.functional import fit as fit
 from .auto.settings import FitSettings as FitSettings
 from .base.errors import BertBlendError as BertBlendError
 from .base.progress import Callback as Callback
-from .base.recipe import Recipe as Recipe
 from .commands.calibrate import calibrate as calibrate
 from .commands.compare import compare as compare
 from .commands.evaluate import evaluate as evaluate
@@ -28,6 +27,7 @@ from .modeling import BertBlendForSequenceClassification as BertBlendForSequence
 from .modeling import BertBlendModel as BertBlendModel
 from .training.arguments import BertBlendTrainingArguments as BertBlendTrainingArguments
 from .training.metric import BertBlendMetric as BertBlendMetric
+from .training.recipe import Recipe as Recipe
 from .training.trainer import BertBlendTrainer as BertBlendTrainer
 from .training.warm_start import warm_start as warm_start
 

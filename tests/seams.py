@@ -30,6 +30,14 @@ _SETTINGS = {
     "share of unusual words": "inference.word_pieces._MOST_UNUSUAL",
     "bits of a hash slot": "inference.byte_strings._SLOT_BITS",
     "finding the accelerator": "base.devices._accelerator",
+    "learning rate": "training.recipe._BASE_LEARNING_RATE",
+    "highest learning rate": "training.recipe._MAX_LEARNING_RATE",
+    "rows with more folds": "auto.model_selection._MORE_FOLDS_TO_ROWS",
+    "rows that refits judge": "auto.model_selection._REFIT_ROWS",
+    "leeway of teaching": "auto.model_selection._TEACHING_LEEWAY",
+    "likeness of near-duplicates": "base.near_duplicates._NEAR_DUPLICATE_JACCARD",
+    "examples for each text of a stock export": "exporting.stock_distillation._STOCK_EXAMPLES_PER_TEXT",
+    "fewest examples of a stock export": "exporting.stock_distillation._STOCK_FEWEST_EXAMPLES",
     "uses oneDNN": "modeling.matmuls.USE_ONEDNN",
     "fuses GELU": "modeling.matmuls.FUSES_GELU",
 }
@@ -38,13 +46,6 @@ _SETTINGS = {
 def change(monkeypatch, setting, value):
     module, _, name = _SETTINGS[setting].rpartition(".")
     monkeypatch.setattr(import_module(f"hf_bert_blend.{module}"), name, value)
-
-
-def recipe(**fields):
-    """A context in which a function that takes no `recipe`, as `export`, has these fields."""
-    from hf_bert_blend.base.recipe import Recipe, using_recipe
-
-    return using_recipe(Recipe(**fields))
 
 
 def limit_server(monkeypatch, **changes):
@@ -77,7 +78,7 @@ def exits_tried(monkeypatch):
 
 
 def exits_taught(monkeypatch, logits):
-    """Make the full model give every text these logits. The list gets the rows, targets and folds of each exit."""
+    """Make the full model give every text these logits. The list gets the rows, logits and folds of each exit."""
     from hf_bert_blend.exporting import exit_heads
 
     read, fit, taught = exit_heads.summaries, exit_heads._fit_exit, []
@@ -86,9 +87,9 @@ def exits_taught(monkeypatch, logits):
         own, layers = read(*arguments)
         return 0 * own + logits, layers
 
-    def noting(data, layers, targets, folds):
-        taught.append((len(data.texts), targets.values, folds))
-        return fit(data, layers, targets, folds)
+    def noting(student, layers, teacher_logits, folds):
+        taught.append((len(student.data.texts), teacher_logits, list(folds.values())))
+        return fit(student, layers, teacher_logits, folds)
 
     monkeypatch.setattr(exit_heads, "summaries", answering)
     monkeypatch.setattr(exit_heads, "_fit_exit", noting)
@@ -97,17 +98,16 @@ def exits_taught(monkeypatch, logits):
 
 def mislead_self_training(monkeypatch):
     """Have every head that learns from pseudo-labels give each label's answer to the next."""
-    from hf_bert_blend.auto import cross_validation, pseudo_labelling
+    from hf_bert_blend.auto import frozen_model
 
-    teach = pseudo_labelling.teach
+    self_train = frozen_model.self_train
 
     def mislead(*arguments):
-        probe, *rest = teach(*arguments)
+        probe = self_train(*arguments)
         probe.linear = probe.linear._replace(weight=probe.linear.weight.roll(1, 1))
-        return probe, *rest
+        return probe
 
-    for module in (pseudo_labelling, cross_validation):
-        monkeypatch.setattr(module, "teach", mislead)
+    monkeypatch.setattr(frozen_model, "self_train", mislead)
 
 
 def without_rlimit(monkeypatch):

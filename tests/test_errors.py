@@ -9,10 +9,11 @@ from .tiny import python
     ("written", "for_python"),
     [
         ("--max-length must be 8 or more.", "`max_length` must be 8 or more."),
-        ("Try --encoder me/small-v1.5.", "Try encoder='me/small-v1.5'."),
+        ("Try `--encoder me/small-v1.5`.", "Try encoder='me/small-v1.5'."),
         ("Add --resume to carry on, or --overwrite.", "Add resume=True to carry on, or overwrite=True."),
-        ('Add --sheet "Live chat", or --epochs 0.', 'Add sheet="Live chat", or epochs=0.'),
-        ("Add --missing-label=NA.", "Add missing_label='NA'."),
+        ('Add `--sheet "Live chat"`, or `--epochs 0`.', 'Add sheet="Live chat", or epochs=0.'),
+        ("Add `--missing-label=NA`.", "Add missing_label='NA'."),
+        ("--rename gives it two names.", "`rename` gives it two names."),
         ("Check --text and --label, or choose another -o.", "Check `text` and `label`, or choose another output."),
         ("The model's label 'run --force' is in a--b.csv.", "The model's label 'run --force' is in a--b.csv."),
         ("Run `bert-blend train ... --resume`.", "Run `bert-blend train ... --resume`."),
@@ -21,7 +22,7 @@ from .tiny import python
 def test_python_reads_keywords_where_the_command_line_reads_flags(written, for_python):
     assert str(BertBlendError(written)) == for_python
     with spelling_flags():
-        assert str(BertBlendError(written)) == written
+        assert str(BertBlendError(written)) == (written if "bert-blend" in written else written.replace("`", ""))
 
 
 def test_an_import_that_fails_inside_the_package_gives_its_cause():

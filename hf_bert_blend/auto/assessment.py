@@ -12,7 +12,6 @@ import numpy as np
 from ..base.cautions import Caution
 from ..base.errors import BertBlendError
 from ..base.progress import announce
-from ..base.recipe import current_recipe
 from ..base.tasks import Answers, task_of
 from ..base.texts import Text
 from ..inference.calibrating import calibrate_on_new_rows, labelled_logits
@@ -29,6 +28,7 @@ from ..stats.learning_curve import extrapolate
 from ..stats.out_of_distribution import OutOfDistributionDetector, fit_detector, standardised
 from ..stats.selective_prediction import Goal
 from .augmentation import spliced
+from .encoding import KEPT_TEXTS
 from .fitted import Fitted
 from .machine_label_scores import judge_machine_labels
 from .model_selection import Selected, select_model
@@ -101,16 +101,17 @@ def allowing_for_fine_tuning(
 
 
 def _fit_detector(
-    fitted: Fitted, rows: LabelledRows, processes: Processes
+    fitted: Fitted, processes: Processes
 ) -> tuple[OutOfDistributionDetector | None, np.ndarray, dict[str, np.ndarray] | None]:
     """The out-of-distribution detector, the `text_key` of each training row that it would flag, and what it read."""
-    plan = fitted.plan
+    features, frozen, *_ = fitted.made_from()
+    layers = features.encoder(frozen.source).layers[: out_of_distribution.MOST_ROWS]
     embed = partial(processes.logits, fitted.predictor(), output="embeddings")
-    if plan and not fitted.is_fine_tuned and fitted.model.config.num_hidden_layers == plan.shipped.layers.shape[1]:
-        rows = plan.data.rows.select(plan.data.places)
-        embeddings = plan.shipped.layers[:, -1, 1].numpy()  # the last layer's token mean, which the probe has read
+    if not fitted.is_fine_tuned and fitted.model.config.num_hidden_layers == layers.shape[1]:
+        rows = features.data.rows.select(features.data.places[: len(layers)])
+        embeddings = layers[:, -1, 1].numpy()  # the last layer's token mean, which the probe has read
     else:
-        rows = (plan.data.rows if plan else rows).sample(out_of_distribution.MOST_ROWS)
+        rows = features.data.rows.sample(out_of_distribution.MOST_ROWS)
         embeddings = embed(rows.texts())
     if len(rows) < out_of_distribution.FEWEST_ROWS:
         return None, rows.keys[:0], None
@@ -143,7 +144,6 @@ def _method_cautions(fitted: Fitted, rows: LabelledRows, selected: Selected | No
         cautions.append(Caution("chosen_rows", text))
     if not (selected and selected.is_scored.any()):
         return cautions
-    recipe = current_recipe()
     lower = "The scores are a lower bound, so the model is likely better:"
     if chosen and rows.provenance.avoids_fair_rows and selected.thinned_rows is None:
         text = f"{lower} review picked no rows like those that score it, which new texts will have."
@@ -154,8 +154,8 @@ def _method_cautions(fitted: Fitted, rows: LabelledRows, selected: Selected | No
     elif selected.is_refit:
         text = f"{lower} they are those of copies that were trained without some of the rows."
         cautions.append(Caution("understated", f"{text} To score the model itself, give --test."))
-    elif fitted.facts["unlabelled"]["used"] > 1.25 * recipe.cross_validated_texts:
-        text = f"{lower} the scored copies learnt from only {recipe.cross_validated_texts:,} of the unlabelled rows."
+    elif fitted.facts["unlabelled"]["used"] > 1.25 * KEPT_TEXTS:
+        text = f"{lower} the scored copies learnt from only {KEPT_TEXTS:,} of the unlabelled rows."
         cautions.append(Caution("understated", text))
     return cautions
 
@@ -180,7 +180,7 @@ def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, pro
         collapsed = collapsed if fitted.is_fine_tuned else []
 
     announce("Calibrating and scoring.")
-    detector, unusual_keys, embeddings = _fit_detector(fitted, rows, processes)
+    detector, unusual_keys, embeddings = _fit_detector(fitted, processes)
     if out_of_fold:
         unusual_keys = np.union1d(unusual_keys, rows.keys[fitted.predictor().truncation(rows.texts())[1]])
     goal = Goal(splits.label_names, settings.target_precision, parse_min_recall(settings.min_recall))
@@ -216,8 +216,8 @@ def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, pro
     scores.cautions.extend(cautions + [caution for caution in collapsed if caution.kind not in dict(scores.cautions)])
     results.setdefault("routing", predictor.routing)
     results["routing_evidence"] = calibration.evidence
-    if data.machine and fitted.plan:
-        results["machine_labels"] = judge_machine_labels(data.machine, fitted.plan, answered)
+    if data.machine:
+        results["machine_labels"] = judge_machine_labels(data.machine, fitted.made_from(), answered)
 
     if selected and out_of_fold:
         results |= selected.results

@@ -4,8 +4,10 @@ import random
 import re
 from collections.abc import Sequence
 
-from ..base.recipe import current_recipe
 from ..base.texts import WORD, Text
+
+SWAPPED_SHARE = 0.15  # of the words or tokens of an augmented text
+_DROPPED_SHARE = 0.15
 
 
 def _middle(text: str) -> int:
@@ -22,14 +24,13 @@ def spliced(first: Text, second: Text) -> Text:
 
 def augment(texts: Sequence[Text], count: int, generator: random.Random) -> list[Text]:
     """`count` new texts: in turn, the halves of two, and one with some words dropped or swapped."""
-    recipe = current_recipe()
     words = [word for text in texts for word in WORD.findall(text if isinstance(text, str) else " ".join(text))]
 
     def changed(word: re.Match[str]) -> str:
         draw = generator.random()
-        if draw < recipe.swapped_share:
+        if draw < SWAPPED_SHARE:
             return generator.choice(words)
-        return "" if draw < recipe.swapped_share + recipe.dropped_share else word[0]
+        return "" if draw < SWAPPED_SHARE + _DROPPED_SHARE else word[0]
 
     def noised(text: Text) -> Text:
         return WORD.sub(changed, text) if isinstance(text, str) else (WORD.sub(changed, text[0]), text[1])

@@ -19,7 +19,6 @@ from ..base.devices import moved_to_cpu, on_device
 from ..base.errors import BertBlendError
 from ..base.progress import Callback, reporting_to
 from ..base.quiet import quiet_libraries
-from ..base.recipe import Recipe, using_recipe
 from ..base.records import Column
 from ..base.tasks import Answers
 from ..inference.predictor import Predictor
@@ -36,6 +35,7 @@ from ..report.notebook import inline_report, summary_lines
 from ..report.terminal import is_main_process, note, printing
 from ..report.uploading import push_folder
 from ..stats.selective_prediction import DEFAULT_TARGET, target_of
+from ..training.recipe import Recipe
 from .processes import Processes
 from .run_context import RunContext
 from .settings import ClassifierSettings
@@ -75,7 +75,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         max_layers: Distil into this many layers or, with "auto", into the fewest that lose little.
         seed: Decides the folds and the training.
         training_arguments: Overrides fields of `BertBlendTrainingArguments`.
-        recipe: Overrides the tuned hyperparameters.
+        recipe: A `Recipe`, which switches parts of the default off.
         names: Label names to learn from, with few labelled rows or none: a list, a dict of descriptions, or a file.
         task: "single_label", "multi_label" or "regression". Give it for a regression on whole numbers, and so that
             scikit-learn takes a regression for one.
@@ -218,7 +218,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         ):
             raise BertBlendError("callbacks must be a list of instances of a subclass of `Callback`.")
         callbacks = reporting_to(*self.callbacks or ())
-        with on_device(settings.device), using_recipe(settings.recipe), printing(self.verbose), callbacks:
+        with on_device(settings.device), printing(self.verbose), callbacks:
             context = RunContext(Processes(), None if checkpoints is None else Path(checkpoints))
             label_values: dict[str, object] = {}
             if not isinstance(X, TrainingData):  # `train` has prepared its own

@@ -15,11 +15,9 @@ from ..base.texts import Text, text_key
 from ..inference.calibrating import labelled_logits
 from ..inference.predictor import Predictor
 from ..io.splits import FEWEST_SCORED
-from ..training.linear_probe import chunked
-from .encoder_selection import EncoderSelection
-from .fit import FEWEST_UNLABELLED, with_probe_as_head
-from .planning import Plan
-from .settings import FitSettings
+from .fit import starting_model
+from .fitted import Plan
+from .preconditions import FEWEST_UNLABELLED
 
 _POOL_TEXTS = 1000
 _STEEPEST_TILT = 2.0  # of the exponential tilt. A pool that would need more holds another kind of text
@@ -43,25 +41,14 @@ def thinned(confidence: np.ndarray, wanted: float) -> np.ndarray:
     return kept
 
 
-def _untaught_logits(plan: Plan, texts: list[Text], settings: FitSettings) -> np.ndarray:
-    data = plan.data
-    if plan.cues:  # they read tokens, which the cache does not keep
-        initial = with_probe_as_head(replace(plan, probe=plan.shipped.probe), settings)
-        return Predictor.from_model(initial.model.to(current_device()), initial.tokenizer).logits(texts)
-    layers = EncoderSelection(data, settings).layers(plan.shipped, texts)
-    return data.to_model_logits(chunked(plan.shipped.probe, layers), data.targets, bool(settings.class_weights))
-
-
-def like_the_pool(
-    plan: Plan, logits: np.ndarray, is_fair: np.ndarray, unlabelled: list[Text], settings: FitSettings
-) -> np.ndarray | None:
+def like_the_pool(plan: Plan, logits: np.ndarray, is_fair: np.ndarray, unlabelled: list[Text]) -> np.ndarray | None:
     """[training rows]: flags for the fair rows that should score. None where there is no pool to go by.
 
     Args:
         logits: [training rows, outputs], out of fold, of the probe that has not learnt from the pool.
         unlabelled: In the order of their keys.
     """
-    data = plan.data
+    data = plan.features.data
     rows, task = data.rows, data.task
     texts = unlabelled[-_POOL_TEXTS:]
     is_shifted = rows.chosen_count() and rows.provenance.avoids_fair_rows
@@ -74,7 +61,11 @@ def like_the_pool(
     is_new = ~np.isin(families[: len(texts)], families[len(texts) :])  # a labelled row would vouch for its twin
     if is_new.sum() < FEWEST_UNLABELLED:
         return None
-    unpicked = _untaught_logits(plan, texts, settings)
+    untaught = plan._replace(frozen=plan.frozen.untaught(), schedule=plan.schedule.frozen())
+    model, tokenizer, *_ = starting_model(
+        untaught, replace(plan.features.settings, head="blend", training_arguments=None)
+    )
+    unpicked = Predictor.from_model(model.to(current_device()), tokenizer).logits(texts)
 
     temperature = labelled_logits(logits, rows, rows.label_names).where(is_fair).scaling(task).temperature
     pool = task.answers(np.concatenate([logits[is_picked], unpicked[is_new]]) / temperature).confidence

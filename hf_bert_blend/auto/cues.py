@@ -4,9 +4,9 @@ A probe reads means over tokens, and needs many rows to find one word in them. H
 candidate, and its feature is the cosine of a text's nearest token. A few are chosen, and added to the probe's logits.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from tokenizers import Encoding
 from torch import Tensor, nn
@@ -14,23 +14,31 @@ from torch.nn import functional as F
 from transformers import PreTrainedModel
 
 from ..base.devices import explained_memory_errors
+from ..base.folds import cross_fit
 from ..base.progress import tracking
-from ..base.recipe import current_recipe
 from ..base.texts import FEWEST_TEXTS, Text
 from ..inference.tokens import TextEncoder
 from ..modeling.remote.heads import BlendHead
 from ..training.linear_probe import Probe
 from ..training.objectives import Objective
-from ..training.stacking import likeliest_weights
+from ..training.stacking import Member, WeightPrior, best_scale, fit_weights
 from ..training.targets import Targets
 from .initial_model import InitialModel
+
+CUE_ROWS = range(16, 401)  # for which they are tried. With fewer, chance makes cues
 
 _BATCH_TOKENS = 1024
 _MOST_TOKENS = 60_000  # whose states are all held at once
 _FOLDS = 8
-_LEAST_OWN_WEIGHT = 0.25  # a few unlucky held-out rows must not leave a head that reads one word alone
 _NOTABLE = 0.2  # of the strongest cue's weight
 _WORDS_SHOWN = 4
+_CUE_CANDIDATES = 5000  # tokens
+_CUE_DEPTH = 2 / 3  # their layer. Checked with all-mpnet-base-v2 and roberta-base too
+_CUE_ROUNDS = 3
+_CUE_SHRINKAGE = 0.5  # of each round's step
+_CUE_LOSS_RATIO = 0.9  # the most of a blind guess's held-out loss that they may have
+_PROBE_WEIGHT = WeightPrior(0.25, 0.3, minimum=0.25)  # a few unlucky rows must not leave a head that reads one word
+_CUE_WEIGHT = WeightPrior(1.5, 0.7)
 
 
 class CueCandidates(NamedTuple):
@@ -59,9 +67,6 @@ class FittedCues(NamedTuple):
         """[rows, labels] to add to a probe's logits, from [rows, candidates]."""
         return (likeness[:, self.chosen] - self.usual) @ self.weight
 
-    def beside(self, probe: Probe) -> Probe:
-        return replace(probe, linear=probe.linear.scaled(self.probe_weight))
-
 
 def _read_tokens(initial: InitialModel, encoder: TextEncoder, encodings: list[Encoding]) -> list[tuple[Tensor, Tensor]]:
     """Each row's states in the cues' layer, and its ids."""
@@ -84,19 +89,18 @@ def _read_tokens(initial: InitialModel, encoder: TextEncoder, encodings: list[En
 
 @torch.no_grad()
 def read_candidates(initial: InitialModel, texts: list[Text]) -> CueCandidates | None:
-    """None where the texts are too long. It changes `initial`'s config."""
-    recipe = current_recipe()
+    """Find the tokens that recur in `texts`, or None if those are too long. This sets the model's `cue_layer`."""
     config = initial.model.config
     encoder = TextEncoder.from_transformers(initial.tokenizer, config.max_input_length)
     encodings = encoder.encode(texts)
     if config.max_windows > 1 or sum(min(len(row), config.max_seq_length) for row in encodings) > _MOST_TOKENS:
         return None
     # At this depth a token's state has its context, and has not yet blurred into that of the whole text.
-    layer = config.cue_layer = max(round(recipe.cue_depth * config.num_hidden_layers), 1)
+    layer = config.cue_layer = max(round(_CUE_DEPTH * config.num_hidden_layers), 1)
     states, ids = zip(*_read_tokens(initial, encoder, encodings), strict=True)
     owners = torch.cat([torch.full([len(own)], row) for row, own in enumerate(ids)])
     # A token that matters recurs, so a sample finds it.
-    sample = torch.randperm(len(owners), generator=torch.Generator().manual_seed(0))[: recipe.cue_candidates]
+    sample = torch.randperm(len(owners), generator=torch.Generator().manual_seed(0))[:_CUE_CANDIDATES]
     tokens, token_ids = torch.cat(states)[sample], torch.cat(ids)[sample]
     centre = tokens.mean(0)
     gain = 1 / tokens.std(0).clamp(min=1e-6)
@@ -109,9 +113,8 @@ def read_candidates(initial: InitialModel, texts: list[Text]) -> CueCandidates |
     return CueCandidates(layer, centre, gain, directions, words, torch.stack(likeness), is_own)
 
 
-def _single_effects(candidates: CueCandidates, targets: Targets) -> FittedCues:
+def _single_effects(candidates: CueCandidates, targets: Targets, count: int) -> FittedCues:
     """A sum of single effects: each round averages over which one token explains what is left of the labels."""
-    recipe = current_recipe()
     is_known, owners = candidates.is_own.max(0)
     # A token is always found in its own row and in that row's near-duplicates, which is no evidence.
     is_evidence = (targets.groups[:, None] != targets.groups[owners]).float()
@@ -125,42 +128,41 @@ def _single_effects(candidates: CueCandidates, targets: Targets) -> FittedCues:
     features = features * root_weights / spread
     residuals = (targets.values - targets.mean_of(targets.values)) * root_weights
     weight = torch.zeros_like(labels)
-    for _ in range(recipe.cue_rounds):
+    for _ in range(_CUE_ROUNDS):
         scores = (features.T @ F.normalize(residuals, dim=0) * labels).sum(1)
         shares = scores.masked_fill(~is_known, -1e9).softmax(0)[:, None] * labels
         shares = shares - shares.mean(1, keepdim=True)
         effect = features @ shares
-        step = recipe.cue_shrinkage * (effect * residuals).sum() / effect.square().sum().clamp(min=1e-12)
+        step = _CUE_SHRINKAGE * (effect * residuals).sum() / effect.square().sum().clamp(min=1e-12)
         weight += step * shares
         residuals = residuals - step * effect
-    chosen = weight.norm(dim=1).argsort(descending=True, stable=True)[: recipe.cues]
+    chosen = weight.norm(dim=1).argsort(descending=True, stable=True)[:count]
     return FittedCues(chosen, usual[chosen], weight[chosen] / spread)
 
 
-def fit_cues(candidates: CueCandidates, probe: Probe, targets: Targets, objective: Objective) -> FittedCues | None:
-    """Those of the rows that `probe` was fitted to, if cross-validation shows that they beat it."""
-    recipe = current_recipe()
-    held = probe.held_out
-    folds = objective.folds(targets, _FOLDS)
-    logits = torch.zeros_like(targets.values)
-    for fold in folds.unique() if len(held.rows) else ():
-        rest = folds != fold
-        logits[~rest] = _single_effects(candidates.of_rows(rest), targets[rest])(candidates.likeness[~rest])
-    if not (spread := logits.std()) > 0:
+def fit_cues(
+    candidates: CueCandidates, probe: Probe, targets: Targets, objective: Objective, count: int
+) -> FittedCues | None:
+    """Choose `count` cues from the rows that `probe` was fitted to, if cross-validation shows that they beat it."""
+
+    def fit_and_predict(is_held: np.ndarray) -> Tensor:
+        held = torch.from_numpy(is_held)
+        return _single_effects(candidates.of_rows(~held), targets[~held], count)(candidates.likeness[held])
+
+    evidence = torch.from_numpy(cross_fit(fit_and_predict, objective.folds(targets, _FOLDS)))[probe.held_rows]
+    if not (spread := objective.spread(evidence)) > 0:
         return None
     prior = probe.prior_logits
-    truth = targets[held.rows]
-    evidence = logits[held.rows] / spread
-    loss, _ = objective.best_scale(evidence, prior, truth)
+    truth = targets[probe.held_rows]
+    _, loss = best_scale(evidence, truth, prior, objective)
     blind = objective.loss(prior.expand_as(evidence), truth)
     # Weaker ones would add a little, and cost the model its fine-tuning.
-    if loss > min(objective.loss(held.logits, truth), recipe.cue_loss_ratio * blind):
+    if loss > min(objective.loss(probe.held_logits, truth), _CUE_LOSS_RATIO * blind):
         return None
-    usual, deviations = torch.tensor(recipe.cue_weight_priors).T
-    weights, _ = likeliest_weights([held.logits, evidence + prior], truth, prior, objective, usual, 0.5 / deviations**2)
-    cues = _single_effects(candidates, targets)
-    own, added = weights.tolist()
-    return cues._replace(weight=cues.weight * added / spread, probe_weight=max(own, _LEAST_OWN_WEIGHT))
+    members = [Member(probe.held_logits - prior, None, _PROBE_WEIGHT), Member(evidence / spread, None, _CUE_WEIGHT)]
+    probe_weight, cue_weight = fit_weights(members, truth, prior, objective)[0].tolist()
+    cues = _single_effects(candidates, targets, count)
+    return cues._replace(weight=cues.weight * cue_weight / spread, probe_weight=probe_weight)
 
 
 def strongest_words(candidates: CueCandidates, cues: FittedCues) -> list[str]:

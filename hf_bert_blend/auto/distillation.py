@@ -9,12 +9,13 @@ from torch.nn import functional as F
 from transformers import PreTrainedModel, set_seed
 
 from ..base.progress import announce
-from ..base.recipe import current_recipe
 from ..base.tasks import task_of
 from ..io.rows import LabelledRows
 from ..training.objectives import OBJECTIVES
+from ..training.recipe import epochs_for, learning_rate_for
 from ..training.trainer import BertBlendTrainer, Loss
 from ..training.warm_start import SAMPLE_WEIGHT
+from .augmentation import SWAPPED_SHARE
 from .fine_tuning import fine_tune
 from .fitted import Fitted
 from .initial_model import InitialModel
@@ -22,6 +23,8 @@ from .run_context import RunContext
 from .settings import FitSettings
 
 _DEPTH_SHARES = (1 / 3, 1 / 2, 2 / 3)
+_DISTILLATION_LABEL_WEIGHT = 0.3  # of the true labels' loss, beside the teacher's
+_DEPTH_TOLERANCE = 0.015  # of the headline metric, that `max_layers="auto"` may lose
 
 
 def _with_swapped_tokens(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -33,7 +36,7 @@ def _with_swapped_tokens(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
     if not inner.any():
         return inputs
     others = ids[inner][torch.randint(int(inner.sum()), ids.shape, device=ids.device)]
-    share = torch.rand(len(ids), 1, device=ids.device) * 2 * current_recipe().swapped_share
+    share = torch.rand(len(ids), 1, device=ids.device) * 2 * SWAPPED_SHARE
     return {**inputs, "input_ids": torch.where(inner & (torch.rand_like(ids.float()) < share), others, ids)}
 
 
@@ -55,17 +58,18 @@ class DistillationTrainer(BertBlendTrainer):
         label_loss, outputs = super().compute_loss(model, inputs, return_outputs=True, **kwargs)
         config = self.teacher.config
         loss = OBJECTIVES[config.problem_type].distillation_loss(config, outputs["logits"].float(), teacher_logits)
-        loss = current_recipe().distillation_label_weight * label_loss + loss
+        loss = _DISTILLATION_LABEL_WEIGHT * label_loss + loss
         return (loss, outputs) if return_outputs else loss
 
 
 def _student_arguments(full: Fitted, rows: LabelledRows, settings: FitSettings) -> dict[str, object]:
     """A student has more to learn than its teacher had, and gets twice the epochs at twice the rate."""
-    recipe = current_recipe()
     epochs = full.settings["epochs"] or 0
-    if full.facts["teachers"] and settings.epochs is None:  # those epochs were over pseudo-labelled rows too
-        epochs = recipe.epochs(len(rows), 0, is_warm=True)
-    rate = settings.learning_rate or recipe.learning_rate(full.model.config.hidden_size)
+    if (
+        full.made_from().schedule.is_student and settings.epochs is None
+    ):  # those epochs were over pseudo-labelled rows too
+        epochs = epochs_for(len(rows), 0)
+    rate = settings.learning_rate or learning_rate_for(full.model.config.hidden_size)
     return settings.for_trainer() | {"num_train_epochs": 2 * epochs, "learning_rate": 2 * rate}
 
 
@@ -104,6 +108,6 @@ def distil_into_fewer_layers(
         if is_auto:
             tried.append(scored(student))
             announce(f"{depth} layers score {tried[-1][metric]:.3f}; {total}, {tried[0][metric]:.3f}.")
-        if not is_auto or tried[-1][metric] >= tried[0][metric] - current_recipe().depth_tolerance:
-            return replace(student, cautions=full.cautions, facts=full.facts, source=full.source, plan=full.plan)
+        if not is_auto or tried[-1][metric] >= tried[0][metric] - _DEPTH_TOLERANCE:
+            return replace(student, cautions=full.cautions, facts=full.facts, plan=full.plan)
     return full

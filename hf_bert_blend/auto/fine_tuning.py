@@ -17,7 +17,6 @@ from transformers import PrinterCallback, TrainerCallback, TrainerControl, Train
 
 from ..base.devices import explained_memory_errors
 from ..base.progress import announce, duration, tracking
-from ..base.recipe import current_recipe
 from ..base.records import Results
 from ..base.tasks import task_of
 from ..base.texts import Text
@@ -26,6 +25,7 @@ from ..io.rows import LabelledRows
 from ..training.arguments import BertBlendTrainingArguments
 from ..training.checkpoints import remove_partial_checkpoints
 from ..training.objectives import OBJECTIVES
+from ..training.recipe import batch_size_for
 from ..training.trainer import BertBlendTrainer
 from ..training.warm_start import SAMPLE_WEIGHT
 from .fitted import Fitted
@@ -155,7 +155,7 @@ def fine_tune(
     dataset = TokenRows(rows, rows.label_names, encoder, pseudo_labelled)
     reporter = StepReporter(context, title, bool(len(tuning)))
     keeps_best = bool(len(tuning) and context.checkpoints)
-    batch_size = max(current_recipe().batch_size(len(dataset)) // processes.count, 8)
+    batch_size = max(batch_size_for(len(dataset)) // processes.count, 8)
     # Each window takes the memory of a row.
     parts = 1 if "per_device_train_batch_size" in arguments else min(initial.model.config.max_windows, batch_size)
     defaults: dict[str, Any] = {
@@ -185,7 +185,7 @@ def fine_tune(
     if checkpoints := context.checkpoints:
         processes.on_main(lambda: remove_partial_checkpoints(checkpoints, processes.count))
     half = max(trainer.args.per_device_train_batch_size // 2, 1)
-    less = f"Give --batch-size {half} with --gradient-accumulation 2, a lower --max-length, or --effort quick"
+    less = f"Give `--batch-size {half}` with `--gradient-accumulation 2`, a lower --max-length, or `--effort quick`"
     with reporter.opened, explained_memory_errors(less):
         trainer.train(resume_from_checkpoint=bool(checkpoints))
     if trainer.optimizer:

@@ -1,7 +1,7 @@
 """What training returns."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from transformers import PreTrainedTokenizerBase
 
@@ -10,9 +10,18 @@ from ..base.records import Results, TrainerSettings
 from ..inference.predictor import Predictor
 from ..modeling import BertBlendForSequenceClassification
 from ..report.results import History, loss_curve, model_facts
+from .encoding import Features
+from .frozen_model import FrozenModel
+from .schedule import Schedule
 
-if TYPE_CHECKING:
-    from .planning import Plan
+
+class Plan(NamedTuple):
+    """All that is decided before fine-tuning."""
+
+    features: Features
+    frozen: FrozenModel
+    schedule: Schedule
+    cautions: list[Caution]
 
 
 @dataclass
@@ -26,13 +35,16 @@ class Fitted:
     interrupted: bool
     cautions: list[Caution]
     facts: Results  # the parts of the results that only training knows
-    source: str = ""  # the encoder's name or path
-    plan: "Plan | None" = None
+    plan: Plan | None = None  # dropped once the model is scored, as its features take hundreds of megabytes
     head_rows: int | None = None  # that a frozen model learnt from, where they may be only a sample
 
     @property
     def is_fine_tuned(self) -> bool:
         return self.settings["steps"] > 0
+
+    def made_from(self) -> Plan:
+        assert self.plan, "The plan has been dropped."
+        return self.plan
 
     def predictor(self) -> Predictor:
         return Predictor.from_model(self.model, self.tokenizer)

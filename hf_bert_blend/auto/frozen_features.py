@@ -3,19 +3,22 @@
 import hashlib
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from tokenizers import Encoding
 from torch import Tensor
 
-from ..base.devices import cpu_capabilities
+from ..base.devices import cpu_capabilities, current_device
 from ..base.progress import tracking
 from ..base.texts import Text
 from ..inference.backends import TorchBackend
 from ..inference.predictor import Predictor
+from ..io.rows import LabelledRows
 from . import feature_cache as cache
-from .initial_model import InitialModel
+from .initial_model import InitialModel, initial_model
+from .settings import FitSettings
 
 _STEP_ROWS = 256
 _TIMED_ROWS = 64
@@ -29,7 +32,7 @@ class FrozenEncoder:
     def __init__(self, initial: InitialModel) -> None:
         self.predictor = Predictor.from_model(initial.model, initial.tokenizer)
         self.config = initial.model.config
-        self.device = initial.model.device
+        self.bytes = sum(weight.nbytes for weight in initial.model.parameters())
         # With the instructions for it, a wide encoder reads nearly twice as fast in bf16, and ranks the same.
         uses_bf16 = self.config.hidden_size >= BF16_FROM_WIDTH and bool(cpu_capabilities().get("avx512_bf16"))
         self._reader = Predictor(TorchBackend(initial.model, uses_bf16), self.predictor.encoder, self.predictor.config)
@@ -39,6 +42,13 @@ class FrozenEncoder:
         for weight in initial.model.model.encoder.parameters():
             digest.update(weight.detach().flatten()[:: max(weight.numel() // 1021, 1)].float().cpu().numpy().tobytes())
         self._identity = digest.digest()
+
+    @classmethod
+    def load(cls, name: str, rows: LabelledRows, settings: FitSettings) -> "FrozenEncoder":
+        """Load the encoder `name` on the job's device, with the maximum length that `rows` call for."""
+        initial = initial_model(name, rows, replace(settings, head="blend"))
+        initial.model.to(current_device())
+        return cls(initial)
 
     def keys(self, texts: Sequence[Text]) -> list[bytes]:
         """Each text's key in the cache. The maximum length counts only for a text that it cuts."""

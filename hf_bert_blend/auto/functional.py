@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..base import folds as cross_validation
 from ..base.errors import BertBlendError
-from ..base.recipe import using_recipe
 from ..base.texts import Text
 from ..io.arrays import are_texts, texts_in
 from ..io.columns import is_whole
@@ -17,7 +17,8 @@ from ..io.reading import read_dataset
 from ..io.splits import check_learnable, folds_of
 from ..io.unlabelled import sample_unlabelled
 from .classifier import TextClassifier
-from .fit import check_settings, fit_model
+from .fit import fit_model
+from .preconditions import check_settings
 from .processes import Processes
 from .run_context import RunContext
 from .settings import FitSettings
@@ -50,8 +51,7 @@ def fit(rows: object, settings: FitSettings | None = None, *, unlabelled: Iterab
     check_settings(settings, no_rows)
     texts = chain(rows.unlabelled, filter(is_whole, texts_in(unlabelled, ReadOptions(), rows.columns)[0]))
     sample = sample_unlabelled(texts, set(rows.keys), settings.most_unlabelled)
-    with using_recipe(settings.recipe):
-        return fit_model(rows, sample, no_rows, settings, RunContext())
+    return fit_model(rows, sample, no_rows, settings, RunContext())
 
 
 def cross_fit(
@@ -66,9 +66,9 @@ def cross_fit(
         raise BertBlendError(f"Cross-fitting needs 2 folds or more, not {folds}.")
     processes = Processes()
     fold_of = folds_of(grouped(rows)[0], folds, settings.seed)
-    logits = np.empty((len(rows), len(rows.label_names)), np.float32)
-    for fold in np.unique(fold_of):
-        fitted = fit(rows.select(np.flatnonzero(fold_of != fold)), settings, unlabelled=unlabelled)
-        held = rows.select(np.flatnonzero(fold_of == fold))
-        logits[fold_of == fold] = processes.logits(fitted.predictor(), held.texts())
-    return OutOfFold(logits, fold_of, rows.label_names)
+
+    def fit_and_predict(is_held: np.ndarray) -> np.ndarray:
+        fitted = fit(rows.select(np.flatnonzero(~is_held)), settings, unlabelled=unlabelled)
+        return processes.logits(fitted.predictor(), rows.select(np.flatnonzero(is_held)).texts())
+
+    return OutOfFold(cross_validation.cross_fit(fit_and_predict, fold_of), fold_of, rows.label_names)

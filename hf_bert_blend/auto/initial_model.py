@@ -16,7 +16,8 @@ from ..inference.tokens import TextEncoder
 from ..io.hub.downloads import encoder_source, explained_loading
 from ..io.hub.revisions import unpinned
 from ..io.rows import LabelledRows
-from ..io.storage.folder import checked_config, holds_model
+from ..io.storage.folder import holds_model
+from ..io.storage.migration import checked_config
 from ..modeling import BertBlendConfig, BertBlendForSequenceClassification
 from ..modeling.tokenizer_files import load_for_training
 from .candidates import script_of, small_encoder
@@ -76,7 +77,7 @@ def _set_lengths(config: BertBlendConfig, lengths: np.ndarray, asked: int | None
             config.max_seq_length = math.ceil((asked - 2) / windows) + 2
         config.complete()
     elif asked and asked > limit:
-        text = f"The encoder reads at most {limit} tokens, so --max-length {asked} was lowered to that."
+        text = f"The encoder reads at most {limit} tokens, so `--max-length {asked}` was lowered to that."
         return [Caution("length_lowered", text)]
     return []
 
@@ -109,7 +110,7 @@ def initial_model(name: str, rows: LabelledRows, settings: FitSettings, *, seeds
     encoder = TextEncoder.from_transformers(tokenizer, min(model.config.max_seq_length, _MAX_LENGTH))
     unknown = _unknown_share(tokenizer, encoder.encode(texts))
     fitting = small_encoder(language if name != small_encoder(language) else "multilingual")
-    advice = f"{unknown:.0%} of the text's tokens are unknown to the encoder. Try --encoder {fitting}."
+    advice = f"{unknown:.0%} of the text's tokens are unknown to the encoder. Try `--encoder {fitting}`."
     if unknown > 0.3:
         raise BertBlendError(f"{name} does not fit this text: {advice}")
     if unknown > 0.05:

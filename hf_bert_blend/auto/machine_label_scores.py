@@ -11,7 +11,8 @@ from ..inference.scoring import Answered
 from ..io.rows import LabelledRows
 from ..io.splits import with_new_labels
 from ..training.linear_probe import chunked
-from .planning import Plan
+from .fitted import Plan
+from .machine_labels import machine_weight
 
 _FEWEST_SHARED = 10
 _FEWEST_ALIKE = 3  # mistakes, to call them a pattern
@@ -19,16 +20,16 @@ _FEWEST_ALIKE = 3  # mistakes, to call them a pattern
 
 def judge_machine_labels(machine: LabelledRows, plan: Plan, answered: Answered | None) -> MachineLabels:
     """`machine` has all of them, also those on the people's rows, which did not train."""
-    data = plan.data
-    shipped = plan.shipped
+    data = plan.features.data
+    shipped = plan.features.encoder(plan.frozen.source)
     assert shipped.machine
     fair = torch.from_numpy(np.flatnonzero(data.rows.is_fair()[data.places]))
     fair = fair if len(fair) >= _FEWEST_SHARED else torch.arange(len(data.places))
     found = MachineLabels(
         given=len(machine),
-        used=len(shipped.machine.layers),
-        weight=shipped.probe.machine_weight,
-        taught_alone=data.score(fair, chunked(shipped.machine.probe, shipped.layers[fair])),
+        used=plan.features.machine_rows,
+        weight=machine_weight(plan.frozen.probe),
+        taught_alone=data.score(fair, chunked(shipped.machine, shipped.layers[fair])),
     )
     if answered is None:
         return found

@@ -1,7 +1,7 @@
 """Which model ships, and its out-of-fold logits. docs/trust.md gives the reasons.
 
-A frozen model is cross-validated, and a fine-tuned one is trained again without each of some folds. Fine-tuning and
-pseudo-labelling are each held against the model without them, on the same rows.
+Each fold is fitted by the functions that made the model: `fit_frozen` and, if it was fine-tuned, `refit`. Fine-tuning
+and pseudo-labelling are each held against the model without them, on the same rows.
 """
 
 import math
@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.cautions import Caution
-from ..base.progress import announce
-from ..base.recipe import current_recipe
+from ..base.folds import cross_fit, deal_folds
+from ..base.progress import announce, tracking
+from ..base.quiet import quiet_libraries
 from ..base.records import Ablation, Results
 from ..base.tasks import task_of
 from ..base.texts import Text
@@ -23,16 +24,22 @@ from ..io.splits import FEWEST_SCORED, Splits, can_score, folds_of
 from ..report.results import metric_name
 from ..stats.intervals import paired_standard_error
 from .covariate_shift import like_the_pool
-from .cross_validation import cross_validate_plan, on_fewer_rows
-from .fit import frozen_instead, refit
-from .fitted import Fitted
-from .planning import Plan, make_plan
-from .probe_data import ProbeData
+from .encoding import KEPT_TEXTS
+from .fit import left_frozen, refit
+from .fitted import Fitted, Plan
+from .frozen_model import fit_frozen, frozen_logits
 from .processes import Processes
 from .settings import FitSettings
 from .training_data import TrainingData
 
+_FOLDS = 5
+_MORE_FOLDS_TO_ROWS = 600  # up to which a frozen model has twice as many. Each rival encoder counts the rows again
 _UNSCORED_FOLDS = 3
+_REFIT_ROWS = 400  # that refits must judge between them. The best effort judges all
+# The standard errors by which a step may lose and still ship. Fine-tuning that we chose must win.
+_TEACHING_LEEWAY = 1.0
+_ASKED_LEEWAY = 2.0
+_ASKED_LOSS = 0.04  # of the headline metric, that fine-tuning which was asked for may lose in any case
 _NOTABLE_LOSS = 0.01
 _JUDGED_SHARE = 0.9  # of the rows that refits should judge. The rest are not worth one more
 
@@ -74,15 +81,16 @@ def _ablation(
     return Ablation(rows=len(rows), with_it=scores[0], without_it=scores[1], shipped=ships)
 
 
-def _figures(found: Ablation, rows: LabelledRows) -> str:
+def _figures(ablation: Ablation, rows: LabelledRows) -> str:
     metric = metric_name(task_of(rows.task).headline)
-    return f"{metric} {found['with_it']:.3f} against {found['without_it']:.3f}, on the same {found['rows']:,} rows"
+    scores = f"{ablation['with_it']:.3f} against {ablation['without_it']:.3f}"
+    return f"{metric} {scores}, on the same {ablation['rows']:,} rows"
 
 
-def _folds(rows: LabelledRows, judges: np.ndarray, count: int, seed: int) -> np.ndarray:
+def _folds(rows: LabelledRows, eval_mask: np.ndarray, count: int, seed: int) -> np.ndarray:
     """[rows]. Those that cannot score the model get the last folds, so that every fold that can has learnt them."""
     groups = rows.fold_groups()
-    is_first = np.isin(groups, groups[judges])
+    is_first = np.isin(groups, groups[eval_mask])
     folds = np.empty(len(rows), int)
     folds[is_first] = folds_of(rows.select(np.flatnonzero(is_first)), count, seed)
     if not is_first.all():
@@ -90,59 +98,68 @@ def _folds(rows: LabelledRows, judges: np.ndarray, count: int, seed: int) -> np.
     return folds
 
 
-def _learning_curve(
-    plan: Plan, logits: np.ndarray, judges: np.ndarray, folds: np.ndarray, settings: FitSettings
-) -> list[list[float]]:
-    """From a quarter, a half and nearly all of the probe's rows. `logits` are those for the last."""
-    data = plan.data
-    if (kept := judges[data.places]).sum() < 2:
+def _learning_curve(plan: Plan, logits: np.ndarray, is_scored: np.ndarray, folds: np.ndarray) -> list[list[float]]:
+    """Score the frozen model on a quarter, a half and nearly all of the probe's rows. `logits` are for the last."""
+    features = plan.features.only(plan.frozen.source)
+    data = features.data
+    if (kept := is_scored[data.places]).sum() < 2:
         return []
+
+    def from_one_part(count: int) -> np.ndarray:
+        parts = deal_folds(data.objective.strata(data.targets.values), count, data.targets.groups)
+
+        def fit_and_predict(is_held: np.ndarray) -> np.ndarray:
+            following = (parts[is_held][0] + 1) % (parts.max() + 1)
+            return frozen_logits(features, fit_frozen(features, parts == following, 0), data.places[is_held])[:, 0]
+
+        return cross_fit(fit_and_predict, parts)
+
     rows = data.rows.select(data.places[kept])
-    points = [(1 / parts, on_fewer_rows(plan, parts, settings)) for parts in (4, 2)]
-    points.append((1 - np.bincount(folds)[folds[judges]].mean() / len(folds), logits[data.places]))
-    return [[round(share * len(kept)), _score(found[kept], rows)] for share, found in points]
+    points = [(1 / count, from_one_part(count)) for count in (4, 2)]
+    points.append((1 - np.bincount(folds)[folds[is_scored]].mean() / len(folds), logits[data.places]))
+    return [[round(share * len(kept)), _score(held_out[kept], rows)] for share, held_out in points]
 
 
 def refit_cost(splits: Splits, settings: FitSettings) -> float:
     """Roughly how many times the model's own training its refits will take."""
-    recipe = current_recipe()
     rows = splits.train
     if not (splits.cross_fitted and can_score(len(rows), len(rows.label_names))) or (splits.test and splits.certifying):
         return 0
-    share = 1 if settings.effort == "best" else min(recipe.refit_rows / len(rows), 1)
-    return math.ceil(_JUDGED_SHARE * share * recipe.folds) * (1 - 1 / recipe.folds)
+    share = 1 if settings.effort == "best" else min(_REFIT_ROWS / len(rows), 1)
+    return math.ceil(_JUDGED_SHARE * share * _FOLDS) * (1 - 1 / _FOLDS)
 
 
 def _refit_logits(
     fitted: Fitted,
     rows: LabelledRows,
     folds: np.ndarray,
-    judges: np.ndarray,
+    eval_mask: np.ndarray,
     settings: FitSettings,
     processes: Processes,
 ) -> np.ndarray:
     """[rows, outputs], from refits that each leave out a fold, until enough rows are judged. The rest are NaN."""
-    judged = np.bincount(folds, judges).cumsum()
-    wanted = judged[-1] if settings.effort == "best" else min(current_recipe().refit_rows, judged[-1])
+    judged = np.bincount(folds, eval_mask).cumsum()
+    wanted = judged[-1] if settings.effort == "best" else min(_REFIT_ROWS, judged[-1])
     held_folds = np.unique(folds)[: np.searchsorted(judged, _JUDGED_SHARE * wanted) + 1]
-    logits = np.full((len(rows), len(rows.label_names)), np.nan, np.float32)
-    for number, fold in enumerate(held_folds, 1):
+    # Together the refits read the unlabelled texts at most twice.
+    texts = round(len(fitted.made_from().features.texts) * min(1 - 1 / _FOLDS, 2 / len(held_folds)))
+
+    def fit_and_predict(is_held: np.ndarray) -> np.ndarray:
+        number = np.searchsorted(held_folds, folds[is_held][0]) + 1
         announce(f"Training again without some rows, to judge the model on those ({number} of {len(held_folds)}).")
-        held = folds == fold
-        # Together the refits read the unlabelled texts at most twice.
-        share = min((~held).mean(), 2 / len(held_folds))
-        copy = refit(fitted, rows.select(np.flatnonzero(~held)), share, settings, processes)
-        logits[held] = processes.logits(copy.predictor(), rows.select(np.flatnonzero(held)).texts())
-    return logits
+        copy = refit(fitted, ~is_held, texts, settings, processes)
+        return processes.logits(copy.predictor(), rows.select(np.flatnonzero(is_held)).texts())
+
+    return cross_fit(fit_and_predict, np.where(np.isin(folds, held_folds), folds, -1))
 
 
-def _lost_cautions(found: Ablation, rows: LabelledRows, settings: FitSettings) -> list[Caution]:
-    text = f"Fine-tuning did not beat the frozen encoder with the blend head: {_figures(found, rows)}."
-    if found["shipped"]:
-        is_notable = settings.asks_for_fine_tuning and found["with_it"] < found["without_it"] - _NOTABLE_LOSS
+def _lost_cautions(ablation: Ablation, rows: LabelledRows, settings: FitSettings) -> list[Caution]:
+    text = f"Fine-tuning did not beat the frozen encoder with the blend head: {_figures(ablation, rows)}."
+    if ablation["shipped"]:
+        is_notable = settings.asks_for_fine_tuning and ablation["with_it"] < ablation["without_it"] - _NOTABLE_LOSS
         text += " This is the fine-tuned model, as you asked."
         return [Caution("fine_tuning_lost", text)] if is_notable else []
-    advice = " Try a lower --learning-rate." if settings.learning_rate else " --epochs 0 gets it sooner."
+    advice = " Try a lower --learning-rate." if settings.learning_rate else " `--epochs 0` gets it sooner."
     return [Caution("fine_tuning_lost", f"{text} So the frozen model is the one that was saved and scored.{advice}")]
 
 
@@ -150,7 +167,7 @@ class _Frozen(NamedTuple):
     """The plan's frozen model, cross-validated."""
 
     logits: np.ndarray  # [training rows, outputs]
-    judges: np.ndarray  # [training rows]
+    eval_mask: np.ndarray  # [training rows]
     thinned_rows: int | None
     learning_curve: list[list[float]]
     pseudo_labelling: Ablation | None  # where the plan has that
@@ -160,38 +177,27 @@ class _Frozen(NamedTuple):
         return bool(self.pseudo_labelling and self.pseudo_labelling["shipped"])
 
 
-def _cross_validated(
-    plan: Plan, judges: np.ndarray, folds: np.ndarray, unlabelled: list[Text], settings: FitSettings
-) -> _Frozen:
-    untaught, taught = cross_validate_plan(plan, folds, settings)
+def _cross_validated(plan: Plan, eval_mask: np.ndarray, folds: np.ndarray, unlabelled: list[Text]) -> _Frozen:
+    features = plan.features
+    data = features.data
+
+    def fit_and_predict(is_held: np.ndarray) -> np.ndarray:
+        model = fit_frozen(features, ~is_held[data.places], KEPT_TEXTS if plan.frozen.teaching else 0)
+        advance(1)
+        return frozen_logits(features, model, np.flatnonzero(is_held))
+
+    with tracking("Cross-validating", len(np.unique(folds)), "folds") as advance:
+        untaught, taught = cross_fit(fit_and_predict, folds).swapaxes(0, 1)
     thinned = None
-    if not judges.all() and (kept := like_the_pool(plan, untaught, judges, unlabelled, settings)) is not None:
-        judges, thinned = kept, int(judges.sum() - kept.sum())
-    curve = _learning_curve(plan, untaught, judges, folds, settings)
-    if taught is None:
-        return _Frozen(untaught, judges, thinned, curve, None)
-    rows = plan.data.rows.select(np.flatnonzero(judges))
-    ablation = _ablation(taught[judges], untaught[judges], rows, current_recipe().teaching_leeway)
-    return _Frozen(taught if ablation["shipped"] else untaught, judges, thinned, curve, ablation)
-
-
-def _fine_tuning_ablation(
-    tuned: np.ndarray,
-    frozen: np.ndarray,
-    rows: LabelledRows,
-    has_collapsed: bool,
-    is_few_shot: bool,
-    settings: FitSettings,
-) -> Ablation:
-    recipe = current_recipe()
-    if settings.asks_for_fine_tuning:
-        found = _ablation(tuned, frozen, rows, recipe.asked_leeway, recipe.asked_loss)
-    else:
-        # It was measured to gain on our own candidates, by less than so few rows can show.
-        is_presumed = is_few_shot and settings.chooses_encoder and len(rows) < recipe.few_shot_judges
-        found = _ablation(tuned, frozen, rows, recipe.few_shot_leeway * is_presumed)
-    found["shipped"] = (found["shipped"] and not has_collapsed) or settings.needs_fine_tuning
-    return found
+    if not eval_mask.all() and (kept := like_the_pool(plan, untaught, eval_mask, unlabelled)) is not None:
+        eval_mask, thinned = kept, int(eval_mask.sum() - kept.sum())
+    curve = _learning_curve(plan, untaught, eval_mask, folds)
+    if not plan.frozen.teaching:
+        return _Frozen(untaught, eval_mask, thinned, curve, None)
+    ablation = _ablation(
+        taught[eval_mask], untaught[eval_mask], data.rows.select(np.flatnonzero(eval_mask)), _TEACHING_LEEWAY
+    )
+    return _Frozen(taught if ablation["shipped"] else untaught, eval_mask, thinned, curve, ablation)
 
 
 def select_model(
@@ -208,24 +214,22 @@ def select_model(
         is_fair: [training rows], flags for those that may score a model. Where they are too few, all of them choose.
         has_collapsed: Whether `fitted` has not learnt its own rows, which loses however well its refits do.
     """
-    recipe = current_recipe()
     splits = data.splits
     rows = splits.train
     has_enough = is_fair.sum() >= FEWEST_SCORED
-    judges = is_fair if has_enough else np.ones(len(rows), bool)
-    frozen_settings = replace(settings, encoder=fitted.source, teacher=None, max_layers=None)
-    language = str(fitted.facts["language"])
-    plan = fitted.plan or processes.on_main(
-        lambda: make_plan(ProbeData(rows, settings.seed), [], language, frozen_settings)
-    )
-    is_probe = fitted.plan is not None and not fitted.is_fine_tuned and not settings.max_layers
-    is_cheap = is_probe and not plan.teachers and len(rows) * len(plan.rivals) <= recipe.more_folds_to_rows
-    folds = _folds(rows, judges, recipe.folds * (2 if is_cheap else 1), settings.seed)
-    frozen = processes.on_main(lambda: _cross_validated(plan, judges, folds, data.unlabelled.texts, frozen_settings))
-    judges = frozen.judges
-    frozen_model = cache(partial(frozen_instead, fitted, plan, frozen.is_taught, settings, processes))
+    eval_mask = is_fair if has_enough else np.ones(len(rows), bool)
+    plan = fitted.made_from()
+    is_probe = settings.starts_from_the_probe and not fitted.is_fine_tuned and not settings.max_layers
+    is_cheap = is_probe and not plan.frozen.teaching and len(rows) * len(plan.features.rivals) <= _MORE_FOLDS_TO_ROWS
+    folds = _folds(rows, eval_mask, _FOLDS * (2 if is_cheap else 1), settings.seed)
+    with quiet_libraries():
+        frozen = processes.on_main(lambda: _cross_validated(plan, eval_mask, folds, data.unlabelled.texts))
+    eval_mask = frozen.eval_mask
+    frozen_model = cache(partial(left_frozen, fitted, frozen.is_taught, settings, processes))
     everyone = np.ones(len(rows), bool)
-    found = Selected(fitted, frozen.logits, everyone, judges & has_enough, frozen.thinned_rows, frozen.learning_curve)
+    selected = Selected(
+        fitted, frozen.logits, everyone, eval_mask & has_enough, frozen.thinned_rows, frozen.learning_curve
+    )
 
     if not is_probe:
         if len(splits.test) and len(splits.certifying):
@@ -234,26 +238,26 @@ def select_model(
             held = replace(splits.tuning, label_names=rows.label_names)
             tuned, rival = (processes.logits(model.predictor(), held.texts()) for model in (fitted, frozen_model()))
         else:
-            logits = _refit_logits(fitted, rows, folds, judges, settings, processes)
-            places = np.flatnonzero(judges & ~np.isnan(logits[:, 0]))
+            logits = _refit_logits(fitted, rows, folds, eval_mask, settings, processes)
+            places = np.flatnonzero(eval_mask & ~np.isnan(logits[:, 0]))
             held, tuned, rival = rows.select(places), logits[places], frozen.logits[places]
         if fitted.is_fine_tuned and len(held) > 1:
-            found.results["fine_tuning"] = _fine_tuning_ablation(
-                tuned, rival, held, has_collapsed, plan.is_few_shot, settings
-            )
-            found.cautions += _lost_cautions(found.results["fine_tuning"], rows, settings)
-        if "fine_tuning" not in found.results or found.results["fine_tuning"]["shipped"]:
+            leeway, least = (_ASKED_LEEWAY, _ASKED_LOSS) if settings.asks_for_fine_tuning else (0, 0)
+            tuning = selected.results["fine_tuning"] = _ablation(tuned, rival, held, leeway, least)
+            tuning["shipped"] = (tuning["shipped"] and not has_collapsed) or settings.needs_fine_tuning
+            selected.cautions += _lost_cautions(tuning, rows, settings)
+        if "fine_tuning" not in selected.results or selected.results["fine_tuning"]["shipped"]:
             is_judged = ~np.isnan(logits[:, 0])
             logits = np.where(is_judged[:, None], logits, frozen.logits)
-            is_scored = found.is_scored & is_judged
-            return replace(found, logits=logits, is_representative=is_judged, is_scored=is_scored, is_refit=True)
-        found.fitted = frozen_model()
+            is_scored = selected.is_scored & is_judged
+            return replace(selected, logits=logits, is_representative=is_judged, is_scored=is_scored, is_refit=True)
+        selected.fitted = frozen_model()
 
     if ablation := frozen.pseudo_labelling:
-        found.results["pseudo_labelling"] = ablation
+        selected.results["pseudo_labelling"] = ablation
         if not frozen.is_taught:
-            found.fitted = frozen_model()
+            selected.fitted = frozen_model()
             text = f"The unlabelled rows were not used, since they made the model worse: {_figures(ablation, rows)}."
             if data.unlabelled.texts:  # without any, only the machine's texts were pseudo-labelled
-                found.cautions.append(Caution("untaught", text))
-    return found
+                selected.cautions.append(Caution("untaught", text))
+    return selected

@@ -6,14 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..base.recipe import current_recipe
 from ..base.tasks import task_of
 from ..io.rows import LabelledRows
 from ..training.objectives import OBJECTIVES
+from ..training.recipe import DEFAULT_RECIPE, Recipe
 from ..training.targets import Targets
 
 # Over this many rows, a base-size encoder's features no longer fit the probe's memory.
 MAX_PROBE_ROWS = 2700
+FIRST_ROWS_A_LABEL = 4  # that the first round of encoder selection reads
 
 
 class ProbeData:
@@ -24,14 +25,11 @@ class ProbeData:
         labels: The hard labels, as `Task.targets` gives them.
         targets: What is learnt: soft labels where there are any, and standardised numbers.
         mean, scale: That standardisation.
-        machine: Other rows, which a machine labelled.
     """
 
-    def __init__(
-        self, rows: LabelledRows, seed: int, most: int = MAX_PROBE_ROWS, *, machine: LabelledRows | None = None
-    ) -> None:
+    def __init__(self, rows: LabelledRows, seed: int, most: int = MAX_PROBE_ROWS, recipe: Recipe | None = None) -> None:
         self.rows = rows
-        self.machine = machine
+        self.recipe = recipe or DEFAULT_RECIPE
         self.task = task_of(rows.task)
         self.objective = OBJECTIVES[self.task.problem_type]
         self.places = self._order(seed)[:most]
@@ -51,7 +49,7 @@ class ProbeData:
     def _order(self, seed: int) -> np.ndarray:
         """Each label's first row, then each label's second, and so on for the first round of encoder selection."""
         order = np.random.default_rng(seed).permutation(len(self.rows))
-        last_turn = current_recipe().first_round_rows_per_label + 1
+        last_turn = FIRST_ROWS_A_LABEL + 1
         seen: Counter[str] = Counter()
         turns = []
         for index in order:
@@ -59,6 +57,12 @@ class ProbeData:
             seen.update(names)
             turns.append(min([last_turn, *(seen[name] for name in names)]))
         return order[np.argsort(turns, kind="stable")]
+
+    def places_of(self, indexes: np.ndarray) -> np.ndarray:
+        """Return where in the sample each of these `rows` is, or -1."""
+        places = np.full(len(self.rows), -1)
+        places[self.places] = np.arange(len(self.places))
+        return places[indexes]
 
     def score(self, indexes: Tensor, logits: Tensor) -> float:
         """The task's headline metric, for the [rows, outputs] logits of the sample's rows at `indexes`."""
@@ -78,10 +82,11 @@ class ProbeData:
         objective = self.objective
         prior = objective.prior_logits(learnt)
         weights = torch.tensor(objective.balanced_weights(learnt.totals(), len(learnt))) if is_balanced else None
-        return ((logits - prior + objective.model_bias(prior, weights)) * self.scale + self.mean).numpy()
+        bias = objective.model_bias(prior, weights, self.recipe.logit_adjustment)
+        return ((logits - prior + bias) * self.scale + self.mean).numpy()
 
-    def to_probe_logits(self, logits: np.ndarray, class_weights: list[float] | None = None) -> Tensor:
+    def to_probe_logits(self, logits: np.ndarray) -> Tensor:
         """A model's logits as a probe on all these rows would give them."""
         prior = self.objective.prior_logits(self.targets)
-        bias = self.objective.model_bias(prior, None if class_weights is None else torch.tensor(class_weights))
+        bias = self.objective.model_bias(prior, None, self.recipe.logit_adjustment)
         return (torch.from_numpy(logits) - self.mean) / self.scale + prior - bias

@@ -48,8 +48,8 @@ class Processes:
         device = current_device()
         if device.index:  # Trainer always takes the first, and a launcher gives each process its own
             raise BertBlendError(
-                f"--device {device} is only for predicting in one process. Give --device {device.type}, and choose the "
-                f"GPU with CUDA_VISIBLE_DEVICES={device.index}."
+                f"`--device {device}` is only for predicting in one process. Give `--device {device.type}`, and "
+                f"choose the GPU with CUDA_VISIBLE_DEVICES={device.index}."
             )
         with _native_output_to_stderr() if "LOCAL_RANK" in os.environ else nullcontext():
             # The others wait while the main process downloads encoders and reads every row with them.

@@ -8,13 +8,13 @@ from typing import Annotated, Any, cast
 
 from ..base.errors import BertBlendError
 from ..base.options import MIN_RECALL, TARGET, Device, Encoder, Epochs, Flag, Head, MaxLength, check_head
-from ..base.recipe import Recipe
 from ..base.records import Column
 from ..io.hub.revisions import Pinning, unpinned
 from ..io.min_recall import MinRecall, parse_min_recall
 from ..io.options import ReadSettings
 from ..io.renaming import parse_renames
 from ..stats.selective_prediction import DEFAULT_TARGET, check_target
+from ..training.recipe import Recipe
 
 EFFORTS = ("quick", "normal", "best")
 _TRAINER_NAMES = {
@@ -55,7 +55,7 @@ class FitSettings(Pinning):
     max_layers: Annotated[int | str | None, Flag("Distil into a shorter encoder.", str, metavar="N|auto")] = None
     seed: Annotated[int, Flag("Decides the split and the training.")] = 0
     training_arguments: Mapping[str, object] | None = None  # overrides fields of `BertBlendTrainingArguments`
-    recipe: Recipe | None = None  # overrides the tuned hyperparameters
+    recipe: Recipe | None = None  # switches parts of the default off
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,14 +67,14 @@ class FitSettings(Pinning):
         named = [self.teacher] if isinstance(self.teacher, str | Path) else self.teacher or []
         self.teacher = [str(name) if name in ("auto", "none") else _encoder_name(name) for name in named] or None
         if "none" in named and len(named) > 1:
-            raise BertBlendError("--teacher none cannot go with another teacher.")
+            raise BertBlendError("`--teacher none` cannot go with another teacher.")
         check_head(self.head)
         if not 0 <= self.seed < 2**32:
             raise BertBlendError(f"--seed must be from 0 to {2**32 - 1}, not {self.seed}.")
         if self.class_weights not in (None, "balanced"):
             raise BertBlendError(f"--class-weights can only be balanced, not {self.class_weights!r}.")
         if self.epochs == 0 and self.head != "blend":
-            raise BertBlendError(f"--epochs 0 gives the warm start alone, which only `blend` has, not `{self.head}`.")
+            raise BertBlendError(f"`--epochs 0` gives the warm start alone, which only `blend` has, not `{self.head}`.")
         for name in _TRAINER_NAMES:
             value = getattr(self, name)
             if value is not None and not (0 < value < math.inf or (name == "epochs" and value == 0)):
@@ -108,6 +108,11 @@ class FitSettings(Pinning):
     @property
     def asks_for_fine_tuning(self) -> bool:
         return self.needs_fine_tuning or bool(set(self.for_trainer()) - {"seed", "class_weights"})
+
+    @property
+    def expects_fine_tuning(self) -> bool:
+        """Whether to fine-tune without first asking if it should pay, as a named encoder and the other efforts do."""
+        return self.asks_for_fine_tuning or bool(self.encoder) or self.effort != "normal"
 
     @property
     def teachers(self) -> list[str]:

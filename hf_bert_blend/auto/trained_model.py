@@ -50,7 +50,6 @@ class TrainedModel:
             if context.checkpoints:
                 announce("Stopped while judging the model. Add --resume to the same command to carry on.")
             raise
-        # The plan holds hundreds of megabytes of frozen features, which nothing needs any more.
         fitted = assessment.fitted = replace(assessment.fitted, plan=None)
         left_out = {cause: len(numbers) for cause, numbers in data.rows.left_out_rows().items()}
         results = fitted.results() | assessment.scores.results
@@ -59,7 +58,7 @@ class TrainedModel:
         counts |= {"near_duplicates": splits.near_duplicates, "chosen": splits.train.chosen_count()}
         if fitted.head_rows and fitted.head_rows < len(splits.train):
             text = f"A frozen model learns from a sample: here {fitted.head_rows:,} of the {len(splits.train):,} rows."
-            cautions.append(Caution("sampled_rows", f"{text} Fine-tuning, as with --epochs 4, learns from them all."))
+            cautions.append(Caution("sampled_rows", f"{text} Fine-tuning, as with `--epochs 4`, learns from them all."))
             counts["learnt"] = fitted.head_rows
         results |= recorded(cautions)
         results |= {

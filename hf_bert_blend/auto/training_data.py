@@ -29,12 +29,12 @@ from ..io.renaming import check_renames_applied, renamed, stray_label_doubts
 from ..io.rows import LabelledRows
 from ..io.sources import projects_among, several
 from ..io.splits import Splits, apart_from, can_score, check_learnable, known_only, new_label_cautions, split_rows
-from ..io.storage.folder import FORMAT_VERSION
 from ..io.storage.invocation import Invocation
+from ..io.storage.migration import FORMAT_VERSION
 from ..io.storage.runs import Identity, fingerprint
 from ..io.unlabelled import Unlabelled, sample_unlabelled
 from ..report.terminal import describe_rows, describe_split
-from .fit import FEWEST_UNLABELLED, check_settings
+from .preconditions import FEWEST_UNLABELLED, check_settings
 from .probe_data import MAX_PROBE_ROWS
 from .settings import ClassifierSettings, FitSettings
 
@@ -126,7 +126,7 @@ def _conflict_cautions(read: LabelledRows, rows: LabelledRows, reading: ReadSett
     if 2 * count > len(read) and len(rows) and reading.task is None and task_of(rows.task).exclusive:
         raise BertBlendError(
             f"In {read.source}, {count:,} rows have a text that is also given another label. If a text has a row for "
-            "each of its labels, add --task multi_label. To leave those rows out, add --task single_label."
+            "each of its labels, add `--task multi_label`. To leave those rows out, add `--task single_label`."
         )
     kept = rows.label_counts()
     if lost := [name for name, had in read.label_counts().items() if had and not kept.get(name)]:

@@ -6,26 +6,27 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..base.devices import current_device
 from ..base.errors import BertBlendError
 from ..base.progress import announce
 from ..base.quiet import quiet_libraries
-from ..base.recipe import current_recipe
 from ..base.texts import Text
 from ..io.hub.downloads import encoder_source, needs_download
 from ..io.reading import read_dataset
 from ..io.rows import LabelledRows
 from ..io.unlabelled import Unlabelled
 from .candidates import language_of, sentence_encoder
-from .fit import check_settings, fit_model
+from .fit import fit_model
 from .fitted import Fitted
 from .frozen_features import FrozenEncoder
-from .initial_model import initial_model
+from .preconditions import check_settings
 from .probe_data import MAX_PROBE_ROWS
 from .run_context import RunContext
 from .settings import FitSettings
 
 _FEWEST_TEXTS_A_LABEL = 5
+_CENTROID_STEPS = 6  # of soft k-means
+_CENTROID_SHARPNESS = 30.0  # the inverse temperature on cosine similarity
+_NAME_WEIGHT = 0.3  # of a label's name in its centroid
 
 
 def assign_labels(seeds: Tensor, seed_labels: Tensor, texts: Tensor) -> Tensor:
@@ -39,7 +40,6 @@ def assign_labels(seeds: Tensor, seed_labels: Tensor, texts: Tensor) -> Tensor:
     Returns:
         [texts], label indexes.
     """
-    recipe = current_recipe()
     names = F.normalize(seed_labels.T @ F.normalize(seeds))
     texts = F.normalize(texts)
     if len(texts) < _FEWEST_TEXTS_A_LABEL * len(names):
@@ -47,10 +47,10 @@ def assign_labels(seeds: Tensor, seed_labels: Tensor, texts: Tensor) -> Tensor:
     # Names are all unlike sentences in the same way, so each kind has its own mean taken off.
     centroids = names = F.normalize(names - names.mean(0))
     texts = F.normalize(texts - texts.mean(0))
-    for _ in range(recipe.centroid_steps):
-        probabilities = (recipe.centroid_sharpness * texts @ centroids.T).softmax(1)
+    for _ in range(_CENTROID_STEPS):
+        probabilities = (_CENTROID_SHARPNESS * texts @ centroids.T).softmax(1)
         means = F.normalize(probabilities.T @ texts)
-        centroids = F.normalize(recipe.name_weight * names + (1 - recipe.name_weight) * means)
+        centroids = F.normalize(_NAME_WEIGHT * names + (1 - _NAME_WEIGHT) * means)
     return probabilities.argmax(1)
 
 
@@ -77,9 +77,8 @@ def fit_from_names(seeds: LabelledRows, unlabelled: Unlabelled, settings: FitSet
     encoder = str(settings.encoder or on_main(lambda: encoder_in_reach([*seeds.texts(), *texts], settings.effort)))
 
     def pseudo_labels() -> list[int]:
-        initial = initial_model(encoder, seeds, settings)
-        initial.model.to(current_device())
-        vectors = FrozenEncoder(initial).layers(texts + seeds.texts(), "Sorting by the names")[:, -1, 1].float()
+        frozen = FrozenEncoder.load(encoder, seeds, settings)
+        vectors = frozen.layers(texts + seeds.texts(), "Sorting by the names")[:, -1, 1].float()
         seed_labels = F.one_hot(torch.from_numpy(seeds.targets(names)), len(names)).float()
         return assign_labels(vectors[len(texts) :], seed_labels, vectors[: len(texts)]).tolist()
 
@@ -92,7 +91,7 @@ def fit_from_names(seeds: LabelledRows, unlabelled: Unlabelled, settings: FitSet
     frozen = replace(settings, encoder=encoder, teacher="none", epochs=epochs)
     check_settings(frozen, rows.select([]))
     fitted = fit_model(rows, Unlabelled([], 0, 0), rows.select([]), frozen, context)
-    counts = {"given": unlabelled.given, "excluded": unlabelled.excluded, "unlike": 0, "used": len(texts)}
+    counts = {"given": unlabelled.given, "excluded": unlabelled.excluded, "used": len(texts)}
     # A candidate's score would be only its agreement with the pseudo-labels.
     fitted.facts |= {"from_names": True, "unlabelled": counts, "candidates": []}
     return fitted

@@ -85,7 +85,7 @@ def explained_memory_errors(fix: str = "Close other programs, or use a smaller m
             raise
         if isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error):
             raise OutOfMemory(f"This machine ran out of memory. {fix}.") from error
-        raise OutOfMemory(f"The GPU ran out of memory. {fix}. --device cpu needs no GPU.") from error
+        raise OutOfMemory(f"The GPU ran out of memory. {fix}. `--device cpu` needs no GPU.") from error
 
 
 @contextmanager

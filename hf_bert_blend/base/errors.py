@@ -1,4 +1,8 @@
-"""Errors. A message is written with the command line's flags, and a Python caller reads them as keywords."""
+"""Errors, and the two spellings of an option in a message.
+
+Write a message for the command line, and put an option that has a value in backticks: "Try `--effort quick`." The
+command line drops the backticks, and a Python caller reads "Try effort='quick'."
+"""
 
 import re
 from collections.abc import Iterator
@@ -6,38 +10,36 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 _is_command_line: ContextVar[bool] = ContextVar("is_command_line", default=False)
+
 _SWITCHES = ("fastest", "header", "int8", "overwrite", "public", "resume", "static", "stock")
-# The words that follow a flag in our sentences. Any other word after one is its value.
-_PROSE = """and are can cannot choose chooses columns file for has if instead is learn learns lists makes may measures
-    must names needs on one or reads rows says takes that the to was with"""
-_FLAG = re.compile(
-    r"""(?P<quoted>(?<![\w=])'.*?'(?!\w)|`bert-blend .*?`)
-    | (?<![\w-])--(?P<name>[a-z][a-z0-9-]*)
-      (?:[ =](?!(?:PROSE)\b|--|\()(?P<value>"[^"]*"|'[^']*'|[,;|]|[^\s,;:()]*[^\s,;:().]))?
-    | (?<=\s)-o\b""".replace("PROSE", "|".join(_PROSE.split())),
+_OPTION = re.compile(
+    r"""(?P<verbatim>(?<!\w)'.*?'(?!\w) | `bert-blend\ .*?`)  # the user's own text, or a whole command
+    | `--(?P<option>[a-z][a-z0-9-]*)[ =](?P<value>[^`]+)`
+    | (?<![\w-])--(?P<flag>[a-z][a-z0-9-]*)
+    | (?<=\s)-o\b""",
     re.VERBOSE,
 )
 
 
-def _as_keyword(found: re.Match[str]) -> str:
-    if found["quoted"]:  # the user's own text, or a whole command
-        return found[0]
-    if not found["name"]:
-        return "output"
-    keyword = found["name"].replace("-", "_")
+def _as_keyword(match: re.Match[str]) -> str:
+    if match["verbatim"]:
+        return match[0]
+    keyword = (match["option"] or match["flag"] or "").replace("-", "_")
+    if value := match["value"]:
+        is_literal = value[0] in "\"'" or re.fullmatch(r"[\d.]+|FILE", value)
+        return f"{keyword}={value if is_literal else repr(value)}"
     if keyword in _SWITCHES:
-        return f"{keyword}=True{found[0].removeprefix('--' + found['name'])}"
-    if keyword == "no_header":
-        return found[0].replace("--no-header", "header=False")
-    if not (value := found["value"]):
-        return f"`{keyword}`"
-    is_literal = value[0] in "\"'" or re.fullmatch(r"[\d.]+|FILE", value)
-    return f"{keyword}={value if is_literal else repr(value)}"
+        return f"{keyword}=True"
+    return {"": "output", "no_header": "header=False"}.get(keyword, f"`{keyword}`")
+
+
+def _as_flag(match: re.Match[str]) -> str:
+    return match[0].strip("`") if match["option"] else match[0]
 
 
 def for_caller(message: str) -> str:
-    """Outside the command line, `--effort quick` becomes `effort='quick'`."""
-    return message if _is_command_line.get() else _FLAG.sub(_as_keyword, message)
+    """Spell the message's options as the caller would type them."""
+    return _OPTION.sub(_as_flag if _is_command_line.get() else _as_keyword, message)
 
 
 @contextmanager

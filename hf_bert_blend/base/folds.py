@@ -1,4 +1,6 @@
-"""Dealing rows into cross-validation folds."""
+"""Cross-validation: dealing rows into folds, and the one loop over them."""
+
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,3 +26,25 @@ def deal_folds(strata: ArrayLike, count: int, groups: ArrayLike | None = None) -
     _, first, group, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
     order = np.lexsort((first, -sizes, strata[first]))
     return (np.argsort(order) % count)[group]
+
+
+def cross_fit(fit_and_predict: Callable[[np.ndarray], ArrayLike], folds: np.ndarray) -> np.ndarray:
+    """Give each row the answer of a model that was fitted without its fold.
+
+    Args:
+        fit_and_predict: Takes a [rows] mask of the held-out rows, fits on all the others, and returns [held, ...].
+        folds: [rows]. A row whose fold is negative is never held out. At least one row must be.
+
+    Returns:
+        [rows, ...], with NaN for a row that was never held out.
+    """
+    answers = None
+    for fold in np.unique(folds[folds >= 0]):
+        is_held = folds == fold
+        held = np.asarray(fit_and_predict(is_held))
+        if answers is None:
+            answers = np.full((len(folds), *held.shape[1:]), np.nan, np.result_type(held, np.float32))
+        answers[is_held] = held
+    if answers is None:
+        raise ValueError("No row is in a fold.")
+    return answers

@@ -12,7 +12,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from .recipe import current_recipe
 from .texts import Text
 
 # Scripts that put no spaces between words: Thai to Myanmar, Khmer, kana and Han. There a character is a token.
@@ -27,6 +26,9 @@ _HASHES = 192
 _BAND = 4
 _TERM_BUCKETS = 2**22
 _CHUNK_ROWS = 200
+_NEAR_DUPLICATE_JACCARD = 0.55  # the weighted share of terms that two texts must have in common
+_COMMON_TERM_SHARE = 0.05  # of the texts. A term that more of them have weighs less
+_UNIQUE_TERM_WEIGHT = 0.5  # of a term that only one text has
 
 
 def terms_of(text: Text) -> np.ndarray:
@@ -47,7 +49,7 @@ def _signatures(chunks: Callable[[], Iterator[list[np.ndarray]]], rows: int) -> 
     counts = np.zeros(_TERM_BUCKETS, np.int32)
     for chunk in chunks():
         np.add.at(counts, np.concatenate(chunk) % _TERM_BUCKETS, 1)
-    common = max(current_recipe().common_term_share * rows, LARGE_FAMILY)
+    common = max(_COMMON_TERM_SHARE * rows, LARGE_FAMILY)
     generator = np.random.default_rng(0)
     salts, factors = generator.integers(2**32, size=(2, _HASHES, 1), dtype=np.uint32) | 1
     parts = []
@@ -55,7 +57,7 @@ def _signatures(chunks: Callable[[], Iterator[list[np.ndarray]]], rows: int) -> 
         terms = np.concatenate(chunk)
         rarity = np.log((rows + 1) / counts[terms % _TERM_BUCKETS]) / np.log(max((rows + 1) / common, 2))
         # A term that no other text has is often a name.
-        rarity[counts[terms % _TERM_BUCKETS] == 1] = current_recipe().unique_term_weight
+        rarity[counts[terms % _TERM_BUCKETS] == 1] = _UNIQUE_TERM_WEIGHT
         mixed = (terms ^ salts) * factors
         mixed = (mixed ^ (mixed >> 15)) * factors
         # An exponential race, which a term wins in proportion to its weight. The winner's time stands for it.
@@ -81,7 +83,7 @@ def similar(text_at: Callable[[int], Text], count: int) -> np.ndarray:
             yield [terms_of(text_at(index)) for index in range(start, min(start + _CHUNK_ROWS, count))]
 
     signatures = _signatures(chunks, count)
-    least = current_recipe().near_duplicate_jaccard * _HASHES
+    least = _NEAR_DUPLICATE_JACCARD * _HASHES
     links = []
     for start in range(0, _HASHES, _BAND):
         bands = np.ascontiguousarray(signatures[:, start : start + _BAND]).view(np.uint64)[:, 0]

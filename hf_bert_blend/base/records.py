@@ -274,7 +274,6 @@ class CandidateResult(TypedDict):
 class TeacherResult(TypedDict):
     name: str
     weight: float
-    fine_tuned: bool
 
 
 class MachineMistake(TypedDict):
@@ -360,7 +359,7 @@ class Results(TypedDict, total=False):
     settings: TrainerSettings
     candidates: list[CandidateResult]
     teachers: list[TeacherResult]
-    unlabelled: dict[str, int]  # given, excluded (they match a labelled row), unlike, and used
+    unlabelled: dict[str, int]  # given, excluded (they match a labelled row), and used
     machine_labels: MachineLabels
     depths_tried: list[dict[str, float]]
     loss_curve: dict[str, list[list[float]]]

@@ -26,7 +26,7 @@ from ..io.splits import (
     split_validation,
     with_new_labels,
 )
-from ..io.storage.folder import CONFIG, FORMAT_VERSION, ONNX_WEIGHTS, REPORT, write_json, write_remote_code
+from ..io.storage.folder import CONFIG, ONNX_WEIGHTS, REPORT, write_json, write_remote_code
 from ..io.storage.integrity import record_parts
 from ..io.storage.invocation import Invocation
 from ..io.storage.replacing import amending
@@ -125,7 +125,7 @@ def calibrate(settings: CalibrateSettings) -> Results:
         temperature = calibration.scaling.temperature / before
         calibration.scaling = calibration.scaling._replace(temperature=temperature)
         training = kept_training(predictor)  # while the folder's weights are still the predictor's
-        config |= calibration.fields(config) | {"format_version": FORMAT_VERSION}
+        config |= calibration.fields(config)
         predictor.routing = calibration.routing
         write_json(staging / CONFIG, config)
         if "export" in config:

@@ -57,7 +57,7 @@ class CompareSettings(Pinning, ReadSettings):
         heads = list(dict.fromkeys(head.strip() for head in named))
         if len(heads) < 2 or self.seeds < 1:
             raise BertBlendError(
-                "A comparison needs two heads or more, such as --heads blend,pooler, and a seed or more."
+                "A comparison needs two heads or more, such as `--heads blend,pooler`, and a seed or more."
             )
         shared = FitSettings(encoder=self.encoder, effort="quick", epochs=self.epochs, max_length=self.max_length)
         return [replace(shared, head=head, seed=seed) for seed in range(self.seeds) for head in heads]

@@ -167,24 +167,26 @@ def run(given: PredictSettings, as_json: bool) -> None:
     output = given.output
     reading = given.reading()
     if bool(given.texts) == bool(source) and (given.texts or sys.stdin.isatty()):
-        raise BertBlendError("Give either texts or --input FILE, or send lines to standard input.")
+        raise BertBlendError("Give either texts or `--input FILE`, or send lines to standard input.")
     processes = None
     if "LOCAL_RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
         from ..auto.processes import Processes
 
         if output is None or source in (None, "-"):
-            raise BertBlendError("Several processes share a file's rows: give --input FILE and --output FILE.")
+            raise BertBlendError("Several processes share a file's rows: give `--input FILE` and `--output FILE`.")
         processes = Processes()  # before the model, since it chooses this process's GPU
     if texts and not given.explain:
         predictor = Predictor.for_texts(given.model, texts, given.target_precision)
     else:
         predictor = Predictor.from_pretrained(given.model, target_precision=given.target_precision)
+    if predictor.task.routes and not predictor.routing:
+        terminal.note("This model is not calibrated, so every text goes to review. See `bert-blend calibrate`.")
     with ExitStack() as stack:
         rows: object = source
         if texts:
             width = 2 if predictor.takes_pairs else 1
             if len(texts) % width:
-                raise BertBlendError("This model takes pairs: give texts two at a time, or --input FILE.")
+                raise BertBlendError("This model takes pairs: give texts two at a time, or `--input FILE`.")
             rows = {name: texts[index::width] for index, name in enumerate(("text", "text_pair")[:width])}
             reading = {"text": "text", "text_pair": "text_pair" if width == 2 else None}
         elif source in (None, "-"):

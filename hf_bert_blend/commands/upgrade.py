@@ -6,7 +6,8 @@ from pathlib import Path
 from ..base.errors import BertBlendError
 from ..base.options import Folder, takes
 from ..base.quiet import quiet_libraries
-from ..io.storage.folder import NOVELTY, RETIRED_CODE, checked_config, read_results, write_remote_code
+from ..io.storage.folder import NOVELTY, RETIRED_CODE, read_results, write_remote_code
+from ..io.storage.migration import checked_config
 from ..io.storage.replacing import amending, finish_replacing
 from ..report import terminal
 from ..report.card import write_results

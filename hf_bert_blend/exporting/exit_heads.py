@@ -12,18 +12,16 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from ..auto.probe_data import ProbeData
+from ..auto.self_training import self_train
 from ..base.progress import tracking
-from ..base.recipe import current_recipe
 from ..base.tasks import Task
 from ..base.texts import Text
 from ..inference.bert_weights import Affine
 from ..inference.predictor import Predictor
 from ..stats.calibration import fit_temperature
-from ..training.linear_models import linear_models_for
-from ..training.stacking import stack, stacking_weights
-from ..training.targets import Targets
+from ..training.linear_probe import Probe, chunked, fit_probe
 from .static_student import StaticStudent, fit_static
-from .student_texts import Fold, StudentTexts, is_frozen, on_components
+from .student_texts import Fold, StudentTexts, is_frozen
 
 _DEPTH_SHARES = (1 / 6, 1 / 3, 1 / 2, 2 / 3)
 _STEP_ROWS = 500
@@ -70,34 +68,26 @@ def summaries(graph: Predictor, texts: list[Text], deepest: int) -> tuple[np.nda
     return np.concatenate(logits), np.concatenate(layers)
 
 
-def _fit_exit(data: ProbeData, layers: Tensor, targets: Targets, folds: list[Fold]) -> ExitHead:
-    """A head that learns the pseudo-labels too, stacked with one that learns only the labels. Either may be better."""
-    objective = data.objective
-    probe, basis, components = on_components(data, layers)
-    prior = probe.prior_logits
-    # A discriminant cannot learn soft labels. The first of the linear models can.
-    soft_fit = next(iter(linear_models_for(objective, current_recipe().assumed_noise).values()))
-    heads = []
-    members = []
-    for end, fit in {len(targets): soft_fit, len(data.texts): probe.fit}.items():
-        held_out = torch.empty_like(data.targets.values)
-        for fold in folds:
-            own = data.targets
-            if fold.logits is not None:
-                own = own.followed_by(objective.probabilities(fold.logits[len(own) : end]))
-            is_training = fold.is_training[:end]
-            held_out[fold.held] = fit(components[:end][is_training], own[is_training])(components[fold.held])
-        _, scale = objective.best_scale(held_out, prior, data.targets)
-        heads.append(fit(components[:end], targets[:end]).scaled(scale))
-        members.append(scale * held_out + prior)
-    weights = stacking_weights(members, data.targets, prior, objective)
-    weight, bias = (torch.stack(parts, -1) @ weights * data.scale for parts in zip(*heads, strict=True))
+def _fit_exit(student: StudentTexts, layers: Tensor, teacher_logits: Tensor, folds: dict[int, Fold]) -> ExitHead:
+    """Fit a probe to the labels on these lower `layers`, and have it learn its teacher's logits by self-training."""
+    data = student.data
 
-    # The graph applies one affine map to the raw features.
-    weight = probe.gain.flatten()[:, None] * (basis @ weight)
-    offset = data.to_model_logits(prior, data.targets) - (probe.centre.flatten() @ weight).numpy()
-    held_out_logits = data.to_model_logits(stack(members, weights, prior), data.targets)
-    return ExitHead(Affine(weight.numpy(), bias.numpy() + offset), held_out_logits)
+    def fit(fold: Fold) -> Probe:
+        rows = fold.is_training[: len(data.texts)].nonzero()[:, 0]
+        probe = fit_probe(layers[rows].float(), data.targets[rows], data.objective)
+        if fold.logits is None:
+            return probe
+        texts = fold.is_training
+        return self_train(probe, layers[texts], fold.logits[texts], data.targets[rows], uses_graph=False)
+
+    held_out = student.held_out(folds, lambda fold, held: chunked(fit(fold), layers[held]))
+    # It learns as the folds did, or their scores would say nothing of it.
+    has_teacher = all(fold.logits is not None for fold in folds.values())
+    weight, bias = fit(
+        Fold(torch.ones(len(layers), dtype=torch.bool), teacher_logits if has_teacher else None)
+    ).on_layers()
+    head = Affine((weight * data.scale).numpy(), data.to_model_logits(bias, data.targets))
+    return ExitHead(head, data.to_model_logits(held_out, data.targets))
 
 
 def fit_exits(graph: Predictor, model: PreTrainedModel, student: StudentTexts, depths: list[int]) -> Exits:
@@ -113,8 +103,6 @@ def fit_exits(graph: Predictor, model: PreTrainedModel, student: StudentTexts, d
     logits, layers = summaries(graph, student.texts, deepest)
     features = torch.from_numpy(layers)
     folds = student.folds(features if is_own_teacher else student.before_fine_tuning())
-    targets = data.targets
-    if folds[0].logits is not None:
-        targets = targets.followed_by(data.objective.probabilities(data.to_probe_logits(logits[count:])))
-    heads = {depth: _fit_exit(data, features[: len(targets), : depth + 1], targets, folds) for depth in depths}
+    teacher_logits = data.to_probe_logits(logits)
+    heads = {depth: _fit_exit(student, features[:, : depth + 1], teacher_logits, folds) for depth in depths}
     return Exits(data, layers[:count], fit_static(model, student, logits, folds), heads)

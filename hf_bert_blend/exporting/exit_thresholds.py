@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..base.recipe import current_recipe
 from ..base.tasks import Task
 from .checks import ScoreChange
 
 _STEPS = 100
 _FULL_SHARE_ROWS = 1000
+_EXIT_SHARE = 0.3  # the most that an exit counts in foretelling its own loss. Tuned on banking77 alone
 
 
 class ExitLogits(NamedTuple):
@@ -54,7 +54,7 @@ def margins(logits: np.ndarray, thresholds: np.ndarray | None) -> np.ndarray:
 def best_guess(task: Task, trial: ExitLogits) -> np.ndarray:
     """[rows, labels] of probabilities. An exit may know what the original does not, so one gets a fitted share."""
     # On few rows an exit may only look good by luck, which is what this guess guards against.
-    most = current_recipe().exit_share * min(len(trial.targets) / _FULL_SHARE_ROWS, 1) ** 0.5
+    most = _EXIT_SHARE * min(len(trial.targets) / _FULL_SHARE_ROWS, 1) ** 0.5
     shares = np.linspace(0, most, 4)
     mixes = ((1 - share) * trial.original + share * own for own in trial.exits.values() for share in shares)
     return task.answers(min(mixes, key=lambda mix: task.loss(mix, trial.targets), default=trial.original)).scores

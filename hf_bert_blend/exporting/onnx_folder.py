@@ -17,7 +17,7 @@ from ..io.options import ReadOptions
 from ..io.reading import read_texts
 from ..io.rows import LabelledRows
 from ..io.splits import apart_from, known_only
-from ..io.storage.folder import CONFIG, FORMAT_VERSION, NOVELTY, ONNX_WEIGHTS, TOKENIZER, write_json
+from ..io.storage.folder import CONFIG, NOVELTY, ONNX_WEIGHTS, TOKENIZER, write_json
 from ..io.storage.integrity import record_parts, vocabulary_digest
 from ..io.storage.replacing import check_model_output, explained_write_errors, replacing
 from ..io.unlabelled import sample_unlabelled
@@ -90,7 +90,7 @@ def export_onnx(original: Predictor, model: PreTrainedModel, folder: Path, setti
     encoder = original.encoder
     precision = "int8" if settings.int8 else "fp32"
     details: ExportFacts = {"precision": precision, "pad_id": encoder.pad_id, "uses_types": encoder.uses_types}
-    config = original.config | {"export": details, "format_version": FORMAT_VERSION, "novelty_shape": None}
+    config = original.config | {"export": details, "novelty_shape": None}
     config["vocabulary_digest"] = vocabulary_digest(encoder.tokenizer)
     config.pop("auto_map", None)
     config.pop("architectures", None)

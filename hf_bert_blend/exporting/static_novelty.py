@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from tokenizers import Tokenizer
 
-from ..base.folds import deal_folds
+from ..base.folds import cross_fit, deal_folds
 from ..base.texts import FEWEST_TEXTS
 from ..stats.out_of_distribution import NOVEL_SHARE
 
@@ -43,8 +43,7 @@ def fit_surprise(
     folds = deal_folds(alike, _FOLDS, groups)
     if np.bincount(folds).max() > rows / 2:  # one group has most of the rows
         folds = deal_folds(alike, _FOLDS)
-    raw = np.empty(rows)
-    for held in (folds == fold for fold in np.unique(folds)):
-        raw[held] = counts[held] @ surprise(counts[~held]) / (counts[held] @ np.ones(tokens)).clip(min=1)
+    lengths = (counts @ np.ones(tokens)).clip(min=1)
+    raw = cross_fit(lambda held: counts[held] @ surprise(counts[~held]), folds) / lengths
     usual, novel = np.quantile(raw, [0.5, 1 - NOVEL_SHARE], method="higher")
     return ((surprise(counts) - usual) / max(novel - usual, 1e-3)).astype(np.float32), raw > novel

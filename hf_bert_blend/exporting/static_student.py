@@ -13,6 +13,7 @@ from ..base.tasks import Task
 from ..base.texts import Text
 from ..inference.tokens import TextEncoder
 from ..stats.calibration import fit_temperature
+from ..training.stacking import best_scale
 from .exit_thresholds import margins
 from .static_table import StaticFeatures, StaticTable, static_logits
 from .student_texts import Fold, StudentTexts
@@ -49,7 +50,9 @@ def _as_sure_as(table: StaticTable, own: np.ndarray, others: np.ndarray, task: T
     return table.mapped(scale, others.mean(0) - scale * own.mean(0))
 
 
-def fit_static(model: PreTrainedModel, student: StudentTexts, logits: np.ndarray, folds: list[Fold]) -> StaticStudent:
+def fit_static(
+    model: PreTrainedModel, student: StudentTexts, logits: np.ndarray, folds: dict[int, Fold]
+) -> StaticStudent:
     """`logits` are `model`'s, for the student's texts."""
     data = student.data
     encoder = student.teacher.encoder
@@ -60,18 +63,20 @@ def fit_static(model: PreTrainedModel, student: StudentTexts, logits: np.ndarray
     new = features(encoder.ids(augment(data.texts, _COMPARED_TEXTS, random.Random(-1))))
     prior = data.objective.prior_logits(data.targets)
     labels = data.targets.values - data.targets.values.mean(0) * data.task.routes
-    held_out = torch.empty_like(labels)
     compared = []
+
+    def fit_and_predict(fold: Fold, held: np.ndarray) -> np.ndarray:
+        targets = labels if fold.logits is None else fold.logits - prior
+        table = features.fit(rows[fold.is_training.numpy()], targets[fold.is_training[: len(targets)]].numpy())
+        compared.append(torch.from_numpy(static_logits(table, new)))
+        advance(1)
+        return static_logits(table, rows[held])
+
     with tracking("Fitting the static table", len(folds) + 1, "fits") as advance:
-        for fold in folds:
-            targets = labels if fold.logits is None else fold.logits - prior
-            table = features.fit(rows[fold.is_training.numpy()], targets[fold.is_training[: len(targets)]].numpy())
-            held_out[fold.held] = torch.from_numpy(static_logits(table, rows[fold.held.numpy()]))
-            compared.append(torch.from_numpy(static_logits(table, new)))
-            advance(1)
+        held_out = student.held_out(folds, fit_and_predict).float()
         table = features.fit(rows, logits - logits.mean(1, keepdims=True) * data.task.exclusive)
         advance(1)
-    _, scale = data.objective.best_scale(held_out, prior, data.targets)
+    scale = best_scale(held_out, data.targets, prior, data.objective)[0] if data.task.routes else 1.0
     both = held_out, torch.cat(compared)
     unseen, others = (data.to_model_logits(scale * part + prior, data.targets) for part in both)
     return StaticStudent(_as_sure_as(table, static_logits(table, new), others, data.task), unseen, features, encoder)

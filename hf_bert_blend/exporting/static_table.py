@@ -7,7 +7,6 @@ import numpy as np
 from onnx import TensorProto
 from scipy import sparse
 
-from ..base.recipe import current_recipe
 from ..base.texts import FEWEST_TEXTS
 from ..inference.static_backend import PAIR_BUCKETS, PAIR_MULTIPLIER, pair_buckets
 from .graph_writer import GraphWriter
@@ -15,6 +14,8 @@ from .graph_writer import GraphWriter
 _EMBEDDING_WIDTH = 64
 _SOLVER_STEPS = 60
 _TOLERANCE = 1e-3
+_STATIC_PENALTY = 0.3  # of the ridge regression on the teacher's logits
+_STATIC_OWN_WEIGHT = 0.5  # of a token's or a pair's own row, beside what its embedding gives it
 
 
 class StaticTable(NamedTuple):
@@ -114,13 +115,12 @@ class StaticFeatures:
 
     def fit(self, features: sparse.csr_matrix, targets: np.ndarray) -> StaticTable:
         """Ridge regression on [texts, outputs], by conjugate gradients on its dual."""
-        recipe = current_recipe()
         terms = (features @ sparse.diags(self.weights)).tocsr()
         means = self._means(terms)
         centre = means.mean(0)
         means -= centre
         used = np.flatnonzero(self.recurs)
-        terms = recipe.static_own_weight * terms[:, used]
+        terms = _STATIC_OWN_WEIGHT * terms[:, used]
         transposed = terms.T.tocsr()
         mean = targets.mean(0)
         residual = (targets - mean).astype(np.float32)
@@ -129,7 +129,7 @@ class StaticFeatures:
         first = size = (residual**2).sum(0)
         for _ in range(_SOLVER_STEPS):
             change = means @ (means.T @ direction) + terms @ (transposed @ direction)
-            change += recipe.static_penalty * direction
+            change += _STATIC_PENALTY * direction
             step = size / np.maximum((direction * change).sum(0), 1e-20)
             dual += step * direction
             residual -= step * change
@@ -141,7 +141,7 @@ class StaticFeatures:
         shared = means.T @ dual
         rows = np.zeros((len(self.weights) + 1, targets.shape[1]), np.float32)
         rows[: len(self.embeddings)] = self.embeddings @ shared
-        rows[used] += recipe.static_own_weight * (transposed @ dual)
+        rows[used] += _STATIC_OWN_WEIGHT * (transposed @ dual)
         rows[:-1] *= self.weights[:, None]
         slots = np.full(PAIR_BUCKETS, len(rows) - 1, np.int32)
         slots[self.pairs] = len(self.embeddings) + np.arange(len(self.pairs))

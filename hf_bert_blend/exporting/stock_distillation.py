@@ -22,19 +22,22 @@ from ..auto.augmentation import augment
 from ..auto.fine_tuning import StepReporter
 from ..auto.run_context import RunContext
 from ..base.progress import announce, in_steps
-from ..base.recipe import current_recipe
 from ..base.texts import Text
 from ..inference.predictor import Predictor
 from ..inference.tokens import TextEncoder
 from ..modeling.remote.losses import REGRESSION
 from ..training.arguments import BertBlendTrainingArguments
 from ..training.linear_models import ridge
+from ..training.recipe import batch_size_for, learning_rate_for
 from ..training.targets import Targets
 
 _ENOUGH_EXAMPLES = 30_000
 _HEAD_ROWS = 2000
 _SCALE_ROWS = 200
 _SHIFT_ROWS = 500
+_STOCK_EXAMPLES_PER_TEXT = 6  # for a stock export: the text itself, and augmented ones
+_STOCK_FEWEST_EXAMPLES = 4000
+_STOCK_HEAD_PENALTY = 0.003  # of the ridge regression that starts its last layer
 
 
 class StartKeeper(TextEncoder):
@@ -99,7 +102,7 @@ def _started(
         if layer.bias is not None:
             layer.bias.copy_(-layer.weight @ seen.mean(0))
     seen = _inputs_of(last, model, encoder, texts)
-    fitted = ridge(seen, Targets.of(targets), current_recipe().stock_head_penalty * len(seen) * _deviation(seen) ** 2)
+    fitted = ridge(seen, Targets.of(targets), _STOCK_HEAD_PENALTY * len(seen) * _deviation(seen) ** 2)
     last.weight.copy_(fitted.weight.T)
     last.bias.copy_(fitted.bias)
     return model, last
@@ -124,7 +127,7 @@ def _taught(
         output_dir=tempfile.gettempdir(),  # Trainer wants a folder that exists, even where it writes nothing
         num_train_epochs=1,
         per_device_train_batch_size=batch_size,
-        learning_rate=2 * current_recipe().learning_rate(model.config.hidden_size),
+        learning_rate=2 * learning_rate_for(model.config.hidden_size),
         save_strategy="no",
         disable_tqdm=True,
         log_level="error",
@@ -147,9 +150,8 @@ def distil_into_stock(
     config = teacher.config
     encoder = StartKeeper(original)
     # A model knows its own rows by heart, so only new texts show how it decides.
-    recipe = current_recipe()
-    wanted = min(recipe.stock_examples_per_text * len(texts), _ENOUGH_EXAMPLES)
-    count = max(wanted, recipe.stock_fewest_examples, 2 * len(texts))
+    wanted = min(_STOCK_EXAMPLES_PER_TEXT * len(texts), _ENOUGH_EXAMPLES)
+    count = max(wanted, _STOCK_FEWEST_EXAMPLES, 2 * len(texts))
     examples = [*texts, *augment(texts, count - len(texts), random.Random(0))]
     random.Random(0).shuffle(examples)
     announce(f"Teaching with {len(examples):,} texts and mixtures of them. The files are then written and checked.")
@@ -159,7 +161,7 @@ def distil_into_stock(
     model, last = _started(teacher, encoder, examples[:_HEAD_ROWS], targets[:_HEAD_ROWS])
     pairs = zip(encoder.encode(examples), targets.tolist(), strict=True)
     rows = [{**encoder.features(row), "labels": target} for row, target in pairs]
-    model = _taught(model, tokenizer, rows, recipe.batch_size(len(texts)))
+    model = _taught(model, tokenizer, rows, batch_size_for(len(texts)))
     model.config.problem_type = original.task.problem_type
     # The last steps can leave every answer shifted alike.
     shift = (targets[:_SHIFT_ROWS] - logits_of(model, encoder, examples[:_SHIFT_ROWS])).mean(0)

@@ -65,7 +65,7 @@ def stock_rows(original: Predictor, settings: ExportSettings) -> StockRows:
         cause = "was made from label names, and keeps no texts" if from_names else "keeps no rows"
         raise BertBlendError(
             f"--stock learns from texts, and {settings.model} {cause}. Give {_FEWEST_UNLABELLED} or more with "
-            "--unlabelled FILE, such as the file that it was trained on."
+            "`--unlabelled FILE`, such as the file that it was trained on."
             + (f" So far there are {len(texts):,} different ones." if texts else "")
         )
     if not texts:

@@ -1,25 +1,27 @@
 """The texts that a cheaper model is distilled on, in folds that let it be judged on rows that it never saw."""
 
 import random
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..auto.augmentation import augment
 from ..auto.frozen_features import FrozenEncoder
-from ..auto.initial_model import initial_model
 from ..auto.probe_data import ProbeData
 from ..auto.settings import FitSettings
 from ..base.errors import BertBlendError
+from ..base.folds import cross_fit
 from ..base.quiet import quiet_libraries
 from ..base.texts import Text
 from ..inference.predictor import Predictor
 from ..io.hub.revisions import pinned
 from ..io.rows import LabelledRows
-from ..training.linear_probe import BASIS_ROWS, Probe, chunked, fit_probe, principal_basis
+from ..training.linear_probe import chunked, fit_probe
 
 MOST_UNLABELLED = 10_000
 _FOLDS = 4
@@ -34,15 +36,7 @@ _AUGMENTED_A_ROW = 3
 
 class Fold(NamedTuple):
     is_training: Tensor  # [texts]
-    held: Tensor  # indexes of labelled rows
     logits: Tensor | None  # [texts, outputs], as a probe gives them, from a teacher that never saw the held rows
-
-
-def on_components(data: ProbeData, layers: Tensor) -> tuple[Probe, Tensor, Tensor]:
-    """The labelled rows' own probe, its principal basis, and every text's [texts, directions] in that basis."""
-    probe = fit_probe(layers[: len(data.texts)].float(), data.targets, data.objective)
-    basis = principal_basis(chunked(probe.features, layers[:BASIS_ROWS]))
-    return probe, basis, chunked(lambda part: probe.features(part) @ basis, layers)
 
 
 def is_frozen(model: Predictor) -> bool:
@@ -89,11 +83,11 @@ class StudentTexts:
             if name := self.teacher.config.get("encoder_name"):
                 name = pinned(name, self.teacher.config.get("encoder_revision"))
                 settings = FitSettings(max_length=self.teacher.encoder.max_length)
-                encoder = FrozenEncoder(initial_model(name, self.data.rows, settings))
+                encoder = FrozenEncoder.load(name, self.data.rows, settings)
                 return encoder.layers(self.texts, "Reading with the frozen encoder")
         return None
 
-    def folds(self, frozen_layers: Tensor | None) -> list[Fold]:
+    def folds(self, frozen_layers: Tensor | None) -> dict[int, Fold]:
         """The full model would betray a held-out row's label, so each fold gets a frozen teacher that never saw it.
 
         Args:
@@ -102,16 +96,19 @@ class StudentTexts:
         """
         data = self.data
         count = len(data.texts)
-        found = None if frozen_layers is None else on_components(data, frozen_layers)
-        folds = []
-        for fold in self._fold_of[:count].unique():
+        folds = {}
+        for fold in self._fold_of[:count].unique().tolist():
             is_training = self._fold_of != fold
-            logits = None
-            if found:
-                probe, _, components = found
-                teacher = probe.fit(components[:count][is_training[:count]], data.targets[is_training[:count]])
-                logits = probe.held_out.scale * teacher(components) + probe.prior_logits
-            else:
+            rows = is_training[:count].nonzero()[:, 0]
+            if frozen_layers is None:
                 is_training[count:] = False
-            folds.append(Fold(is_training, (self._fold_of[:count] == fold).nonzero()[:, 0], logits))
+                folds[fold] = Fold(is_training, None)
+            else:
+                teacher = fit_probe(frozen_layers[rows].float(), data.targets[rows], data.objective)
+                folds[fold] = Fold(is_training, chunked(teacher, frozen_layers))
         return folds
+
+    def held_out(self, folds: dict[int, Fold], fit_and_predict: Callable[[Fold, np.ndarray], ArrayLike]) -> Tensor:
+        """Cross-fit a student, which is given a fold and the indexes of the labelled rows that it is to answer."""
+        own = self._fold_of[: len(self.data.texts)].numpy()
+        return torch.from_numpy(cross_fit(lambda held: fit_and_predict(folds[own[held][0]], np.flatnonzero(held)), own))

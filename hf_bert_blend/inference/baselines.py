@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..base.folds import cross_fit
 from ..base.records import Baseline
 from ..base.tasks import Task, task_of
 from ..base.texts import Text
@@ -68,14 +69,14 @@ def baseline_scores(
     known = targets if trained is None else trained.targets(names)
     predictions = {"commonest": np.array([task.commonest(known)] * len(targets))}
     if trained is not None:
-        predictions["keywords"] = np.empty_like(targets)
+
+        def fit_and_predict(is_held: np.ndarray) -> np.ndarray:
+            rest = np.flatnonzero(~(out_of_fold & np.isin(trained.fold_groups(), rows.fold_groups()[is_held])))
+            held = rows.select(np.flatnonzero(is_held))
+            return keyword_predictions(task, trained.select(rest).texts(), known[rest], held.texts())
+
         folds = folds_of(rows, _FOLDS if out_of_fold else 1, 0)
-        for held in (np.flatnonzero(folds == fold) for fold in np.unique(folds)):
-            rest = np.arange(len(trained))
-            if out_of_fold:
-                rest = np.flatnonzero(~np.isin(trained.fold_groups(), rows.fold_groups()[held]))
-            texts = trained.select(rest).texts()
-            predictions["keywords"][held] = keyword_predictions(task, texts, known[rest], rows.select(held).texts())
+        predictions["keywords"] = cross_fit(fit_and_predict, folds).astype(targets.dtype)
     return {
         name: {
             "metrics": task.metrics(predicted, targets),

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from ..base.recipe import current_recipe
 from ..base.records import Example, Results, TwinLabels
 from ..base.tasks import Answers, Task, task_of
 from ..base.texts import shown
@@ -12,6 +11,7 @@ from .scoring import example_of
 _FEWEST_ROWS = 5
 _MOST_TWINS = 5
 _CELL_CHARACTERS = 30_000  # a spreadsheet's cell holds little more
+_TWIN_CONFUSION = 0.33  # from which two labels may be one. A coin gets 0.5
 
 
 def suspects(task: Task, answers: Answers, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -41,7 +41,7 @@ def twin_labels(scores: np.ndarray, targets: np.ndarray) -> list[tuple[int, int,
     confusion = (lost + lost.T) / 2
     # Two labels that both lose to others are not each other's twins, and neither is a label that takes from all.
     taken -= np.sort(taken, 0)[(len(labels) - 2) // 2]
-    least = current_recipe().twin_confusion
+    least = _TWIN_CONFUSION
     first, second = np.nonzero(np.triu((confusion >= least) & (taken + taken.T >= 2 * least), 1))
     pairs = [(int(labels[a]), int(labels[b]), float(confusion[a, b])) for a, b in zip(first, second, strict=True)]
     return sorted(pairs, key=lambda pair: -pair[2])

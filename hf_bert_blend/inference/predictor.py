@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -24,11 +24,11 @@ from ..io.storage.folder import (
     STATIC_TABLE,
     WEIGHTS,
     are_outdated,
-    checked_config,
     max_input_length,
     read_arrays,
 )
 from ..io.storage.integrity import check_parts
+from ..io.storage.migration import checked_config
 from ..stats.label_decisions import labels_unreviewed
 from ..stats.out_of_distribution import OutOfDistributionDetector
 from ..stats.selective_prediction import goes_unreviewed, routing_for
@@ -46,7 +46,6 @@ if TYPE_CHECKING:
 NEVER_LEAVES = 2
 _FEW_TOKENS = 256
 _FAR_LONGER = 2  # times the usual length
-_FEW_CUT = 0.02
 # It is told the texts, logits and embeddings of each chunk that is predicted with novelty, and with every layer.
 # Threads share a predictor, so it belongs to the caller's context.
 listener: ContextVar[Callable[[Sequence[Text], np.ndarray, np.ndarray], None] | None] = ContextVar(
@@ -148,7 +147,7 @@ class Predictor:
             folder = local_folder(model, **hub_options)
             config = checked_config(folder)
             if config.get("architectures") == ["BertBlendModel"]:
-                raise BertBlendError(f"{folder} has no classifier. Save a model for sequence classification.")
+                raise BertBlendError(f"{folder} has no classifier, as it is untrained or only an encoder. Train it.")
             if "export" in config:
                 backend = _backend_of_export(folder, config)
                 encoder = TextEncoder.from_export(folder, config)
@@ -269,21 +268,13 @@ class Predictor:
             novelty[depths == depth] = self.exit_novelty.get(depth, self.novelty)(embeddings[depths == depth])
         return novelty
 
-    @cached_property
-    def _usual_length(self) -> float:
-        if length := self.config.get("usual_length"):
-            return length
-        # An earlier release kept only the share of its training rows that it cut.
-        return self.encoder.max_length if self.results().get("cut_share", 0) <= _FEW_CUT else np.inf
-
     def truncation(self, texts: Sequence[Text], tokens: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """[texts] twice: which are cut, and which of those are far longer than the rows that measured the model.
 
         `tokens` is the `lengths` of `outputs`, which saves tokenising again.
         """
         lengths = self.encoder.cut_lengths(texts, tokens)
-        is_cut = lengths > 0
-        return is_cut, lengths > _FAR_LONGER * self._usual_length if is_cut.any() else is_cut
+        return lengths > 0, lengths > _FAR_LONGER * (self.config.get("usual_length") or self.encoder.max_length)
 
     def embed(self, texts: object) -> np.ndarray:
         """A unit vector for each text, from the encoder's last layer. A blank text gets zeros."""

@@ -86,7 +86,7 @@ def collapse_cautions(task: Task, predicted: np.ndarray, targets: np.ndarray, he
         return []
     uses_few = narrow and given > 1
     found = f"uses only {given} of {labels} labels" if uses_few else "gives nearly every row the same answer"
-    fix = "Use --head blend" if head != "blend" else "Label more rows of the answers that it misses"
+    fix = "Use `--head blend`" if head != "blend" else "Label more rows of the answers that it misses"
     tuning = "or, if it was fine-tuned, try a lower --learning-rate or more --epochs"
     text = f"The model {found}: it has not learnt the task. {fix} {tuning}."
     return [Caution("collapsed", text)]
@@ -259,7 +259,7 @@ def _score_cautions(task: Task, results: Results, rows: int, labels: list[str]) 
     cautions = []
     ours = results["metrics"][task.headline]
     if "keywords" not in results["yardsticks"]:
-        text = "The keyword yardstick is missing, as the model's report folder, with its rows, is not here."
+        text = "There is no keyword model to compare with, as the folder does not keep this model's training rows."
         cautions.append(Caution("keywords_missing", text))
     elif (theirs := results["yardsticks"]["keywords"]["metrics"][task.headline]) > ours + 0.001:
         text = f"The keyword model wins here: {theirs:.3f} against {ours:.3f} ({task.headline.replace('_', ' ')})."

@@ -82,7 +82,7 @@ def _named(values: set[Any]) -> dict[str, object]:
     if len(values) > MAX_LABELS:
         raise BertBlendError(
             f"There are {len(values):,} different labels, over the limit of {MAX_LABELS:,}. If they are amounts, give "
-            "--task regression."
+            "`--task regression`."
         )
     try:
         ordered = sorted(values)
@@ -103,7 +103,7 @@ def _from_scalars(given: list[Any], task: Task | None) -> ArrayLabels:
         return _from_lists([None if value is None else [value] for value in given], task)
     if not task.has_classes:
         if not are_numbers:
-            raise BertBlendError("A regression's labels must be numbers. Convert them, or give --task single_label.")
+            raise BertBlendError("A regression's labels must be numbers. Convert them, or give `--task single_label`.")
         return ArrayLabels(task, ["value"], [None if value is None else float(value) for value in given], {})
     values = _named(present)
     return ArrayLabels(task, list(values), [None if value is None else name_of(value) for value in given], values)
@@ -112,7 +112,7 @@ def _from_scalars(given: list[Any], task: Task | None) -> ArrayLabels:
 def _from_lists(given: list[Any], task: Task | None) -> ArrayLabels:
     if task and not task.takes_several:
         raise BertBlendError(
-            f"The labels are lists, and the task {task.name} takes one a row. Give --task multi_label."
+            f"The labels are lists, and the task {task.name} takes one a row. Give `--task multi_label`."
         )
     task = TASKS[MultiLabel.name]
     values = _named({value for row in given if row is not None for value in row})

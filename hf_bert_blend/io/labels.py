@@ -169,7 +169,7 @@ class Labelling:
                 if (label := task.parse_label(names)) is not None:
                     labels[raw] = label
             except ValueError as error:
-                advice = f" If that means no label, add --missing-label={quoted(raw)}." if raw in PLACEHOLDERS else ""
+                advice = f" If that means no label, add `--missing-label={quoted(raw)}`." if raw in PLACEHOLDERS else ""
                 raise BertBlendError(f"{self.table.name}, row {self.first_rows[raw][1]}: {error}.{advice}") from None
         if task.has_classes and not is_exact and not self._are_flags:
             self._doubt_placeholders({raw: names for raw, names in parts.items() if raw in labels})
@@ -223,23 +223,23 @@ class Labelling:
         if "," in marks and all(re.fullmatch(r"-?\d+(,\d+)?", value) for value in values):
             raise BertBlendError(
                 f"{self.table.name}: the label {next(value for value in values if ',' in value)!r} could be two labels "
-                "or a number with a decimal comma. Say which, with --label-sep , or with --task regression."
+                "or a number with a decimal comma. Say which, with `--label-sep ,` or with `--task regression`."
             )
         note = self.table.notes.append
         if separator:
-            note(f"Task: multi-label, as {separator!r} joins labels (--task single_label keeps cells whole).")
+            note(f"Task: multi-label, as {separator!r} joins labels (`--task single_label` keeps cells whole).")
             return TASKS[MultiLabel.name], separator
         numbers = {value: number for value in values if (number := as_number(value)) is not None}
         mostly_numbers = sum(values[value] for value in numbers) >= 0.9 * values.total()
         if mostly_numbers and any(not number.is_integer() for number in numbers.values()):
-            note("Task: regression, as the labels have fractions (--task single_label makes them classes).")
+            note("Task: regression, as the labels have fractions (`--task single_label` makes them classes).")
             return TASKS[Regression.name], None
         if len(numbers) == len(values) > 20:
-            note("Whole-number labels are read as classes (--task regression reads them as amounts).")
+            note("Whole-number labels are read as classes (`--task regression` reads them as amounts).")
         for mark in weak[:1]:
             raise BertBlendError(
                 f"{self.table.name}: {next(value for value in values if mark in value)!r} could be one label or "
-                f'several. Say which, with --task single_label or with --label-sep "{mark}".'
+                f'several. Say which, with `--task single_label` or with `--label-sep "{mark}"`.'
             )
         for mark in marks[:1]:
             example = next(value for value in values if mark in value)
@@ -266,7 +266,7 @@ class Labelling:
         if len(names) > MAX_LABELS:
             raise BertBlendError(
                 f"{table.name} has {len(names):,} different labels, over the limit of {MAX_LABELS:,}. Check --label, "
-                "or use --task regression if they are amounts."
+                "or use `--task regression` if they are amounts."
             )
         rows = sum(self.counts[raw] for raw in labels)
         is_guessed = not self.options.labels and not self.options.task
@@ -275,7 +275,7 @@ class Labelling:
             raise BertBlendError(
                 f"{table.name}: {column!r} has {len(names):,} different values in {rows:,} rows, such as "
                 f"{min(names)[:40]!r}, so it does not look like labels. Name the right column with --label (this one, "
-                "if it is right), or use --task regression if they are amounts."
+                "if it is right), or use `--task regression` if they are amounts."
             )
         ordered = sorted(names, key=lambda name: (as_number(name) is None, as_number(name) or 0.0, name))
         self.doubts += [
@@ -293,6 +293,6 @@ def placeholder_doubts(counts: Counter[str], known: Sequence[str] = ()) -> list[
     is_scale = is_scale or (counts.keys() == {"-1", "0", "1"} and counts["-1"] * 2 <= counts.total())
     return [
         f"{name!r} is read as a label, on {counts[name]:,} of {counts.total():,} rows. If it means that they have "
-        f"none, add --missing-label={quoted(name)}."
+        f"none, add `--missing-label={quoted(name)}`."
         for name in sorted(counts.keys() & PLACEHOLDERS - {*known} - ({"-1"} if is_scale else set()))
     ]

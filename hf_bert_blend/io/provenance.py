@@ -58,7 +58,7 @@ def labeller_filter(table: Table, options: ReadOptions) -> Callable[[Record], bo
         raise BertBlendError(
             f"{table.name}: {table.columns[own[-1]]!r} holds {listed(found)}, and only a person's labels may score a "
             f"model. Name each value that means a person, as in {command(['--people', found[0]])}. If they all do, "
-            "add --people all."
+            "add `--people all`."
         )
     if not options.by_machines:
         table.notes.append("The other rows count as unlabelled. To learn from them, give --machine-labels this file.")

@@ -37,6 +37,6 @@ def interpret(values: np.ndarray, names: Sequence[str], task: Task | None) -> tu
     if not adds_up.all():
         raise BertBlendError(
             f"With one label a text, each row of probabilities must add up to 1, and one adds up to "
-            f"{sums[~adds_up][0]:.3g}. Normalise them, or give --task multi_label."
+            f"{sums[~adds_up][0]:.3g}. Normalise them, or give `--task multi_label`."
         )
     return task, values / sums[:, None], [names[index] for index in values.argmax(1)]

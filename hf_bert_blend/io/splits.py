@@ -152,7 +152,7 @@ def check_learnable(rows: LabelledRows) -> None:
         raise BertBlendError("All the rows are in one group, so none can be held out. Give two groups or more.")
     if task.exclusive and len(rows) > 30 and len(distinct) == len(rows) and not rows.are_names:
         raise BertBlendError(
-            f"{rows.source}: every row has a label of its own. Check --label, or use --task regression for amounts."
+            f"{rows.source}: every row has a label of its own. Check --label, or use `--task regression` for amounts."
         )
 
 

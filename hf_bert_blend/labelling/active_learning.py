@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..base.recipe import current_recipe
-
 _POOL = 4000
 _MOST_CHOSEN = 2000
+_RANDOM_ROW_STEP = 3  # every third row that `review` asks for is random, and can score the model
+_NEAR_DUPLICATE_SIMILARITY = 0.95
+_EXPLORATION = 0.1  # added to each row's uncertainty, so that confident regions are visited too
 
 
 class Order(NamedTuple):
@@ -22,7 +23,6 @@ def review_order(embeddings: np.ndarray, uncertainty: np.ndarray) -> Order:
         embeddings: [rows, hidden].
         uncertainty: [rows], from 0 to 1.
     """
-    recipe = current_recipe()
     by_uncertainty = np.argsort(-uncertainty, kind="stable")
     # Copies of one text would crowd the pool, and count as many rows.
     _, first, same = np.unique(embeddings[by_uncertainty].round(3), axis=0, return_index=True, return_inverse=True)
@@ -36,7 +36,7 @@ def review_order(embeddings: np.ndarray, uncertainty: np.ndarray) -> Order:
     vectors -= vectors.sum(0) / (len(vectors) + 2)
     vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
     similarity = np.maximum(vectors @ vectors.T, 0) ** 2
-    weights = (uncertainty[pool] + recipe.exploration).astype(np.float32)
+    weights = (uncertainty[pool] + _EXPLORATION).astype(np.float32)
     covered = np.zeros(len(pool), np.float32)
     gains = similarity @ weights * weights
     chosen = list[int]()
@@ -48,7 +48,7 @@ def review_order(embeddings: np.ndarray, uncertainty: np.ndarray) -> Order:
             chosen.append(int(pool[row]))
             covered = np.maximum(covered, similarity[row])
             gains[row] = -1
-            repeats = (similarity[row] >= recipe.near_duplicate_similarity**2) & (gains >= 0)
+            repeats = (similarity[row] >= _NEAR_DUPLICATE_SIMILARITY**2) & (gains >= 0)
             twins |= dict.fromkeys(pool[repeats].tolist(), chosen[-1])
             gains[repeats] = -1
     taken = {*chosen, *twins}
@@ -77,7 +77,7 @@ def choose_rows(
     The random rows are those with the lowest `keys`, which are hashes. Each round so carries on the last one's sample,
     and an earlier pick that falls in it is fair after all. Without those, what is left to draw from would be too easy.
     """
-    step = 1 if only_random else current_recipe().random_row_step
+    step = 1 if only_random else _RANDOM_ROW_STEP
     distinct = np.unique(keys, return_index=True)[1]
     fresh = distinct[~is_known[distinct]]
     drawn = fresh[: min(count or len(fresh), len(fresh)) // step].tolist()

@@ -5,7 +5,7 @@ from collections import Counter
 from itertools import chain, zip_longest
 from typing import Any, Self
 
-from ..auto.name_prior import as_words
+from ..auto.label_names import as_words
 from ..io.project_store import SKIPPED, Store
 from .project import Project
 from .reader import Reader

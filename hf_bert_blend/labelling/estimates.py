@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..base.folds import cross_fit
 from ..stats.intervals import share_interval
 from ..stats.selective_prediction import estimate
 from .live_model import Examples, decided, fit_live_model, margins
@@ -21,12 +22,13 @@ _SCALES = torch.logspace(0, 2.5, 40)
 
 def out_of_fold(space: Space, examples: Examples, rows: Tensor) -> Tensor:
     """[rows, labels]: the scores of these answers, each by a model that lacks it and has nearly all the others."""
-    scores = torch.zeros(len(rows), examples.values.shape[1])
-    for fold in range(min(_FOLDS, len(rows))):
-        held = rows[fold::_FOLDS]
+
+    def fit_and_predict(is_held: np.ndarray) -> Tensor:
+        held = rows[is_held]
         is_kept = torch.ones(len(examples.values), dtype=torch.bool).index_fill_(0, held, False)
-        scores[fold::_FOLDS] = fit_live_model(space, examples.select(is_kept))(examples.vectors[held])
-    return scores
+        return fit_live_model(space, examples.select(is_kept))(examples.vectors[held])
+
+    return torch.from_numpy(cross_fit(fit_and_predict, np.arange(len(rows)) % _FOLDS))
 
 
 def live_score(space: Space, examples: Examples, sample: Tensor) -> LiveScore:

@@ -64,10 +64,10 @@ def _labelled(source: object, options: ReadOptions, texts: TextColumns) -> Label
         or column not in table.columns
         or rank(str(column), LABEL_NAMES[:2]) is not None
     ):
-        announce(f"The column {column!r} is not used. If it holds your labels, add --label {column!r}.")
+        announce(f"The column {column!r} is not used. If it holds your labels, add `--label {column!r}`.")
         return None
     if not task_of(rows.task).has_classes:
-        raise BertBlendError(f"{table.name}: {column!r} holds amounts. If they are labels, add --task single_label.")
+        raise BertBlendError(f"{table.name}: {column!r} holds amounts. If they are labels, add `--task single_label`.")
     if not origin_column(table):  # of an export, `edited_labels` decides what counts
         announce(*(note for note in rows.notes if note.startswith("Label:")), *rows.doubts)
     return rows.without_repeats()

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from ..base.recipe import current_recipe
-
 _CANDIDATES = 400
 _EXPLORATION = 0.15  # the weight of a row that the model is surest of
+_HERDING_FOCUS = 3  # the power on a row's rank by uncertainty
 
 
 def herd(
@@ -28,7 +27,7 @@ def herd(
         A place in the pool, and the share of the pool that the model is surer of.
     """
     ranks = torch.zeros(len(kernel)) if margins is None else 1 - margins.argsort().argsort() / len(kernel)
-    weights = ranks ** current_recipe().herding_focus + _EXPLORATION
+    weights = ranks**_HERDING_FOCUS + _EXPLORATION
     covered = torch.zeros(len(kernel))
     is_counted = is_reserved.clone()
     while (is_free := ~(is_settled | is_reserved)).any():

@@ -11,9 +11,8 @@ import numpy as np
 import torch
 
 from ..auto.initial_model import check_encoder
-from ..auto.name_prior import as_words
+from ..auto.label_names import as_words
 from ..base.errors import BertBlendError
-from ..base.recipe import current_recipe
 from ..base.texts import text_key
 from ..io.arrays import are_texts
 from ..io.columns import as_given
@@ -29,7 +28,7 @@ from .estimates import NO_SCORE
 from .files import read_file, write_labelled
 from .groups import GroupedProject
 from .records import LabelledText, LabellingStatus, Question
-from .snapshot import Snapshot
+from .snapshot import RANDOM_STEP, Snapshot
 
 _FIRST_QUESTIONS = 10  # random rows need no encoder, and are needed in any case
 _PAYING_CHANGE = 0.05
@@ -122,7 +121,7 @@ class Labeller(GroupedProject):
             while drawn in settled:
                 drawn += 1
             # Where the sample has fallen far behind, as after a new file, every other row is random.
-            is_due = drawn * current_recipe().live_random_step <= len(settled) and len(settled) % 2 == 0
+            is_due = drawn * RANDOM_STEP <= len(settled) and len(settled) % 2 == 0
             is_due &= all(self._index_of[key] in settled for key, _ in again[:1])
             index, reason = (drawn, RANDOM) if is_due else next(chosen, (drawn, RANDOM))
             settled.add(index)

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..auto.label_propagation import diffusion_weight, effective_labels, mass_normalised
-from ..base.recipe import current_recipe
+from ..auto.label_graph import effective_labels, graph_weight, mixed_with_diffusion
 from ..training.linear_models import Linear
 from .space import Space
 
@@ -15,6 +14,11 @@ _NEVER = -1e4
 _MACHINE_PRIOR_ROWS = 2  # how many answers it takes to halve the trust in the rows that were accepted unread
 _SPREAD_ROWS = 500
 _THRESHOLDS = torch.linspace(0.5, 0.1, 17)
+_LIVE_PENALTY = 0.5  # of the ridge regression, where a vector's length is 1
+_LIVE_PRIOR_ROWS = 10.0  # that each label is taken to have beside its answers, in its weight
+_LIVE_SHRINKAGE = 2e-3  # of the discriminant that learns the pool's pseudo-labels
+_LIVE_DISCRIMINANT_WEIGHT = 0.9  # with many labels. With two it is half of that
+_LIVE_ROUNDS = 2  # of pseudo-labelling
 
 
 @dataclass(frozen=True)
@@ -41,14 +45,13 @@ class _Ridge:
     """Weighted ridge regression with a bias, for several sets of targets."""
 
     def __init__(self, vectors: Tensor, values: Tensor, is_exclusive: bool) -> None:
-        recipe = current_recipe()
         weights = torch.ones(len(values))
         if is_exclusive:  # a label with six answers must not swallow its neighbour with one, but sixty are evidence
-            weights = 1 + values @ (recipe.live_prior_rows / values.sum(0).clamp(min=1))
+            weights = 1 + values @ (_LIVE_PRIOR_ROWS / values.sum(0).clamp(min=1))
             weights /= weights.mean()
         self.vectors = F.pad(vectors, (0, 1), value=1)
         weighted = self.vectors.T * weights
-        gram = weighted @ self.vectors + recipe.live_penalty * torch.eye(len(weighted))
+        gram = weighted @ self.vectors + _LIVE_PENALTY * torch.eye(len(weighted))
         self._solver = torch.cholesky_solve(weighted, torch.linalg.cholesky(gram))  # [width + 1, rows]
 
     def fit(self, targets: Tensor) -> Linear:
@@ -98,15 +101,11 @@ def _with_diffusion(scores: Tensor, space: Space, examples: Examples) -> Tensor:
     values = examples.values[in_pool]
     reach = torch.zeros(scores.T.shape).index_add_(0, values.argmax(1), space.diffusion[examples.places[in_pool]])
     persons = len(values) / max(len(values) + len(examples.machine_values), 1)
-    weight = persons * diffusion_weight(values.sum(0))
-    # A label that has only its name, or machine-made rows, reaches nothing, and keeps the rows that it has.
-    is_answered = values.any(0)[scores.argmax(1), None]
-    return torch.where(is_answered, (1 - weight) * scores + weight * mass_normalised(reach.T), scores)
+    return mixed_with_diffusion(scores, reach.T, values.sum(0), persons * graph_weight(values.sum(0)))
 
 
 def fit_live_model(space: Space, examples: Examples) -> Linear:
     """Its scores rank the labels. Where a text may have several, those above 0 apply."""
-    recipe = current_recipe()
     model = ridge = _ridge(examples)
     is_known = ridge.bias > _NEVER
     if examples.takes_several or is_known.sum() < 2:
@@ -115,10 +114,10 @@ def fit_live_model(space: Space, examples: Examples) -> Linear:
     spread = _spread(ridge_scores, is_known)
     # Few labels are seldom clusters of topics, and the discriminant would swell a rare one.
     kinds = effective_labels(examples.values.sum(0) + examples.machine_values.sum(0) + is_known)
-    share = recipe.live_discriminant_weight * kinds / (kinds + 2)
+    share = _LIVE_DISCRIMINANT_WEIGHT * kinds / (kinds + 2)
     in_pool = examples.places >= 0
     scores = _with_diffusion(scores, space, examples)
-    for _ in range(recipe.live_rounds):
+    for _ in range(_LIVE_ROUNDS):
         labels = scores.argmax(1)
         labels[examples.places[in_pool]] = examples.values[in_pool].argmax(1)
         counts = labels.bincount(minlength=len(is_known))
@@ -126,7 +125,7 @@ def fit_live_model(space: Space, examples: Examples) -> Linear:
         # A label that no row of the pool gets must not lie at the centre of them all.
         means[counts == 0] = F.normalize(ridge.weight.T[counts == 0])
         within = (space.gram - (means.T * counts) @ means) / len(labels)
-        lower = torch.linalg.cholesky(within + recipe.live_shrinkage * torch.eye(len(within)))
+        lower = torch.linalg.cholesky(within + _LIVE_SHRINKAGE * torch.eye(len(within)))
         weight = torch.cholesky_solve(means.T, lower)
         discriminant = Linear(weight, -0.5 * (means * weight.T).sum(1))
         own = discriminant(space.vectors)

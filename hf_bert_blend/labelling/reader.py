@@ -19,7 +19,6 @@ from ..auto.zero_shot import encoder_in_reach
 from ..base.devices import current_device
 from ..base.errors import BertBlendError
 from ..base.quiet import quiet_libraries
-from ..base.recipe import current_recipe
 from ..io.reading import read_dataset
 from .space import Space
 
@@ -30,6 +29,7 @@ _MAX_LENGTH = 256
 # A search or a new label's name waits for the step that is running.
 _STEP_ROWS = 64
 _STEP_CHARACTERS = 8000
+_LIVE_LAYERS = (1, 2, 5)  # counted from the top. Lower layers tell a question's form from its topic
 
 
 def default_encoder(texts: Sequence[str]) -> str:
@@ -87,7 +87,7 @@ class Reader:
 
     def _blocks(self, texts: Sequence[str]) -> Tensor:
         layers = self._encoder.result().layers(texts, "Reading")
-        return layers[:, [-depth for depth in current_recipe().live_layers if depth <= layers.shape[1]], 1]
+        return layers[:, [-depth for depth in _LIVE_LAYERS if depth <= layers.shape[1]], 1]
 
     def _next_step(self) -> list[int]:
         step: list[int] = []

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..base.recipe import current_recipe
 from ..io.project_store import Answer
 from ..training.linear_models import Linear
 from .estimates import disagreements, live_score
@@ -20,6 +19,7 @@ from .records import LiveScore
 _MOST_EXAMPLES = 3000  # of each kind, so that a refit stays quick
 _RESERVED_ROWS = 150  # by then the answers lie so close that no one of them leaves a hole
 _UNSURE = 0.75
+RANDOM_STEP = 5  # one answer in this many is on a random row
 
 
 class Snapshot:
@@ -93,7 +93,7 @@ class Snapshot:
         They ignore the first random rows. Otherwise no pick would fall near one, and a model that is refitted without
         that row would miss it: on intents, the score came out 18 to 25 points too low at 100 answers.
         """
-        reserved = min(_RESERVED_ROWS, len(self.vectors) // current_recipe().live_random_step)
+        reserved = min(_RESERVED_ROWS, len(self.vectors) // RANDOM_STEP)
         seen = self._examples.select(torch.tensor(self._persons) >= reserved)
         found = None
         if (seen.values.any(0) | seen.machine_values.any(0) | seen.names.any(1)).sum() > 1:

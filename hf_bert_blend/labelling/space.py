@@ -5,8 +5,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..auto.label_propagation import smooth, transition_matrix
-from ..base.recipe import current_recipe
+from ..auto.label_graph import ALPHA, GRAPH_LAYERS, diffuse, transition_matrix
+
+_LIVE_WIDTH = 384  # principal components. 256 loses half a point on intents
+_SMOOTHING_ALPHA = 0.7
+_SMOOTHING_STEPS = 10
+_HERDING_SHARPNESS = 6  # the power on cosine similarity
 
 
 def _joined(blocks: Tensor, centre: Tensor) -> Tensor:
@@ -27,22 +31,22 @@ class Space:
     """
 
     def __init__(self, pool: np.ndarray, blocks: Tensor) -> None:
-        recipe = current_recipe()
         self.pool = pool
         self._centre = blocks.float().mean(0)
         joined = _joined(blocks, self._centre)
         # A randomised range finder with a generator of its own: `svd_lowrank` would draw from the caller's.
-        basis = torch.randn(joined.shape[1], min(recipe.live_width, *joined.shape), generator=torch.Generator())
+        basis = torch.randn(joined.shape[1], min(_LIVE_WIDTH, *joined.shape), generator=torch.Generator())
         for _ in range(3):
             basis = torch.linalg.qr(joined.T @ (joined @ basis)).Q
         self._basis = basis
         self.vectors = self.project(blocks)
         self.gram = self.vectors.T @ self.vectors
-        topics = F.normalize(joined[:, : recipe.topic_layers * blocks.shape[2]])
-        transitions = transition_matrix(topics, recipe.graph_neighbours).astype(np.float32).tocsr()
-        self.smoothed = F.normalize(smooth(transitions, topics))
-        self.kernel = (self.smoothed @ self.smoothed.T).clamp_(min=0).pow_(recipe.herding_sharpness)
-        system = torch.eye(len(pool)) - recipe.diffusion_alpha * torch.from_numpy(transitions.toarray())
+        topics = F.normalize(joined[:, : GRAPH_LAYERS * blocks.shape[2]])
+        transitions = transition_matrix(topics)
+        self.smoothed = F.normalize(diffuse(transitions, topics, _SMOOTHING_ALPHA, _SMOOTHING_STEPS))
+        self.kernel = (self.smoothed @ self.smoothed.T).clamp_(min=0).pow_(_HERDING_SHARPNESS)
+        # `diffuse` in closed form, so that a refit only adds up rows of it.
+        system = torch.eye(len(pool)) - ALPHA * torch.from_numpy(transitions.toarray())
         self.diffusion = torch.linalg.inv(system).T.contiguous()
 
     def project(self, blocks: Tensor) -> Tensor:

@@ -13,12 +13,14 @@ def describe_choice(candidates: list[CandidateResult], metric: str, fine_tunes: 
         costs = f"{found['rows']:5,} {found['megabytes']:6,} {found['texts_per_second']:8,.0f}"
         lines.append(f"  {found['name']:{width}}  {scores} {costs}  {found['outcome']}")
     shipped = next(found for found in tried if found["outcome"] == "shipped")
-    lines.append(f"Encoder: {shipped['name']}, {'fine-tuned' if fine_tunes else 'frozen (--epochs 4 fine-tunes it)'}.")
+    lines.append(
+        f"Encoder: {shipped['name']}, {'fine-tuned' if fine_tunes else 'frozen (`--epochs 4` fine-tunes it)'}."
+    )
     fastest = max(tried, key=lambda found: found["texts_per_second"])
     if was_chosen and fastest["texts_per_second"] > 1.5 * shipped["texts_per_second"]:
         lines.append(
-            f"For a smaller, faster model: --effort quick or, to have unlabelled rows teach it, "
-            f"--encoder {fastest['name']} --teacher auto."
+            f"For a smaller, faster model: `--effort quick` or, to have unlabelled rows teach it, "
+            f"`--encoder {fastest['name']}` `--teacher auto`."
         )
     return lines
 
@@ -27,19 +29,17 @@ def describe_cues(words: list[str]) -> list[str]:
     examples = f", such as {', '.join(map(repr, words))}" if words else ""
     return [
         f"Cues: single words give these labels away, so the model also looks for them{examples}.",
-        "  The encoder then stays frozen. --epochs 4 would fine-tune it, without the cues.",
+        "  The encoder then stays frozen. `--epochs 4` would fine-tune it, without the cues.",
     ]
 
 
 def describe_unlabelled(counts: dict[str, int]) -> list[str]:
     return [
         f"Unlabelled rows: using {counts['used']:,} of {counts['given']:,}. {counts['excluded']:,} match a labelled "
-        f"row, and {counts['unlike']:,} are off-topic or would crowd a label. Any others are repeats or over the limit."
+        "row. Any others are repeats or over the limit."
     ]
 
 
 def describe_teachers(teachers: list[TeacherResult]) -> list[str]:
-    named = [
-        f"{found['name']}{', fine-tuned' if found['fine_tuned'] else ''} ({found['weight']:.2f})" for found in teachers
-    ]
+    named = [f"{teacher['name']} ({teacher['weight']:.2f})" for teacher in teachers]
     return [f"Teachers, and their weights: {'; '.join(named)}."] if named else []

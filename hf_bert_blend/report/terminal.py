@@ -161,7 +161,7 @@ def show_results(results: Results, given: Invocation | None = None, report: Path
         for change in results["against"].get("changed", [])[:_LISTED_ROWS]:
             answers = f"{change['before']} -> {change['after']}"
             show(f"  Row {change['row']}, {change['outcome']}: {shown(change['text'], 60)!r}: {answers}")
-    show(*(f"Caution: {caution}" for caution in results["cautions"]))
+    show(*(f"Caution: {for_caller(caution)}" for caution in results["cautions"]))
     if report:
         show("", f"Report: {report}")
     if step := next_step(results, given):
@@ -185,7 +185,7 @@ def show_comparison(results: Comparison) -> None:
             for row in results["differences"]
         ],
     )
-    show(*(f"Caution: {caution}" for caution in results["cautions"]))
+    show(*(f"Caution: {for_caller(caution)}" for caution in results["cautions"]))
 
 
 def show_prediction(text: Text, found: Prediction) -> None:
@@ -252,7 +252,7 @@ def _describe_static(results: Results) -> list[str]:
         f"original's {check['original']:.3f}, on {check['rows']:,} {rows}.",
         f"It also learnt from {check['unlabelled']:,} unlabelled texts."
         if check["unlabelled"]
-        else "It loses less if it also learns from a few thousand texts like yours: give them with --unlabelled FILE.",
+        else "It loses less if it also learns from a few thousand texts like yours, given with `--unlabelled FILE`.",
     ]
     kinds = zip(results["caution_kinds"], results["cautions"], strict=True)
     lines += [f"Caution: {text}" for kind, text in kinds if kind == "understated"]

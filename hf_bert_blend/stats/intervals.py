@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..base.recipe import current_recipe
 from ..base.tasks import Task
 
 Score = Callable[[np.ndarray, np.ndarray], float]  # of predictions and targets
@@ -15,6 +14,7 @@ _PAIRED_RESAMPLES = 150  # a spread takes fewer than a tail does
 _FEW_ROWS = 5
 _SUPPOSED_MISTAKES = 2
 _Z = 1.959964  # the normal quantile for 95%
+_UNSTEADY_ROWS = 400  # up to which an out-of-fold score has twice the variance of a test score. Then it tapers
 
 
 def bootstrap(
@@ -53,7 +53,7 @@ def share_interval(hits: np.ndarray, groups: np.ndarray | None = None, inflation
 
 def out_of_fold_inflation(rows: int) -> float:
     """The factor on a score's variance. Rows that also train each other's models are right and wrong together."""
-    return 1 + min(current_recipe().unsteady_rows / rows, 1)
+    return 1 + min(_UNSTEADY_ROWS / rows, 1)
 
 
 def _t_quantile(level: float, freedom: ArrayLike) -> np.ndarray:

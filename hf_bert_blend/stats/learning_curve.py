@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from ..base.recipe import current_recipe
 from ..base.records import Evidence, LearningCurve, Routing
-from .selective_prediction import rows_needed
+from .selective_prediction import ROUTING_MARGIN, rows_needed
 
 _MULTIPLES = (1.25, 1.5, 2, 3, 5, 10)
 _USEFUL_SHARE = 0.25
@@ -24,7 +23,7 @@ def labels_to_reach(evidence: Evidence, target: float, rows: int, decay: float) 
     sizes = np.arange(1, len(wrong) + 1)
     for multiple in _MULTIPLES:
         routed = sizes * multiple
-        margin = current_recipe().routing_margin * np.sqrt(routed * target * (1 - target))
+        margin = ROUTING_MARGIN * np.sqrt(routed * target * (1 - target))
         meets = (routed >= rows_needed(target)) & (wrong * multiple ** (1 - decay) + margin <= routed * (1 - target))
         if (meets & (sizes >= _USEFUL_SHARE * len(sizes))).any():
             return int(float(f"{rows * (multiple - 1):.1g}"))

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..base.near_duplicates import similar, terms_of
-from ..base.recipe import current_recipe
 from ..base.texts import Text
 
 if TYPE_CHECKING:
@@ -27,6 +26,14 @@ _REFINEMENTS = 3
 _FEWEST_MEMBERS = 8
 _AMPLE_SURPRISE = 14
 _FLOOD = 20  # near-duplicates that are a topic in themselves
+_TOPIC_SCAN_ROWS = (8, 12, 16, 24, 32)  # earlier rows that a neighbourhood would hold by chance
+_TOPIC_RISK = 0.03  # of a crowd in a quiet week. Few crowds then pass for new
+_RESENDS_PER_ROW = 0.25  # beyond chance, from which near-duplicates count once. It was not tuned
+_TOPIC_RIVALS = 5  # the earlier rows nearest to a topic
+_TOPIC_CONTRAST = 0.45  # how much of their mean is taken off its direction
+_TOPIC_PURITY_ODDS = 6.0  # at its edge, the file's rows are this many times as common as earlier ones
+_TOPIC_USUALNESS = (0.1, 0.035)  # the most, and what each nat that growth leaves over adds
+_TOPIC_SURPRISE_IN_WORDS = (1.0, 25.0)  # the least, in nats, and more divided by the labels
 
 
 class Sample(NamedTuple):
@@ -92,7 +99,7 @@ class _Scan:
         self.texts = [*now.texts, *earlier.texts]
         self.labels = np.concatenate([now.labels, earlier.labels])
         self.share = self.rows / len(vectors)
-        sizes = (np.array(current_recipe().topic_scan_rows) / (1 - self.share)).round().astype(int)
+        sizes = (np.array(_TOPIC_SCAN_ROWS) / (1 - self.share)).round().astype(int)
         self.sizes = np.unique(sizes.clip(max=len(vectors) // 3))
         self.nearest, familiarity = _neighbours(self.vectors, self.rows, self.sizes[-1])
         self.familiarity = _ranks(familiarity[: self.rows], familiarity[self.rows :])
@@ -102,20 +109,19 @@ class _Scan:
         """Neighbourhoods with too many of the file's rows for chance, allowing for each look. The clearest first."""
         hits = (self.nearest < self.rows).cumsum(1)
         surprise = np.stack([_surprise(hits[:, size - 1], size, self.share) for size in self.sizes], 1)
-        bar = np.log(self.rows / current_recipe().topic_risk)
+        bar = np.log(self.rows / _TOPIC_RISK)
         for row in np.argsort(-surprise.max(1), kind="stable")[: (surprise.max(1) > bar).sum()]:
             yield self.nearest[row, : self.sizes[surprise[row].argmax()]]
 
     def refined(self, crowd: np.ndarray) -> tuple[Topic, np.ndarray]:
         """Turn away from the nearest earlier rows, and reach out until they become common. Also gives the members."""
-        recipe = current_recipe()
         members = crowd[crowd < self.rows]
         earlier = self.vectors[self.rows :]
-        cost = recipe.topic_purity_odds * self.share / (1 - self.share)
+        cost = _TOPIC_PURITY_ODDS * self.share / (1 - self.share)
         for _ in range(_REFINEMENTS):
             centre = self.vectors[members].mean(0)
-            rivals = earlier[np.argsort(-(earlier @ centre))[: recipe.topic_rivals]].mean(0)
-            direction = _unit(centre - recipe.topic_contrast * rivals)
+            rivals = earlier[np.argsort(-(earlier @ centre))[:_TOPIC_RIVALS]].mean(0)
+            direction = _unit(centre - _TOPIC_CONTRAST * rivals)
             depth = self.vectors @ direction
             order = np.argsort(-depth)
             last = np.where(order < self.rows, 1, -cost).cumsum()[:-1].argmax()
@@ -130,7 +136,7 @@ class _Scan:
         shares = (now + self.share) / (np.bincount(self.labels) + 1)
         unexplained = _surprise((crowd < self.rows).sum(), len(crowd), shares[self.labels[crowd]].mean())
         usualness = self.familiarity[members].mean() ** 0.25 * self.certainty[members].mean() ** 0.75
-        lowest, step = current_recipe().topic_usualness
+        lowest, step = _TOPIC_USUALNESS
         return bool(usualness < lowest + step * min(float(unexplained), _AMPLE_SURPRISE))
 
     @cached_property
@@ -169,7 +175,7 @@ def _without_resends(now: Sample, earlier: Sample) -> tuple[np.ndarray, np.ndarr
     own, others = np.split(similar(texts.__getitem__, len(texts)), [len(now.texts)])
     here, there = (np.bincount(families, minlength=max(own.max(), others.max()) + 1)[own] for families in (own, others))
     excess = np.mean((here - 1 - there * len(own) / len(others)) * (here < _FLOOD))
-    return (_one_of_each(own), _one_of_each(others)) if excess > current_recipe().resends_per_row else None
+    return (_one_of_each(own), _one_of_each(others)) if excess > _RESENDS_PER_ROW else None
 
 
 def find_topics(now: Sample, earlier: Sample, certainty: np.ndarray, is_memorised: bool = False) -> list[Topic]:
@@ -182,7 +188,7 @@ def find_topics(now: Sample, earlier: Sample, certainty: np.ndarray, is_memorise
     """
     if min(len(now.labels), len(earlier.labels)) < FEWEST_ROWS:
         return []
-    least, for_few_labels = current_recipe().topic_surprise_in_words
+    least, for_few_labels = _TOPIC_SURPRISE_IN_WORDS
     least += for_few_labels / max(len(np.unique(earlier.labels)), 2)
     scan = _Scan(now, earlier, certainty)
     if next(scan.crowds(), None) is not None and (kept := _without_resends(now, earlier)):
@@ -215,5 +221,5 @@ def topic_of(topics: Sequence[Topic], embeddings: np.ndarray) -> np.ndarray:
 def smallest_share(rows: int, earlier: int) -> float:
     """About the least share of the `rows` that a topic must have to be found, beside that many `earlier` ones."""
     # Twice what would do if no earlier row came near it, since some do.
-    needed = 2 * np.log(rows / current_recipe().topic_risk) / np.log(1 + earlier / rows)
+    needed = 2 * np.log(rows / _TOPIC_RISK) / np.log(1 + earlier / rows)
     return float(np.clip(needed / rows, 0.01, 1))

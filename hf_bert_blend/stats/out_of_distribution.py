@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..base.folds import deal_folds
-from ..base.recipe import current_recipe
+from ..base.folds import cross_fit, deal_folds
 
 NOVEL_SHARE = 0.02  # of texts like the training rows
 FEWEST_ROWS = 20
@@ -16,8 +15,10 @@ _FEWEST_A_MEAN = 3
 _ROWS_A_DIRECTION = 5
 _MOST_DIRECTIONS = 160
 _FOLDS = 5
-# Saved detectors were fitted with this value, so it is part of their format and not of the recipe.
+# Saved detectors were fitted with this value, so it is part of their format.
 _BACKGROUND_WEIGHT = 0.8
+_COVARIANCE_FLOOR = 0.003  # of the embeddings' total variance, added in each direction of the detector
+_FINE_TUNED_SLACK = 0.3  # of the covariance between labels, as fine-tuning packs each label's rows tightly
 
 
 def standardised(embeddings: np.ndarray) -> np.ndarray:
@@ -63,7 +64,7 @@ def _statistics(embeddings: np.ndarray, topics: np.ndarray, slack: float) -> Out
     centre = vectors.mean(0)
     vectors -= centre
     variances, directions = np.linalg.eigh(vectors.T @ vectors / len(vectors))
-    floor = current_recipe().covariance_floor * variances.sum() + 1e-9
+    floor = _COVARIANCE_FLOOR * variances.sum() + 1e-9
     count = min(len(vectors) // _ROWS_A_DIRECTION, _MOST_DIRECTIONS)
     along = vectors @ directions[:, -count:]
     # The rarest labels share one mean.
@@ -92,12 +93,10 @@ def fit_detector(
     Returns:
         The detector, and for each row whether it would have been novel, had it not been seen.
     """
-    slack = current_recipe().fine_tuned_slack if is_fine_tuned else 0
+    slack = _FINE_TUNED_SLACK if is_fine_tuned else 0
     folds = deal_folds(topics, _FOLDS, groups)
     if np.bincount(folds).max() > len(folds) - _ROWS_A_DIRECTION:  # one group has nearly all the rows
         folds = deal_folds(topics, _FOLDS)
-    raw = np.empty(len(topics))
-    for held in (folds == fold for fold in np.unique(folds)):
-        raw[held] = _statistics(embeddings[~held], topics[~held], slack)(embeddings[held])
+    raw = cross_fit(lambda held: _statistics(embeddings[~held], topics[~held], slack)(embeddings[held]), folds)
     marks = np.quantile(raw, [0.5, 1 - NOVEL_SHARE], method="higher").astype(np.float32)
     return _statistics(embeddings, topics, slack)._replace(marks=marks), raw > marks[1]

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..base.recipe import current_recipe
 from ..base.tasks import Task
 
 RISK = 0.05
@@ -18,6 +17,10 @@ Z = NormalDist().inv_cdf(1 - RISK / 2)
 _EM_STEPS = 50
 _EM_ROWS = 10_000
 _TINY = 1e-9
+_SUPPOSED_ROWS_PER_LABEL = 5.0  # for which the model's own scores are believed, beside the held-out rows
+_SUPPOSED_MISTAKES = 0.25  # of each label, beside those that the held-out or checked rows show
+_CORRECTION_INFLATION = 2.0  # on its variance, as the model and the texts are never quite those out of fold
+_SKEW_WEIGHT = 0.5  # with checked rows. At 1, which is Wilson's, an interval misses more often on one side
 
 
 class Estimate(NamedTuple):
@@ -106,7 +109,7 @@ class _Exclusive(Quantifier):
     """
 
     def __init__(self, scores: np.ndarray, held_out: np.ndarray, truth: np.ndarray) -> None:
-        supposed = current_recipe().supposed_rows_per_label
+        supposed = _SUPPOSED_ROWS_PER_LABEL
         prior = _normalised(truth.sum(0) + supposed)
         bias = np.ones(len(prior))
         for _ in range(_EM_STEPS):
@@ -121,13 +124,13 @@ class _Exclusive(Quantifier):
         own = self.posterior(scores)
         guesses = np.concatenate([self.posterior(held_out), own])
         members = np.concatenate([truth.T, supposed * _normalised(own.T)], axis=1)  # [labels, rows]
-        self.rows = members.sum(1) / current_recipe().correction_inflation
+        self.rows = members.sum(1) / _CORRECTION_INFLATION
         members = _normalised(members)
         confusion = members @ guesses
         self.inverse = np.linalg.inv(confusion + _TINY * np.eye(len(prior)))
         # [true labels, labels]. Rows with no mistake among them do not show that there are none.
         self.variances = (members @ (guesses @ self.inverse) ** 2 - np.eye(len(prior))).clip(min=0)
-        unseen = current_recipe().supposed_mistakes / self.rows[:, None]
+        unseen = _SUPPOSED_MISTAKES / self.rows[:, None]
         self.variances += unseen * (np.eye(len(prior)) + (1 - np.eye(len(prior))) / (len(prior) - 1))
         # Next to nothing, unless the model cannot tell some labels apart at all, and so the matrix has no inverse.
         self.bias = np.abs(confusion @ self.inverse - np.eye(len(prior)))
@@ -178,7 +181,7 @@ class _Amounts(Quantifier):
     """A regression's answers lean towards its training mean. The line of answer against truth is inverted."""
 
     def __init__(self, scores: np.ndarray, held_out: np.ndarray, truth: np.ndarray) -> None:
-        self.rows = len(truth) / current_recipe().correction_inflation
+        self.rows = len(truth) / _CORRECTION_INFLATION
         self.centre = truth.mean(0)
         self.spread = truth.var(0) + _TINY
         self.slope = (((truth - self.centre) * held_out).mean(0) / self.spread).clip(min=_TINY)
@@ -227,10 +230,10 @@ def prediction_powered(
     # A sample with no mistake in it does not show that there are none: part of a missed row is supposed, and of a row
     # that was wrongly claimed, as far as the model claims any.
     claimed = mean.clip(0, 1) ** 0.5
-    supposed = current_recipe().supposed_mistakes * (sizes**2).mean()
+    supposed = _SUPPOSED_MISTAKES * (sizes**2).mean()
     variance = ((errors**2).sum(0) + supposed * (1 + claimed)) / (count - 2)
     # As in Wilson's interval, the variance is that at each end, which is more on the side that the errors skew to.
     skew = ((errors**3).sum(0) + supposed * (1 - claimed)) / (count - 2) / variance
-    shift = scale * skew * current_recipe().skew_weight / 2
+    shift = scale * skew * _SKEW_WEIGHT / 2
     margin = (shift**2 + scale * variance) ** 0.5
     return Estimate(value, value + shift - margin, value + shift + margin)

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..base.errors import BertBlendError
-from ..base.recipe import current_recipe
 from ..base.records import Evidence, Routing
 from ..base.tasks import Answers
 from .recall_floors import is_held_back
@@ -22,6 +21,9 @@ TABLE_TARGETS = (0.9, 0.95, 0.98, 0.99)  # that a report shows
 _MAX_STARTS = 3
 _ROUNDING = 1e-6
 _USUAL_ODDS = 2.0  # the log-odds of a typical threshold, about which the curve of precision turns
+ROUTING_MARGIN = 1.4  # standard errors by which an estimated threshold clears its target
+_FULL_EVIDENCE_ROWS = 350  # with fewer it grows
+_MISCALIBRATION = (0.5, 0.2)  # prior deviations of the level and the slope of the log-odds
 
 
 def check_target(target: float) -> None:
@@ -80,10 +82,9 @@ def _precision_bound(scores: np.ndarray, correct: np.ndarray, design_effect: flo
     from scipy.optimize import minimize
     from scipy.special import expit, logit
 
-    recipe = current_recipe()
     odds = logit(scores.clip(1e-6, 1 - 1e-6))
     features = np.column_stack([np.ones(len(odds)), odds - _USUAL_ODDS])
-    prior = np.array(recipe.miscalibration) ** -2.0
+    prior = np.array(_MISCALIBRATION) ** -2.0
 
     def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
         fitted = odds + features @ weights
@@ -100,7 +101,7 @@ def _precision_bound(scores: np.ndarray, correct: np.ndarray, design_effect: flo
     variances = ((gradients @ covariance) * gradients).sum(1)
     variances += design_effect * np.maximum((chances**2).cumsum() / counts - means**2, 0) / counts
     # On few rows, only a lucky sample gives any threshold at all, so the margin grows.
-    margin = recipe.routing_margin * max(recipe.full_evidence_rows * design_effect / len(odds), 1) ** 0.5
+    margin = ROUTING_MARGIN * max(_FULL_EVIDENCE_ROWS * design_effect / len(odds), 1) ** 0.5
     return expit(logit(means) - margin * np.sqrt(variances) / (means * (1 - means)))
 
 

@@ -7,6 +7,7 @@ import torch
 from transformers import TrainingArguments
 
 from ..base.devices import current_device, mixed_precision
+from .recipe import LOGIT_ADJUSTMENT
 
 
 @dataclass
@@ -36,6 +37,9 @@ class BertBlendTrainingArguments(TrainingArguments):
     )
     train_embeddings: bool = field(
         default=False, metadata={"help": "Train the token embeddings too. They then show which words the rows had."}
+    )
+    logit_adjustment: float = field(
+        default=LOGIT_ADJUSTMENT, metadata={"help": "The share of each label's log prior that is added in the loss."}
     )
     class_weights: str | None = field(default=None, metadata={"help": "`balanced` makes every label count alike."})
 

@@ -9,9 +9,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..base.recipe import current_recipe
 from .objectives import MultiLabel, Objective, SingleLabel
 from .targets import Targets
+
+# Each penalty gives the ensemble one member. Those of the discriminant and the ridge multiply the estimated noise.
+_LOGISTIC_PENALTY = 0.01
+_DISCRIMINANT_PENALTIES = (1.5, 5)
+_MULTI_LABEL_PENALTIES = (0.03, 0.15)
+_RIDGE_PENALTIES = (1, 0.3, 3, 10)
 
 _MOST_STEPS = 50
 _MOST_HALVINGS = 20
@@ -31,6 +36,12 @@ class Linear(NamedTuple):
 
     def scaled(self, factor: float) -> "Linear":
         return Linear(self.weight * factor, self.bias * factor)
+
+    def plus(self, other: "Linear") -> "Linear":
+        return Linear(self.weight + other.weight, self.bias + other.bias)
+
+    def to(self, device: torch.device) -> "Linear":
+        return Linear(self.weight.to(device), self.bias.to(device))
 
 
 Fit = Callable[[Tensor, Targets], Linear]
@@ -118,16 +129,14 @@ def logistic(features: Tensor, targets: Targets, penalty: float, likelihood: Lik
     return Linear(weight[:-1], weight[-1])
 
 
-def linear_models_for(objective: Objective, noise: float) -> dict[str, Fit]:
-    """Those that the probe stacks, by name. `noise` is the estimated variance of the targets' noise."""
-    recipe = current_recipe()
+def linear_models_for(objective: Objective, noise: float, has_discriminant: bool = True) -> dict[str, Fit]:
+    """Return the task's linear models by name. The first can learn soft labels. `noise` is the targets' variance."""
     if isinstance(objective, MultiLabel):
-        penalties = recipe.multi_label_penalties
+        penalties = _MULTI_LABEL_PENALTIES
         return {f"logistic {value}": partial(logistic, penalty=value, likelihood=objective) for value in penalties}
     if isinstance(objective, SingleLabel):
-        penalty = recipe.logistic_penalty
-        fits: dict[str, Fit] = {f"logistic {penalty}": partial(logistic, penalty=penalty, likelihood=objective)}
-        for factor in recipe.discriminant_penalties:
-            fits[f"discriminant {noise * factor:.2g}"] = partial(discriminant, penalty=noise * factor)
+        fits: dict[str, Fit] = {"logistic": partial(logistic, penalty=_LOGISTIC_PENALTY, likelihood=objective)}
+        for factor in _DISCRIMINANT_PENALTIES if has_discriminant else ():
+            fits[f"discriminant {factor}"] = partial(discriminant, penalty=noise * factor)
         return fits
-    return {f"ridge {noise * factor:.2g}": partial(ridge, penalty=noise * factor) for factor in recipe.ridge_penalties}
+    return {f"ridge {factor}": partial(ridge, penalty=noise * factor) for factor in _RIDGE_PENALTIES}

@@ -1,37 +1,40 @@
-"""The linear probe: a `blend` head on a frozen encoder's features, from linear models that cross-validation stacks.
+"""The linear probe: a `blend` head on a frozen encoder's features, fitted as a stacked ensemble of linear models.
 
 `layers` is always [rows, layers, 2, hidden]: each layer's normalised CLS vector and token mean. Each of those vectors
 is a *block*.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import reduce
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..base.recipe import current_recipe
+from ..base.folds import cross_fit
 from .linear_models import Fit, Linear, linear_models_for
 from .objectives import Objective
-from .stacking import stack, stacking_weights
+from .recipe import DEFAULT_RECIPE, Recipe
+from .stacking import Member, WeightPrior, fit_weights, stack
 from .targets import Targets
 
 # Both decompositions are cubic in the rows, so each reads a sample.
 BASIS_ROWS = 1500
 _WEIGHTING_ROWS = 1000
+_WEIGHTING_STEPS = 15
+_DEVIATION_FLOOR = 0.15  # a low layer's CLS vector hardly varies, and must not be scaled up into noise
+# The prior on the blocks' log weights: their rise from the first layer to the last, and a token mean's lead over CLS.
+_DEPTH_LEAD = 3.0
+_TOKEN_MEAN_LEAD = 3.0
+# On the linear models' total weight. Without the minimum, a few unlucky held-out rows could leave a head that ignores
+# its rows.
+_TOTAL_WEIGHT = WeightPrior(mean=0.5, deviation=1.4, minimum=0.25)
 _FOLDS = 4
 _CHUNK_ROWS = 1000
 _CPU = torch.device("cpu")
-
-
-class CrossValidation(NamedTuple):
-    loss: float  # summed over the held-out rows
-    scale: float  # the inverse temperature that suits those rows best. A probe's is that of its `fit`
-    rows: Tensor  # [held], their indexes
-    logits: Tensor  # [held, outputs], scaled and with the prior
 
 
 @dataclass
@@ -40,13 +43,14 @@ class Probe:
 
     centre: Tensor  # [layers, 2, hidden]
     gain: Tensor  # [layers, 2, hidden]
-    linear: Linear
+    linear: Linear  # on `features`
     prior_logits: Tensor  # [outputs]
-    name: str  # of the best of the linear models that `linear` stacks
-    fit: Fit  # that model, for fitting it again on principal components
     block_weights: Tensor  # [layers * 2], which add up to 1
-    held_out: CrossValidation
-    machine_weight: float | None = None  # from 0 to 1, where it learnt from machine labels
+    member_weights: dict[str, float]
+    # The rows that weighed the members: nearly all, unless they are thousands. With one row a label there are none.
+    held_rows: Tensor  # [held], their indexes
+    held_logits: Tensor  # [held, outputs], out of fold
+    loss: float  # summed over them
 
     def features(self, layers: Tensor) -> Tensor:
         """[rows, layers * 2 * hidden]."""
@@ -55,38 +59,41 @@ class Probe:
     def __call__(self, layers: Tensor) -> Tensor:
         return self.linear(self.features(layers)) + self.prior_logits
 
+    def on_layers(self) -> Linear:
+        """Return the same logits as one linear map of the flattened `layers`."""
+        weight = self.gain.flatten()[:, None] * self.linear.weight
+        return Linear(weight, self.linear.bias + self.prior_logits - self.centre.flatten() @ weight)
+
 
 def chunked(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
-    """`function` of half-precision rows, which are widened a part at a time to save memory."""
+    """Apply `function` to half-precision rows, which are widened a part at a time to save memory."""
     return torch.cat([function(part.float()) for part in rows.split(_CHUNK_ROWS)])
 
 
-def _usual_log_weights(layers: int) -> Tensor:
-    """[layers * 2]: the prior's mean. Upper layers suit more tasks than lower ones, and token means than CLS."""
-    depth, mean = current_recipe().layer_prior_mean
-    return (depth * torch.arange(layers)[:, None] / layers + torch.tensor([0, mean])).flatten()
+def _prior_log_weights(layers: int) -> Tensor:
+    """[layers * 2]. Upper layers suit more tasks than lower ones, and token means more than CLS vectors."""
+    return (_DEPTH_LEAD * torch.arange(layers)[:, None] / layers + torch.tensor([0, _TOKEN_MEAN_LEAD])).flatten()
 
 
-def _fit_block_weights(blocks: Tensor, usual: Tensor, targets: Targets) -> tuple[Tensor, float]:
+def _fit_block_weights(blocks: Tensor, prior_mean: Tensor, targets: Targets) -> tuple[Tensor, float]:
     """Multiple kernel learning by the marginal likelihood of a linear model, which needs no held-out rows.
 
     Args:
         blocks: [rows, blocks, hidden].
-        usual: [blocks], the mean of a Gaussian prior on the log weights, which keeps a handful of rows from chance.
+        prior_mean: [blocks], of a Gaussian prior on the log weights, which steadies a handful of rows.
 
     Returns:
         The weights, of [blocks], and the variance of the noise that is left.
     """
-    recipe = current_recipe()
     targets = targets[:_WEIGHTING_ROWS]
     blocks = blocks[:_WEIGHTING_ROWS].transpose(0, 1)
     root_weights = targets.weights.sqrt()[:, None]
     kernels = (blocks @ blocks.transpose(1, 2)).mul_(root_weights * root_weights.T)  # [blocks, rows, rows]
     values = (targets.values - targets.mean_of(targets.values)) * root_weights
-    log_weights = usual.clone().requires_grad_()
+    log_weights = prior_mean.clone().requires_grad_()
     log_noise = torch.tensor(-1.0, requires_grad=True)
     optimizer = torch.optim.Adam([log_weights, log_noise], lr=0.25, betas=(0.7, 0.9))
-    for _ in range(recipe.layer_weighting_steps if values.any() else 0):
+    for _ in range(_WEIGHTING_STEPS if values.any() else 0):
         kernel = torch.tensordot(log_weights.softmax(0), kernels, 1) + log_noise.exp() * torch.eye(len(values))
         # The gradient with respect to the kernel has a closed form, which is cheaper than autograd through Cholesky.
         with torch.no_grad():
@@ -94,8 +101,8 @@ def _fit_block_weights(blocks: Tensor, usual: Tensor, targets: Targets) -> tuple
             dual = inverse @ values
             gradient = inverse - dual @ dual.T * (len(values) / (dual * values).sum())
         optimizer.zero_grad()
-        surprise = (log_weights - usual).square().sum() / recipe.layer_prior_deviation**2
-        (max(values.shape[1] - 1, 1) * (gradient * kernel).sum() + surprise).backward()
+        prior_penalty = (log_weights - prior_mean).square().sum()
+        (max(values.shape[1] - 1, 1) * (gradient * kernel).sum() + prior_penalty).backward()
         optimizer.step()
     return log_weights.detach().softmax(0), float(log_noise.detach().exp())
 
@@ -107,126 +114,120 @@ def _principal_mixes(gram: Tensor) -> Tensor:
     return mixes[:, kept] / variances[kept].sqrt() if kept.any() else torch.zeros(len(gram), 1)
 
 
-def principal_basis(features: Tensor) -> Tensor:
-    """[width, directions]: an orthonormal basis of the space that [rows, width] spans."""
-    return features.T @ _principal_mixes(features @ features.T)
+def inner_folds(targets: Targets, objective: Objective, count: int = _FOLDS) -> np.ndarray:
+    """Deal the folds that weigh the members. With thousands of rows, one fold is enough."""
+    folds = objective.folds(targets, count)
+    return folds if len(targets) < 2 * BASIS_ROWS else np.where(folds == 0, 0, -1)
 
 
-def cross_validate(fit: Fit, features: Tensor, targets: Targets, objective: Objective) -> CrossValidation:
-    """Score a linear model on [rows, width]. With many rows, one fold is enough."""
+def linear_member(
+    fit: Fit, features: Tensor, targets: Targets, objective: Objective, weight_prior: WeightPrior
+) -> Member:
+    """Fit a linear model to [rows, width], and cross-validate it. A row that gets no answer has NaN."""
     strata = objective.strata(targets.values)
-    folds = objective.folds(targets, _FOLDS)
-    logits = [targets.values[:0]]
-    rows = [strata[:0]]
-    for fold in range(_FOLDS if len(targets) < 2 * BASIS_ROWS else 1):
-        rest = folds != fold
-        held = ~rest & torch.isin(strata, strata[rest])  # a label that the other folds lack cannot be learnt
-        if held.any():
-            logits.append(fit(features[rest], targets[rest])(features[held]))
-            rows.append(held.nonzero()[:, 0])
-    predicted = torch.cat(logits)
-    held = torch.cat(rows)
-    if not len(held):
-        return CrossValidation(torch.inf, 1.0, held, predicted)
-    prior = objective.prior_logits(targets)
-    loss, scale = objective.best_scale(predicted, prior, targets[held])
-    return CrossValidation(loss, scale, held, scale * predicted + prior)
+
+    def fit_and_predict(is_held: np.ndarray) -> Tensor:
+        held = torch.as_tensor(is_held, device=features.device)
+        evidence = targets.values[held] if held.all() else fit(features[~held], targets[~held])(features[held])
+        # A row whose label the other folds lack cannot be learnt, so it says nothing of this model's worth.
+        return evidence.where(torch.isin(strata[held], strata[~held])[:, None], torch.nan).cpu()
+
+    linear = fit(features, targets)
+    held_out = torch.from_numpy(cross_fit(fit_and_predict, inner_folds(targets, objective))).to(features.device)
+    answered = held_out[held_out[:, 0].isfinite()]
+    spread = objective.spread(answered if len(answered) else linear(features)) or 1.0
+    return Member(held_out / spread, linear.scaled(1 / spread), weight_prior)
 
 
 def _with_examples(fit: Fit, examples: Tensor) -> Fit:
-    """`fit`, given one more row of each label. `examples` are [labels, width]."""
+    """Return `fit`, given one more row of each label. `examples` are [labels, width]."""
     return lambda features, targets: fit(torch.cat([features, examples]), targets.followed_by(torch.eye(len(examples))))
-
-
-def _stacked(
-    fits: dict[str, Fit], trials: dict[str, CrossValidation], components: Tensor, targets: Targets, objective: Objective
-) -> tuple[Linear, float, Tensor]:
-    """The linear models as one, fitted to all of [rows, width], with its loss and its logits on the held-out rows."""
-    prior = objective.prior_logits(targets)
-    held = targets[next(iter(trials.values())).rows]
-    members = [trial.logits for trial in trials.values()]
-    weights = stacking_weights(members, held, prior, objective)
-    parts = [
-        fits[name](components, targets).scaled(weight * trial.scale)
-        for (name, trial), weight in zip(trials.items(), weights.tolist(), strict=True)
-    ]
-    logits = stack(members, weights, prior)
-    linear = Linear(*(torch.stack(tensors).sum(0) for tensors in zip(*parts, strict=True)))
-    return linear, float(objective.loss(logits, held)) if len(held) else torch.inf, logits
 
 
 def fit_probe(
     layers: Tensor,
     targets: Targets,
     objective: Objective,
+    members: Mapping[str, Member] | None = None,
+    *,
+    examples: Tensor | None = None,
+    recipe: Recipe = DEFAULT_RECIPE,
     last_layer_only: bool = False,
     device: torch.device = _CPU,
-    names: Tensor | None = None,
 ) -> Probe:
-    """Fit the head. It comes back on the CPU.
+    """Weigh the layers, fit the task's linear models, and stack them with any other members.
 
     Args:
         layers: In random order of rows. It is overwritten, so that there is never a second copy.
+        members: More models for the ensemble, by name. Each one's `linear` reads the flattened `layers`.
+        examples: [labels, layers, 2, hidden], such as the labels' names. One more linear model reads each as a row.
         last_layer_only: Read only the last layer's token mean.
-        device: Where to work, if it is a CUDA GPU. Others lack the decompositions.
-        names: [labels, layers, 2, hidden]. One more linear model then reads each label's name as a row of that label.
+        device: Where to work, if it is a CUDA GPU. Others lack the decompositions. The probe comes back on the CPU.
     """
     device = device if device.type == "cuda" else _CPU
     # Within a device's context every operation passes through Python, which a small probe's time is made of.
     placed = nullcontext() if device == torch.get_default_device() else device
     with torch.enable_grad(), torch.autocast(device.type, enabled=False), placed:
-        names = None if names is None else names.to(device)
-        found = _fit_probe(layers.to(device), names, targets.to(device), objective, last_layer_only)
-    return replace(
-        found,
-        centre=found.centre.cpu(),
-        gain=found.gain.cpu(),
-        linear=Linear(found.linear.weight.cpu(), found.linear.bias.cpu()),
-        prior_logits=found.prior_logits.cpu(),
-        block_weights=found.block_weights.cpu(),
-        held_out=found.held_out._replace(rows=found.held_out.rows.cpu(), logits=found.held_out.logits.cpu()),
-    )
+        layers, targets = layers.to(device), targets.to(device)
+        examples = None if examples is None else examples.to(device, layers.dtype)
+        return _fit_probe(layers, targets, objective, members or {}, examples, recipe, last_layer_only)
 
 
 def _fit_probe(
-    layers: Tensor, names: Tensor | None, targets: Targets, objective: Objective, last_layer_only: bool
+    layers: Tensor,
+    targets: Targets,
+    objective: Objective,
+    others: Mapping[str, Member],
+    examples: Tensor | None,
+    recipe: Recipe,
+    last_layer_only: bool,
 ) -> Probe:
-    recipe = current_recipe()
     centre = layers.mean(0)
     variance = layers.sub_(centre).var(0, correction=0)
-    gain = 1 / ((variance + recipe.deviation_floor**2).sqrt() * layers.shape[-1] ** 0.5)
+    gain = 1 / ((variance + _DEVIATION_FLOOR**2).sqrt() * layers.shape[-1] ** 0.5)
     blocks = layers.mul_(gain).flatten(1, 2)
     read = slice(-1 if last_layer_only else 0, None)
-    weights, noise = _fit_block_weights(blocks[:, read], _usual_log_weights(layers.shape[1])[read], targets)
-    weights = F.pad(weights, (blocks.shape[1] - len(weights), 0))
-    features = blocks.mul_(weights.sqrt()[:, None]).flatten(1)
+    block_weights, noise = _fit_block_weights(blocks[:, read], _prior_log_weights(layers.shape[1])[read], targets)
+    if not recipe.layer_weights:
+        block_weights = torch.full_like(block_weights, 1 / len(block_weights))
+    block_weights = F.pad(block_weights, (blocks.shape[1] - len(block_weights), 0))
+    features = blocks.mul_(block_weights.sqrt()[:, None]).flatten(1)
+    gain = gain * block_weights.sqrt().view(-1, 2, 1)
 
-    gain = gain * weights.sqrt().view(-1, 2, 1)
     # All names differ from texts in the same way, which their own mean takes off.
-    examples = features[:0] if names is None else ((names - names.mean(0)) * gain).flatten(1)
-
+    extra = features[:0] if examples is None else ((examples - examples.mean(0)) * gain).flatten(1)
     # The basis itself is never formed, since the features are far wider than the rows are many.
-    anchors = features[:BASIS_ROWS] if names is None else torch.cat([features[:BASIS_ROWS], examples])
-    gram = features @ anchors.T
-    example_gram = examples @ anchors.T
-    mixes = _principal_mixes(torch.cat([gram[:BASIS_ROWS], example_gram]))
+    anchors = features[:BASIS_ROWS] if examples is None else torch.cat([features[:BASIS_ROWS], extra])
+    gram, extra_gram = features @ anchors.T, extra @ anchors.T
+    mixes = _principal_mixes(torch.cat([gram[:BASIS_ROWS], extra_gram]))
     components = gram @ mixes
-    fits = linear_models_for(objective, noise)
-    plain = list(fits)
-    if names is not None:
-        fits["named"] = _with_examples(fits[plain[0]], example_gram @ mixes)
-    trials = {name: cross_validate(fit, components, targets, objective) for name, fit in fits.items()}
-    best = min(plain, key=lambda name: trials[name].loss)
-    if not len(trials[best].rows):  # nothing can scale or weigh the others
-        trials = {best: trials[best]}
-    linear, loss, logits = _stacked(fits, trials, components, targets, objective)
+    fits = linear_models_for(objective, noise, recipe.discriminant)
+    if examples is not None:
+        fits["with examples"] = _with_examples(next(iter(fits.values())), extra_gram @ mixes)
+    mean, deviation, minimum = _TOTAL_WEIGHT
+    weight_prior = WeightPrior(mean / len(fits), deviation / len(fits) ** 0.5, minimum / len(fits))
+    members = {name: linear_member(fit, components, targets, objective, weight_prior) for name, fit in fits.items()}
+    members |= others
+
+    prior_logits = objective.prior_logits(targets)
+    held_rows = members[next(iter(fits))].held_out[:, 0].isfinite().nonzero()[:, 0]
+    held = [member._replace(held_out=member.held_out.to(layers.device)[held_rows]) for member in members.values()]
+    weights, loss = fit_weights(held, targets[held_rows], prior_logits, objective)
+    member_weights = dict(zip(members, weights.tolist(), strict=True))
+
+    parts = {name: member.linear.scaled(member_weights[name]) for name, member in members.items() if member.linear}
+    own = reduce(Linear.plus, (parts.pop(name) for name in fits))
+    linear = Linear(anchors.T @ (mixes @ own.weight), own.bias)
+    for part in (part.to(layers.device) for part in parts.values()):
+        linear = linear.plus(Linear(part.weight / gain.flatten()[:, None], part(centre.flatten())))
     return Probe(
-        centre=centre,
-        gain=gain,
-        linear=Linear(anchors.T @ (mixes @ linear.weight), linear.bias),
-        prior_logits=objective.prior_logits(targets),
-        name=best,
-        fit=fits[best],
-        block_weights=weights,
-        held_out=trials[best]._replace(loss=loss, logits=logits),
+        centre=centre.cpu(),
+        gain=gain.cpu(),
+        linear=linear.to(_CPU),
+        prior_logits=prior_logits.cpu(),
+        block_weights=block_weights.cpu(),
+        member_weights=member_weights,
+        held_rows=held_rows.cpu(),
+        held_logits=stack([member.held_out for member in held], weights, prior_logits).cpu(),
+        loss=loss,
     )

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -9,9 +10,10 @@ from transformers import PreTrainedConfig
 
 from ..base.errors import BertBlendError
 from ..base.folds import deal_folds
-from ..base.recipe import current_recipe
 from ..modeling.remote.losses import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from .targets import Targets
+
+_DISTILLATION_TEMPERATURE = 2.0
 
 
 class Objective(ABC):
@@ -28,8 +30,8 @@ class Objective(ABC):
         """[outputs]: the logits of an answer that ignores the text."""
 
     @abstractmethod
-    def model_bias(self, prior_logits: Tensor, class_weights: Tensor | None) -> Tensor:
-        """[outputs]: what a saved model adds to its logits in place of the whole prior."""
+    def model_bias(self, prior_logits: Tensor, class_weights: Tensor | None, adjustment: float) -> Tensor:
+        """[outputs]: what a saved model adds to its logits in place of the whole prior, after logit adjustment."""
 
     @abstractmethod
     def balanced_weights(self, counts: Tensor, rows: int) -> list[float]:
@@ -55,29 +57,24 @@ class Objective(ABC):
         """[rows]: the classes that every fold and every sample should draw from."""
         return torch.zeros(len(values), dtype=torch.long)
 
-    def folds(self, targets: Targets, count: int) -> Tensor:
+    def folds(self, targets: Targets, count: int) -> np.ndarray:
         """[rows]: each one's fold. The rows must be in random order."""
-        folds = deal_folds(self.strata(targets.values).cpu(), count, targets.groups.cpu())
-        return torch.from_numpy(folds).to(targets.values.device)
+        return deal_folds(self.strata(targets.values).cpu(), count, targets.groups.cpu())
 
     def standardisation(self, means: Tensor, mean_squares: Tensor) -> tuple[float, float]:
         """The mean and the scale in which targets are learnt."""
         return 0.0, 1.0
 
-    def scale_grid(self, logits: Tensor) -> list[float]:
-        """The inverse temperatures that are worth trying on a linear model's logits."""
-        return (torch.logspace(-0.5, 1, 46) / logits.std().clamp(min=1e-6)).tolist()
-
-    def best_scale(self, logits: Tensor, prior_logits: Tensor, targets: Targets) -> tuple[float, float]:
-        """The lowest loss of `scale * logits + prior_logits`, and its scale."""
-        return min((float(self.loss(s * logits + prior_logits, targets)), s) for s in self.scale_grid(logits))
+    def spread(self, logits: Tensor) -> float:
+        """The standard deviation of the part of the logits that can change an answer."""
+        return float(logits.std(correction=0))
 
     def starting_scale(self, scale: float) -> float:
         """The factor on a warm start's logits, where the recipe asks for `scale`."""
         return 1.0
 
-    def logit_adjustment(self, counts: Tensor) -> Tensor | None:
-        """[outputs] that are added to the logits in the fine-tuning loss alone, from each label's count."""
+    def log_prior(self, counts: Tensor) -> Tensor | None:
+        """[outputs] for logit adjustment, from each label's count. None where labels do not compete."""
         return None
 
 
@@ -101,16 +98,16 @@ class SingleLabel(Objective):
         centred = change - (probabilities * change).sum(1, keepdim=True)
         return (probabilities * centred**2).sum(1)
 
-    def model_bias(self, prior_logits: Tensor, class_weights: Tensor | None) -> Tensor:
+    def model_bias(self, prior_logits: Tensor, class_weights: Tensor | None, adjustment: float) -> Tensor:
         if class_weights is None:
-            return prior_logits * (1 - current_recipe().logit_adjustment)
+            return prior_logits * (1 - adjustment)
         return prior_logits + class_weights.log()
 
     def balanced_weights(self, counts: Tensor, rows: int) -> list[float]:
         return (counts.clamp(min=1).mean() / counts.clamp(min=1)).tolist()
 
     def distillation_loss(self, config: PreTrainedConfig, logits: Tensor, teacher_logits: Tensor) -> Tensor:
-        temperature = current_recipe().distillation_temperature
+        temperature = _DISTILLATION_TEMPERATURE
         student = F.log_softmax(logits / temperature, -1)
         teacher = F.log_softmax(teacher_logits / temperature, -1)
         return F.kl_div(student, teacher, reduction="batchmean", log_target=True) * temperature**2
@@ -131,8 +128,11 @@ class SingleLabel(Objective):
     def starting_scale(self, scale: float) -> float:
         return scale
 
-    def logit_adjustment(self, counts: Tensor) -> Tensor:
-        return current_recipe().logit_adjustment * _log_prior(counts).float()
+    def log_prior(self, counts: Tensor) -> Tensor:
+        return _log_prior(counts).float()
+
+    def spread(self, logits: Tensor) -> float:
+        return super().spread(logits - logits.mean(1, keepdim=True))
 
 
 class MultiLabel(Objective):
@@ -151,7 +151,7 @@ class MultiLabel(Objective):
     def curvature(self, probabilities: Tensor, change: Tensor) -> Tensor:
         return (probabilities * (1 - probabilities) * change**2).sum(1)
 
-    def model_bias(self, prior_logits: Tensor, class_weights: Tensor | None) -> Tensor:
+    def model_bias(self, prior_logits: Tensor, class_weights: Tensor | None, adjustment: float) -> Tensor:
         return prior_logits if class_weights is None else prior_logits + class_weights.log()
 
     def balanced_weights(self, counts: Tensor, rows: int) -> list[float]:
@@ -174,7 +174,7 @@ class Regression(Objective):
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits
 
-    def model_bias(self, prior_logits: Tensor, class_weights: Tensor | None) -> Tensor:
+    def model_bias(self, prior_logits: Tensor, class_weights: Tensor | None, adjustment: float) -> Tensor:
         return prior_logits
 
     def balanced_weights(self, counts: Tensor, rows: int) -> list[float]:
@@ -186,9 +186,6 @@ class Regression(Objective):
     def standardisation(self, means: Tensor, mean_squares: Tensor) -> tuple[float, float]:
         mean = float(means.mean())
         return mean, max(float(mean_squares.mean()) - mean**2, 0) ** 0.5 or 1.0
-
-    def scale_grid(self, logits: Tensor) -> list[float]:
-        return [1.0]
 
 
 OBJECTIVES = {objective.problem_type: objective for objective in (SingleLabel(), MultiLabel(), Regression())}

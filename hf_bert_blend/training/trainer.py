@@ -17,7 +17,6 @@ from transformers.trainer_utils import TrainOutput
 from transformers.utils import ModelOutput
 
 from ..base.errors import BertBlendError
-from ..base.recipe import current_recipe
 from ..modeling.remote.losses import problem_type_of, task_loss
 from .adapters import classifier_in, has_adapter, save_base
 from .arguments import BertBlendTrainingArguments
@@ -25,6 +24,7 @@ from .batches import OnlyInputs, similar_length_loader
 from .checkpoints import last_whole_checkpoint, refuse_if_sharded
 from .dataset_statistics import Collate, DatasetStatistics, is_stream
 from .hub_trainer import HubTrainer, logger
+from .recipe import COLD_HEAD_LEARNING_RATE, epochs_for, learning_rate_for, warm_start_scale_for
 from .warm_start import SAMPLE_WEIGHT, sample_size, warm_start
 
 if TYPE_CHECKING:
@@ -199,13 +199,15 @@ class BertBlendTrainer(HubTrainer):
             config.target_mean, config.target_scale = units
         if self._options.class_weights:
             config.class_weights = objective.balanced_weights(sums, rows)
-        offset = objective.logit_adjustment(sums) if config.class_weights is None else None
-        self._logit_adjustment = None if offset is None else offset.to(args.device)
+        log_prior = objective.log_prior(sums) if config.class_weights is None else None
+        self._logit_adjustment = (
+            None if log_prior is None else self._options.logit_adjustment * log_prior.to(args.device)
+        )
         self._derive_rate()
-        self._derive(args, "num_train_epochs", current_recipe().epochs(rows, config.num_labels, self._head_keeps_up))
+        self._derive(args, "num_train_epochs", epochs_for(rows, config.num_labels, not self._head_keeps_up))
 
     def _derive_rate(self) -> None:
-        self._derive(self.args, "learning_rate", current_recipe().learning_rate(self.model.config.hidden_size))
+        self._derive(self.args, "learning_rate", learning_rate_for(self.model.config.hidden_size))
 
     def _derive(self, args: TrainingArguments, name: str, value: float) -> None:
         """Set what was left to the recipe. A trial's value may equal ours, but is never the same object."""
@@ -235,7 +237,7 @@ class BertBlendTrainer(HubTrainer):
         model = classifier_in(self.model)
         batches = statistics.sample_batches(sample_size(model), args.process_index, args.world_size)
         rows = len(statistics.rows)
-        scale = current_recipe().starting_scale(rows, model.config.num_labels) if self._fine_tunes else 1.0
+        scale = warm_start_scale_for(rows, model.config.num_labels) if self._fine_tunes else 1.0
         with self.accelerator.autocast():
             self.warm_start_summary = warm_start(model, batches, scale, self._options.last_layer_only)
 
@@ -243,7 +245,7 @@ class BertBlendTrainer(HubTrainer):
         if (chosen := self._options.head_learning_rate) is not None:
             return chosen
         rate = self.args.learning_rate
-        return rate if self._head_keeps_up else max(rate, current_recipe().cold_head_learning_rate)
+        return rate if self._head_keeps_up else max(rate, COLD_HEAD_LEARNING_RATE)
 
     def create_optimizer(self, model: PreTrainedModel | None = None) -> torch.optim.Optimizer:
         if self.optimizer is not None:

@@ -11,11 +11,11 @@ from torch.nn import functional as F
 from transformers import PreTrainedModel
 
 from ..base.errors import BertBlendError
-from ..base.recipe import Recipe, current_recipe
 from ..modeling.remote.heads import normalised
 from ..modeling.remote.losses import problem_type_of
 from .adapters import classifier_in
 from .objectives import OBJECTIVES, Objective
+from .recipe import LOGIT_ADJUSTMENT, WARM_START_SCALE
 from .targets import Targets
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .linear_probe import Probe
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids", "inputs_embeds")
+_FEATURE_NORM = 8.0  # of the head's features, which sets how fast the head learns beside the encoder
 _MAX_ROWS = 10_000
 _MAX_NUMBERS = 50_000_000
 SAMPLE_WEIGHT = "sample_weight"  # an optional column of a training dataset
@@ -70,17 +71,19 @@ def _read_frozen(model: PreTrainedModel, batches: Iterable[Mapping[str, Tensor]]
     return layers, labels[places.argsort()], weights[places.argsort()]
 
 
-def set_head(model: PreTrainedModel, probe: "Probe", objective: Objective, scale: float) -> None:
+def set_head(
+    model: PreTrainedModel, probe: "Probe", objective: Objective, scale: float, adjustment: float = LOGIT_ADJUSTMENT
+) -> None:
     """Make the probe the model's head. A `scale` below 1 shrinks its logits, where the objective allows that."""
     config = model.config
     scale = objective.starting_scale(scale)
-    norm = current_recipe().feature_norm
     class_weights = None if config.class_weights is None else torch.tensor(config.class_weights)
+    prior = objective.model_bias(probe.prior_logits, class_weights, adjustment)
     model.stop_standardising()
-    model.model.head.load_state_dict({"centre": probe.centre, "gain": probe.gain * norm}, strict=False)
+    model.model.head.load_state_dict({"centre": probe.centre, "gain": probe.gain * _FEATURE_NORM}, strict=False)
     with torch.no_grad():  # by attribute, which also reaches the copy that peft trains
-        model.classifier.weight.copy_(F.pad(probe.linear.weight.T * scale / norm, (0, config.num_cues)))
-        model.classifier.bias.copy_(probe.linear.bias * scale + objective.model_bias(probe.prior_logits, class_weights))
+        model.classifier.weight.copy_(F.pad(probe.linear.weight.T * scale / _FEATURE_NORM, (0, config.num_cues)))
+        model.classifier.bias.copy_(probe.linear.bias * scale + prior)
     config.problem_type = objective.problem_type
     config.clear_calibration()
 
@@ -88,7 +91,7 @@ def set_head(model: PreTrainedModel, probe: "Probe", objective: Objective, scale
 def warm_start(
     model: PreTrainedModel,
     batches: Iterable[Mapping[str, Tensor]],
-    confidence: float = Recipe.warm_start_scale,
+    confidence: float = WARM_START_SCALE,
     last_layer_only: bool = False,
 ) -> "WarmStart":
     """Fit the `blend` head from one pass over a bounded number of labelled batches, and say what was chosen.
@@ -113,9 +116,12 @@ def warm_start(
     values = (objective.as_floats(labels, config.num_labels) - config.target_mean) / config.target_scale
     targets = Targets.of(values, weights / weights.mean())
     is_main = _processes() == 1 or dist.get_rank() == 0
-    fitted = [fit_probe(layers, targets, objective, last_layer_only, model.device) if is_main else None]
+    fitted = [
+        fit_probe(layers, targets, objective, last_layer_only=last_layer_only, device=model.device) if is_main else None
+    ]
     if _processes() > 1:
         dist.broadcast_object_list(fitted)
     probe = cast("Probe", fitted[0])
     set_head(model, probe, objective, confidence)
-    return {"rows": len(labels), "model": probe.name, "layer_weights": probe.block_weights.view(-1, 2).sum(1).tolist()}
+    heaviest = max(probe.member_weights, key=probe.member_weights.__getitem__)
+    return {"rows": len(labels), "model": heaviest, "layer_weights": probe.block_weights.view(-1, 2).sum(1).tolist()}

@@ -169,11 +169,11 @@ def test_the_full_model_teaches_the_exits_but_not_their_held_out_answers(encoder
     train(tickets(240, noise=1), tmp_path / "m", encoder=encoder, epochs=0, verbose=False)
     taught = seams.exits_taught(monkeypatch, np.float32([20, 0, 0]))
     export(tmp_path / "m", tmp_path / "x", fastest=True, unlabelled=[{"text": text} for text in TEXTS])
-    rows, targets, folds = taught[0]
-    assert len(targets) == 4 * 240 + len(TEXTS) and (targets[240:, 0] > 0.99).all()
-    assert sorted(row for fold in folds for row in fold.held.tolist()) == list(range(rows))
+    rows, logits, folds = taught[0]
+    assert len(logits) == 4 * 240 + len(TEXTS) and (logits.softmax(1)[:, 0] > 0.99).all()
+    assert (sum(~fold.is_training[:rows] for fold in folds) == 1).all()
     for fold in folds:
-        assert fold.logits.softmax(1)[:, 0].mean() < 0.5 and not fold.is_training[fold.held].any()
+        assert fold.logits.softmax(1)[:, 0].mean() < 0.5
         assert fold.is_training.sum() == pytest.approx(0.75 * 4 * 240 + len(TEXTS), abs=8)  # groups stay whole
 
 

@@ -51,7 +51,7 @@ def random_table():
 def test_the_table_is_the_ridge_regression():
     ids, features, targets, table = random_table()
     terms = features(ids).toarray() * features.weights
-    design = np.hstack([terms[:, :15] @ features.embeddings, Recipe().static_own_weight * terms])
+    design = np.hstack([terms[:, :15] @ features.embeddings, 0.5 * terms])
     design[:, :6] -= design[:, :6].mean(0)
     mean = targets.mean(0)
     wanted = Ridge(Recipe().static_penalty, fit_intercept=False).fit(design, targets - mean).predict(design) + mean

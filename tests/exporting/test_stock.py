@@ -28,7 +28,9 @@ NEW = tickets(60, seed=7)
 @pytest.fixture(scope="module", autouse=True)
 def short_distillation():
     """A random encoder's first token says little, so it learns only roughly."""
-    with pytest.MonkeyPatch.context() as patch, seams.recipe(stock_examples_per_text=2, stock_fewest_examples=2000):
+    with pytest.MonkeyPatch.context() as patch:
+        seams.change(patch, "examples for each text of a stock export", 2)
+        seams.change(patch, "fewest examples of a stock export", 2000)
         seams.change(patch, "loss of an export", 0.1)
         yield
 

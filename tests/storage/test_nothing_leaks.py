@@ -155,7 +155,7 @@ def test_a_word_of_two_texts_is_no_cue(encoder):
     for row in (rows[1], rows[3]):
         row["text"] = row["text"].replace("please", RARE)
     plan = fit(rows, FitSettings(encoder=encoder, epochs=0)).plan
-    assert plan.cues and "please" in plan.cue_candidates.words and RARE not in plan.cue_candidates.words
+    assert plan.frozen.cues and "please" in plan.features.cues.words and RARE not in plan.features.cues.words
 
 
 @pytest.mark.parametrize("way", ["asked", "resized"])

@@ -2,8 +2,7 @@ import pytest
 
 from hf_bert_blend import BertBlendTrainer, BertBlendTrainingArguments
 
-from .. import seams
-from ..tiny import save_encoder, tickets, tokenised
+from ..tiny import tickets, tokenised
 
 
 @pytest.fixture
@@ -19,10 +18,3 @@ def trainer_for(tokenizer, tmp_path):
 @pytest.fixture(scope="module")
 def unseen(tokenizer):
     return tokenised(tokenizer, tickets(60, seed=9))
-
-
-@pytest.fixture
-def only_candidate(monkeypatch, shared):
-    encoder = str(shared("four-layers", lambda folder: save_encoder(folder, layers=4)))
-    seams.offer(monkeypatch, encoder)
-    return encoder

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from hf_bert_blend.training.linear_models import logistic
-from hf_bert_blend.training.linear_probe import principal_basis
 from hf_bert_blend.training.objectives import MultiLabel, SingleLabel
 from hf_bert_blend.training.targets import Targets
 
@@ -17,7 +16,7 @@ def test_no_gradient_is_left(objective, labels, seed):
     values = torch.eye(labels)[torch.randint(labels, (400,))]
     features = (values @ torch.randn(labels, 200) + (1 + seed / 2) * torch.randn(400, 200)) / 20
     features -= features.mean(0)
-    features, targets = features @ principal_basis(features), Targets.of(values)
+    features, targets = features @ torch.linalg.svd(features, full_matrices=False).Vh.T, Targets.of(values)
     weight, bias = (part.clone().requires_grad_() for part in logistic(features, targets, 0.01, objective))
     optimizer = torch.optim.LBFGS([weight, bias], max_iter=30, line_search_fn="strong_wolfe")
 

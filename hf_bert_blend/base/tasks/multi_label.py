@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..recipe import current_recipe
 from ..records import Prediction, Results
 from .base import AddedColumn, Answers, Counts, Label, Task, accuracy_sentences, f1
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
+_THRESHOLD_PRIOR_ROWS = 50  # with this many positives, a label's threshold is half its own and half the common
 
 
 class MultiLabel(Task):
@@ -53,7 +53,7 @@ class MultiLabel(Task):
             return float(np.median(grid[curve >= curve.max() - 1e-9]))
 
         common = best(curves.mean(1) + 2 * hits.sum(1) / np.maximum(sizes.sum(1), 1))
-        trust = targets.sum(0) / (targets.sum(0) + current_recipe().threshold_prior_rows)
+        trust = targets.sum(0) / (targets.sum(0) + _THRESHOLD_PRIOR_ROWS)
         return [float(own * best(curve) + (1 - own) * common) for curve, own in zip(curves.T, trust, strict=True)]
 
     def correct(self, predicted: np.ndarray, targets: np.ndarray) -> np.ndarray:

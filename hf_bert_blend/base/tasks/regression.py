@@ -45,7 +45,7 @@ class Regression(Task):
             )
         is_number = re.fullmatch(r"[+-]?(\d+([.,]\d+|\.)?|\.\d+)([eE][+-]?\d+)?", text)
         if not is_number or not math.isfinite(number := float(text.replace(",", "."))):
-            raise ValueError(f"{text!r} is not a number. Mend or empty the cell, or use --task single_label")
+            raise ValueError(f"{text!r} is not a number. Mend or empty the cell, or use `--task single_label`")
         return number
 
     def names_in(self, label: Label) -> tuple[str, ...]:

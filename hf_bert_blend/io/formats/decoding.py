@@ -56,7 +56,7 @@ def encoding_of(path: Path, given: str | None = None) -> str:
     try:
         "".encode(given)
     except (LookupError, ValueError):
-        raise BertBlendError(f"--encoding {given!r} is unknown. Try utf-8, utf-16, gb18030 or cp1252.") from None
+        raise BertBlendError(f"`--encoding {given!r}` is unknown. Try utf-8, utf-16, gb18030 or cp1252.") from None
     name = codecs.lookup(given).name
     return _WIDER.get(name, name)
 

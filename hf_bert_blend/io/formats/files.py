@@ -90,7 +90,7 @@ def _text_table(path: Path, encoding: str, layout: Layout) -> Table:
     if layout.labelled:
         raise NoLabels(
             f"{path}: found no label column in lines such as {top[:50]!r}. Name the separator with --delimiter. If "
-            "each line is a label, a space and a text, that is --delimiter space."
+            "each line is a label, a space and a text, that is `--delimiter space`."
         )
     return lines.plain_table(path, encoding)
 

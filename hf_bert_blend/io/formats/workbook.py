@@ -59,7 +59,7 @@ def _has_texts(top: Top, layout: Layout) -> bool:
 
 
 def _flags(sheets: list[Sheet]) -> str:
-    return " or ".join(f"--sheet {quoted(sheet.name)}" for sheet in sheets)
+    return " or ".join(f"`--sheet {quoted(sheet.name)}`" for sheet in sheets)
 
 
 def _choose_sheet(path: Path, sheets: list[Sheet], tops: dict[Sheet, Top], layout: Layout) -> Sheet:

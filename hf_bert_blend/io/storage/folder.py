@@ -1,7 +1,6 @@
 """What a model folder holds, and whether it is whole."""
 
 import json
-import logging
 import shutil
 import sys
 import time
@@ -34,7 +33,6 @@ STOCK_ONNX = "onnx/model.onnx"  # where transformers.js looks
 STOCK_INT8 = "onnx/model_quantized.onnx"
 STOCK_LENGTH = "sentence_bert_config.json"  # where TEI looks for the longest input
 STOCK_GRAPHS = [f"{name}{part}" for name in (STOCK_ONNX, STOCK_INT8) for part in ("", ".data")]
-FORMAT_VERSION = 7
 REMOTE_CODE = sorted(Path(__file__).parents[2].glob("modeling/remote/[!_]*.py"))
 RETIRED_CODE = ("encoders.py", "pretrained.py", "products.py", "unpadded.py")  # the first release saved these too
 _IMPORTERS = ("modeling_bert_blend.py", "unpadded.py")
@@ -136,36 +134,6 @@ def holds_stock(folder: Path) -> bool:
         return "architecture" in read_json(folder / RESULTS)["export"]
     except (BertBlendError, OSError, LookupError, TypeError):
         return False
-
-
-def checked_config(folder: Path) -> "SavedConfig":
-    """The folder's config, once it is known to be a model of ours that this release can read."""
-    if not (folder / CONFIG).exists() and (folder / CHECKPOINTS).exists():
-        raise BertBlendError(f"{folder} holds an unfinished run. Finish it with `bert-blend train ... --resume`.")
-    if not (folder / CONFIG).exists() and (folder / "adapter_config.json").exists():
-        raise BertBlendError(f"{folder} holds a peft adapter. Call merge_and_unload(), and save the result.")
-    config = read_json(folder / CONFIG)
-    if not holds_model(folder) and holds_stock(folder):
-        raise BertBlendError(f"{folder} is a stock export, for transformers and its hosts. Give the trained folder.")
-    if not holds_model(folder):
-        raise BertBlendError(f"{folder} is not a bert-blend model. To train one on it, give it as --encoder.")
-    if config.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-        raise BertBlendError(
-            f"{folder} has format version {config['format_version']}, and this release reads up to {FORMAT_VERSION}. "
-            "Upgrade hf-bert-blend."
-        )
-    if not (folder / TOKENIZER).exists():
-        raise BertBlendError(f"{folder / TOKENIZER} is missing. Copy it again, or save the tokenizer there.")
-    if not any((folder / name).exists() for name in (WEIGHTS, ONNX_WEIGHTS, f"{WEIGHTS}.index.json")):
-        raise BertBlendError(f"{folder / (ONNX_WEIGHTS if 'export' in config else WEIGHTS)} is missing. Copy it again.")
-    needs_file = config.get("novel_share") and not config.get("novelty_shape") and "export" not in config
-    if needs_file and not (folder / NOVELTY).exists():
-        if (folder / RESULTS).exists():
-            raise BertBlendError(f"{folder / NOVELTY} is missing. Copy it again.")
-        # Before format 6, `save_pretrained` left that file behind, and the threshold holds only together with it.
-        logging.getLogger(__name__).warning("%s lacks %s, so every text goes to review. Copy it in.", folder, NOVELTY)
-        config |= {"novel_share": None, "routing": None}
-    return config
 
 
 def max_input_length(config: "SavedConfig") -> int:

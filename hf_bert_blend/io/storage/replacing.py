@@ -16,8 +16,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ...base.errors import BertBlendError
-from .folder import CARD, CHECKPOINTS, CONFIG, REPORT, checked_config, holds_model, holds_stock, model_files, rename
+from .folder import CARD, CHECKPOINTS, CONFIG, REPORT, holds_model, holds_stock, model_files, rename
 from .locking import locked
+from .migration import checked_config
 from .ownership import MANIFEST, files_under, free_name, own_files, was_edited, write_manifest
 
 _WRITING, _WHOLE, _ARRIVING, _OLD = (f".bert-blend-{stage}" for stage in ("writing", "whole", "arriving", "old"))

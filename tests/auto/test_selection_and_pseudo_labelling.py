@@ -14,7 +14,7 @@ from hf_bert_blend.auto import feature_cache as cache
 from hf_bert_blend.auto.probe_data import ProbeData
 from hf_bert_blend.io.unlabelled import sample_unlabelled
 from hf_bert_blend.training.objectives import SingleLabel
-from hf_bert_blend.training.stacking import stacking_weights
+from hf_bert_blend.training.stacking import Member, WeightPrior, fit_weights
 from hf_bert_blend.training.targets import Targets
 
 from .. import seams
@@ -173,7 +173,8 @@ def test_a_teacher_that_knows_nothing_gets_no_weight():
     torch.manual_seed(0)
     targets = torch.eye(3)[torch.randint(3, (600,))]
     good, useless = 4 * targets + 2 * torch.randn(600, 3), 3 * torch.randn(600, 3)
-    weights = stacking_weights([good, useless], Targets.of(targets), torch.zeros(3), SingleLabel())
+    members = [Member(evidence, None, WeightPrior(0.5, 0.35)) for evidence in (good, useless)]
+    weights, _ = fit_weights(members, Targets.of(targets), torch.zeros(3), SingleLabel())
     assert weights[0] > 0.7 and weights[1] < 0.15 * weights[0]
 
 
@@ -186,7 +187,6 @@ def test_every_task_learns_from_rows_with_an_empty_label(rows, metric, floor, ef
     options = RANDOM_EMBEDDINGS if effort == "best" else {}
     results = train(rows[:40] + emptied, tmp_path / "m", test=rows[340:], effort=effort, verbose=False, **options)
     assert results["unlabelled"]["used"] > 200 and results["metrics"][metric] > floor
-    assert effort != "best" or results["teachers"][0]["fine_tuned"] == results["fine_tuning"]["shipped"]
     assert evaluate(tmp_path / "m", rows[340:])["metrics"] == pytest.approx(results["metrics"], rel=1e-3)
 
 
@@ -199,7 +199,7 @@ def test_unlabelled_files_never_bring_in_a_test_or_validation_row(command, tmp_p
     more = write_csv(tmp_path / "more.csv", [{"text": row["text"]} for row in rows[300:]])
     files = ["--test", test, "--validation", validation, "--unlabelled", tmp_path / "lines.txt", "--unlabelled", more]
     counts = json.loads(command("train", data, "-o", tmp_path / "m", *files, "--json").out)["unlabelled"]
-    assert (counts["given"], counts["excluded"], counts["used"] + counts["unlike"]) == (350, 90, 260)
+    assert (counts["given"], counts["excluded"], counts["used"]) == (350, 90, 260)
     assert Predictor.from_pretrained(tmp_path / "m").labels == list(TOPICS)
 
 

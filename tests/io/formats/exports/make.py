@@ -1,7 +1,7 @@
 """Writes the files beside it, with each labelling tool's own exporter, from the votes below.
 
 pip install label-studio-sdk==2.1.6 argilla==2.8.0 && pip install --no-deps doccano==1.8.4
-python tests/data/formats/exports/make.py
+python tests/io/formats/exports/make.py
 """
 
 import json

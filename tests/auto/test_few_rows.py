@@ -6,10 +6,8 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from hf_bert_blend import FitSettings, Recipe, TextClassifier, fit, read_dataset
-from hf_bert_blend.auto.encoder_selection import probe_of
-from hf_bert_blend.auto.label_propagation import diffuse_labels, diffusion_weight
-from hf_bert_blend.auto.name_prior import accuracy_of_names, names_as_texts
-from hf_bert_blend.auto.probe_data import ProbeData
+from hf_bert_blend.auto.label_graph import diffuse, graph_weight, mixed_with_diffusion, transition_matrix
+from hf_bert_blend.auto.label_names import names_as_texts, names_member
 from hf_bert_blend.auto.self_training import self_train
 from hf_bert_blend.training.linear_probe import fit_probe
 from hf_bert_blend.training.objectives import MultiLabel, SingleLabel
@@ -27,6 +25,11 @@ def noisy_clusters(seed, count=4, noise=3):
     return centres, layers.half(), labels
 
 
+def probe_of(layers, names, targets, objective):
+    members = {} if names is None else {"names": names_member(layers, names, objective)}
+    return fit_probe(layers.float(), targets, objective, members, examples=names)
+
+
 def accuracy(probe, layers, labels):
     return float((probe(layers[100:].float()).argmax(1) == labels[100:]).float().mean())
 
@@ -36,9 +39,7 @@ def test_names_that_mean_something_help_and_misleading_ones_are_ignored():
     for seed in range(5):
         centres, layers, labels = noisy_clusters(seed)
         targets = Targets.of(torch.eye(4)[labels[:24]])
-        probes = [
-            probe_of(layers[:24], names, None, targets, SingleLabel()) for names in (None, centres, centres.roll(1, 0))
-        ]
+        probes = [probe_of(layers[:24], names, targets, SingleLabel()) for names in (None, centres, centres.roll(1, 0))]
         scores.append([accuracy(probe, layers, labels) for probe in probes])
     without, apt, misleading = np.mean(scores, 0)
     assert apt > without + 0.15 and misleading > without - 0.02
@@ -48,7 +49,7 @@ def test_a_name_counts_as_a_row_of_its_label():
     centres, layers, labels = noisy_clusters(0, count=30, noise=1.5)
     targets = Targets.of(torch.eye(30)[labels[:90]])
     without, apt, misleading = (
-        accuracy(fit_probe(layers[:90].float(), targets, SingleLabel(), names=names), layers, labels)
+        accuracy(fit_probe(layers[:90].float(), targets, SingleLabel(), examples=names), layers, labels)
         for names in (None, centres, centres.roll(1, 0))
     )
     assert apt > without + 0.03 and misleading > without - 0.02
@@ -61,7 +62,7 @@ def test_with_several_labels_a_text_names_find_one_that_few_rows_have():
     flags[2:400, 0] = 0
     flags[:2, 0] = 1
     layers = (torch.tensordot(flags, centres, 1) + 2 * torch.randn(1400, 2, 2, 64, generator=generator)).half()
-    probes = [probe_of(layers[:400], names, None, Targets.of(flags[:400]), MultiLabel()) for names in (None, centres)]
+    probes = [probe_of(layers[:400], names, Targets.of(flags[:400]), MultiLabel()) for names in (None, centres)]
     without, named = (roc_auc_score(flags[400:, 0], probe(layers[400:].float())[:, 0]) for probe in probes)
     assert 1 - named < 0.7 * (1 - without)
 
@@ -77,8 +78,8 @@ def test_the_top_layers_mean_leads_until_the_rows_show_another(rows, leader):
 def test_a_few_unlabelled_rows_do_not_make_the_probe_forget_the_names():
     centres, layers, labels = noisy_clusters(0)
     targets = Targets.of(torch.eye(4)[labels[:24]])
-    probe = probe_of(layers[:24], centres, None, targets, SingleLabel())
-    taught = self_train(probe, layers[:50], probe(layers[:50].float()), targets, is_exclusive=False)
+    probe = probe_of(layers[:24], centres, targets, SingleLabel())
+    taught = self_train(probe, layers[:50], probe(layers[:50].float()), targets, uses_graph=False)
     torch.testing.assert_close(taught(layers[100:].float()), probe(layers[100:].float()), atol=0.02, rtol=0)
 
 
@@ -93,7 +94,7 @@ def test_a_few_unlabelled_rows_do_not_make_the_probe_forget_the_names():
 )
 def test_names_are_read_as_words_and_codes_are_not(names, expected):
     rows = read_dataset([row | {"label": names[at % 2]} for at, row in enumerate(tiny.tickets(8))])
-    assert set(names_as_texts(ProbeData(rows, 0))) == expected
+    assert set(names_as_texts(rows)) == expected
 
 
 def test_a_real_encoder_learns_from_the_names_what_its_rows_lack():
@@ -112,7 +113,7 @@ def test_a_real_encoder_learns_from_the_names_what_its_rows_lack():
         found = fit(rows, settings).predictor()([text for text, _ in unseen])
         return sum(answer["label"] == name for answer, (_, name) in zip(found, unseen, strict=True))
 
-    assert right(Recipe()) > right(Recipe(names_to_rows=0)) + 3
+    assert right(Recipe()) > right(Recipe(label_names=False)) + 3
 
 
 def test_the_favourite_is_shipped_until_the_rows_overturn_it(tmp_path, monkeypatch):
@@ -127,44 +128,21 @@ def moved_layers(fitted, encoder):
 
 @pytest.mark.parametrize("unlabelled", [0, 80])
 def test_a_handful_of_rows_tunes_only_the_upper_layers(only_candidate, unlabelled, trainings):
-    rows = tiny.tickets(12 + unlabelled)
-    fitted = fit(rows[:12], unlabelled=[row["text"] for row in rows[12:]])
+    rows = tiny.tickets(36 + unlabelled)
+    fitted = fit(rows[:36], FitSettings(recipe=Recipe(cues=0)), unlabelled=[row["text"] for row in rows[36:]])
     assert moved_layers(fitted, only_candidate) == {"2", "3"}
-    assert [(len(run.train_dataset), run.state.global_step) for run in trainings] == [(12, 14)]
+    assert [(len(run.train_dataset), run.state.global_step) for run in trainings] == [(36, 24)]
     assert all(weight.requires_grad for weight in fitted.model.parameters())
     assert bool(fitted.results()["unlabelled"]["used"]) == bool(unlabelled)
 
 
-@pytest.mark.parametrize(
-    ("rows", "is_weak", "do_names_tell", "effort", "is_tuned"),
-    [
-        (24, False, True, "normal", False),
-        (24, True, True, "normal", True),
-        (24, False, False, "normal", True),
-        (24, False, True, "best", True),
-        (100, False, True, "normal", True),
-    ],
-)
-def test_a_probe_that_its_names_make_good_stays_frozen_where_rows_are_too_few_to_judge(
-    only_candidate, rows, is_weak, do_names_tell, effort, is_tuned
-):
-    # Bars that every probe is over, or that none is.
-    recipe = Recipe(fine_tune_from_error=0 if is_weak else 2, telling_names_accuracy=0 if do_names_tell else 2, cues=0)
-    fitted = fit(tiny.tickets(rows), FitSettings(effort=effort, recipe=recipe))
-    assert bool(moved_layers(fitted, only_candidate)) == is_tuned
-
-
-def test_names_alone_are_right_only_where_they_belong_to_their_labels():
-    centres, layers, labels = noisy_clusters(0, noise=1)
-    embeddings, names, targets = layers[:, -1, 1].float() + 5, centres[:, -1, 1], Targets.of(torch.eye(4)[labels])
-    assert accuracy_of_names(embeddings, names, targets) > 0.95
-    assert accuracy_of_names(embeddings, names.roll(1, 0), targets) < 0.05
-
-
 def test_settings_that_are_given_are_followed(only_candidate):
     assert moved_layers(fit(tiny.tickets(12), FitSettings(epochs=2)), only_candidate) > {"embeddings", "0", "3"}
-    for settings in (FitSettings(epochs=0), FitSettings(recipe=Recipe(few_shot_rows=0))):
-        assert not moved_layers(fit(tiny.tickets(12), settings), only_candidate)
+    assert not moved_layers(fit(tiny.tickets(36), FitSettings(epochs=0)), only_candidate)
+
+
+def test_with_too_few_rows_to_check_fine_tuning_the_encoder_stays_frozen(only_candidate):
+    assert not moved_layers(fit(tiny.tickets(29)), only_candidate)
 
 
 def test_the_copies_that_score_such_a_model_are_tuned_as_it_was(only_candidate, trainings):
@@ -179,9 +157,10 @@ def test_diffusion_gives_a_label_with_one_row_its_own_cluster_beside_one_with_ma
     truth = torch.tensor([0] * 9 + [1, 2] + [0, 1, 2] * 40)
     centres = torch.tensor([[1.0, 0, 0], [1, 0.45, 0], [0, 0, 1]])
     vectors = centres[truth] + 0.12 * torch.randn(len(truth), 3, generator=generator)
-    shares = diffuse_labels(vectors, torch.eye(3)[truth[:11]])
+    seeds = torch.eye(3)[truth] * (torch.arange(len(truth)) < 11)[:, None]
+    shares = mixed_with_diffusion(seeds, diffuse(transition_matrix(vectors), seeds), seeds.sum(0), weight=1)
     assert (shares.argmax(1) == truth)[truth == 1].float().mean() > 0.85
-    assert diffusion_weight(torch.full((60,), 3.0)) > 0.7 > 0.2 > diffusion_weight(torch.tensor([200.0] + [3] * 59))
+    assert graph_weight(torch.full((60,), 3.0)) > 0.7 > 0.2 > graph_weight(torch.tensor([200.0] + [3] * 59))
 
 
 def test_self_training_keeps_a_label_that_only_the_teacher_knows():
@@ -197,7 +176,7 @@ def test_self_training_keeps_a_label_that_only_the_teacher_knows():
 def test_one_row_a_label_gives_modest_scores_and_no_trust_in_names():
     centres, layers, labels = noisy_clusters(0)
     targets = Targets.of(torch.eye(4)[labels[:4]])
-    plain, misled = (probe_of(layers[:4], names, None, targets, SingleLabel()) for names in (None, centres.roll(1, 0)))
+    plain, misled = (probe_of(layers[:4], names, targets, SingleLabel()) for names in (None, centres.roll(1, 0)))
     torch.testing.assert_close(misled(layers.float()), plain(layers.float()), atol=0.02, rtol=0)
     assert plain(layers[4:].float()).softmax(1).amax(1).mean() < 0.7
 
@@ -205,11 +184,5 @@ def test_one_row_a_label_gives_modest_scores_and_no_trust_in_names():
 def test_rows_that_cross_validation_cannot_foretell_are_still_learnt():
     for seed in range(16):
         centres, layers, labels = noisy_clusters(seed, count=2, noise=30)
-        probe = probe_of(layers[:8], centres.roll(1, 0), None, Targets.of(torch.eye(2)[labels[:8]]), SingleLabel())
+        probe = probe_of(layers[:8], centres.roll(1, 0), Targets.of(torch.eye(2)[labels[:8]]), SingleLabel())
         assert (probe(layers[:8].float()).argmax(1) == labels[:8]).float().mean() > 0.5
-
-
-@pytest.mark.parametrize(("rows_per_label", "moved"), [(10, {"2", "3"}), (11, set())])
-def test_many_labels_with_a_handful_of_rows_each_count_as_few_rows(only_candidate, rows_per_label, moved):
-    settings = FitSettings(recipe=Recipe(few_shot_rows=12, cues=0))
-    assert moved_layers(fit(tiny.tickets(3 * rows_per_label), settings), only_candidate) == moved

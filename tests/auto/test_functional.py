@@ -8,7 +8,7 @@ import torch
 
 from hf_bert_blend import FitSettings, cross_fit, fit
 
-from .tiny import TOPICS, priced_pairs, tagged_tickets, tickets
+from ..tiny import TOPICS, priced_pairs, tagged_tickets, tickets
 
 
 def test_fit_is_repeatable_and_needs_no_folder_or_main_thread(encoder, tmp_path, monkeypatch, capsys):

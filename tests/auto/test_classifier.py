@@ -22,8 +22,8 @@ from transformers import pipeline
 from hf_bert_blend import BertBlendError, Callback, Predictor, Recipe, TextClassifier, cross_fit, fit, train
 from hf_bert_blend.auto.settings import ClassifierSettings
 
-from . import seams
-from .tiny import FEW, TOPICS, priced_pairs, slow, tagged_tickets, tickets, write_csv
+from .. import seams
+from ..tiny import FEW, TOPICS, priced_pairs, slow, tagged_tickets, tickets, write_csv
 
 ROWS = tickets(FEW)
 TEXTS = [row["text"] for row in ROWS]
@@ -235,16 +235,16 @@ def test_a_row_that_weighs_nothing_is_left_out_and_equal_weights_change_nothing(
 
 
 @pytest.mark.parametrize("epochs", [0, slow(1)])
-def test_a_group_cannot_vouch_for_itself(frozen, epochs):
+def test_a_group_cannot_vouch_for_itself(frozen, epochs, monkeypatch):
     """Each customer repeats one message, and has a label of her own that the words do not tell."""
     generator = np.random.default_rng(0)
     messages = [" ".join(generator.choice(list("abcdefghijklmnopqrstuvwxyz"), 8)) for _ in range(40)]
     customers = np.arange(240) % 40
     texts = [f"{messages[customer]} {index // 40}" for index, customer in enumerate(customers)]
     labels = generator.integers(2, size=40)[customers]
-    options = {"epochs": epochs, "recipe": Recipe(near_duplicate_jaccard=2)}  # so that `groups` alone can tell
-    leaky = frozen(**options).fit(texts, labels).results_
-    grouped = frozen(**options).fit(texts, labels, groups=[f"c{customer}" for customer in customers]).results_
+    seams.change(monkeypatch, "likeness of near-duplicates", 2)  # so that `groups` alone can tell
+    leaky = frozen(epochs=epochs).fit(texts, labels).results_
+    grouped = frozen(epochs=epochs).fit(texts, labels, groups=[f"c{customer}" for customer in customers]).results_
     for results, low, high in ((leaky, 0.9, 1), (grouped, 0, 0.75)):
         assert low <= results["metrics"]["accuracy"] <= high
         assert low <= results["yardsticks"]["keywords"]["metrics"]["accuracy"] <= high

@@ -37,12 +37,13 @@ def test_coin_flips_score_as_chance_on_twelve_layers(deep_encoder):
 
 
 @pytest.mark.parametrize("options", [{}, {"class_weights": "balanced"}], ids=["plain", "balanced"])
-def test_no_label_of_a_fold_can_reach_its_answers(two_candidates, options, tmp_path):
+def test_no_label_of_a_fold_can_reach_its_answers(two_candidates, options, tmp_path, monkeypatch):
     """Through the layer weights, the head, the prior, the choice of encoder or the pseudo-labels."""
+    seams.change(monkeypatch, "leeway of teaching", 1e6)
     rows, folds, found = tiny.tickets(160, noise=0.3), np.arange(60) // 20, []
     for relabels in (False, True):
         labels = ["login" if relabels and fold == 0 else row["label"] for row, fold in zip(rows, folds, strict=False)]
-        classifier = TextClassifier(epochs=0, recipe=Recipe(off_topic_quantile=None, teaching_leeway=1e6), **options)
+        classifier = TextClassifier(epochs=0, **options)
         classifier.fit(texts_of(rows[:60]), labels, texts_of(rows[60:]), groups=folds)  # three groups make three folds
         assert len(classifier.results_["teachers"]) == 2
         assert [candidate["rows"] for candidate in classifier.results_["candidates"]] == [60, 60]
@@ -57,7 +58,7 @@ def test_out_of_fold_logits_are_on_the_shipped_models_scale(encoder, tmp_path):
     for index in range(0, 300, 5):
         rows[index]["label"] = f"rare {index}"
     # One linear model: two tie on these rows, and the discriminant spreads its logits twice as widely.
-    classifier = TextClassifier(encoder=encoder, epochs=0, recipe=Recipe(discriminant_penalties=())).fit(rows)
+    classifier = TextClassifier(encoder=encoder, epochs=0, recipe=Recipe(discriminant=False)).fit(rows)
     classifier.save_pretrained(tmp_path)
     held = tiny.out_of_fold(tmp_path)["logits"] / classifier.results_["calibration"]["temperature"]
     new = np.log(classifier.predict_proba(texts_of(tiny.tickets(300, seed=4))))
@@ -66,7 +67,8 @@ def test_out_of_fold_logits_are_on_the_shipped_models_scale(encoder, tmp_path):
 
 def test_pseudo_labels_that_harm_are_dropped_and_the_model_without_them_is_scored(encoder, monkeypatch):
     rows = tiny.tickets(240)
-    alone = TextClassifier(encoder=encoder, epochs=0, recipe=Recipe(more_folds_to_rows=0)).fit(rows[:120])
+    seams.change(monkeypatch, "rows with more folds", 0)
+    alone = TextClassifier(encoder=encoder, epochs=0).fit(rows[:120])
     seams.mislead_self_training(monkeypatch)
     taught = TextClassifier(encoder=encoder, teacher=encoder, epochs=0)
     results = taught.fit(rows[:120], None, texts_of(rows[120:])).results_
@@ -104,12 +106,13 @@ RUINOUS = {"epochs": 1, "learning_rate": 0.3}
     ids=["wins", "loses", "asked for, and loses by far", "no other form would do"],
 )
 def test_the_better_of_fine_tuned_and_frozen_ships_and_is_the_one_scored(
-    tmp_path, tokenizer, trainings, rate, options, wins, is_fine_tuned
+    tmp_path, tokenizer, trainings, monkeypatch, rate, options, wins, is_fine_tuned
 ):
     """The encoder is too narrow to do well frozen, so the learning rate decides which model is the better."""
     encoder, rows = tiny.save_encoder(tmp_path, layers=2, hidden_size=8), tiny.tickets(150)
-    recipe = rate and Recipe(base_learning_rate=rate, max_learning_rate=rate, cues=0)
-    classifier = TextClassifier(encoder=encoder, recipe=recipe, **options).fit(rows)
+    for setting in ("learning rate", "highest learning rate") if rate else ():
+        seams.change(monkeypatch, setting, rate)
+    classifier = TextClassifier(encoder=encoder, recipe=Recipe(cues=0), **options).fit(rows)
     results, ablation = classifier.results_, classifier.results_["fine_tuning"]
     assert len(trainings) == 1 + 5
     assert ablation["with_it"] == pytest.approx(score_of_refits(trainings[1:], rows, tokenizer), abs=0.01)
@@ -130,8 +133,9 @@ def test_a_model_of_fewer_layers_ships_though_the_frozen_one_is_better(encoder):
     assert {"fine_tuning_lost", "understated"} <= set(results["caution_kinds"])
 
 
-def test_refits_stop_once_enough_rows_are_judged_and_only_those_rows_score(encoder):
-    results = TextClassifier(encoder=encoder, epochs=1, recipe=Recipe(refit_rows=80)).fit(tiny.tickets(200)).results_
+def test_refits_stop_once_enough_rows_are_judged_and_only_those_rows_score(encoder, monkeypatch):
+    seams.change(monkeypatch, "rows that refits judge", 80)
+    results = TextClassifier(encoder=encoder, epochs=1).fit(tiny.tickets(200)).results_
     assert (
         results["rows"]["test"] == results["fine_tuning"]["rows"] == len(results["routing_evidence"]["correct"]) == 80
     )
@@ -152,10 +156,14 @@ def test_a_head_that_learnt_from_a_sample_is_said_to(encoder, monkeypatch):
     assert (results["rows"]["learnt"], results["rows"]["test"]) == (2700, 2800)
 
 
-def test_a_fine_tuned_teacher_obeys_the_training_options(encoder, trainings):
+def test_a_student_obeys_the_training_options(encoder, trainings):
     rows = tiny.tickets(160)
     options = {"effort": "best", "epochs": 1, "batch_size": 9, "learning_rate": 2e-4, "class_weights": "balanced"}
-    fitted = fit(rows[:80], FitSettings(encoder=encoder, teacher=encoder, **options), unlabelled=texts_of(rows[80:]))
-    teacher = trainings[0].args
-    assert len(trainings) == 2 and fitted.results()["teachers"][0]["fine_tuned"]
-    assert (teacher.train_batch_size, teacher.learning_rate, teacher.class_weights) == (9, 2e-4, "balanced")
+    fit(rows[:80], FitSettings(encoder=encoder, teacher=encoder, **options), unlabelled=texts_of(rows[80:]))
+    [student] = trainings
+    assert len(student.train_dataset) == 160
+    assert (student.args.train_batch_size, student.args.learning_rate, student.args.class_weights) == (
+        9,
+        2e-4,
+        "balanced",
+    )

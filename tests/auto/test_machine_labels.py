@@ -9,8 +9,7 @@ import pytest
 import torch
 
 from hf_bert_blend import BertBlendError, TextClassifier, read_dataset, review, train
-from hf_bert_blend.auto.encoder_selection import probe_of
-from hf_bert_blend.auto.machine_labels import MachineProbe
+from hf_bert_blend.auto.machine_labels import machine_members
 from hf_bert_blend.io.machine_rows import read_machine_rows
 from hf_bert_blend.io.options import ReadOptions
 from hf_bert_blend.training.linear_probe import fit_probe
@@ -172,9 +171,9 @@ def test_a_machine_and_people_that_each_know_half_of_the_answer_beat_either():
     guesses = torch.where(labels < 20, labels, torch.randint(20, 40, (2600,), generator=generator))
     people, pool, new = slice(120), slice(120, 1120), slice(1120, None)
     alone = fit_probe(layers[pool].clone(), Targets.of(torch.eye(40)[guesses[pool]]), SingleLabel())
-    machine = MachineProbe(alone, layers[pool].half())
     targets = Targets.of(torch.eye(40)[labels[people]])
-    own, both = (probe_of(layers[people].half(), None, given, targets, SingleLabel()) for given in (None, machine))
+    machine = machine_members(alone, layers[people], targets, SingleLabel())
+    own, both = (fit_probe(layers[people].clone(), targets, SingleLabel(), members) for members in ({}, machine))
     scores = [float((probe(layers[new]).argmax(1) == labels[new]).float().mean()) for probe in (alone, own, both)]
     assert scores[2] > max(scores[:2]) + 0.02
 

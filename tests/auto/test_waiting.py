@@ -14,7 +14,7 @@ from hf_bert_blend.base.progress import duration
 
 from .. import seams, tiny
 
-UPPER = Recipe(few_shot_rows=0, upper_from_width=0, fine_tune_from_error=0)
+UPPER = Recipe(cues=0)
 
 
 def test_more_rows_train_the_upper_layers_once_and_so_do_the_copies(only_candidate, trainings):
@@ -42,7 +42,7 @@ def test_keeping_the_lower_states_saves_passes_and_changes_nothing(only_candidat
     kept, fewer = fitted()
     seams.change(monkeypatch, "bytes of lower states", 0)
     read_again, more = fitted()
-    assert more - fewer == 6 * 2 * 2  # in each batch of the second epoch, two layers with two norms each
+    assert more - fewer == 6 * 6 * 2 * 2  # in each batch of six later epochs, two layers with two norms each
     torch.testing.assert_close(read_again, kept, atol=2e-3, rtol=0)
 
 

@@ -1,0 +1,119 @@
+"""The model on a frozen encoder: all that reads a label before fine-tuning.
+
+`fit_frozen` makes the model that ships, and each fold's model in cross-validation.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..training.linear_probe import Probe, chunked
+from ..training.stacking import Member, WeightPrior, fit_weights, stack
+from ..training.targets import Targets
+from .cues import FittedCues, fit_cues
+from .encoding import Features
+from .ensemble import EncoderFeatures, fit_ensemble
+from .self_training import self_train
+
+_TEACHER_WEIGHT_DEVIATION = 0.35  # about equal weights
+_CHUNK_ROWS = 2000
+
+
+@dataclass
+class Teaching:
+    """What the unlabelled texts taught."""
+
+    probe: Probe  # the student's head
+    pseudo_logits: Tensor  # [texts, outputs], for a student that is fine-tuned
+    teacher_weights: dict[str, float]  # by each teacher's source
+
+
+@dataclass
+class FrozenModel:
+    source: str  # of the encoder that won
+    probes: dict[str, Probe]  # each encoder's ensemble, by its source
+    targets: Targets  # that they learnt
+    teaching: Teaching | None
+    cues: FittedCues | None
+
+    @property
+    def probe(self) -> Probe:
+        return self.probes[self.source]
+
+    def untaught(self) -> "FrozenModel":
+        return replace(self, teaching=None)
+
+    def head(self) -> Probe:
+        """Return the linear part of the model. The logits of any cues are added to it."""
+        probe = self.teaching.probe if self.teaching else self.probe
+        return replace(probe, linear=probe.linear.scaled(self.cues.probe_weight)) if self.cues else probe
+
+
+def _teach(
+    features: Features, student: EncoderFeatures, probes: dict[str, Probe], rows: Tensor, count: int
+) -> Teaching:
+    """Pseudo-label `count` texts with the teachers' stacked ensembles, and have the student's head learn them."""
+    data = features.data
+    targets = data.targets[rows]
+    probe = probes[student.source]
+    prior = probe.prior_logits
+    # One teacher's features are held at a time. The student's are needed again, so it reads last.
+    teachers = sorted(features.teachers, key=lambda teacher: teacher is student)
+    evidence = []
+    for teacher in teachers:
+        layers = torch.cat([teacher.layers[rows], features.unlabelled_layers(teacher, count)])
+        evidence.append(chunked(probes[teacher.source], layers) - prior)
+    weight_prior = WeightPrior(1 / len(teachers), _TEACHER_WEIGHT_DEVIATION)
+    members = [Member(probes[teacher.source].held_logits - prior, None, weight_prior) for teacher in teachers]
+    weights, _ = fit_weights(members, targets[probe.held_rows], prior, data.objective)
+    logits = stack(evidence, weights, prior)
+    taught = self_train(probe, layers, logits, targets, data.task.exclusive and data.recipe.label_graph)
+    pseudo_logits = (logits + chunked(taught, layers))[len(targets) :] / 2
+    return Teaching(taught, pseudo_logits, dict(zip((t.source for t in teachers), weights.tolist(), strict=True)))
+
+
+def fit_frozen(features: Features, is_training: np.ndarray, texts: int) -> FrozenModel:
+    """Fit each encoder's ensemble, take the best, let the unlabelled texts teach it, and look for cues.
+
+    Args:
+        is_training: A mask over the rows of `features.data`. No other row's label is read.
+        texts: How many of the unlabelled texts to learn from, at most.
+    """
+    data = features.data
+    rows = torch.from_numpy(is_training)
+    targets = data.targets[rows]
+    texts = min(texts, len(features.texts))
+    probes = {
+        found.source: fit_ensemble(found, data, rows) for found in (texts and features.teachers) or features.rivals
+    }
+    best = min(features.rivals, key=lambda encoder: encoder.selection_loss(probes[encoder.source]))
+    probe = probes[best.source]
+    if not len(probe.held_rows):  # with one row a label, nothing can test a teacher or a cue
+        return FrozenModel(best.source, probes, targets, None, None)
+    teaching = _teach(features, best, probes, rows, texts) if texts else None
+    cues = features.cues and fit_cues(features.cues.of_rows(rows), probe, targets, data.objective, data.recipe.cues)
+    return FrozenModel(best.source, probes, targets, teaching, cues)
+
+
+def frozen_logits(features: Features, model: FrozenModel, indexes: np.ndarray) -> np.ndarray:
+    """Answer the labelled rows at `indexes` as the saved model would, without its teaching and with it.
+
+    Returns:
+        [rows, 2, outputs].
+    """
+    data = features.data
+    encoder = features.encoder(model.source)
+    heads = model.untaught().head(), model.head()
+    logits = torch.empty(len(indexes), len(heads), len(model.probe.prior_logits))
+    places = data.places_of(indexes)
+    sampled, others = np.flatnonzero(places >= 0), np.flatnonzero(places < 0)
+    logits[sampled] = torch.stack([chunked(head, encoder.layers[places[sampled]]) for head in heads], 1)
+    if features.cues and model.cues:
+        logits[sampled] += model.cues(features.cues.likeness[places[sampled]])[:, None]
+    for start in range(0, len(others), _CHUNK_ROWS):
+        chunk = others[start : start + _CHUNK_ROWS]
+        layers = features.read(encoder, data.rows.select(indexes[chunk]).texts())
+        logits[chunk] = torch.stack([chunked(head, layers) for head in heads], 1)
+    return data.to_model_logits(logits, model.targets, bool(features.settings.class_weights))

@@ -1,0 +1,41 @@
+"""The member of the ensemble that reads the labels' names: its evidence is each text's likeness to each name."""
+
+import re
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..io.rows import LabelledRows
+from ..training.linear_models import Linear
+from ..training.objectives import Objective
+from ..training.stacking import Member, WeightPrior
+
+_WEIGHT = WeightPrior(mean=0, deviation=2)  # so names that mean nothing are ignored
+
+
+def as_words(name: str) -> str:
+    """Spell a label's name as an encoder should read it. It is empty where the name is only a code."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_\s]+", " ", name).strip()
+    return words if re.search(r"[^\W\d]{2}|[\u3400-\u9fff]", words) else ""
+
+
+def names_as_texts(rows: LabelledRows) -> list[str]:
+    """Spell all the labels' names. There are none where a name is only a code, or the texts are pairs."""
+    names = list(map(as_words, rows.label_names))
+    differ = len({re.sub(r"\d", "", name) for name in names}) > 1
+    return names if all(names) and differ and isinstance(rows.text(0), str) else []
+
+
+def names_member(layers: Tensor, names: Tensor, objective: Objective) -> Member:
+    """Compare the rows' `layers` with the [labels, layers, 2, hidden] of the names, by the last layer's token mean.
+
+    No label is read, so no row needs holding out.
+    """
+    embeddings = layers[:, -1, 1].float()
+    names = names[:, -1, 1].float()
+    # All names differ from texts in the same way, which their own mean takes off.
+    directions = F.normalize(names - names.mean(0)).T
+    likeness = Linear(directions, -embeddings.mean(0) @ directions)
+    weight = torch.cat([torch.zeros(layers[0].numel() - len(directions), len(names)), directions])
+    return Member(likeness(embeddings), likeness._replace(weight=weight), _WEIGHT).standardised(objective)
