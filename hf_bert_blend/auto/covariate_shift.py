@@ -5,8 +5,6 @@ will. The model is then less sure of it, and as often wrong as it is at that con
 match the rows' confidence to that of the *pool*, the file that was reviewed.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from ..base.devices import current_device
@@ -61,10 +59,8 @@ def like_the_pool(plan: Plan, logits: np.ndarray, is_fair: np.ndarray, unlabelle
     is_new = ~np.isin(families[: len(texts)], families[len(texts) :])  # a labelled row would vouch for its twin
     if is_new.sum() < FEWEST_UNLABELLED:
         return None
-    untaught = plan._replace(frozen=plan.frozen.untaught(), schedule=plan.schedule.frozen())
-    model, tokenizer, *_ = starting_model(
-        untaught, replace(plan.features.settings, head="blend", training_arguments=None)
-    )
+    untaught = plan._replace(frozen=plan.frozen.untaught(), schedule=plan.schedule.without_fine_tuning())
+    model, tokenizer, *_ = starting_model(untaught, plan.features.settings.for_frozen_model())
     unpicked = Predictor.from_model(model.to(current_device()), tokenizer).logits(texts)
 
     temperature = labelled_logits(logits, rows, rows.label_names).where(is_fair).scaling(task).temperature

@@ -19,7 +19,7 @@ from ..training.warm_start import sample_size
 from .candidates import LANGUAGE_NAMES, candidates_for, language_of, small_encoder
 from .cues import CUE_ROWS, CueCandidates, read_candidates
 from .encoder_selection import select_encoders
-from .ensemble import EncoderFeatures
+from .ensemble import EncoderFeatures, fit_ensemble
 from .frozen_features import FrozenEncoder
 from .initial_model import initial_model, sample_texts
 from .probe_data import MAX_PROBE_ROWS, ProbeData
@@ -96,7 +96,7 @@ def encode(rows: LabelledRows, texts: list[Text], machine: LabelledRows | None, 
     else:
         announce(f"The text is {LANGUAGE_NAMES[language]}. Trying encoders on it, frozen.")
 
-    data = ProbeData(rows, settings.seed, most_rows, settings.recipe)
+    data = ProbeData(rows, settings.seed, most_rows, settings.full_recipe)
     encoders, results = select_encoders(pool, required, data, settings)
     teachers = [encoder for encoder in encoders if encoder.result["outcome"] == "finalist"] if texts else []
     may_ship = [given] if given else [candidate.name for candidate in pool]
@@ -106,8 +106,9 @@ def encode(rows: LabelledRows, texts: list[Text], machine: LabelledRows | None, 
     for encoder in teachers:
         encoder.unlabelled = features.read(encoder, texts[:KEPT_TEXTS])
         encoder.machine = features.machine_probe(encoder, machine) if machine else None
-    # Without machine labels the leader is the encoder that ships, and with them there are too many rows for cues.
-    if not machine and _may_have_cues(data, settings):
+    if _may_have_cues(data, settings):
+        if machine:  # they may change which encoder leads, and the cues must be that one's
+            rivals.sort(key=lambda encoder: encoder.selection_loss(fit_ensemble(encoder, data, slice(None))))
         initial = initial_model(rivals[0].source, rows, settings)
         initial.model.to(current_device())
         features.cues = read_candidates(initial, data.texts)

@@ -12,6 +12,7 @@ from ..base.records import TeacherResult
 from ..io.rows import LabelledRows
 from ..io.storage.runs import check_same_plan
 from ..io.unlabelled import Unlabelled
+from ..modeling.lower_states import LowerStates
 from ..report.choice import describe_choice, describe_cues, describe_teachers, describe_unlabelled
 from ..training.recipe import warm_start_scale_for
 from ..training.warm_start import set_head
@@ -41,22 +42,26 @@ def fit_model(
 
     Under a launcher, one process does the frozen steps and all share the fine-tuning.
     """
-    on_main = context.processes.on_main
     texts, cautions = teachable_texts(unlabelled, rows, settings)
-    with quiet_libraries():
+
+    def frozen_steps() -> Plan:
         # 1. Encode the texts with a few frozen encoders.
-        features = on_main(lambda: encode(rows, texts, unlabelled.machine, settings))
+        features = encode(rows, texts, unlabelled.machine, settings)
         # 2. Fit each one's ensemble, and take the best. 3. Let the unlabelled texts teach it.
-        frozen = on_main(lambda: fit_frozen(features, np.ones(len(features.data.texts), bool), len(features.texts)))
-        # 4. Fine-tune on a schedule, if that should pay. `model_selection` then checks that it did.
-        plan = on_main(lambda: _with_schedule(features, frozen, context))
+        frozen = fit_frozen(features, np.ones(len(features.data.texts), bool), len(features.texts))
+        return _with_schedule(features, frozen, context)
+
+    with quiet_libraries():
+        plan = context.processes.on_main(frozen_steps)
+        # 4. Fine-tune on the schedule, if it has any epochs. `model_selection` then checks that this paid.
         fitted = carry_out(plan, rows, tuning, settings, context)
 
-    used = len(texts) if frozen.teaching else 0
-    fitted.facts["unlabelled"] = {"given": unlabelled.given, "excluded": unlabelled.excluded, "used": used}
+    used = len(texts) if plan.frozen.teaching else 0
+    counts = {"given": unlabelled.given, "excluded": unlabelled.excluded, "unlike": len(texts) - used, "used": used}
+    fitted.facts["unlabelled"] = counts
     fitted.cautions += cautions
     if texts:
-        announce(*describe_unlabelled(fitted.facts["unlabelled"]), *describe_teachers(fitted.facts["teachers"]))
+        announce(*describe_unlabelled(counts), *describe_teachers(fitted.facts["teachers"]))
     return fitted
 
 
@@ -83,7 +88,7 @@ def _with_schedule(features: Features, frozen: FrozenModel, context: RunContext)
     cautions = []
     needed = shipped.result["megabytes"] * _MEMORY_TO_TRAIN
     if schedule.epochs and not settings.expects_fine_tuning and needed > free_megabytes():
-        schedule = schedule.frozen()
+        schedule = schedule.without_fine_tuning()
         text = (
             f"The encoder was not fine-tuned, though that would likely pay: it takes {needed:,.0f} MB of free memory."
         )
@@ -101,12 +106,12 @@ def _with_schedule(features: Features, frozen: FrozenModel, context: RunContext)
         )
     if features.cues and frozen.cues:
         announce(*describe_cues(strongest_words(features.cues, frozen.cues)))
-    return Plan(features, frozen, schedule, cautions)
+    return Plan(features, frozen, schedule, LowerStates(schedule.frozen_layers), cautions)
 
 
 def starting_model(plan: Plan, settings: FitSettings) -> InitialModel:
     """Load the plan's encoder, with the frozen model as its head unless the settings ask for another."""
-    features, frozen, schedule, _ = plan
+    features, frozen, schedule, *_ = plan
     data = features.data
     initial = initial_model(frozen.source, data.rows, settings)
     config = initial.model.config
@@ -126,18 +131,17 @@ def carry_out(
     plan: Plan, rows: LabelledRows, tuning: LabelledRows, settings: FitSettings, context: RunContext
 ) -> Fitted:
     """Make the plan's model: fine-tune it on `rows` by the schedule, and distil it if that is asked for."""
-    features, frozen, schedule, cautions = plan
+    features, frozen, schedule, lower_states, cautions = plan
     data = features.data
     initial = starting_model(plan, settings)
     announce(*initial.described())
-    arguments = {"logit_adjustment": data.recipe.logit_adjustment, **settings.for_trainer()}
+    arguments = settings.for_trainer() | {"logit_adjustment": data.recipe.logit_adjustment}
     arguments |= {"num_train_epochs": schedule.epochs, "learning_rate": schedule.rate}
-    arguments |= {} if schedule.epochs else {"max_steps": -1}
     soft_labels = None
     if schedule.is_student and frozen.teaching:
         values = data.objective.probabilities(frozen.teaching.pseudo_logits) * data.scale + data.mean
         soft_labels = SoftLabels(features.texts[: len(values)], values)
-    with upper_layers_only(initial.model, schedule.frozen_layers):
+    with upper_layers_only(initial.model, lower_states if schedule.frozen_layers else None):
         fitted = fine_tune(initial, rows, tuning, arguments, context, pseudo_labelled=soft_labels)
 
     if schedule.frozen_layers:
@@ -146,7 +150,7 @@ def carry_out(
     fitted.facts["teachers"] = [
         TeacherResult(name=teacher.result["name"], weight=round(weights[teacher.source], 3))
         for teacher in features.teachers
-        if weights
+        if teacher.source in weights
     ]
     fitted.facts["candidates"] = features.candidates
     fitted.facts["language"] = "multilingual" if features.language == "unsure" else features.language
@@ -173,9 +177,11 @@ def refit(fitted: Fitted, is_training: np.ndarray, texts: int, settings: FitSett
 def left_frozen(fitted: Fitted, is_taught: bool, settings: FitSettings, processes: Processes) -> Fitted:
     """Return the model that `fitted` started from, with or without what the unlabelled texts taught its head."""
     plan = fitted.made_from()
-    plan = plan._replace(frozen=plan.frozen if is_taught else plan.frozen.untaught(), schedule=plan.schedule.frozen())
+    plan = plan._replace(
+        frozen=plan.frozen if is_taught else plan.frozen.untaught(), schedule=plan.schedule.without_fine_tuning()
+    )
     rows = plan.features.data.rows
-    settings = replace(settings, head="blend", max_layers=None)
+    settings = settings.for_frozen_model()
     with notes_muted(), quiet_libraries():
         frozen = carry_out(plan, rows, rows.select([]), settings, RunContext(processes))
     frozen.history = fitted.history  # its loss curve may show why fine-tuning failed

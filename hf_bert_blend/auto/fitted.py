@@ -9,6 +9,7 @@ from ..base.cautions import Caution
 from ..base.records import Results, TrainerSettings
 from ..inference.predictor import Predictor
 from ..modeling import BertBlendForSequenceClassification
+from ..modeling.lower_states import LowerStates
 from ..report.results import History, loss_curve, model_facts
 from .encoding import Features
 from .frozen_model import FrozenModel
@@ -21,6 +22,7 @@ class Plan(NamedTuple):
     features: Features
     frozen: FrozenModel
     schedule: Schedule
+    lower_states: LowerStates  # which the model and its refits share, if the schedule freezes the lower layers
     cautions: list[Caution]
 
 

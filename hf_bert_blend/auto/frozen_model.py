@@ -17,7 +17,9 @@ from .encoding import Features
 from .ensemble import EncoderFeatures, fit_ensemble
 from .self_training import self_train
 
-_TEACHER_WEIGHT_DEVIATION = 0.35  # about equal weights
+# The best teacher leads, and another counts only as far as the held-out rows show that it adds something.
+_BEST_TEACHER = WeightPrior(1, 0.25)
+_OTHER_TEACHER = WeightPrior(0, 0.25)
 _CHUNK_ROWS = 2000
 
 
@@ -60,13 +62,17 @@ def _teach(
     probe = probes[student.source]
     prior = probe.prior_logits
     # One teacher's features are held at a time. The student's are needed again, so it reads last.
-    teachers = sorted(features.teachers, key=lambda teacher: teacher is student)
+    others = features.teachers if features.settings.teachers else []
+    teachers = [*(teacher for teacher in others if teacher is not student), student]
     evidence = []
     for teacher in teachers:
         layers = torch.cat([teacher.layers[rows], features.unlabelled_layers(teacher, count)])
         evidence.append(chunked(probes[teacher.source], layers) - prior)
-    weight_prior = WeightPrior(1 / len(teachers), _TEACHER_WEIGHT_DEVIATION)
-    members = [Member(probes[teacher.source].held_logits - prior, None, weight_prior) for teacher in teachers]
+    best = min(teachers, key=lambda teacher: teacher.selection_loss(probes[teacher.source]))
+    members = [
+        Member(probes[teacher.source].held_logits - prior, None, _BEST_TEACHER if teacher is best else _OTHER_TEACHER)
+        for teacher in teachers
+    ]
     weights, _ = fit_weights(members, targets[probe.held_rows], prior, data.objective)
     logits = stack(evidence, weights, prior)
     taught = self_train(probe, layers, logits, targets, data.task.exclusive and data.recipe.label_graph)

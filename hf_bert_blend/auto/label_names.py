@@ -30,12 +30,13 @@ def names_as_texts(rows: LabelledRows) -> list[str]:
 def names_member(layers: Tensor, names: Tensor, objective: Objective) -> Member:
     """Compare the rows' `layers` with the [labels, layers, 2, hidden] of the names, by the last layer's token mean.
 
-    No label is read, so no row needs holding out.
+    No label is read, so no row needs holding out. A member that reads labels must use `linear_member`.
     """
     embeddings = layers[:, -1, 1].float()
     names = names[:, -1, 1].float()
     # All names differ from texts in the same way, which their own mean takes off.
     directions = F.normalize(names - names.mean(0)).T
     likeness = Linear(directions, -embeddings.mean(0) @ directions)
+    # A member reads all the flattened layers, of which the last token mean is the end.
     weight = torch.cat([torch.zeros(layers[0].numel() - len(directions), len(names)), directions])
     return Member(likeness(embeddings), likeness._replace(weight=weight), _WEIGHT).standardised(objective)

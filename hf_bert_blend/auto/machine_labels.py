@@ -20,11 +20,11 @@ CORRECTED = "machine, corrected"
 _MACHINE_WEIGHT = WeightPrior(mean=1, deviation=0.35)
 _CORRECTED_WEIGHT = WeightPrior(mean=0, deviation=1)
 _CORRECTION_PENALTY = 0.3  # of the ridge regression, times the mean squared norm of a row's logits
-_LEAST_GAIN = 2.0  # nats by which the two must beat a blind guess
+_LEAST_GAIN = 2.0  # nats by which a member must beat a blind guess
 
 
 def machine_members(machine: Probe, layers: Tensor, targets: Targets, objective: Objective) -> dict[str, Member]:
-    """Return both members, or neither if the machine's labels are no better than chance on the people's `layers`.
+    """Return the members, without any that is no better than chance on the people's `layers`.
 
     `machine` has read no person's label, so every fold of cross-validation may share it.
     """
@@ -38,14 +38,21 @@ def machine_members(machine: Probe, layers: Tensor, targets: Targets, objective:
     assert corrected.linear
     corrected = corrected._replace(linear=Linear(weight @ corrected.linear.weight, corrected.linear(bias)))
 
-    on_all_rows = [plain, corrected._replace(held_out=corrected.held_out.nan_to_num())]
-    _, loss = fit_weights(on_all_rows, targets, prior_logits, objective)
     chance = float(objective.loss(prior_logits.expand_as(logits), targets))
-    # Two or three rows cannot show that gain, so there it is enough to halve the loss.
-    return {MACHINE: plain, CORRECTED: corrected} if loss < max(chance - _LEAST_GAIN, chance / 2) else {}
+
+    def beats_chance(member: Member) -> bool:
+        _, loss = fit_weights(
+            [member._replace(held_out=member.held_out.nan_to_num())], targets, prior_logits, objective
+        )
+        # Two or three rows cannot show the whole gain, so there it is enough to halve the loss.
+        return loss < max(chance - _LEAST_GAIN, chance / 2)
+
+    if beats_chance(plain):
+        return {MACHINE: plain, CORRECTED: corrected}
+    return {CORRECTED: corrected} if beats_chance(corrected) else {}
 
 
 def machine_weight(probe: Probe) -> float | None:
     """Return the uncorrected machine's share of the ensemble's weight, or None if its labels were set aside."""
     weights = probe.member_weights
-    return weights[MACHINE] / sum(weights.values()) if MACHINE in weights else None
+    return weights.get(MACHINE, 0) / sum(weights.values()) if CORRECTED in weights else None

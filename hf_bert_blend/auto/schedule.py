@@ -1,4 +1,7 @@
-"""Whether and how to fine-tune. `schedule_for` is the one place that decides it, and docs/encoders.md prints it."""
+"""Whether and how to fine-tune.
+
+Only a lack of memory overrules `schedule_for`. docs/encoders.md has it as a table.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -39,12 +42,12 @@ class Problem(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    frozen_layers: int  # the lowest ones, which stay as they are
+    frozen_layers: int  # in fine-tuning, the lowest ones, which stay as they are
     epochs: float  # 0 leaves the whole encoder frozen
     rate: float
     is_student: bool = False  # whether the encoder trains on the pseudo-labels too
 
-    def frozen(self) -> "Schedule":
+    def without_fine_tuning(self) -> "Schedule":
         return Schedule(0, 0, self.rate)
 
 
@@ -73,11 +76,11 @@ def schedule_for(problem: Problem, settings: FitSettings) -> Schedule:
     is_student = problem.has_pseudo_labels and bool(problem.machine_rows or (settings.teacher and settings.teachers))
     all_layers = _all_layers(problem, settings, is_student)
     if settings.stays_frozen or problem.has_cues:  # where cues pay, fine-tuning does worse
-        return all_layers.frozen()
+        return all_layers.without_fine_tuning()
     if settings.asks_for_fine_tuning:
         return all_layers
     if not can_score(problem.rows, problem.labels):  # nothing could show that fine-tuning had done harm
-        return all_layers.frozen()
+        return all_layers.without_fine_tuning()
     # A frozen encoder was never trained to compare two texts, and its probe reads only a sample of many rows.
     if problem.is_pairs or problem.rows > MAX_PROBE_ROWS:
         return all_layers
@@ -89,5 +92,5 @@ def schedule_for(problem: Problem, settings: FitSettings) -> Schedule:
         return _upper_layers(problem) if is_few_shot and not (has_enough_rows or is_student) else all_layers
     should_pay = is_few_shot or (has_enough_rows and problem.frozen_score < _WEAK_SCORE)
     if not should_pay or problem.machine_rows > _MACHINE_LEAD * problem.rows:
-        return all_layers.frozen()
+        return all_layers.without_fine_tuning()
     return all_layers if is_student else _upper_layers(problem)

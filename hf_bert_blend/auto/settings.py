@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -87,6 +87,13 @@ class FitSettings(Pinning):
             self.max_layers = int(str(self.max_layers))
 
     @property
+    def full_recipe(self) -> Recipe:
+        """The recipe or the default one, with any logit adjustment that `training_arguments` gives."""
+        recipe = self.recipe or Recipe()
+        adjustment = (self.training_arguments or {}).get("logit_adjustment", recipe.logit_adjustment)
+        return replace(recipe, logit_adjustment=cast(float, adjustment))
+
+    @property
     def chooses_encoder(self) -> bool:
         """Whether there is an encoder selection."""
         return not self.encoder and self.effort != "quick"
@@ -107,11 +114,12 @@ class FitSettings(Pinning):
 
     @property
     def asks_for_fine_tuning(self) -> bool:
-        return self.needs_fine_tuning or bool(set(self.for_trainer()) - {"seed", "class_weights"})
+        """Whether it needs fine-tuning, or has a setting that only fine-tuning uses, such as a learning rate."""
+        return self.needs_fine_tuning or bool(set(self.for_trainer()) - {"seed", "class_weights", "logit_adjustment"})
 
     @property
     def expects_fine_tuning(self) -> bool:
-        """Whether to fine-tune without first asking if it should pay, as a named encoder and the other efforts do."""
+        """Whether it asks for fine-tuning, or implies it by naming an encoder or another effort."""
         return self.asks_for_fine_tuning or bool(self.encoder) or self.effort != "normal"
 
     @property
@@ -134,6 +142,12 @@ class FitSettings(Pinning):
         names = {**_TRAINER_NAMES, "class_weights": "class_weights", "seed": "seed"}
         given = {theirs: getattr(self, ours) for ours, theirs in names.items() if getattr(self, ours) is not None}
         return given | dict(self.training_arguments or {})
+
+    def for_frozen_model(self) -> "FitSettings":
+        """Return these settings without any that would fine-tune the encoder or replace the ensemble as its head."""
+        dropped = ("warm_start", "last_layer_only", "max_steps")
+        kept = {name: value for name, value in (self.training_arguments or {}).items() if name not in dropped}
+        return replace(self, head="blend", max_layers=None, training_arguments=kept)
 
     def record(self) -> dict[str, object]:
         """What a resumed run must have in common with its start."""

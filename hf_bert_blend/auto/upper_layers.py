@@ -11,19 +11,19 @@ from ..modeling.lower_states import LowerStates
 
 
 @contextmanager
-def upper_layers_only(model: PreTrainedModel, depth: int) -> Iterator[None]:
-    """Within the block, the embeddings and the lowest `depth` layers are frozen. A depth of 0 changes nothing.
+def upper_layers_only(model: PreTrainedModel, states: LowerStates | None) -> Iterator[None]:
+    """Within the block, the embeddings and the lowest `states.depth` layers are frozen. None changes nothing.
 
     Those layers have no dropout either, so their states can be kept, and each row passes them only once.
     """
-    if not depth:
+    if not states:
         yield
         return
     encoder = model.base_model.encoder
 
     def is_lower(name: str) -> bool:
         layer = re.search(r"\.(\d+)\.", name)
-        return not layer or int(layer[1]) < depth
+        return not layer or int(layer[1]) < states.depth
 
     frozen = [weight for name, weight in encoder.named_parameters() if weight.requires_grad and is_lower(name)]
     # The probe already fits the rows, so the noise of the head's dropout would be most of the gradient.
@@ -33,7 +33,7 @@ def upper_layers_only(model: PreTrainedModel, depth: int) -> Iterator[None]:
         weight.requires_grad_(False)
     for dropout in dropouts:
         dropout.p = 0.0
-    model.base_model.lower_states = LowerStates(depth)
+    model.base_model.lower_states = states
     try:
         yield
     finally:

@@ -91,7 +91,7 @@ def fit_from_names(seeds: LabelledRows, unlabelled: Unlabelled, settings: FitSet
     frozen = replace(settings, encoder=encoder, teacher="none", epochs=epochs)
     check_settings(frozen, rows.select([]))
     fitted = fit_model(rows, Unlabelled([], 0, 0), rows.select([]), frozen, context)
-    counts = {"given": unlabelled.given, "excluded": unlabelled.excluded, "used": len(texts)}
+    counts = {"given": unlabelled.given, "excluded": unlabelled.excluded, "unlike": 0, "used": len(texts)}
     # A candidate's score would be only its agreement with the pseudo-labels.
     fitted.facts |= {"from_names": True, "unlabelled": counts, "candidates": []}
     return fitted

@@ -359,7 +359,7 @@ class Results(TypedDict, total=False):
     settings: TrainerSettings
     candidates: list[CandidateResult]
     teachers: list[TeacherResult]
-    unlabelled: dict[str, int]  # given, excluded (they match a labelled row), and used
+    unlabelled: dict[str, int]  # given, excluded (they match a labelled row), unlike (unusable), and used
     machine_labels: MachineLabels
     depths_tried: list[dict[str, float]]
     loss_curve: dict[str, list[list[float]]]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from ..base.errors import for_caller
 from ..base.options import Data
 from ..base.records import Inspection
 from ..io.options import ReadSettings
@@ -30,7 +31,7 @@ def inspect(data: object, **read_options: Any) -> tuple[Inspection, list[str]]:
         "left_out": rows.left_out_rows(),
         "columns": read.columns,
         "splits": {name: len(split) for name, split in read.splits.items()},
-        "notes": read.notes,
+        "notes": list(map(for_caller, read.notes)),
     }
     return summary, describe_rows(read, rows)
 

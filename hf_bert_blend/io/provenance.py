@@ -57,8 +57,8 @@ def labeller_filter(table: Table, options: ReadOptions) -> Callable[[Record], bo
     if people.isdisjoint(map(str.casefold, found)) and not (people and (options.inherited or options.by_machines)):
         raise BertBlendError(
             f"{table.name}: {table.columns[own[-1]]!r} holds {listed(found)}, and only a person's labels may score a "
-            f"model. Name each value that means a person, as in {command(['--people', found[0]])}. If they all do, "
-            "add `--people all`."
+            f"model. Name each value that means a person, as in `{command(['--people', found[0]])}`. If they all "
+            "do, add `--people all`."
         )
     if not options.by_machines:
         table.notes.append("The other rows count as unlabelled. To learn from them, give --machine-labels this file.")

@@ -164,6 +164,8 @@ def fit_probe(
         last_layer_only: Read only the last layer's token mean.
         device: Where to work, if it is a CUDA GPU. Others lack the decompositions. The probe comes back on the CPU.
     """
+    if unusable := [name for name, member in (members or {}).items() if not member.linear]:
+        raise ValueError(f"The head is one linear layer, so it cannot hold the members {unusable}.")
     device = device if device.type == "cuda" else _CPU
     # Within a device's context every operation passes through Python, which a small probe's time is made of.
     placed = nullcontext() if device == torch.get_default_device() else device
@@ -202,11 +204,13 @@ def _fit_probe(
     mixes = _principal_mixes(torch.cat([gram[:BASIS_ROWS], extra_gram]))
     components = gram @ mixes
     fits = linear_models_for(objective, noise, recipe.discriminant)
-    if examples is not None:
-        fits["with examples"] = _with_examples(next(iter(fits.values())), extra_gram @ mixes)
     mean, deviation, minimum = _TOTAL_WEIGHT
     weight_prior = WeightPrior(mean / len(fits), deviation / len(fits) ** 0.5, minimum / len(fits))
     members = {name: linear_member(fit, components, targets, objective, weight_prior) for name, fit in fits.items()}
+    if examples is not None:  # they may mislead, so their weight starts at 0
+        fit = _with_examples(next(iter(fits.values())), extra_gram @ mixes)
+        members["with examples"] = linear_member(fit, components, targets, objective, WeightPrior(0, deviation))
+    on_components = list(members)
     members |= others
 
     prior_logits = objective.prior_logits(targets)
@@ -216,7 +220,7 @@ def _fit_probe(
     member_weights = dict(zip(members, weights.tolist(), strict=True))
 
     parts = {name: member.linear.scaled(member_weights[name]) for name, member in members.items() if member.linear}
-    own = reduce(Linear.plus, (parts.pop(name) for name in fits))
+    own = reduce(Linear.plus, (parts.pop(name) for name in on_components))
     linear = Linear(anchors.T @ (mixes @ own.weight), own.bias)
     for part in (part.to(layers.device) for part in parts.values()):
         linear = linear.plus(Linear(part.weight / gain.flatten()[:, None], part(centre.flatten())))

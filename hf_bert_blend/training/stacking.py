@@ -19,7 +19,11 @@ _MAX_WEIGHT = 8
 
 
 class WeightPrior(NamedTuple):
-    """A Gaussian prior on a member's weight, cut off below."""
+    """A Gaussian prior on a member's weight, cut off below.
+
+    On standardised evidence, a useful member gets about 1 with two labels, and about 3 with dozens. A mean of 0 leaves
+    a member out until the rows show its worth.
+    """
 
     mean: float
     deviation: float
@@ -33,7 +37,7 @@ class Member(NamedTuple):
     """One model of an ensemble."""
 
     held_out: Tensor  # its evidence for each row, made without that row's label
-    linear: Linear | None  # what gives its evidence for new rows, if it is linear in their features
+    linear: Linear | None  # gives its evidence for new rows. None where the caller only wants the weights
     weight_prior: WeightPrior
 
     def standardised(self, objective: Objective) -> "Member":

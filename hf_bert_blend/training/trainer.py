@@ -239,7 +239,9 @@ class BertBlendTrainer(HubTrainer):
         rows = len(statistics.rows)
         scale = warm_start_scale_for(rows, model.config.num_labels) if self._fine_tunes else 1.0
         with self.accelerator.autocast():
-            self.warm_start_summary = warm_start(model, batches, scale, self._options.last_layer_only)
+            self.warm_start_summary = warm_start(
+                model, batches, scale, self._options.last_layer_only, self._options.logit_adjustment
+            )
 
     def _head_rate(self) -> float:
         if (chosen := self._options.head_learning_rate) is not None:

@@ -71,9 +71,7 @@ def _read_frozen(model: PreTrainedModel, batches: Iterable[Mapping[str, Tensor]]
     return layers, labels[places.argsort()], weights[places.argsort()]
 
 
-def set_head(
-    model: PreTrainedModel, probe: "Probe", objective: Objective, scale: float, adjustment: float = LOGIT_ADJUSTMENT
-) -> None:
+def set_head(model: PreTrainedModel, probe: "Probe", objective: Objective, scale: float, adjustment: float) -> None:
     """Make the probe the model's head. A `scale` below 1 shrinks its logits, where the objective allows that."""
     config = model.config
     scale = objective.starting_scale(scale)
@@ -93,6 +91,7 @@ def warm_start(
     batches: Iterable[Mapping[str, Tensor]],
     confidence: float = WARM_START_SCALE,
     last_layer_only: bool = False,
+    logit_adjustment: float = LOGIT_ADJUSTMENT,
 ) -> "WarmStart":
     """Fit the `blend` head from one pass over a bounded number of labelled batches, and say what was chosen.
 
@@ -122,6 +121,6 @@ def warm_start(
     if _processes() > 1:
         dist.broadcast_object_list(fitted)
     probe = cast("Probe", fitted[0])
-    set_head(model, probe, objective, confidence)
+    set_head(model, probe, objective, confidence, logit_adjustment)
     heaviest = max(probe.member_weights, key=probe.member_weights.__getitem__)
     return {"rows": len(labels), "model": heaviest, "layer_weights": probe.block_weights.view(-1, 2).sum(1).tolist()}

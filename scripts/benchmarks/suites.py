@@ -12,16 +12,16 @@ from .measures.rows import DataSet
 BASELINE = "@38a7dfb"  # the last release
 QUICK = "effort=quick"
 FROZEN = "effort=quick epochs=0"
-# Each mechanism, the system that lacks it, and the condition of the cells that it can act in.
+# Each mechanism, the system that lacks it, and the condition of the cells that it is measured in. None stands for the
+# cells that have no condition, in which the whole default runs.
 ABLATIONS = {
-    "Layer weights": ("recipe.layer_prior_mean=(0.,0.) recipe.layer_weighting_steps=0", "small"),
-    "Fitting those weights, beyond their prior": ("recipe.layer_weighting_steps=0", "small"),
-    "LDA beside logistic regression": ("recipe.discriminant_penalties=()", "small"),
-    "Label names": ("recipe.names_to_rows=0", "small"),
+    "Layer weights": ("recipe.layer_weights=False", "small"),
+    "LDA beside logistic regression": ("recipe.discriminant=False", "small"),
+    "Label names": ("recipe.label_names=False", "small"),
     "Logit adjustment": ("recipe.logit_adjustment=0", "small"),
-    "Label propagation": ("recipe.propagation_steps=0", "unlabelled"),
-    "The LDA of the pseudo-labels": ("recipe.cluster_weight=0", "unlabelled"),
-    "The off-topic filter": ("recipe.off_topic_quantile=None", "unlabelled"),
+    "Cues": ("recipe.cues=0", "small"),
+    "Self-training": ("teacher=none", "unlabelled"),
+    "Fine-tuning": ("epochs=0", None),
 }
 # Any other set is in English, with one label a text.
 DATA_SETS = [
@@ -199,7 +199,9 @@ SUITES = {
 }
 # The cells of `check` again, by other systems.
 ABLATED = [
-    grid._replace(sets=[name for name in grid.sets if condition in name.split(":")], systems=["default", system])
+    grid._replace(
+        sets=[name for name in grid.sets if condition in (name.split(":")[1:] or [None])], systems=["default", system]
+    )
     for system, condition in ABLATIONS.values()
     for grid in _CHECK
 ]

@@ -125,6 +125,28 @@ def test_the_better_of_fine_tuned_and_frozen_ships_and_is_the_one_scored(
     assert ("fine_tuning_lost" in results["caution_kinds"]) != wins
 
 
+@pytest.mark.parametrize("arguments", [{"warm_start": False}, {"last_layer_only": True, "max_steps": 4}], ids=str)
+def test_the_frozen_model_that_replaces_a_ruined_one_is_the_ensemble_that_was_scored(encoder, arguments):
+    rows = tiny.tickets(90)
+    undone = TextClassifier(encoder=encoder, training_arguments=arguments, **RUINOUS).fit(rows)
+    frozen = TextClassifier(encoder=encoder, epochs=0, recipe=Recipe(cues=0)).fit(rows)
+    assert not undone.results_["fine_tuning"]["shipped"]
+    weights = [classifier.predictor_.backend.model.classifier.weight for classifier in (undone, frozen)]
+    torch.testing.assert_close(*weights)
+
+
+@pytest.mark.parametrize("arguments", [{}, {"warm_start": True}], ids=str)
+def test_logit_adjustment_is_one_setting_in_the_recipe_and_the_training_arguments(encoder, arguments):
+    rows = tiny.tickets(12) + tiny.tickets(30)[12::3]
+    options = [(None, {}), (Recipe(logit_adjustment=0), {}), (None, {"logit_adjustment": 0})]
+    usual, by_recipe, by_argument = (
+        fit(rows, FitSettings(encoder=encoder, epochs=0, recipe=recipe, training_arguments=arguments | more))
+        for recipe, more in options
+    )
+    assert torch.equal(by_recipe.model.classifier.bias, by_argument.model.classifier.bias)
+    assert not torch.allclose(usual.model.classifier.bias, by_recipe.model.classifier.bias)
+
+
 def test_a_model_of_fewer_layers_ships_though_the_frozen_one_is_better(encoder):
     results = TextClassifier(encoder=encoder, max_layers=2, **RUINOUS).fit(tiny.tickets(60)).results_
     ablation = results["fine_tuning"]

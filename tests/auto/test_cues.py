@@ -90,6 +90,11 @@ def test_cues_take_the_place_of_fine_tuning_unless_it_is_asked_for_or_rows_are_t
     assert (bool(fitted.results()["cues"]), bool(fitted.results()["settings"]["steps"])) == (has_cues, bool(epochs))
 
 
+def test_machine_labels_do_not_cost_a_model_its_cues(encoder):
+    classifier = TextClassifier(encoder=encoder, epochs=0).fit(tiny.pleas(60), machine_labels=tiny.pleas(25, seed=3))
+    assert classifier.results_["cues"] and accuracy(classifier.predictor_) > 0.85
+
+
 def test_the_card_says_what_the_weights_hold(cued, router):
     assert "16 cues" in (cued / "README.md").read_text() and "cues" not in (router / "README.md").read_text()
     assert "The model also has cues" in (cued / "report" / "index.html").read_text()

@@ -52,7 +52,9 @@ def test_novelty_finds_a_new_topic_and_flags_few_usual_rows(tmp_path):
     assert (usual > 1).mean() < 0.05
     assert 0 < flagged.mean() < 0.03
     measure.save(tmp_path / "novelty.npz")
-    np.testing.assert_array_equal(OutOfDistributionDetector.load(tmp_path / "novelty.npz")(centres), measure(centres))
+    np.testing.assert_array_equal(
+        OutOfDistributionDetector(**np.load(tmp_path / "novelty.npz"))(centres), measure(centres)
+    )
 
 
 def test_novelty_keeps_no_mean_of_fewer_than_three_rows_and_cannot_span_the_rows():

@@ -149,10 +149,12 @@ def test_rows_that_are_off_topic_or_in_other_proportions_do_no_harm(epochs):
     generator = random.Random(0)
     noise = [" ".join(generator.choices("0123456789", k=6)) for _ in range(300)]
     skewed = [row["text"] for row in tickets(900, seed=5) if row["label"] == "login"]
-    settings = FitSettings(epochs=epochs)
-    without = accuracy(fit(tickets(45, noise=0.1), settings))
-    for texts in (noise, skewed):
-        assert accuracy(fit(tickets(45, noise=0.1), settings, unlabelled=texts)) >= without - 0.01
+
+    def mean_accuracy(texts):
+        draws = (tickets(45, noise=0.1, seed=seed) for seed in range(4))
+        return np.mean([accuracy(fit(rows, FitSettings(epochs=epochs), unlabelled=texts)) for rows in draws])
+
+    assert min(mean_accuracy(noise), mean_accuracy(skewed)) >= mean_accuracy([]) - 0.01
 
 
 def test_thresholds_do_not_flatter_a_candidates_score_on_many_rare_labels():

@@ -9,7 +9,7 @@ import pytest
 
 from hf_bert_blend import BertBlendError, Predictor, calibrate, evaluate, export, train
 
-from .. import tiny
+from .. import seams, tiny
 from ..files import lines_of
 from ..models import FLIPPED
 
@@ -42,7 +42,8 @@ def test_suspects_are_the_flipped_rows_by_the_files_own_numbers(frozen):
 
 @pytest.mark.parametrize("options", [{"epochs": 0}, tiny.slow({"epochs": 8, "learning_rate": 3e-3})], ids=str)
 @pytest.mark.parametrize("is_taught", [False, True], ids=["alone", "taught"])
-def test_random_labels_are_never_vouched_for(tmp_path, encoder, options, is_taught):
+def test_random_labels_are_never_vouched_for(tmp_path, encoder, options, is_taught, monkeypatch):
+    seams.change(monkeypatch, "leeway of teaching", 1e6)  # or chance would decide which model is scored
     generator, rows = random.Random(0), tiny.tickets(320)
     noise = [{"text": row["text"], "label": generator.choice("ab")} for row in rows[:160]]
     # Near copies of the labelled rows would carry a teacher's memory of their labels.

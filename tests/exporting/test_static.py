@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 from onnxruntime import InferenceSession
 from sklearn.linear_model import Ridge
 
-from hf_bert_blend import BertBlendError, Predictor, Recipe, calibrate, evaluate, export, review, summarise, train
+from hf_bert_blend import BertBlendError, Predictor, calibrate, evaluate, export, review, summarise, train
 from hf_bert_blend.exporting.graph_writer import GraphWriter
 from hf_bert_blend.exporting.static_table import StaticFeatures, static_logits
 from hf_bert_blend.inference.backends import OnnxBackend
@@ -54,7 +54,7 @@ def test_the_table_is_the_ridge_regression():
     design = np.hstack([terms[:, :15] @ features.embeddings, 0.5 * terms])
     design[:, :6] -= design[:, :6].mean(0)
     mean = targets.mean(0)
-    wanted = Ridge(Recipe().static_penalty, fit_intercept=False).fit(design, targets - mean).predict(design) + mean
+    wanted = Ridge(0.3, fit_intercept=False).fit(design, targets - mean).predict(design) + mean
     np.testing.assert_allclose(static_logits(table, features(ids)), wanted, atol=0.01)
 
 

@@ -17,7 +17,7 @@ OPENED = """
 import sys
 from pathlib import Path
 from hf_bert_blend.labelling.project import Project
-from hf_bert_blend.labelling.store import Store
+from hf_bert_blend.io.project_store import Store
 project = Project(Store(Path(sys.argv[1])))
 """
 

@@ -31,7 +31,7 @@ class TextClassifier:
 FILES = {
     "hf_bert_blend/__init__.py": "from .classifier import TextClassifier\nRecipe = dict\n",
     "hf_bert_blend/__init__.pyi": "from .classifier import TextClassifier\nfrom .server import serve\n",
-    "hf_bert_blend/auto/classifier.py": CLASSIFIER,
+    "hf_bert_blend/classifier.py": CLASSIFIER,
     "hf_bert_blend/server.py": "serve = 1\n",
     "README.md": "Before.\n\n<!-- benchmark: headline -->\nstale words\n<!-- end -->\n\nAfter.\n",
 }
@@ -79,7 +79,7 @@ def repository(tmp_path):
 def test_a_change_is_held_against_the_commit_before_it_and_no_cell_is_run_twice(repository):
     options = ["check", "--sizes", 64, "--draws", 3]
     assert repository.run(*options, "--against", "default").returncode == 0 and len(repository.cells()) == 3
-    repository.edit("hf_bert_blend/auto/classifier.py", "KNOWS = False", "KNOWS = True")
+    repository.edit("hf_bert_blend/classifier.py", "KNOWS = False", "KNOWS = True")
     for _ in range(2):
         done = repository.run(*options, "--against", "@HEAD")
         assert "| All | 3 |" in done.stdout and "| better |" in done.stdout and len(repository.cells()) == 6
@@ -120,13 +120,13 @@ def test_a_table_holds_only_cells_whose_code_is_unchanged(repository):
     assert text.startswith("Before.") and text.endswith("After.\n")
 
     repository.edit(
-        "hf_bert_blend/auto/classifier.py", "    def fit(", '    """A docstring."""\n\n    # A comment.\n    def fit('
+        "hf_bert_blend/classifier.py", "    def fit(", '    """A docstring."""\n\n    # A comment.\n    def fit('
     )
     repository.edit("hf_bert_blend/server.py", "1", "2")
     repository.edit("scripts/benchmarks/measures/peers.py", "min_epochs=20", "min_epochs=21")
     assert repository.stale() == set() and repository.run("tables", "--check").returncode == 0
 
-    repository.edit("hf_bert_blend/auto/classifier.py", "KNOWS = False", "KNOWS = True")
+    repository.edit("hf_bert_blend/classifier.py", "KNOWS = False", "KNOWS = True")
     assert repository.stale() == {"default"}
     assert repository.run("tables", "--check").returncode == 1 and readme.read_text() == text
     repository.run("tables")

@@ -41,7 +41,7 @@ def test_the_accelerate_example_in_two_processes(encoder, tmp_path):
 def test_the_articles_experiment(encoder, tmp_path):
     options = ["--encoder", encoder, "--settings", "article", "--epochs", 2, "--output", tmp_path]
     printed = python(SCRIPTS / "article.py", *options)
-    assert "pooler: 我不喜欢打篮球 -> " in printed and "blend_cnn: " in printed
+    assert "pooler: 我不喜欢打篮球 -> " in printed and "article_cnn: " in printed
     assert (tmp_path / "loss_article.png").stat().st_size > 1000
 
 

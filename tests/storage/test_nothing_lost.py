@@ -21,7 +21,7 @@ from hf_bert_blend import (
     evaluate,
     train,
 )
-from hf_bert_blend.io.storage import folder as folder_format
+from hf_bert_blend.io.storage import migration
 from hf_bert_blend.io.storage.replacing import replacing
 from hf_bert_blend.modeling.remote import configuration_bert_blend
 
@@ -133,7 +133,7 @@ def test_only_our_own_folder_is_replaced_and_only_when_asked(settings, router, t
 
 
 def test_a_newer_format_is_refused(router, tmp_path):
-    assert folder_format.FORMAT_VERSION == configuration_bert_blend.FORMAT_VERSION
+    assert migration.FORMAT_VERSION == configuration_bert_blend.FORMAT_VERSION
     config = shutil.copytree(router, tmp_path / "m") / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"format_version": 99}))
     for load in (Predictor.from_pretrained, AutoConfig.from_pretrained):

@@ -10,6 +10,8 @@ from itertools import pairwise
 
 import yaml
 
+from ...base.options import HEADS
+
 _MARK = re.compile(r"<!-- written by bert-blend: ([\w ]*) -->")
 _HEADER = re.compile(r"\s*---\n(.*?)\n---\n", re.DOTALL)
 _PARAGRAPH = re.compile(r"(?m)^```(?s:.*?)\n```|^(?:- |\|).*|^[ \t]*\S.*(?:\n(?!- |\||```)[ \t]*\S.*)*")
@@ -19,7 +21,7 @@ _JS_MODEL_ID = re.compile(r"(?m)^const modelId = .*$")
 _TEI_MODEL_ID = re.compile(r"(?m)^(text-embeddings-router .*?--model-id) .*$")
 # These describe one model. The rest of the header, such as a licence, outlives it.
 _OWN_KEYS = ("base_model", "library_name", "model-index", "model_name", "pipeline_tag")
-_OWN_TAGS = ("blend", "pooler", "blend_cnn", "text_cnn", "article_cnn", "transformers.js")
+_OWN_TAGS = (*HEADS, "transformers.js")
 # The first release left no comment, so its paragraphs are known by their wording.
 _METRIC = r"(Accuracy|(Macro-|Weighted |Micro-)F1|Spearman|Pearson|(Mean|RMS) error)"
 _FIRST_RELEASE = re.compile(

@@ -42,8 +42,10 @@ def normalised(layers: Tensor, pools_by_cls: bool = False) -> Tensor:
 
 
 class Head(nn.Module):
+    """Made from the config. Its `forward` turns a `Reading` into [batch, width] of features for the output layer."""
+
     width: int
-    reads_only_cls = False
+    reads_only_cls = False  # if so, the fast path skips the last layer's other tokens, and CLS is the text's embedding
 
 
 class LayersHead(Head):
@@ -154,6 +156,7 @@ class BlendHead(Head):
         return torch.cat([features, self.cues(reading.cue_tokens, reading.mask)], 1) if self.cues else features
 
 
+# Each head without standardising, as a warm start or an earlier format leaves it. With it, the head is a `LayersHead`.
 HEAD_CLASSES: dict[str, type[Head]] = {
     "blend": BlendHead,
     "pooler": PoolerHead,

@@ -158,7 +158,7 @@ def test_sheets_that_are_not_read_are_named(tmp_path):
     path = book_of(tmp_path, Notes=[["Ask Ann"]], Faults=GRID)
     table = read_table(path, Layout())
     assert table.sheet == "Faults" and table.sheets == sheet_names(path) == ["Notes", "Faults"]
-    assert "'Notes' (--sheet Notes" in table.notes[-1] and not table.doubts
+    assert "'Notes' (`--sheet Notes`" in table.notes[-1] and not table.doubts
 
     table = read_table(book_of(tmp_path, ["Last_year"], Faults=GRID, Last_year=GRID), Layout())
     assert table.sheets == ["Faults"] and "'Last year' (hidden) (--sheet \"Last year\"" in table.doubts[0]
