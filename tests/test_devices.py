@@ -1,6 +1,9 @@
 """Where nothing may use the GPU, it is torch's `meta` device, on which any real work fails."""
 
+import json
 import shlex
+import subprocess
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,6 +17,7 @@ from hf_bert_blend import BertBlendError, BertBlendTrainingArguments, Predictor,
 from hf_bert_blend.base import shell
 from hf_bert_blend.base.devices import current_device, on_device
 from hf_bert_blend.inference.backends import TorchBackend
+from hf_bert_blend.labelling.training_job import TrainingJob
 
 from . import seams
 from .tiny import ROOT, python, slow, tickets, write_csv
@@ -97,3 +101,18 @@ def test_cmd_gets_double_quotes():
     words = ["C:\\data\\a.csv", "my file's.csv", "a,b", 'say "hi"', "my folder\\"]
     expected = ["C:\\data\\a.csv", '"my file\'s.csv"', '"a,b"', '"say ""hi"""', '"my folder\\\\"']
     assert [shell.quoted(word, windows=True) for word in words] == expected
+
+
+def test_the_labelling_pages_training_gets_the_device_that_label_was_given(tmp_path, monkeypatch):
+    started = []
+
+    def refuse(words, **_):
+        started.append(json.loads(words[-1]))
+        raise OSError
+
+    monkeypatch.setattr(subprocess, "Popen", refuse)
+    with on_device("cpu"):
+        job = TrainingJob(SimpleNamespace(path=tmp_path / "project"))
+    with pytest.raises(OSError):
+        job.start()
+    assert started[0]["device"] == "cpu"

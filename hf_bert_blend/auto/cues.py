@@ -32,6 +32,7 @@ _MOST_TOKENS = 60_000  # whose states are all held at once
 _FOLDS = 8
 _NOTABLE = 0.2  # of the strongest cue's weight
 _WORDS_SHOWN = 4
+# These were tuned with e5-base-v2, on training rows of amazon_cf, sst5, cr, trec and goemotions.
 _CUE_CANDIDATES = 5000  # tokens
 _CUE_DEPTH = 2 / 3  # their layer. Checked with all-mpnet-base-v2 and roberta-base too
 _CUE_ROUNDS = 3

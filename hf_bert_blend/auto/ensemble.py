@@ -12,7 +12,7 @@ from .label_names import names_member
 from .machine_labels import machine_members
 from .probe_data import ProbeData
 
-_NAMES_AS_ROWS_BELOW = 20  # rows a label. At 50 it gains nothing
+_NAMES_AS_ROWS_BELOW = 20  # rows a label, under which each name is also a training row. At 50 that gains nothing
 _FAVOURITE_LOG_ODDS = 4.0  # the held-out loss, summed over rows, by which a rival must beat the favourite
 
 

@@ -19,7 +19,7 @@ CORRECTED = "machine, corrected"
 
 _MACHINE_WEIGHT = WeightPrior(mean=1, deviation=0.35)
 _CORRECTED_WEIGHT = WeightPrior(mean=0, deviation=1)
-_CORRECTION_PENALTY = 0.3  # of the ridge regression, times the mean squared norm of a row's logits
+_CORRECTION_PENALTY = 0.3  # of the ridge regression, times the total variance of the machine's logits
 _LEAST_GAIN = 2.0  # nats by which a member must beat a blind guess
 
 

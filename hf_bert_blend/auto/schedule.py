@@ -19,6 +19,7 @@ _FEW_SHOT_ROWS = 400
 _FEW_SHOT_ROWS_A_LABEL = 10
 _MACHINE_LEAD = 5  # machine labels for each person's, beyond which the people's rows could not show a gain
 
+# These were tuned with e5-base-v2, on training rows of sst5, cr, amazon_cf, ag_news and tweeteval_emotion.
 _UPPER_STEPS = 4  # times the square root of the rows
 _UPPER_RATE_FACTOR = 2.5
 _STUDENT_EPOCHS = 4

@@ -26,6 +26,7 @@ _HASHES = 192
 _BAND = 4
 _TERM_BUCKETS = 2**22
 _CHUNK_ROWS = 200
+# These were tuned on banking77, clinc150, sst5 and waimai, with names and numbers added in five ways.
 _NEAR_DUPLICATE_JACCARD = 0.55  # the weighted share of terms that two texts must have in common
 _COMMON_TERM_SHARE = 0.05  # of the texts. A term that more of them have weighs less
 _UNIQUE_TERM_WEIGHT = 0.5  # of a term that only one text has

@@ -268,7 +268,7 @@ class CandidateResult(TypedDict):
     loss: NotRequired[float]
     score: NotRequired[float]
     texts_per_second: NotRequired[float]
-    adapted_on: NotRequired[int]  # unlabelled texts
+    adapted_on: NotRequired[int]  # unlabelled texts, in the results of a release that did masked-language training
 
 
 class TeacherResult(TypedDict):

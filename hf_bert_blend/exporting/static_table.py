@@ -14,6 +14,7 @@ from .graph_writer import GraphWriter
 _EMBEDDING_WIDTH = 64
 _SOLVER_STEPS = 60
 _TOLERANCE = 1e-3
+# These were tuned on training rows of banking77, sst2 and thucnews.
 _STATIC_PENALTY = 0.3  # of the ridge regression on the teacher's logits
 _STATIC_OWN_WEIGHT = 0.5  # of a token's or a pair's own row, beside what its embedding gives it
 

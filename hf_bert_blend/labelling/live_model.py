@@ -14,6 +14,7 @@ _NEVER = -1e4
 _MACHINE_PRIOR_ROWS = 2  # how many answers it takes to halve the trust in the rows that were accepted unread
 _SPREAD_ROWS = 500
 _THRESHOLDS = torch.linspace(0.5, 0.1, 17)
+# These were tuned on training rows of banking77, clinc150, trec, tweeteval_emotion, sst2 and thucnews.
 _LIVE_PENALTY = 0.5  # of the ridge regression, where a vector's length is 1
 _LIVE_PRIOR_ROWS = 10.0  # that each label is taken to have beside its answers, in its weight
 _LIVE_SHRINKAGE = 2e-3  # of the discriminant that learns the pool's pseudo-labels

@@ -26,14 +26,18 @@ _REFINEMENTS = 3
 _FEWEST_MEMBERS = 8
 _AMPLE_SURPRISE = 14
 _FLOOD = 20  # near-duplicates that are a topic in themselves
+# These were tuned on simulated weeks of banking77, clinc150, trec and thucnews.
 _TOPIC_SCAN_ROWS = (8, 12, 16, 24, 32)  # earlier rows that a neighbourhood would hold by chance
-_TOPIC_RISK = 0.03  # of a crowd in a quiet week. Few crowds then pass for new
+_TOPIC_RISK = 0.03  # the chance of any crowd in a week with nothing new
 _RESENDS_PER_ROW = 0.25  # beyond chance, from which near-duplicates count once. It was not tuned
 _TOPIC_RIVALS = 5  # the earlier rows nearest to a topic
 _TOPIC_CONTRAST = 0.45  # how much of their mean is taken off its direction
 _TOPIC_PURITY_ODDS = 6.0  # at its edge, the file's rows are this many times as common as earlier ones
-_TOPIC_USUALNESS = (0.1, 0.035)  # the most, and what each nat that growth leaves over adds
-_TOPIC_SURPRISE_IN_WORDS = (1.0, 25.0)  # the least, in nats, and more divided by the labels
+# How familiar a topic's rows may be, as a rank from 0 to 1: a base, and more for each nat of the crowd's surprise that
+# its labels' growth does not explain.
+_TOPIC_USUALNESS = (0.1, 0.035)
+# The nats of surprise that TF-IDF must confirm: a base, and a second term that is divided by the number of labels.
+_TOPIC_SURPRISE_IN_WORDS = (1.0, 25.0)
 
 
 class Sample(NamedTuple):

@@ -17,6 +17,7 @@ Z = NormalDist().inv_cdf(1 - RISK / 2)
 _EM_STEPS = 50
 _EM_ROWS = 10_000
 _TINY = 1e-9
+# These were tuned on simulated weeks of tweeteval_emotion, sst2, trec and thucnews.
 _SUPPOSED_ROWS_PER_LABEL = 5.0  # for which the model's own scores are believed, beside the held-out rows
 _SUPPOSED_MISTAKES = 0.25  # of each label, beside those that the held-out or checked rows show
 _CORRECTION_INFLATION = 2.0  # on its variance, as the model and the texts are never quite those out of fold

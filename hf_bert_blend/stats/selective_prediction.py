@@ -21,8 +21,9 @@ TABLE_TARGETS = (0.9, 0.95, 0.98, 0.99)  # that a report shows
 _MAX_STARTS = 3
 _ROUNDING = 1e-6
 _USUAL_ODDS = 2.0  # the log-odds of a typical threshold, about which the curve of precision turns
+# These were tuned on training rows of banking77, clinc150, sst2, sst5 and amazon_cf.
 ROUTING_MARGIN = 1.4  # standard errors by which an estimated threshold clears its target
-_FULL_EVIDENCE_ROWS = 350  # with fewer it grows
+_FULL_EVIDENCE_ROWS = 350  # with fewer independent rows, the margin grows
 _MISCALIBRATION = (0.5, 0.2)  # prior deviations of the level and the slope of the log-odds
 
 

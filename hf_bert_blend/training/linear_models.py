@@ -130,7 +130,7 @@ def logistic(features: Tensor, targets: Targets, penalty: float, likelihood: Lik
 
 
 def linear_models_for(objective: Objective, noise: float, has_discriminant: bool = True) -> dict[str, Fit]:
-    """Return the task's linear models by name. The first can learn soft labels. `noise` is the targets' variance."""
+    """Return the task's linear models by name. The first can learn soft labels. `noise` is a variance."""
     if isinstance(objective, MultiLabel):
         penalties = _MULTI_LABEL_PENALTIES
         return {f"logistic {value}": partial(logistic, penalty=value, likelihood=objective) for value in penalties}
