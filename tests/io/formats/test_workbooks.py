@@ -161,7 +161,7 @@ def test_sheets_that_are_not_read_are_named(tmp_path):
     assert "'Notes' (`--sheet Notes`" in table.notes[-1] and not table.doubts
 
     table = read_table(book_of(tmp_path, ["Last_year"], Faults=GRID, Last_year=GRID), Layout())
-    assert table.sheets == ["Faults"] and "'Last year' (hidden) (--sheet \"Last year\"" in table.doubts[0]
+    assert table.sheets == ["Faults"] and "'Last year' (hidden) (`--sheet \"Last year\"" in table.doubts[0]
 
 
 def test_a_hidden_sheet_is_read_if_it_is_the_only_one_with_cells(tmp_path):
