@@ -4,13 +4,12 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 from tqdm import tqdm
 
@@ -22,7 +21,7 @@ from ..inference.drift import Drift
 from ..inference.journal import Journal
 from ..inference.kept_rows import kept_labelled
 from ..inference.predictor import Predictor
-from ..inference.tables import Answer, Predicted, chunks_of, open_input, predicted_rows, write_predictions
+from ..inference.tables import chunks_of, open_input, predicted_rows, write_predictions
 from ..io.columns import TextColumns
 from ..io.formats.files import check_format
 from ..io.hub.revisions import Pinning, pinned
@@ -34,8 +33,8 @@ from ..report.terminal import note, print_json
 if TYPE_CHECKING:
     from ..auto.processes import Processes
 
-Item = TypeVar("Item")
 _MANY_ROWS = 20_000  # they take minutes, and an export takes about one to make
+_counted = partial(tqdm, smoothing=0, delay=3, leave=False)  # with `disable=None`, it draws only on a terminal
 
 
 @dataclass
@@ -53,25 +52,9 @@ class PredictSettings(Pinning, ReadSettings):
     target_precision: Annotated[float | None, TARGET] = None
     device: Device = None
 
-    @property
-    def typed_texts(self) -> list[str] | None:
-        """A lone dash stands for standard input."""
-        return None if self.texts == ["-"] else self.texts
-
-
-def _watched(predicted: Predicted, drift: Drift) -> Predicted:
-    for record, text, found in predicted:
-        drift.add(text, found)
-        yield record, text, found
-
-
-def _counted(items: Iterable[Item], title: str, verbose: bool, unit: str, total: int | None = None) -> Iterable[Item]:
-    """With a running count on a terminal and, given the `total`, the time that is left."""
-    return tqdm(items, title, total, unit=unit, smoothing=0, delay=3, leave=False, disable=None if verbose else True)
-
 
 def _advise_an_export(predictor: Predictor) -> None:
-    """Only fp32 on a CPU has anything to gain."""
+    """Name the exports that would be faster. Only fp32 on a CPU has anything to gain."""
     backend = predictor.backend
     if (folder := predictor.folder) and isinstance(backend, TorchBackend) and backend.model.device.type == "cpu":
         command = shell.command(["bert-blend", "export", folder, "-o", f"{folder.absolute().name}-int8", "--int8"])
@@ -82,7 +65,7 @@ def _advise_an_export(predictor: Predictor) -> None:
 
 def _answer_a_share(texts: TextColumns, journal: Journal, processes: "Processes", verbose: bool) -> None:
     """Put this process's chunks into the journal, and wait for the others'."""
-    chunks = _counted(chunks_of(texts), "Predicting", verbose, " chunks")
+    chunks = _counted(chunks_of(texts), "Predicting", unit=" chunks", disable=None if verbose else True)
     with suppress(BertBlendError):  # the main process meets a bad row again as it writes, and reports it once
         for chunk in islice(chunks, processes.index, None, processes.count):
             journal.answer([text for _, text in chunk])
@@ -119,8 +102,8 @@ def predict_file(
         _answer_a_share(texts, journal, processes, False)
         return {}
     table = texts.table
-    said = len(texts.table.notes)
-    drift = Drift(predictor)
+    said = len(table.notes)
+    drift = Drift(predictor, journal.answer)
     # Counting would add much to the time of the static form alone.
     total = sum(1 for _ in table.records()) if verbose and not predictor.is_static else None
     if verbose:
@@ -132,9 +115,9 @@ def predict_file(
     with output_file(path, note) as unfinished:  # where a file was moved to is said even when all else is quiet
         if processes:
             _answer_a_share(texts, journal, processes, verbose)
-        answer = drift.watching(journal.answer) if verbose else journal.answer
-        predicted = _watched(predicted_rows(texts, answer), drift)
-        predicted = _counted(predicted, "Writing" if processes else "Predicting", verbose, " rows", total)
+        predicted = predicted_rows(texts, drift.answer if verbose else journal.answer)
+        if verbose:
+            predicted = _counted(predicted, "Writing" if processes else "Predicting", total, unit=" rows", disable=None)
         counts = write_predictions(unfinished, predictor, texts, options, predicted, top_k, explain).counts
     journal.remove()
     if verbose:
@@ -143,65 +126,59 @@ def predict_file(
 
 
 def _print_predictions(predictor: Predictor, texts: TextColumns, given: PredictSettings, as_json: bool) -> None:
-    """A file also gets notes on how it was read, and on any drift."""
-    is_file = not given.typed_texts
-    drift = Drift(predictor)
-    answer: Answer = partial(predictor, top_k=given.top_k, explain=given.explain)
-    if is_file:
-        note(*texts.table.notes)
-        answer = drift.watching(answer)
-    for _, text, found in _watched(predicted_rows(texts, answer), drift):
+    drift = Drift(predictor, partial(predictor, top_k=given.top_k, explain=given.explain))
+    if predictor.task.takes_several and not as_json:
+        note("Columns: the labels, the confidence that the whole answer is right, the decision and the text.")
+    for _, text, prediction in predicted_rows(texts, drift.answer):
         if as_json:
-            print_json(found)
+            print_json(prediction)
         else:
-            terminal.show_prediction(text, found)
-    if is_file:
-        note(*drift.lines())
+            terminal.show_prediction(text, prediction)
+    note(*drift.lines())
 
 
 def run(given: PredictSettings, as_json: bool) -> None:
     """Label texts, the rows of a file, or lines on standard input."""
 
-    texts = given.typed_texts
-    source = given.source
-    output = given.output
-    reading = given.reading()
-    if bool(given.texts) == bool(source) and (given.texts or sys.stdin.isatty()):
+    if bool(given.texts) == bool(given.source) and (given.texts or sys.stdin.isatty()):
         raise BertBlendError("Give either texts or `--input FILE`, or send lines to standard input.")
+    # A lone dash stands for standard input.
+    typed = None if given.texts == ["-"] else given.texts
+    source: object = None if given.source == "-" else given.source
     processes = None
     if "LOCAL_RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
         from ..auto.processes import Processes
 
-        if output is None or source in (None, "-"):
+        if not (source and given.output):
             raise BertBlendError("Several processes share a file's rows: give `--input FILE` and `--output FILE`.")
         processes = Processes()  # before the model, since it chooses this process's GPU
-    if texts and not given.explain:
-        predictor = Predictor.for_texts(given.model, texts, given.target_precision)
+    if typed and not given.explain:
+        predictor = Predictor.for_texts(given.model, typed, given.target_precision)
     else:
         predictor = Predictor.from_pretrained(given.model, target_precision=given.target_precision)
     if predictor.task.routes and not predictor.routing:
-        terminal.note("This model is not calibrated, so every text goes to review. See `bert-blend calibrate`.")
+        note("This model is not calibrated, so every text goes to review. See `bert-blend calibrate`.")
+    reading = given.reading()
     with ExitStack() as stack:
-        rows: object = source
-        if texts:
-            width = 2 if predictor.takes_pairs else 1
-            if len(texts) % width:
+        if typed:
+            names = ["text", "text_pair"] if predictor.takes_pairs else ["text"]
+            if len(typed) % len(names):
                 raise BertBlendError("This model takes pairs: give texts two at a time, or `--input FILE`.")
-            rows = {name: texts[index::width] for index, name in enumerate(("text", "text_pair")[:width])}
-            reading = {"text": "text", "text_pair": "text_pair" if width == 2 else None}
-        elif source in (None, "-"):
-            rows = Path(stack.enter_context(tempfile.TemporaryDirectory()), "standard input")
-            with rows.open("wb") as file:
+            source = {name: typed[index :: len(names)] for index, name in enumerate(names)}
+            reading = {name: name for name in names}
+        elif source is None:
+            source = Path(stack.enter_context(tempfile.TemporaryDirectory()), "standard input")
+            with source.open("wb") as file:
                 shutil.copyfileobj(sys.stdin.buffer, file)
-        if output is not None:
-            counts = predict_file(
-                predictor, rows, output, top_k=given.top_k, explain=given.explain, processes=processes, **reading
-            )
-            if processes and not processes.is_main:
-                return
-            if as_json:
-                print_json({"output": str(output), **counts})
-            else:
-                terminal.show(f"Wrote {output}: " + ", ".join(f"{n:,} {name}" for name, n in counts.items()) + ".")
+        if given.output is None:
+            texts = open_input(predictor, source, ReadOptions(**reading))
+            note(*([] if typed else texts.table.notes))
+            _print_predictions(predictor, texts, given, as_json)
             return
-        _print_predictions(predictor, open_input(predictor, rows, ReadOptions(**reading)), given, as_json)
+        counts = predict_file(
+            predictor, source, given.output, top_k=given.top_k, explain=given.explain, processes=processes, **reading
+        )
+    if counts and as_json:  # only a launcher's main process has counts
+        print_json({"output": str(given.output), **counts})
+    elif counts:
+        terminal.show(f"Wrote {given.output}: " + ", ".join(f"{n:,} {name}" for name, n in counts.items()) + ".")

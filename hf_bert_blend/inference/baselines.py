@@ -21,13 +21,13 @@ _FOLDS = 5
 
 
 def _pieces(word: str) -> list[str]:
-    """Runs of four letters, by which "refunds" counts towards "refunded"."""
+    """Cut a word into runs of four letters, by which "refunds" counts towards "refunded"."""
     marked = f"<{word}>"
     return [f"#{marked[start : start + 4]}" for start in range(len(marked) - 3)]
 
 
 def _terms_of(text: Text) -> list[str]:
-    """Words, word pairs and word pieces. A pair of texts also gets terms for how much they overlap."""
+    """List a text's words, word pairs and word pieces. A pair of texts also gets terms for how much they overlap."""
     parts = [_TOKEN.findall(part[:20_000].lower()) for part in ([text] if isinstance(text, str) else text)]
     terms = [term for words in parts for term in words + [f"{a} {b}" for a, b in zip(words, words[1:], strict=False)]]
     terms += [piece for words in parts for word in words for piece in _pieces(word)]
@@ -41,24 +41,30 @@ def _terms_of(text: Text) -> list[str]:
 def keyword_predictions(
     task: Task, texts: Sequence[Text], targets: np.ndarray, new_texts: Sequence[Text]
 ) -> np.ndarray:
-    """The predictions for `new_texts` of a TF-IDF model that is fitted to `texts`, shaped as `targets` are."""
+    """Fit a TF-IDF model to `texts`, and return its predictions for `new_texts`, shaped as `targets` are."""
     from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import Ridge
+    from sklearn.multiclass import OneVsRestClassifier
+    from sklearn.svm import LinearSVC
 
     labels = max(int(np.count_nonzero(task.counts(targets, targets)[1])), 1)
     if task.exclusive and labels == 1:  # a fold of groups can hold all the other labels
         return np.full(len(new_texts), targets[0])
     vectorizer = TfidfVectorizer(analyzer=_terms_of, sublinear_tf=True, max_features=_MAX_WEIGHTS // labels)
+    model = LinearSVC(random_state=0) if task.has_classes else Ridge()
+    if task.takes_several:
+        model = OneVsRestClassifier(model.set_params(class_weight="balanced", C=0.3))
     with warnings.catch_warnings():
         # scikit-learn remarks on rare labels and slow convergence, neither of which the user can act on here.
         warnings.simplefilter("ignore")
-        model = task.keyword_model().fit(vectorizer.fit_transform(texts), targets)
+        model.fit(vectorizer.fit_transform(texts), targets)
         return model.predict(vectorizer.transform(new_texts)).astype(targets.dtype)
 
 
 def baseline_scores(
     rows: LabelledRows, names: list[str], trained: LabelledRows | None, out_of_fold: bool
 ) -> dict[str, Baseline]:
-    """Each baseline's metrics on `rows`.
+    """Score each baseline on `rows`.
 
     Args:
         trained: The rows that the baselines learn from. Without them there is no TF-IDF model.

@@ -7,8 +7,7 @@ import numpy as np
 from ..base.cautions import Caution, listed
 from ..base.errors import BertBlendError
 from ..base.records import Against, Change, Comparison, HeadDifference, HeadScores
-from ..base.tasks import Task
-from ..base.tasks.base import f1
+from ..base.tasks import Task, f1
 from ..base.texts import shown
 from ..io.rows import LabelledRows
 from ..io.splits import with_new_labels

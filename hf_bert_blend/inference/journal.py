@@ -3,7 +3,7 @@
 import hashlib
 import json
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from ..base.records import Prediction
@@ -11,7 +11,7 @@ from ..base.texts import Text
 from ..io.storage.folder import model_files
 from ..report.results import model_facts
 from .inputs import characters
-from .predictor import Predictor
+from .predictor import Observer, Predictor
 
 # A chunk below both is quicker to predict again, so a small file leaves nothing behind. So is any of the static form.
 _FEWEST_ROWS = 1000
@@ -37,15 +37,17 @@ class Journal:
                 digests.append(hashlib.file_digest(file, "sha256").hexdigest())
         return [model_facts(predictor.config), digests, predictor.labels, predictor.routing, self.top_k, self.explain]
 
-    def answer(self, texts: list[Text]) -> list[Prediction]:
+    def answer(self, texts: list[Text], observer: Observer | None = None) -> list[Prediction]:
+        """Return a chunk's predictions: the kept ones if there are any, and otherwise new ones, which are kept."""
+        predict = partial(self.predictor, texts, top_k=self.top_k, explain=self.explain, observer=observer)
         is_small = len(texts) < _FEWEST_ROWS and sum(map(characters, texts)) < _FEWEST_CHARACTERS
         is_quick = is_small or (self.predictor.is_static and not self.explain)
         if is_quick or not self.predictor.folder:  # a model that is only in memory could not be told from another
-            return self.predictor(texts, top_k=self.top_k, explain=self.explain)
+            return predict()
         path = self.folder / (hashlib.sha256(json.dumps([self._identity, texts]).encode()).hexdigest() + _SUFFIX)
         with suppress(FileNotFoundError, ValueError):  # a kill may have cut it short
             return json.loads(path.read_bytes())
-        predictions = self.predictor(texts, top_k=self.top_k, explain=self.explain)
+        predictions = predict()
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
         path.write_text(json.dumps(predictions))
         return predictions

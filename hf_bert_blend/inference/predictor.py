@@ -1,8 +1,8 @@
 """`Predictor`: texts to answers, with any backend."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -11,7 +11,7 @@ import numpy as np
 
 from ..base.devices import named_device, on_device
 from ..base.errors import BertBlendError
-from ..base.records import Evidence, Prediction, Results, SavedConfig
+from ..base.records import Columns, Evidence, Prediction, Results, SavedConfig
 from ..base.tasks import Answers, task_of
 from ..base.texts import Text
 from ..io.hub.downloads import local_folder
@@ -34,7 +34,7 @@ from ..stats.out_of_distribution import OutOfDistributionDetector
 from ..stats.selective_prediction import goes_unreviewed, routing_for
 from .backends import Backend, Batch, OnnxBackend, TorchBackend
 from .explain import labels_given, layer_contributions, word_weights
-from .inputs import checked_texts, text_chunks
+from .inputs import checked_chunks, in_chunks
 from .numpy_backend import NumpyBackend
 from .static_backend import StaticBackend
 from .tokens import TextEncoder
@@ -46,11 +46,8 @@ if TYPE_CHECKING:
 NEVER_LEAVES = 2
 _FEW_TOKENS = 256
 _FAR_LONGER = 2  # times the usual length
-# It is told the texts, logits and embeddings of each chunk that is predicted with novelty, and with every layer.
-# Threads share a predictor, so it belongs to the caller's context.
-listener: ContextVar[Callable[[Sequence[Text], np.ndarray, np.ndarray], None] | None] = ContextVar(
-    "listener", default=None
-)
+# It is given some texts, their logits and their embeddings.
+Observer = Callable[[Sequence[Text], np.ndarray, np.ndarray], None]
 
 
 def _backend_of_export(folder: Path, config: SavedConfig) -> Backend:
@@ -60,10 +57,10 @@ def _backend_of_export(folder: Path, config: SavedConfig) -> Backend:
 
 
 def _weights_stamp(folder: Path) -> list[tuple[int, int]] | None:
-    """It changes whenever the weights are written."""
+    """Return a value that changes whenever the weights are written."""
     paths = [folder / name for name in (WEIGHTS, ONNX_WEIGHTS, f"{WEIGHTS}.index.json")]
     try:
-        return [(found.st_size, found.st_mtime_ns) for found in map(Path.stat, filter(Path.exists, paths))]
+        return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, filter(Path.exists, paths))]
     except OSError:
         return None
 
@@ -71,21 +68,6 @@ def _weights_stamp(folder: Path) -> list[tuple[int, int]] | None:
 def _never_leaving(make: Callable[[], Batch]) -> Batch:
     batch = make()
     return batch | {"attention_mask": batch["attention_mask"] * NEVER_LEAVES}
-
-
-def _in_order(batches: Sequence[np.ndarray], order: np.ndarray) -> np.ndarray:
-    """The batches' rows, each at its place in `order`."""
-    whole = np.empty((len(order), *batches[0].shape[1:]), batches[0].dtype)
-    start = 0
-    for batch in batches:
-        whole[order[start : start + len(batch)]] = batch
-        start += len(batch)
-    return whole
-
-
-def _joined(chunks: list[list[np.ndarray]]) -> list[np.ndarray]:
-    """Each output, over all the chunks."""
-    return chunks[0] if len(chunks) == 1 else [np.concatenate(output) for output in zip(*chunks, strict=True)]
 
 
 class Predictor:
@@ -98,7 +80,8 @@ class Predictor:
         self.backend = backend
         self.encoder = encoder
         self.config = config
-        self.folder = folder
+        self._folder = folder
+        self._stamp = _weights_stamp(folder) if folder else None
         paths = [folder / name for name in (RESULTS, CAUTIONS)] if folder else []
         self._results = [path.read_bytes() for path in paths if path.exists()]
         self.task = task_of(config.get("problem_type"))
@@ -107,7 +90,7 @@ class Predictor:
         self.routing = config.get("routing")
         self.novelty = None
         self.exit_novelty = {}
-        self.exits = [found["layers"] for found in config.get("export", {}).get("exits", [])]
+        self.exits = [facts["layers"] for facts in config.get("export", {}).get("exits", [])]
         if folder:
             check_parts(folder, config, encoder.tokenizer)
         if config.get("novel_share") and (statistics := getattr(backend, "novelty", None)):
@@ -119,20 +102,6 @@ class Predictor:
                 for depth in self.exits
             }
 
-    @property
-    def is_static(self) -> bool:
-        return self.config.get("export", {}).get("static", False)
-
-    @property
-    def folder(self) -> Path | None:
-        """None once its weights have been replaced, since the rows and files there are then another model's."""
-        return self._folder if self._folder and _weights_stamp(self._folder) == self._stamp else None
-
-    @folder.setter
-    def folder(self, folder: Path | None) -> None:
-        self._folder = folder
-        self._stamp = _weights_stamp(folder) if folder else None
-
     @classmethod
     def from_pretrained(
         cls,
@@ -142,7 +111,7 @@ class Predictor:
         target_precision: float | None = None,
         **hub_options: object,
     ) -> "Predictor":
-        """`target_precision` routes to another target than the one given in training. An export runs on the CPU."""
+        """Load a model. `target_precision` routes to another target than training's. An export runs on the CPU."""
         with on_device(device):
             folder = local_folder(model, **hub_options)
             config = checked_config(folder)
@@ -154,11 +123,11 @@ class Predictor:
             else:
                 backend = TorchBackend.load(folder)
                 encoder = TextEncoder.from_folder(folder, max_input_length(config))
-            return cls(backend, encoder, config, folder)._aiming_at(target_precision)
+            return cls(backend, encoder, config, folder).aiming_at(target_precision)
 
     @classmethod
     def for_texts(cls, model: str | Path, texts: Sequence[str], target_precision: float | None) -> "Predictor":
-        """For these texts alone or in pairs. A few short ones are answered without importing torch."""
+        """Load a model for these texts, alone or in pairs. A few short ones are answered without importing torch."""
         folder = local_folder(model)
         config = checked_config(folder)
         suits_numpy = "export" not in config and named_device() in (None, "cpu")
@@ -168,10 +137,21 @@ class Predictor:
             longest = sum(lengths[-2:]) + 2 if is_pairs else lengths[-1]
             is_short = sum(lengths) <= _FEW_TOKENS and longest <= encoder.max_length
             if is_short and (backend := NumpyBackend.load(folder, config)):
-                return cls(backend, encoder, config, folder)._aiming_at(target_precision)
+                return cls(backend, encoder, config, folder).aiming_at(target_precision)
         return cls.from_pretrained(folder, target_precision=target_precision)
 
-    def _aiming_at(self, target_precision: float | None) -> "Predictor":
+    @classmethod
+    def from_model(
+        cls, model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase", results: Results | None = None
+    ) -> "Predictor":
+        """Wrap a model in memory, which stays on its device. `results` is what its `results.json` would hold."""
+        encoder = TextEncoder.from_transformers(tokenizer, model.config.max_input_length)
+        predictor = cls(TorchBackend(model), encoder, model.config.to_dict())
+        predictor._results = [json.dumps(results or {}).encode()]
+        return predictor
+
+    def aiming_at(self, target_precision: float | None) -> "Predictor":
+        """Return a predictor of the same model that routes to this target. None keeps the present one."""
         if target_precision is None or (self.routing and self.routing["target_precision"] == target_precision):
             return self
         if self.routing and self.routing["certifying_rows"] and not self.evidence()["correct"]:
@@ -179,29 +159,35 @@ class Predictor:
                 f"Another --target-precision needs this model's own {RESULTS}, which is missing or is another "
                 "model's. Copy it from the folder that train wrote."
             )
-        self.routing = routing_for(self.evidence(), target_precision)
-        return self
-
-    @classmethod
-    def from_model(
-        cls, model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase", results: Results | None = None
-    ) -> "Predictor":
-        """For a model in memory, which stays on its device. `results` is what its `results.json` would hold."""
-        encoder = TextEncoder.from_transformers(tokenizer, model.config.max_input_length)
-        predictor = cls(TorchBackend(model), encoder, model.config.to_dict())
-        predictor._results = [json.dumps(results or {}).encode()]
-        return predictor
+        other = copy(self)
+        other.routing = routing_for(self.evidence(), target_precision)
+        return other
 
     @property
-    def has_novelty(self) -> bool:
-        """A static export measures it in its backend, and has no detector."""
-        return bool(self.config.get("novel_share")) if self.is_static else self.novelty is not None
+    def folder(self) -> Path | None:
+        """None once its weights have been replaced, since the rows and files there are then another model's."""
+        return self._folder if self._folder and _weights_stamp(self._folder) == self._stamp else None
+
+    @property
+    def columns(self) -> Columns:
+        """The columns that trained the model, where they are known."""
+        return self.config.get("columns") or {}
 
     @property
     def takes_pairs(self) -> bool:
-        return (self.config.get("columns") or {}).get("text_pair") is not None
+        return self.columns.get("text_pair") is not None
+
+    @property
+    def is_static(self) -> bool:
+        return self.config.get("export", {}).get("static", False)
+
+    @property
+    def has_novelty(self) -> bool:
+        """A static export measures novelty in its backend, and has no detector."""
+        return bool(self.config.get("novel_share")) if self.is_static else self.novelty is not None
 
     def results(self) -> Results:
+        """Return the results that the model was loaded with, or none if it has been trained further since."""
         try:
             results = cast(Results, {key: value for part in self._results for key, value in json.loads(part).items()})
         except ValueError as error:  # only now, as predicting does not need them
@@ -210,116 +196,106 @@ class Predictor:
         return {} if are_outdated(results, self.config) else results
 
     def evidence(self) -> Evidence:
-        """What the threshold rests on. There is none after further training, or in another model's results."""
+        """Return what the threshold rests on. There is none after further training, or in another model's results."""
         results = self.results()
         own, theirs = self.config.get("routing"), results.get("routing")
         is_own = own and theirs and own["threshold"] == theirs["threshold"]
         return (is_own and results.get("routing_evidence")) or {"confidence": [], "correct": []}
 
     def outputs(self, texts: Sequence[Text], names: Sequence[str], is_whole: bool = False) -> list[np.ndarray]:
-        """Several of the backend's outputs, from one pass.
+        """Return several outputs from one pass over the texts.
 
         Args:
             texts: Checked already, as by `as_texts`.
-            names: Of `logits` [texts, labels], `embeddings` [texts, hidden], `layer_shares` [texts, layers, labels]
-                and, from the tokenizer, `lengths` [texts].
+            names: Of `logits` [texts, labels], `embeddings` [texts, hidden], `layer_shares` [texts, layers, labels],
+                `lengths` [texts] in tokens, and `novelty` [texts], which is NaN where the model has no measure of it.
             is_whole: Go past any early exit.
         """
-        parts = []
-        asked = [name for name in names if name != "lengths"]
-        for chunk in text_chunks(texts):
-            batches, order, lengths = self.encoder.batches(chunk, self.backend.batch_tokens, self.backend.spare_tokens)
-            batches = [partial(_never_leaving, make) for make in batches] if is_whole and self.exits else batches
-            found = dict(zip(asked, zip(*self.backend.run(batches, asked), strict=True), strict=True))
-            parts.append([_in_order(found[name], order) if name in found else lengths for name in names])
-        return _joined(parts) or [np.zeros((0, len(self.labels)), dtype=np.float32)] * len(names)
+        if not len(texts):
+            return [np.zeros(0 if name == "novelty" else (0, len(self.labels)), np.float32) for name in names]
+        chunks = [self._run(chunk, names, is_whole) for chunk in in_chunks(texts)]
+        return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+
+    def _run(self, texts: Sequence[Text], names: Sequence[str], is_whole: bool = False) -> list[np.ndarray]:
+        """Return the `outputs` of one chunk, whose texts are batched by length and then put back in order."""
+        asked = [name for name in names if name not in ("lengths", "novelty")]
+        if wants_novelty := "novelty" in names and self.has_novelty:
+            asked += ["novelty"] if self.is_static else ["embeddings", "depth"] if self.exits else ["embeddings"]
+            asked = list(dict.fromkeys(asked))
+        batches, order, lengths = self.encoder.batches(texts, self.backend.batch_tokens, self.backend.spare_tokens)
+        if is_whole and self.exits:
+            batches = [partial(_never_leaving, make) for make in batches]
+        outputs = {"lengths": lengths, "novelty": np.full(len(texts), np.nan)}
+        for name, parts in zip(asked, zip(*self.backend.run(batches, asked), strict=True), strict=True):
+            outputs[name] = np.concatenate(parts)[order.argsort()]
+        if wants_novelty and self.novelty:
+            # A text that took an early exit has the embedding of that layer, which has a detector of its own.
+            depths = outputs.get("depth", np.full(len(texts), -1))
+            for depth in set(depths.tolist()):
+                detector = self.exit_novelty.get(depth, self.novelty)
+                outputs["novelty"][depths == depth] = detector(outputs["embeddings"][depths == depth])
+        return [outputs[name] for name in names]
 
     def logits(self, texts: Sequence[Text], output: str = "logits", is_whole: bool = False) -> np.ndarray:
-        """[texts, labels], already divided by the temperature. `output` names another of `outputs`."""
+        """Return [texts, labels], already divided by the temperature. `output` names another of `outputs`."""
         return self.outputs(texts, [output], is_whole)[0]
 
     def logits_and_novelty(self, texts: Sequence[Text]) -> list[np.ndarray]:
-        """[texts, labels] and [texts]. Novelty is NaN where the model has no out-of-distribution detector."""
-        return self._read(list(texts))[:2]
-
-    def _read(self, texts: list[Text]) -> list[np.ndarray]:
-        """The logits, the novelty and the lengths."""
-        if not (self.has_novelty and texts):
-            logits, lengths = self.outputs(texts, ["logits", "lengths"])
-            return [logits, np.full(len(texts), np.nan), lengths]
-        tell = None if self.exits else listener.get()
-        measures = ["novelty", *["embeddings"] * bool(tell)] if self.is_static else ["embeddings"]
-        names = ["logits", "lengths", *measures, *["depth"] * bool(self.exits)]
-        parts = []
-        for chunk in text_chunks(texts):
-            found = dict(zip(names, self.outputs(chunk, names), strict=True))
-            if tell:
-                tell(chunk, found["logits"], found["embeddings"])
-            parts.append([found["logits"], self._novelty_of(found), found["lengths"]])
-        return _joined(parts)
-
-    def _novelty_of(self, outputs: dict[str, np.ndarray]) -> np.ndarray:
-        if self.novelty is None:
-            return outputs["novelty"]
-        embeddings = outputs["embeddings"]
-        depths = outputs.get("depth", np.full(len(embeddings), -1))
-        novelty = np.empty(len(depths))
-        for depth in set(depths.tolist()):
-            novelty[depths == depth] = self.exit_novelty.get(depth, self.novelty)(embeddings[depths == depth])
-        return novelty
+        return self.outputs(texts, ["logits", "novelty"])
 
     def truncation(self, texts: Sequence[Text], tokens: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """[texts] twice: which are cut, and which of those are far longer than the rows that measured the model.
+        """Flag the texts that are cut, and those of them that are far longer than the rows that measured the model.
 
         `tokens` is the `lengths` of `outputs`, which saves tokenising again.
         """
         lengths = self.encoder.cut_lengths(texts, tokens)
         return lengths > 0, lengths > _FAR_LONGER * (self.config.get("usual_length") or self.encoder.max_length)
 
-    def embed(self, texts: object) -> np.ndarray:
-        """A unit vector for each text, from the encoder's last layer. A blank text gets zeros."""
-        checked = list(self._checked(texts))
-        found = self.logits([text for text in checked if text is not None] or ["."], "embeddings", is_whole=True)
-        vectors = np.zeros((len(checked), found.shape[1]), dtype=np.float32)
-        vectors[np.array([text is not None for text in checked], dtype=bool)] = found
-        return vectors
-
     def answers(self, logits: np.ndarray) -> Answers:
         return self.task.answers(logits, self.config.get("label_thresholds"))
 
     def layer_contributions(self, texts: Sequence[Text], labels: np.ndarray) -> np.ndarray | None:
+        """Return [texts, layers] of each layer's signed share in giving `labels`, where the head has such shares."""
         if self.config.get("head") != "blend" or self.is_static or not texts:
             return None
         return layer_contributions(self.logits(texts, "layer_shares", is_whole=True), labels, self.task.exclusive)
 
-    def __call__(self, texts: object, top_k: int | None = None, explain: bool = False) -> list[Prediction]:
-        """For each text, in order: `label`, `score`, `decision`, `novelty`, `novel` and `truncated`.
+    def as_texts(self, texts: object) -> list[Text]:
+        """Check anything that the predictor can be called with. A blank becomes an empty text."""
+        blank = ("", "") if self.takes_pairs else ""
+        return [text or blank for chunk in checked_chunks(texts, self.columns) for text in chunk]
+
+    def embed(self, texts: object) -> np.ndarray:
+        """Return a unit vector for each text, from the encoder's last layer. A blank text gets zeros."""
+        checked = [text for chunk in checked_chunks(texts, self.columns) for text in chunk]
+        vectors = self.logits([text or "." for text in checked] or ["."], "embeddings", is_whole=True)[: len(checked)]
+        vectors[[text is None for text in checked]] = 0
+        return vectors
+
+    def __call__(
+        self, texts: object, top_k: int | None = None, explain: bool = False, *, observer: Observer | None = None
+    ) -> list[Prediction]:
+        """Give each text, in order, a `label`, `score`, `decision`, `novelty`, `novel` and `truncated`.
 
         A blank gets no label. A pair is a tuple or `{"text": ..., "text_pair": ...}`. `top_k` adds `top`. `explain`
         adds `words` and, for the `blend` head, `layers`. Multi-label adds `labels`, `confidence` and
-        `label_decisions`; regression adds `value`.
+        `label_decisions`; regression adds `value`. `observer` is shown each chunk's texts, logits and embeddings.
         """
         if top_k is not None and top_k < 1:
             raise BertBlendError(f"--top-k must be 1 or more, not {top_k}.")
-        chunks = text_chunks(self._checked(texts))
-        return [row for chunk in chunks for row in self._predict(chunk, top_k, explain)]
-
-    def _checked(self, texts: object) -> Iterable[Text | None]:
-        return checked_texts(texts, self.config.get("columns") or {})
-
-    def as_texts(self, texts: object) -> list[Text]:
-        """Anything that the predictor can be called with, checked. A blank becomes an empty text."""
-        return [text or (("", "") if self.takes_pairs else "") for text in self._checked(texts)]
-
-    def _predict(self, chunk: list[Text | None], top_k: int | None, explain: bool) -> list[Prediction]:
-        texts = [text for text in chunk if text is not None]
-        logits, novelty, lengths = self._read(texts)
-        found = self.predictions(texts, logits, novelty, top_k, explain, lengths if texts else None)
-        if len(texts) == len(chunk):
-            return found
         blank = Prediction(label=None, score=None, decision="review", novelty=None, novel=False, truncated=False)
-        answered = iter(found)
-        return [blank.copy() if text is None else next(answered) for text in chunk]
+        names = ["logits", "novelty", "lengths", *(["embeddings"] if observer else [])]
+        rows = []
+        for chunk in checked_chunks(texts, self.columns):
+            predictions = []
+            if filled := list(filter(None, chunk)):
+                logits, novelty, lengths, *embeddings = self._run(filled, names)
+                if observer:
+                    observer(filled, logits, *embeddings)
+                predictions = self.predictions(filled, logits, novelty, top_k, explain, lengths)
+            answered = iter(predictions)
+            rows += [next(answered) if text else blank.copy() for text in chunk]
+        return rows
 
     def predictions(
         self,
@@ -330,7 +306,7 @@ class Predictor:
         explain: bool,
         tokens: np.ndarray | None = None,
     ) -> list[Prediction]:
-        """`tokens` is as for `truncation`."""
+        """Build what `__call__` returns from outputs that are at hand. `tokens` is as for `truncation`."""
         answers = self.answers(logits)
         is_cut, is_overlong = self.truncation(texts, tokens)
         is_unusual = (novelty > 1) | is_overlong
@@ -350,28 +326,24 @@ class Predictor:
             }
             for index, score, auto, distance, cut in zip(*(column.tolist() for column in columns), strict=True)
         ]
-        if not self.task.exclusive:
-            for index, row in enumerate(rows):
-                row |= self.task.details(answers, index, labels)
+        if not self.task.has_classes:
+            for row, value in zip(rows, answers.predicted.tolist(), strict=True):
+                row["value"] = value
         if self.task.takes_several:
-            by_label = labels_unreviewed(self.routing, answers, is_unusual) | is_auto[:, None]
-            for row, flags in zip(rows, by_label.tolist(), strict=True):
-                sure = zip(labels, flags, strict=True)
-                row["label_decisions"] = {label: "auto" if is_sure else "review" for label, is_sure in sure}
+            is_sure = (labels_unreviewed(self.routing, answers, is_unusual) | is_auto[:, None]).tolist()
+            for row, scores, is_given, confidence, sure in zip(rows, *answers, is_sure, strict=True):
+                row["labels"] = [labels[index] for index in np.argsort(-scores) if is_given[index]]
+                row["confidence"] = float(confidence)
+                row["label_decisions"] = {label: "auto" if sure[i] else "review" for i, label in enumerate(labels)}
         if top_k:
-            top = np.argsort(-answers.scores)[:, :top_k]
-            for row, own, scores in zip(
-                rows, top.tolist(), np.take_along_axis(answers.scores, top, 1).tolist(), strict=True
-            ):
-                row["top"] = [{"label": labels[i], "score": score} for i, score in zip(own, scores, strict=True)]
+            for row, scores, top in zip(rows, answers.scores, np.argsort(-answers.scores)[:, :top_k], strict=True):
+                row["top"] = [{"label": labels[index], "score": scores.item(index)} for index in top.tolist()]
         if explain:
-            self._explain(rows, texts, labels_given(answers))
+            given = labels_given(answers)
+            layers = self.layer_contributions(texts, given)
+            logits_of = partial(self.logits, is_whole=True)
+            for index, (row, text) in enumerate(zip(rows, texts, strict=True)):
+                row["words"] = word_weights(text, given[index], self.task.exclusive, logits_of, self.encoder.max_length)
+                if layers is not None:
+                    row["layers"] = layers[index].tolist()
         return rows
-
-    def _explain(self, rows: list[Prediction], texts: list[Text], given: np.ndarray) -> None:
-        layers = self.layer_contributions(texts, given)
-        logits_of = partial(self.logits, is_whole=True)
-        for index, (row, text) in enumerate(zip(rows, texts, strict=True)):
-            row["words"] = word_weights(text, given[index], self.task.exclusive, logits_of, self.encoder.max_length)
-            if layers is not None:
-                row["layers"] = layers[index].tolist()

@@ -11,9 +11,8 @@ from ..io.formats.table import Cell, Record, Worklist, cell_text, written
 from ..io.options import ReadOptions
 from ..io.provenance import KNOWN_AND_DRAWN, RANDOM
 from ..io.reviewed import CORRECTED, NO_LABELS, ORDER, REASON, earlier_final_name, names_to_reuse
-from .persons_labels import PersonsLabels
 from .predictor import Predictor
-from .tables import added_columns, final_cell
+from .tables import AnswerColumns
 
 
 class ReviewSheet:
@@ -24,13 +23,8 @@ class ReviewSheet:
         self.table = table = texts.table
         self.path = path
         self.texts = [*texts.text, *([] if texts.pair is None else [texts.pair])]
-        self.persons = PersonsLabels(texts, options, predictor.config)
-        self.columns = added_columns(predictor, path, None, False)
-        self.kinds = {name: kind for name, (kind, _) in self.columns.items()} | {
-            ORDER: int,
-            REASON: str,
-            CORRECTED: str,
-        }
+        self.answers = AnswerColumns(predictor, texts, options, path)
+        self.kinds = self.answers.kinds | {ORDER: int, REASON: str, CORRECTED: str}
         self.names = dict(zip(self.kinds, names_to_reuse(table, self.kinds), strict=True))
         self.final = earlier_final_name(table, self.names["truncated"])
         self._earlier = {name: table.columns.index(own) for name, own in self.names.items() if own in table.columns}
@@ -40,17 +34,18 @@ class ReviewSheet:
 
     def is_answered(self, record: Record) -> bool:
         """Whether a person has corrected the row, or has labelled it when an earlier round asked."""
-        was_asked = cell_text(self._cell(record, REASON)) or self.persons.labelling.correction(record) is not None
-        return bool(was_asked) and self.persons.of(record) is not None
+        persons = self.answers.persons
+        was_asked = cell_text(self._cell(record, REASON)) or persons.labelling.correction(record) is not None
+        return bool(was_asked) and persons.of(record) is not None
 
-    def _row(self, record: Record, found: Prediction | None, rank: int | None, reason: str | None) -> list[Cell]:
-        cells = [cell(found) if found else None for _, cell in self.columns.values()]
+    def _row(self, record: Record, prediction: Prediction | None, rank: int | None, reason: str | None) -> list[Cell]:
+        cells = self.answers.cells(prediction) if prediction else [None] * len(self.answers.kinds)
         if self.is_answered(record):
             # Why it was asked for decides whether it may score a model, so that stays, unless it has now become fair.
             earlier = cell_text(self._cell(record, REASON))
             reason = reason if reason == KNOWN_AND_DRAWN and earlier != RANDOM else earlier or None
             rank = None
-        final = [final_cell(self.predictor, self.path, self.persons.of(record), cells[0])] if self.final else []
+        final = [self.answers.final(record, cells[0])] if self.final else []
         corrected = self._cell(record, CORRECTED)
         corrected = written(corrected) if isinstance(corrected, list) else cell_text(corrected)
         return [*cells, *final, rank, reason, corrected or None]
@@ -63,7 +58,7 @@ class ReviewSheet:
         reasons: Mapping[int, str],
         is_first: bool = True,
     ) -> None:
-        """Each argument goes by row number. `is_first` is for a workbook's sheet of the rows in `order`."""
+        """Write the sheet. Rows go by number, and `is_first` is for a workbook's sheet of the rows in `order`."""
         ranks = {number: rank for rank, number in enumerate(order, 1)}
         rows = (
             (row, self._row(row, predictions.get(row.number), ranks.get(row.number), reasons.get(row.number)))
@@ -71,7 +66,7 @@ class ReviewSheet:
         )
         added = [(self.names[name], kind) for name, kind in self.kinds.items()]
         if self.final:
-            added.insert(len(self.columns), (self.final, added[0][1]))
+            added.insert(len(self.answers.kinds), (self.final, added[0][1]))
         task = self.predictor.task
         labels = self.predictor.labels * task.has_classes + [NO_LABELS] * task.takes_several
         worklist = Worklist(order, self.texts, self.names[CORRECTED], labels, is_first)

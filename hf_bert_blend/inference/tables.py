@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from ..base.records import Prediction, SavedConfig
 from ..base.tasks import Task
-from ..base.tasks.base import AddedColumn
 from ..base.texts import Text
 from ..io.columns import TextColumns
 from ..io.formats.files import free_names, keeps_lists, write_table
@@ -21,6 +21,8 @@ from .persons_labels import PersonsLabels
 
 Answer = Callable[[list[Text]], list[Prediction]]
 Predicted = Iterable[tuple[Record, Text, Prediction]]
+# A column that is added to a file: its type, and its cell for a prediction.
+Column = tuple[type, Callable[[Prediction], Cell]]
 _REASON_WORDS = 5
 
 
@@ -36,7 +38,7 @@ class Outline(Protocol):
 
 
 def open_input(predictor: Outline, source: object, options: ReadOptions) -> TextColumns:
-    """The table of `source`, with its texts found as the model was trained."""
+    """Open the table of `source`, and find its texts as the model was trained."""
     return open_texts(source, options, predictor.config.get("columns"))
 
 
@@ -46,45 +48,70 @@ def chunks_of(texts: TextColumns) -> Iterator[list[tuple[Record, Text]]]:
 
 
 def predicted_rows(texts: TextColumns, answer: Answer) -> Predicted:
-    """Each record with its text and its prediction. `answer` is called once for each chunk."""
+    """Yield each record with its text and its prediction. `answer` is called once for each chunk."""
     for chunk in chunks_of(texts):
-        predictions = answer([text for _, text in chunk])
-        yield from ((record, text, found) for (record, text), found in zip(chunk, predictions, strict=True))
+        records, some = zip(*chunk, strict=True)
+        yield from zip(records, some, answer(list(some)), strict=True)
 
 
-def _labels_to_review(found: Prediction) -> list[str]:
-    return [label for label, decision in found["label_decisions"].items() if decision == "review"]
+def _labels_to_review(prediction: Prediction) -> list[str]:
+    return [label for label, decision in prediction["label_decisions"].items() if decision == "review"]
 
 
-def _separator(predictor: Outline, path: Path) -> str | None:
-    return None if keeps_lists(path) else (predictor.config.get("columns") or {}).get("label_sep") or "|"
+def _top_labels(prediction: Prediction) -> str:
+    return "; ".join(f"{top['label']} ({top['score']:.3f})" for top in prediction["top"])
 
 
-def added_columns(predictor: Outline, path: Path, top_k: int | None, explain: bool) -> dict[str, AddedColumn]:
-    """The columns that a prediction fills in a file at `path`, by name. The first is the answer."""
-    separator = _separator(predictor, path)
-    columns = predictor.task.added_columns(separator) | {"decision": (str, lambda found: found["decision"])}
-    if predictor.task.takes_several:
-        joined: AddedColumn = (str, lambda found: str(separator).join(_labels_to_review(found)))
-        columns["labels_to_review"] = joined if separator else (list, _labels_to_review)
-    if top_k:
-        columns["top_labels"] = (str, lambda f: "; ".join(f"{top['label']} ({top['score']:.3f})" for top in f["top"]))
-    if explain:
-        columns["reasons"] = (
-            str,
-            lambda f: ", ".join(w["word"] for w in f["words"][:_REASON_WORDS] if w["weight"] > 0),
-        )
-    if predictor.has_novelty:
-        columns["novelty"] = (float, lambda found: round(found["novelty"] or 0, 3))
-        columns["novel"] = (bool, lambda found: found["novel"])
-    return columns | {"truncated": (bool, lambda found: found["truncated"])}
+def _reasons(prediction: Prediction) -> str:
+    return ", ".join(word["word"] for word in prediction["words"][:_REASON_WORDS] if word["weight"] > 0)
 
 
-def final_cell(predictor: Outline, path: Path, persons: Cell, answer: Cell) -> Cell:
-    """A person's label, as `PersonsLabels` gives it, or else the cell with the model's answer."""
-    if isinstance(persons, list) and (separator := _separator(predictor, path)):
-        return separator.join(persons)
-    return answer if persons is None else persons
+class AnswerColumns:
+    """The columns that a prediction fills in a file at `path`. The first is the answer."""
+
+    def __init__(
+        self,
+        predictor: Outline,
+        texts: TextColumns,
+        options: ReadOptions,
+        path: Path,
+        top_k: int | None = None,
+        explain: bool = False,
+    ) -> None:
+        self.persons = PersonsLabels(texts, options, predictor.config)
+        separator = self.persons.trained_on.get("label_sep") or "|"
+        self._joined: Callable[[list[str]], Cell] = list if keeps_lists(path) else separator.join
+        several = list if keeps_lists(path) else str
+        columns: dict[str, Column] = {}
+        if predictor.task.takes_several:
+            columns["predicted_label"] = (several, lambda row: self._joined(row["labels"]))
+            columns["score"] = (float, lambda row: round(row["confidence"], 6))
+        elif predictor.task.has_classes:
+            columns["predicted_label"] = (str, itemgetter("label"))
+            columns["score"] = (float, lambda row: round(row["score"] or 0, 6))
+        else:
+            columns["predicted_value"] = (float, itemgetter("value"))
+        columns["decision"] = (str, itemgetter("decision"))
+        if predictor.task.takes_several:
+            columns["labels_to_review"] = (several, lambda row: self._joined(_labels_to_review(row)))
+        if top_k:
+            columns["top_labels"] = (str, _top_labels)
+        if explain:
+            columns["reasons"] = (str, _reasons)
+        if predictor.has_novelty:
+            columns["novelty"] = (float, lambda row: round(row["novelty"] or 0, 3))
+            columns["novel"] = (bool, itemgetter("novel"))
+        columns["truncated"] = (bool, itemgetter("truncated"))
+        self.kinds = {name: kind for name, (kind, _) in columns.items()}
+        self._cell_makers = [make for _, make in columns.values()]
+
+    def cells(self, prediction: Prediction) -> list[Cell]:
+        return [make(prediction) for make in self._cell_makers]
+
+    def final(self, record: Record, answer: Cell) -> Cell:
+        """Return the final column's cell: a person's label where the row has one, and otherwise the model's answer."""
+        label = self.persons.of(record)
+        return answer if label is None else self._joined(label) if isinstance(label, list) else label
 
 
 class Written(NamedTuple):
@@ -102,25 +129,26 @@ def write_predictions(
     top_k: int | None = None,
     explain: bool = False,
 ) -> Written:
+    """Write the table of `texts` to `path`, with the columns of its predictions added."""
     table = texts.table
-    columns = added_columns(predictor, path, top_k, explain)
-    persons = PersonsLabels(texts, options, predictor.config)
+    answers = AnswerColumns(predictor, texts, options, path, top_k, explain)
+    columns = answers.kinds
     counts = Counter(auto=0, review=0, blank=0)
     marked_blanks = 0
 
     def rows() -> Iterator[tuple[Record, list[Cell]]]:
         nonlocal marked_blanks
-        for record, _, found in predicted:
-            if found["label"] is not None:
-                counts[found["decision"]] += 1
-                cells = [cell(found) for _, cell in columns.values()]
+        for record, _, prediction in predicted:
+            if prediction["label"] is not None:
+                counts[prediction["decision"]] += 1
+                cells = answers.cells(prediction)
             else:
                 counts["blank"] += 1
                 cells = ["review" if name == "decision" and filled(record.cells) else None for name in columns]
                 marked_blanks += any(cells)
-            yield record, [*cells, final_cell(predictor, path, persons.of(record), cells[0])]
+            yield record, [*cells, answers.final(record, cells[0])]
 
-    kinds = [kind for kind, _ in columns.values()]
+    kinds = list(columns.values())
     # On a sheet of the weekly loop our columns are brought up to date. Elsewhere two runs stand side by side.
     is_reviewed = any(name.startswith(REASON) for name in table.columns)
     names = with_final_name(table, (names_to_reuse if is_reviewed else free_names)(table, columns))

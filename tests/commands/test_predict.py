@@ -153,3 +153,8 @@ def test_a_column_of_numbers_stays_one_in_parquet(router, tmp_path):
     predict_file(router, rows, tmp_path / "out.parquet")
     written = pq.read_table(tmp_path / "out.parquet").to_pydict()
     assert (written["mixed"], written["long"]) == ([1, 2.5], [str(2**60), "0.5"])
+
+
+def test_a_multi_label_confidence_has_a_heading_that_stays_out_of_the_answers(tagger, command):
+    done = command("predict", tagger, "refund invoice")
+    assert "the confidence that the whole answer is right" in done.err and done.out.startswith("billing\t")
