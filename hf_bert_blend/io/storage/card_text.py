@@ -48,10 +48,10 @@ def _digest(paragraph: str) -> str:
 
 
 def _parts(card: str) -> tuple[dict[str, object], str]:
-    if found := _HEADER.match(card := card.removeprefix("\ufeff")):
+    if front := _HEADER.match(card := card.removeprefix("\ufeff")):
         try:
-            if isinstance(header := yaml.safe_load(found[1]), dict):
-                return header, card[found.end() :]
+            if isinstance(header := yaml.safe_load(front[1]), dict):
+                return header, card[front.end() :]
         except yaml.YAMLError:
             pass  # it is then kept as text
     return {}, card
@@ -66,9 +66,9 @@ def marked(body: str) -> str:
 
 
 def with_users_text(card: str, earlier: str) -> str:
-    """`card`, followed by all that the user added to `earlier` or changed in it."""
-    (header, body) = _parts(card)
-    (old_header, old_body) = _parts(earlier)
+    """Return `card`, followed by all that the user added to `earlier` or changed in it."""
+    header, body = _parts(card)
+    old_header, old_body = _parts(earlier)
     mark = _MARK.search(old_body)
     known = {*(mark[1].split() if mark else []), *map(_digest, _PARAGRAPH.findall(body))}
     kept = [text for text in _PARAGRAPH.findall(_MARK.sub("\n\n", old_body)) if _digest(text) not in known]
@@ -84,7 +84,7 @@ def with_users_text(card: str, earlier: str) -> str:
 
 
 def for_repo(card: str, repo_id: str, is_export: bool) -> str:
-    """The snippets load the repo, not the folder. All of it is marked, so that the next push can change any of it."""
+    """Make a card's snippets load the repo. All of it is marked, so that the next push can change any of it."""
     body = _parts(card)[1]
     card = card.removesuffix(body) + "\n" + marked(_MARK.sub("", body))
     card = _JS_MODEL_ID.sub(f'const modelId = "{repo_id}";', card)

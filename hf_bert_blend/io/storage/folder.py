@@ -4,6 +4,8 @@ import json
 import shutil
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -52,7 +54,8 @@ _RENAME_PAUSES = (0.05, 0.1, 0.25, 0.5, 1, 2) if sys.platform == "win32" else ()
 
 
 def rename(source: Path, target: Path) -> None:
-    """In one step, and over any file at `target`."""
+    """Move a file in one step, over any file at `target`, and into a folder that is made if need be."""
+    target.parent.mkdir(parents=True, exist_ok=True)
     for pause in _RENAME_PAUSES:
         try:
             source.replace(target)
@@ -62,14 +65,30 @@ def rename(source: Path, target: Path) -> None:
     source.replace(target)
 
 
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
+def rename_all(moves: list[tuple[Path, Path]]) -> None:
+    """Make every move in turn or, if one is refused, undo those before it."""
+    for done, (source, target) in enumerate(moves):
+        try:
+            rename(source, target)
+        except OSError:
+            for before, after in reversed(moves[:done]):
+                rename(after, before)
+            raise
+
+
+@contextmanager
+def _damage_explained(path: Path) -> Iterator[None]:
     try:
-        with np.load(path) as arrays:
-            return dict(arrays)
+        yield
     except FileNotFoundError:
-        raise BertBlendError(f"{path} is missing. Copy it again.") from None
+        raise BertBlendError(f"{path} is missing. Copy the whole model folder again.") from None
     except (BadZipFile, EOFError, ValueError) as error:
         raise BertBlendError(f"{path} is cut short or damaged ({error}). Copy it again.") from None
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    with _damage_explained(path), np.load(path) as arrays:
+        return dict(arrays)
 
 
 def is_model_file(name: str) -> bool:
@@ -77,11 +96,11 @@ def is_model_file(name: str) -> bool:
 
 
 def model_files(folder: Path) -> list[Path]:
-    """A file of the user's may have a retired name, so one counts only where the saved code imports it."""
+    """Return the model's own files. One with a retired name may be the user's, unless the saved code imports it."""
     code = "".join(path.read_text(encoding="utf-8") for path in folder.glob("*.py") if path.name in _IMPORTERS)
-    found = [path for path in sorted(folder.iterdir()) if is_model_file(path.name)]
-    found += [folder / name for name in STOCK_GRAPHS if (folder / name).exists() and holds_stock(folder)]
-    return [path for path in found if path.name not in RETIRED_CODE or f"from .{path.stem} import" in code]
+    paths = [path for path in sorted(folder.iterdir()) if is_model_file(path.name)]
+    paths += [folder / name for name in STOCK_GRAPHS if (folder / name).exists() and holds_stock(folder)]
+    return [path for path in paths if path.name not in RETIRED_CODE or f"from .{path.stem} import" in code]
 
 
 def write_remote_code(folder: Path) -> None:
@@ -90,12 +109,8 @@ def write_remote_code(folder: Path) -> None:
 
 
 def read_json(path: Path) -> Any:
-    try:
+    with _damage_explained(path):
         return json.loads(path.read_text(encoding="utf-8"))
-    except FileNotFoundError:
-        raise BertBlendError(f"{path} is missing. Copy the whole model folder again.") from None
-    except ValueError as error:
-        raise BertBlendError(f"{path} is cut short or damaged ({error}). Copy it again.") from None
 
 
 def write_json(path: Path, content: object) -> None:
@@ -108,13 +123,13 @@ def write_json(path: Path, content: object) -> None:
 
 
 def are_outdated(results: "Results", config: "SavedConfig") -> bool:
-    """Whether the model was trained further since it got these results. That clears all that was fitted with them."""
+    """Return whether the model was trained further since these results, which clears what was fitted with them."""
     were_fitted = results.get("routing") or ("intervals" in results and config.get("weight_sample"))
     return bool(were_fitted) and not (config.get("routing") or config.get("novel_share"))
 
 
 def read_results(folder: Path) -> Any:
-    """With the cautions in full, where the report is there. A model that a `Trainer` saved has no results."""
+    """Read the model's results, with the report's full cautions. They are empty if it has none that still hold."""
     parts = [read_json(folder / name) for name in (RESULTS, CAUTIONS) if (folder / name).exists()]
     results: Any = {key: value for part in parts for key, value in part.items()}
     return {} if holds_model(folder) and are_outdated(results, read_json(folder / CONFIG)) else results
@@ -129,7 +144,7 @@ def holds_model(folder: Path) -> bool:
 
 
 def holds_stock(folder: Path) -> bool:
-    """Whether it is from `export --stock`. Its config is like any other plain model's."""
+    """Return whether the folder is from `export --stock`, whose config is like any other plain model's."""
     try:
         return "architecture" in read_json(folder / RESULTS)["export"]
     except (BertBlendError, OSError, LookupError, TypeError):
@@ -137,5 +152,5 @@ def holds_stock(folder: Path) -> bool:
 
 
 def max_input_length(config: "SavedConfig") -> int:
-    """As `BertBlendConfig.max_input_length`, which takes transformers to import."""
+    """Compute `BertBlendConfig.max_input_length` without importing transformers."""
     return (config["max_seq_length"] - 2) * config.get("max_windows", 1) + 2

@@ -16,7 +16,7 @@ _SAMPLED_TOKENS = 4096
 
 
 def vocabulary_digest(tokenizer: "Tokenizer") -> str:
-    """It survives saving with any release of transformers, and adding tokens."""
+    """Digest a sample of the tokens, which survives saving with any release of transformers, and adding tokens."""
     size = tokenizer.get_vocab_size(with_added_tokens=False)
     tokens = [tokenizer.id_to_token(index) for index in range(0, size, size // _SAMPLED_TOKENS + 1)]
     return f"{zlib.crc32(ascii([size, *tokens]).encode()):08x}"

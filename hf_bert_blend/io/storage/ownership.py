@@ -1,6 +1,7 @@
 """Which files in a model's folder are ours to replace. A manifest lists what we wrote, with the report's digests."""
 
 import hashlib
+import os
 from itertools import count
 from pathlib import Path
 
@@ -17,9 +18,14 @@ def files_under(folder: Path) -> list[str]:
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
 
 
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def _digest(folder: Path, name: str) -> str | None:
-    """None for the model's own files: edited or not, they are the model that the user asked to replace."""
-    return hashlib.sha256((folder / name).read_bytes()).hexdigest() if name.startswith(f"{REPORT}/") else None
+    """Digest a file of the report. The model's own files need none: edited or not, the user asked to replace them."""
+    return file_digest(folder / name) if name.startswith(f"{REPORT}/") else None
 
 
 def write_manifest(folder: Path) -> None:
@@ -31,7 +37,7 @@ def is_evaluation(folder: Path) -> bool:
 
 
 def was_edited(folder: Path, name: str) -> bool:
-    """With no manifest, a card or a report file shows it only by being newer than the results."""
+    """Return whether a card or a report file that no manifest lists is newer than the results."""
     path = folder / name
     results = folder / RESULTS
     if (folder / MANIFEST).exists() or not name.startswith((CARD, REPORT)) or not (path.exists() and results.exists()):
@@ -51,6 +57,7 @@ def own_files(folder: Path) -> list[str]:
     return [name for name in names if (folder / name).exists()]
 
 
-def free_name(path: Path) -> Path:
-    names = (path.with_name(f"{path.stem}.kept{number or ''}{path.suffix}") for number in count())
-    return next(name for name in names if not name.exists())
+def free_name(path: Path, first: int = 0) -> Path:
+    """Return the first of `a.kept.csv`, `a.kept-1.csv` and so on that is not taken, counting from `first`."""
+    names = (path.with_stem(f"{path.stem}.kept" + (f"-{number}" if number else "")) for number in count(first))
+    return next(name for name in names if not os.path.lexists(name))
