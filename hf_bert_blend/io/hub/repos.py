@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import huggingface_hub as hub
 
 from ...base.cautions import listed
 from ...base.errors import BertBlendError
 from ..storage.folder import CARD, CONFIG, RESULTS, TOKENIZER_FILES, holds_model, holds_stock
-
-if TYPE_CHECKING:
-    from huggingface_hub import RepoUrl
 
 Token = str | bool | None
 _NO_MODEL = (".gitattributes", CARD, *TOKENIZER_FILES)  # a new repo may have these already
@@ -21,12 +19,13 @@ def first_line(error: BaseException) -> str:
 
 
 def is_connection_error(error: BaseException) -> bool:
-    """The HTTP client's share no base class with Python's, and it is another package in each release of the Hub's."""
+    """Recognise the HTTP client's errors by their module, as each release of the Hub's client uses another."""
     return isinstance(error, ConnectionError | TimeoutError) or type(error).__module__.startswith("http")
 
 
 @contextmanager
 def explained_hub_errors(repo_id: str) -> Iterator[None]:
+    """Turn a failed push into an error that gives the cause and the way on."""
     from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 
     try:
@@ -35,14 +34,14 @@ def explained_hub_errors(repo_id: str) -> Iterator[None]:
         raise BertBlendError(f"{repo_id!r} is not a valid repo id: {error}") from None
     except HfHubHTTPError as error:
         status = error.response.status_code
-        said = (error.server_message or first_line(error)).rstrip(".")
+        reason = (error.server_message or first_line(error)).rstrip(".")
         fix = {
             401: "The token was not accepted: run `hf auth login`.",
             403: "Use a token with write access, and a name under your own account.",
         }.get(status, "Try again later.")
-        if any(word in said.lower() for word in ("storage", "quota")):
+        if any(word in reason.lower() for word in ("storage", "quota")):
             fix = "Free some storage on the Hub, or raise the account's limit."
-        raise BertBlendError(f"The Hub refused the upload to {repo_id} (HTTP {status}): {said}. {fix}") from None
+        raise BertBlendError(f"The Hub refused the upload to {repo_id} (HTTP {status}): {reason}. {fix}") from None
     except Exception as error:
         if isinstance(error, ValueError) and "metadata" in str(error):
             raise BertBlendError(
@@ -56,11 +55,9 @@ def explained_hub_errors(repo_id: str) -> Iterator[None]:
         ) from None
 
 
-def open_repo(repo_id: str, private: bool | None, token: Token) -> "RepoUrl":
+def open_repo(repo_id: str, private: bool | None, token: Token) -> "hub.RepoUrl":
     """Create the repo, or check that the one that exists is as visible as was asked. None takes it as it is."""
-    from huggingface_hub import HfApi
-
-    api = HfApi(token=token)
+    api = hub.HfApi(token=token)
     with explained_hub_errors(repo_id):
         repo = api.create_repo(repo_id, private=private, exist_ok=True)
         is_private = None if private is None else api.model_info(repo.repo_id).private
@@ -79,10 +76,8 @@ def open_repo(repo_id: str, private: bool | None, token: Token) -> "RepoUrl":
 
 
 def checked_repo_files(repo_id: str, token: Token, revision: str | None = None) -> list[str]:
-    """The files of a repo that is empty, or that holds a model of ours. Any other is refused."""
-    from huggingface_hub import HfApi
-
-    api = HfApi(token=token)
+    """List the files of a repo that is empty, or that holds a model of ours. Any other is refused."""
+    api = hub.HfApi(token=token)
     present = api.list_repo_files(repo_id, revision=revision)
     others = [name for name in present if name not in _NO_MODEL and not name.upper().startswith("LICEN")]
     for name, is_ours in ((CONFIG, holds_model), (RESULTS, holds_stock)):

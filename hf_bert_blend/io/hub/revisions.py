@@ -19,7 +19,7 @@ def is_hub_id(name: str) -> bool:
 
 
 def pinned(name: Any, revision: str | None) -> Any:
-    """`name` itself, where there is no revision."""
+    """Return `ID@REVISION`, or `name` itself where there is no revision."""
     if not revision:
         return name
     if not (isinstance(name, str) and is_hub_id(name)):
@@ -29,7 +29,7 @@ def pinned(name: Any, revision: str | None) -> Any:
 
 
 def unpinned(name: str | Path) -> tuple[str, dict[str, Any]]:
-    """The Hub id or the folder, and any revision as an option for the Hub's client."""
+    """Split a name into the Hub id or the folder, and any revision as an option for the Hub's client."""
     repo, _, revision = str(name).partition("@")
     is_pinned = revision and not Path(name).expanduser().exists() and is_hub_id(repo)
     return (repo, {"revision": revision}) if is_pinned else (str(name), {})
