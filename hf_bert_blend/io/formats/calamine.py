@@ -14,7 +14,7 @@ from .xlsx import Cells, Range, Sheet
 
 
 def _opened(path: Path) -> CalamineWorkbook:
-    """By its content, as the ending may be wrong. Only opening it by its ending says why it failed."""
+    """Open a workbook by its content, as the ending may be wrong. Only opening it by its ending says why it failed."""
     with suppress(CalamineError), path.open("rb") as file:
         return CalamineWorkbook.from_filelike(file)
     try:
@@ -29,13 +29,13 @@ def _contents(_: Pipe, budget: Budget) -> dict[Sheet, tuple[Cells, list[Range]]]
     book = _opened(budget.path)
     contents = {}
     for sheet in (sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet):
-        found = book.get_sheet_by_name(sheet.name)
+        content = book.get_sheet_by_name(sheet.name)
         cells: Cells = {}
-        for number, row in enumerate(found.iter_rows() if found.start else (), 1):
-            if found.start and (count := len(row) - row.count("")):
+        for number, row in enumerate(content.iter_rows() if content.start else (), 1):
+            if content.start and (count := len(row) - row.count("")):
                 budget.spend(ITEM * (count + 1))
-                cells[number] = {column: cell for column, cell in enumerate(row, found.start[1] + 1) if cell != ""}
-        merged = [(a[1] + 1, a[0] + 1, b[1] + 1, b[0] + 1) for a, b in found.merged_cell_ranges or []]
+                cells[number] = {column: cell for column, cell in enumerate(row, content.start[1] + 1) if cell != ""}
+        merged = [(a[1] + 1, a[0] + 1, b[1] + 1, b[0] + 1) for a, b in content.merged_cell_ranges or []]
         contents[Sheet(sheet.name, sheet.visible == SheetVisibleEnum.Visible)] = cells, merged
     return contents
 

@@ -2,7 +2,6 @@
 
 import errno
 import re
-import tempfile
 import zlib
 from bisect import bisect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -24,11 +23,11 @@ from .budget import ITEM, Budget
 from .calamine import OtherWorkbook
 from .grid import grid_table, laid_out
 from .names import LABEL_NAMES, TEXT_NAMES, is_known, plain, rank
-from .sheet_xml import escaped
 from .table import MAX_COLUMNS, Added, Answered, Cell, Layout, Record, Table, Worklist, is_missing, numbered, written
 from .worklist import CHOICES_SHEET, OLD_WORKLIST, add_worklist, check_paired, with_answers, worklist_name
 from .xlsx import Sheet, Xlsx
 from .xlsx_columns import add_columns
+from .xlsx_editing import escaped
 
 MAX_WORKBOOK_BYTES = 500_000_000
 _UNREAD = (CHOICES_SHEET, OLD_WORKLIST)
@@ -42,14 +41,9 @@ Top = list[list[str]]  # the first rows of a sheet, with only their filled cells
 
 
 def _tops(book: Xlsx | OtherWorkbook) -> dict[Sheet, Top]:
-    """Of each sheet that holds something."""
-    found = ((sheet, book.read(sheet, 40)[0].values()) for sheet in book.sheets if not sheet.name.startswith(_UNREAD))
-    return {sheet: [[str(cell)[:50] for cell in row.values()] for row in rows] for sheet, rows in found if rows}
-
-
-def _worklists(tops: dict[Sheet, Top]) -> dict[Sheet, Sheet]:
-    """The worklist of each sheet that has one. It counts as a part of that sheet."""
-    return {sheet: other for sheet in tops for other in tops if other.name == worklist_name(sheet.name) != sheet.name}
+    """Read the top of each sheet that holds something."""
+    tops = ((sheet, book.read(sheet, 40)[0].values()) for sheet in book.sheets if not sheet.name.startswith(_UNREAD))
+    return {sheet: [[str(cell)[:50] for cell in row.values()] for row in rows] for sheet, rows in tops if rows}
 
 
 def _has_texts(top: Top, layout: Layout) -> bool:
@@ -62,35 +56,33 @@ def _flags(sheets: list[Sheet]) -> str:
     return " or ".join(f"`--sheet {quoted(sheet.name)}`" for sheet in sheets)
 
 
-def _choose_sheet(path: Path, sheets: list[Sheet], tops: dict[Sheet, Top], layout: Layout) -> Sheet:
-    worklists = _worklists(tops)
-    tops = {sheet: top for sheet, top in tops.items() if sheet not in worklists.values()}
+def _evidence_of_data(top: Top, layout: Layout) -> tuple[bool, ...]:
+    """Return the signs that a sheet holds the data, the strongest first."""
+    if not layout.labelled and _has_texts(top, layout):
+        return (True,)
+    has_header = any(sum(map(is_known, row)) >= 2 for row in top)
+    has_name = any(is_known(cell) for row in top[:-1] for cell in row)
+    return False, has_header, has_name, sum(len(row) >= 2 for row in top) >= 5
+
+
+def _choose_sheet(
+    path: Path, sheets: list[Sheet], tops: dict[Sheet, Top], reviewed: list[Sheet], layout: Layout
+) -> Sheet:
     # `review` adds its columns to one sheet and keeps the others, which may be the very ones that were trained on.
-    reviewed = [s for s in tops if s in worklists or any(plain(c) == "corrected label" for r in tops[s] for c in r)]
-    check_paired(path, {sheet.name: tops[sheet][0][0] for sheet in reviewed})
     if layout.inherited and layout.labelled and len(reviewed) == 1:
         return reviewed[0]
-    if (wanted := layout.sheet) is not None:
-        by_name = [sheet for sheet in sheets if sheet.name.strip().casefold() == str(wanted).strip().casefold()]
-        by_position = [sheet for position, sheet in enumerate(sheets, 1) if str(position) == str(wanted)]
-        if by_name + by_position:
-            chosen = (by_name + by_position)[0]
-            return next((sheet for sheet, own in worklists.items() if own == chosen), chosen)
+    if layout.sheet is not None:
+        wanted = str(layout.sheet).strip().casefold()
+        named = [sheet for sheet in sheets if sheet.name.strip().casefold() == wanted]
+        if named := named or [sheet for position, sheet in enumerate(sheets, 1) if str(position) == wanted]:
+            return next((sheet for sheet in tops if worklist_name(sheet.name) == named[0].name), named[0])
         if not layout.inherited:
             names = ", ".join(repr(sheet.name) for sheet in sheets)
-            raise BertBlendError(f"{path} has no sheet {wanted!r}. Its sheets are {names}.")
-
-    candidates = [sheet for sheet in tops if sheet.is_visible] or list(tops)
-    with_texts = [sheet for sheet in candidates if not layout.labelled and _has_texts(tops[sheet], layout)]
-    for is_data in (
-        lambda top: any(sum(map(is_known, row)) >= 2 for row in top),
-        lambda top: any(is_known(cell) for row in top[:-1] for cell in row),
-        lambda top: sum(len(row) >= 2 for row in top) >= 5,
-    ):
-        candidates = with_texts or [sheet for sheet in candidates if is_data(tops[sheet])] or candidates
-    if len(candidates) > 1:
-        raise BertBlendError(f"{path} has data on several sheets. Choose one with {_flags(candidates)}.")
-    return (candidates or sheets)[0]
+            raise BertBlendError(f"{path} has no sheet {layout.sheet!r}. Its sheets are {names}.")
+    evidence = {sheet: (sheet.is_visible, _evidence_of_data(top, layout)) for sheet, top in tops.items()}
+    if len(likeliest := [sheet for sheet in tops if evidence[sheet] == max(evidence.values())]) > 1:
+        raise BertBlendError(f"{path} has data on several sheets. Choose one with {_flags(likeliest)}.")
+    return (likeliest or sheets)[0]
 
 
 @contextmanager
@@ -126,7 +118,7 @@ def _opened(path: Path) -> Iterator[Xlsx | OtherWorkbook]:
 
 
 def sheet_names(path: Path) -> list[str]:
-    """The visible sheets that hold something."""
+    """List the visible sheets that hold something."""
     with _opened(path) as book:
         return [sheet.name for sheet in _tops(book) if sheet.is_visible]
 
@@ -158,16 +150,25 @@ def _sheet_table(path: Path, book: Xlsx | OtherWorkbook, sheet: Sheet, layout: L
         table.notes.append(f"Cells far to the right of column {width} are not read.")
     if totals:
         table.notes.append(f"Skipped as a table's totals: {numbered('row', totals)}.")
-    return replace(table, path=path, sheet=sheet.name, sheet_part=sheet.part)
+    return replace(table, path=path, sheet=sheet.name, sheet_part=sheet.part or None)
 
 
 def workbook_table(path: Path, layout: Layout) -> Table:
     with _opened(path) as book:
-        sheet = _choose_sheet(path, book.sheets, tops := _tops(book), layout)
+        tops = _tops(book)
+        # A worklist counts as a part of its sheet.
+        worklists = {
+            sheet: own for sheet in tops for own in tops if own.name == worklist_name(sheet.name) != sheet.name
+        }
+        tops = {sheet: top for sheet, top in tops.items() if sheet not in worklists.values()}
+        reviewed = [s for s in tops if s in worklists or any("corrected label" in map(plain, row) for row in tops[s])]
+        check_paired(path, {sheet.name: tops[sheet][0][0] for sheet in reviewed})
+        sheet = _choose_sheet(path, book.sheets, tops, reviewed, layout)
         table = _sheet_table(path, book, sheet, layout)
-        if worklist := _worklists(tops).get(sheet):
-            del tops[worklist]
-            table = with_answers(table, _sheet_table(path, book, worklist, Layout(header=True)), layout.labelled)
+        if sheet in worklists:
+            table = with_answers(
+                table, _sheet_table(path, book, worklists[sheet], Layout(header=True)), layout.labelled
+            )
     if others := [other for other in tops if other != sheet]:
         names = ", ".join(repr(other.name) + (" (hidden)" if not other.is_visible else "") for other in others)
         is_data = any(len(tops[other]) >= 5 or _has_texts(tops[other], layout) for other in others)
@@ -202,19 +203,8 @@ def _storable(sheet: object, cell: Cell, row: int) -> Cell:
     return None if is_missing(cell) else cell
 
 
-@contextmanager
-def _in_temporary_folder() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise BertBlendError(
-            f"Cannot put the workbook together in {tempfile.tempdir or 'the temporary folder'}: {error.strerror}. "
-            "Make room there, or set TMPDIR to another folder."
-        ) from None
-
-
 def write_sheets(path: Path, sheets: Mapping[str | None, Iterable[Sequence[Cell]]], widths: Sequence[int] = ()) -> int:
-    """A new workbook, in which text stays text. Returns the rows of its last sheet."""
+    """Write a new workbook, in which text stays text, and return the number of rows of its last sheet."""
     book = openpyxl.Workbook(write_only=True)
     number = 0
     for name, rows in sheets.items():
@@ -223,10 +213,9 @@ def write_sheets(path: Path, sheets: Mapping[str | None, Iterable[Sequence[Cell]
             sheet.column_dimensions[get_column_letter(column)].width = width
         try:
             for number, cells in enumerate(rows, 1):
-                with _in_temporary_folder():
-                    sheet.append([_storable(sheet, cell, number) for cell in cells])
+                sheet.append([_storable(sheet, cell, number) for cell in cells])
         finally:
-            with _in_temporary_folder(), suppress(StopIteration):  # which is how a sheet that failed to write ends
+            with suppress(StopIteration):  # which is how a sheet that failed to write ends
                 sheet.close()
     with ZipFile(path, "w", ZIP_DEFLATED) as archive:  # `book.save` leaves it open if the disk is full
         ExcelWriter(book, archive).write_data()
@@ -243,7 +232,7 @@ def write_workbook(path: Path, table: Table, added: Added, rows: Answered, workl
     if table.sheet_part and table.path:
         values = {record.number: new for record, new in rows}
         with _damage_explained(table.path):
-            columns = add_columns(path, table, Budget(table.path), list(added), values)
+            columns = add_columns(table.path, path, table, list(added), values)
         sheet = str(table.sheet)
         names = table.columns + [f"column {column}" for column in range(len(table.columns) + 1, max(columns) + 1)]
         for column, name in zip(columns, added, strict=True):

@@ -4,30 +4,28 @@ The user's rows never move: formulas, pictures and filters are all tied to their
 """
 
 import re
-import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from html import escape
 from pathlib import Path
-from zipfile import ZIP_DEFLATED, ZipFile
 
 from openpyxl.utils import get_column_letter
 
 from ...base.errors import BertBlendError
-from .budget import Budget
-from .sheet_xml import BYTES, cells_in, escaped, new_cell, ranges_in, rows_in
 from .table import SOURCE_ROW, Record, Table, Uncomputed, Worklist, cell_text, filled, numbered
-from .xlsx_sheets import Parts
+from .xlsx_editing import XlsxEditor, as_xml, cells_in, escaped, new_cell, ranges_in, rows_in
 
 CHOICES_SHEET = "bert-blend labels"  # hidden, for a list that is too long to stand in the rule itself
 OLD_WORKLIST = "Old to label"  # starts the name of an earlier round's, which is kept for any notes on it
 _LONGEST_LIST = 255
+_FROZEN_HEADER = (
+    '<sheetViews><sheetView workbookViewId="0"><pane ySplit="1" topLeftCell="A2" activePane="bottomLeft" '
+    'state="frozen"/></sheetView></sheetViews>'
+)
 _FORMULA = re.compile(r"<f\b[^>]*?(?:/>|>.*?</f>)", re.DOTALL)
 
 
 def worklist_name(sheet: str) -> str:
-    """By it, the answers find their sheet again. Excel allows 31 characters."""
+    """Name a sheet's worklist, within Excel's 31 characters. By this name the answers find their sheet again."""
     return f"To label - {sheet}"[:31].rstrip("' ")
 
 
@@ -39,7 +37,7 @@ def check_paired(path: Path, first_cells: Mapping[str, str]) -> None:
 
 
 def _copied_rows(sheet: str, wanted: set[int]) -> dict[int, dict[int, str]]:
-    """Each cell's XML from after its place. It keeps its format and its value, and not its formula."""
+    """Return each cell's XML from after its place, by row and column, with its format and value but no formula."""
     rows: dict[int, dict[int, str]] = {}
     merges = ranges_in(sheet, "mergeCell")
     needed = wanted | {top for _, top, _, _ in merges}
@@ -54,29 +52,37 @@ def _copied_rows(sheet: str, wanted: set[int]) -> dict[int, dict[int, str]]:
     return rows
 
 
-def _dropdown(parts: Parts, cells: str, choices: Sequence[str]) -> str:
-    """Other values can still be typed."""
-    listed = escaped(",".join(choices))
-    source = f'"{listed}"'
+def _dropdown(book: XlsxEditor, cells: str, choices: Sequence[str]) -> str:
+    """Return the rule that offers the choices in these cells. Other values can still be typed."""
+    listed = ",".join(choices)
+    source = f'"{as_xml(listed)}"'
     # A choice from such a list is entered as if it were typed, so it must not look like a formula, a number or a date.
     are_words = all(re.fullmatch(r'[^\W\d][^,;"\n]*', choice) for choice in choices)
-    if not are_words or len(listed.encode("utf-16-le")) > 2 * _LONGEST_LIST:
-        rows = (f'<row r="{row}">{new_cell("", f"A{row}", label, "")}</row>' for row, label in enumerate(choices, 1))
-        parts.put_sheet(CHOICES_SHEET, f"<sheetData>{''.join(rows)}</sheetData>".encode(), state="hidden")
+    if not are_words or len(escaped(listed).encode("utf-16-le")) > 2 * _LONGEST_LIST:
+        rows = (f'<row r="{row}">{new_cell(f"A{row}", label)}</row>' for row, label in enumerate(choices, 1))
+        book.put_sheet(CHOICES_SHEET, f"<sheetData>{''.join(rows)}</sheetData>", is_visible=False)
         source = f"'{CHOICES_SHEET}'!$A$1:$A${len(choices)}"
-    rule = f'<dataValidation type="list" allowBlank="1" sqref="{cells}"><formula1>{escape(source, False)}</formula1>'
-    return f'<dataValidations count="1">{rule}</dataValidation></dataValidations>'
+    rule = f'<dataValidation type="list" allowBlank="1" sqref="{cells}"><formula1>{source}</formula1></dataValidation>'
+    return f'<dataValidations count="1">{rule}</dataValidations>'
 
 
-def _content(parts: Parts, sheet: str, names: list[str], places: Mapping[int, int], worklist: Worklist) -> bytes:
-    source = _copied_rows(sheet, set(places.values()))
-    picked = [source.get(places[number], {}) for number in worklist.numbers]
+def add_worklist(path: Path, sheet: str, names: list[str], places: Mapping[int, int], worklist: Worklist) -> None:
+    """Add the rows to label to a workbook that has been written.
+
+    Args:
+        names: Of the columns of `sheet`, ours among them.
+        places: From each record's number to its row of `sheet`.
+    """
+    book = XlsxEditor(path)
+    source = next(one for one in book.sheets if one.name == sheet)
+    copies = _copied_rows(book[source.part], set(places.values()))
+    picked = [copies.get(places[number], {}) for number in worklist.numbers]
     letters = [get_column_letter(column) for column in range(1, len(names) + 2)]
-    header = "".join(new_cell("", f"{at}1", name, "") for at, name in zip(letters, [SOURCE_ROW, *names], strict=True))
-    rows = [f'<row r="1">{header}</row>'.encode()]
+    header = "".join(new_cell(f"{at}1", name) for at, name in zip(letters, [SOURCE_ROW, *names], strict=True))
+    rows = [f'<row r="1">{header}</row>']
     for row, (number, cells) in enumerate(zip(worklist.numbers, picked, strict=True), 2):
-        copies = (f'<c r="{letters[at]}{row}"{xml}' for at, xml in sorted(cells.items()) if at <= len(names))
-        rows.append(f'<row r="{row}">{new_cell("", f"A{row}", number, "")}{"".join(copies)}</row>'.encode(BYTES))
+        copied = (f'<c r="{letters[at]}{row}"{xml}' for at, xml in sorted(cells.items()) if at <= len(names))
+        rows.append(f'<row r="{row}">{new_cell(f"A{row}", number)}{"".join(copied)}</row>')
     answers = names.index(worklist.column) + 1
     # An empty column of labels is hidden, so that there is one place to answer.
     used = {answers, *(column for cells in picked for column in cells)}
@@ -85,36 +91,17 @@ def _content(parts: Parts, sheet: str, names: list[str], places: Mapping[int, in
         f'hidden="{at not in used:d}"/>'
         for at in range(1, len(names) + 1)
     )
-    pane = '<pane ySplit="1" topLeftCell="A2" activePane="bottomLeft" state="frozen"/>'
-    start = f'<sheetViews><sheetView workbookViewId="0">{pane}</sheetView></sheetViews><cols>{widths}</cols><sheetData>'
     span = f"{letters[answers]}2:{letters[answers]}{len(picked) + 1}"
-    rule = _dropdown(parts, span, worklist.choices) if worklist.choices and picked else ""
-    return b"".join([start.encode(), *rows, f"</sheetData>{rule}".encode()])
-
-
-def add_worklist(path: Path, sheet: str, names: list[str], places: Mapping[int, int], worklist: Worklist) -> None:
-    """Add it to a workbook that has been written.
-
-    Args:
-        names: Of the columns of `sheet`, ours among them.
-        places: From each record's number to its row of `sheet`.
-    """
-    with tempfile.TemporaryFile(dir=path.parent) as before:
-        with path.open("rb") as file:
-            shutil.copyfileobj(file, before)
-        with ZipFile(before) as old, ZipFile(path, "w", ZIP_DEFLATED) as new:
-            parts = Parts(old, Budget(path))
-            source = next(str(found.part) for found in parts.sheets if found.name == sheet)
-            content = _content(parts, parts[source].decode(BYTES), names, places, worklist)
-            parts.rename(worklist_name(sheet), f"{OLD_WORKLIST} {len(parts.sheets) + 1}")
-            own = parts.put_sheet(worklist_name(sheet), content, worklist.is_first)
-            parts.open_on(own if worklist.is_first else source)
-            for name in dict.fromkeys([*old.namelist(), *parts]):
-                new.writestr(name, parts[name])
+    rule = _dropdown(book, span, worklist.choices) if worklist.choices and picked else ""
+    content = "".join([_FROZEN_HEADER, f"<cols>{widths}</cols><sheetData>", *rows, "</sheetData>", rule])
+    book.rename(worklist_name(sheet), f"{OLD_WORKLIST} {len(book.sheets) + 1}")
+    added = book.put_sheet(worklist_name(sheet), content, worklist.is_first)
+    book.open_on(added if worklist.is_first else source)
+    book.save(path, {})
 
 
 def with_answers(table: Table, worklist: Table, adds_rows: bool) -> Table:
-    """The user's sheet, with the answers that were typed into its worklist. Either may have been sorted since.
+    """Return the user's sheet, with the answers that were typed into its worklist. Either may have been sorted since.
 
     With `adds_rows`, an answered row that has been deleted from the user's sheet comes after the others.
     """
@@ -134,7 +121,7 @@ def with_answers(table: Table, worklist: Table, adds_rows: bool) -> Table:
     compared = [name for name in shared[: shared.index(predicted)] if name not in formulas]
 
     def words(row: Mapping[str, object]) -> tuple[object, ...]:
-        """Numbers and dates are left out, as a formula may have given them anew."""
+        """Identify a row by its texts, since a formula may have given its numbers and dates anew."""
         return tuple(row[name] for name in compared if isinstance(row[name], str))
 
     by_words = {words(row): number for number, row in rows.items()}

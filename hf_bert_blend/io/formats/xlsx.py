@@ -7,6 +7,7 @@ Tags are matched without their namespace, which is all that sets Strict Open XML
 import posixpath
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from types import SimpleNamespace
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, TreeBuilder, XMLParser, iterparse
@@ -33,59 +34,25 @@ Range = tuple[int, int, int, int]
 class Sheet(NamedTuple):
     name: str
     is_visible: bool
-    part: str | None = None  # its place in the archive
+    part: str = ""  # its place in the archive
 
 
 def _pruned(element: Element, tags: tuple[str, ...]) -> Element:
-    """Drop all that has been read. Returns the element that the parser is in."""
+    """Drop all that has been read, and return the element that the parser is in."""
     if not len(element) or element.tag.rpartition("}")[2] in tags:
         return element
     del element[:-1]
     return _pruned(element[0], tags)
 
 
-def _elements(archive: ZipFile, budget: Budget, part: str, *tags: str) -> Iterator[Element]:
-    builder = TreeBuilder()
-    held = 0
-    top = current = builder.start("top", {})
-
-    def read(least: int) -> bytes:
-        """More for the parser, if the limits allow. It may scan an unfinished tag again each time."""
-        nonlocal current, held
-        if (inside := _pruned(top, tags)) is not current:
-            current = inside
-            held = 0
-        chunk = file.read(max(least, held // 30))
-        if not len(top) and not _PLAIN_START.match(chunk.replace(b"\0", b"")):
-            raise ValueError(f"{part} is not plain XML")
-        budget.spend(size := len(chunk) + ITEM * chunk.count(b"<"))
-        if (held := held + size + ITEM * chunk.count(b"=")) > _LARGEST_ELEMENT:
-            raise BertBlendError(
-                f"{budget.path} has a row or other item in {part} that expands to over the limit of "
-                f"{_LARGEST_ELEMENT / 1e6:,.0f} MB. Delete it, or save the sheet as CSV."
-            )
-        return chunk
-
-    with archive.open(part) as file:
-        for _, element in iterparse(SimpleNamespace(read=read), ["end"], XMLParser(target=builder)):
-            element.tag = element.tag.rpartition("}")[2]
-            if element.tag in tags:
-                yield element
-
-
-def linked_parts(archive: ZipFile, budget: Budget, part: str, kind: str) -> dict[str, str]:
-    folder, name = posixpath.split(part)
-    if (links := posixpath.join(folder, "_rels", f"{name}.rels")) not in archive.namelist():
-        return {}
-    return {
-        link.attrib["Id"]: posixpath.normpath(posixpath.join(folder, link.attrib["Target"])).lstrip("/")
-        for link in _elements(archive, budget, links, "Relationship")
-        if link.attrib["Type"].endswith(f"/{kind}")
-    }
-
-
 def _string(item: Element) -> str:
     return unescape("".join(run.text or "" for run in [*item.findall("t"), *item.findall("r/t")]))
+
+
+def links_of(part: str) -> str:
+    """Return the name of the part that lists those to which this one links."""
+    folder, name = posixpath.split(part)
+    return posixpath.join(folder, "_rels", f"{name}.rels")
 
 
 class Xlsx:
@@ -93,63 +60,110 @@ class Xlsx:
         self.budget = budget
         self.archive = archive
         self.sheets = []
-        self.epoch = WINDOWS_EPOCH
-        self.is_stale = False
-        [book] = linked_parts(archive, budget, "", "officeDocument").values()
-        parts = linked_parts(archive, budget, book, "worksheet")
-        for found in _elements(archive, budget, book, "sheet", "workbookPr", "calcPr"):
-            self.epoch = MAC_EPOCH if found.get("date1904") in ("1", "true") else self.epoch
-            self.is_stale |= found.get("fullCalcOnLoad") in ("1", "true")
-            if part := next((parts.get(value) for key, value in found.items() if key.endswith("}id")), None):
-                self.sheets.append(Sheet(found.attrib["name"], found.get("state", "visible") == "visible", part))
-        strings, styles = (linked_parts(archive, budget, book, kind).values() for kind in ("sharedStrings", "styles"))
-        self.strings = [_string(item) for part in strings for item in _elements(archive, budget, part, "si")]
-        self.formats: dict[str | None, str] = {}  # by style, those that change what a number means
+        self._epoch = WINDOWS_EPOCH
+        self._is_stale = False
+        [self.book] = self.linked("", "officeDocument").values()
+        self.sheet_parts = self.linked(self.book, "worksheet")
+        for item in self._elements(self.book, "sheet", "workbookPr", "calcPr"):
+            self._epoch = MAC_EPOCH if item.get("date1904") in ("1", "true") else self._epoch
+            self._is_stale |= item.get("fullCalcOnLoad") in ("1", "true")
+            if part := next((self.sheet_parts.get(link) for key, link in item.items() if key.endswith("}id")), None):
+                self.sheets.append(Sheet(item.attrib["name"], item.get("state", "visible") == "visible", part))
+
+    def _elements(self, part: str, *tags: str) -> Iterator[Element]:
+        """Yield each element with one of these tags, holding no more than that one in memory."""
+        builder = TreeBuilder()
+        held = 0
+        top = current = builder.start("top", {})
+
+        def read(least: int) -> bytes:
+            nonlocal current, held
+            if (inside := _pruned(top, tags)) is not current:
+                current = inside
+                held = 0
+            chunk = file.read(max(least, held // 30))  # the parser may scan an unfinished tag again each time
+            if not len(top) and not _PLAIN_START.match(chunk.replace(b"\0", b"")):
+                raise ValueError(f"{part} is not plain XML")
+            self.budget.spend(size := len(chunk) + ITEM * chunk.count(b"<"))
+            if (held := held + size + ITEM * chunk.count(b"=")) > _LARGEST_ELEMENT:
+                raise BertBlendError(
+                    f"{self.budget.path} has a row or other item in {part} that expands to over the limit of "
+                    f"{_LARGEST_ELEMENT / 1e6:,.0f} MB. Delete it, or save the sheet as CSV."
+                )
+            return chunk
+
+        with self.archive.open(part) as file:
+            for _, element in iterparse(SimpleNamespace(read=read), ["end"], XMLParser(target=builder)):
+                element.tag = element.tag.rpartition("}")[2]
+                if element.tag in tags:
+                    yield element
+
+    def linked(self, part: str, kind: str) -> dict[str, str]:
+        """Return the parts of one kind that this part links to, by the id of the link."""
+        links = self._elements(links_of(part), "Relationship") if links_of(part) in self.archive.namelist() else ()
+        targets = {
+            link.attrib["Id"]: link.attrib["Target"] for link in links if link.attrib["Type"].endswith(f"/{kind}")
+        }
+        folder = posixpath.dirname(part)
+        return {link: posixpath.normpath(posixpath.join(folder, to)).lstrip("/") for link, to in targets.items()}
+
+    @cached_property
+    def _strings(self) -> list[str]:
+        parts = self.linked(self.book, "sharedStrings").values()
+        return [_string(item) for part in parts for item in self._elements(part, "si")]
+
+    @cached_property
+    def _formats(self) -> dict[str | None, str]:
+        """The codes that change what a number means, by style."""
+        formats: dict[str | None, str] = {}
         codes = dict(BUILTIN_FORMATS)
-        for found in (found for part in styles for found in _elements(archive, budget, part, "numFmts", "cellXfs")):
-            for index, item in enumerate(found):
+        parts = self.linked(self.book, "styles").values()
+        for group in (group for part in parts for group in self._elements(part, "numFmts", "cellXfs")):
+            for index, item in enumerate(group):
                 number = int(item.get("numFmtId", 0))
                 code = codes[number] = item.get("formatCode", codes.get(number, ""))
-                if found.tag == "cellXfs" and (re.fullmatch("00+", code) or is_date_format(code)):
-                    self.formats[str(index)] = code
+                if group.tag == "cellXfs" and (re.fullmatch("00+", code) or is_date_format(code)):
+                    formats[str(index)] = code
+        return formats
 
     def _value(self, cell: Element) -> Cell:
         kind = cell.get("t", "n")
         text = cell.findtext("v")
         formula = cell.findtext("f")
         # A program that computes nothing stores no result, or stores 0 and asks for a recalculation.
-        if formula is not None and kind == "n" and (not text or (text == "0" and self.is_stale)):
+        if formula is not None and kind == "n" and (not text or (text == "0" and self._is_stale)):
             return Uncomputed(f"={formula}")
         if (inline := cell.find("is")) is not None:
             return _string(inline)
         if not text or kind in ("str", "e", "inlineStr"):
             return text and unescape(text)
         if kind != "n":
-            return self.strings[int(text)] if kind == "s" else text == "1" if kind == "b" else from_ISO8601(text)
+            return self._strings[int(text)] if kind == "s" else text == "1" if kind == "b" else from_ISO8601(text)
         number = int(text) if text.lstrip("-").isdigit() else float(text)
-        if (code := self.formats.get(cell.get("s"))) and not code.strip("0"):
+        if (code := self._formats.get(cell.get("s"))) and not code.strip("0"):
             return f"{number:0{len(code)}.0f}" if number % 1 == 0 else number
-        return from_excel(number, self.epoch, is_timedelta_format(code)) if code and 0 <= number < 2.9e6 else number
+        return from_excel(number, self._epoch, is_timedelta_format(code)) if code and 0 <= number < 2.9e6 else number
 
     def totals_rows(self, sheet: Sheet) -> list[int]:
-        """The last row of each Excel table that shows its totals."""
-        tables = map(self.archive.read, linked_parts(self.archive, self.budget, str(sheet.part), "table").values())
-        starts = (start for xml in tables for start in re.findall(rb"<[^<>]*totalsRowCount=.1[^>]*", xml))
-        return [int(row) for start in starts for row in re.findall(rb"\sref=.\w+:[A-Z]+(\d+)", start)]
+        """Return the last row of each Excel table that shows its totals."""
+        tables = (
+            table for part in self.linked(sheet.part, "table").values() for table in self._elements(part, "table")
+        )
+        return [range_boundaries(table.attrib["ref"])[3] for table in tables if table.get("totalsRowCount") == "1"]
 
     def read(self, sheet: Sheet, most_rows: int | None = None) -> tuple[Cells, list[Range]]:
-        """The filled cells, and the merged ranges."""
+        """Return the filled cells, and the merged ranges."""
         cells: Cells = {}
         merged = []
         number = 0
-        for found in _elements(self.archive, self.budget, str(sheet.part), "row", "mergeCell"):
-            if found.tag == "mergeCell":
-                left, top, right, bottom = (edge or 0 for edge in range_boundaries(found.attrib["ref"]))
+        for element in self._elements(sheet.part, "row", "mergeCell"):
+            if element.tag == "mergeCell":
+                left, top, right, bottom = (edge or 0 for edge in range_boundaries(element.attrib["ref"]))
                 merged.append((left, top, right, bottom))
                 continue
-            number = int(found.get("r", number + 1))
+            number = int(element.get("r", number + 1))
             column = 0
-            for cell in found:
+            for cell in element:
                 place = cell.get("r")
                 column = column_index_from_string(place.rstrip("0123456789")) if place else column + 1
                 if len(cell) and (value := self._value(cell)) not in (None, ""):
