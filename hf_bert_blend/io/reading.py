@@ -25,7 +25,7 @@ from .columns import (
     reference,
     with_remembered,
 )
-from .formats.files import with_tool_labels
+from .formats.labelling_tools import with_tool_labels
 from .formats.table import Layout, Table, as_number, cell_text, filled
 from .joining import joined, with_rows_joined
 from .label_columns import find_labels

@@ -18,7 +18,8 @@ from ..base.tasks import task_of
 from ..base.texts import text_key
 from ..io.arrays import are_texts
 from ..io.columns import TextColumns, as_given, reference
-from ..io.formats.files import check_format, free_names, keeps_lists, with_tool_labels, write_table
+from ..io.formats.files import check_format, free_names, keeps_lists, write_table
+from ..io.formats.labelling_tools import with_tool_labels
 from ..io.formats.names import LABEL_NAMES, rank
 from ..io.formats.table import Cell, Record, cell_text
 from ..io.options import ReadOptions

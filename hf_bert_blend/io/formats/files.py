@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ...base.errors import BertBlendError, NoLabels
-from . import argilla, doccano, label_studio, lines, prodigy, rasa, spacy
+from . import lines, rasa
 from .csv_rows import DELIMITERS, ONE_COLUMN
 from .decoding import encoding_of, lines_of, suffix_of
 from .delimited import delimited_table, detect_delimiter, is_punctuation, write_delimited
@@ -25,6 +25,7 @@ _MARKUP_START = re.compile(r"<\?xml|<!doctype|<html|<table|\{\\rtf|@relation|-do
 
 
 def read_table(path: Path, layout: Layout) -> Table:
+    """Open a file in the format that its ending shows or, for text, its first lines."""
     if packed := _PACKED.search(path.name):
         raise BertBlendError(
             f"{path}: {packed[0]} files are not read. Unpack it, or save it as .xlsx, CSV or JSON Lines."
@@ -65,18 +66,18 @@ def _text_table(path: Path, encoding: str, layout: Layout) -> Table:
             f"{path} starts with {top[:50]!r}, and is in no format that is read here. Save it as CSV, xlsx or JSON "
             "Lines, with a column of texts and one of labels."
         )
-    named = next((mark for mark in DELIMITERS if sum(map(is_known, top.split(mark))) >= 2), None)
-    if not named and lines.is_fasttext(first, is_table):
+    header_mark = next((mark for mark in DELIMITERS if sum(map(is_known, top.split(mark))) >= 2), None)
+    if not header_mark and lines.is_fasttext(first, is_table):
         return lines.fasttext_table(path, encoding, first)
-    delimiter = named or detect_delimiter(path, encoding, first)
+    delimiter = header_mark or detect_delimiter(path, encoding, first)
     if not delimiter and sum(lines.FASTTEXT_MARK in line for line in first) * 2 > len(first):  # labels after the text
         return lines.fasttext_table(path, encoding, first)
 
     names = top.split(delimiter) if delimiter else []
     if delimiter and is_punctuation(first, delimiter) and any(len(name.split()) > 3 for name in names):
         names = []  # a sentence, even if it starts with "Question,"
-    has_header = named or layout.header or any(is_known(name) or plain(name) in layout.expected for name in names)
-    if not layout.labelled and not named:
+    has_header = header_mark or layout.header or any(is_known(name) or plain(name) in layout.expected for name in names)
+    if not layout.labelled and not header_mark:
         if plain(top) in layout.expected - {"text"} or (is_table and is_known(top)):
             return delimited_table(path, encoding, ONE_COLUMN, layout)
         # Sentences have commas of their own, so here a comma alone does not make a table.
@@ -95,12 +96,6 @@ def _text_table(path: Path, encoding: str, layout: Layout) -> Table:
     return lines.plain_table(path, encoding)
 
 
-def with_tool_labels(table: Table) -> Table:
-    """A labelling tool's export with its labels in a column. Any other table comes back as it is."""
-    tools = (label_studio, argilla, prodigy, spacy, doccano)
-    return next((found for tool in tools if (found := tool.labelled(table))), table)
-
-
 def check_format(path: Path) -> None:
     if path.suffix.lower() not in _WRITTEN:
         raise BertBlendError(f"Cannot tell what to write as {path}. End its name with one of {', '.join(_WRITTEN)}.")
@@ -111,7 +106,7 @@ def keeps_lists(path: Path) -> bool:
 
 
 def free_names(table: Table, names: Iterable[str]) -> list[str]:
-    """The names, all with the first suffix that makes none of them an existing column or key."""
+    """Return the names, all with the first suffix that makes none of them an existing column or key."""
     taken = {name.casefold().partition(".")[0] for name in table.columns}
     names = list(names)
     suffix = ""
