@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import TextIO, cast
@@ -15,7 +16,6 @@ from .decoding import lines_of
 from .grid import grid_table, laid_out, used_width
 from .table import MAX_COLUMNS, Added, Answered, Cell, Layout, Record, Table, check_width, filled, numbered, written
 
-_MOST_REMEMBERED = 2000
 _QUOTED = re.compile(r'"[^"]*"')
 # What a spreadsheet would try to compute, and the part of that which it would succeed with.
 _SIGNED = re.compile(r"\s*+(=.|[+-](?![\d\s.,()%-]*$|[\d.]+[eE][+-]?\d+$)|@[\w.]+\()", re.DOTALL)
@@ -23,13 +23,13 @@ _FORMULA = re.compile(r"\s*+(=.|[+@-](.*?(\w\(|\|\s?')|[\d.]+[+*^]\d|\$?[A-Z]+\$
 
 
 def unmarked(cell: str) -> str:
-    """Without the apostrophe that keeps a spreadsheet from running the cell as a formula."""
+    """Take off the apostrophe that keeps a spreadsheet from running the cell as a formula."""
     is_marked = cell[:1] == "'" and (_SIGNED.match(bare := cell.lstrip("'")) or _FORMULA.match(bare))
     return cell[1:] if is_marked else cell
 
 
 def detect_delimiter(path: Path, encoding: str, first: list[str]) -> str | None:
-    """The separator that splits the most rows into the same number of cells, if one splits enough of them."""
+    """Return the separator that splits the most rows into the same number of cells, if one splits enough of them."""
     if hint := EXCEL_HINT.fullmatch(first[0]):
         return hint[1]
     for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE):
@@ -45,7 +45,7 @@ def detect_delimiter(path: Path, encoding: str, first: list[str]) -> str | None:
 
 
 def is_punctuation(lines: list[str], mark: str) -> bool:
-    """A sentence has a space after its commas, and a program writes none between cells."""
+    """Return whether a mark is mostly followed by a space, as in a sentence. A program writes none between cells."""
     rows = _QUOTED.sub("x", "".join(lines)).splitlines()
     tight = re.compile(rf'{mark}(?! [^"]|\d{{3}}\b)' if mark in ",;" else re.escape(mark))
     return sum(bool(tight.search(row)) for row in rows) <= 0.2 * sum(bool(row.strip()) for row in rows)
@@ -116,12 +116,12 @@ def delimited_table(path: Path, encoding: str, delimiter: str, layout: Layout) -
 
 
 def _as_text(cell: Cell, formula: re.Pattern[str] = _SIGNED) -> str:
-    """An apostrophe, the spreadsheets' own mark for text, goes before a would-be formula."""
+    """Put an apostrophe, the spreadsheets' own mark for text, before a would-be formula."""
     return f"'{cell}" if isinstance(cell, str) and (formula.match(cell) or unmarked(cell) != cell) else written(cell)
 
 
 def write_csv(file: TextIO, rows: Iterable[Sequence[Cell]]) -> None:
-    """For a file that is all ours, so that every cell stays text."""
+    """Write a file that is all ours, in which every cell stays text."""
     csv.writer(file).writerows(map(_as_text, row) for row in rows)
 
 
@@ -130,22 +130,12 @@ def write_delimited(path: Path, table: Table, added: Added, rows: Answered) -> N
     delimiter = "\t" if path.suffix.lower() in (".tsv", ".tab") else delimiter
     # An Excel that writes decimal commas would read 0.913 as 913.
     has_commas = delimiter == ";" and any(re.fullmatch(r"-?\d+,\d+", cell) for cells in table.values for cell in cells)
-    marked = 0
-    # The csv module writes these as we would, and most of our strings are a few labels, so neither needs a look.
+    # For speed: the csv module writes these types as we would, and most of our strings are a few labels.
     plain = {bool, int, type(None)} | (set() if has_commas else {float})
-    harmless: set[Cell] = set()
-
-    def as_text(cell: Cell, formula: re.Pattern[str]) -> str:
-        nonlocal marked
-        text = _as_text(cell, formula)
-        marked += isinstance(cell, str) and text != cell
-        return text
+    our_text = lru_cache(2000)(_as_text)
 
     def ours(cell: Cell) -> str:
-        text = as_text(cell, _SIGNED)
-        if isinstance(cell, str) and text == cell and len(harmless) < _MOST_REMEMBERED:
-            harmless.add(cell)
-        return text.replace(".", ",") if has_commas and isinstance(cell, float) else text
+        return written(cell).replace(".", ",") if has_commas and isinstance(cell, float) else _as_text(cell)
 
     with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
         # Without this mark, Excel reads UTF-8 in the machine's old code page. The utf-8-sig codec is slower.
@@ -153,14 +143,6 @@ def write_delimited(path: Path, table: Table, added: Added, rows: Answered) -> N
         write_row = csv.writer(file, delimiter=delimiter).writerow
         for own, new in laid_out(table, [*added], rows, as_typed=True):
             # A CSV's own cells do in a spreadsheet what they did before. Text from elsewhere must not start to run.
-            if table.delimiter:
-                cells: list[Cell] = [cell if type(cell) is str else written(cell) for cell in own]
-            else:
-                cells = [as_text(cell, _FORMULA) for cell in own]
-            cells += [c if (c in harmless if type(c) is str else type(c) in plain and c == c) else ours(c) for c in new]
-            write_row(cells)
-    if marked:
-        table.notes.append(
-            f"{marked:,} cell(s) that a spreadsheet would run as a formula now start with an apostrophe. "
-            "An .xlsx or .jsonl output needs none."
-        )
+            cells = own if table.delimiter else [_as_text(cell, _FORMULA) for cell in own]
+            new = [our_text(c) if type(c) is str else c if type(c) in plain and c == c else ours(c) for c in new]
+            write_row(cells + new)
