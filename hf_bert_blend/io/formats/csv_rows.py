@@ -41,33 +41,33 @@ def parsed(lines: Iterable[str], delimiter: str, **dialect: Any) -> Parsed:
 
 
 def _widths(rows: Parsed) -> Iterator[tuple[int, int]]:
-    """The line and the width of each row that is not blank. A broken row's width is 0."""
+    """Yield the line and the width of each row that is not blank. A broken row's width is 0."""
     return ((line, len(cells or ())) for line, cells in rows if cells is None or "".join(cells).strip())
 
 
 def usual_width(rows: Parsed) -> tuple[int, float]:
-    """The commonest width above one among the first rows, and the share of them that have it."""
+    """Return the commonest width above one among the first rows, and the share of them that have it."""
     widths = [width for _, width in islice(_widths(rows), _SAMPLE_ROWS)]
     [(width, count)] = Counter(width for width in widths if width > 1).most_common(1) or [(1, 0)]
     return width, count / max(len(widths), 1)
 
 
 def _misfits(rows: Parsed, width: int) -> Iterator[tuple[int, int]]:
-    """The rows that are broken or have another width, apart from titles above the table."""
+    """Yield the rows that are broken or have another width, apart from titles above the table."""
     below_titles = dropwhile(lambda row: 0 < row[1] < width, _widths(rows))
     return (row for row in below_titles if row[1] != width)
 
 
 def _line_by_line(lines: Iterable[str], delimiter: str, width: int, mended: set[int]) -> Parsed:
-    """Each line as one row. In a line that does not fit, a quote ends a cell only where a delimiter follows it."""
+    """Read each line as one row. Where it does not fit, a quote ends a cell only if a delimiter follows it."""
     mark = re.escape(delimiter)
     speech = rf'[^"]*[^" ]"[^"{mark}]+"[^"{mark}]*"'  # as in: "Yes" or "no"
     cell = re.compile(rf'(?:"(?!{speech})(.*?)" *(?={mark})|([^{mark}]*)){mark}')
     for number, line in enumerate(lines, 1):
         _, cells = next(parsed([line], delimiter))
         if '"' in line and len(cells or ()) != width and line.count(delimiter) < width + 100:
-            found = cell.findall(line.rstrip("\r\n") + delimiter)
-            cells = [quoted.replace('""', '"') or bare for quoted, bare in found]
+            matches = cell.findall(line.rstrip("\r\n") + delimiter)
+            cells = [quoted.replace('""', '"') or bare for quoted, bare in matches]
             mended.add(number)
             if delimiter != "\t" and line.count('"') == 1 and re.search(rf"{mark}(\s|$)", line):
                 cells = None  # as likely the first line of a letter: "Hello,
@@ -75,12 +75,12 @@ def _line_by_line(lines: Iterable[str], delimiter: str, width: int, mended: set[
 
 
 def _is_quoted_otherwise(rows: Parsed) -> bool:
-    """Whether every row, the header too, keeps quotes around a cell, as another dialect's do when they are misread."""
+    """Return whether every row, the header too, keeps quotes around a cell, as a misread dialect's do."""
     return all(any(re.fullmatch("'.*'| +\".*\"", cell) for cell in cells or ()) for _, cells in islice(rows, 20))
 
 
 def csv_rows(path: Path, encoding: str, delimiter: str) -> tuple[Callable[[], Parsed], list[str]]:
-    """A function that gives the rows, and a note on any repair. Rows may still differ in width."""
+    """Return a function that gives the rows, and a note on any repair. Rows may still differ in width."""
     lines = partial(lines_of, path, encoding)
 
     def read(**dialect: Any) -> Parsed:

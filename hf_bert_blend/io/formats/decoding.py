@@ -22,7 +22,7 @@ _WIDER = {"ascii": "utf-8", "gb2312": "gb18030", "gbk": "gb18030", "iso8859-1": 
 
 
 def suffix_of(path: Path) -> str:
-    """That of what the file holds, which may be packed with gzip."""
+    """Return the suffix of what the file holds, which may be packed with gzip."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
@@ -39,15 +39,15 @@ def encoding_of(path: Path, given: str | None = None) -> str:
     if given is None:
         with _opened(path, "rb") as file:
             start = file.read(_DETECTION_BYTES).replace(b"\x1b[", b"  ")  # a pasted log's colours pass for binary
-        found = chardet.detect(start, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=_DETECTION_BYTES)
-        given = found["encoding"]
+        guess = chardet.detect(start, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=_DETECTION_BYTES)
+        given = guess["encoding"]
         if given is None:
             raise BertBlendError(
                 f"{path} is not a text file, or is full of control characters. Save it as CSV, xlsx, JSON Lines or "
                 "Parquet. If it is text, name its encoding with --encoding."
             )
-        is_english = (given, found["language"]) == ("Windows-1252", "en")  # a few accents give little confidence
-        if start and found["confidence"] < _SURE and not is_english:
+        is_english = (given, guess["language"]) == ("Windows-1252", "en")  # a few accents give little confidence
+        if start and guess["confidence"] < _SURE and not is_english:
             raise BertBlendError(
                 f"Cannot tell the encoding of {path}: a character in it is broken, or there is too little to go by. "
                 "Name it with --encoding: utf-8, gb18030 (Chinese), cp1252 (Western Windows) or mac_roman (old Excel "
@@ -62,7 +62,7 @@ def encoding_of(path: Path, given: str | None = None) -> str:
 
 
 def lines_of(path: Path, encoding: str, longest: int = _LONGEST_LINE) -> Iterator[str]:
-    """The file's lines, each with its own ending. A `longest` of -1 allows any length."""
+    """Yield the file's lines, each with its own ending. A `longest` of -1 allows any length."""
     try:
         with _opened(path, "rt", encoding=encoding, newline="") as file:
             line = file.readline(longest).removeprefix("\ufeff")
@@ -73,7 +73,7 @@ def lines_of(path: Path, encoding: str, longest: int = _LONGEST_LINE) -> Iterato
                 line = file.readline(longest)
     except UnicodeError:
         with _opened(path, "rt", encoding=encoding, errors="replace") as file:
-            number, line = next((found for found in enumerate(file, 1) if "\ufffd" in found[1]), (1, ""))
+            number, line = next((pair for pair in enumerate(file, 1) if "\ufffd" in pair[1]), (1, ""))
         before = line.partition("\ufffd")[0]
         raise BertBlendError(
             f"{path}, line {number}: what follows {before[-30:]!r} is not {encoding}. Either the file has another "

@@ -19,12 +19,12 @@ def used_width(cells: list[Cell]) -> int:
 
 
 def _below(rows: list[Record], index: int) -> list[Record]:
-    """Joined files repeat their header, which is not evidence against it."""
+    """Return the rows below one, without its repeats: joined files repeat their header."""
     return [row for row in rows[index + 1 : index + 500] if row.cells != rows[index].cells]
 
 
 def _names_in(row: Record, below: list[Record], asked: frozenset[str]) -> int:
-    """How many of a row's cells are column names. `question` is none if it is also a label further down."""
+    """Count the cells of a row that are column names. `question` is none if it is also a label further down."""
     return sum(
         1
         for index, text in enumerate(map(cell_text, row.cells))
@@ -56,7 +56,7 @@ def _recurs(row: Record, below: list[Record]) -> bool:
 
 
 def _lowest_header(rows: list[Record], index: int, asked: frozenset[str]) -> int:
-    """A header can have several rows, with groups above and names below."""
+    """Return the last row of a header that has groups above and names below."""
     while index + 2 < len(rows):
         upper = rows[index]
         lower = rows[index + 1]
@@ -69,7 +69,7 @@ def _lowest_header(rows: list[Record], index: int, asked: frozenset[str]) -> int
 
 
 def _find_start(rows: list[Record], layout: Layout) -> tuple[int, bool]:
-    """The index of the table's first row, and whether it is a header."""
+    """Return the index of the table's first row, and whether it is a header."""
     used = [index for index, row in enumerate(rows) if filled(row.cells)]
     usual = median(filled(rows[index].cells) for index in used)
     wide = [index for index in used[:_TITLE_ROWS] if filled(rows[index].cells) >= min(usual, max(2, usual * 0.6))]
@@ -99,7 +99,7 @@ def _find_start(rows: list[Record], layout: Layout) -> tuple[int, bool]:
 
 
 def _subheaders(rows: list[Record]) -> list[Record]:
-    """Of the rows under a header, those in which a survey tool words its questions. They have words for a date."""
+    """Return the rows under a header in which a survey tool words its questions. They have words for a date."""
     top = rows[:2]
     below = rows[2:]
     marked = [place for place, row in enumerate(top, 1) if any(map(_SURVEY_HEADING.match, map(cell_text, row.cells)))]
@@ -116,7 +116,7 @@ def _subheaders(rows: list[Record]) -> list[Record]:
 
 
 def grid_table(name: str, rows: Callable[[], Iterator[Record]], layout: Layout, width: int = 0) -> Table:
-    """Without a `width`, the table is as wide as its header or its usual row."""
+    """Find the table in rows of cells. Without a `width`, it is as wide as its header or its usual row."""
     first = first_rows(rows())
     if not any(filled(row.cells) for row in first):
         raise BertBlendError(f"{name} is empty.")
@@ -145,7 +145,7 @@ def grid_table(name: str, rows: Callable[[], Iterator[Record]], layout: Layout, 
 def laid_out(
     table: Table, added: list[Cell], rows: Answered, as_typed: bool = False
 ) -> Iterator[tuple[list[Cell], list[Cell]]]:
-    """Each row to write, titles and header included: the user's cells, and ours."""
+    """Yield each row to write, titles and header included: the user's cells, and ours."""
     width = len(table.columns)
     replaced = {index for index, name in enumerate(table.columns) if name in added}
 

@@ -46,7 +46,7 @@ def _joined(row: object, added: Row) -> object:
 
 
 def _holds_rows(value: object) -> bool:
-    """Whether this is a list of objects, or leads to one."""
+    """Return whether this is a list of objects, or leads to one."""
     if isinstance(value, dict):
         return any(map(_holds_rows, value.values()))
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
@@ -86,7 +86,7 @@ def _wrapped(path: Path, document: Row, key: str) -> Shape:
 
 
 def _is_keyed(document: Row) -> bool:
-    """Whether each value is a row under its id."""
+    """Return whether each value is a row under its id."""
     if len(document) > 1 and all(any(map(str.isdigit, key)) for key in document):
         return not any(isinstance(value, list) for value in document.values())
     if not isinstance(first := next(iter(document.values())), dict):
@@ -96,7 +96,7 @@ def _is_keyed(document: Row) -> bool:
 
 
 def _keys_of_rows(document: Row) -> list[str]:
-    """The keys that a wrapper's rows could be under: only those of the likeliest kind that it has."""
+    """Return the keys that a wrapper's rows could be under: only those of the likeliest kind that it has."""
     lists = [key for key, value in document.items() if value and isinstance(value, list)]
     inside = [key for key, value in document.items() if _holds_rows(value)]
     if "columns" in lists and "data" in lists:

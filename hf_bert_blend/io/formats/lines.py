@@ -23,7 +23,7 @@ def _table(path: Path, encoding: str, columns: list[str], split: Callable[[str],
 
 
 def is_fasttext(lines: list[str], is_table: bool) -> bool:
-    """doccano starts a text that has no label with a space, and quotes a line as if it were a CSV's one cell."""
+    """Recognise fastText. doccano's starts an unlabelled text with a space, and quotes a line as a CSV's one cell."""
     marked = sum(line.removeprefix('"').startswith(FASTTEXT_MARK) for line in lines)
     starts = sum(line.startswith(FASTTEXT_MARK) for line in lines)
     return starts * 2 > len(lines) or (marked > 0 and not is_table and not any('",' in line for line in lines[:1]))
@@ -33,7 +33,7 @@ def fasttext_table(path: Path, encoding: str, first: list[str]) -> Table:
     lines = [line for line in first if FASTTEXT_MARK in line]
     several = any(line.count(FASTTEXT_MARK) > 1 for line in lines_of(path, encoding))
     # Saved from a table, the labels end at its separator, and the text may be in quotes.
-    ends = Counter(found[1] for line in lines if (found := re.match(rf"{FASTTEXT_MARK}[^\s,;|]+ ?([,;|])", line)))
+    ends = Counter(match[1] for line in lines if (match := re.match(rf"{FASTTEXT_MARK}[^\s,;|]+ ?([,;|])", line)))
     mark = "".join(mark for mark, count in ends.items() if count >= 0.9 * len(lines))
     label = re.compile(rf"{FASTTEXT_MARK}([^\s{mark}]+?)(?=[\s{mark}]|$|[,;|]?{FASTTEXT_MARK})[,;|]?")
 
@@ -54,14 +54,14 @@ def fasttext_table(path: Path, encoding: str, first: list[str]) -> Table:
 
 
 def starts_with_labels(lines: list[str]) -> bool:
-    """Whether the first word of each line is one of a few values, and is not just how a sentence begins."""
-    starts = [found for line in lines if (found := _LABEL_FIRST.match(line))]
-    words = Counter(found[1] for found in starts)
+    """Return whether the first word of each line is one of a few values, and is not just how a sentence begins."""
+    starts = [match for line in lines if (match := _LABEL_FIRST.match(line))]
+    words = Counter(match[1] for match in starts)
     if len(starts) < 0.98 * len(lines) or not 2 <= len(words) <= len(starts) / 2:
         return False
     if all(as_number(word) is not None for word in words):
         return True
-    sentences = sum(bool(_OPENERS.fullmatch(found[1])) or found[1].istitle() and found[2].islower() for found in starts)
+    sentences = sum(bool(_OPENERS.fullmatch(match[1])) or match[1].istitle() and match[2].islower() for match in starts)
     return (sentences + sum(count == 1 for count in words.values())) * 5 <= len(starts)
 
 

@@ -13,10 +13,10 @@ _NUMPY_SCALAR = re.compile(r"np\.\w+\(([^()]*)\)")
 
 
 def written_list(cell: str) -> tuple[tuple[str, ...], bool] | None:
-    """The items of a list as Python, NumPy, JSON, R, SQL or a person writes it, and whether a program surely did."""
-    if not (found := _BRACKETED.fullmatch(cell)):
+    """Parse a list as Python, NumPy, JSON, R, SQL or a person writes it, and say whether a program surely did."""
+    if not (match := _BRACKETED.fullmatch(cell)):
         return None
-    inner = _NUMPY_SCALAR.sub(r"\1", found[found.lastindex or 0])
+    inner = _NUMPY_SCALAR.sub(r"\1", match[match.lastindex or 0])
     if not _STRING.sub("", inner).strip(", \r\n"):
         items = (ast.literal_eval(item) for item in _STRING.findall(inner))
         return tuple(item.encode("utf-16", "surrogatepass").decode("utf-16", "replace") for item in items), True

@@ -39,7 +39,7 @@ _ABOUT_THE_ROW = re.compile(
 
 
 def plain(name: str) -> str:
-    """A name without its case, spacing and punctuation."""
+    """Return a name without its case, spacing and punctuation."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
     return " ".join(re.findall(r"[^\W_]+", words.casefold()))
 
@@ -49,12 +49,12 @@ def is_id(name: str) -> bool:
 
 
 def is_metadata(name: str) -> bool:
-    """Whether a column says where a row came from, or when, and not what its text means."""
+    """Return whether a column says where a row came from, or when, and not what its text means."""
     return is_id(name) or (bool(_ABOUT_THE_ROW.search(plain(name))) and not re.match("label|class|categ", plain(name)))
 
 
 def rank(name: str, tiers: tuple[str, ...]) -> int | None:
-    """How surely a name means a text or a label: 0 is surest. "Ticket text" counts, after the exact names."""
+    """Rank how surely a name means a text or a label: 0 is surest. "Ticket text" counts, after the exact names."""
     name = plain(name)
     for index, tier in enumerate(tiers):
         if name in tier.split():
@@ -67,5 +67,5 @@ def rank(name: str, tiers: tuple[str, ...]) -> int | None:
 
 
 def is_known(name: str) -> bool:
-    """Whether a cell is, word for word, a usual column name."""
+    """Return whether a cell is, word for word, a usual column name."""
     return len(name) < 40 and plain(name) in _KNOWN

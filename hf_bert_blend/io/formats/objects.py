@@ -15,7 +15,7 @@ Objects = Callable[[], Iterable[tuple[int, object]]]
 
 
 def _flat(item: object, prefix: str = "") -> Row:
-    """Nested objects become columns such as `fields.text`."""
+    """Flatten an object, whose nested ones become columns such as `fields.text`."""
     if isinstance(item, list | tuple):
         item = {f"column {index}": cell for index, cell in enumerate(item, 1)}
     if not isinstance(item, dict):
@@ -27,7 +27,7 @@ def _flat(item: object, prefix: str = "") -> Row:
 
 
 def objects_table(name: str, objects: Objects, alike_after: int | None = None) -> Table:
-    """Every object is searched for columns, unless they are known to be alike after the first few."""
+    """Make a table of numbered objects. All are searched for columns, unless they are alike after the first few."""
     columns: Row = {}
     for _, item in islice(objects(), alike_after):
         columns |= _flat(item)
@@ -40,7 +40,7 @@ def objects_table(name: str, objects: Objects, alike_after: int | None = None) -
 
 
 def class_names(features: Mapping[str, object]) -> dict[str, list[str]]:
-    """The names of each `ClassLabel` column, or list of them, from features as `datasets` serialises them."""
+    """Return the names of each `ClassLabel` column, or list of them, from features as `datasets` serialises them."""
     inner = {column: spec.get("feature", spec) for column, spec in features.items() if isinstance(spec, dict)}
     return {column: spec["names"] for column, spec in inner.items() if isinstance(spec, dict) and "names" in spec}
 

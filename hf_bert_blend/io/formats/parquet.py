@@ -40,7 +40,7 @@ def _batches(path: Path, rows: int) -> Iterator[pa.RecordBatch]:
 
 
 def _repeatable(file: pq.ParquetFile, group: int, index: int) -> int:
-    """The most bytes that a value in a column can take from other values, and so not store."""
+    """Return the most bytes that a value in a column can take from other values, and so not store."""
     chunk = file.metadata.row_group(group).column(index)
     if chunk.physical_type != "BYTE_ARRAY" or not chunk.num_values:
         return file.schema.column(index).length or 0
@@ -65,19 +65,19 @@ def _fits(_: Pipe, budget: Budget, rows: int) -> bool:
 
 
 def _batch_rows(path: Path) -> int:
-    """How many rows to expand at once. A file that could expand far is first tried in a capped process."""
+    """Choose how many rows to expand at once. A file that could expand far is first tried in a capped process."""
     with _opened(path) as file:
-        about = file.metadata
+        metadata = file.metadata
         budget = Budget(path)
-    places = product(range(about.num_row_groups), range(about.num_columns))
-    chunks = {(group, index): about.row_group(group).column(index) for group, index in places}
+    places = product(range(metadata.num_row_groups), range(metadata.num_columns))
+    chunks = {(group, index): metadata.row_group(group).column(index) for group, index in places}
     budget.spend(ITEM * sum(chunk.num_values for chunk in chunks.values()))
     most = sum(chunk.total_uncompressed_size + 8 * chunk.num_values for chunk in chunks.values())
     if most < (safe := budget.limit // 10):
-        with _opened(path, metadata=about, read_dictionary=range(about.num_columns)) as file:
+        with _opened(path, metadata=metadata, read_dictionary=range(metadata.num_columns)) as file:
             most += sum(chunk.num_values * _repeatable(file, *place) for place, chunk in chunks.items())
     if most < safe:
-        return min(SAMPLE_ROWS, 1 + _BATCH_BYTES * about.num_rows // (most + 1))
+        return min(SAMPLE_ROWS, 1 + _BATCH_BYTES * metadata.num_rows // (most + 1))
     for rows in (SAMPLE_ROWS, 40, 1):
         with suppress(OutOfMemory), Capped(_fits, budget, rows, memory=_TRIAL_MEMORY) as child:
             if child.receive():
@@ -102,14 +102,14 @@ def parquet_table(path: Path) -> Table:
 
 
 def _types_for(cell: Cell) -> set[str]:
-    """The Arrow types that hold a cell exactly."""
+    """Return the Arrow types that hold a cell exactly."""
     if type(cell) is int:
         return {kind for kind, bits in (("int64", 63), ("float64", 53)) if abs(cell) < 2**bits}
     return {"bool"} if type(cell) is bool else {"float64"} if isinstance(cell, float) else set()
 
 
 def _schema(table: Table) -> pa.Schema:
-    """A column gets a simple type if one holds all of its cells, and is text otherwise."""
+    """Give a column a simple type if one holds all of its cells, and make it text otherwise."""
     seen = [set(_SIMPLE_TYPES) for _ in table.columns]
     for record in table.records():
         for fits, cell in zip(seen, record.cells, strict=False):
@@ -127,7 +127,7 @@ def _column(records: list[Record], index: int, field: pa.Field) -> list[Cell]:
 
 
 def _common_schema(paths: list[Path]) -> pa.Schema:
-    """A column that is empty throughout one shard has no type there."""
+    """Join the shards' schemas. A column that is empty throughout one shard has no type there."""
     try:
         schemas = [pq.read_schema(path) for path in paths]
         return pa.unify_schemas(schemas, promote_options="permissive") if paths[1:] else schemas[0]

@@ -53,8 +53,8 @@ def _from_yaml(text: str) -> Iterator[Record]:
                 if item := _ITEM.match(line):
                     yield _example(number, item[1], intent.value)
         for example in examples.value if isinstance(examples, yaml.SequenceNode) else []:
-            if isinstance(found := _fields(example).get("text", example), yaml.ScalarNode):
-                yield _example(found.start_mark.line + 1, found.value, intent.value)
+            if isinstance(scalar := _fields(example).get("text", example), yaml.ScalarNode):
+                yield _example(scalar.start_mark.line + 1, scalar.value, intent.value)
 
 
 def rasa_table(path: Path, encoding: str) -> Table:

@@ -16,7 +16,7 @@ _MOST_NOTES = 20
 
 
 def _in_counting_order(path: Path) -> list[str | int]:
-    """So that part-2 comes before part-10."""
+    """Return a key that sorts part-2 before part-10."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(path)))]
 
 
@@ -29,7 +29,7 @@ def _read_again(path: Path, layout: Layout) -> Iterator[Record]:
 
 
 def joined(name: str, paths: list[Path], layout: Layout) -> Table:
-    """The commonest format leads. A file in another, such as `info.json`, is a shard only if it has the columns."""
+    """Join shards. A file that is not in the commonest format, such as `info.json`, is skipped if it does not fit."""
     paths = sorted([path for path in paths if not _is_empty(path)] or paths[:1], key=_in_counting_order)
     if len(paths) == 1:
         return read_table(paths[0], layout)

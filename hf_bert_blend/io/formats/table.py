@@ -109,7 +109,7 @@ class Table:
         return dict(zip(self.columns, record.cells, strict=False))
 
     def with_labels(self, names: Sequence[str], labels: Callable[[Record], Row], *notes: str) -> "Table":
-        """With label columns worked out from each row of a labelling tool's export."""
+        """Return the table with label columns worked out from each row of a labelling tool's export."""
         columns = list(dict.fromkeys([*self.columns, *names]))
 
         def records() -> Iterator[Record]:
@@ -124,7 +124,7 @@ class Table:
 
 
 def first_rows(records: Iterable[Record]) -> list[Record]:
-    """Enough to guess from, and fewer where they are wide or long."""
+    """Take enough rows to guess from, and fewer where they are wide or long."""
     rows = []
     cells = 0
     characters = 0
@@ -154,7 +154,7 @@ def is_missing(cell: Cell) -> bool:
 
 
 def cell_text(cell: Cell) -> str:
-    """A cell as the user sees it. pandas and Excel store whole numbers as floats."""
+    """Return a cell as the user sees it. pandas and Excel store whole numbers as floats."""
     if isinstance(cell, str):
         return cell.strip()
     if is_missing(cell):
@@ -165,7 +165,7 @@ def cell_text(cell: Cell) -> str:
 
 
 def written(cell: Cell) -> str:
-    """A cell for a format that has only text."""
+    """Spell a cell for a format that has only text."""
     if isinstance(cell, list | dict):
         return json.dumps(cell, ensure_ascii=False, default=str)
     return "" if is_missing(cell) else str(cell)
