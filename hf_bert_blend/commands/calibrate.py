@@ -58,7 +58,7 @@ class CalibrateSettings(ReadSettings):
 
 
 def _goal(predictor: Predictor, settings: CalibrateSettings) -> Goal:
-    """The model's own, but for what is given."""
+    """Return the model's own routing goal, but for what the settings give."""
     usual = Goal.of(predictor.labels, predictor.routing)
     target = usual.target if settings.target_precision is None else settings.target_precision
     check_target(target)
@@ -68,13 +68,28 @@ def _goal(predictor: Predictor, settings: CalibrateSettings) -> Goal:
 
 
 def _check_labels(rows: LabelledRows, names: list[str]) -> None:
-    """A few new labels are a fact of life, and count as mistakes. Mostly new ones mean another model's file."""
+    """Refuse rows whose labels are mostly new, as they are another model's. A few new ones count as mistakes."""
     if (unknown := len(rows) - len(known_only(rows, names))) > len(rows) / 2:
         raise BertBlendError(
             f"{unknown:,} of the {len(rows):,} rows of {rows.source} have a label that the model lacks, such as "
             f"{listed(with_new_labels(names, rows)[len(names) :], 3)}. Its own are {listed(names, 3)}. "
             "The model is unchanged. Give rows with its labels, or check --label."
         )
+
+
+def _split(new: LabelledRows, goal: Goal) -> tuple[LabelledRows, LabelledRows]:
+    """Return rows that fit the temperature and others that certify the threshold, if there are enough for `goal`."""
+    tuning, certifying = split_validation(new)
+    if len(certifying) < (needed := rows_needed(goal.target)):
+        fewest = max(needed + MIN_TUNING, needed / (1 - TUNING_SHARE) + 1)
+        chosen = new.chosen_count()
+        picked = f" Its {chosen:,} rows that were picked for review do not count: draw others with --random."
+        raise BertBlendError(
+            f"Certifying {goal.target * 100:g}% takes about {fewest:,.0f} different rows that the model was not "
+            f"trained on, and {new.source} has {len(tuning) + len(certifying):,}.{picked if chosen else ''} "
+            "The model is unchanged. Label more, or lower --target-precision."
+        )
+    return tuning, certifying
 
 
 @takes(CalibrateSettings)
@@ -92,16 +107,7 @@ def calibrate(settings: CalibrateSettings) -> Results:
         _check_labels(read, predictor.labels)
         seen = seen_keys(folder)
         new = apart_from(read, seen)
-        tuning, certifying = split_validation(new)
-        if len(certifying) < (needed := rows_needed(goal.target)):
-            fewest = max(needed + MIN_TUNING, needed / (1 - TUNING_SHARE) + 1)
-            chosen = new.chosen_count()
-            picked = f" Its {chosen:,} rows that were picked for review do not count: draw others with --random."
-            raise BertBlendError(
-                f"Certifying {goal.target * 100:g}% takes about {fewest:,.0f} different rows that the model was not "
-                f"trained on, and {read.source} has {len(tuning) + len(certifying):,}.{picked if chosen else ''} "
-                "The model is unchanged. Label more, or lower --target-precision."
-            )
+        tuning, certifying = _split(new, goal)
         rows, cautions = rows_to_score(new)
         if not len(seen):
             cautions.append(Caution("overlap", _ROWS_UNKNOWN))
@@ -122,38 +128,33 @@ def calibrate(settings: CalibrateSettings) -> Results:
         calibration = calibrate_on_new_rows(
             lambda texts: np.array([by_text[text] for text in texts]), tuning, certifying, goal
         )
-        temperature = calibration.scaling.temperature / before
-        calibration.scaling = calibration.scaling._replace(temperature=temperature)
-        training = kept_training(predictor)  # while the folder's weights are still the predictor's
-        config |= calibration.fields(config)
+        divisor = calibration.scaling.temperature / before
+        config |= calibration.fields(config | {"temperature": 1.0})
         predictor.routing = calibration.routing
-        write_json(staging / CONFIG, config)
-        if "export" in config:
-            from ..exporting.graph_files import divide_logits
-
-            divide_logits(staging / ONNX_WEIGHTS, temperature)
-            record_parts(staging)
-        else:
-            write_remote_code(staging)  # an earlier release's would refuse this format
-
-        answered = answered_by(predictor, rows, [logits / temperature, novelty])
-        found = score_answers(predictor, answered, training, calibration.evidence)
+        answered = answered_by(predictor, rows, [logits / divisor, novelty])
+        scores = score_answers(predictor, answered, kept_training(predictor), calibration.evidence)
         earlier = predictor.results()
         standing = zip(earlier.get("caution_kinds", []), earlier.get("cautions", []), strict=False)
         cautions += new_label_cautions(predictor.labels, rows)
         cautions += [Caution(kind, text) for kind, text in standing if kind not in _OUTDATED.split()]
-        results = model_facts(config) | earlier | found.results
-        results |= recorded(list(dict.fromkeys(found.cautions + cautions)))
-        results["rows"] = earlier.get("rows", {}) | {
-            "tuning": len(tuning),
-            "certifying": len(certifying),
-            "test": len(rows),
-        }
+        counts = {"tuning": len(tuning), "certifying": len(certifying), "test": len(rows)}
+        results = model_facts(config) | earlier | scores.results
+        results |= recorded(list(dict.fromkeys(scores.cautions + cautions)))
+        results["rows"] = earlier.get("rows", {}) | counts
         results |= {"routing_evidence": calibration.evidence, "test_is_held_out": False}
+
+        write_json(staging / CONFIG, config)
+        if "export" in config:
+            from ..exporting.graph_files import divide_logits
+
+            divide_logits(staging / ONNX_WEIGHTS, divisor)
+            record_parts(staging)
+        else:
+            write_remote_code(staging)  # an earlier release's would refuse this format
         write_results(staging, results, folder.absolute().name)
-        found.examples["suspects"] = kept_suspects(folder / REPORT)
+        scores.examples["suspects"] = kept_suspects(folder / REPORT)
         sources = Sources(rows.source, "", Invocation.load(settings.model))
-        write_report(staging / REPORT, results, found.examples, None, sources)
+        write_report(staging / REPORT, results, scores.examples, None, sources)
         keep_rows(staging, seen, tuning=tuning, certifying=certifying)
     return results
 
@@ -164,5 +165,10 @@ def run(given: CalibrateSettings, as_json: bool) -> None:
     results = calibrate(**vars(given))
     if as_json:
         print_json(results)
-    else:
-        terminal.show_results(results, Invocation.load(given.model))
+        return
+    if (routing := results["routing"]) and routing["threshold"] is not None:
+        terminal.show(
+            f"The threshold is now a confidence of {routing['threshold']:.4f}, "
+            f"certified for {routing['target_precision'] * 100:g}% precision."
+        )
+    terminal.show_results(results, Invocation.load(given.model))

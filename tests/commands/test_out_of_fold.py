@@ -94,6 +94,12 @@ def test_calibrate_certifies_in_place_and_keeps_answers_and_files(frozen, frozen
     assert is_export or lines_of(folder / "report/suspects.csv") == lines_of(frozen / "report/suspects.csv")
 
 
+def test_calibrate_prints_the_threshold_that_it_set(frozen, tmp_path, command):
+    folder = shutil.copytree(frozen, tmp_path / "model")
+    said = command("calibrate", folder, tiny.write_csv(tmp_path / "new.csv", tiny.tickets(400, 1, noise=0.01))).out
+    assert f"a confidence of {Predictor.from_pretrained(folder).routing['threshold']:.4f}" in said
+
+
 def test_calibrate_refuses_the_training_rows_and_changes_nothing(frozen):
     before = {path: path.read_bytes() for path in frozen.rglob("*") if path.is_file()}
     with pytest.raises(BertBlendError, match="not trained on"):
