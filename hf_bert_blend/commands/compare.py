@@ -53,6 +53,7 @@ class CompareSettings(Pinning, ReadSettings):
     verbose: bool = True
 
     def runs(self) -> list[FitSettings]:
+        """List the settings of each head with each seed."""
         named = self.heads.split(",") if isinstance(self.heads, str) else self.heads
         heads = list(dict.fromkeys(head.strip() for head in named))
         if len(heads) < 2 or self.seeds < 1:
@@ -64,13 +65,13 @@ class CompareSettings(Pinning, ReadSettings):
 
 
 def _claim(folder: Path, identity: Identity) -> None:
+    """Take the folder for this comparison, unless it holds another one's runs or somebody else's files."""
     if (folder / _IDENTITY).exists() and any([*folder.glob(f"{_RUNS}/*"), *folder.glob(f"{CHECKPOINTS}/*/*")]):
         check_same(identity, read_json(folder / _IDENTITY), folder, "Give the same data and options, or another -o.")
     elif not (folder / _IDENTITY).exists() and any(folder.glob("[!.]*")):
         raise BertBlendError(f"{folder} holds files that are not a comparison's. Choose a new or empty folder.")
-    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _RUNS).mkdir(parents=True, exist_ok=True)
     write_json(folder / _IDENTITY, identity)
-    (folder / _RUNS).mkdir(exist_ok=True)
 
 
 def _test_predictions(splits: Splits, settings: FitSettings, context: "RunContext") -> np.ndarray:
@@ -92,11 +93,6 @@ def compare(settings: CompareSettings) -> Comparison:
 
     Finished runs are kept in `output_dir`, so the same call carries on, and more heads or seeds can be added later.
     """
-    with printing(settings.verbose):
-        return _compare(settings)
-
-
-def _compare(settings: CompareSettings) -> Comparison:
     from ..auto.processes import Processes
     from ..auto.run_context import RunContext
     from ..auto.training_data import read_and_split
@@ -105,7 +101,8 @@ def _compare(settings: CompareSettings) -> Comparison:
     folder = Path(settings.output_dir).expanduser()
     processes = Processes()
     check_writable(folder)
-    _, splits = read_and_split(settings.data, settings.test, None, settings, plan[0])
+    with printing(settings.verbose):
+        _, splits = read_and_split(settings.data, settings.test, None, settings, plan[0])
     if not len(splits.test):
         raise BertBlendError("There are too few rows to hold any out for a comparison. Add rows, or give --test.")
     identity = splits.digests() | {name: getattr(plan[0], name) for name in ("encoder", "epochs", "max_length")}
@@ -113,7 +110,7 @@ def _compare(settings: CompareSettings) -> Comparison:
     task = task_of(splits.train.task)
     names = with_new_labels(splits.label_names, splits.test)
     runs: dict[str, list[np.ndarray]] = {run.head: [] for run in plan}
-    with explained_write_errors(folder):
+    with printing(settings.verbose), explained_write_errors(folder):
         processes.on_main(lambda: _claim(folder, identity))
         for run in plan:
             name = f"{run.head}-{run.seed}"
@@ -128,8 +125,9 @@ def _compare(settings: CompareSettings) -> Comparison:
 
         targets = splits.test.targets(names)
         results = compare_heads(task, runs, targets)
-        collapses = [f"{h}: {c.text}" for h in runs for c in collapse_cautions(task, runs[h][0], targets, h)]
-        results["cautions"] = [caution.text for caution in splits.cautions] + collapses
+        results["cautions"] = [caution.text for caution in splits.cautions]
+        for head, (first, *_) in runs.items():
+            results["cautions"] += [f"{head}: {text}" for _, text in collapse_cautions(task, first, targets, head)]
         if processes.is_main:
             with suppress(OSError):  # it may hold the user's files
                 (folder / CHECKPOINTS).rmdir()

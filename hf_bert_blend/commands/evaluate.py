@@ -1,7 +1,6 @@
 """`bert-blend evaluate`: score a model on labelled rows."""
 
 from contextlib import suppress
-from copy import copy
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated, cast
@@ -28,7 +27,6 @@ from ..report import terminal
 from ..report.page import Sources, write_report
 from ..report.results import model_facts
 from ..report.terminal import note, print_json
-from ..stats.selective_prediction import routing_for
 
 _FROM_TRAINING = ("language", "label_counts", "settings", "loss_curve")
 
@@ -56,14 +54,9 @@ def _check_output(folder: Path) -> None:
 
 
 def _as_read_by(other: Predictor, settings: EvaluateSettings, rows: LabelledRows) -> LabelledRows:
-    """The texts in the columns that `other` was trained on, where the data has them."""
-    if other.task.name != rows.task:
-        return rows
-    columns = rows.columns | {
-        "text": (other.config.get("columns") or {}).get("text", []),
-        "text_pair": (other.config.get("columns") or {}).get("text_pair"),
-    }
-    if columns == rows.columns:
+    """Read the texts from the columns that `other` was trained on, where the data has them."""
+    columns = rows.columns | {"text": other.columns.get("text", []), "text_pair": other.columns.get("text_pair")}
+    if other.task.name != rows.task or columns == rows.columns:
         return rows
     with suppress(ColumnDoubt):
         return read_like(settings.data, ReadOptions(**settings.reading()), columns, rows.task, rows.label_names, "test")
@@ -71,7 +64,7 @@ def _as_read_by(other: Predictor, settings: EvaluateSettings, rows: LabelledRows
 
 
 def _invocation(settings: EvaluateSettings) -> Invocation | None:
-    """For the command that calibrates this model on these rows."""
+    """Return the words for a command that calibrates this model on these rows, where both can be typed."""
     model, data = settings.model, settings.data
     if not (isinstance(model, str | Path) and Path(model).is_dir() and isinstance(data, str | Path)):
         return None
@@ -86,26 +79,23 @@ def evaluate(settings: EvaluateSettings) -> Results:
     folder = None if settings.output_dir is None else Path(settings.output_dir).expanduser()
     if folder:
         _check_output(folder)
-    predictor = copy(model) if isinstance(model, Predictor) else Predictor.from_pretrained(model)
+    predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model)
+    predictor = predictor.aiming_at(settings.target_precision)
     other = settings.against
     other = other if other is None or isinstance(other, Predictor) else Predictor.from_pretrained(other)
-    if settings.target_precision is not None:
-        predictor.routing = routing_for(predictor.evidence(), settings.target_precision)
-    rows = rows_for(predictor, settings.data, settings, "test")
+    read = rows_for(predictor, settings.data, settings, "test")
     if settings.verbose:
-        note(f"Read {len(rows):,} rows from {rows.source}, leaving out {len(rows.left_out):,} blank.", *rows.notes)
+        note(f"Read {len(read):,} rows from {read.source}, leaving out {len(read.left_out):,} blank.", *read.notes)
         if not predictor.folder:
             note("This model has no folder, or it has been replaced. Rows that it was trained on cannot be told apart.")
 
-    read = rows
     rows, cautions = rows_to_score(read)
     answered = answered_by(predictor, rows)
     scores = score_answers(predictor, answered, kept_training(predictor), predictor.evidence())
     cautions += overlap_cautions(rows, seen_keys(predictor.folder)) + new_label_cautions(predictor.labels, rows)
     if other is not None:
-        scores.results["against"], unfair = compare_models(
-            predictor, answered, other, _as_read_by(other, settings, read)
-        )
+        theirs = _as_read_by(other, settings, read)
+        scores.results["against"], unfair = compare_models(predictor, answered, other, theirs)
         scores.examples["changes"] = scores.results["against"].pop("changed")
         cautions += unfair
     earlier = cast(Results, {name: value for name, value in predictor.results().items() if name in _FROM_TRAINING})

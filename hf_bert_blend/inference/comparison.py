@@ -14,13 +14,13 @@ from ..io.splits import with_new_labels
 from ..stats.intervals import paired_difference, paired_interval
 from .kept_rows import seen_keys
 from .predictor import Predictor
-from .scoring import Answered, answered_by
+from .scoring import Answered
 
 _FEWEST_ROWS = 20
 
 
 def compare_heads(task: Task, runs: dict[str, list[np.ndarray]], targets: np.ndarray) -> Comparison:
-    """`runs` holds each head's predictions for each seed, shaped as `targets` are."""
+    """Score the heads and test each pair. `runs` has each head's predictions for each seed, shaped like `targets`."""
     heads: dict[str, HeadScores] = {}
     for head, predictions in runs.items():
         scores = [task.score(predicted, targets) for predicted in predictions]
@@ -34,9 +34,9 @@ def compare_heads(task: Task, runs: dict[str, list[np.ndarray]], targets: np.nda
         verdict = "no difference shown: one seed cannot show one"
         if len(runs[first]) > 1:
             # Several comparisons share the 5% risk of a false verdict.
-            found = paired_difference(task.score, runs[first], runs[second], targets, level=1 - 0.05 / len(pairs))
-            interval = [found.low, found.high]
-            verdict = f"{first if found.mean > 0 else second} is better" if found.is_shown else "no difference shown"
+            paired = paired_difference(task.score, runs[first], runs[second], targets, level=1 - 0.05 / len(pairs))
+            interval = [paired.low, paired.high]
+            verdict = f"{first if paired.mean > 0 else second} is better" if paired.is_shown else "no difference shown"
         gap = heads[first]["mean"] - heads[second]["mean"]
         differences.append(
             HeadDifference(first=first, second=second, difference=gap, interval=interval, verdict=verdict)
@@ -58,7 +58,7 @@ def _labels_differ(predictor: Predictor, other: Predictor, left_out: int) -> Cau
 def compare_models(
     predictor: Predictor, answered: Answered, other: Predictor, theirs: LabelledRows
 ) -> tuple[Against, list[Caution]]:
-    """Rows that either model was trained on are left out, if enough others remain.
+    """Score two models on the same rows. Those that trained either are left out, if enough others remain.
 
     `theirs` is the same source as the other model reads it, which may be from other columns.
     """
@@ -91,24 +91,23 @@ def compare_models(
             raise BertBlendError(f"{cautions[-1].text} No row is left, so the models cannot be compared.")
     kept = shared[is_new]
     rows = rows.select(kept)
-    other_answers = answered_by(other, theirs.select(places[is_new])).answers
+    other_answers = other.answers(other.logits(theirs.select(places[is_new]).texts()))
 
     # Each model numbers its labels in its own way.
     names = with_new_labels(list(dict.fromkeys(predictor.labels + other.labels)), rows)
     given = ((predictor, answered.answers.predicted[kept]), (other, other_answers.predicted))
-    after, before = (task.targets([task.label_of(one, model.labels) for one in found], names) for model, found in given)
+    after, before = (task.targets([task.label_of(one, model.labels) for one in own], names) for model, own in given)
     targets = rows.targets(names)
+    is_shared = np.array([name not in unshared for name in names])
 
     def score(predicted: np.ndarray, truth: np.ndarray) -> float:
-        """A label that one model lacks is a mistake on these rows, and must not count as a label of its own too."""
-        if task.takes_several:
-            return task.score(predicted[:, is_shared], truth[:, is_shared])
-        if is_shared.all():
+        if not unshared:
             return task.score(predicted, truth)
+        # A label that one model lacks is a mistake on these rows, and must not count as a label of its own too.
         hits, actual, chosen = task.counts(predicted, truth)
-        return float(f1(hits, actual, chosen)[is_shared[: len(hits)] & (actual + chosen > 0)].mean())
+        is_counted = is_shared[: len(hits)] & (actual + chosen > 0)
+        return float(f1(hits, actual, chosen)[is_counted].sum() / max(is_counted.sum(), 1))
 
-    is_shared = np.array([name not in unshared for name in names])
     difference = paired_interval(score, after, before, targets, rows.groups)
     if task.takes_several:
         after, before = after & is_shared, before & is_shared

@@ -3,10 +3,10 @@
 import numpy as np
 
 from ..base.records import Example, Results, TwinLabels
-from ..base.tasks import Answers, Task, task_of
+from ..base.tasks import Answers, Task
 from ..base.texts import shown
 from ..io.rows import LabelledRows
-from .scoring import example_of
+from .scoring import Graded
 
 _FEWEST_ROWS = 5
 _MOST_TWINS = 5
@@ -15,7 +15,7 @@ _TWIN_CONFUSION = 0.33  # from which two labels may be one. A coin gets 0.5
 
 
 def suspects(task: Task, answers: Answers, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that are worth a look, the most doubtful first, and each one's doubt from 0 to 1."""
+    """Return the rows that are worth a look, the most doubtful first, and each one's doubt from 0 to 1."""
     doubt = task.doubt(answers, targets)
     rows = np.flatnonzero(doubt >= task.suspect_doubt)
     rows = rows[np.argsort(-doubt[rows], kind="stable")]
@@ -23,7 +23,7 @@ def suspects(task: Task, answers: Answers, targets: np.ndarray) -> tuple[np.ndar
 
 
 def twin_labels(scores: np.ndarray, targets: np.ndarray) -> list[tuple[int, int, float]]:
-    """Pairs between which the model chooses little better than a coin, with the share that it gets wrong.
+    """Find pairs between which the model chooses little better than a coin, with the share that it gets wrong.
 
     `scores` are [rows, labels] of probabilities.
     """
@@ -48,18 +48,18 @@ def twin_labels(scores: np.ndarray, targets: np.ndarray) -> list[tuple[int, int,
 
 
 def label_issues(rows: LabelledRows, answers: Answers, names: list[str]) -> tuple[list[Example], Results]:
-    """The suspect rows, for the report alone, and the counts and twin labels that the results may share."""
-    task = task_of(rows.task)
-    targets = rows.targets(names)
-    found = []
+    """Return the suspect rows, for the report alone, and the counts and twin labels that the results may share."""
+    graded = Graded(rows, answers, names)
+    task, targets = graded.task, graded.targets
+    examples = []
     for index, doubt in zip(*suspects(task, answers, targets), strict=True):
         if int(rows.keys[index]) not in rows.provenance.confirmed:
-            example = example_of(rows, index, targets, answers, names, _CELL_CHARACTERS) | {"score": float(doubt)}
+            example = graded.example(index, _CELL_CHARACTERS) | {"score": float(doubt)}
             if isinstance(text := rows.text(index), tuple):
                 example |= {"text": shown(text[0], _CELL_CHARACTERS), "text_pair": shown(text[1], _CELL_CHARACTERS)}
-            found.append(example)
+            examples.append(example)
     twins = twin_labels(answers.scores, targets)[:_MOST_TWINS] if task.has_classes and len(rows) else []
-    return found, {
-        "suspects": len(found),
+    return examples, {
+        "suspects": len(examples),
         "twin_labels": [TwinLabels(labels=[names[a], names[b]], confused=share) for a, b, share in twins],
     }

@@ -1,15 +1,14 @@
 """A model's answers on labelled rows, turned into results that can be shared and examples that cannot."""
 
-from collections import Counter
+from collections import defaultdict
 from datetime import date
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ..base.cautions import Caution, listed
-from ..base.records import ConfusedPair, Evidence, Example, Examples, LabelResult, LabelRouting, Results, Routing
+from ..base.records import Evidence, Example, Examples, LabelResult, LabelRouting, Results, Routing
 from ..base.tasks import Answers, Task, task_of
 from ..base.texts import shown
 from ..io.grouping import grouped
@@ -47,13 +46,13 @@ class Scores(NamedTuple):
 
 
 def rows_for(predictor: Predictor, data: object, reading: ReadSettings, split: str) -> LabelledRows:
-    """Labelled rows in the model's columns and with its task. `split` chooses among a source's own."""
+    """Read labelled rows in the model's columns and with its task. `split` chooses among a source's own."""
     options = ReadOptions(**reading.reading())
-    return read_like(data, options, predictor.config.get("columns"), predictor.task.name, predictor.labels, split)
+    return read_like(data, options, predictor.columns, predictor.task.name, predictor.labels, split)
 
 
 def rows_to_score(rows: LabelledRows) -> tuple[LabelledRows, list[Caution]]:
-    """The fair ones, with their near-duplicates grouped. Where too few are fair, all of them, with a caution."""
+    """Keep the fair rows, and group their near-duplicates. Where too few are fair, keep all, with a caution."""
     fair = rows.fair()
     chosen = f"{len(rows) - len(fair):,} of the {len(rows):,} rows were picked for review, and are harder than usual"
     cautions = []
@@ -68,13 +67,13 @@ def rows_to_score(rows: LabelledRows) -> tuple[LabelledRows, list[Caution]]:
 
 
 def answered_by(predictor: Predictor, rows: LabelledRows, read: list[np.ndarray] | None = None) -> Answered:
-    """`read` is the predictor's logits and novelty for the rows, if they are at hand."""
+    """Have the model answer the rows. `read` is its logits and novelty for them, if they are at hand."""
     logits, novelty = read or predictor.logits_and_novelty(rows.texts())
     return Answered(rows, predictor.answers(logits), (novelty > 1) | predictor.truncation(rows.texts())[1])
 
 
 def collapse_cautions(task: Task, predicted: np.ndarray, targets: np.ndarray, head: str) -> list[Caution]:
-    """A caution if the model gives few of the labels, or nearly always one answer. The arrays are shaped alike."""
+    """Give a caution if the model gives few of the labels, or nearly always one answer. The arrays are shaped alike."""
 
     def commonest_share(values: np.ndarray) -> float:
         return float(np.unique(values, axis=0, return_counts=True)[1].max() / len(values))
@@ -84,113 +83,115 @@ def collapse_cautions(task: Task, predicted: np.ndarray, targets: np.ndarray, he
     narrow = task.exclusive and given * 5 <= labels
     if not narrow and not (commonest_share(predicted) >= 0.98 > commonest_share(targets) + 0.02):
         return []
-    uses_few = narrow and given > 1
-    found = f"uses only {given} of {labels} labels" if uses_few else "gives nearly every row the same answer"
+    fault = (
+        f"uses only {given} of {labels} labels" if narrow and given > 1 else "gives nearly every row the same answer"
+    )
     fix = "Use `--head blend`" if head != "blend" else "Label more rows of the answers that it misses"
     tuning = "or, if it was fine-tuned, try a lower --learning-rate or more --epochs"
-    text = f"The model {found}: it has not learnt the task. {fix} {tuning}."
-    return [Caution("collapsed", text)]
+    return [Caution("collapsed", f"The model {fault}: it has not learnt the task. {fix} {tuning}.")]
 
 
-def _per_label(
-    task: Task, answered: Answered, targets: np.ndarray, names: list[str], routing: Routing | None
-) -> list[LabelResult]:
-    """The worst first."""
-    if not task.has_classes:
-        return []
-    rows, answers, is_unusual = answered
-    is_auto = np.tile(goes_unreviewed(routing, answers, is_unusual)[:, None], len(names))
-    is_auto[:, : answers.scores.shape[1]] |= labels_unreviewed(routing, answers, is_unusual)
-    found = []
-    for index, name in enumerate(names):
-        is_true = has_label(targets, index)
-        is_given = has_label(answers.predicted, index)
-        if is_true.any():
-            hits = is_given[is_true]
-            found.append(
-                LabelResult(
-                    label=name,
-                    rows=len(hits),
-                    precision=float(hits.sum() / is_given.sum()) if is_given.any() else None,
-                    recall=float(hits.mean()),
-                    recall_interval=share_interval(hits, None if rows.groups is None else rows.groups[is_true]),
-                    f1=float(2 * hits.sum() / (len(hits) + is_given.sum())),
-                    slipped=int((~hits & is_auto[is_true, index]).sum()),
-                )
-            )
-            if routing and (floors := [floor for floor in routing.get("floors", []) if floor["index"] == index]):
-                found[-1]["held_back"] = int(is_held_back(floors, answers).sum())
-    return sorted(found, key=lambda row: (row["f1"], -row["rows"]))
+class Graded:
+    """A model's answers beside the rows' true labels. `names` are the model's labels, and then any that it lacks."""
 
+    def __init__(self, rows: LabelledRows, answers: Answers, labels: list[str]) -> None:
+        self.rows = rows
+        self.task = task_of(rows.task)
+        self.names = with_new_labels(labels, rows)
+        self.targets = rows.targets(self.names)
+        self.predicted = self.task.widened(answers.predicted, len(self.names))
+        self.answers = answers._replace(predicted=self.predicted)
+        self.correct = self.task.correct(self.predicted, self.targets)
 
-def _label_routing(routing: Routing, answered: Answered, targets: np.ndarray) -> LabelRouting:
-    is_auto = labels_unreviewed(routing, answered.answers, answered.is_unusual)
-    is_wrong = (answered.answers.predicted != targets)[:, : is_auto.shape[1]]
-    is_yes = answered.answers.predicted[:, : is_auto.shape[1]]
-    return LabelRouting(
-        cells=is_auto.size,
-        routed=int(is_auto.sum()),
-        yeses=int(is_yes.sum()),
-        routed_yeses=int((is_auto & is_yes).sum()),
-        wrong=int((is_auto & is_wrong).sum()),
-    )
-
-
-def _routed(routing: Routing, answered: Answered, correct: np.ndarray) -> Routing:
-    auto = goes_unreviewed(routing, answered.answers, answered.is_unusual)
-    precision = float(correct[auto].mean()) if auto.any() else None
-    wrong = int((~correct[auto]).sum())
-    return {
-        **routing,
-        "routed": int(auto.sum()),
-        "wrong": wrong,
-        "coverage": float(auto.mean()),
-        "precision": precision,
-    }
-
-
-def _first_within_reach(evidence: Evidence) -> list[float]:
-    return [t for t in (TABLE_TARGETS[0], *_LOWER_TARGETS) if routing_for(evidence, t)["threshold"] is not None][:1]
-
-
-def example_of(
-    rows: LabelledRows, index: int, targets: np.ndarray, answers: Answers, names: list[str], characters: int = 300
-) -> Example:
-    """One row with its answer, for the report."""
-    task = task_of(rows.task)
-    return {
-        "row": int(rows.numbers[index]),
-        "text": shown(rows.text(index), characters),
-        "label": task.spelt(targets[index], names),
-        "predicted": task.spelt(answers.predicted[index], names),
-        "score": float(answers.confidence[index]),
-        "file": Path(rows.file_of(index)).name,
-    }
-
-
-def _examples(
-    task: Task, rows: LabelledRows, answers: Answers, targets: np.ndarray, names: list[str], weakest: list[LabelResult]
-) -> Examples:
-    example = partial(example_of, rows, targets=targets, answers=answers, names=names)
-    mistakes = [example(index) for index in task.worst_rows(answers, targets)[:_MISTAKES]]
-    if not task.routes:
-        return {"mistakes": mistakes, "points": np.column_stack([targets, answers.predicted])[:1000].tolist()}
-    confused = task.confusions(answers.predicted, targets)
-    pairs: list[ConfusedPair] = [
-        {
-            "label": names[pair[0]],
-            "predicted": names[pair[1]],
-            "rows": count,
-            "examples": [example(row) for row in [row for found, row in confused if found == pair][:_PAIR_EXAMPLES]],
+    def example(self, index: int, characters: int = 300) -> Example:
+        """Quote one row with its answer, for the report."""
+        return {
+            "row": int(self.rows.numbers[index]),
+            "text": shown(self.rows.text(index), characters),
+            "label": self.task.spelt(self.targets[index], self.names),
+            "predicted": self.task.spelt(self.predicted[index], self.names),
+            "score": float(self.answers.confidence[index]),
+            "file": Path(self.rows.file_of(index)).name,
         }
-        for pair, count in Counter(pair for pair, _ in confused).most_common(_PAIRS)
-    ]
-    missed = {}
-    for label in (found["label"] for found in weakest[:_WEAK_LABELS]):
-        index = names.index(label)
-        for row in np.flatnonzero(has_label(targets, index) & ~has_label(answers.predicted, index))[:1]:
-            missed[label] = example(row, characters=120)
-    return {"pairs": pairs, "mistakes": mistakes, "missed": missed}
+
+
+def _per_label(graded: Graded, routing: Routing | None, is_unusual: np.ndarray) -> list[LabelResult]:
+    """Score each label that a row has, the worst first."""
+    answers = graded.answers
+    groups = graded.rows.groups
+    is_auto = np.tile(goes_unreviewed(routing, answers, is_unusual)[:, None], len(graded.names))
+    is_auto[:, : answers.scores.shape[1]] |= labels_unreviewed(routing, answers, is_unusual)
+    results = []
+    for index, name in enumerate(graded.names):
+        is_true = has_label(graded.targets, index)
+        is_given = has_label(graded.predicted, index)
+        if not len(hits := is_given[is_true]):
+            continue
+        result = LabelResult(
+            label=name,
+            rows=len(hits),
+            precision=float(hits.sum() / is_given.sum()) if is_given.any() else None,
+            recall=float(hits.mean()),
+            recall_interval=share_interval(hits, None if groups is None else groups[is_true]),
+            f1=float(2 * hits.sum() / (len(hits) + is_given.sum())),
+            slipped=int((~hits & is_auto[is_true, index]).sum()),
+        )
+        if routing and (floors := [floor for floor in routing.get("floors", []) if floor["index"] == index]):
+            result["held_back"] = int(is_held_back(floors, answers).sum())
+        results.append(result)
+    return sorted(results, key=lambda result: (result["f1"], -result["rows"]))
+
+
+def _routing_results(graded: Graded, routing: Routing, evidence: Evidence, is_unusual: np.ndarray) -> Results:
+    """Count the rows that `routing` lets through, and those that the threshold for each other target would."""
+
+    def counted(routing: Routing) -> Routing:
+        is_right = graded.correct[goes_unreviewed(routing, graded.answers, is_unusual)]
+        return {
+            **routing,
+            "routed": len(is_right),
+            "wrong": int((~is_right).sum()),
+            "coverage": len(is_right) / len(graded.rows),
+            "precision": float(is_right.mean()) if len(is_right) else None,
+        }
+
+    table = {target: routing_for(evidence, target) for target in TABLE_TARGETS}
+    if table[TABLE_TARGETS[0]]["threshold"] is None:  # then show the first target that is within reach
+        lower = [routing_for(evidence, target) for target in _LOWER_TARGETS]
+        table |= [(one["target_precision"], one) for one in lower if one["threshold"] is not None][:1]
+    table[routing["target_precision"]] = routing
+    results: Results = {"routing": counted(routing), "routing_table": [counted(table[key]) for key in sorted(table)]}
+    if "label_cuts" in routing:
+        is_auto = labels_unreviewed(routing, graded.answers, is_unusual)
+        is_yes = graded.predicted[:, : is_auto.shape[1]]
+        results["label_routing"] = LabelRouting(
+            cells=is_auto.size,
+            routed=int(is_auto.sum()),
+            yeses=int(is_yes.sum()),
+            routed_yeses=int((is_auto & is_yes).sum()),
+            wrong=int((is_auto & (is_yes != graded.targets[:, : is_auto.shape[1]])).sum()),
+        )
+    return results
+
+
+def _examples(graded: Graded, per_label: list[LabelResult]) -> Examples:
+    """Quote the worst mistakes, the most confused pairs of labels, and a missed row of each of the weakest labels."""
+    task, names, targets = graded.task, graded.names, graded.targets
+    mistakes = [graded.example(row) for row in task.worst_rows(graded.answers, targets)[:_MISTAKES]]
+    if not task.routes:
+        return {"mistakes": mistakes, "points": np.column_stack([targets, graded.predicted])[:1000].tolist()}
+    examples: Examples = {"pairs": [], "mistakes": mistakes, "missed": {}}
+    confused = defaultdict(list)
+    for pair, row in task.confusions(graded.predicted, targets):
+        confused[pair].append(row)
+    for (true, given), rows in sorted(confused.items(), key=lambda item: -len(item[1]))[:_PAIRS]:
+        some = [graded.example(row) for row in rows[:_PAIR_EXAMPLES]]
+        examples["pairs"].append({"label": names[true], "predicted": names[given], "rows": len(rows), "examples": some})
+    for result in per_label[:_WEAK_LABELS]:
+        index = names.index(result["label"])
+        for row in np.flatnonzero(has_label(targets, index) & ~has_label(graded.predicted, index))[:1]:
+            examples["missed"][result["label"]] = graded.example(row, characters=120)
+    return examples
 
 
 def score_answers(
@@ -207,42 +208,30 @@ def score_answers(
         evidence: What the routing threshold rests on, for the table of other targets.
         out_of_fold: Whether the answered rows are training rows, each predicted by a model that never saw it.
     """
-    rows, answers, _ = answered
+    rows, answers, is_unusual = answered
     task = predictor.task
-    names = with_new_labels(predictor.labels, rows)
-    targets = rows.targets(names)
-    answers = answers._replace(predicted=task.widened(answers.predicted, len(names)))
-    answered = answered._replace(answers=answers)
+    graded = Graded(rows, answers, predictor.labels)
+    predicted, targets = graded.predicted, graded.targets
     inflation = out_of_fold_inflation(len(trained or rows)) if out_of_fold else 1
     results: Results = {
         "out_of_fold": out_of_fold,
         "date": date.today().isoformat(),
-        "metrics": task.metrics(answers.predicted, targets),
-        "intervals": metric_intervals(task, answers.predicted, targets, rows.groups, inflation),
-        "yardsticks": baseline_scores(rows, names, trained, out_of_fold),
-        "per_label": _per_label(task, answered, targets, names, predictor.routing),
+        "metrics": task.metrics(predicted, targets),
+        "intervals": metric_intervals(task, predicted, targets, rows.groups, inflation),
+        "yardsticks": baseline_scores(rows, graded.names, trained, out_of_fold),
+        "per_label": _per_label(graded, predictor.routing, is_unusual) if task.has_classes else [],
     }
     if task.routes:
-        confidence = answers.confidence
-        correct = task.correct(answers.predicted, targets)
         results["calibration"] = {
             "temperature": predictor.config.get("temperature", 1.0),
-            "error": calibration_error(confidence, correct),
-            "bins": reliability(confidence, correct),
+            "error": calibration_error(answers.confidence, graded.correct),
+            "bins": reliability(answers.confidence, graded.correct),
         }
         results["predicted_counts"] = {
-            name: int(has_label(answers.predicted, index).sum()) for index, name in enumerate(predictor.labels)
+            name: int(has_label(predicted, index).sum()) for index, name in enumerate(predictor.labels)
         }
         routing = predictor.routing or routing_for(evidence, DEFAULT_TARGET)
-        results["routing"] = in_use = _routed(routing, answered, correct)
-        results["routing_table"] = [
-            in_use
-            if target == routing["target_precision"]
-            else _routed(routing_for(evidence, target), answered, correct)
-            for target in sorted({*TABLE_TARGETS, *_first_within_reach(evidence), routing["target_precision"]})
-        ]
-        if "label_cuts" in routing:
-            results["label_routing"] = _label_routing(routing, answered, targets)
+        results |= _routing_results(graded, routing, evidence, is_unusual)
     else:
         results["value_range"] = [float(targets.min()), float(targets.max())]
     some = np.linspace(0, len(rows) - 1, min(len(rows), _LAYER_ROWS)).astype(int)
@@ -250,9 +239,9 @@ def score_answers(
     if layers is not None:
         results["layer_contributions"] = np.abs(layers).mean(0).tolist()
 
-    cautions = collapse_cautions(task, answers.predicted, targets, predictor.config["head"])
+    cautions = collapse_cautions(task, predicted, targets, predictor.config["head"])
     cautions += _score_cautions(task, results, len(rows), predictor.labels)
-    return Scores(results, _examples(task, rows, answers, targets, names, results["per_label"]), cautions)
+    return Scores(results, _examples(graded, results["per_label"]), cautions)
 
 
 def _score_cautions(task: Task, results: Results, rows: int, labels: list[str]) -> list[Caution]:
