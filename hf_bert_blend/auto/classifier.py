@@ -31,9 +31,10 @@ from ..io.renaming import with_new_names
 from ..io.storage.folder import REPORT, holds_model, read_results
 from ..io.storage.replacing import check_model_output, copy_model, explained_write_errors, replacing
 from ..io.storage.runs import check_same_rows
-from ..report.notebook import inline_report, summary_lines
+from ..report.notebook import inline_report
 from ..report.terminal import is_main_process, note, printing
 from ..report.uploading import push_folder
+from ..report.verdict import summary_lines
 from ..stats.selective_prediction import DEFAULT_TARGET, target_of
 from ..training.recipe import Recipe
 from .processes import Processes

@@ -16,7 +16,7 @@ from ..io.storage.folder import REPORT
 from ..io.storage.runs import fingerprint
 from ..modeling.tokenizer_files import save_tokenizer
 from ..report.card import write_results
-from ..report.page import Sources, draw_plots, render_page, write_report
+from ..report.page import Sources, render_page, write_report
 from .assessment import Assessment, assess
 from .fit import fit_model
 from .fitted import Fitted
@@ -84,9 +84,7 @@ class TrainedModel:
         return Sources(self.data.splits.test.source, self.data.rows.source, self.data.invocation)
 
     def page(self) -> str:
-        examples = self.assessment.scores.examples
-        plots = draw_plots(self.results, examples)
-        return render_page(self.results, examples, plots, self._left_out(), self._sources())
+        return render_page(self.results, self.assessment.scores.examples, self._left_out(), self._sources())
 
     def write(self, folder: Path, name: str) -> None:
         """Fill an empty folder. `name` is what the card calls the model."""

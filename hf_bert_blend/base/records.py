@@ -1,6 +1,6 @@
 """The shape of everything that is returned, printed as JSON or saved as JSON. At run time each is a plain dict."""
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 CautionKind = Literal[
     "chosen_rows",
@@ -31,6 +31,7 @@ CautionKind = Literal[
 ]
 Metrics = dict[str, float]
 Intervals = dict[str, list[float]]
+Json = dict[str, Any]
 Column = str | int  # a name, or a position counted from 1
 
 

@@ -1,16 +1,15 @@
 """`bert-blend summarise`: what a file's rows are about, how that has moved, and what is new."""
 
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated, Any
-
-import numpy as np
 
 from ..base import shell
 from ..base.errors import BertBlendError
 from ..base.options import MODEL, Device, Flag, Output, takes, typed_flags
 from ..base.progress import announce
+from ..base.records import Json
 from ..inference.predictor import Predictor
 from ..inference.tables import open_input
 from ..inference.topic_search import RowSample
@@ -23,17 +22,15 @@ from ..io.reviewed import correction_columns
 from ..io.storage.invocation import Invocation, unused_path
 from ..io.storage.output_file import check_output_file, is_users, output_file
 from ..io.storage.replacing import check_writable
-from ..report import terminal
-from ..report.terminal import note, print_json, printing
+from ..report.terminal import note, print_json, printing, show
 from ..stats.new_topics import smallest_share
 from ..summary.checked_rows import FEWEST_CHECKED, CheckedRows
-from ..summary.comparisons import compare, split
-from ..summary.findings import COMMAND, PAGE, WORKBOOK, Findings
+from ..summary.findings import COMMAND, PAGE, WORKBOOK, findings_of
 from ..summary.groups import read_groups
 from ..summary.page import render_summary
 from ..summary.predicted_file import FileRows, PredictedFile
 from ..summary.shares import Shares
-from ..summary.topic_sheets import described, sheets_in, write_topic_sheet
+from ..summary.topic_sheets import describe_topics, sheets_in, write_topic_sheet
 from ..summary.wording import Wording
 
 _FIRST_SAMPLE = 150
@@ -68,58 +65,44 @@ class SummariseSettings(Pinning, ReadSettings):
             raise BertBlendError("That option is for dates. Name their column with --by.")
 
 
-def _find(
-    predictor: Predictor, settings: SummariseSettings, rows: FileRows, sheets: list[Path], stack: ExitStack
-) -> Findings:
-    """Everything is opened and checked before the model reads a row."""
-    table = rows.source.table
-    inherited = ReadOptions(**settings.reading(), inherited=True)
-    checked = earlier_rows = None
-    groups = [
+def _read(predictor: Predictor, settings: SummariseSettings, sheets: list[Path]) -> tuple[PredictedFile, Json]:
+    """Run the model over the input, and return the findings. Every file is checked before the model reads a row."""
+    source = open_input(predictor, settings.input, ReadOptions(**settings.reading()))
+    table = source.table
+    announce(*table.notes)
+    rows = FileRows(source, [require(table, column) for column in settings.by])
+    groupings = [
         read_groups(table.columns[index], cells, settings.period, settings.day_first, len(rows.cells) == 1)
         for index, cells in rows.cells.items()
     ]
-    corrections = correction_columns(table)
-    if settings.checked is None and any(table.values[index] for index in corrections):
-        announce(f"The labels in {table.name} are not used. If they are a random sample, give it as --checked too.")
+    inherited = ReadOptions(**settings.reading(), inherited=True)
+    checked = earlier = None
     if settings.checked is not None:
         columns = predictor.config.get("columns")
         labelled = read_like(settings.checked, inherited, columns, predictor.task.name, predictor.labels, "test")
-        checked = CheckedRows.of(predictor, labelled, rows)
+        checked = CheckedRows(predictor, labelled, rows)
+    elif any(table.values[index] for index in correction_columns(table)):
+        announce(f"The labels in {table.name} are not used. If they are a random sample, give it as --checked too.")
     if settings.since is not None:
-        earlier_rows = FileRows.read(open_input(predictor, settings.since, inherited))
-        announce(*(f"{earlier_rows.source.table.name}: {doubt}" for doubt in earlier_rows.source.table.doubts))
+        earlier_rows = FileRows(open_input(predictor, settings.since, inherited))
+        announce(*(f"{earlier_rows.name}: {doubt}" for doubt in earlier_rows.source.table.doubts))
+        earlier = PredictedFile(predictor, earlier_rows)
 
-    file = stack.enter_context(closing(PredictedFile.read(predictor, rows)))
-    earlier = stack.enter_context(closing(PredictedFile.read(predictor, earlier_rows))) if earlier_rows else None
     reference = earlier.sample if earlier else RowSample.kept(predictor)
-    found = file.sample.new_topics(reference)
-    members = file.members([one.topic for one in found])
-    groups_found = sorted(zip(found, members, strict=True), key=lambda pair: -len(pair[1]))
-    is_new = np.isin(np.arange(len(rows.keys)), np.concatenate([[], *members]))
-    shares = Shares(predictor, file, checked, is_new)
+    file = PredictedFile(predictor, rows, reference)
     searched = len(file.sample.searchable(reference))
-    return Findings(
-        task=predictor.task,
-        source=table.name,
-        labels=shares.labels,
-        blank=rows.blank,
-        whole=shares.whole,
-        rows_to_check=shares.rows_to_halve_margin(),
-        held_out_rows=len(shares.held_out[0]) if shares.held_out else 0,
-        topics=[
-            described(predictor, file, *pair, sheet.name) for pair, sheet in zip(groups_found, sheets, strict=False)
-        ],
-        earlier_rows=len(reference.rows) if searched else 0,
-        smallest_topic=smallest_share(searched, len(reference.rows)) if searched else 1,
-        comparison=compare(shares, earlier),
-        splits=[split(shares, one) for one in groups],
-        since=earlier.rows.source.table.name if earlier else None,
-        cautions=shares.cautions(),
-    )
+    return file, findings_of(Shares(predictor, file, checked), earlier, groupings) | {
+        "new_topics": list(describe_topics(predictor, file, sheets)),
+        "smallest_topic": smallest_share(searched, len(reference.rows)) if searched else None,
+    }
 
 
-def _summarise(settings: SummariseSettings) -> Wording:
+@takes(SummariseSettings)
+def summarise(settings: SummariseSettings) -> Json:
+    """Write a page and a workbook on the input's shares and new topics into `output_dir`, and return the findings.
+
+    `input`, `checked` and `since` are anything that `read_dataset` takes. docs/summary.md describes the result.
+    """
     from ..summary.workbook import write_summary_workbook
 
     folder = Path(settings.output_dir).expanduser()
@@ -130,43 +113,32 @@ def _summarise(settings: SummariseSettings) -> Wording:
             check_output_file(path, source)
     model = settings.model
     predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model)
-    options = ReadOptions(**settings.reading())
-    with printing(settings.verbose), ExitStack() as stack:
-        source = open_input(predictor, settings.input, options)
-        announce(*source.table.notes)
-        rows = FileRows.read(source, [require(source.table, column) for column in settings.by])
-        wording = Wording(_find(predictor, settings, rows, sheets, stack))
-    topics = wording.findings.topics
+    with printing(settings.verbose):
+        file, findings = _read(predictor, settings, sheets)
+    wording = Wording(findings)
     # All are whole before any takes its place, and the workbooks, which may be open in Excel, go first.
     with ExitStack() as stack:
         page = stack.enter_context(output_file(folder / PAGE, note))
-        page.write_text(render_summary(wording, WORKBOOK), encoding="utf-8", errors="replace")
+        page.write_text(render_summary(wording), encoding="utf-8", errors="replace")
         write_summary_workbook(stack.enter_context(output_file(folder / WORKBOOK, note)), wording)
-        for topic, path in zip(topics, sheets, strict=False):
-            write_topic_sheet(stack.enter_context(output_file(path, note)), predictor, source, options, topic.rows)
-    for path in sheets[len(topics) :]:
+        for (_, members), path in zip(file.topics, sheets, strict=False):
+            sheet = stack.enter_context(output_file(path, note))
+            write_topic_sheet(sheet, predictor, file.rows, ReadOptions(**settings.reading()), members)
+    for path in sheets[len(file.topics) :]:
         if not is_users(path):  # as it may have become while the model was reading
             path.unlink(missing_ok=True)
     flags = typed_flags(settings, without=("model", "input", "output_dir", "checked", "verbose"))
     Invocation(str(folder), flags=flags or []).save(folder, COMMAND)
-    return wording
+    return findings
 
 
-@takes(SummariseSettings)
-def summarise(settings: SummariseSettings) -> dict[str, Any]:
-    """Write a page and a workbook on the input's shares and new topics into `output_dir`, and return the findings.
-
-    `input`, `checked` and `since` are anything that `read_dataset` takes. docs/summary.md describes the result.
-    """
-    return _summarise(settings).findings.as_json()
-
-
-def _next_steps(given: SummariseSettings, findings: Findings) -> list[str]:
+def _next_steps(given: SummariseSettings, findings: Json) -> list[str]:
+    """Give the commands that teach the model a new topic, and that draw a sample to check."""
     folder = Path(given.output_dir)
     reading = typed_flags(ReadSettings(**given.reading())) or []
     lines = []
-    if findings.topics:
-        sheets = [*map(str, sheets_in(folder)[0]), *(str(folder / topic.sheet) for topic in findings.topics)]
+    if topics := findings["new_topics"]:
+        sheets = [*map(str, sheets_in(folder)[0]), *(str(folder / topic["sheet"]) for topic in topics)]
         invocation = Invocation.load(str(given.model))
         words = ["bert-blend", "train", "EARLIER_FILE", *sheets, "-o", "NEW_FOLDER"]
         words = invocation.training_again(sheets, []) if invocation.data else words
@@ -174,9 +146,9 @@ def _next_steps(given: SummariseSettings, findings: Findings) -> list[str]:
             "To teach the model a new topic, fill corrected_label in its sheet. Then:",
             f"  {shell.command(words)}",
         ]
-    if given.checked is None and findings.whole.rows >= FEWEST_CHECKED:
+    if given.checked is None and findings["rows"] >= FEWEST_CHECKED:
         sheet = unused_path(folder / ("checked.xlsm" if str(given.input).endswith(".xlsm") else "checked.xlsx"))
-        count = min(_FIRST_SAMPLE, findings.whole.rows)
+        count = min(_FIRST_SAMPLE, findings["rows"])
         words = ["bert-blend", "review", str(given.model), "--input", str(given.input), "--output", str(sheet)]
         lines += [
             "For figures that assume nothing, label a random sample, and give it as --checked.",
@@ -188,12 +160,12 @@ def _next_steps(given: SummariseSettings, findings: Findings) -> list[str]:
 def run(given: SummariseSettings, as_json: bool) -> None:
     """Say what share of a file each label has, what has changed, and what is new."""
 
-    wording = _summarise(given)
-    findings = wording.findings
-    folder = Path(given.output_dir)
-    note(*(f"Caution: {caution}" for caution in findings.cautions))
+    findings = summarise(**vars(given))
+    page, workbook = (Path(given.output_dir, name) for name in (PAGE, WORKBOOK))
+    note(*(f"Caution: {caution}" for caution in findings["cautions"]))
     if as_json:
-        print_json({"page": str(folder / PAGE), "workbook": str(folder / WORKBOOK), **findings.as_json()})
+        print_json({"page": str(page), "workbook": str(workbook), **findings})
         return
-    terminal.show(*wording.headlines(), "", *wording.trust()[:2], "", f"Wrote {folder / PAGE} and {folder / WORKBOOK}.")
-    terminal.show(*_next_steps(given, findings))
+    wording = Wording(findings)
+    show(*wording.headlines(), "", *wording.trust()[:2], "", f"Wrote {page} and {workbook}.")
+    show(*_next_steps(given, findings))

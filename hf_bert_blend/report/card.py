@@ -10,7 +10,6 @@ from ..io.storage.card_text import marked, with_users_text
 from ..io.storage.folder import CARD, CAUTIONS, REPORT, RESULTS, write_json
 from .rendering import render
 from .results import metric_name
-from .verdict import good_for, misses_target, verdict
 
 # These hold figures, our own words, Hub ids and the names of labels. Whatever is not listed stays on this machine.
 _SHARED_FIELDS = """task labels head encoder layers cues max_length pairs versions language dataset license tags
@@ -26,7 +25,7 @@ _NOT_SHARED = "A caution about the training files is in the model's report, whic
 
 
 def shareable(results: Results) -> Results:
-    """The results that may leave this machine. A caution that can quote a file keeps only its kind."""
+    """Return the results that may leave this machine. A caution that can quote a file keeps only its kind."""
     shared = cast(Results, {key: value for key, value in results.items() if key in _SHARED_FIELDS.split()})
     machine = shared.get("machine_labels")
     if machine and "commonest_mistake" in machine and machine["commonest_mistake"]["given"] not in shared["labels"]:
@@ -50,7 +49,7 @@ def write_card(folder: Path, results: Results, model_id: str) -> None:
 
 
 def card_for(folder: Path, results: Results, model_id: str) -> str:
-    """A new card, with whatever the user added to the one in `folder`."""
+    """Return a new card, with whatever the user added to the one in `folder`."""
     from huggingface_hub import EvalResult, ModelCardData
 
     results = shareable(results)
@@ -69,14 +68,7 @@ def card_for(folder: Path, results: Results, model_id: str) -> str:
         tags=["bert-blend", results["head"], *results.get("tags", [])],
         eval_results=scores or None,
     )
-    headline = [good_for(results)] if misses_target(results) else []
-    body = render(
-        "card.md",
-        results,
-        name=model_id.split("/")[-1],
-        model_id=json.dumps(model_id, ensure_ascii=False),
-        verdict=[*headline, *verdict(results)] if "intervals" in results else [],
-    )
+    body = render("card.md", results, name=metadata.model_name, model_id=json.dumps(model_id, ensure_ascii=False))
     card = f"---\n{metadata.to_yaml()}\n---\n\n{marked(body)}"
     path = folder / CARD
     return with_users_text(card, path.read_text("utf-8")) if path.exists() else card

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..base.records import Comparison
 from ..base.texts import shown
@@ -91,32 +92,22 @@ def scatter_plot(points: list[list[float]]) -> str:
 
 
 def comparison_plot(results: Comparison) -> str:
-    def draw(axes: "Axes") -> None:
-        for place, row in enumerate(results["heads"].values()):
-            axes.scatter(
-                row["scores"], [place] * len(row["scores"]), color=_GREY, s=16, label="a seed" if not place else ""
-            )
-            axes.errorbar(
-                row["mean"], place, xerr=row["spread"], fmt="D", color=_BLUE, label="mean, spread" if not place else ""
-            )
-        axes.set_yticks(range(len(results["heads"])), list(results["heads"]))
-        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
-
-    return _svg(draw, xlabel=metric_name(results["metric"]), ylim=(len(results["heads"]) - 0.5, -0.5))
+    """Plot each head's mean over its seeds, with their standard deviation to either side."""
+    means, spreads = np.array([[head["mean"], head["spread"]] for head in results["heads"].values()], float).T
+    title = f"{metric_name(results['metric'])}: the seeds' mean and spread"
+    return groups_plot(list(results["heads"]), np.column_stack([means, means - spreads, means + spreads]), False, title)
 
 
-def periods_plot(names: list[str], days: list[int], figures: list[list[float]], is_share: bool) -> str:
-    """`figures` are the estimates, their lower ends and their upper ends, for periods that start on these `days`."""
-    # A long gap shows, and does not squeeze the rest into a corner.
-    gaps = np.diff(days)
-    places = np.append(0, gaps.clip(max=4 * gaps.min(initial=31)).cumsum())
+def periods_plot(names: list[str], figures: ArrayLike, is_share: bool) -> str:
+    """Plot estimates over time. `figures` is [periods, 3]: each estimate, and the ends of its range."""
+    value, low, high = np.array(figures, float).T
 
     def draw(axes: "Axes") -> None:
-        value, low, high = figures
+        places = range(len(names))
         axes.fill_between(places, low, high, color=_BLUE, alpha=0.18, linewidth=0)
-        axes.plot(places, value, color=_BLUE, marker="o", markersize=4 if len(days) < 40 else 0, clip_on=False)
-        ticks = np.unique(np.abs(places[:, None] - np.linspace(0, places[-1], 3)).argmin(0))
-        axes.set_xticks(places[ticks], [names[tick] for tick in ticks])
+        axes.plot(places, value, color=_BLUE, marker="o", markersize=4 if len(names) < 40 else 0, clip_on=False)
+        ticks = sorted({0, len(names) // 2, len(names) - 1})
+        axes.set_xticks(ticks, [names[tick] for tick in ticks])
         if is_share:
             axes.set_ylim(bottom=0)
             axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
@@ -124,11 +115,11 @@ def periods_plot(names: list[str], days: list[int], figures: list[list[float]], 
     return _svg(draw, 2.4)
 
 
-def groups_plot(names: list[str], figures: list[list[float]], is_share: bool) -> str:
-    """`figures` are as for `periods_plot`. A name stands above its bar, where a long one has room."""
+def groups_plot(names: list[str], figures: ArrayLike, is_share: bool, title: str = "") -> str:
+    """Plot `figures`, which are as for `periods_plot`, as bars. A name stands above its bar, where it has room."""
+    value, low, high = np.array(figures, float).T
 
     def draw(axes: "Axes") -> None:
-        value, low, high = figures
         places = range(len(names))
         axes.hlines(places, low, high, color=_BLUE, alpha=0.3, linewidth=7)
         axes.plot(value, places, "o", color=_BLUE, clip_on=False)
@@ -140,4 +131,4 @@ def groups_plot(names: list[str], figures: list[list[float]], is_share: bool) ->
             axes.set_xlim(left=0)
             axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
 
-    return _svg(draw, 0.5 + 0.42 * len(names), yticks=[], ylim=(len(names) - 0.6, -0.8))
+    return _svg(draw, 0.6 + 0.42 * len(names), xlabel=title, yticks=[], ylim=(len(names) - 0.6, -0.8))

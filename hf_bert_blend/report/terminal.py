@@ -4,28 +4,29 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from ..base.errors import for_caller
 from ..base.progress import Callback, Stage, reporting_to
-from ..base.records import Baseline, Comparison, Inspection, Prediction, Results, WordWeight
+from ..base.records import Comparison, Inspection, Prediction, Results
 from ..base.tasks import task_of
 from ..base.texts import Text, shown
 from ..io.rows import LabelledRows
 from ..io.storage.invocation import Invocation
 from .advice import next_step
 from .results import metric_name
-from .verdict import against_sentence, good_for, routing_sentence, verdict
+from .verdict import against_sentence, routing_sentence, score_table, score_text, summary_lines
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _LISTED_ROWS = 8
 _SHOWN_ROWS = 3
-_WORD_STYLES = ((0.5, "bold black on green"), (0.15, "green"), (-0.15, ""))  # by its share of the largest weight
+_LISTED_WORDS = 5
 
 
 def printable(text: object) -> str:
+    """Spell out control codes, so that the user's text cannot drive the terminal."""
     return _CONTROL.sub(lambda match: " " if match[0] in "\t\n\r" else ascii(match[0])[1:-1], str(text))
 
 
@@ -82,27 +83,20 @@ def printing(verbose: bool) -> AbstractContextManager[None]:
     return reporting_to(TerminalCallback()) if verbose and is_main_process() else nullcontext()
 
 
-def _print_rich(renderable: object, soft_wrap: bool = False) -> None:
-    from rich.console import Console
-
-    # Piped output has no width to fit, and a label must not be cut.
-    Console(width=None if sys.stdout.isatty() else 200).print(renderable, soft_wrap=soft_wrap)
-
-
-def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def show_table(header: Sequence[str], *rows: Sequence[str]) -> None:
     from rich import box
-    from rich.table import Table
-    from rich.text import Text as RichText
+    from rich.console import Console
+    from rich.table import Column, Table
 
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for name in header:
-        table.add_column(name, overflow="fold")
+    table = Table(*(Column(name, overflow="fold") for name in header), box=box.SIMPLE_HEAD, pad_edge=False)
     for row in rows:
-        table.add_row(*(RichText(printable(cell)) for cell in row))
-    _print_rich(table)
+        table.add_row(*map(printable, row))
+    # Piped output has no width to fit, and a label must not be cut.
+    Console(width=None if sys.stdout.isatty() else 200, markup=False, emoji=False).print(table)
 
 
 def describe_rows(read: LabelledRows, used: LabelledRows) -> list[str]:
+    """Say which rows were read and which left out, with the first few as examples."""
     labels = f", {len(read.label_names):,} labels" if task_of(read.task).routes else ""
     lines = [f"Read {len(read):,} labelled rows from {read.source}: {read.task.replace('_', '-')}{labels}."]
     lines += [f"  {line}" for line in read.notes]
@@ -139,148 +133,104 @@ def show_inspection(summary: Inspection, description: list[str], most: int = 20)
     counts = sorted(summary["labels"].items(), key=lambda item: -item[1])
     if counts:
         rest = [(f"and {len(counts) - most:,} more (--json lists them)", "")] if len(counts) > most else []
-        show_table(["Label", "Rows"], [(label, f"{count:,}") for label, count in counts[:most]] + rest)
+        show_table(["Label", "Rows"], *((label, f"{count:,}") for label, count in counts[:most]), *rest)
 
 
-def show_results(results: Results, given: Invocation | None = None, report: Path | None = None) -> None:
+def show_results(results: Results, invocation: Invocation | None = None, report: Path | None = None) -> None:
+    """Print the scores, the verdict and the next step."""
     if results["metrics"]:
-        systems: dict[str, Results | Baseline] = {"This model": results}
-        systems |= {
-            {"commonest": "Commonest answer", "keywords": "Keyword model"}[k]: v
-            for k, v in results["yardsticks"].items()
-        }
-        rows = [
-            [metric_name(name)]
-            + ["{:.3f} ({:.3f} to {:.3f})".format(s["metrics"][name], *s["intervals"][name]) for s in systems.values()]
-            for name in results["metrics"]
-        ]
-        show_table(["Score (95% interval)", *systems], rows)
-    show(good_for(results), *verdict(results))
-    if "against" in results:
-        show(against_sentence(results["against"]))
-        for change in results["against"].get("changed", [])[:_LISTED_ROWS]:
+        show_table(*score_table(results))
+    show(*summary_lines(results))
+    if against := results.get("against"):
+        show(against_sentence(against))
+        for change in against.get("changed", [])[:_LISTED_ROWS]:
             answers = f"{change['before']} -> {change['after']}"
             show(f"  Row {change['row']}, {change['outcome']}: {shown(change['text'], 60)!r}: {answers}")
-    show(*(f"Caution: {for_caller(caution)}" for caution in results["cautions"]))
     if report:
         show("", f"Report: {report}")
-    if step := next_step(results, given):
-        show(step.words, *([f"Next:   {step.command}"] if step.command else []))
+    if step := next_step(results, invocation):
+        show(f"To do next: {step.words}", *([f"Next:   {step.command}"] if step.command else []))
 
 
 def show_comparison(results: Comparison) -> None:
-    show_table(
-        ["Head", f"Mean {metric_name(results['metric'])}", "Spread", "Each seed"],
-        [
-            [head, f"{row['mean']:.3f}", "–" if row["spread"] is None else f"{row['spread']:.3f}"]
-            + [" ".join(f"{score:.3f}" for score in row["scores"])]
-            for head, row in results["heads"].items()
-        ],
-    )
-    show_table(
-        ["Pair", "Difference", "95% interval", "Verdict"],
-        [
-            [f"{row['first']} - {row['second']}", f"{row['difference']:+.3f}"]
-            + ["{:+.3f} to {:+.3f}".format(*row["interval"]) if row["interval"] else "–", row["verdict"]]
-            for row in results["differences"]
-        ],
-    )
+    """Print each head's scores, and the difference of each pair."""
+    heads = [["Head", f"Mean {metric_name(results['metric'])}", "Spread", "Each seed"]]
+    for head, row in results["heads"].items():
+        spread = "–" if row["spread"] is None else score_text(row["spread"])
+        heads.append([head, score_text(row["mean"]), spread, " ".join(map(score_text, row["scores"]))])
+    pairs = [["Pair", "Difference", "95% interval", "Verdict"]]
+    for pair in results["differences"]:
+        interval = "{:+.3f} to {:+.3f}".format(*pair["interval"]) if pair["interval"] else "–"
+        pairs.append([f"{pair['first']} - {pair['second']}", f"{pair['difference']:+.3f}", interval, pair["verdict"]])
+    show_table(*heads)
+    show_table(*pairs)
     show(*(f"Caution: {for_caller(caution)}" for caution in results["cautions"]))
 
 
-def show_prediction(text: Text, found: Prediction) -> None:
-    """One line, its cells apart by tabs; then any further labels and reasons, indented."""
-    if found["label"] is None:
+def show_prediction(text: Text, answer: Prediction) -> None:
+    """Print one line with tabs between its cells, and then any further labels and reasons, indented."""
+    if answer["label"] is None:
         print("(blank)\t\treview")
         return
-    label = (" | ".join(found["labels"]) or "(none)") if "labels" in found else found["label"]
-    cells = [label, f"{found.get('confidence', found['score']):.4f}", found["decision"], shown(text, 80)]
-    print("\t".join(map(printable, cells + [mark for mark in ("novel", "truncated") if found.get(mark)])))
-    show(*(f"  {top['score']:.4f}  {top['label']}" for top in found.get("top", [])))
-    if unsure := [label for label, decision in found.get("label_decisions", {}).items() if decision == "review"]:
-        show(f"  To review: {'every label' if len(unsure) == len(found['label_decisions']) else ', '.join(unsure)}")
-    if "words" in found:
-        _show_reasons(text, found["words"])
-    if "layers" in found:
-        show("  Layers: " + ", ".join(f"{layer}: {share:.0%}" for layer, share in enumerate(found["layers"], 1)))
+    label = (" | ".join(answer["labels"]) or "(none)") if "labels" in answer else answer["label"]
+    cells = [label, f"{answer.get('confidence', answer['score']):.4f}", answer["decision"], shown(text, 80)]
+    print("\t".join(map(printable, cells + [flag for flag in ("novel", "truncated") if answer.get(flag)])))
+    show(*(f"  {top['score']:.4f}  {top['label']}" for top in answer.get("top", [])))
+    if unsure := [label for label, decision in answer.get("label_decisions", {}).items() if decision == "review"]:
+        show(f"  To review: {'every label' if len(unsure) == len(answer['label_decisions']) else ', '.join(unsure)}")
+    for side, sign in (("For", 1), ("Against", -1)):
+        if words := [word for word in answer.get("words", [])[::sign][:_LISTED_WORDS] if sign * word["weight"] > 0]:
+            show(f"  {side}: " + ", ".join(f"{word['word']} ({word['weight']:+.2f})" for word in words))
+    if "layers" in answer:
+        show("  Layers: " + ", ".join(f"{layer}: {share:.0%}" for layer, share in enumerate(answer["layers"], 1)))
 
 
-def _show_reasons(text: Text, words: list[WordWeight]) -> None:
-    from rich.text import Text as RichText
-
-    strongest = max((abs(word["weight"]) for word in words), default=0) or 1
-    for part, whole in enumerate([text] if isinstance(text, str) else text):
-        whole = whole.strip()
-        line = RichText("  ")
-        done = 0
-        for word in sorted((word for word in words if word["part"] == part), key=lambda word: word["start"]):
-            strength = word["weight"] / strongest
-            style = next((style for least, style in _WORD_STYLES if strength > least), "red")
-            line.append(printable(shown(whole[done : word["start"]], 20)))
-            line.append(printable(word["word"]), style=style)
-            done = word["end"]
-        _print_rich(line, soft_wrap=True)
-    show("  For: " + ", ".join(f"{word['word']} ({word['weight']:+.2f})" for word in words[:5] if word["weight"] > 0))
-
-
-def _describe_fastest(results: Results) -> list[str]:
-    check = results["export"]
-    layers = results["layers"]
-    unit = "point" if check["within"] == 1 else "points"
-    form = f"The fastest form within {check['within']:g} {unit} is {check['precision']}"
-    untried = [f"Some exits could not be tried: {check['obstacle']}."] if check["obstacle"] else []
-    if not check["exits"]:
-        return [f"{form}, with no early exits.", *untried]
-    shares = ", ".join(
-        f"{found['share']:.1%} " + (f"after {found['layers']}" if found["layers"] else "at the static table")
-        for found in check["exits"]
-    )
-    return [
-        f"{form}, with early exits. A text goes through {check['mean_layers']:.1f} of the {layers} layers on average.",
-        f"Texts that leave early, by layers passed: {shares}.",
-        *untried,
-    ]
-
-
-def _describe_static(results: Results) -> list[str]:
-    check = results["export"]
-    loss = 100 * (check["original"] - check["exported"])
-    rows = "rows, each judged unseen" if check["estimated"] else "new rows"
-    lines = [
-        f"The static form {'loses' if loss >= 0 else 'gains'} {abs(loss):.1f} points (standard error "
-        f"{100 * check['standard_error']:.1f}): {metric_name(check['metric'])} is {check['exported']:.3f}, against the "
-        f"original's {check['original']:.3f}, on {check['rows']:,} {rows}.",
-        f"It also learnt from {check['unlabelled']:,} unlabelled texts."
-        if check["unlabelled"]
-        else "It loses less if it also learns from a few thousand texts like yours, given with `--unlabelled FILE`.",
-    ]
-    kinds = zip(results["caution_kinds"], results["cautions"], strict=True)
-    lines += [f"Caution: {text}" for kind, text in kinds if kind == "understated"]
-    if results["pairs"]:
-        lines.append("It adds up the words of both texts, so it cannot compare one with the other.")
-    if task_of(results["task"]).routes:
-        lines.append(routing_sentence(results))
-        lines.append("It knows a new topic only by its words, so it routes more such texts than the original does.")
+def _describe_form(results: Results) -> list[str]:
+    """Say what form an export took, and what that form cannot do."""
+    export = results["export"]
+    if export.get("static"):
+        lines = [
+            f"It also learnt from {export['unlabelled']:,} unlabelled texts."
+            if export["unlabelled"]
+            else "It loses less if it also learns from a few thousand texts like yours, given with `--unlabelled FILE`."
+        ]
+        if results["pairs"]:
+            lines.append("It adds up the words of both texts, so it cannot compare one with the other.")
+        if task_of(results["task"]).routes:
+            lines.append("It knows a new topic only by its words, so it routes more such texts than the original does.")
+        cautions = zip(results["caution_kinds"], results["cautions"], strict=True)
+        return lines + [f"Caution: {text}" for kind, text in cautions if kind == "understated"]
+    lines = [f"In fp32, the export's scores differ from the original's by at most {export['difference']:.1g}."]
+    if "within" in export:
+        form = f"The fastest form that `--within {export['within']:g}` allows is {export['precision']}"
+        lines.append(f"{form}, with {'' if export['exits'] else 'no '}early exits.")
+        for early in export["exits"]:
+            place = f"after layer {early['layers']}" if early["layers"] else "at the static table"
+            lines.append(f"  {early['share']:.1%} of texts leave {place}.")
+        if export["exits"]:
+            lines.append(f"A text goes through {export['mean_layers']:.1f} of {results['layers']} layers on average.")
+        if export["obstacle"]:
+            lines.append(f"Some exits could not be tried: {export['obstacle']}.")
     return lines
 
 
 def describe_export(results: Results) -> list[str]:
-    check = results["export"]
-    shares = "The original routes about {:.0%} of texts, and this form {:.0%}."
-    routed = [shares.format(*check["routed"])] if any(check.get("routed", ())) else []
-    if check.get("static"):
-        return _describe_static(results) + routed
-    lines = [f"In fp32, the export's scores differ from the original's by at most {check['difference']:.1g}."]
-    if "within" in check:
-        lines += _describe_fastest(results)
-    if "metric" in check:
-        form, remedy = ("In this form", "evaluate --against") if "within" in check else ("In int8", "--data")
-        error = f" (standard error {100 * check['standard_error']:.1f} points)" if "within" in check else ""
-        estimate = f" That is an estimate from out-of-fold predictions: {remedy} measures it."
+    """Describe an ONNX export: what it loses beside the original, its form, and what it routes."""
+    export = results["export"]
+    lines = []
+    if "metric" in export:
+        form = "static" if export.get("static") else "fastest" if "within" in export else export["precision"]
+        loss = 100 * (export["original"] - export["exported"])
+        estimate = "training rows. That is an estimate from out-of-fold predictions: evaluate --against measures it"
         lines.append(
-            f"{form}, {metric_name(check['metric'])} is {check['exported']:.3f}, against the original's "
-            f"{check['original']:.3f}{error}, on {check['rows']:,} rows.{estimate if check.get('estimated') else ''}"
+            f"The {form} form {'loses' if loss >= 0 else 'gains'} {abs(loss):.1f} points (standard "
+            f"error {100 * export['standard_error']:.1f}): {metric_name(export['metric'])} is "
+            f"{export['exported']:.3f}, against the original's {export['original']:.3f}, on {export['rows']:,} "
+            f"{estimate if export.get('estimated') else 'new rows'}."
         )
-        if task_of(results["task"]).routes:
-            lines.append(routing_sentence(results))
-    return lines + routed
+    lines += map(for_caller, _describe_form(results))
+    if "metric" in export and task_of(results["task"]).routes:
+        lines.append(routing_sentence(results))
+    if any(export.get("routed", ())):
+        lines.append("The original routes about {:.0%} of texts, and this form {:.0%}.".format(*export["routed"]))
+    return lines

@@ -1,8 +1,9 @@
-"""The result in plain sentences, for the terminal, the page and the card alike."""
+"""What a model's results say, in sentences and in one table, for the terminal, the page, the card and a notebook."""
 
 import numpy as np
 
 from ..base.cautions import listed
+from ..base.errors import for_caller
 from ..base.records import Against, LabelResult, Results, Routing
 from ..base.tasks import task_of
 from ..stats.intervals import share_interval
@@ -15,10 +16,11 @@ _LEAKING_SHARE = 0.1  # of a rare label's rows
 _NAMED_LABELS = 3
 _FAR_BEHIND = 0.15  # the keyword model, in the headline metric
 _SELDOM_RIGHT = 1 / 3  # so that a suggestion costs a person more than it saves
+_BASELINES = {"commonest": "Commonest answer", "keywords": "Keyword model"}
 
 
 def percent(share: float | None, digits: int = 0) -> str:
-    """Rounded as the same figure is in a table of scores."""
+    """Write a share as a percentage, rounded as the same figure is in the table of scores."""
     return "–" if share is None else f"{round(share, digits + 2):.{digits}%}"
 
 
@@ -27,108 +29,119 @@ def target_percent(target: float) -> str:
 
 
 def per_thousand(count: int, rows: int) -> str:
-    """Rounded, but never down to none."""
+    """Write how many in 1,000 that is, rounded but never down to none."""
     return f"{max(round(1000 * count / rows), min(count, 1)):,}"
 
 
+def score_text(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}"
+
+
+def score_table(results: Results) -> list[list[str]]:
+    """Return a header and then a row for each metric, with the model's score beside the baselines'."""
+    systems = {"This model": results, **{_BASELINES[kind]: scores for kind, scores in results["yardsticks"].items()}}
+    table = [["Score (95% interval)", *systems]]
+    for name in results["metrics"]:
+        figures = (
+            map(score_text, (system["metrics"][name], *system["intervals"][name])) for system in systems.values()
+        )
+        table.append([metric_name(name), *(f"{value} ({low} to {high})" for value, low, high in figures)])
+    return table
+
+
 def _guess(results: Results) -> float:
-    """The headline metric of the best answer that ignores the text."""
+    """Return the headline metric of the best answer that ignores the text."""
     task = task_of(results["task"])
-    fixed = results["yardsticks"]["commonest"]["metrics"]
-    return max(fixed[task.headline], task.exclusive / max(len(results["per_label"]), 1))
+    commonest = results["yardsticks"]["commonest"]["metrics"][task.headline]
+    return max(commonest, task.exclusive / max(len(results["per_label"]), 1))
 
 
 def beats_a_guess(results: Results) -> bool:
     return bool(results["metrics"]) and results["intervals"][task_of(results["task"]).headline][0] > _guess(results)
 
 
-def _within_reach(results: Results) -> str:
-    """What a lower target would route, and what the chosen one would take."""
-    if not beats_a_guess(results):
-        return ""  # always giving the commonest label can meet a target too
+def misses_target(results: Results) -> bool:
+    """Tell whether fewer of the routed rows were right than was promised. Rows that review picked cannot show that."""
     routing = results.get("routing")
-    target = routing["target_precision"] if routing else 0
-    lower = [row for row in results.get("routing_table", []) if row["target_precision"] < target and row["routed"]]
-    # Where some rows were picked, the next step says how many random ones are wanted.
-    more = "outlook" in results and not results["rows"].get("chosen") and results["outlook"]["labels_to_target"]
-    sentences = [
-        f" With a target of {target_percent(row['target_precision'])}, {row['coverage']:.0%} could be routed, and "
-        f"{percent(row['precision'], 1)} of those were right."
-        for row in lower[-1:]
-    ]
-    if lower and _rare_labels(results):
-        sentences.append(" Rare labels may then slip through: evaluate with that --target-precision says how much.")
-    sentences += [f" About {more:,} more rows, labelled at random, may reach {target_percent(target)}."] if more else []
-    return "".join(sentences)
-
-
-def routing_sentence(results: Results) -> str:
-    routing = results.get("routing")
-    if not routing or not (results["metrics"] or routing["certifying_rows"]):
-        return "Every answer is marked for review."
-    target = target_percent(routing["target_precision"])
-    have = routing["certifying_rows"]
-    need = routing["rows_needed"]
-    kind = "" if is_estimated(routing) else " set aside"
-    kind = kind or (" drawn at random" if results["rows"].get("chosen") else "")
-    if have < need:
-        return (
-            f"Every text goes to review: showing {target} precision needs at least {need:,} labelled rows{kind}, "
-            f"and there are {have:,}.{_within_reach(results)}"
-        )
-    if routing["threshold"] is None:
-        cause = f"on {have:,} rows{kind}, no threshold was shown to be {target} right"
-        return f"Every text goes to review: {cause}.{_within_reach(results)}"
-    if "routed" not in routing:
-        source = "" if "within" in results.get("export", {}) else " from the training rows"
-        standing = f" That is an estimate{source}, not a guarantee." if is_estimated(routing) else ""
-    elif results.get("out_of_fold"):
-        standing = " That is an estimate from the training rows, not a guarantee."
-    else:
-        is_fitted_here = results.get("export", {}).get("static") and is_estimated(routing)
-        standing = " That is an estimate from the rows that set it, not a guarantee." if is_fitted_here else ""
-    if "routed" not in routing:
-        threshold = routing["threshold"]
-        return f"Answers with a confidence of {threshold:.3f} or more are routed, for {target} precision.{standing}"
-    rows = results["rows"]["test"]
-    return (
-        f"Of 1,000 texts, {per_thousand(routing['routed'], rows)} are routed without a person, about "
-        f"{per_thousand(routing['wrong'], rows)} of them wrongly; the rest go to review.{standing}"
-    )
-
-
-def _label_routing_sentences(results: Results) -> list[str]:
-    if not (found := results.get("label_routing")) or not found["routed"]:
-        return []
-    left = (found["cells"] - found["routed"]) / results["rows"]["test"]
-    labels = results["per_label"]
-    slipped = sum(row.get("slipped", 0) for row in labels) / max(sum(row["rows"] for row in labels), 1)
-    sure = found.get("routed_yeses", 0) / max(found.get("yeses", 0), 1)
-    given = f"It is sure of {percent(sure)} of the labels that it gives." if sure >= 0.005 else ""
-    return [
-        f"A person need not check every label of a text. On average the model is unsure of {left:.1f} of its "
-        f"{len(results['labels']):,} labels, and right on {percent(1 - found['wrong'] / found['routed'], 1)} of the "
-        f"others. {given or 'It is only ever sure that a label does not apply.'} Checking only the unsure labels "
-        f"would miss {percent(slipped)} of the true ones."
-    ]
+    if not routing or (precision := routing.get("precision")) is None:
+        return False
+    is_fair = results.get("out_of_fold") or "understated" not in results.get("caution_kinds", [])
+    return bool(is_fair) and precision < routing["target_precision"]
 
 
 def _rare_labels(results: Results) -> list[LabelResult]:
-    """Those without a floor, the one that slips through most first."""
+    """List the rare labels that have no floor on recall, the one that slips through most first."""
     routing = results.get("routing")
     floored = {floor["label"] for floor in routing.get("floors", [])} if routing else set()
     even = 1 if task_of(results["task"]).takes_several else 1 / max(len(results["labels"]), 1)
     most = min(_RARE_SHARE, even / 2) * results["rows"].get("test", 0)
-    rare = [row for row in results.get("per_label", []) if row["rows"] <= most and "slipped" in row]
-    rare = [row for row in rare if row["label"] not in floored]
+    unfloored = [row for row in results.get("per_label", []) if "slipped" in row and row["label"] not in floored]
+    rare = [row for row in unfloored if row["rows"] <= most]
     return sorted(rare, key=lambda row: -row["slipped"] / (row["rows"] + 2))  # 1 of 1 says less than 8 of 10
 
 
 def leaking_labels(results: Results) -> list[LabelResult]:
-    """The rare labels that routing loses much of. Among many, one row that slips is bound to turn up."""
+    """List the rare labels that routing loses much of. Among many, one row that slips is bound to turn up."""
     rare = _rare_labels(results)
     fewest = min(len(rare), _NAMED_LABELS)
     return [row for row in rare if row["slipped"] >= max(_LEAKING_SHARE * row["rows"], fewest)]
+
+
+def _within_reach(results: Results, target: float) -> str:
+    """Say what a lower target would route, and how many more labels this one would take."""
+    text = ""
+    if lower := [row for row in results.get("routing_table", []) if row["target_precision"] < target and row["routed"]]:
+        text += f" With a target of {target_percent(lower[-1]['target_precision'])}, {lower[-1]['coverage']:.0%} could "
+        text += f"be routed, and {percent(lower[-1]['precision'], 1)} of those were right."
+        if _rare_labels(results):
+            text += " Rare labels may then slip through: evaluate with that --target-precision says how much."
+    # Where some rows were picked, the next step says how many random ones are wanted.
+    if not results["rows"].get("chosen") and (more := results.get("outlook", {}).get("labels_to_target")):
+        text += f" About {more:,} more rows, labelled at random, may reach {target_percent(target)}."
+    return text
+
+
+def routing_sentence(results: Results) -> str:
+    """Say how many texts need no review or, if all do, why."""
+    routing = results.get("routing")
+    if not routing or not (results["metrics"] or routing["certifying_rows"]):
+        return "Every answer is marked for review."
+    target = target_percent(routing["target_precision"])
+    if (threshold := routing["threshold"]) is None:
+        have, need = routing["certifying_rows"], routing["rows_needed"]
+        kind = " drawn at random" * bool(results["rows"].get("chosen")) if is_estimated(routing) else " set aside"
+        cause = f"on {have:,} rows{kind}, no threshold was shown to be {target} right"
+        if have < need:
+            cause = f"showing {target} precision needs at least {need:,} labelled rows{kind}, and there are {have:,}"
+        # Always giving the commonest label can meet a target too.
+        remedy = _within_reach(results, routing["target_precision"]) if beats_a_guess(results) else ""
+        return f"Every text goes to review: {cause}.{remedy}"
+    caveat = " The threshold is an estimate, not a guarantee." if is_estimated(routing) else ""
+    if "routed" not in routing:
+        return f"Answers with a confidence of {threshold:.3f} or more are routed, for {target} precision.{caveat}"
+    rows = results["rows"]["test"]
+    return (
+        f"Of 1,000 texts, {per_thousand(routing['routed'], rows)} are routed without a person, about "
+        f"{per_thousand(routing['wrong'], rows)} of them wrongly; the rest go to review.{caveat}"
+    )
+
+
+def _label_routing_sentences(results: Results) -> list[str]:
+    """For multi-label, say what the decisions for each label come to."""
+    counts = results.get("label_routing")
+    if not counts or not counts["routed"]:
+        return []
+    unsure = (counts["cells"] - counts["routed"]) / results["rows"]["test"]
+    labels = results["per_label"]
+    slipped = sum(row.get("slipped", 0) for row in labels) / max(sum(row["rows"] for row in labels), 1)
+    sure = counts.get("routed_yeses", 0) / max(counts.get("yeses", 0), 1)
+    given = f"It is sure of {percent(sure)} of the labels that it gives." if sure >= 0.005 else ""
+    return [
+        f"A person need not check every label of a text. On average the model is unsure of {unsure:.1f} of its "
+        f"{len(results['labels']):,} labels, and right on {percent(1 - counts['wrong'] / counts['routed'], 1)} of the "
+        f"others. {given or 'It is only ever sure that a label does not apply.'} Checking only the unsure labels "
+        f"would miss {percent(slipped)} of the true ones."
+    ]
 
 
 def _slipping(row: LabelResult) -> str:
@@ -137,117 +150,98 @@ def _slipping(row: LabelResult) -> str:
     return f"{row['slipped'] / row['rows']:.0%} of {row['label']!r} ({counts})"
 
 
-def _slip_sentences(results: Results) -> list[str]:
-    routing = results.get("routing")
-    if not routing or not (routing.get("routed") or routing.get("floors") or "label_routing" in results):
-        return []
+def _slip_sentences(results: Results, routing: Routing) -> list[str]:
+    """Say what each floor on recall promises, and how much of the other rare labels goes unnoticed."""
     sentences = []
+    per_label = {row["label"]: row for row in results.get("per_label", [])}
     for floor in routing.get("floors", []):
         label, rows = floor["label"], floor["rows"]
-        promise = f"At least {target_percent(floor['min_recall'])} of {label!r} should get that label or go to review"
-        if not floor["below"]:
-            sentences.append(f"{promise}. With only {rows} of its rows to go by, no text is routed away from it.")
-            continue
-        own = [row for row in results.get("per_label", []) if row["label"] == label]
-        found = "".join(f" Here {row['slipped']:,} of its {row['rows']:,} rows slipped through." for row in own)
-        for held in (row["held_back"] for row in own if "held_back" in row):
-            found += f" It keeps {held / results['rows']['test']:.0%} of all texts for review."
-        sentences.append(f"{promise}, as estimated from {rows:,} rows.{found}")
-    if rare := _rare_labels(results):
-        named = map(_slipping, rare[:_NAMED_LABELS])
-        rest = f" The report has the other {len(rare) - _NAMED_LABELS:,}." if rare[_NAMED_LABELS:] else ""
+        text = f"At least {target_percent(floor['min_recall'])} of {label!r} should get that label or go to review"
+        if floor["below"]:
+            text += f", as estimated from {rows:,} rows."
+        else:
+            text += f". With only {rows} of its rows to go by, no text is routed away from it."
+        if (row := per_label.get(label)) and "held_back" in row:
+            text += f" Here {row['slipped']:,} of its {row['rows']:,} rows slipped through."
+            text += f" It keeps {row['held_back'] / results['rows']['test']:.0%} of all texts for review."
+        sentences.append(text)
+    by_label = results.get("label_routing", {}).get("routed")
+    if (routing.get("routed") or by_label) and (rare := _rare_labels(results)):
         start = "How much of a rare label slips through, missed and unreviewed"
-        start = "Of the rare labels, that would miss" if results.get("label_routing", {}).get("routed") else start
-        sentences.append(f"{start}: {'; '.join(named)}.{rest}")
+        start = "Of the rare labels, that would miss" if by_label else start
+        rest = f" The report has the other {len(rare) - _NAMED_LABELS:,}." if rare[_NAMED_LABELS:] else ""
+        sentences.append(f"{start}: {'; '.join(map(_slipping, rare[:_NAMED_LABELS]))}.{rest}")
     return sentences
 
 
-def _never_found(results: Results) -> list[str]:
-    rows = results.get("per_label", [])
-    lost = [row["label"] for row in rows if not row["recall"]]
-    return [f"It never finds {len(lost):,} of the {len(rows):,} labels: {listed(lost, 12)}."] if lost else []
-
-
 def _machine_sentences(results: Results) -> list[str]:
-    if not (found := results.get("machine_labels")):
+    """Say how right the machine labels are, and whether the model learnt them."""
+    if not (machine := results.get("machine_labels")):
         return []
     task = task_of(results["task"])
-    metric = metric_name(task.headline)
-    if "rows" not in found:
-        right = (
-            "Too few of the scored rows have a machine label to say how right those are: run the machine on them too. "
-            f"A model that learns from machine labels alone has a {metric} of {found['taught_alone']:.2f} on your rows."
-        )
-    elif task.exclusive:
-        right = (
-            f"On the {found['rows']:,} scored rows that both labelled, the machine labels are right on "
-            f"{percent(found['metrics']['accuracy'])}, and this model on {percent(found['model_metrics']['accuracy'])}."
+    if "rows" in machine:
+        metric = "accuracy" if task.exclusive else task.headline
+        quality = (
+            f"On the {machine['rows']:,} scored rows that both labelled, {metric_name(metric)} is "
+            f"{machine['metrics'][metric]:.2f} for the machine labels, and {machine['model_metrics'][metric]:.2f} for "
+            "this model."
         )
     else:
-        right = (
-            f"On the {found['rows']:,} scored rows that both labelled, the machine labels have a {metric} of "
-            f"{found['metrics'][task.headline]:.2f}, and this model has {found['model_metrics'][task.headline]:.2f}."
+        quality = (
+            "Too few of the scored rows have a machine label to say how right those are: run the machine on them too. "
+            f"A model that learns from machine labels alone has a {metric_name(task.headline)} of "
+            f"{machine['taught_alone']:.2f} on your rows."
         )
-    if slip := found.get("commonest_mistake"):
-        given, label = slip["given"], slip["label"]
-        right += f" The machine's commonest mistake is {given!r} for {label!r}, on {slip['rows']:,} rows."
-    if found["weight"] is None:
-        return [right, "Your rows did not bear the machine labels out, so the model did not learn them."]
-    return [
-        right,
-        f"It learnt from {found['used']:,} machine labels, as far as your rows bore them out. Only yours score it.",
-    ]
+    if mistake := machine.get("commonest_mistake"):
+        quality += " The machine's commonest mistake is {given!r} for {label!r}, on {rows:,} rows.".format(**mistake)
+    if machine["weight"] is None:
+        return [quality, "Your rows did not bear the machine labels out, so the model did not learn them."]
+    use = f"It learnt from {machine['used']:,} machine labels, as far as your rows bore them out. Only yours score it."
+    return [quality, use]
 
 
 def verdict(results: Results) -> list[str]:
+    """Say how good the model is, what it routes and what it misses."""
     if not results["metrics"]:
-        first = "The model learnt from label names, and" if results.get("from_names") else "The model is trained, but"
-        sentences = [f"{first} has no score.", routing_sentence(results), *_machine_sentences(results)]
+        start = "The model learnt from label names, and" if results.get("from_names") else "The model is trained, but"
+        sentences = [f"{start} has no score.", routing_sentence(results), *_machine_sentences(results)]
         return [*sentences, "Check its answers yourself."]
     task = task_of(results["task"])
-    first, *others = task.sentences(results)
-    if not task.routes:
-        return [first, *others, *_machine_sentences(results)]
-    routed = [routing_sentence(results), *_label_routing_sentences(results), *_slip_sentences(results)]
-    return [first, *others, *routed, *_never_found(results), *_machine_sentences(results)]
-
-
-def misses_target(results: Results) -> bool:
-    """Whether fewer of the routed rows were right than was promised. Rows that review picked cannot show that."""
-    routing = results.get("routing")
-    if not routing or (precision := routing.get("precision")) is None:
-        return False
-    is_fair = results.get("out_of_fold") or "understated" not in results.get("caution_kinds", [])
-    return bool(is_fair) and precision < routing["target_precision"]
+    sentences = task.sentences(results)
+    if task.routes:
+        sentences += [routing_sentence(results), *_label_routing_sentences(results)]
+    if routing := results.get("routing"):
+        sentences += _slip_sentences(results, routing)
+    labels = results.get("per_label", [])
+    if lost := [row["label"] for row in labels if not row["recall"]]:
+        sentences.append(f"It never finds {len(lost):,} of the {len(labels):,} labels: {listed(lost, 12)}.")
+    return sentences + _machine_sentences(results)
 
 
 def _missed_target(routing: Routing) -> str:
     from scipy.stats import binom
 
     target = routing["target_precision"]
-    right = routing["routed"] - routing["wrong"]
-    found = f"{percent(routing['precision'], 1)} of the routed texts were right, against {target_percent(target)}"
-    if binom.cdf(right, routing["routed"], target) < RISK:
-        return f"It misses its target: {found}. Do not let it label texts like these on its own."
-    return f"It misses its target on these rows: {found}. With {routing['routed']:,} routed, that may be chance."
+    figures = f"{percent(routing['precision'], 1)} of the routed texts were right, against {target_percent(target)}"
+    if binom.cdf(routing["routed"] - routing["wrong"], routing["routed"], target) < RISK:
+        return f"It misses its target: {figures}. Do not let it label texts like these on its own."
+    return f"It misses its target on these rows: {figures}. With {routing['routed']:,} routed, that may be chance."
 
 
 def good_for(results: Results) -> str:
-    """The headline. It rests only on figures that it or the verdict quotes."""
+    """Return the headline. It rests only on figures that it or the verdict quotes."""
     routing = results.get("routing")
-    kinds = results.get("caution_kinds", [])
     if routing and misses_target(results):
         return _missed_target(routing)
-    if "collapsed" in kinds or "interrupted" in kinds:
+    if {"collapsed", "interrupted"} & set(results.get("caution_kinds", [])):
         return "Not ready for use."
     if not results["metrics"]:
         return "Good for a first sorting, which a person then checks."
     task = task_of(results["task"])
-    guess = _guess(results)
     score = results["metrics"][task.headline]
     low, high = results["intervals"][task.headline]
     name = "mean score over the labels (macro-F1, where 1 is best)" if task.routes else "rank correlation"
-    figures = f"Its {name} is {score:.2f} (likely {low:.2f} to {high:.2f}), and a guess gets {guess:.2f}"
+    figures = f"Its {name} is {score:.2f} (likely {low:.2f} to {high:.2f}), and a guess gets {_guess(results):.2f}"
     if not beats_a_guess(results):
         return f"Not ready for use: it is not shown to beat a guess. {figures}."
     keywords = results["yardsticks"].get("keywords")
@@ -259,23 +253,31 @@ def good_for(results: Results) -> str:
         return f"Not fit for use: it is right on only {percent(results['metrics']['accuracy'], 1)} of rows. {figures}."
     if not task.routes:
         return "Good for ranking texts and for rough estimates."
-    share = routing.get("coverage", 0) if routing else 0
-    if share < _FEW_ROUTED:
+    coverage = routing.get("coverage", 0) if routing else 0
+    if coverage < _FEW_ROUTED:
         return f"Good for suggesting labels, which a person then confirms. {figures}."
-    amount = "most" if share > 0.5 else "some"
+    amount = "most" if coverage > 0.5 else "some"
     if leaking := leaking_labels(results):
         lost = f"{leaking[0]['slipped'] / leaking[0]['rows']:.0%} of {leaking[0]['label']!r}"
         return f"It can label {amount} texts on its own, but then {lost} would be missed and never reviewed."
     return f"Good for labelling {amount} texts on its own, and passing the others to a person."
 
 
-def against_sentence(found: Against) -> str:
-    standing = {"better": "is better than", "worse": "is worse than"}.get(
-        found["verdict"], "is not shown to differ from"
-    )
-    low, high = found["interval"]
+def summary_lines(results: Results) -> list[str]:
+    """Return the headline, the verdict and the cautions. A model saved by a `Trainer` has none of these."""
+    if "intervals" not in results and (results.get("metrics") or "rows" not in results):
+        return ["This model has no report. `evaluate` scores it."]
+    cautions = [f"Caution: {for_caller(caution)}" for caution in results.get("cautions", [])]
+    return [good_for(results), *verdict(results), *cautions]
+
+
+def against_sentence(against: Against) -> str:
+    """Say how the model compares with the other one of `evaluate --against`."""
+    relations = {"better": "is better than", "worse": "is worse than"}
+    low, high = against["interval"]
     return (
-        f"This model {standing} the other: {metric_name(found['metric'])} {found['this']:.3f} against "
-        f"{found['other']:.3f} on {found['rows']:,} rows (the difference is likely {low:+.3f} to {high:+.3f}). "
-        f"Rows fixed: {found['fixed']:,}. Rows broken: {found['broken']:,}."
+        f"This model {relations.get(against['verdict'], 'is not shown to differ from')} the other: "
+        f"{metric_name(against['metric'])} {against['this']:.3f} against {against['other']:.3f} on "
+        f"{against['rows']:,} rows (the difference is likely {low:+.3f} to {high:+.3f}). "
+        f"Rows fixed: {against['fixed']:,}. Rows broken: {against['broken']:,}."
     )

@@ -1,121 +1,123 @@
-"""All that a summary says. The page, the workbook and the JSON are each drawn from it."""
-
-from dataclasses import dataclass, field
-from typing import Any, Literal
+"""All that a summary says, as the JSON that docs/summary.md describes. The page and the workbook are drawn from it."""
 
 import numpy as np
 
-from ..base.tasks import Task
-from ..stats.changes import directions
-from ..stats.prevalence import Estimate
+from ..base.records import Json
+from ..stats.changes import Contrasts, critical_value, difference_weights, directions, slope_weights
+from ..stats.prevalence import Estimate, Z, mean_answer
+from .groups import NO_DATE, Groups
+from .predicted_file import PredictedFile
+from .shares import FEWEST_IN_GROUP, Part, Shares
 
 PAGE = "index.html"
 WORKBOOK = "summary.xlsx"
 COMMAND = ".command.json"  # that made the page, for the commands that follow it
-# What an estimate rests on: a random sample of labels, the model's known mistakes, or its answers alone.
-Basis = Literal["checked", "corrected", "counted"]
 _DIRECTIONS = {1: "up", -1: "down", 0: None}
 
 
-@dataclass
-class Part:
-    """The whole file, or one of its groups. Each array here and below is [labels]."""
-
-    name: str
-    rows: int
-    basis: Basis
-    checked: int
-    estimate: Estimate  # where they are only counted, its ends are NaN
-    counted: np.ndarray
-    difference: Estimate | None = None  # from the other groups
-
-
-@dataclass
-class Comparison:
-    source: str | None  # None for the model's own rows
-    rows: int
-    earlier: np.ndarray
-    change: Estimate
-    is_through_topic: np.ndarray  # it has risen, but not without the rows of new topics
+def _figures(shares: Shares, part: Part, among: np.ndarray) -> Json:
+    """Describe the shares, or the mean, of the rows that `among` flags."""
+    counted = shares.widened(mean_answer(shares.task, shares.file.predicted[among], shares.own_labels))
+    key, unknown = ("share", [0.0, 1.0]) if shares.task.has_classes else ("value", None)
+    by_label = {
+        label: {key: value, "interval": unknown if np.isnan(low) else [low, high], "counted": plain}
+        for label, value, low, high, plain in zip(
+            shares.labels, *np.array([*part.estimate, counted]).tolist(), strict=True
+        )
+    }
+    figures = {"shares": by_label} if shares.task.has_classes else {"shares": {}, "mean": by_label[shares.labels[0]]}
+    return {"rows": int(among.sum()), "basis": part.basis, "checked": part.checked, **figures}
 
 
-@dataclass
-class Split:
-    column: str
-    period: str | None
-    days: list[int]  # the ordinals of the first groups, which have a date
-    groups: list[Part]
-    trend: Estimate | None
+def _changes(labels: list[str], change: Estimate) -> Json:
+    """Describe the change of each label that has one."""
+    figures = zip(labels, *np.array(change).tolist(), directions(change), strict=False)
+    return {
+        label: {"change": value, "interval": None if np.isnan(low) else [low, high], "direction": _DIRECTIONS[sign]}
+        for label, value, low, high, sign in figures
+        if not np.isnan(value)
+    }
 
 
-@dataclass
-class NewTopic:
-    rows: list[int]  # as the user's file numbers them, the most typical first
-    keywords: list[str]
-    examples: list[str]
-    mistaken_for: str | None
-    mistaken_share: float
-    sheet: str
+def _reconciled(shares: Shares, by_model: Estimate, first: Estimate, second: Estimate, looks: int) -> Estimate:
+    """Return the difference of two figures as they are shown, where checked rows have moved one from the model's.
+
+    The model measures both sides alike, which is the sharper test, so it stands wherever the model is trusted.
+    """
+    value, low, high = first.less(second, critical_value(looks * len(shares.labels)) / Z)
+    _, own_low, own_high = map(shares.widened, by_model)
+    low = np.where(shares.is_trusted, np.minimum(own_low, value), low)
+    return Estimate(value, low, np.where(shares.is_trusted, np.maximum(own_high, value), high))
 
 
-@dataclass
-class Findings:
-    task: Task
-    source: str
-    labels: list[str]
-    blank: int
-    whole: Part
-    rows_to_check: int | None  # more of them, to halve the margin
-    held_out_rows: int  # that measured the model's mistakes
-    topics: list[NewTopic]
-    earlier_rows: int  # that were searched for their neighbours. 0 where there was no search
-    smallest_topic: float  # about the least share that the search could find
-    comparison: Comparison | None = None
-    splits: list[Split] = field(default_factory=list)
-    since: str | None = None
-    cautions: list[str] = field(default_factory=list)
-
-    def _figures(self, part: Part) -> dict[str, Any]:
-        kind = "share" if self.task.has_classes else "value"
-        unknown = [0.0, 1.0] if self.task.has_classes else None
-        found = {
-            label: {kind: value, "interval": unknown if np.isnan(low) else [low, high], "counted": counted}
-            for label, value, low, high, counted in zip(
-                self.labels, *_listed(*part.estimate, part.counted), strict=True
-            )
-        }
-        figures = {"shares": found} if self.task.has_classes else {"shares": {}, "mean": found[self.labels[0]]}
-        return {"rows": part.rows, "basis": part.basis, "checked": part.checked} | figures
-
-    def _changes(self, change: Estimate | None, **more: np.ndarray) -> dict[str, Any]:
-        if change is None:
-            return {}
-        parts = zip(self.labels, *_listed(*change, directions(change), *more.values()), strict=False)
-        return {
-            label: {"change": value, "interval": None if np.isnan(low) else [low, high], "direction": _DIRECTIONS[sign]}
-            | dict(zip(more, others, strict=True))
-            for label, value, low, high, sign, *others in parts
-            if not np.isnan(value)
-        }
-
-    def as_json(self) -> dict[str, Any]:
-        """docs/summary.md describes it."""
-        content: dict[str, Any] = self._figures(self.whole)
-        content |= {"blank": self.blank, "rows_to_halve_margin": self.rows_to_check}
-        content["new_topics"] = [
-            vars(topic) | {"rows": sorted(topic.rows), "size": len(topic.rows)} for topic in self.topics
-        ]
-        if found := self.comparison:
-            changes = self._changes(found.change, earlier=found.earlier, through_new_topic=found.is_through_topic)
-            content["since"] = {"source": found.source, "rows": found.rows, "changes": changes}
-        for split in self.splits:
-            groups = {g.name: self._figures(g) | {"differences": self._changes(g.difference)} for g in split.groups}
-            trends = self._changes(split.trend)
-            by = {"column": split.column, "period": split.period, "groups": groups, "trends": trends}
-            content.setdefault("by", by)
-            content.setdefault("splits", []).append(by)
-        return content | {"cautions": self.cautions}
+def _split(shares: Shares, groups: Groups) -> Json:
+    """Hold each group against the rest and, for three periods or more, test for a trend."""
+    contrasts = Contrasts(shares.values, shares.quantifier, shares.task.has_classes, shares.file.rows.keys)
+    split: Json = {"column": groups.column, "period": groups.period, "groups": {}, "trends": {}}
+    for index, name in enumerate(groups.names):
+        among = groups.of_row == index
+        part = shares.part(among)
+        differences = {}
+        if min(among.sum(), (~among).sum()) >= FEWEST_IN_GROUP:
+            difference = contrasts.test(difference_weights(among, ~among), len(groups.names))
+            if shares.checked:
+                rest = shares.part(~among).estimate
+                difference = _reconciled(shares, difference, part.estimate, rest, len(groups.names))
+            differences = _changes(shares.labels, difference)
+        split["groups"][name] = _figures(shares, part, among) | {"differences": differences}
+    if groups.period and (periods := len(set(groups.names) - {NO_DATE})) > 2:
+        # By the periods' order, so that one mistyped year does not decide the line.
+        trend = contrasts.test(slope_weights(np.where(groups.of_row < periods, groups.of_row, np.nan)))
+        trusted = (np.where(shares.is_trusted, shares.widened(end), np.nan) for end in trend)
+        split["trends"] = _changes(shares.labels, Estimate(*trusted))
+    return split
 
 
-def _listed(*arrays: np.ndarray) -> list[list[Any]]:
-    return [array.tolist() for array in arrays]
+def _since(shares: Shares, earlier: PredictedFile | None) -> Json | None:
+    """Compare the shares with an earlier file's or, without one, with those of the rows that measured the model."""
+    if earlier:
+        before, earlier_keys = shares.values_of(earlier), earlier.rows.keys
+    elif shares.held_out and shares.quantifier:
+        before, earlier_keys = shares.quantifier.values(shares.held_out[0]), np.arange(len(shares.held_out[0]))
+    else:
+        return None
+    if min(len(before), len(shares.values)) < FEWEST_IN_GROUP:
+        return None
+    keys = np.concatenate([shares.file.rows.keys, earlier_keys])
+    values = np.concatenate([shares.values, before], dtype=np.float32)
+    is_now = np.arange(len(values)) < len(shares.values)
+    weights = difference_weights(is_now, ~is_now)
+    change = Contrasts(values, shares.quantifier, shares.task.has_classes, keys).test(weights)
+    then = shares.by_model(before, earlier_keys).as_shares(shares.task)
+    # Each side is made a share by itself, and the change that is shown must be their difference.
+    shown = (shares.whole.estimate.value - then.value)[: shares.own_labels]
+    change = Estimate(shown, np.minimum(change.low, shown), np.maximum(change.high, shown))
+    if shares.checked:
+        change = _reconciled(shares, change, shares.whole.estimate, then, 1)
+    rises_only_by_topics = np.zeros(shares.own_labels, bool)
+    if shares.task.has_classes and shares.is_new.any():
+        values[np.flatnonzero(shares.is_new)] = 0
+        rises_only_by_topics = directions(Contrasts(values, shares.quantifier, True, keys).test(weights)) < 1
+    changes = _changes(shares.labels[: shares.own_labels], change)
+    for index, entry in enumerate(changes.values()):
+        is_through_topic = entry["direction"] == "up" and rises_only_by_topics[index] and shares.is_trusted[index]
+        entry |= {"earlier": float(then.value[index]), "through_new_topic": bool(is_through_topic)}
+    return {"source": earlier.rows.name if earlier else None, "rows": len(before), "changes": changes}
+
+
+def findings_of(shares: Shares, earlier: PredictedFile | None, groupings: list[Groups]) -> Json:
+    """Return all the findings but the new topics."""
+    findings = _figures(shares, shares.whole, shares.everything) | {
+        "source": shares.file.rows.name,
+        "task": shares.task.name,
+        "labels": shares.labels,
+        "blank": shares.file.rows.blank,
+        "held_out_rows": len(shares.held_out[0]) if shares.held_out else 0,
+        "rows_to_halve_margin": shares.rows_to_halve_margin(),
+        "cautions": shares.cautions(),
+    }
+    if since := _since(shares, earlier):
+        findings["since"] = since
+    if splits := [_split(shares, groups) for groups in groupings]:
+        findings |= {"by": splits[0], "splits": splits}
+    return findings

@@ -8,6 +8,7 @@ import numpy as np
 from ..base.errors import BertBlendError
 from ..io.periods import choose_period, read_dates, start_of
 
+NO_DATE = "(no date)"
 _MOST_GROUPS = 30
 _MOST_PERIODS = 400
 _MOSTLY = 0.9
@@ -18,11 +19,10 @@ class Groups(NamedTuple):
     names: list[str]
     of_row: np.ndarray  # [rows] of indexes into `names`
     period: str | None = None
-    days: list[int] | None = None  # for the first groups, which have a date, the ordinal of each one's first day
 
 
 def _by_value(column: str, cells: list[str]) -> Groups:
-    """Values that differ only by case or spacing are one group, under their commonest spelling."""
+    """Group the rows by value. Those that differ only by case or spacing go under their commonest spelling."""
     counts = Counter(cells)
     spellings: dict[str, str] = {}
     for cell, _ in counts.most_common():
@@ -44,7 +44,7 @@ def _by_value(column: str, cells: list[str]) -> Groups:
 def read_groups(
     column: str, cells: list[str], period: str | None, day_first: bool | None, is_only: bool = True
 ) -> Groups:
-    """By period where nearly all the filled cells are dates, and otherwise by value.
+    """Group the rows by period where nearly all the filled cells are dates, and otherwise by value.
 
     Where it `is_only` column to split by, the options for dates say that it must hold them.
     """
@@ -68,5 +68,4 @@ def read_groups(
         )
     names = [start.isoformat()[: 7 if period == "month" else 10] for start in places]
     of_row = np.array([places[starts[cell]] if cell in starts else len(places) for cell in cells])
-    days = [start.toordinal() for start in places]
-    return Groups(column, names + ["(no date)"] * (len(dated) < len(cells)), of_row, period, days)
+    return Groups(column, names + [NO_DATE] * (len(dated) < len(cells)), of_row, period)

@@ -1,9 +1,8 @@
-"""A file read once by a model. Its texts and embeddings wait on disk."""
+"""A file that a model has read once, with its scores and its new topics. Its texts stay on disk."""
 
-import tempfile
 from array import array
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from tempfile import TemporaryFile
 from typing import IO
 
 import numpy as np
@@ -21,89 +20,77 @@ from ..stats.new_topics import Topic, topic_of
 from ..stats.out_of_distribution import standardised
 
 
-@dataclass
 class FileRows:
-    """The rows that have a text. Each array is [rows]."""
+    """The rows that have a text: their `numbers`, their texts' `keys`, and their `cells` in the columns `by`."""
 
-    source: TextColumns
-    numbers: np.ndarray
-    keys: np.ndarray
-    cells: dict[int, list[str]]  # of each column to split by
-    blank: int
-
-    @staticmethod
-    def with_text(source: TextColumns) -> Iterator[tuple[int, list[object], Text | None]]:
-        """Each filled row's number, cells and text. Joined files repeat their header, which is no row."""
-        header = source.table.header
-        for record in source.table.records():
-            if filled(record.cells) and not (header and record.cells[: len(header.cells)] == header.cells):
-                yield record.number, record.cells, text if is_whole(text := source.of(record)) else None
-
-    @classmethod
-    def read(cls, source: TextColumns, by: Sequence[int] = ()) -> "FileRows":
-        numbers = array("q")
-        keys = array("q")
-        cells: dict[int, list[str]] = {index: [] for index in by}
-        blank = 0
-        for number, row, text in cls.with_text(source):
-            blank += text is None
+    def __init__(self, source: TextColumns, by: Sequence[int] = ()) -> None:
+        self.source = source
+        self.name = source.table.name
+        self.cells: dict[int, list[str]] = {index: [] for index in by}
+        self.blank = 0
+        numbers, keys = array("q"), array("q")
+        for number, cells, text in self:
+            self.blank += text is None
             if text is not None:
                 numbers.append(number)
                 keys.append(text_key(text))
-                for index, column in cells.items():
-                    column.append(cell_text(row[index]))
+                for index, column in self.cells.items():
+                    column.append(cell_text(cells[index]))
         if not numbers:
-            raise BertBlendError(f"{source.table.name} has no text to summarise. Check --text.")
-        return cls(source, np.array(numbers), np.array(keys), cells, blank)
+            raise BertBlendError(f"{self.name} has no text to summarise. Check --text.")
+        self.numbers, self.keys = np.array(numbers), np.array(keys)
+
+    def __iter__(self) -> Iterator[tuple[int, list[object], Text | None]]:
+        """Yield each filled row's number, cells and text. Joined files repeat their header, which is no row."""
+        header = self.source.table.header
+        for record in self.source.table.records():
+            if filled(record.cells) and not (header and record.cells[: len(header.cells)] == header.cells):
+                yield record.number, record.cells, text if is_whole(text := self.source.of(record)) else None
 
 
-@dataclass
 class PredictedFile:
-    rows: FileRows
-    scores: np.ndarray  # [rows, labels]
-    predicted: np.ndarray  # as `Task.targets` gives them
-    sample: RowSample
-    _embeddings: IO[bytes]
+    """The model's `scores` and `predicted` answers for the rows, and the `topics` that `earlier` rows lack."""
 
-    @classmethod
-    def read(cls, predictor: Predictor, rows: FileRows) -> "PredictedFile":
-        """With every layer, since the mistakes that are corrected for are the whole model's."""
-        sample = RowSample(predictor)
-        spool = tempfile.TemporaryFile()  # noqa: SIM115
+    def __init__(self, predictor: Predictor, rows: FileRows, earlier: RowSample | None = None) -> None:
+        self.rows = rows
+        self.sample = RowSample(predictor)
+        self.scores = np.empty((len(rows.keys), len(predictor.labels)), np.float32)
+        with TemporaryFile() as embeddings:
+            self.predicted = np.concatenate(list(self._predict(predictor, embeddings)))
+            topics = self.sample.new_topics(earlier) if earlier else []
+            members = self._members([description.topic for description in topics], embeddings)
+        # Each has the indexes of its rows, and the largest comes first.
+        self.topics = sorted(zip(topics, members, strict=True), key=lambda pair: -len(pair[1]))
+
+    def _predict(self, predictor: Predictor, spool: IO[bytes]) -> Iterator[np.ndarray]:
+        """Fill the scores, the sample and the `spool` of embeddings, and yield each chunk's answers."""
         # A model is too often right on its own training rows, so they get the answers that it gave without them.
-        unseen = kept_logits_by_key(predictor.folder)
-        temperature = predictor.config.get("temperature", 1.0)
-        scores = np.empty((len(rows.keys), len(predictor.labels)), np.float32)
-        predicted = []
+        out_of_fold = kept_logits_by_key(predictor.folder)
         start = 0
-        texts = (text for *_, text in rows.with_text(rows.source) if text is not None)
-        with tracking(f"Reading {rows.source.table.name}", len(rows.keys), "rows") as advance:
-            for chunk in in_chunks(texts, characters):
+        with tracking(f"Reading {self.rows.name}", len(self.scores), "rows") as advance:
+            for chunk in in_chunks((text for *_, text in self.rows if text is not None), characters):
+                # With every layer, since the mistakes that are corrected for are the whole model's.
                 logits, embeddings = predictor.outputs(chunk, ["logits", "embeddings"], is_whole=True)
-                sample.add(chunk, logits, embeddings)
+                self.sample.add(chunk, logits, embeddings)
                 np.save(spool, standardised(embeddings).astype(np.float16))
-                predicted.append(predictor.answers(logits).predicted)
-                for row, key in enumerate(rows.keys[start : start + len(chunk)].tolist()):
-                    if key in unseen:
-                        logits[row] = unseen[key] / temperature
-                scores[start : start + len(chunk)] = predictor.answers(logits).scores
+                yield predictor.answers(logits).predicted
+                for row, key in enumerate(self.rows.keys[start : start + len(chunk)].tolist()):
+                    if key in out_of_fold:
+                        logits[row] = out_of_fold[key] / predictor.config.get("temperature", 1.0)
+                self.scores[start : start + len(chunk)] = predictor.answers(logits).scores
                 start += len(chunk)
                 advance(len(chunk))
-        return cls(rows, scores, np.concatenate(predicted), sample, spool)
 
-    def members(self, topics: list[Topic]) -> list[np.ndarray]:
-        """For each topic, its rows' indexes, the most typical first."""
-        self._embeddings.seek(0)
-        found = np.full(len(self.scores), -1)
+    def _members(self, topics: list[Topic], spool: IO[bytes]) -> list[np.ndarray]:
+        """Return the indexes of each topic's rows, the most typical first."""
+        spool.seek(0)
+        owners = np.full(len(self.scores), -1)
         depths = np.zeros(len(self.scores))
         start = 0
-        while topics and start < len(found):
-            embeddings = np.load(self._embeddings)
-            part = slice(start, start := start + len(embeddings))
-            found[part] = topic_of(topics, embeddings)
-            depths[part] = np.choose(found[part].clip(min=0), [topic.depth(embeddings) for topic in topics])
+        while topics and start < len(owners):
+            embeddings = np.load(spool)
+            chunk = slice(start, start := start + len(embeddings))
+            owners[chunk] = topic_of(topics, embeddings)
+            depths[chunk] = np.choose(owners[chunk].clip(min=0), [topic.depth(embeddings) for topic in topics])
         order = np.argsort(-depths, kind="stable")
-        return [order[found[order] == index] for index in range(len(topics))]
-
-    def close(self) -> None:
-        self._embeddings.close()
+        return [order[owners[order] == index] for index in range(len(topics))]

@@ -1,175 +1,153 @@
 """A summary's figures and sentences, as the page, the workbook and the terminal all give them."""
 
 import math
+from collections.abc import Iterator
 from pathlib import PurePath
 
-import numpy as np
-
-from ..stats.changes import directions
-from ..stats.prevalence import Estimate
-from .findings import Comparison, Findings, Part, Split
+from ..base.records import Json
+from ..base.tasks import task_of
 
 _NAMED = 3  # labels in a sentence
-_WIDE = 0.15  # a margin from which a share says little
+_WIDE = 0.3  # a range from which a share says little
+_CHANGES = {"up": "Up", "down": "Down", None: "No change shown"}
+_TRENDS = {"up": "Rising", "down": "Falling", None: "No trend shown"}
+_STANDINGS = {"up": "Higher", "down": "Lower"}
+
+
+def _listed(items: list[str]) -> str:
+    return ", ".join(items[:_NAMED]) + (f", and {len(items) - _NAMED:,} more" if items[_NAMED:] else "")
 
 
 class Wording:
-    def __init__(self, findings: Findings) -> None:
+    """Rounds and words the findings. Its dicts go by label."""
+
+    def __init__(self, findings: Json) -> None:
         self.findings = findings
-        self.is_share = findings.task.has_classes
-        value, low, high = findings.whole.estimate
-        self.order = np.argsort(-value, kind="stable").tolist()
-        # A mean has as many places as show the first two digits of its margin.
-        margin = np.nan_to_num(high[0] - low[0]) / 2 or abs(value[0]) / 100 or 1
-        self.places = 3 if self.is_share else min(max(1 - math.floor(math.log10(margin)), 0), 8)
+        self.task = task_of(findings["task"])
+        self.is_share = self.task.has_classes
+        self.places = 3
+        if mean := findings.get("mean"):  # it has as many places as show the first two digits of its margin
+            low, high = mean["interval"] or (0, 0)
+            margin = (high - low) / 2 or abs(mean["value"]) / 100 or 1
+            self.places = min(max(1 - math.floor(math.log10(margin)), 0), 8)
+        self.labels = sorted(findings["labels"], key=lambda label: -self.estimate(findings, label)["value"])
+        self.whole = {label: self.estimate(findings, label) for label in self.labels}
+        since = findings.get("since", {})
+        self.changes = {label: self._as_printed(label, change) for label, change in since.get("changes", {}).items()}
+        # Whoever gets the page need not see the files' folders.
+        self.file = PurePath(findings["source"]).name
+        self.earlier = PurePath(since["source"]).name if since.get("source") else "the rows that the model learnt from"
 
-    def rounded(self, value: float) -> float | None:
-        return None if np.isnan(value) else round(float(value), self.places) + 0.0
+    def estimate(self, part: Json, label: str) -> Json:
+        """Return a label's `value`, `interval` (or None) and `counted`, for the whole file or a group."""
+        if not self.is_share:
+            return part["mean"]
+        share = part["shares"][label]
+        return share | {"value": share["share"], "interval": None if part["basis"] == "counted" else share["interval"]}
 
-    def change(self, found: Comparison) -> Estimate:
-        """Its value is the difference of the two figures as they are printed."""
-        sides = (self.findings.whole.estimate.value[: len(found.earlier)], found.earlier)
-        now, then = (np.array([round(float(value), self.places) for value in side]) for side in sides)
-        return found.change._replace(value=now - then)
+    def _as_printed(self, label: str, change: Json) -> Json:
+        """Make a change the difference of the two figures as they are printed, and add its `verdict`."""
+        verdict = "Up, through a new topic" if change["through_new_topic"] else _CHANGES[change["direction"]]
+        difference = self.rounded(self.whole[label]["value"]) - self.rounded(change["earlier"])
+        return change | {"change": difference, "verdict": verdict}
+
+    def rounded(self, value: float) -> float:
+        return round(value, self.places) + 0.0  # never -0.0
 
     def figure(self, value: float) -> str:
-        if (rounded := self.rounded(value)) is None:
-            return "–"
-        return f"{rounded:.1%}" if self.is_share else f"{rounded:,.{self.places}f}"
+        return f"{self.rounded(value):.1%}" if self.is_share else f"{self.rounded(value):,.{self.places}f}"
 
     def signed(self, value: float) -> str:
-        """A change of a share is in points."""
-        return ("−" if (self.rounded(value) or 0) < 0 else "+") + self.figure(abs(value)).removesuffix("%")
+        """Write a change, which for a share is in points."""
+        return ("−" if self.rounded(value) < 0 else "+") + self.figure(abs(value)).removesuffix("%")
 
-    def likely(self, estimate: Estimate, label: int) -> str:
-        low, high = estimate.low[label], estimate.high[label]
-        return "no margin" if np.isnan(low) else f"{self.figure(low)} to {self.figure(high)}"
-
-    def moved(self, change: Estimate, label: int) -> str:
-        return self.signed(change.value[label]) + " points" * self.is_share
-
-    @property
-    def file(self) -> str:
-        """Without its folder, which whoever gets the page need not see."""
-        return PurePath(self.findings.source).name
-
-    @property
-    def earlier(self) -> str:
-        return PurePath(self.findings.since).name if self.findings.since else "the rows that the model learnt from"
-
-    def verdict(self, label: int) -> str:
-        """Of the comparison with earlier rows."""
-        found = self.findings.comparison
-        if not found or label >= len(found.earlier):
-            return ""
-        if found.is_through_topic[label]:
-            return "Up, through a new topic"
-        return {1: "Up", -1: "Down", 0: "No change shown"}[directions(found.change)[label]]
+    def likely(self, estimate: Json) -> str:
+        return " to ".join(map(self.figure, estimate["interval"] or [])) or "no margin"
 
     @staticmethod
-    def standing(part: Part, label: int) -> str:
-        """Of a group beside the others."""
-        if part.difference is None or label >= len(part.difference.value):
-            return ""
-        return {1: "Higher", -1: "Lower", 0: ""}[directions(part.difference)[label]]
+    def standing(group: Json, label: str) -> str | None:
+        """Say how a label's share in a group stands beside the other groups', where that is beyond chance."""
+        return _STANDINGS.get(group["differences"].get(label, {}).get("direction"))
 
     @staticmethod
-    def trend(split: Split, label: int) -> str:
-        trend = split.trend
-        if not trend or np.isnan(trend.value[label]):
-            return ""
-        return {1: "Rising", -1: "Falling", 0: "No trend shown"}[directions(trend)[label]]
+    def trend(split: Json, label: str) -> str | None:
+        return _TRENDS[split["trends"][label]["direction"]] if label in split["trends"] else None
 
-    def _listed(self, items: list[str]) -> str:
-        more = f", and {len(items) - _NAMED:,} more" if len(items) > _NAMED else ""
-        return ", ".join(items[:_NAMED]) + more
+    def _moves(self, changes: Json, up: str, down: str) -> Iterator[str]:
+        """Yield a sentence on the labels that have risen and one on those that have fallen, the largest move first."""
+        unit = " points" * self.is_share
+        ranked = sorted(changes.items(), key=lambda item: -abs(item[1]["change"]))
+        for direction, start in (("up", up), ("down", down)):
+            moves = [(label, entry["change"]) for label, entry in ranked if entry["direction"] == direction]
+            if moves:
+                yield f"{start}: {_listed([f'{label} ({self.signed(change)}{unit})' for label, change in moves])}."
 
-    def _moves(self, change: Estimate, words: tuple[str, str], skipped: np.ndarray | None = None) -> list[str]:
-        signs = directions(change) * (1 if skipped is None else ~skipped)
-        order = np.argsort(-np.abs(change.value), kind="stable")
-        sides = [
-            [f"{self.findings.labels[label]} ({self.moved(change, label)})" for label in order if signs[label] == sign]
-            for sign in (1, -1)
-        ]
-        return [f"{word}: {self._listed(items)}." for word, items in zip(words, sides, strict=True) if items]
-
-    def _shares(self) -> str:
-        findings = self.findings
-        estimate = findings.whole.estimate
-        items = [
-            f"{self.figure(estimate.value[label])} ({self.likely(estimate, label)})" for label in self.order[:_NAMED]
-        ]
+    def _largest(self) -> str:
+        rows = self.findings["rows"]
+        figures = [f"{self.figure(estimate['value'])} ({self.likely(estimate)})" for estimate in self.whole.values()]
         if not self.is_share:
-            return f"Over {findings.whole.rows:,} rows, the mean of {findings.labels[0]} is {items[0]}."
-        named = [f"{findings.labels[label]} {item}" for label, item in zip(self.order, items, strict=False)]
-        return f"Of {findings.whole.rows:,} rows, the largest shares are {', '.join(named)}."
+            return f"Over {rows:,} rows, the mean of {self.labels[0]} is {figures[0]}."
+        named = [f"{label} {figure}" for label, figure in zip(self.labels, figures[:_NAMED], strict=False)]
+        return f"Of {rows:,} rows, the largest shares are {', '.join(named)}."
 
-    def _changes(self) -> list[str]:
-        found = self.findings.comparison
-        if not found:
-            return []
-        words = (f"Up from {self.earlier}", f"Down from {self.earlier}")
-        lines = self._moves(self.change(found), words, found.is_through_topic)
-        if through := [self.findings.labels[label] for label in np.flatnonzero(found.is_through_topic)]:
-            lines.append(f"Up only because a new topic is taken for it: {self._listed(through)}.")
+    def _since(self) -> list[str]:
+        own = {label: change for label, change in self.changes.items() if not change["through_new_topic"]}
+        lines = list(self._moves(own, f"Up from {self.earlier}", f"Down from {self.earlier}"))
+        if through_topics := [label for label in self.changes if label not in own]:
+            lines.append(f"Up only because a new topic is taken for it: {_listed(through_topics)}.")
         return lines or [f"Nothing differs from {self.earlier} by more than chance."]
 
-    def _split(self, split: Split) -> list[str]:
-        words = (
-            f"Rising, from the first {split.period} to the last",
-            f"Falling, from the first {split.period} to the last",
-        )
-        lines = self._moves(split.trend, words) if split.trend else []
-        highest = [
-            (part.difference.value[label], f"{name} in {part.name} ({self.figure(part.estimate.value[label])})")
-            for part in split.groups
-            for label, name in enumerate(self.findings.labels)
-            if part.difference and self.standing(part, label) == "Higher"
+    def _split(self, split: Json) -> list[str]:
+        span = f"from the first {split['period']} to the last"
+        if trends := list(self._moves(split["trends"], f"Rising, {span}", f"Falling, {span}")):
+            return trends
+        higher = [
+            (difference["change"], f"{label} in {name} ({self.figure(self.estimate(group, label)['value'])})")
+            for name, group in split["groups"].items()
+            for label, difference in group["differences"].items()
+            if difference["direction"] == "up"
         ]
-        if highest and not lines:
-            lines = [f"Higher than elsewhere: {self._listed([text for _, text in sorted(highest, reverse=True)])}."]
-        return lines or [f"By {split.column}, nothing stands out beyond chance."]
+        if not higher:
+            return [f"By {split['column']}, nothing stands out beyond chance."]
+        return [f"Higher than elsewhere: {_listed([text for _, text in sorted(higher, reverse=True)])}."]
 
-    def topics(self) -> str:
-        findings = self.findings
-        if not findings.earlier_rows:
+    def _topics(self) -> str:
+        if (smallest := self.findings["smallest_topic"]) is None:
             return "New topics were not looked for, as there are too few earlier rows, or too few different texts here."
-        if not findings.topics:
-            share = findings.smallest_topic
-            return f"No new topic was found. One of under about {share:.0%} of the rows could be missed."
+        if not (topics := self.findings["new_topics"]):
+            return f"No new topic was found. One of under about {smallest:.0%} of the rows could be missed."
         items = [
-            f"about {len(topic.rows):,} rows" + (f" ({', '.join(topic.keywords[:_NAMED])})" if topic.keywords else "")
-            for topic in findings.topics
+            f"about {topic['size']:,} rows"
+            + (f" ({', '.join(topic['keywords'][:_NAMED])})" if topic["keywords"] else "")
+            for topic in topics
         ]
-        return f"New topic{'s' * (len(items) > 1)}, unlike {self.earlier}: {self._listed(items)}."
+        return f"New topic{'s' * (len(items) > 1)}, unlike {self.earlier}: {_listed(items)}."
 
     def headlines(self) -> list[str]:
-        splits = [line for split in self.findings.splits for line in self._split(split)]
-        return [self._shares(), *self._changes(), *splits, self.topics()]
+        """Say what is largest, what has changed, where it differs, and what is new."""
+        splits = [line for split in self.findings.get("splits", []) for line in self._split(split)]
+        return [self._largest(), *(self._since() if self.changes else []), *splits, self._topics()]
 
     def trust(self) -> list[str]:
-        """What the figures rest on, and how to make them surer."""
+        """Say what the figures rest on, and how to make them surer."""
         findings = self.findings
-        whole = findings.whole
+        basis = findings["basis"]
+        splits = findings.get("splits", [])
         noun = "shares" if self.is_share else "figures"
-        more = findings.rows_to_check
+        more = findings["rows_to_halve_margin"]
         ranges = "Each range holds the true figure for this file about 19 times in 20."
-        assumed = (
-            "texts of each label are worded as they were then, however the mix has moved"
-            if self.is_share
-            else "texts with each value are worded as they were then"
-        )
-        if whole.basis == "checked":
+        if basis == "checked":
             lines = [
-                f"A person checked {whole.checked:,} random rows, and the model's answers are corrected by those. The "
-                f"{noun} assume nothing about the model. {ranges}",
+                f"A person checked {findings['checked']:,} random rows, and the model's answers are corrected by "
+                f"those. The {noun} assume nothing about the model. {ranges}",
                 *([f"Checking {more:,} more random rows would halve the margin."] if more else []),
             ]
-        elif whole.basis == "corrected":
+        elif basis == "corrected":
             lines = [
                 f"No row of this file was checked. The {noun} are corrected for the mistakes that the model made on "
-                f"{findings.held_out_rows:,} rows that it had not seen. They assume that {assumed}, and that nothing "
-                f"new is among them. {ranges}",
+                f"{findings['held_out_rows']:,} rows that it had not seen. They assume that texts with each "
+                f"{'label' if self.is_share else 'value'} are worded as they were then, however the mix has moved, and "
+                f"that nothing new is among them. {ranges}",
                 f"Checking about {more:,} random rows would halve the widest margin, and would need no assumption.",
             ]
         else:
@@ -177,18 +155,19 @@ class Wording:
                 f"These {noun} only count the model's answers, and have no margin, since its folder has no record of "
                 "its mistakes. They assume that it makes none. Check 150 random rows before you rely on them."
             ]
-        if self.is_share and np.max(np.nan_to_num(whole.estimate.high - whole.estimate.low)) > 2 * _WIDE:
+        intervals = [share["interval"] for share in findings["shares"].values()]
+        if basis != "counted" and any(high - low > _WIDE for low, high in intervals):
             lines.append("Some ranges are too wide to act on.")
-        if findings.task.takes_several:
+        if self.task.takes_several:
             lines.append("A row can have several labels or none, so the shares need not add up.")
-        if findings.comparison or findings.splits:
+        if self.changes or splits:
             lines.append(
                 "A change or a difference is called one only if chance would give any like it, over all the labels, "
                 "less than 1 time in 20. It is measured by the model on both sides, and so assumes that its mistakes "
                 "are alike there."
             )
-        if whole.basis == "checked" and any(g.basis != "checked" for one in findings.splits for g in one.groups):
+        if any(group["basis"] != basis for split in splits for group in split["groups"].values()):
             lines.append("The figures of a group with few checked rows rest on that assumption too.")
-        if findings.blank:
-            lines.append(f"{findings.blank:,} row(s) have no text, and are not counted.")
+        if findings["blank"]:
+            lines.append(f"{findings['blank']:,} row(s) have no text, and are not counted.")
         return lines

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..base.records import Json
 from ..io.formats.table import Cell
 from ..io.formats.workbook import Formatted, write_sheets
-from ..stats.prevalence import Estimate
-from .findings import Split
 from .wording import Wording
 
 Rows = Iterator[list[Cell]]
@@ -14,68 +13,59 @@ _BASES = {"checked": "Checked rows", "corrected": "The model, corrected", "count
 _WIDTHS = (32, *[18] * 11)
 
 
-class _Tables:
-    def __init__(self, wording: Wording) -> None:
-        self.wording = wording
-        self.findings = wording.findings
-        self.headings: list[Cell] = ["Share" if wording.is_share else "Mean", "At least", "At most"]
+def _cell(wording: Wording, value: float) -> Cell:
+    code = "0.0%" if wording.is_share else f"#,##0.{'0' * wording.places}".rstrip(".")
+    return Formatted(wording.rounded(value), code)
 
-    def _figure(self, value: float) -> Cell:
-        wording = self.wording
-        code = "0.0%" if wording.is_share else f"#,##0.{'0' * wording.places}".rstrip(".")
-        return Formatted(wording.rounded(value), code)
 
-    def _three(self, estimate: Estimate | None, label: int) -> list[Cell]:
-        if estimate is None or label >= len(estimate.value):
-            return [None] * 3
-        return [self._figure(part[label]) for part in estimate]
+def _with_range(wording: Wording, entry: Json, key: str = "value") -> list[Cell]:
+    ends = [_cell(wording, end) for end in entry["interval"] or []]
+    return [_cell(wording, entry[key]), *(ends or [None, None])]
 
-    def shares(self) -> Rows:
-        whole = self.findings.whole
-        found = self.findings.comparison
-        changes = ["Earlier", "Change", "Change at least", "Change at most", "Verdict"]
-        yield ["Label", *self.headings, "Model's answers", *(changes if found else [])]
-        for label in self.wording.order:
-            row = [self.findings.labels[label], *self._three(whole.estimate, label), self._figure(whole.counted[label])]
-            if found and label < len(found.earlier):
-                change = self._three(self.wording.change(found), label)
-                row += [self._figure(found.earlier[label]), *change, self.wording.verdict(label)]
-            yield row
 
-    def groups(self, split: Split) -> Rows:
-        yield ["Label", split.column, *self.headings, "Beside the others", "Rows", "Checked rows", "Rests on"]
-        for label in self.wording.order:
-            for part in split.groups:
-                figures = [*self._three(part.estimate, label), self.wording.standing(part, label) or None]
-                yield [self.findings.labels[label], part.name, *figures, part.rows, part.checked, _BASES[part.basis]]
+def _shares(wording: Wording, heading: str) -> Rows:
+    changes = ["Earlier", "Change", "Change at least", "Change at most", "Verdict"]
+    yield ["Label", heading, "At least", "At most", "Model's answers", *(changes if wording.changes else [])]
+    for label, estimate in wording.whole.items():
+        row = [label, *_with_range(wording, estimate), _cell(wording, estimate["counted"])]
+        if change := wording.changes.get(label):
+            row += [_cell(wording, change["earlier"]), *_with_range(wording, change, "change"), change["verdict"]]
+        yield row
 
-    def trends(self, split: Split) -> Rows:
-        yield ["Label", "First to last", "At least", "At most", "Verdict"]
-        for label in self.wording.order:
-            verdict = self.wording.trend(split, label) or None
-            yield [self.findings.labels[label], *self._three(split.trend, label), verdict]
 
-    def topics(self) -> Rows:
-        yield ["Keywords", "Topic", "Rows", "Share", "Taken for", "Share so taken", "Its rows are in", "Examples"]
-        for number, topic in enumerate(self.findings.topics, 1):
-            shares = (len(topic.rows) / self.findings.whole.rows, topic.mistaken_share)
-            share, taken = (Formatted(round(value, 3), "0.0%") for value in shares)
-            start = [", ".join(topic.keywords), number, len(topic.rows), share]
-            yield [*start, topic.mistaken_for, taken if topic.mistaken_for else None, topic.sheet, *topic.examples]
+def _groups(wording: Wording, split: Json, heading: str) -> Rows:
+    ranged = [heading, "At least", "At most"]
+    yield ["Label", split["column"], *ranged, "Beside the others", "Rows", "Checked rows", "Rests on"]
+    for label in wording.labels:
+        for name, group in split["groups"].items():
+            figures = [*_with_range(wording, wording.estimate(group, label)), wording.standing(group, label)]
+            yield [label, name, *figures, group["rows"], group["checked"], _BASES[group["basis"]]]
 
-    def notes(self) -> Rows:
-        wording = self.wording
-        yield [f"Summary of {wording.file}"]
-        for line in (*wording.headlines(), *self.findings.cautions, *wording.trust()):
-            yield [line]
+
+def _trends(wording: Wording, split: Json) -> Rows:
+    yield ["Label", "First to last", "At least", "At most", "Verdict"]
+    for label in wording.labels:
+        if trend := split["trends"].get(label):
+            yield [label, *_with_range(wording, trend, "change"), wording.trend(split, label)]
+
+
+def _topics(findings: Json) -> Rows:
+    yield ["Keywords", "Topic", "Rows", "Share", "Taken for", "Share so taken", "Its rows are in", "Examples"]
+    for number, topic in enumerate(findings["new_topics"], 1):
+        shares = (topic["size"] / findings["rows"], topic["mistaken_share"])
+        share, taken = (Formatted(round(value, 3), "0.0%") for value in shares)
+        start = [", ".join(topic["keywords"]), number, topic["size"], share, topic["mistaken_for"]]
+        yield [*start, taken if topic["mistaken_for"] else None, topic["sheet"], *topic["examples"]]
 
 
 def write_summary_workbook(path: Path, wording: Wording) -> None:
-    tables = _Tables(wording)
-    sheets: dict[str | None, Rows] = {"Shares" if wording.is_share else "Mean": tables.shares()}
-    for number, split in enumerate(wording.findings.splits, 1):
+    findings = wording.findings
+    title, heading = ("Shares", "Share") if wording.is_share else ("Mean", "Mean")
+    sheets: dict[str | None, Rows] = {title: _shares(wording, heading)}
+    for number, split in enumerate(findings.get("splits", []), 1):
         suffix = f" {number}" * (number > 1)
-        sheets[f"By group{suffix}"] = tables.groups(split)
-        if split.trend:
-            sheets[f"Trends{suffix}"] = tables.trends(split)
-    write_sheets(path, sheets | {"New topics": tables.topics(), "Notes": tables.notes()}, _WIDTHS)
+        sheets[f"By group{suffix}"] = _groups(wording, split, heading)
+        if split["trends"]:
+            sheets[f"Trends{suffix}"] = _trends(wording, split)
+    notes = [f"Summary of {wording.file}", *wording.headlines(), *findings["cautions"], *wording.trust()]
+    write_sheets(path, sheets | {"New topics": _topics(findings), "Notes": ([line] for line in notes)}, _WIDTHS)

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from hf_bert_blend.io.storage.card_text import for_repo, marked, with_users_text
@@ -19,7 +21,7 @@ def test_all_that_the_user_added_stays_and_no_old_figure_does(router, released, 
     card = card.replace("---", "---\nlicense: mit", 1).replace(
         "- The model repeats", f"{ADDED[0]}\n- The model repeats"
     )
-    card = card.replace("| | This model", "See below.\n| | This model") + "\n" + "\n\n".join(ADDED[1:4])
+    card = re.sub(r"(?m)^(?=\|.* This model \|)", "See below.\n", card) + "\n" + "\n\n".join(ADDED[1:4])
     header, body = with_users_text(NEW, start + card).split("---\n")[1:]
     assert "license: mit" in header and "model-index" not in header
     assert body.split("-->")[1].split("\n\n")[1:] == ["See below.", *ADDED[:3], ADDED[3] + "\n"]
