@@ -54,7 +54,7 @@ class _OutOfFold:
     """The one answer that each training row has. Every figure, table and file is drawn from these."""
 
     def __init__(self, selected: Selected, rows: LabelledRows, is_new: np.ndarray) -> None:
-        """`is_new` flags the rows that trained neither the encoder nor a teacher earlier."""
+        """Calibrate the logits. `is_new` flags the rows that did not train the encoder or a teacher earlier."""
         task = task_of(rows.task)
         self.rows = rows
         self.logits = labelled_logits(selected.logits, rows, rows.label_names)
@@ -94,7 +94,7 @@ _SPLICED_ROWS = 300
 def allowing_for_fine_tuning(
     detector: OutOfDistributionDetector, rows: LabelledRows, embed: Callable[[Sequence[Text]], np.ndarray]
 ) -> OutOfDistributionDetector:
-    """A fine-tuned model knows its own `rows` by heart. Halves of two, joined, scatter as new texts will."""
+    """Widen the detector by spliced texts, which scatter as new ones will. The model has memorised its own `rows`."""
     texts = rows.sample(_SPLICED_ROWS).texts()
     random.Random(0).shuffle(texts)
     return detector.allowing(embed([spliced(*both) for both in pairwise(texts)]))
@@ -103,7 +103,7 @@ def allowing_for_fine_tuning(
 def _fit_detector(
     fitted: Fitted, processes: Processes
 ) -> tuple[OutOfDistributionDetector | None, np.ndarray, dict[str, np.ndarray] | None]:
-    """The out-of-distribution detector, the `text_key` of each training row that it would flag, and what it read."""
+    """Return the out-of-distribution detector, the keys of the rows that it would flag, and the embeddings it read."""
     features, frozen, *_ = fitted.made_from()
     layers = features.encoder(frozen.source).layers[: out_of_distribution.MOST_ROWS]
     embed = partial(processes.logits, fitted.predictor(), output="embeddings")
@@ -132,7 +132,7 @@ def _unscored(fitted: Fitted, rows: LabelledRows) -> Scores:
 
 
 def _method_cautions(fitted: Fitted, rows: LabelledRows, selected: Selected | None) -> list[Caution]:
-    """What the out-of-fold scores leave out."""
+    """Say what the out-of-fold scores leave out."""
     cautions = []
     if chosen := rows.chosen_count():
         text = (

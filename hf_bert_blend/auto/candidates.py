@@ -59,7 +59,7 @@ _MOST_EMOJI = 0.4  # for each word
 
 
 def script_of(texts: Sequence[Text]) -> str:
-    """A key of `CANDIDATES`, from the letters alone. Any text in plain Latin letters passes for English."""
+    """Return a key of `CANDIDATES`, judging by the letters alone. Any text in plain Latin passes for English."""
     joined = " ".join(shown(text, 500) for text in texts)
     han = len(re.findall(r"[\u3400-\u9fff]", joined))
     words = re.findall(r"[^\W\d_\u3400-\u9fff]+", joined)
@@ -72,7 +72,7 @@ def script_of(texts: Sequence[Text]) -> str:
 
 
 def language_of(texts: Sequence[Text], may_download: bool = True) -> str:
-    """`script_of`, checked by the English tokenizer. Jargon and foreign text look alike to it, and are "unsure"."""
+    """Check `script_of` with the English tokenizer. Jargon and foreign text look alike to it, and give "unsure"."""
     english = small_encoder("en")
     if (language := script_of(texts)) != "en" or (not may_download and needs_download(english)):
         return language
@@ -90,16 +90,16 @@ def language_of(texts: Sequence[Text], may_download: bool = True) -> str:
 
 
 def small_encoder(language: str) -> str:
-    """The language's quickest candidate."""
+    """Return the language's quickest candidate."""
     return candidates_for(language, "normal")[0].name
 
 
 def sentence_encoder(language: str, effort: str) -> str:
-    """One that puts a label's name near its texts, which a masked-language model does not."""
+    """Return an encoder that puts a label's name near its texts, which a masked-language model does not."""
     return CANDIDATES["en"][effort != "quick"].name if language == "en" else small_encoder("multilingual")
 
 
 def candidates_for(language: str, effort: str) -> list[Candidate]:
-    """Those that encoder selection tries at this effort."""
+    """Return the encoders that selection tries at this effort."""
     pool = CANDIDATES["multilingual"] + CANDIDATES["en"] if language == "unsure" else CANDIDATES[language]
     return [candidate for candidate in pool if effort == "best" or not candidate.only_for_best]

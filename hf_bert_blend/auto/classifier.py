@@ -51,7 +51,7 @@ def _gives_probabilities(classifier: "TextClassifier") -> bool:
 
 
 def _object_array(values: Sequence[object]) -> np.ndarray:
-    """Of one dimension, even where the values are lists of one length."""
+    """Make an array of one dimension, even where the values are lists of one length."""
     return np.fromiter(values, dtype=object, count=len(values))
 
 
@@ -264,7 +264,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         return self.predictor_.answers(self.predictor_.logits(self.predictor_.as_texts(items)))
 
     def predict(self, X: Any) -> np.ndarray:
-        """[rows] of labels or numbers, in the type that `fit` was given. A blank is read as an empty text.
+        """Return [rows] of labels or numbers, in the type that `fit` was given. A blank is read as an empty text.
 
         For multi-label, [rows] of lists of labels or, if `fit` was given a matrix, [rows, labels] of 0s and 1s.
         """
@@ -280,11 +280,11 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
-        """[rows, labels] of calibrated probabilities, in the order of `classes_`."""
+        """Return [rows, labels] of calibrated probabilities, in the order of `classes_`."""
         return self._answers(X).scores
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy on the labelled rows, where every label of a multi-label row must be right; R² for a regression."""
+        """Return the accuracy on the labelled rows, or R² for a regression. A multi-label row must be wholly right."""
         predicted = self._answers(X).predicted
         task = self.predictor_.task
         trained_on = self.predictor_.config.get("columns") or {}
@@ -295,13 +295,13 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         given = parse_labels(column_of(X, y, "y"), options, self.predictor_.labels)
         check_length("y", given.labels, len(predicted))
         labels = [with_new_names(task, label, renames) for label in given.labels if label is not None]
-        found = [renames.get(name, name) for name in given.names]
-        if task.has_classes and found and not set(found) & set(self.predictor_.labels):
+        given_names = [renames.get(name, name) for name in given.names]
+        if task.has_classes and given_names and not set(given_names) & set(self.predictor_.labels):
             raise BertBlendError(
-                f"y has {listed(found, 3)}, and none of the model's labels, {listed(self.predictor_.labels, 3)}. "
+                f"y has {listed(given_names, 3)}, and none of the model's labels, {listed(self.predictor_.labels, 3)}. "
                 "For a `ClassLabel` column, give its name as y."
             )
-        names = list(dict.fromkeys([*self.predictor_.labels, *found]))
+        names = list(dict.fromkeys([*self.predictor_.labels, *given_names]))
         has_label = np.array([label is not None for label in given.labels])
         targets = task.targets(labels, names)
         predicted = task.widened(predicted[has_label], len(names))

@@ -22,7 +22,7 @@ _STEEPEST_TILT = 2.0  # of the exponential tilt. A pool that would need more hol
 
 
 def thinned(confidence: np.ndarray, wanted: float) -> np.ndarray:
-    """[rows]: flags for those to keep, so that their mean confidence rises to `wanted`. No label is looked at."""
+    """Return a mask of the rows to keep, so that their mean confidence rises to `wanted`. No label is read."""
     from scipy.optimize import minimize_scalar
 
     def chances(tilt: float) -> np.ndarray:
@@ -40,7 +40,7 @@ def thinned(confidence: np.ndarray, wanted: float) -> np.ndarray:
 
 
 def like_the_pool(plan: Plan, logits: np.ndarray, is_fair: np.ndarray, unlabelled: list[Text]) -> np.ndarray | None:
-    """[training rows]: flags for the fair rows that should score. None where there is no pool to go by.
+    """Return a mask of the fair training rows that should score, or None where there is no pool to match.
 
     Args:
         logits: [training rows, outputs], out of fold, of the probe that has not learnt from the pool.

@@ -54,7 +54,7 @@ class CueCandidates(NamedTuple):
     is_own: Tensor  # [rows, candidates]: whether the token is from that row
 
     def of_rows(self, rows: Tensor) -> "CueCandidates":
-        """The others' tokens stay, so that indexes keep their meaning, but nothing can choose them."""
+        """Keep only these rows. Other rows' tokens stay, so that indexes hold, but they can no longer be chosen."""
         return self._replace(likeness=self.likeness[rows], is_own=self.is_own[rows])
 
 
@@ -65,15 +65,15 @@ class FittedCues(NamedTuple):
     probe_weight: float = 1.0
 
     def __call__(self, likeness: Tensor) -> Tensor:
-        """[rows, labels] to add to a probe's logits, from [rows, candidates]."""
+        """Turn [rows, candidates] of likeness into [rows, labels] to add to a probe's logits."""
         return (likeness[:, self.chosen] - self.usual) @ self.weight
 
 
 def _read_tokens(initial: InitialModel, encoder: TextEncoder, encodings: list[Encoding]) -> list[tuple[Tensor, Tensor]]:
-    """Each row's states in the cues' layer, and its ids."""
+    """Return each row's token states in the cues' layer, with its token ids."""
     model = initial.model.model.eval()
     waiting = sorted(range(len(encodings)), key=lambda row: -len(encodings[row]))
-    found = {}
+    tokens = {}
     with tracking("Looking for telling words", len(waiting), "texts") as advance, explained_memory_errors():
         while waiting:
             count = max(_BATCH_TOKENS // len(encodings[waiting[0]]), 1)
@@ -83,9 +83,9 @@ def _read_tokens(initial: InitialModel, encoder: TextEncoder, encodings: list[En
             reading = model.read(**inputs)
             read_ids = model.fitted(**inputs)["input_ids"]
             for row, states, ids, mask in zip(rows, reading.cue_tokens, read_ids, reading.mask, strict=True):
-                found[row] = states[mask].float().cpu(), ids[mask].cpu()
+                tokens[row] = states[mask].float().cpu(), ids[mask].cpu()
             advance(len(rows))
-    return [found[row] for row in range(len(encodings))]
+    return [tokens[row] for row in range(len(encodings))]
 
 
 @torch.no_grad()
@@ -115,7 +115,7 @@ def read_candidates(initial: InitialModel, texts: list[Text]) -> CueCandidates |
 
 
 def _single_effects(candidates: CueCandidates, targets: Targets, count: int) -> FittedCues:
-    """A sum of single effects: each round averages over which one token explains what is left of the labels."""
+    """Fit a sum of single effects: each round averages over which one token explains what is left of the labels."""
     is_known, owners = candidates.is_own.max(0)
     # A token is always found in its own row and in that row's near-duplicates, which is no evidence.
     is_evidence = (targets.groups[:, None] != targets.groups[owners]).float()
@@ -167,7 +167,7 @@ def fit_cues(
 
 
 def strongest_words(candidates: CueCandidates, cues: FittedCues) -> list[str]:
-    """A few, for the terminal alone: they are the user's text."""
+    """Return the words of the heaviest cues. They are the user's text, so only the terminal may show them."""
     strengths = cues.weight.norm(dim=1)
     words = (candidates.words[index] for index in cues.chosen[strengths >= _NOTABLE * strengths[0]])
     return list(dict.fromkeys(word.lower() for word in words if word))[:_WORDS_SHOWN]

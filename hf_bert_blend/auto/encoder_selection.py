@@ -46,7 +46,7 @@ class FirstRound:
         self._hub_answers = True
 
     def _fetch(self, candidate: Candidate) -> None:
-        """A Hub that is out of reach is waited for once, and not for each candidate."""
+        """Announce a download. A Hub that is out of reach is waited for once, and not for each candidate."""
         if not self._hub_answers:
             raise BertBlendError("it is not in the cache either.")
         try:
@@ -103,7 +103,7 @@ class FirstRound:
 
 
 def _result_of(name: str, megabytes: int) -> CandidateResult:
-    """Results may be uploaded, so they name no local path."""
+    """Start a candidate's record. It may be uploaded, so it names no local path."""
     shareable = "a local folder" if Path(name).is_absolute() else name
     return CandidateResult(name=shareable, outcome="dropped", megabytes=megabytes)
 

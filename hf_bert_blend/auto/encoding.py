@@ -71,7 +71,7 @@ class Features:
 
 
 def _may_have_cues(data: ProbeData, settings: FitSettings) -> bool:
-    """Only a frozen model has them, and they are looked for only in few rows."""
+    """Say whether to look for cues, which only a frozen single-label model of few rows can have."""
     rows = data.rows
     may_stay_frozen = settings.stays_frozen or not settings.asks_for_fine_tuning
     is_wanted = data.recipe.cues > 0 and may_stay_frozen and settings.starts_from_the_probe and not settings.max_layers

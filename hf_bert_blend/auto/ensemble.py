@@ -39,7 +39,7 @@ def fit_ensemble(encoder: EncoderFeatures, data: ProbeData, rows: Tensor | slice
     members: dict[str, Member] = {}
     if encoder.names is not None:
         members["names"] = names_member(layers, encoder.names, data.objective)
-    if encoder.machine:
+    if encoder.machine and data.recipe.machine_labels:
         members |= machine_members(encoder.machine, layers, targets, data.objective)
     has_few_rows = len(targets) < _NAMES_AS_ROWS_BELOW * targets.values.shape[1]
     examples = encoder.names if has_few_rows else None

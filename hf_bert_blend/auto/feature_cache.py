@@ -10,8 +10,6 @@ from pathlib import Path
 from huggingface_hub.constants import HF_ASSETS_CACHE
 
 _MAX_BYTES = 5_000_000_000
-# Releases that wrote no checksum may share the file, so their entries and ours have different keys.
-_KEY_PREFIX = b"crc32:"
 _CHECKSUM_BYTES = 4
 
 
@@ -31,7 +29,7 @@ def _database() -> Iterator[sqlite3.Connection]:
 
 
 def _checksum(key: bytes, value: bytes) -> bytes:
-    """Of the key too, since a damaged index can lead to another text's entry."""
+    """Hash an entry with its key, since a damaged index can lead to another text's entry."""
     return zlib.crc32(value, zlib.crc32(key)).to_bytes(_CHECKSUM_BYTES)
 
 
@@ -40,22 +38,22 @@ def _is_on() -> bool:
 
 
 def recall(keys: Sequence[bytes]) -> Iterator[tuple[int, bytes]]:
-    """The place and the value of each key whose entry is whole. A cache that cannot be read knows none."""
+    """Yield the index and the value of each key whose entry is whole. An unreadable cache yields nothing."""
     if _is_on():
         with suppress(OSError, sqlite3.Error), _database() as database:
             for place, key in enumerate(keys):
                 query = "SELECT CAST(value AS BLOB) FROM features WHERE key = ? AND value IS NOT NULL"
-                for (entry,) in database.execute(query, (_KEY_PREFIX + key,)).fetchall():
+                for (entry,) in database.execute(query, (key,)).fetchall():
                     value = entry[_CHECKSUM_BYTES:]
                     if entry[:_CHECKSUM_BYTES] == _checksum(key, value):
                         yield place, value
 
 
 def remember(values: dict[bytes, bytes]) -> None:
-    """The oldest make room. A full or read-only disk costs only time."""
+    """Store the values, and drop the oldest to make room. A full or read-only disk costs only time."""
     if _is_on():
         with suppress(OSError, sqlite3.Error), _database() as database:
-            entries = ((_KEY_PREFIX + key, _checksum(key, value) + value) for key, value in values.items())
+            entries = ((key, _checksum(key, value) + value) for key, value in values.items())
             database.executemany("REPLACE INTO features VALUES (?, ?)", entries)
             pages, free, size = (
                 database.execute(f"PRAGMA {name}").fetchone()[0]

@@ -62,7 +62,7 @@ class TokenRows:
         return self.__getitems__([index])[0]
 
     def floats(self, rows: LabelledRows) -> Tensor:
-        """[rows, outputs]."""
+        """Return the rows' targets as [rows, outputs]."""
         objective = OBJECTIVES[task_of(rows.task).problem_type]
         return objective.as_floats(torch.from_numpy(rows.training_targets(self.names)), len(self.names))
 

@@ -51,7 +51,7 @@ class FrozenEncoder:
         return cls(initial)
 
     def keys(self, texts: Sequence[Text]) -> list[bytes]:
-        """Each text's key in the cache. The maximum length counts only for a text that it cuts."""
+        """Return each text's key in the cache. The maximum length counts only for a text that it cuts."""
         limit = self.config.max_seq_length
         windows = self.config.max_windows
 
@@ -65,7 +65,7 @@ class FrozenEncoder:
         return [hashlib.blake2b(row, digest_size=16, key=self._identity).digest() for row in rows]
 
     def layers(self, texts: Sequence[Text], title: str) -> Tensor:
-        """[texts, layers, 2, hidden], normalised, in half precision whether or not they were cached."""
+        """Return the normalised [texts, layers, 2, hidden], in half precision whether or not they were cached."""
         keys = self.keys(texts)
         is_known = np.zeros(len(texts), dtype=bool)
         layers = np.empty((len(texts), self.config.num_hidden_layers, 2, self.config.hidden_size), np.float16)

@@ -92,7 +92,8 @@ def fit_frozen(features: Features, is_training: np.ndarray, texts: int) -> Froze
     targets = data.targets[rows]
     texts = min(texts, len(features.texts))
     probes = {
-        found.source: fit_ensemble(found, data, rows) for found in (texts and features.teachers) or features.rivals
+        encoder.source: fit_ensemble(encoder, data, rows)
+        for encoder in (texts and features.teachers) or features.rivals
     }
     best = min(features.rivals, key=lambda encoder: encoder.selection_loss(probes[encoder.source]))
     probe = probes[best.source]

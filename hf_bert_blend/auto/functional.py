@@ -57,7 +57,7 @@ def fit(rows: object, settings: FitSettings | None = None, *, unlabelled: Iterab
 def cross_fit(
     rows: object, settings: FitSettings | None = None, *, unlabelled: Sequence[Text] = (), folds: int = 5
 ) -> OutOfFold:
-    """An out-of-fold prediction for every row, at the cost of a `fit` for each. Near-duplicates share a fold."""
+    """Predict every row out of fold, at the cost of a `fit` for each fold. Near-duplicates share a fold."""
     if not isinstance(settings, FitSettings | None):
         raise BertBlendError("cross_fit takes labelled rows, such as {'text': texts, 'label': labels}, and settings.")
     rows = read_dataset(rows)

@@ -51,14 +51,14 @@ def _unknown_share(tokenizer: PreTrainedTokenizerBase, encodings: list[Encoding]
 
 
 def check_encoder(name: str) -> None:
-    """Cheaply, so that a mistyped name is found before anything is replaced."""
+    """Refuse a name that is no encoder. Only its config is read, so this can precede replacing any folder."""
     with explained_loading(name):
         if "model_type" not in PreTrainedConfig.get_config_dict(encoder_source(name), **unpinned(name)[1])[0]:
             raise ValueError("it has no config.json that names a model.")
 
 
 def sample_texts(rows: LabelledRows) -> list[Text]:
-    """Enough to tell their language and their lengths."""
+    """Return enough of the texts to tell their language and their lengths."""
     return rows.sample(_SAMPLE).texts()
 
 
@@ -83,7 +83,7 @@ def _set_lengths(config: BertBlendConfig, lengths: np.ndarray, asked: int | None
 
 
 def initial_model(name: str, rows: LabelledRows, settings: FitSettings, *, seeds: bool = True) -> InitialModel:
-    """The encoder `name` under an untrained head for the labels of `rows`, which also set the maximum length."""
+    """Load the encoder `name` under an untrained head for the labels of `rows`, which also set the maximum length."""
     texts = sample_texts(rows)
     language = script_of(texts)
     cautions = []

@@ -19,8 +19,8 @@ def transition_matrix(vectors: Tensor) -> csr_array:
     count = len(vectors)
     vectors = F.normalize(vectors - vectors.mean(0))
     nearest = [(part @ vectors.T).topk(min(_NEIGHBOURS + 1, count)) for part in vectors.split(_CHUNK_ROWS)]
-    weights = torch.cat([found.values[:, 1:] for found in nearest]).clamp(min=0.01) ** 3
-    others = torch.cat([found.indices[:, 1:] for found in nearest])
+    weights = torch.cat([near.values[:, 1:] for near in nearest]).clamp(min=0.01) ** 3
+    others = torch.cat([near.indices[:, 1:] for near in nearest])
     own = torch.arange(count).repeat_interleave(others.shape[1])
     links = csr_array((weights.flatten(), (own, others.flatten())), (count, count))
     links = links + links.T

@@ -19,23 +19,23 @@ _FEWEST_ALIKE = 3  # mistakes, to call them a pattern
 
 
 def judge_machine_labels(machine: LabelledRows, plan: Plan, answered: Answered | None) -> MachineLabels:
-    """`machine` has all of them, also those on the people's rows, which did not train."""
+    """Score the machine's labels against the people's. `machine` has them all, even those that did not train."""
     data = plan.features.data
     shipped = plan.features.encoder(plan.frozen.source)
     assert shipped.machine
     fair = torch.from_numpy(np.flatnonzero(data.rows.is_fair()[data.places]))
     fair = fair if len(fair) >= _FEWEST_SHARED else torch.arange(len(data.places))
-    found = MachineLabels(
+    scores = MachineLabels(
         given=len(machine),
         used=plan.features.machine_rows,
         weight=machine_weight(plan.frozen.probe),
         taught_alone=data.score(fair, chunked(shipped.machine, shipped.layers[fair])),
     )
     if answered is None:
-        return found
+        return scores
     _, ours, theirs = np.intersect1d(answered.rows.keys, machine.keys, return_indices=True)
     if len(ours) < _FEWEST_SHARED:
-        return found
+        return scores
     task = task_of(machine.task)
     people = answered.rows.select(ours)
     names = with_new_labels(with_new_labels(data.rows.label_names, people), machine)
@@ -44,8 +44,8 @@ def judge_machine_labels(machine: LabelledRows, plan: Plan, answered: Answered |
     mistakes = Counter(pair for pair, _ in task.confusions(given, targets))
     for (label, other), count in mistakes.most_common(1):
         if count >= _FEWEST_ALIKE:
-            found["commonest_mistake"] = MachineMistake(label=names[label], given=names[other], rows=count)
-    return found | {
+            scores["commonest_mistake"] = MachineMistake(label=names[label], given=names[other], rows=count)
+    return scores | {
         "rows": len(ours),
         "metrics": task.metrics(given, targets),
         "model_metrics": task.metrics(task.widened(answered.answers.predicted[ours], len(names)), targets),

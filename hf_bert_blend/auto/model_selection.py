@@ -69,7 +69,7 @@ def _score(logits: np.ndarray, rows: LabelledRows) -> float:
 def _ablation(
     with_it: np.ndarray, without_it: np.ndarray, rows: LabelledRows, leeway: float, least: float = 0
 ) -> Ablation:
-    """A step ships if it gains or, with a `leeway`, if it loses at most that many standard errors or `least`."""
+    """Compare a step with its absence. It ships if it gains, or loses at most `leeway` standard errors or `least`."""
     task = task_of(rows.task)
     targets = rows.targets(rows.label_names)
     first, second = _predicted(with_it, rows), _predicted(without_it, rows)
@@ -88,7 +88,7 @@ def _figures(ablation: Ablation, rows: LabelledRows) -> str:
 
 
 def _folds(rows: LabelledRows, eval_mask: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """[rows]. Those that cannot score the model get the last folds, so that every fold that can has learnt them."""
+    """Deal the rows into folds. Rows that cannot score get folds of their own, so they train every scoring fold."""
     groups = rows.fold_groups()
     is_first = np.isin(groups, groups[eval_mask])
     folds = np.empty(len(rows), int)
@@ -121,7 +121,7 @@ def _learning_curve(plan: Plan, logits: np.ndarray, is_scored: np.ndarray, folds
 
 
 def refit_cost(splits: Splits, settings: FitSettings) -> float:
-    """Roughly how many times the model's own training its refits will take."""
+    """Estimate how many times the model's own training its refits will take."""
     rows = splits.train
     if not (splits.cross_fitted and can_score(len(rows), len(rows.label_names))) or (splits.test and splits.certifying):
         return 0
@@ -137,7 +137,7 @@ def _refit_logits(
     settings: FitSettings,
     processes: Processes,
 ) -> np.ndarray:
-    """[rows, outputs], from refits that each leave out a fold, until enough rows are judged. The rest are NaN."""
+    """Refit without one fold at a time until enough rows are judged. Return [rows, outputs], with NaN for the rest."""
     judged = np.bincount(folds, eval_mask).cumsum()
     wanted = judged[-1] if settings.effort == "best" else min(_REFIT_ROWS, judged[-1])
     held_folds = np.unique(folds)[: np.searchsorted(judged, _JUDGED_SHARE * wanted) + 1]

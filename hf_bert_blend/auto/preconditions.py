@@ -26,8 +26,8 @@ def teachable_texts(
 ) -> tuple[list[Text], list[Caution]]:
     """Return the texts to pseudo-label, and say why there are none if the user would expect some."""
     fewest = max(FEWEST_UNLABELLED, len(rows) // 4)
-    found = len(unlabelled.texts)
-    is_enough = found >= fewest
+    distinct = len(unlabelled.texts)
+    is_enough = distinct >= fewest
     has_one_row_a_label = len(set(rows.labels)) == len(rows) and task_of(rows.task).exclusive
     if settings.teachers and (unlabelled.machine or (is_enough and not has_one_row_a_label)):
         return unlabelled.texts, []
@@ -36,7 +36,9 @@ def teachable_texts(
     elif is_enough and not settings.teacher:
         text = f"{unlabelled.given:,} unlabelled rows were not used. Add `--teacher auto` to learn from them."
     elif settings.teachers and (settings.teacher or unlabelled.given >= FEWEST_UNLABELLED):
-        text = f"No teacher was used: it takes {fewest:,} different unlabelled rows to help, and there are {found:,}."
+        text = (
+            f"No teacher was used: it takes {fewest:,} different unlabelled rows to help, and there are {distinct:,}."
+        )
     else:
         return [], []
     return [], [Caution("untaught", text)]

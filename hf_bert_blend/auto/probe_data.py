@@ -47,7 +47,7 @@ class ProbeData:
         )
 
     def _order(self, seed: int) -> np.ndarray:
-        """Each label's first row, then each label's second, and so on for the first round of encoder selection."""
+        """Shuffle the rows, and bring each label's first few forward for the first round of encoder selection."""
         order = np.random.default_rng(seed).permutation(len(self.rows))
         last_turn = FIRST_ROWS_A_LABEL + 1
         seen: Counter[str] = Counter()
@@ -65,7 +65,7 @@ class ProbeData:
         return places[indexes]
 
     def score(self, indexes: Tensor, logits: Tensor) -> float:
-        """The task's headline metric, for the [rows, outputs] logits of the sample's rows at `indexes`."""
+        """Compute the task's headline metric for the [rows, outputs] logits of the sample's rows at `indexes`."""
         truth = self.labels[indexes.numpy()]
         answers = self.task.answers(logits.numpy())
         is_even = np.arange(len(truth)) % 2 == 0
@@ -75,7 +75,7 @@ class ProbeData:
         return self.task.score(answers.predicted, truth)
 
     def to_model_logits(self, logits: Tensor, learnt: Targets, is_balanced: bool = False) -> np.ndarray:
-        """The logits of a probe that was fitted to `learnt`, as a saved model with that head would give them.
+        """Convert the logits of a probe that was fitted to `learnt` into those of a saved model with that head.
 
         A probe's are standardised, and have the whole prior.
         """

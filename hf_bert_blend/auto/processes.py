@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 
 @atexit.register
 def _end_gloo_threads() -> None:
-    """One that frees a tensor while the interpreter ends aborts its process, and the launcher then kills the rest."""
+    """End gloo's threads. One that frees a tensor as the interpreter exits aborts, and the launcher kills the rest."""
     if distributed.is_available() and distributed.is_initialized() and distributed.get_backend() == "gloo":
         gc.collect()  # a finished trainer's wrapper still holds the group
         distributed.destroy_process_group()
@@ -31,7 +31,7 @@ def _end_gloo_threads() -> None:
 
 @contextmanager
 def _native_output_to_stderr() -> Iterator[None]:
-    """In torch 2.10 gloo announces its peers on standard output, which would spoil `--json`."""
+    """Redirect standard output, where the gloo of torch 2.10 announces its peers and would spoil `--json`."""
     stdout = os.dup(1)
     os.dup2(2, 1)
     try:
@@ -73,11 +73,11 @@ class Processes:
         return cast(Result, result)
 
     def any(self, flag: bool) -> bool:
-        """Whether the flag is set in any process."""
+        """Say whether the flag is set in any process."""
         return any(gather_object([flag]))
 
     def shared(self, read: Callable[[Sequence[Text]], list[np.ndarray]], texts: Sequence[Text]) -> list[np.ndarray]:
-        """`read`'s arrays, each of [texts, ...]. Every text is read once, by one process, and all get the whole."""
+        """Split the texts among the processes, and give each process all of `read`'s arrays of [texts, ...]."""
         shares = gather_object([read(texts[self.index :: self.count])])
         order = np.concatenate([np.arange(index, len(texts), self.count) for index in range(self.count)]).argsort()
         return [np.concatenate(parts)[order] for parts in zip(*shares[: max(len(texts), 1)], strict=True)]

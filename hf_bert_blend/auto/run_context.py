@@ -15,5 +15,5 @@ class RunContext:
     refits: float = 0  # the work of the copies that will score a fine-tuned model, in runs like its own
 
     def within(self, name: str) -> "RunContext":
-        """For a stage with checkpoints of its own."""
+        """Return the context of a stage that has checkpoints of its own."""
         return replace(self, checkpoints=self.checkpoints and self.checkpoints / name)

@@ -26,7 +26,7 @@ _TRAINER_NAMES = {
 
 
 def _encoder_name(encoder: str | Path) -> str:
-    """A Hub id as given, or a folder in one spelling, so that a resumed run knows it for the same."""
+    """Spell a folder in one way, so that a resumed run knows it for the same. A Hub id stays as given."""
     path = Path(encoder).expanduser()
     if path.is_dir():
         return str(path.resolve())
@@ -138,7 +138,7 @@ class FitSettings(Pinning):
         return 30_000 if self.effort == "best" else 10_000
 
     def for_trainer(self) -> dict[str, object]:
-        """Those that were given, under the names of `BertBlendTrainingArguments`."""
+        """Return the settings that were given, under the names of `BertBlendTrainingArguments`."""
         names = {**_TRAINER_NAMES, "class_weights": "class_weights", "seed": "seed"}
         given = {theirs: getattr(self, ours) for ours, theirs in names.items() if getattr(self, ours) is not None}
         return given | dict(self.training_arguments or {})
@@ -150,7 +150,7 @@ class FitSettings(Pinning):
         return replace(self, head="blend", max_layers=None, training_arguments=kept)
 
     def record(self) -> dict[str, object]:
-        """What a resumed run must have in common with its start."""
+        """Return the settings that a resumed run must have in common with its start."""
         record = {
             field.name: getattr(self, field.name)
             for field in fields(FitSettings)

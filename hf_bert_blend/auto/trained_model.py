@@ -36,7 +36,7 @@ class TrainedModel:
 
     @classmethod
     def train(cls, data: TrainingData, settings: ClassifierSettings, context: RunContext) -> "TrainedModel":
-        """Under a launcher, every process calls this and gets the same model."""
+        """Fit and assess a model. Under a launcher, every process calls this and gets the same one."""
         began = time.perf_counter()
         splits = data.splits
         if data.is_zero_shot:
@@ -76,7 +76,7 @@ class TrainedModel:
         return Predictor.from_model(self.fitted.model, self.fitted.tokenizer, self.results)
 
     def _left_out(self) -> list[LeftOut]:
-        """A row with no label is not left out where it was pseudo-labelled."""
+        """List the rows that did not train. A row with no label did train, if it was pseudo-labelled."""
         used_unlabelled = self.results["unlabelled"]["used"] or self.data.machine
         return [row for row in self.data.rows.left_out if row.reason != "blank label" or not used_unlabelled]
 

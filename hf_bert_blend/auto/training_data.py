@@ -59,7 +59,7 @@ class TrainingData:
         return {**self.splits.digests(), "unlabelled data": fingerprint({"texts": self.unlabelled.texts}), **machine}
 
     def identity(self, settings: ClassifierSettings, processes: int) -> Identity:
-        """All that decides the result, so that a resumed run can be checked against its start."""
+        """Return all that decides the result, so that a resumed run can be checked against its start."""
         return {
             **self._digests,
             **settings.record(),
@@ -71,12 +71,12 @@ class TrainingData:
 
 
 def _seen_by_encoders(settings: FitSettings) -> np.ndarray:
-    """The rows that trained an encoder or a teacher. What a teacher has seen, its student has as good as seen."""
+    """Return the keys of the rows that trained an encoder or a teacher, which a student has as good as seen."""
     return np.concatenate([seen_keys(name) for name in (None, *settings.named_encoders)])
 
 
 def _with_names(names: LabelledRows, data: object, settings: ClassifierSettings) -> LabelledRows:
-    """The data's labelled rows, if it has any under these names, and then a row for each name."""
+    """Return the data's labelled rows, if it has any under these names, followed by a row for each name."""
     renames = Columns(renames=names.columns["renames"]) if "renames" in names.columns else Columns()
     if isinstance(data, LabelledRows) and not data:
         if data.columns.get("text_pair") is not None:
@@ -142,7 +142,7 @@ def read_and_split(
     settings: FitSettings,
     cross_fits: bool = False,
 ) -> tuple[LabelledRows, Splits]:
-    """The rows without repeats, and their split.
+    """Read the rows, drop their repeats and split them.
 
     Args:
         data, test, validation: Anything that `read_dataset` takes. The last two may be None.
@@ -162,10 +162,10 @@ def read_and_split(
         if source is None:
             return read.splits.get(split)
         options = ReadOptions(**reading.reading(), inherited=True)
-        found = renamed(read_like(source, options, read.columns, read.task, read.label_names, split), renames)
-        blanks = f", leaving out {len(found.left_out):,} blank" if found.left_out else ""
-        announce(f"Read {len(found):,} {split} rows from {found.source}{blanks}.")
-        return found
+        others = renamed(read_like(source, options, read.columns, read.task, read.label_names, split), renames)
+        blanks = f", leaving out {len(others.left_out):,} blank" if others.left_out else ""
+        announce(f"Read {len(others):,} {split} rows from {others.source}{blanks}.")
+        return others
 
     given = companion(validation, "validation"), companion(test, "test")
     splits = split_rows(
@@ -188,7 +188,7 @@ def read_and_split(
 
 
 def unlabelled_texts(given: object, reading: ReadSettings, trained_on: Columns) -> Iterator[Text]:
-    """From texts themselves, from a source, or from a list of sources. Blanks are left out."""
+    """Read texts that are given as they are, as a source or as a list of sources. Blanks are left out."""
     options = ReadOptions(**reading.reading(), inherited=True)
     sources = list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
     has_tuples = any(isinstance(item, tuple) for item in sources)
@@ -205,7 +205,7 @@ def unlabelled_texts(given: object, reading: ReadSettings, trained_on: Columns) 
 def _machine_rows(
     sources: object, reading: ReadSettings, splits: Splits, taken: set[int]
 ) -> tuple[LabelledRows, LabelledRows]:
-    """All of them, and those that may train. `splits` gains their cautions, and the labels that only they have."""
+    """Return all the machine's rows, and those that may train. `splits` gains their cautions and new labels."""
     options = ReadOptions(**reading.reading(), inherited=True, by_machines=True)
     rows, usable, cautions = read_machine_rows(sources, options, splits.train)
     others = apart_from(usable, np.fromiter(taken, np.int64))

@@ -12,7 +12,7 @@ from ..modeling.lower_states import LowerStates
 
 @contextmanager
 def upper_layers_only(model: PreTrainedModel, states: LowerStates | None) -> Iterator[None]:
-    """Within the block, the embeddings and the lowest `states.depth` layers are frozen. None changes nothing.
+    """Freeze the embeddings and the lowest `states.depth` layers within the block. None freezes nothing.
 
     Those layers have no dropout either, so their states can be kept, and each row passes them only once.
     """

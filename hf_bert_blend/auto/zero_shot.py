@@ -30,7 +30,7 @@ _NAME_WEIGHT = 0.3  # of a label's name in its centroid
 
 
 def assign_labels(seeds: Tensor, seed_labels: Tensor, texts: Tensor) -> Tensor:
-    """Soft k-means from the label names.
+    """Label the texts by soft k-means that starts from the label names.
 
     Args:
         seeds: [seeds, hidden], the embeddings of the names and of any labelled rows.
@@ -55,7 +55,7 @@ def assign_labels(seeds: Tensor, seed_labels: Tensor, texts: Tensor) -> Tensor:
 
 
 def encoder_in_reach(texts: list[Text], effort: str) -> str:
-    """The language's sentence encoder or, where only the small one can be had, that."""
+    """Return the language's sentence encoder, or the small one where only that can be fetched."""
     language = language_of(texts)
     wanted = sentence_encoder(language, effort)
     small = sentence_encoder(language, "quick")
@@ -70,7 +70,7 @@ def encoder_in_reach(texts: list[Text], effort: str) -> str:
 
 
 def fit_from_names(seeds: LabelledRows, unlabelled: Unlabelled, settings: FitSettings, context: RunContext) -> Fitted:
-    """`seeds` is a row for each name, and any few rows that have a label."""
+    """Fit a model to texts that the names have sorted. `seeds` has a row for each name, and any labelled rows."""
     texts = unlabelled.texts[: max(MAX_PROBE_ROWS - len(seeds), 0)]
     names = seeds.label_names
     on_main = context.processes.on_main

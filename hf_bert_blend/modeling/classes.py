@@ -39,7 +39,7 @@ class BertBlendModel(Starting, Saving, remote.BertBlendModel):
         return inputs if (mask[:, 1:] <= mask[:, :-1]).all() else super().cut(inputs, limit)
 
     def read_window(self, **given: Tensor | None) -> Reading:
-        """By the cheapest route."""
+        """Read one window by the cheapest route: unpadded, through the layers' taps, or as the remote code does."""
         if _is_being_traced():
             return super().read_window(**given)
         is_checkpointing = self.training and any(getattr(part, "gradient_checkpointing", 0) for part in self.modules())
@@ -100,13 +100,13 @@ class BertBlendForSequenceClassification(Starting, Saving, remote.BertBlendForSe
             self._samples = None  # the calibration still holds
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor], *args: Any, **kwargs: Any) -> Any:
-        """Trainer resumes by loading weights without their config, and these may have had a warm start."""
+        """Load weights that may have had a warm start. Trainer resumes without their config, which would say so."""
         if "model.head.centre" in state_dict and self.config.head == "blend":
             self.stop_standardising()
         return super().load_state_dict(state_dict, *args, **kwargs)
 
     def layer_shares(self, features: Tensor) -> Tensor:
-        """For `blend`: each layer's term of each logit, as [batch, layers, labels]. Cues count in their layer."""
+        """Split a `blend` head's logits into [batch, layers, labels] of terms. Cues count in their layer."""
         config = self.config
         depth = config.num_hidden_layers
         width = self.model.head.width - config.num_cues
@@ -122,7 +122,7 @@ class BertBlendForSequenceClassification(Starting, Saving, remote.BertBlendForSe
         return shares + F.pad(cues[:, None], (0, 0, config.cue_layer - 1, depth - config.cue_layer))
 
     def output_of(self, reading: Reading, name: str) -> Tensor:
-        """What a backend gives: `logits`, `layer_shares`, `embeddings`, or the normalised `layers` of a frozen pass."""
+        """Compute a backend's output: `logits`, `layer_shares`, `embeddings` or the normalised `layers`."""
         head = self.model.head
         if name == "layers":
             return normalised(reading.layers, self.config.pools_by_cls)

@@ -56,14 +56,14 @@ def _checked_config(name: str, source: str, kind: str | None, hub: dict[str, Any
 
 
 def of_model(model: PreTrainedModel) -> Pretrained:
-    """The encoder of a model of ours."""
+    """Take the encoder out of a model of ours."""
     base = model.base_model
     fields = {field: getattr(base.config, field) for field in _ENCODER_FIELDS.split()}
     return Pretrained(base.encoder, getattr(base.head, "dense", None), fields)
 
 
 def load_pretrained(name: str, depth: int | None, hub: dict[str, Any], options: dict[str, Any]) -> Pretrained:
-    """`hub` holds the Hub options of `from_pretrained`, and `options` any others."""
+    """Load an encoder. `hub` holds the Hub options of `from_pretrained`, and `options` any others."""
     if is_deepspeed_zero3_enabled():
         raise BertBlendError(
             "ZeRO-3 splits the encoder's weights as they load, so they cannot be copied under a new head. Run "
@@ -99,7 +99,7 @@ def load_pretrained(name: str, depth: int | None, hub: dict[str, Any], options: 
 
 
 def under_new_head(model_class: type[PreTrainedModel], pretrained: Pretrained, depth: int | None) -> PreTrainedModel:
-    """A model with a copy of the encoder's lowest `depth` layers."""
+    """Build a model on a copy of the encoder's lowest `depth` layers."""
     encoder, pooler, fields = pretrained
     text_config = copy.deepcopy(encoder.config)
     _shorten(text_config, depth)

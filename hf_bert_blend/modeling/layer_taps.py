@@ -30,7 +30,7 @@ def record_layer(_: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Tenso
 
 
 def add_taps(encoder: PreTrainedModel) -> bool:
-    """Whether this kind of encoder could be given them."""
+    """Hook each layer, and say whether this kind of encoder could be hooked."""
     path = _LAYER_LISTS.get(encoder.config.model_type)
     for layer in encoder.get_submodule(path) if path else []:
         layer.register_forward_pre_hook(record_layer, with_kwargs=True)
@@ -39,7 +39,7 @@ def add_taps(encoder: PreTrainedModel) -> bool:
 
 @contextmanager
 def tapped(mask: Tensor, last_token: bool) -> Iterator[list[Tensor]]:
-    """The summaries of what enters each layer, for a pass that is made within the block."""
+    """Collect the summary of what enters each layer, for a pass that is made within the block."""
     summaries: list[Tensor] = []
     token = _listening.set((summaries, mask, last_token))
     try:

@@ -21,7 +21,7 @@ class LowerStates:
         self._bytes = 0
 
     def recall(self, inputs: dict[str, Tensor]) -> tuple[Tensor, list[Tensor]] | None:
-        """[real tokens, hidden] and each layer's [batch, 2, hidden], if every row of the batch is known."""
+        """Return [real tokens, hidden] and each layer's [batch, 2, hidden], if every row of the batch is known."""
         keys = _keys(inputs)
         if not all(key in self._rows for key in keys):
             return None
@@ -29,7 +29,7 @@ class LowerStates:
         return torch.cat(states), list(torch.stack(summaries, 1))
 
     def remember(self, inputs: dict[str, Tensor], states: Tensor, summaries: list[Tensor]) -> None:
-        """Takes what `recall` gives."""
+        """Keep each row's states and summaries, in the shapes that `recall` returns."""
         lengths = (inputs["attention_mask"] != 0).sum(1).tolist()
         for key, own, layers in zip(_keys(inputs), states.split(lengths), torch.stack(summaries, 1), strict=True):
             if key not in self._rows and self._bytes < _MOST_BYTES:

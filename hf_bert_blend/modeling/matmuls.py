@@ -51,12 +51,12 @@ def _suits_onednn(layer: nn.Linear, values: Tensor) -> bool:
 
 
 def linear(layer: nn.Linear, values: Tensor) -> Tensor:
-    """`layer(values)`, for values of [tokens, width]."""
+    """Compute `layer(values)`, for values of [tokens, width]."""
     return _Matmul.apply(values, layer.weight, layer.bias) if _suits_onednn(layer, values) else layer(values)
 
 
 def activated(layer: nn.Linear, activation: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
-    """`activation(layer(values))`, in one pass over memory where no gradient is needed."""
+    """Compute `activation(layer(values))`, in one pass over memory where no gradient is needed."""
     can_fuse = FUSES_GELU and not torch.is_grad_enabled() and type(activation) is GELUActivation
     if can_fuse and _suits_onednn(layer, values):
         return torch.ops.mkldnn._linear_pointwise(values, layer.weight, layer.bias, "gelu", [], "none")

@@ -26,7 +26,7 @@ logger = logging.get_logger("transformers.bert_blend")
 
 
 def _copy_into_memory(model: PreTrainedModel) -> None:
-    """transformers leaves weights mapped to their file: a copy over it changes them, and a shorter one is a SIGBUS.
+    """Detach the weights from their mapped file. A copy over it would change them, and a shorter one is a SIGBUS.
 
     Its own `disable_mmap` would hold the file twice over while it loads.
     """
@@ -47,13 +47,13 @@ class Saving(BertBlendPreTrainedModel):
 
     @classmethod
     def register_for_auto_class(cls, auto_class: str = "AutoModel") -> None:
-        """Nothing is left to do: every saved folder has its code."""
+        """Do nothing, since every saved folder has its code already."""
 
     @classmethod
     def from_pretrained(
         cls, pretrained_model_name_or_path: str | Path, *args: object, **kwargs: object
     ) -> PreTrainedModel:
-        """As in transformers, but a damaged checkpoint is refused, and the model no longer depends on its files."""
+        """Load as transformers does, but refuse a damaged checkpoint, and keep no tie to its files."""
         source = pretrained_model_name_or_path
         hub = {key: value for key, value in kwargs.items() if key in HUB_OPTIONS}
         wants_info = kwargs.pop("output_loading_info", False)
@@ -89,7 +89,7 @@ class Saving(BertBlendPreTrainedModel):
         return (model, info) if wants_info else model
 
     def keep_source(self, name: str, hub_options: Mapping[str, Any]) -> None:
-        """So that a push finds the tokenizer. A token is not kept, since a model may be pickled."""
+        """Note where a push will find the tokenizer. A token is not kept, since a model may be pickled."""
         self._source = name, {key: hub_options[key] for key in ("revision", "subfolder") if key in hub_options}
 
     def keep_novelty(self, arrays: Mapping[str, np.ndarray]) -> None:
@@ -133,7 +133,7 @@ class Saving(BertBlendPreTrainedModel):
         tags: list[str] | None = None,
         **commit: Any,
     ) -> CommitInfo:
-        """As in transformers, with a card and the tokenizer: by default, the one that the weights came with."""
+        """Push as transformers does, with a card and the tokenizer: by default, the one that the weights came with."""
         from ..io.hub.repos import open_repo
         from ..report.card import write_card
         from ..report.results import unscored_results

@@ -15,7 +15,7 @@ _OWN_FIELDS = [name for name in BertBlendConfig.__annotations__ if name != "text
 class Starting(BertBlendPreTrainedModel):
     @classmethod
     def from_encoder_pretrained(cls, encoder: str | Path, max_layers: int | None = None, **kwargs: Any) -> Self:
-        """A new head on a pretrained encoder, or on the encoder of a model that this package trained.
+        """Put a new head on a pretrained encoder, or on the encoder of a model that this package trained.
 
         `max_layers` keeps only the lowest layers. Other keywords are fields of `BertBlendConfig` or of the encoder's
         config, `dtype`, `attn_implementation`, or the Hub options of `from_pretrained`. A cached encoder is used as it
@@ -40,7 +40,7 @@ class Starting(BertBlendPreTrainedModel):
         return model
 
     def with_lowest_layers(self, depth: int) -> Self:
-        """A new model with a copy of this encoder's lowest layers, the same settings and an untrained head."""
+        """Return a new model with a copy of this encoder's lowest layers, the same settings and an untrained head."""
         from .from_encoder import of_model, under_new_head
 
         fields = {name: getattr(self.config, name) for name in (*_OWN_FIELDS, "id2label", "problem_type")}

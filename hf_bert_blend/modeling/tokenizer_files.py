@@ -15,7 +15,7 @@ def load_tokenizer(source: str | Path, **hub_options: object) -> PreTrainedToken
 
 
 def load_for_training(source: str | Path, **hub_options: object) -> PreTrainedTokenizerBase:
-    """bert-base-chinese has no capitals and does not lower-case, so to it ETC and ATM are one unknown token."""
+    """Load a tokenizer that lower-cases if it has no capitals. To bert-base-chinese, ATM is otherwise unknown."""
     tokenizer = load_tokenizer(source, **hub_options)
     unknown = [tokenizer.unk_token]
     lacks_capitals = tokenizer.tokenize("A") == unknown != tokenizer.tokenize("a")
@@ -23,7 +23,7 @@ def load_for_training(source: str | Path, **hub_options: object) -> PreTrainedTo
 
 
 def tokenizer_of(source: str, **hub_options: object) -> PreTrainedTokenizerBase | None:
-    """The tokenizer saved with a model, or None. Where its files are missing, transformers may make an empty one."""
+    """Return the tokenizer saved with a model, or None. Without its files, transformers may make an empty one."""
     try:
         tokenizer = load_tokenizer(source, **hub_options)
     except (OSError, ValueError):
@@ -32,7 +32,7 @@ def tokenizer_of(source: str, **hub_options: object) -> PreTrainedTokenizerBase 
 
 
 def save_tokenizer(tokenizer: PreTrainedTokenizerBase, folder: Path) -> None:
-    """So that every version of transformers takes `tokenizer.json` as it stands.
+    """Save a tokenizer so that every version of transformers takes `tokenizer.json` as it stands.
 
     A named class rebuilds the tokenizer in its own way, which differs between versions, and 4.57 lacks some classes.
     """

@@ -23,13 +23,13 @@ _TOKEN_MULTIPLE = 16
 
 
 def has_bert_layers(encoder: PreTrainedModel) -> bool:
-    """Whether the encoder's layers are laid out as BERT's, which the unpadded pass needs."""
+    """Say whether the encoder's layers are laid out as BERT's, which the unpadded pass needs."""
     config = encoder.config
     return config.model_type in _BERT_LAYERS and not getattr(config, "is_decoder", False)
 
 
 def is_observed(module: nn.Module) -> bool:
-    """Whether anyone has hooked or replaced the pass of a part, and so expects it to be called as transformers does.
+    """Say whether anyone has hooked or replaced a part's pass, and so expects it to be called in the usual way.
 
     transformers leaves hooks of its own once hidden states have been asked for.
     """
@@ -61,7 +61,7 @@ def _attention_of(layer: PreTrainedModel) -> _Attention:
 
 
 def _attention_bias(encoder: PreTrainedModel, embedded: Tensor, mask: Tensor) -> Tensor:
-    """The padding mask and, for MPNet, its bias for the distance between two tokens."""
+    """Return the padding mask with, for MPNet, its bias for the distance between two tokens."""
     if not hasattr(encoder.encoder, "compute_position_bias"):
         return mask[:, None, None]
     distances = encoder.encoder.compute_position_bias(embedded[:1])
@@ -74,7 +74,7 @@ def embed(encoder: PreTrainedModel, inputs: dict[str, Tensor]) -> Tensor:
 
 
 def _dropout(states: Tensor, module: nn.Dropout) -> Tensor:
-    """torch's CPU dropout draws a number per element, one at a time. This draws one for every eight."""
+    """Apply dropout with one random draw for every eight elements. torch's CPU dropout makes one for each."""
     if not module.training or not module.p:
         return states
     draws = torch.empty(-(-states.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
@@ -91,7 +91,7 @@ def read_unpadded(
     cue_layer: int | None = None,
     skips_attention_dropout: bool = False,
 ) -> Reading:
-    """With `only_cls`, the last layer is computed for the CLS token alone."""
+    """Run the encoder on the real tokens. With `only_cls`, the last layer is computed for the CLS token alone."""
     mask = inputs["attention_mask"] != 0
     batch, length = mask.shape
     heads = encoder.config.num_attention_heads

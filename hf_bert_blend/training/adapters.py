@@ -9,12 +9,12 @@ from ..base.errors import BertBlendError
 
 
 def has_adapter(model: PreTrainedModel) -> bool:
-    """Whether peft has wrapped the model."""
+    """Say whether peft has wrapped the model."""
     return hasattr(model, "get_base_model")
 
 
 def classifier_in(model: PreTrainedModel) -> PreTrainedModel:
-    """Our model, from inside any wrapper. Any other model is refused."""
+    """Take our model out of any wrapper, and refuse any other model."""
     inner = model.get_base_model() if has_adapter(model) else model
     if getattr(getattr(inner, "config", None), "model_type", None) != "bert_blend" or not hasattr(inner, "classifier"):
         raise BertBlendError(
@@ -25,7 +25,7 @@ def classifier_in(model: PreTrainedModel) -> PreTrainedModel:
 
 
 def save_base(model: PreTrainedModel, folder: Path, writes: bool) -> None:
-    """An adapter is loaded onto the model that it names. A new head exists in no folder yet, so it is given one."""
+    """Save the model under an adapter. An adapter must name a folder, and a new head is in none yet."""
     if writes:
         copy.deepcopy(model).unload().save_pretrained(folder)
     for config in model.peft_config.values():
@@ -33,5 +33,5 @@ def save_base(model: PreTrainedModel, folder: Path, writes: bool) -> None:
 
 
 def merged(model: PreTrainedModel) -> PreTrainedModel:
-    """The model with any adapter merged into a copy of it."""
+    """Return the model or, if it has an adapter, a copy with that merged in."""
     return copy.deepcopy(model).merge_and_unload() if has_adapter(model) else model

@@ -55,7 +55,7 @@ class SimilarLengthSampler(Sampler[int]):
 
 
 def similar_length_loader(statistics: DatasetStatistics, batch_size: int, args: TrainingArguments) -> DataLoader:
-    """As Trainer's own loader, with a `SimilarLengthSampler`. `batch_size` is for each process."""
+    """Build Trainer's own loader, but with a `SimilarLengthSampler`. `batch_size` is for each process."""
     step_rows = batch_size * args.gradient_accumulation_steps * args.world_size
     return DataLoader(
         cast(Dataset, statistics.rows),

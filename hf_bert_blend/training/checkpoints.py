@@ -43,12 +43,12 @@ def _checkpoints(folder: Path) -> list[Path]:
 
 
 def last_whole_checkpoint(folder: Path, processes: int) -> Path | None:
-    """The latest in `folder` to which all the `processes` finished writing."""
+    """Find the latest checkpoint in `folder` to which all the `processes` finished writing."""
     return next((path for path in _checkpoints(folder) if _is_whole(path, processes)), None)
 
 
 def remove_partial_checkpoints(folder: Path, processes: int) -> None:
-    """Left in place, they would count towards the limit and push out a whole one."""
+    """Remove unfinished checkpoints, which would count towards the limit and push out a whole one."""
     for checkpoint in _checkpoints(folder):
         if not (_is_whole(checkpoint, processes) or _is_sharded(checkpoint)):
             shutil.rmtree(checkpoint)

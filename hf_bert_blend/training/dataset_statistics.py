@@ -23,7 +23,7 @@ _FROZEN_BATCH_TOKENS = 1024
 
 
 def is_stream(dataset: object) -> bool:
-    """Whether it can only be iterated, and not indexed."""
+    """Say whether a dataset can only be iterated, and not indexed."""
     return isinstance(dataset, torch.utils.data.IterableDataset) or not hasattr(dataset, "__len__")
 
 
@@ -68,7 +68,7 @@ class DatasetStatistics:
         return cls(rows, collate, objective, lengths, sums, squares, classes)
 
     def sample_batches(self, size: int, process: int, processes: int) -> Iterator[Mapping[str, Tensor]]:
-        """This process's share of a random sample, in which every class has rows."""
+        """Yield this process's share of a random sample, in which every class has rows."""
         order = np.random.default_rng(0).permutation(len(self.rows))
         by_class = order[np.argsort(self.classes[order], kind="stable")]
         turn = np.arange(len(order)) - np.searchsorted(self.classes[by_class], self.classes[by_class])

@@ -88,7 +88,7 @@ class HubTrainer(Trainer):
         private: bool | None = None,
         **metadata: Any,
     ) -> CommitInfo | Future[CommitInfo] | None:
-        """An adapter is merged into a copy of the model first, so that the repo loads by itself."""
+        """Upload the model's own files. An adapter is merged into a copy first, so that the repo loads by itself."""
         from ..report.uploading import upload_model
 
         self.callback_handler.on_push_begin(self.args, self.state, self.control)

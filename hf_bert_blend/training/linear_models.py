@@ -53,7 +53,7 @@ def _penalised_solve(features: Tensor, right: Tensor, penalty: float) -> Tensor:
 
 
 def ridge(features: Tensor, targets: Targets, penalty: float) -> Linear:
-    """Weighted ridge regression, with a bias that is not penalised."""
+    """Fit a weighted ridge regression, with a bias that is not penalised."""
     centre = targets.mean_of(features)
     mean = targets.mean_of(targets.values)
     root_weights = targets.weights.sqrt()[:, None]
@@ -63,7 +63,7 @@ def ridge(features: Tensor, targets: Targets, penalty: float) -> Linear:
 
 
 def discriminant(features: Tensor, targets: Targets, penalty: float) -> Linear:
-    """Linear discriminant analysis with shrinkage. Its logits leave out the labels' priors."""
+    """Fit linear discriminant analysis with shrinkage. Its logits leave out the labels' priors."""
     weights = targets.weights[:, None]
     totals = targets.totals()
     means = (targets.values * weights).T @ features / totals.where(totals > 0, 1)[:, None]  # [labels, width]
@@ -79,11 +79,11 @@ class Likelihood(Protocol):
     def prior_logits(self, targets: Targets) -> Tensor: ...
     def probabilities(self, logits: Tensor) -> Tensor: ...
     def curvature(self, probabilities: Tensor, change: Tensor) -> Tensor:
-        """[rows]: the second derivative of each row's loss, as its logits move by `change`."""
+        """Return the second derivative of each row's loss, as its logits move by `change`."""
 
 
 def logistic(features: Tensor, targets: Targets, penalty: float, likelihood: Likelihood) -> Linear:
-    """Logistic regression on principal components. Like the discriminant's, its logits leave out the labels' priors.
+    """Fit logistic regression to principal components. Its logits leave out the labels' priors.
 
     It is solved by conjugate gradients with a Newton step along each direction. Nested cross-validation makes hundreds
     of small fits, in which a general optimiser's overhead would be most of the time.

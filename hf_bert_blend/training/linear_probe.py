@@ -53,7 +53,7 @@ class Probe:
     loss: float  # summed over them
 
     def features(self, layers: Tensor) -> Tensor:
-        """[rows, layers * 2 * hidden]."""
+        """Standardise and weigh the layers, and flatten them to [rows, layers * 2 * hidden]."""
         return ((layers - self.centre) * self.gain).flatten(1)
 
     def __call__(self, layers: Tensor) -> Tensor:
@@ -71,12 +71,12 @@ def chunked(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
 
 
 def _prior_log_weights(layers: int) -> Tensor:
-    """[layers * 2]. Upper layers suit more tasks than lower ones, and token means more than CLS vectors."""
+    """Return a prior for each block. Upper layers suit more tasks than lower ones, and token means more than CLS."""
     return (_DEPTH_LEAD * torch.arange(layers)[:, None] / layers + torch.tensor([0, _TOKEN_MEAN_LEAD])).flatten()
 
 
 def _fit_block_weights(blocks: Tensor, prior_mean: Tensor, targets: Targets) -> tuple[Tensor, float]:
-    """Multiple kernel learning by the marginal likelihood of a linear model, which needs no held-out rows.
+    """Weigh the blocks by a linear model's marginal likelihood (multiple kernel learning), with no held-out rows.
 
     Args:
         blocks: [rows, blocks, hidden].
@@ -108,7 +108,7 @@ def _fit_block_weights(blocks: Tensor, prior_mean: Tensor, targets: Targets) -> 
 
 
 def _principal_mixes(gram: Tensor) -> Tensor:
-    """[rows, directions]: the mixes of some rows that are their principal directions, from their Gram matrix."""
+    """Find the [rows, directions] mixes of some rows that are their principal directions, from their Gram matrix."""
     variances, mixes = torch.linalg.eigh(gram)
     kept = variances > variances[-1].abs() * 1e-6 + 1e-12
     return mixes[:, kept] / variances[kept].sqrt() if kept.any() else torch.zeros(len(gram), 1)

@@ -23,58 +23,58 @@ class Objective(ABC):
 
     @abstractmethod
     def loss(self, logits: Tensor, targets: Targets) -> Tensor:
-        """The weighted sum over rows."""
+        """Return the loss as a weighted sum over rows."""
 
     @abstractmethod
     def prior_logits(self, targets: Targets) -> Tensor:
-        """[outputs]: the logits of an answer that ignores the text."""
+        """Return the [outputs] logits of an answer that ignores the text."""
 
     @abstractmethod
     def model_bias(self, prior_logits: Tensor, class_weights: Tensor | None, adjustment: float) -> Tensor:
-        """[outputs]: what a saved model adds to its logits in place of the whole prior, after logit adjustment."""
+        """Return the [outputs] that a saved model adds in place of the whole prior, after logit adjustment."""
 
     @abstractmethod
     def balanced_weights(self, counts: Tensor, rows: int) -> list[float]:
-        """The class weights under which every label counts alike, from each label's count."""
+        """Return the class weights under which every label counts alike, from each label's count."""
 
     @abstractmethod
     def distillation_loss(self, config: PreTrainedConfig, logits: Tensor, teacher_logits: Tensor) -> Tensor:
-        """The mean over rows."""
+        """Return a student's mean distance from its teacher's logits."""
 
     @abstractmethod
     def probabilities(self, logits: Tensor) -> Tensor:
-        """The target values that calibrated logits expect. For a regression, they are the logits."""
+        """Return the target values that calibrated logits expect. For a regression, they are the logits."""
 
     def as_floats(self, labels: Tensor, outputs: int) -> Tensor:
-        """A batch's labels as [rows, outputs], in the user's units. A row with a hidden label is all zeros."""
+        """Return a batch's labels as [rows, outputs], in the user's units. A row with a hidden label is all zeros."""
         return labels.float().view(len(labels), -1)
 
     def has_label(self, labels: Tensor) -> Tensor:
-        """[rows]: False where a batch hides a label as a negative number."""
+        """Flag the rows that have a label. A batch hides one as a negative number."""
         return torch.ones(len(labels), dtype=torch.bool)
 
     def strata(self, values: Tensor) -> Tensor:
-        """[rows]: the classes that every fold and every sample should draw from."""
+        """Return each row's class, where every fold and every sample should draw from each class."""
         return torch.zeros(len(values), dtype=torch.long)
 
     def folds(self, targets: Targets, count: int) -> np.ndarray:
-        """[rows]: each one's fold. The rows must be in random order."""
+        """Deal the rows into folds. They must be in random order."""
         return deal_folds(self.strata(targets.values).cpu(), count, targets.groups.cpu())
 
     def standardisation(self, means: Tensor, mean_squares: Tensor) -> tuple[float, float]:
-        """The mean and the scale in which targets are learnt."""
+        """Return the mean and the scale in which targets are learnt."""
         return 0.0, 1.0
 
     def spread(self, logits: Tensor) -> float:
-        """The standard deviation of the part of the logits that can change an answer."""
+        """Return the standard deviation of the part of the logits that can change an answer."""
         return float(logits.std(correction=0))
 
     def starting_scale(self, scale: float) -> float:
-        """The factor on a warm start's logits, where the recipe asks for `scale`."""
+        """Return the factor on a warm start's logits, where the recipe asks for `scale`."""
         return 1.0
 
     def log_prior(self, counts: Tensor) -> Tensor | None:
-        """[outputs] for logit adjustment, from each label's count. None where labels do not compete."""
+        """Return each label's log prior from its count, for logit adjustment. None where labels do not compete."""
         return None
 
 

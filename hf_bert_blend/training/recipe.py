@@ -28,6 +28,7 @@ class Recipe:
         layer_weights: Whether each layer gets a fitted weight. Otherwise all count alike.
         discriminant: Whether linear discriminant analysis joins logistic regression in the ensemble.
         label_names: Whether the ensemble reads the labels' names.
+        machine_labels: Whether it reads a machine's labels, where there are any.
         label_graph: Whether self-training spreads the labels over a graph of similar texts.
         logit_adjustment: The share of each label's log prior that is kept out of the model, which favours rare labels.
     """
@@ -37,6 +38,7 @@ class Recipe:
     layer_weights: bool = True
     discriminant: bool = True
     label_names: bool = True
+    machine_labels: bool = True
     label_graph: bool = True
     logit_adjustment: float = LOGIT_ADJUSTMENT
 

@@ -16,7 +16,7 @@ class Targets:
 
     @classmethod
     def of(cls, values: Tensor, weights: Tensor | None = None, groups: Tensor | None = None) -> "Targets":
-        """By default every row weighs 1, and is a group of its own."""
+        """Make targets in which, by default, every row weighs 1 and is a group of its own."""
         return cls(
             values,
             torch.ones(len(values), device=values.device) if weights is None else weights,
@@ -33,15 +33,15 @@ class Targets:
         return Targets(self.values.to(device), self.weights.to(device), self.groups.to(device))
 
     def followed_by(self, values: Tensor) -> "Targets":
-        """With more rows, such as pseudo-labelled ones, that each weigh 1."""
+        """Add more rows, such as pseudo-labelled ones, that each weigh 1."""
         groups = self.groups.max() + 1 + torch.arange(len(values))
         weights = torch.cat([self.weights, torch.ones(len(values))])
         return Targets(torch.cat([self.values, values]), weights, torch.cat([self.groups, groups]))
 
     def totals(self) -> Tensor:
-        """[outputs]: each label's weighted count."""
+        """Return each label's weighted count."""
         return (self.values * self.weights[:, None]).sum(0)
 
     def mean_of(self, rows: Tensor) -> Tensor:
-        """The weighted mean of [rows, width], as [width]."""
+        """Return the weighted mean of [rows, width], as [width]."""
         return (rows * self.weights[:, None]).mean(0) / self.weights.mean()

@@ -101,7 +101,7 @@ class BertBlendTrainer(HubTrainer):
         return task.metrics(predicted[known], np.asarray(targets[known], predicted.dtype)) if known.any() else {}
 
     def settings(self) -> "TrainerSettings":
-        """Those that training used, with the ones that the recipe derived."""
+        """Return the settings that training used, with those that the recipe derived."""
         args = self.args
         return {
             "rows": None if self.train_dataset is None or is_stream(self.train_dataset) else len(self.train_dataset),
@@ -136,7 +136,7 @@ class BertBlendTrainer(HubTrainer):
                 self._starting = self._unchecked_loss = None
 
     def get_train_dataloader(self) -> DataLoader:
-        """The recipe starts here, as `train` has by now applied `model_init`, a search's trial and a checkpoint."""
+        """Start the recipe too, as `train` has by now applied `model_init`, a search's trial and a checkpoint."""
         if self._starting is not None:
             (stack, resuming) = self._starting
             self._starting = None
@@ -148,7 +148,7 @@ class BertBlendTrainer(HubTrainer):
         return self.accelerator.prepare(similar_length_loader(self._statistics, self.args.train_batch_size, self.args))
 
     def _stock_dataloader(self, statistics: DatasetStatistics) -> DataLoader:
-        """With our collator dropping the unused columns, since Trainer would take the sample weights for one."""
+        """Build Trainer's loader with our collator dropping unused columns, or the sample weights would go too."""
         collator = self.data_collator
         removes_columns = self.args.remove_unused_columns
         self.data_collator = statistics.collate
@@ -292,7 +292,7 @@ class BertBlendTrainer(HubTrainer):
         return loss
 
     def _check_loss(self) -> None:
-        """Looking at a loss makes the CPU wait for the device, so it is done seldom, and before anything is kept."""
+        """Stop on NaN. Reading a loss waits for the device, so this is done seldom, and before anything is kept."""
         loss = self._unchecked_loss
         self._unchecked_loss = None
         if loss is not None and not self.accelerator.reduce(loss).isfinite():

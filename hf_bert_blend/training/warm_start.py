@@ -30,7 +30,7 @@ SAMPLE_WEIGHT = "sample_weight"  # an optional column of a training dataset
 
 
 def sample_size(model: PreTrainedModel) -> int:
-    """The most rows that the warm start reads, which bounds its memory."""
+    """Return the most rows that the warm start reads, which bounds its memory."""
     return min(_MAX_ROWS, _MAX_NUMBERS // max(model.base_model.head.width, model.config.num_labels))
 
 
@@ -40,7 +40,7 @@ def _processes() -> int:
 
 @torch.no_grad()
 def _read_frozen(model: PreTrainedModel, batches: Iterable[Mapping[str, Tensor]]) -> tuple[Tensor, Tensor, Tensor]:
-    """All the processes' features, of [rows, layers, 2, hidden], with their labels and weights, in random order."""
+    """Gather every process's [rows, layers, 2, hidden], with their labels and weights, in random order."""
     base = model.base_model
     was_training = model.training
     model.eval()

@@ -12,17 +12,6 @@ from .measures.rows import DataSet
 BASELINE = "@38a7dfb"  # the last release
 QUICK = "effort=quick"
 FROZEN = "effort=quick epochs=0"
-# Each mechanism, the system that lacks it, and the condition of the cells that it is measured in. None stands for the
-# cells that have no condition, in which the whole default runs.
-ABLATIONS = {
-    "Layer weights": ("recipe.layer_weights=False", "small"),
-    "LDA beside logistic regression": ("recipe.discriminant=False", "small"),
-    "Label names": ("recipe.label_names=False", "small"),
-    "Logit adjustment": ("recipe.logit_adjustment=0", "small"),
-    "Cues": ("recipe.cues=0", "small"),
-    "Self-training": ("teacher=none", "unlabelled"),
-    "Fine-tuning": ("epochs=0", None),
-}
 # Any other set is in English, with one label a text.
 DATA_SETS = [
     DataSet("thucnews", "Chinese"),
@@ -90,17 +79,26 @@ STANDARDISED = ["head=blend", "head=blend_cnn"]
 CHECKED = (BASELINE, "default")
 FITTED_PEERS = {"stock": peers.stock, "stock-base": peers.stock_base, "tfidf": peers.tfidf}
 
+_SINGLE_LABEL = _with("small", [*FEW_LABELS, "thucnews"])
+_EVERY_TASK = _SINGLE_LABEL + _with("small", ["goemotions", "stsb"])
+_UNLABELLED = Grid(_with("small:unlabelled", [*ENGLISH, "clinc150"]), [250], 2)
+_UNLABELLED_INTENTS = Grid(_with("small:unlabelled", INTENTS), [250], 4)
+_MAY_FINE_TUNE = [
+    Grid(["trec", "banking77"], [1000], 1),
+    Grid([*FEW_LABELS, "stsb", "goemotions", "thucnews"], [64], 1),
+]
+_HANDFUL = Grid(FEW_LABELS, [16], 3)
 # The longest cells come first, so that two processes end together.
 _CHECK = [
-    Grid(["trec", "banking77"], [1000], 1, CHECKED),
-    Grid([*FEW_LABELS, "stsb", "goemotions", "thucnews"], [64], 1, CHECKED),
-    Grid(FEW_LABELS, [16], 3, CHECKED),
-    Grid(_with("small", [*FEW_LABELS, *INTENTS, "thucnews", "goemotions", "stsb"]), [1000], 1, CHECKED),
-    Grid(_with("small", [*FEW_LABELS, "thucnews", "goemotions", "stsb"]), [250, 32], 3, CHECKED),
-    Grid(_with("small:unlabelled", [*ENGLISH, "clinc150"]) + ["trec:small:machine"], [250], 2, CHECKED),
+    *_MAY_FINE_TUNE,
+    _HANDFUL,
+    Grid(_EVERY_TASK + _with("small", INTENTS), [1000], 1),
+    Grid(_EVERY_TASK, [250, 32], 3),
+    _UNLABELLED,
+    Grid(["trec:small:machine"], [250], 2),
 ]
 SUITES = {
-    "check": Suite(quality.check, ours.estimator, FITTED_PEERS, _CHECK),
+    "check": Suite(quality.check, ours.estimator, FITTED_PEERS, [grid._replace(systems=CHECKED) for grid in _CHECK]),
     "accuracy": Suite(
         quality.accuracy,
         ours.estimator,
@@ -197,20 +195,40 @@ SUITES = {
     "serving": Suite(serving.serving, ours.saved, {}, [Grid(["banking77"], [1000], 1, QUICK_FORMS)], is_timed=True),
     "cards": Suite(commands.card, ours.saved, {}, [Grid(["banking77", "thucnews"], [1000], 1)]),
 }
-# The cells of `check` again, by other systems.
-ABLATED = [
-    grid._replace(
-        sets=[name for name in grid.sets if condition in (name.split(":")[1:] or [None])], systems=["default", system]
-    )
-    for system, condition in ABLATIONS.values()
-    for grid in _CHECK
+
+
+class Ablation(NamedTuple):
+    """A mechanism, the system that lacks it, and the cells of `check`'s kind in which it can act."""
+
+    mechanism: str
+    system: str
+    where: str
+    grids: Sequence[Grid]
+
+
+ABLATIONS = [
+    Ablation("Encoder selection", QUICK, "16 rows", [_HANDFUL]),
+    Ablation("Layer weights", "recipe.layer_weights=False", "250 rows", [Grid(_EVERY_TASK, [250], 3)]),
+    Ablation("LDA", "recipe.discriminant=False", "250 rows", [Grid(_SINGLE_LABEL, [250], 3)]),
+    Ablation("Logit adjustment", "recipe.logit_adjustment=0", "250 rows", [Grid(_SINGLE_LABEL, [250], 3)]),
+    Ablation("Label names", "recipe.label_names=False", "32 rows", [Grid(_EVERY_TASK, [32], 3)]),
+    Ablation("Cues", "recipe.cues=0", "32 rows", [Grid(_SINGLE_LABEL, [32], 3)]),
+    Ablation(
+        "Machine labels",
+        "recipe.machine_labels=False",
+        "32 rows",
+        [Grid(_with("small:machine", ["trec", "sst2", "tweeteval_emotion"]), [32], 2)],
+    ),
+    Ablation("Self-training", "teacher=none", "250 rows", [_UNLABELLED]),
+    Ablation("Self-training", "teacher=none", "250 rows of intents", [_UNLABELLED_INTENTS]),
+    Ablation("The label graph", "recipe.label_graph=False", "250 rows of intents", [_UNLABELLED_INTENTS]),
+    Ablation("Fine-tuning", "epochs=0", "64 and 1,000 rows", _MAY_FINE_TUNE),
 ]
 NAMES = [*SUITES, "ablations"]
 
 
-def planned(name: str, systems: Sequence[System] = (), draws: int | None = None) -> list[Cell]:
-    """A suite's cells, or those that it would have with other systems or another number of draws."""
-    suite, grids = ("check", ABLATED) if name == "ablations" else (name, SUITES[name].grids)
+def cells_of(suite: str, grids: Sequence[Grid], systems: Sequence[System] = (), draws: int | None = None) -> list[Cell]:
+    """List the grids' cells, or those that they would have with other systems or another number of draws."""
     cells = (
         Cell(suite, data_set, system, size, seed)
         for grid in grids
@@ -218,3 +236,11 @@ def planned(name: str, systems: Sequence[System] = (), draws: int | None = None)
         for system in systems or map(System.parse, grid.systems)
     )
     return list(dict.fromkeys(cells))
+
+
+def planned(name: str, systems: Sequence[System] = (), draws: int | None = None) -> list[Cell]:
+    """List a suite's cells. Those of `ablations` are `check`'s, with and without each mechanism."""
+    if name != "ablations":
+        return cells_of(name, SUITES[name].grids, systems, draws)
+    grids = [grid._replace(systems=["default", ablation.system]) for ablation in ABLATIONS for grid in ablation.grids]
+    return cells_of("check", grids, systems, draws)

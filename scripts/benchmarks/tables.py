@@ -18,6 +18,7 @@ from .suites import (
     QUICK,
     SETFIT_SETS,
     STANDARDISED,
+    cells_of,
     data_set_of,
     planned,
 )
@@ -117,13 +118,14 @@ def check(results: Results) -> str:
 
 def ablations(results: Results) -> str:
     rows = []
-    for name, (system, _) in ABLATIONS.items():
-        cells = [cell for cell in planned("ablations") if cell.system == System.parse(system)]
-        gaps = [-pair.gap for pair in pairs(results, cells, DEFAULT)]
-        if len(gaps) == len(cells):
-            found = difference(gaps)
-            rows.append([name, f"`{system}`", len(gaps), found, found.verdict, f"{min(gaps):+.1f}"])
-    return table(["Mechanism", "Switched off by", "Draws", "Gain", "Verdict", "Its lowest gain in a draw"], rows)
+    for mechanism, system, where, grids in ABLATIONS:
+        cells = cells_of("check", grids, [System.parse(system)])
+        gains = [-pair.gap for pair in pairs(results, cells, DEFAULT)]
+        if len(gains) == len(cells):
+            gain = difference(gains)
+            rows.append([mechanism, f"`{system}`", where, len(gains), gain, gain.verdict, f"{min(gains):+.1f}"])
+    head = ["Mechanism", "Switched off by", "Measured on", "Draws", "Gain", "Verdict", "Its lowest gain in a draw"]
+    return table(head, rows)
 
 
 def _is_main(cell: Cell) -> bool:

@@ -17,7 +17,7 @@ _LABEL_FIELDS = """id2label label2id class_weights temperature label_thresholds 
 
 
 def are_other_labels(saved: dict[Any, str], wanted: dict[Any, str]) -> bool:
-    """Whether most ids have another name. Fewer are a renaming, and transformers' `LABEL_0` is no name."""
+    """Say whether most ids have another name. Fewer are a renaming, and transformers' `LABEL_0` is no name."""
     before = {int(index): str(name).casefold() for index, name in saved.items()}
     pairs = [(before.get(int(index), "label_"), str(name).casefold()) for index, name in wanted.items()]
     changed = sum(old != new and not (old.startswith("label_") or new.startswith("label_")) for old, new in pairs)
@@ -108,7 +108,7 @@ class BertBlendConfig(PretrainedConfig):
         return not is_own and hasattr(text_config, name)
 
     def _delegates(self, name: str) -> bool:
-        """Not until `auto_map` is set, since the base class's constructor would take such a field for its own."""
+        """Say whether a field is the encoder's. None is before `auto_map` is set, while the base class sets its own."""
         return "auto_map" in vars(self) and self._is_encoders(name, self.text_config)
 
     def __getattr__(self, name: str) -> Any:

@@ -18,7 +18,7 @@ class Reading(NamedTuple):
 
 
 def summarise(states: Tensor, mask: Tensor, last_token: bool) -> Tensor:
-    """One layer's [batch, tokens, hidden] as [batch, 2, hidden]."""
+    """Reduce one layer's [batch, tokens, hidden] to [batch, 2, hidden]: its CLS vector and its token mean."""
     mask = mask.to(states.device)
     lengths = mask.sum(1, keepdim=True).clamp(min=1)
     last = (lengths - 1)[:, :, None].expand(-1, -1, states.shape[-1])
@@ -27,12 +27,12 @@ def summarise(states: Tensor, mask: Tensor, last_token: bool) -> Tensor:
 
 
 def stacked(summaries: list[Tensor]) -> Tensor:
-    """The layers' summaries as [batch, layers, 2, hidden]. A model may be split over several devices."""
+    """Stack the layers' summaries, which may be on several devices, as [batch, layers, 2, hidden]."""
     return torch.stack([summary.to(summaries[-1].device) for summary in summaries], dim=1)
 
 
 def normalised(layers: Tensor, pools_by_cls: bool = False) -> Tensor:
-    """Each vector at one scale, since ModernBERT's inner layers are far larger than its last.
+    """Put each vector at one scale, since ModernBERT's inner layers are far larger than its last.
 
     The very last vector is always the encoder's own embedding of the text, so `pools_by_cls` swaps the last two.
     """
@@ -130,7 +130,7 @@ class Cues(nn.Module):
         self.register_buffer("usual", torch.empty(count))
 
     def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
-        """[batch, cues]."""
+        """Return each cue's likeness to its nearest token, as [batch, cues]."""
         # With a batch axis on the directions, an int8 export leaves this product as it is.
         cosines = F.normalize((tokens - self.centre) * self.gain, dim=-1) @ self.directions[None]
         return cosines.masked_fill(~mask[:, :, None].to(cosines.device), -1).amax(1) - self.usual

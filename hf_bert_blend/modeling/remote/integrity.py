@@ -21,7 +21,7 @@ class NoveltyStatistics(nn.Module):
 
 
 def weight_sample(weights: Mapping[str, Tensor]) -> list[float] | None:
-    """Some values of the last linear layer. Unlike a hash, they still match after loading in half precision."""
+    """Sample the last linear layer. Unlike a hash, the values still match after loading in half precision."""
     weight = weights.get("classifier.weight")
     if weight is None or weight.is_meta or not weight.is_floating_point():
         return None
@@ -33,6 +33,6 @@ def is_same_sample(saved: list[float] | None, found: list[float] | None) -> bool
 
 
 def parameter_samples(model: nn.Module) -> dict[str, list[float]]:
-    """Some values of each parameter. A step of training moves those near 0 by more than rounding to 16 bits does."""
+    """Sample each parameter. A step of training moves the values near 0 by more than rounding to 16 bits does."""
     weights = ((name, weight) for name, weight in model.named_parameters() if not weight.is_meta)
     return {name: weight.detach().flatten()[::_STRIDE][:_SAMPLED_WEIGHTS].tolist() for name, weight in weights}

@@ -9,7 +9,7 @@ REGRESSION = "regression"
 
 
 def problem_type_of(config: PretrainedConfig, labels: Tensor) -> str:
-    """The config's problem type or, where it has none, the one that any transformers classifier would infer."""
+    """Return the config's problem type or, without one, what any transformers classifier would infer."""
     if config.problem_type:
         return config.problem_type
     if config.num_labels == 1:
@@ -18,7 +18,7 @@ def problem_type_of(config: PretrainedConfig, labels: Tensor) -> str:
 
 
 def task_loss(config: PretrainedConfig, logits: Tensor, labels: Tensor) -> Tensor:
-    """A plain mean over rows, class weights or not, so that accumulated batches add up to one large batch."""
+    """Average the loss over rows, not over class weights, so that accumulated batches add up to one large batch."""
     logits = logits.float()
     labels = labels.to(logits.device)
     problem_type = problem_type_of(config, labels)

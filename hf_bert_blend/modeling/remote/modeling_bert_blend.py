@@ -36,7 +36,7 @@ def _with_mask(given: dict[str, Tensor | None]) -> dict[str, Tensor]:
 
 
 def _has_other_labels(source: Any, options: dict[str, Any]) -> bool:
-    """Whether `from_pretrained` is asked for labels that the classifier saved in `source` was not trained on."""
+    """Say whether `from_pretrained` is asked for labels that the classifier in `source` was not trained on."""
     wanted = options.get("id2label") or getattr(options.get("config"), "id2label", None)
     if not (source and wanted):
         return False
@@ -50,7 +50,7 @@ def _has_other_labels(source: Any, options: dict[str, Any]) -> bool:
 
 @torch.compiler.assume_constant_result  # so it runs once, outside the graph
 def _prepare_hidden_states(encoder: PreTrainedModel) -> bool:
-    """transformers 5 adds the hooks that collect them at their first use, under a lock that cannot be compiled."""
+    """Add transformers 5's collecting hooks now. At their first use it would take a lock, which cannot compile."""
     try:
         from transformers.utils.output_capturing import maybe_install_capturing_hooks
     except ImportError:
@@ -116,7 +116,7 @@ class BertBlendModel(BertBlendPreTrainedModel):
         self.post_init()
 
     def fitted(self, **given: Tensor | None) -> dict[str, Tensor]:
-        """The inputs as the encoder gets them: with a mask, padded on the right, and cut to one window."""
+        """Prepare the inputs for the encoder: with a mask, padded on the right, and cut to one window."""
         inputs = self.cut(_with_mask(given))
         if self.config.prefix_ids:
             prefix = torch.tensor(self.config.prefix_ids, device=inputs["attention_mask"].device)
@@ -143,7 +143,7 @@ class BertBlendModel(BertBlendPreTrainedModel):
         return self.reading_of(self.encode(inputs, output_hidden_states=True), inputs["attention_mask"])
 
     def read(self, **given: Tensor | None) -> Reading:
-        """What the head needs of the encoder. A long input's layers are the mean over its windows."""
+        """Run the encoder for what the head needs. A long input's layers are the mean over its windows."""
         if self.config.max_windows == 1:
             return self.read_window(**given)
         inputs = self.cut(_with_mask(given), self.config.max_input_length)
@@ -171,7 +171,7 @@ class BertBlendModel(BertBlendPreTrainedModel):
         encoded = self.encode(inputs, output_hidden_states=True, output_attentions=attentions)
 
         def in_place(states: Tensor) -> Tensor:
-            """Each token's state where the caller put the token, unless the input was cut."""
+            """Put each token's state where the caller put the token, unless the input was cut."""
             states = torch.cat([states[:, :1], states[:, 1 + len(self.config.prefix_ids or ()) :]], 1)
             if attention_mask is None or attention_mask.shape[1] > self.config.max_seq_length:
                 return states
@@ -233,7 +233,7 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
         return loaded
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], *args: Any, **kwargs: Any) -> None:
-        """peft and Trainer load weights without their config, and pass over any that have no place."""
+        """Refuse another kind of head's weights. peft and Trainer load no config, and skip weights with no place."""
         if not self.config.standardise and any(".standardiser." in name for name in state_dict):
             raise ValueError(
                 "These weights are of a new head, and this model has the one that it was saved with. Load the model "
@@ -262,7 +262,7 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
             self._samples = None
 
     def classify(self, features: Tensor, labels: Tensor | None = None) -> Tensor:
-        """The logits for the head's features. A regression's `labels` tell a standardised head their size."""
+        """Turn the head's features into logits. A regression's `labels` tell a standardised head their size."""
         targets = None
         if labels is not None and problem_type_of(self.config, labels) == REGRESSION:
             targets = (labels - self.config.target_mean) / self.config.target_scale

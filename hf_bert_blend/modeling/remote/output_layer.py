@@ -41,7 +41,7 @@ class OutputLayer(nn.Module):
         return bool((self.bias == self.starting_bias).all())
 
     def scaled(self) -> tuple[Tensor, Tensor]:
-        """The weight and the bias that a standardised layer applies, in fp32."""
+        """Return the weight and the bias that a standardised layer applies, in fp32."""
         assert self.targets is not None
         weight = damped(self.weight).float()
         bias = damped(self.bias, 1 / (_BIAS_SHARE * self.in_features)).float()  # it stands for so many weights
@@ -49,7 +49,7 @@ class OutputLayer(nn.Module):
         return weight * (scale / self.in_features)[:, None], bias * scale * _BIAS_SHARE + self.targets.mean
 
     def forward(self, features: Tensor, targets: Tensor | None = None) -> Tensor:
-        """A standardised layer answers in fp32. `targets` are a regression's."""
+        """Compute the logits, in fp32 if the layer is standardised. `targets` are a regression's."""
         if self.standardiser is None or self.targets is None:
             return F.linear(self.dropout(features), self.weight, self.bias)
         is_training = self.training and torch.is_grad_enabled()

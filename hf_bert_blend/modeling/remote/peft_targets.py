@@ -7,7 +7,7 @@ _FEED_FORWARD = "output.dense lin2 ffn_output mlp.Wo mlp.c_proj down_proj"
 
 
 def register_with_peft(model_type: str) -> None:
-    """For IA3, and for each method that adapts the same parts as LoRA does."""
+    """Tell peft which parts to adapt, for IA3 and for each method that adapts what LoRA does."""
     try:
         from peft.utils import constants
     except (ImportError, AttributeError):  # it is not installed, or does not suit this release of transformers

@@ -15,12 +15,12 @@ _GRADIENT_SHARE = 0.01  # with which SGD's usual rates suit the head, and its gr
 
 
 def damped(weight: Tensor, share: float = 1.0) -> Tensor:
-    """The same values, with a smaller gradient. Adam is blind to that, but SGD and gradient clipping are not."""
+    """Shrink the gradient and keep the values. Adam is blind to that, but SGD and gradient clipping are not."""
     return torch.lerp(weight.detach(), weight, _GRADIENT_SHARE * share)
 
 
 def inverse_size(weight: Tensor) -> Tensor:
-    """The factor that gives `weight` a root mean square of 1, once it is no longer small.
+    """Return the factor that gives `weight` a root mean square of 1, once it is no longer small.
 
     A layer that is multiplied by it depends on its weights' direction alone. Their size, which follows the learning
     rate, then sets only how far each step turns them, so a rate of 2e-5 and one of 1e-3 give much the same layer.
@@ -43,7 +43,7 @@ class RunningStatistics(nn.Module):
         self.register_buffer("rows", torch.zeros((), dtype=torch.long))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "RunningStatistics":
-        """They follow the model to its device, but not into half precision, where a small update is rounded away."""
+        """Move the statistics with the model, but not into half precision, where a small update is rounded away."""
 
         def in_own_precision(buffer: Tensor) -> Tensor:
             converted = fn(buffer)
@@ -53,7 +53,7 @@ class RunningStatistics(nn.Module):
 
     @torch.no_grad()
     def update(self, values: Tensor) -> None:
-        """It counts rows and not batches, so that any batch size gives much the same statistics."""
+        """Take in a batch. Rows are counted, not batches, so that any batch size gives much the same statistics."""
         rows = self.rows + values.shape[0]
         step = (values.shape[0] / (rows.clamp(max=self.memory) if self.memory else rows)).clamp(max=1)
         batch_mean = values.mean(0)
@@ -105,7 +105,7 @@ class LayerFilters(nn.Module):
         nn.init.normal_(self.weight, std=_SMALL_WEIGHT)
 
     def forward(self, layers: Tensor) -> Tensor:
-        """[batch, layers, hidden] to [batch, count]. A filter taller than the encoder still gets one position."""
+        """Turn [batch, layers, hidden] into [batch, count]. A filter taller than the encoder gets one position."""
         layers = F.pad(layers, (0, 0, 0, max(self.size - layers.shape[1], 0)))
         positions = layers.shape[1] - self.size + 1
         windows = torch.cat([layers[:, start : start + positions] for start in range(self.size)], -1)

@@ -66,7 +66,7 @@ def split_into_windows(inputs: dict[str, Tensor], size: int) -> tuple[dict[str, 
 
 
 def with_prefix(inputs: dict[str, Tensor], prefix: Tensor, embeddings: torch.nn.Module) -> dict[str, Tensor]:
-    """`prefix` after each row's first token. Positions are then the encoder's to number."""
+    """Insert `prefix` after each row's first token. The encoder then numbers the positions itself."""
     added = {"input_ids": prefix, "attention_mask": torch.ones_like(prefix), "token_type_ids": torch.zeros_like(prefix)}
     added |= {"inputs_embeds": embeddings(prefix)} if "inputs_embeds" in inputs else {}
     return {
