@@ -37,7 +37,7 @@ _CUE_CANDIDATES = 5000  # tokens
 _CUE_DEPTH = 2 / 3  # their layer. Checked with all-mpnet-base-v2 and roberta-base too
 _CUE_ROUNDS = 3
 _CUE_SHRINKAGE = 0.5  # of each round's step
-_CUE_LOSS_RATIO = 0.9  # the most of a blind guess's held-out loss that they may have
+_CUE_LEEWAY = 1.0  # nats of held-out loss by which they may trail the probe, since two equals are better stacked
 _PROBE_WEIGHT = WeightPrior(0.25, 0.3, minimum=0.25)  # a few unlucky rows must not leave a head that reads one word
 _CUE_WEIGHT = WeightPrior(1.5, 0.7)
 
@@ -144,7 +144,7 @@ def _single_effects(candidates: CueCandidates, targets: Targets, count: int) -> 
 def fit_cues(
     candidates: CueCandidates, probe: Probe, targets: Targets, objective: Objective, count: int
 ) -> FittedCues | None:
-    """Choose `count` cues from the rows that `probe` was fitted to, if cross-validation shows that they beat it."""
+    """Choose `count` cues from the rows that `probe` was fitted to, if they do as well as it out of fold."""
 
     def fit_and_predict(is_held: np.ndarray) -> Tensor:
         held = torch.from_numpy(is_held)
@@ -158,7 +158,7 @@ def fit_cues(
     _, loss = best_scale(evidence, truth, prior, objective)
     blind = objective.loss(prior.expand_as(evidence), truth)
     # Weaker ones would add a little, and cost the model its fine-tuning.
-    if loss > min(objective.loss(probe.held_logits, truth), _CUE_LOSS_RATIO * blind):
+    if loss > min(objective.loss(probe.held_logits, truth) + _CUE_LEEWAY, blind):
         return None
     members = [Member(probe.held_logits - prior, None, _PROBE_WEIGHT), Member(evidence / spread, None, _CUE_WEIGHT)]
     probe_weight, cue_weight = fit_weights(members, truth, prior, objective)[0].tolist()
