@@ -29,7 +29,7 @@ class LabelledLogits(NamedTuple):
     groups: np.ndarray | None = None  # [rows], equal for rows that are not independent
 
     def scaling(self, task: Task) -> Scaling:
-        """The temperature and the label thresholds that suit these rows best."""
+        """Fit the temperature and the label thresholds that suit these rows best."""
         if not task.routes:
             return Scaling()
         temperature = fit_temperature(
@@ -38,7 +38,7 @@ class LabelledLogits(NamedTuple):
         return Scaling(temperature, task.thresholds(task.answers(self.logits / temperature).scores, self.targets))
 
     def calibrated_answers(self, task: Task, fitted_on: np.ndarray | None = None) -> Answers:
-        """Each half takes its label thresholds from the other, as there are enough thresholds to flatter a score.
+        """Answer each row after scaling. Each half takes its label thresholds from the other, lest they flatter it.
 
         Args:
             fitted_on: [rows], flags for those that set the scaling. Without it, all do.
@@ -95,7 +95,7 @@ class Calibration:
         return cls(scaling, routing_for(evidence, goal.target), evidence)
 
     def fields(self, config: SavedConfig) -> SavedConfig:
-        """The config's new fields. The model's logits were already divided by the temperature that it has."""
+        """Return the config's new fields. The model's logits were already divided by the temperature that it has."""
         return {
             "temperature": config.get("temperature", 1.0) * self.scaling.temperature,
             "label_thresholds": self.scaling.label_thresholds or config.get("label_thresholds"),
@@ -104,20 +104,20 @@ class Calibration:
 
 
 def fit_temperature(task: Task, logits: np.ndarray, targets: np.ndarray) -> float:
-    """The divisor of [rows, labels] with the lowest loss on `targets`, which are hard or soft."""
+    """Find the divisor of [rows, labels] with the lowest loss on `targets`, which are hard or soft."""
     from scipy.optimize import minimize_scalar
 
     decisions = len(logits) if task.exclusive else logits.size
 
     def cost(log_temperature: float) -> float:
-        # One row's worth of pull towards 1: with no mistake among the rows, the loss alone would send it to 0.
+        # A prior towards 1, worth one row: with no mistake among the rows, the loss alone would send it to 0.
         return task.loss(logits / np.exp(log_temperature), targets) + log_temperature**2 / decisions
 
     return float(np.exp(minimize_scalar(cost, bounds=(-3, 3), method="bounded").x))
 
 
 def reliability(confidence: np.ndarray, correct: np.ndarray) -> list[dict[str, float]]:
-    """Rows, mean confidence and accuracy in each of 15 equal bins of confidence that holds a row."""
+    """Give the rows, mean confidence and accuracy of each of 15 equal bins of confidence that holds a row."""
     bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
     members = [bins == index for index in np.unique(bins)]
     return [
@@ -127,6 +127,6 @@ def reliability(confidence: np.ndarray, correct: np.ndarray) -> list[dict[str, f
 
 
 def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
-    """The expected calibration error. Both arguments are [rows]."""
+    """Return the expected calibration error. Both arguments are [rows]."""
     bins = reliability(confidence, correct)
     return sum(part["rows"] * abs(part["confidence"] - part["accuracy"]) for part in bins) / len(correct)

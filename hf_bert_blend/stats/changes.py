@@ -8,18 +8,18 @@ from .prevalence import RISK, Estimate, Quantifier
 
 
 def difference_weights(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """From two [rows] of flags, the weights that give the first rows' mean less the second's."""
+    """From two [rows] of flags, make the weights that give the first rows' mean less the second's."""
     return first / first.sum() - second / second.sum()
 
 
 def slope_weights(times: np.ndarray) -> np.ndarray:
-    """Those that give the rise of the least-squares line, from the first time to the last. NaN leaves a row out."""
+    """Make the weights that give the least-squares line's rise, from first to last. A time of NaN leaves a row out."""
     centred = np.nan_to_num(times - np.nanmean(times))
     return centred / (centred**2).sum() * (np.nanmax(times) - np.nanmin(times))
 
 
 def critical_value(looks: int) -> float:
-    """In standard errors, so that this many intervals hold together (Bonferroni)."""
+    """Return the margin, in standard errors, at which this many intervals hold together (Bonferroni)."""
     return NormalDist().inv_cdf(1 - RISK / 2 / looks)
 
 
@@ -37,7 +37,7 @@ class Contrasts:
         self.squares = (values - values.mean(0)) ** 2
 
     def test(self, weights: np.ndarray, looks: int = 1) -> Estimate:
-        """The intervals hold together, for all the labels and for `looks` such contrasts."""
+        """Estimate one contrast. The intervals hold together, for all the labels and for `looks` such contrasts."""
         weights = weights.astype(self.values.dtype)
         value = (weights @ self.values).astype(float)
         # The pooled variance is too low where a small group has a rare label, and the rows' own where it has none.
@@ -53,5 +53,5 @@ class Contrasts:
 
 
 def directions(change: Estimate) -> np.ndarray:
-    """[labels]: 1 for a rise, -1 for a fall, and 0 where it may be chance."""
+    """Return, for each label, 1 for a rise, -1 for a fall, and 0 where it may be chance."""
     return (change.low > 0).astype(int) - (change.high < 0)

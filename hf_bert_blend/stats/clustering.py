@@ -16,17 +16,17 @@ _TERM = re.compile(rf"(?=([{_HAN}]{{2}}))|([^\W\d_{_HAN}]{{3,}})")
 
 
 def cluster(vectors: np.ndarray, count: int) -> list[np.ndarray]:
-    """k-means on [rows, width]: the indexes of each group, the largest first."""
+    """Run k-means on [rows, width], and return the indexes of each group, the largest first."""
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning
 
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer distinct rows than groups
-        found = KMeans(min(count, len(vectors)), n_init=2, random_state=0).fit_predict(vectors)
-    return sorted((np.flatnonzero(found == group) for group in np.unique(found)), key=len, reverse=True)
+        labels = KMeans(min(count, len(vectors)), n_init=2, random_state=0).fit_predict(vectors)
+    return sorted((np.flatnonzero(labels == group) for group in np.unique(labels)), key=len, reverse=True)
 
 
 def typical(vectors: np.ndarray, count: int) -> list[int]:
-    """Indexes at even steps from the centre to most of the way out. The nearest alone would hide a mixed group."""
+    """Pick rows at even steps from the centre to most of the way out. The nearest alone would hide a mixed group."""
     order = np.argsort(-(vectors @ vectors.mean(0)), kind="stable")
     return list(dict.fromkeys(order[np.linspace(0, 0.8 * len(order), count).astype(int)].tolist()))
 
@@ -39,11 +39,9 @@ def _terms(text: str) -> set[str]:
 
 
 def keywords(groups: Sequence[Sequence[str]]) -> list[list[str]]:
-    """For each group of texts, the terms that are common in it and rare in the others."""
+    """List, for each group of texts, the terms that are common in it and rare in the others."""
     counts = [Counter(term for text in texts for term in _terms(text)) for texts in groups]
-    everywhere: Counter[str] = Counter()
-    for own in counts:
-        everywhere.update(own)
+    everywhere = Counter(term for own in counts for term in own.elements())
     total = sum(map(len, groups))
 
     def best(own: Counter[str], size: int) -> list[str]:

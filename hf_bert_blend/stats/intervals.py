@@ -13,6 +13,7 @@ RESAMPLES = 500
 _PAIRED_RESAMPLES = 150  # a spread takes fewer than a tail does
 _FEW_ROWS = 5
 _SUPPOSED_MISTAKES = 2
+_METRIC_RANGES = {"spearman": (-1, 1), "pearson": (-1, 1), "mae": (0, None), "rmse": (0, None)}  # others are shares
 _Z = 1.959964  # the normal quantile for 95%
 _UNSTEADY_ROWS = 400  # up to which an out-of-fold score has twice the variance of a test score. Then it tapers
 
@@ -20,7 +21,7 @@ _UNSTEADY_ROWS = 400  # up to which an out-of-fold score has twice the variance 
 def bootstrap(
     statistic: Callable[[np.ndarray], object], rows: int, resamples: int, groups: np.ndarray | None = None
 ) -> np.ndarray:
-    """[resamples, ...]: the statistic of each resampling, given its row indexes. Every call draws the same ones.
+    """Return the statistic of each resampling, which it gets as row indexes. Every call draws the same ones.
 
     Rows that are equal in `groups` are drawn together.
     """
@@ -32,7 +33,7 @@ def bootstrap(
 
 
 def design_effect(hits: np.ndarray, groups: np.ndarray | None) -> float:
-    """How many times the variance of the share of `hits` is that of as many independent rows. It is 1 at least."""
+    """Estimate how many times the groups inflate the variance of the share of `hits`. It is 1 at least."""
     if groups is None or not len(hits):
         return 1.0
     group_of = np.unique(groups, return_inverse=True)[1]
@@ -44,7 +45,7 @@ def design_effect(hits: np.ndarray, groups: np.ndarray | None) -> float:
 
 
 def share_interval(hits: np.ndarray, groups: np.ndarray | None = None, inflation: float = 1) -> list[float]:
-    """Wilson's 95% interval for the share of [rows] of flags that are set, at their effective number."""
+    """Return Wilson's 95% interval for the share of [rows] of flags that are set, at their effective number."""
     share = float(hits.mean())
     weight = _Z**2 * inflation * design_effect(hits, groups) / len(hits)
     margin = (weight * share * (1 - share) + weight**2 / 4) ** 0.5
@@ -52,7 +53,7 @@ def share_interval(hits: np.ndarray, groups: np.ndarray | None = None, inflation
 
 
 def out_of_fold_inflation(rows: int) -> float:
-    """The factor on a score's variance. Rows that also train each other's models are right and wrong together."""
+    """Return the factor on a score's variance. Rows that train each other's models are right and wrong together."""
     return 1 + min(_UNSTEADY_ROWS / rows, 1)
 
 
@@ -65,16 +66,14 @@ def _t_quantile(level: float, freedom: ArrayLike) -> np.ndarray:
 def metric_intervals(
     task: Task, predicted: np.ndarray, targets: np.ndarray, groups: np.ndarray | None = None, inflation: float = 1
 ) -> dict[str, list[float]]:
-    """95% intervals: Wilson's for accuracy, the bootstrap over rows or their `groups` for the others."""
+    """Return 95% intervals: Wilson's for accuracy, the bootstrap over rows or their `groups` for the others."""
     draws = bootstrap(lambda rows: task.metrics(predicted[rows], targets[rows]), len(targets), RESAMPLES, groups)
     intervals = {}
     for name, value in task.metrics(predicted, targets).items():
         values = np.array([draw[name] for draw in draws])
         # Resampling loses rare labels, which drags macro-F1 down: keep the spread, and centre it on the estimate.
-        low, high = (np.quantile(values, [0.025, 0.975]) - np.median(values)) * inflation**0.5 + value
-        intervals[name] = [float(max(low, 0) if "f1" in name or name in ("mae", "rmse") else max(low, -1)), float(high)]
-        if name not in ("mae", "rmse"):
-            intervals[name][1] = min(intervals[name][1], 1.0)
+        ends = (np.quantile(values, [0.025, 0.975]) - np.median(values)) * inflation**0.5 + value
+        intervals[name] = ends.clip(*_METRIC_RANGES.get(name, (0, 1))).tolist()
     if "accuracy" in intervals:
         hits = task.correct(predicted, targets)
         intervals["accuracy"] = share_interval(hits, groups, inflation)
@@ -102,7 +101,7 @@ class Difference(NamedTuple):
 def paired_standard_error(
     score: Score, first: np.ndarray, second: np.ndarray, targets: np.ndarray, groups: np.ndarray | None = None
 ) -> float:
-    """Of the difference between two models' scores on the same rows."""
+    """Bootstrap the standard error of the difference between two models' scores on the same rows."""
 
     def difference(rows: np.ndarray) -> float:
         return score(first[rows], targets[rows]) - score(second[rows], targets[rows])
@@ -113,13 +112,12 @@ def paired_standard_error(
 def paired_interval(
     score: Score, first: np.ndarray, second: np.ndarray, targets: np.ndarray, groups: np.ndarray | None = None
 ) -> Difference:
-    """First minus second, for two models as they are: only the choice of rows is left to chance."""
+    """Estimate first minus second, for two models as they are: only the choice of rows is left to chance."""
     mean = score(first, targets) - score(second, targets)
     # Where few answers differ, the spread itself rests on those few.
     changed = int((first != second).reshape(len(targets), -1).any(1).sum())
-    margin = float(
-        _t_quantile(0.95, max(changed - 1, 1)) * paired_standard_error(score, first, second, targets, groups)
-    )
+    error = paired_standard_error(score, first, second, targets, groups)
+    margin = float(_t_quantile(0.95, max(changed - 1, 1)) * error)
     return Difference(mean, mean - margin, mean + margin)
 
 
@@ -131,7 +129,7 @@ def paired_difference(
     level: float = 0.95,
     resamples: int = RESAMPLES,
 ) -> Difference:
-    """First minus second, each given as the predictions of two or more seeds on the same rows.
+    """Estimate first minus second, each given as the predictions of two or more seeds on the same rows.
 
     The variance has three parts: each system's seeds, and the choice of rows, which is resampled for both at once.
     """

@@ -12,11 +12,7 @@ from .selective_prediction import estimate
 def fit_label_cuts(
     answers: Answers, targets: np.ndarray, aims: Iterable[float], design_effect: float
 ) -> list[LabelCuts]:
-    """For each target precision in `aims`.
-
-    Args:
-        targets: [rows, labels] of flags, for the model's own labels.
-    """
+    """Fit the cuts for each target precision in `aims`. `targets` has flags for the model's own labels."""
     scores, present, _ = answers
 
     def present_from(target: float) -> list[float | None]:
@@ -43,7 +39,7 @@ def fit_label_cuts(
 
 
 def labels_unreviewed(routing: Routing | None, answers: Answers, is_unusual: np.ndarray) -> np.ndarray:
-    """[rows, labels]: which labels' answers are `auto`. A model from an earlier release has no cuts, and so none."""
+    """Flag, in [rows, labels], the answers that are `auto`. A model from an earlier release has no cuts, so none."""
     if not routing or "label_cuts" not in routing:
         return np.zeros(answers.scores.shape, bool)
     cuts = routing["label_cuts"]

@@ -10,7 +10,7 @@ _USEFUL_SHARE = 0.25
 
 
 def error_decay(curve: list[list[float]]) -> float:
-    """The power of the number of rows by which the error falls. Curves flatten, so it is held below a half."""
+    """Fit the power of the number of rows by which the error falls. Curves flatten, so it is held below a half."""
     if len(curve) < 2:
         return 0.0
     rows, scores = np.array(curve).T
@@ -18,7 +18,7 @@ def error_decay(curve: list[list[float]]) -> float:
 
 
 def labels_to_reach(evidence: Evidence, target: float, rows: int, decay: float) -> int | None:
-    """Roughly how many more would route a quarter of the texts. More rows bring fewer errors and a thinner margin."""
+    """Guess how many more labels would route a quarter of the texts, through fewer errors and a thinner margin."""
     wrong = np.cumsum(1 - np.array(evidence["correct"])[np.argsort(-np.array(evidence["confidence"]), kind="stable")])
     sizes = np.arange(1, len(wrong) + 1)
     for multiple in _MULTIPLES:
@@ -31,7 +31,7 @@ def labels_to_reach(evidence: Evidence, target: float, rows: int, decay: float) 
 
 
 def extrapolate(curve: list[list[float]], routing: Routing | None, evidence: Evidence) -> LearningCurve:
-    """`curve` is pairs of rows and the headline metric."""
+    """Continue the `curve`, which is pairs of rows and the headline metric."""
     decay = error_decay(curve)
     more = None
     if routing and routing["threshold"] is None and evidence.get("out_of_fold"):

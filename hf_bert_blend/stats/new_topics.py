@@ -63,12 +63,12 @@ class Topic(NamedTuple):
     threshold: float
 
     def depth(self, embeddings: np.ndarray) -> np.ndarray:
-        """[rows], above 0 for the topic's rows, and highest for the most typical."""
+        """Score each row: above 0 for the topic's rows, and highest for the most typical."""
         return _unit(embeddings.astype(np.float32) - self.origin) @ self.direction - self.threshold
 
 
 def _neighbours(vectors: np.ndarray, rows: int, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """[rows, count] of the first `rows`' nearest, in order, and every row's similarity to its nearest after those."""
+    """Find the `count` nearest of each of the first `rows`, and every row's similarity to its nearest after those."""
     nearest = []
     familiarity = []
     for start in range(0, len(vectors), _BLOCK):
@@ -76,20 +76,20 @@ def _neighbours(vectors: np.ndarray, rows: int, count: int) -> tuple[np.ndarray,
         np.fill_diagonal(similarity[:, start:], -2)
         familiarity.append(similarity[:, rows:].max(1))
         similarity = similarity[: max(rows - start, 0)]
-        found = np.argpartition(similarity, -count, axis=1)[:, -count:]
-        nearest.append(np.take_along_axis(found, np.argsort(-np.take_along_axis(similarity, found, 1), 1), 1))
+        top = np.argpartition(similarity, -count, axis=1)[:, -count:]
+        nearest.append(np.take_along_axis(top, np.argsort(-np.take_along_axis(similarity, top, 1), 1), 1))
     return np.concatenate(nearest), np.concatenate(familiarity)
 
 
 def _surprise(hits: np.ndarray | int, trials: int, chance: float) -> np.ndarray:
-    """Minus the log of the chance of that many hits or more."""
+    """Return minus the log of the chance of that many hits or more."""
     from scipy.special import bdtrc
 
     return -np.log(bdtrc(np.arange(trials + 1) - 1, trials, chance).clip(min=1e-300))[hits]
 
 
 def _ranks(values: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """From 0 to 1."""
+    """Rank each value `among` the others, from 0 to 1."""
     ordered = np.sort(among)
     return (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")) / 2 / len(among)
 
@@ -110,7 +110,7 @@ class _Scan:
         self.certainty = _ranks(certainty, certainty)
 
     def crowds(self) -> Iterator[np.ndarray]:
-        """Neighbourhoods with too many of the file's rows for chance, allowing for each look. The clearest first."""
+        """Yield the neighbourhoods with too many of the file's rows, allowing for each look, the clearest first."""
         hits = (self.nearest < self.rows).cumsum(1)
         surprise = np.stack([_surprise(hits[:, size - 1], size, self.share) for size in self.sizes], 1)
         bar = np.log(self.rows / _TOPIC_RISK)
@@ -118,7 +118,7 @@ class _Scan:
             yield self.nearest[row, : self.sizes[surprise[row].argmax()]]
 
     def refined(self, crowd: np.ndarray) -> tuple[Topic, np.ndarray]:
-        """Turn away from the nearest earlier rows, and reach out until they become common. Also gives the members."""
+        """Return a topic and its members. It turns from the nearest earlier rows, and grows until they are common."""
         members = crowd[crowd < self.rows]
         earlier = self.vectors[self.rows :]
         cost = _TOPIC_PURITY_ODDS * self.share / (1 - self.share)
@@ -135,7 +135,7 @@ class _Scan:
         return Topic(self.origin, direction, threshold), inside
 
     def is_more_than_growth(self, crowd: np.ndarray, members: np.ndarray) -> bool:
-        """Its rows must be unfamiliar, and the more so the better that their labels' growth explains the crowd."""
+        """Tell whether the rows are unfamiliar enough: the more so, the better their labels' growth explains them."""
         now = np.bincount(self.labels[: self.rows], minlength=self.labels.max() + 1)
         shares = (now + self.share) / (np.bincount(self.labels) + 1)
         unexplained = _surprise((crowd < self.rows).sum(), len(crowd), shares[self.labels[crowd]].mean())
@@ -155,7 +155,7 @@ class _Scan:
         return csr_array((weights, (rows, columns)))
 
     def surprise_in_words(self, members: np.ndarray) -> float:
-        """Whether the rows that are worded most like the members are from this file too. Words are not memorised."""
+        """Test whether the rows that are worded most like the members are from this file. Words are not memorised."""
         words = self._tf_idf
         likeness = words @ words[members].sum(0)
         likeness[members] -= 1  # to itself
@@ -165,13 +165,13 @@ class _Scan:
 
 
 def _one_of_each(families: np.ndarray) -> np.ndarray:
-    """The indexes of one row of each small family, and of all the rows of a large one."""
+    """Return the indexes of one row of each small family, and of all the rows of a large one."""
     _, first, family, sizes = np.unique(families, return_index=True, return_inverse=True, return_counts=True)
     return np.union1d(first, np.flatnonzero(sizes[family] >= _FLOOD))
 
 
 def _without_resends(now: Sample, earlier: Sample) -> tuple[np.ndarray, np.ndarray] | None:
-    """The rows to keep of each, since a few resends of one message are no crowd. None where there are hardly any.
+    """Pick the rows to keep of each, since a few resends of one message are no crowd. None means hardly any.
 
     People who write alike by chance do so in both files, and leaving them out would only hide a topic.
     """
@@ -183,7 +183,7 @@ def _without_resends(now: Sample, earlier: Sample) -> tuple[np.ndarray, np.ndarr
 
 
 def find_topics(now: Sample, earlier: Sample, certainty: np.ndarray, is_memorised: bool = False) -> list[Topic]:
-    """The clearest first.
+    """Find the topics of `now` that `earlier` lacks, the clearest first.
 
     Args:
         certainty: [rows of now]: how sure the model is of each.
@@ -215,15 +215,15 @@ def find_topics(now: Sample, earlier: Sample, certainty: np.ndarray, is_memorise
 
 
 def topic_of(topics: Sequence[Topic], embeddings: np.ndarray) -> np.ndarray:
-    """[rows]: the index of the first topic that holds each, or -1."""
-    found = np.full(len(embeddings), -1)
+    """Return, for each row, the index of the first topic that holds it, or -1."""
+    owners = np.full(len(embeddings), -1)
     for index, topic in reversed(list(enumerate(topics))):
-        found[topic.depth(embeddings) > 0] = index
-    return found
+        owners[topic.depth(embeddings) > 0] = index
+    return owners
 
 
 def smallest_share(rows: int, earlier: int) -> float:
-    """About the least share of the `rows` that a topic must have to be found, beside that many `earlier` ones."""
+    """Estimate the least share of the `rows` that a topic must have to be found, beside that many `earlier` ones."""
     # Twice what would do if no earlier row came near it, since some do.
     needed = 2 * np.log(rows / _TOPIC_RISK) / np.log(1 + earlier / rows)
     return float(np.clip(needed / rows, 0.01, 1))

@@ -22,7 +22,7 @@ _FINE_TUNED_SLACK = 0.3  # of the covariance between labels, as fine-tuning pack
 
 
 def standardised(embeddings: np.ndarray) -> np.ndarray:
-    """The same for a backend's embedding and for a frozen pass's last layer."""
+    """Centre and normalise each row, after which a backend's embedding equals a frozen pass's last layer."""
     centred = embeddings - embeddings.mean(1, keepdims=True, dtype=np.float64)
     return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-9)
 
@@ -42,7 +42,7 @@ class OutOfDistributionDetector(NamedTuple):
     leeway: np.ndarray  # how many times further out the second is set, for a fine-tuned model
 
     def __call__(self, embeddings: np.ndarray) -> np.ndarray:
-        """From [texts, hidden], 0 for a typical text like the training rows, and over 1 for a novel one."""
+        """Score [texts, hidden]: 0 for a typical text like the training rows, and over 1 for a novel one."""
         vectors = standardised(embeddings) - self.centre
         along = vectors @ self.directions
         outside = ((vectors**2).sum(1) - (along**2).sum(1)) / self.variances[-1]
@@ -52,7 +52,7 @@ class OutOfDistributionDetector(NamedTuple):
         return (raw - self.marks[0]) / max(self.marks[1] - self.marks[0], 1e-6) / self.leeway
 
     def allowing(self, embeddings: np.ndarray) -> "OutOfDistributionDetector":
-        """With the leeway that makes these texts usual too."""
+        """Return a detector with the leeway that makes these texts usual too."""
         return self._replace(leeway=self.leeway * np.quantile(self(embeddings), 1 - NOVEL_SHARE).clip(min=1))
 
     def save(self, path: Path) -> None:
@@ -83,7 +83,7 @@ def _statistics(embeddings: np.ndarray, topics: np.ndarray, slack: float) -> Out
 def fit_detector(
     embeddings: np.ndarray, topics: np.ndarray, is_fine_tuned: bool = False, groups: np.ndarray | None = None
 ) -> tuple[OutOfDistributionDetector, np.ndarray]:
-    """Fit the statistics, and set the mark by cross-validation.
+    """Fit the statistics, and set the threshold by cross-validation.
 
     Args:
         embeddings: [rows, hidden].

@@ -32,14 +32,14 @@ class Estimate(NamedTuple):
     high: np.ndarray
 
     def less(self, other: "Estimate", widening: float = 1) -> "Estimate":
-        """The difference of two that are independent, with its margins times `widening`."""
+        """Subtract an independent estimate. The result has its margins times `widening`."""
         value = self.value - other.value
         below = np.hypot(self.value - self.low, other.high - other.value)
         above = np.hypot(self.high - self.value, other.value - other.low)
         return Estimate(value, value - widening * below, value + widening * above)
 
     def as_shares(self, task: Task) -> "Estimate":
-        """Within 0 and 1, and adding up to 1 where the labels are exclusive. A mean comes back as it is."""
+        """Clip to 0 and 1, and scale to a sum of 1 where the labels are exclusive. A mean comes back as it is."""
         if not task.has_classes:
             return self
         value = self.value.clip(0, 1)
@@ -52,12 +52,12 @@ class Estimate(NamedTuple):
 
 
 def as_columns(task: Task, targets: np.ndarray, labels: int) -> np.ndarray:
-    """`Task.targets` as [rows, labels], whose mean is what is estimated."""
+    """Turn `Task.targets` into [rows, labels], whose mean is what is estimated."""
     return (targets[:, None] == np.arange(labels) if task.exclusive else targets.reshape(len(targets), -1)) * 1.0
 
 
 def mean_answer(task: Task, predicted: np.ndarray, labels: int) -> np.ndarray:
-    """[labels]: plain counting."""
+    """Count the answers as they are, into [labels] of shares or a mean."""
     if task.exclusive:
         return np.bincount(predicted, minlength=labels) / len(predicted)
     return predicted.reshape(len(predicted), -1).mean(0)
@@ -72,28 +72,28 @@ class Quantifier(ABC):
 
     @staticmethod
     def fit(task: Task, scores: np.ndarray, held_out: np.ndarray, truth: np.ndarray) -> "Quantifier":
-        """All three are [rows, labels]: the file's scores, and the scores and `as_columns` of rows that test them."""
+        """Fit the task's kind to the file's scores, and to held-out rows' scores and truth. All are [rows, labels]."""
         kind = _Exclusive if task.exclusive else _Independent if task.has_classes else _Amounts
         return kind(scores[:: len(scores) // _EM_ROWS + 1].astype(float), held_out, truth)
 
     @abstractmethod
     def values(self, scores: np.ndarray) -> np.ndarray:
-        """[rows, labels]."""
+        """Return the corrected values, [rows, labels]."""
 
     def posterior(self, scores: np.ndarray) -> np.ndarray:
-        """[rows, labels]: the best guess at each row's own truth, given the file's mix."""
+        """Return the best guess at each row's own truth, given the file's mix."""
         return scores
 
     @abstractmethod
     def correction_variance(self, mean: np.ndarray, total: float = 1) -> np.ndarray:
-        """[labels], since few rows measured the mistakes. `total` is 1 for a mean, and 0 for a difference of means."""
+        """Return each label's variance from having few held-out rows. `total` is 1 for a mean, 0 for a difference."""
 
     @abstractmethod
     def row_variance(self, mean: np.ndarray) -> np.ndarray:
-        """[labels], of a row's value around its truth, among rows with this mean."""
+        """Return each label's variance of a row's value around its truth, among rows with this mean."""
 
     def estimate(self, values: np.ndarray, copies: float = 1) -> Estimate:
-        """For the very rows whose `values` these are, and not for a stream that they were drawn from.
+        """Estimate the mean of the very rows whose `values` these are, and not of a stream that they were drawn from.
 
         `copies` is how many rows have the average row's text, and so are right or wrong together.
         """
@@ -202,7 +202,7 @@ class _Amounts(Quantifier):
 def prediction_powered(
     task: Task, guesses: np.ndarray, checked: np.ndarray, truth: np.ndarray, copies: np.ndarray | None = None
 ) -> Estimate:
-    """The guesses' mean, less their bias on a random sample, with a tuned weight (PPI++: Angelopoulos et al. 2023).
+    """Take the guesses' mean, less their bias on a random sample, at a tuned weight (Angelopoulos et al. 2023).
 
     Args:
         guesses: [rows, labels], for the whole file.
@@ -217,9 +217,9 @@ def prediction_powered(
     mean = (sizes.astype(guesses.dtype) @ guesses).astype(float) / len(guesses)
     own = guesses[checked].astype(float)
     centred = own - own.mean(0)
-    # One row's worth of pull towards a weight of 1, for a label that the sample hardly has.
-    pull = 1 if task.has_classes else guesses.var(0) + _TINY
-    weight = (((centred * truth).sum(0) + pull) / ((centred**2).sum(0) + pull)).clip(0, 1.5)
+    # A prior towards a weight of 1, worth one row, for a label that the sample hardly has.
+    prior_precision = 1 if task.has_classes else guesses.var(0) + _TINY
+    weight = (((centred * truth).sum(0) + prior_precision) / ((centred**2).sum(0) + prior_precision)).clip(0, 1.5)
     errors = truth - weight * own
     bias = np.average(errors, axis=0, weights=sizes[checked])
     value = weight * mean + bias

@@ -12,7 +12,7 @@ FEWEST_ROWS = 5
 
 
 def lowest_usual_score(scores: np.ndarray, min_recall: float) -> float:
-    """A tolerance bound: with 95% certainty, `min_recall` of a label's rows score at least this for it.
+    """Return a tolerance bound: with 95% certainty, `min_recall` of a label's rows score at least this for it.
 
     It is an order statistic of [rows] of their scores. Where those are too few, their log-odds are taken to be normal.
     """
@@ -33,7 +33,7 @@ def lowest_usual_score(scores: np.ndarray, min_recall: float) -> float:
 def fit_floors(
     wanted: Mapping[object, float], names: list[str], answers: Answers, targets: np.ndarray, groups: np.ndarray | None
 ) -> list[RecallFloor]:
-    """From calibrated answers for rows that the model never saw. A group counts once, by its first row."""
+    """Fit the floors on calibrated answers for rows that the model never saw. A group counts once, by its first row."""
     floors = []
     for label, share in wanted.items():
         index = names.index(str(label))
@@ -45,12 +45,12 @@ def fit_floors(
 
 
 def has_label(targets: np.ndarray, index: int) -> np.ndarray:
-    """[rows], from targets or predictions of either kind of classification."""
+    """Flag the rows with a label, in targets or predictions of either kind of classification."""
     return targets == index if targets.ndim == 1 else targets[:, index]
 
 
 def is_held_back(floors: Sequence[RecallFloor], answers: Answers) -> np.ndarray:
-    """[rows]: which lack a label that has a floor, and might have it."""
+    """Flag the rows that lack a label that has a floor, and might have it."""
     held = np.zeros(len(answers.scores), bool)
     for floor in floors:
         index = floor["index"]

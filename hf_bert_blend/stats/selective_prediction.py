@@ -34,18 +34,18 @@ def check_target(target: float) -> None:
 
 
 def rows_needed(target: float, risk: float = RISK) -> int:
-    """The fewest rows that can certify the target, if all of them are right."""
+    """Return the fewest rows that can certify the target, if all of them are right."""
     return math.ceil(math.log(risk) / math.log(target))
 
 
 def _just_below(scores: np.ndarray, index: int) -> float:
-    """A threshold that takes `scores`, which fall, as far as `index`. Rounding must not tip that last one out."""
+    """Return a threshold that takes the falling `scores` as far as `index`. Rounding must not tip that one out."""
     following = scores[index + 1] if index + 1 < len(scores) else 0
     return float(max(scores[index] - _ROUNDING, (scores[index] + following) / 2))
 
 
 def certify(confidence: ArrayLike, correct: ArrayLike, target: float) -> float | None:
-    """The lowest threshold shown to give the target precision, or None.
+    """Find the lowest threshold that is shown to give the target precision, or None.
 
     Thresholds are tested from the strictest down with an exact binomial test, and a run of tests ends at its first
     failure, so the whole run spends the risk once. One early mistake would end a single run, so the risk is split
@@ -75,7 +75,7 @@ def certify(confidence: ArrayLike, correct: ArrayLike, target: float) -> float |
 
 
 def _precision_bound(scores: np.ndarray, correct: np.ndarray, design_effect: float) -> np.ndarray:
-    """[rows]: a lower bound on the precision of each row and those before it, which are surer.
+    """Return a lower bound on the precision of each row and those before it, which are surer.
 
     Counting their mistakes would be noisy. This takes it from a logistic curve of `correct` on the scores' log-odds,
     which every row helps to fit. The curve's prior is that the scores are calibrated.
@@ -107,7 +107,7 @@ def _precision_bound(scores: np.ndarray, correct: np.ndarray, design_effect: flo
 
 
 def estimate(confidence: ArrayLike, correct: ArrayLike, target: float, design_effect: float = 1) -> float | None:
-    """The lowest threshold that clears the target by a margin. It is for out-of-fold rows, which can prove nothing."""
+    """Find the lowest threshold that clears the target by a margin, on out-of-fold rows, which can prove nothing."""
     order = np.argsort(-np.asarray(confidence), kind="stable")
     if len(order) / design_effect < rows_needed(target):
         return None
@@ -120,7 +120,7 @@ def estimate(confidence: ArrayLike, correct: ArrayLike, target: float, design_ef
 
 
 def goes_unreviewed(routing: Routing | None, answers: Answers, is_unusual: np.ndarray) -> np.ndarray:
-    """[rows]: which answers are `auto`."""
+    """Flag the answers that are `auto`."""
     if not routing or routing["threshold"] is None:
         return np.zeros(len(is_unusual), bool)
     is_kept = is_unusual | is_held_back(routing.get("floors", []), answers)
@@ -128,7 +128,7 @@ def goes_unreviewed(routing: Routing | None, answers: Answers, is_unusual: np.nd
 
 
 def routing_for(evidence: Evidence, target: float) -> Routing:
-    """What a model's config holds."""
+    """Set the threshold for a target precision, as a model's config holds it."""
     check_target(target)
     is_estimate = evidence.get("out_of_fold", False)
     confidence = np.array(evidence["confidence"])
@@ -151,7 +151,7 @@ def routing_for(evidence: Evidence, target: float) -> Routing:
 
 
 def is_estimated(routing: Routing) -> bool:
-    """Whether its evidence is out of fold. Earlier releases said that by `certified` alone."""
+    """Tell whether its evidence is out of fold. Earlier releases said that by `certified` alone."""
     return routing.get("estimated", not routing.get("certified", True))
 
 
@@ -164,11 +164,11 @@ class Goal(NamedTuple):
 
     @classmethod
     def of(cls, names: list[str], routing: Routing | None) -> "Goal":
-        """That which a model already has."""
+        """Return the goal that a model already has."""
         floors = routing.get("floors", []) if routing else []
         return cls(names, target_of(routing), {names[floor["index"]]: floor["min_recall"] for floor in floors})
 
 
 def target_of(routing: Routing | None) -> float:
-    """The precision that a model routes to or, where it has no routing, the default."""
+    """Return the precision that a model routes to or, where it has no routing, the default."""
     return routing["target_precision"] if routing else DEFAULT_TARGET
