@@ -14,7 +14,7 @@ from ..base.options import OUTPUT_NAMES, Device, Flag, takes
 from ..io.hub.revisions import Pinning
 from ..io.options import ReadSettings
 from ..report.terminal import note
-from ..server.listening import check_extra, listen, run_until_stopped
+from ..server import check_extra
 
 _USUAL_PORT = 8001
 
@@ -42,7 +42,7 @@ def label(settings: LabelSettings) -> None:
     check_extra()
     from ..labelling.app import behind_token, create_labelling_app
     from ..labelling.labeller import Labeller
-    from ..server.connections import http_server
+    from ..server.connections import listen, run_until_stopped
     from ..server.gate import key_to_ask
     from ..server.sites import Sites
 
@@ -60,12 +60,12 @@ def label(settings: LabelSettings) -> None:
             address = f"http://127.0.0.1:{listener.getsockname()[1]}"
             app = create_labelling_app(labeller, key, sites)
             token, ticket = ("", "") if key else (secrets.token_hex(24), secrets.token_hex(24))
-            server = http_server(app if key else behind_token(app, token, ticket), log_level="warning")
+            guarded = app if key else behind_token(app, token, ticket)
             if settings.browser and sys.stderr.isatty():
                 threading.Thread(target=webbrowser.open, args=(f"{address}/{ticket}",), daemon=True).start()
             again = shell.command(["bert-blend", "label", "-o", str(settings.output)])
             note(f"Every answer is saved as you give it. Ctrl-C stops, and `{again}` goes on.")
-            run_until_stopped(server, listener, f"Label at {address}/{token}{'/' * bool(token)}")
+            run_until_stopped(guarded, listener, f"Label at {address}/{token}{'/' * bool(token)}")
 
 
 def run(given: LabelSettings) -> None:

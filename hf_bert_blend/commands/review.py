@@ -25,7 +25,7 @@ from ..io.provenance import KNOWN, KNOWN_AND_DRAWN, RANDOM
 from ..io.reviewed import CORRECTED, ORDER, REASON
 from ..io.storage.invocation import Invocation, unused_path
 from ..io.storage.output_file import check_output_file, output_file
-from ..labelling.active_learning import choose_rows
+from ..labelling.review_order import review_order
 from ..report import terminal
 from ..report.terminal import note, print_json
 from ..summary.findings import COMMAND, PAGE, WORKBOOK
@@ -109,7 +109,7 @@ def _review(settings: ReviewSettings) -> tuple[dict[str, int], ReviewSheet]:
 
     keys = np.array([text_key(text) for text in texts])
     is_known = np.isin(keys, np.concatenate([seen_keys(predictor.folder), keys[is_answered]]))
-    picks = choose_rows(keys, is_known, embeddings, uncertainty, settings.rows, settings.random)
+    picks = review_order(keys, is_known, embeddings, uncertainty, settings.rows, settings.random)
     order = [row for row in picks.order if not is_answered[row]]
     ranks = {row: rank for rank, row in enumerate(order, 1)}
     reasons = {row: KNOWN if is_known[row] else _reason(predictor, predictions[row], uncertainty[row]) for row in order}

@@ -10,9 +10,10 @@ from ..base.errors import BertBlendError
 from ..base.options import MODEL, Device, Flag, takes
 from ..inference.predictor import Predictor
 from ..io.hub.revisions import Pinning
+from ..io.options import one_or_several
 from ..report.terminal import note
+from ..server import check_extra
 from ..server.limits import FILE_MEGABYTES
-from ..server.listening import check_extra, listen, run_until_stopped
 
 _LEAST_FILE_MEMORY = 200  # the readers' own libraries take much of this
 
@@ -36,16 +37,12 @@ class ServeSettings(Pinning):
     ] = None
 
 
-def _as_list(given: str | Sequence[str] | None) -> list[str]:
-    return [given] if isinstance(given, str) else list(given or ())
-
-
 @takes(ServeSettings)
 def serve(settings: ServeSettings) -> None:
     """Answer over HTTP until SIGTERM, Ctrl-C or a notebook's interrupt, and then finish the requests in flight."""
     check_extra()
     from ..server.app import create_app
-    from ..server.connections import http_server
+    from ..server.connections import listen, run_until_stopped
     from ..server.gate import KEY_VARIABLE, key_to_ask
     from ..server.sites import Sites
 
@@ -55,7 +52,7 @@ def serve(settings: ServeSettings) -> None:
         raise BertBlendError(f"--max-queue must be 1 or more, not {settings.max_queue}.")
     if settings.file_memory < _LEAST_FILE_MEMORY:
         raise BertBlendError(f"--file-memory must be {_LEAST_FILE_MEMORY} (MB) or more, not {settings.file_memory}.")
-    sites = Sites(_as_list(settings.allow_host), _as_list(settings.allow_origin))
+    sites = Sites(one_or_several(settings.allow_host), one_or_several(settings.allow_origin))
     predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model)
     predictor.logits(["A damaged model must not look healthy."])
     is_hub_id = isinstance(model, str) and not Path(model).expanduser().exists()
@@ -65,8 +62,7 @@ def serve(settings: ServeSettings) -> None:
         host, port = listener.getsockname()[:2]
         if not key and not ip_address(host).is_loopback:
             note(f"Caution: anyone who can reach this machine can use the model. Set {KEY_VARIABLE} to ask for a key.")
-        server = http_server(app, log_level="warning")
-        run_until_stopped(server, listener, f"Serving {name} at http://{f'[{host}]' if ':' in host else host}:{port}")
+        run_until_stopped(app, listener, f"Serving {name} at http://{f'[{host}]' if ':' in host else host}:{port}")
 
 
 def run(given: ServeSettings) -> None:

@@ -17,7 +17,7 @@ def persons_mark(answer: Answer, is_drawn: bool) -> str:
 
 
 def project_table(path: Path, machines: bool = False) -> Table:
-    """Each distinct text, with a person's answer or none. With `machines`, only those that were accepted unread."""
+    """Read each distinct text, with a person's answer or none. With `machines`, read those accepted unread."""
     with closing(Store(path)) as store:
         if not store.files:
             raise BertBlendError(f"{path} is a project with no rows. Add a file: `bert-blend label FILE -o {path}`.")
@@ -25,10 +25,9 @@ def project_table(path: Path, machines: bool = False) -> Table:
     # A model remembers its text columns, and must find them in the user's files. The joined text stands in the last.
     texts = [name for name in store.files[0].reading["text"] if isinstance(name, str) and plain(name) != "label"]
     texts = texts or ["text"]
-    first = store.first_rows()
 
     def records() -> Iterator[Record]:
-        for row in sorted(first.values()):
+        for row in sorted(store.texts):
             answer = store.answers.get(row.key)
             start = [*[None] * (len(texts) - 1), row.text]
             if answer and (answer.is_machines if machines else answer.is_persons):
@@ -42,7 +41,7 @@ def project_table(path: Path, machines: bool = False) -> Table:
 
 
 def with_persons_labels(table: Table) -> Table:
-    """An exported file, where only a person's answers are labels. Any other table comes back as it is."""
+    """Keep only a person's answers as an exported file's labels. Any other table comes back as it is."""
     origin = origin_column(table)
     if not origin or table.columns[origin - 1] in table.label_columns:
         return table

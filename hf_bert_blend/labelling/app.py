@@ -3,6 +3,7 @@
 import json
 import tempfile
 from asyncio import to_thread
+from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 from urllib.parse import quote
 
 from fastapi import FastAPI, Request, Response
-from pydantic import ValidationError, validate_call
+from pydantic import TypeAdapter, ValidationError, validate_call
 from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -20,11 +21,9 @@ from ..base import shell
 from ..base.errors import BertBlendError, spelling_flags
 from ..base.texts import shown
 from ..io.formats.files import check_format
-from ..server.bodies import body_parts
-from ..server.gate import Gate, error_response
-from ..server.limits import LIMITS
-from ..server.metrics import Metrics
-from ..server.pages import FILES, HEADERS, add_page
+from ..io.project_store import UNANSWERED
+from ..server.gate import error_response
+from ..server.guarded_app import PAGE_FOLDER, PAGE_HEADERS, guarded_app
 from ..server.sites import Sites
 from .labeller import Labeller
 from .project import Outdated
@@ -36,6 +35,7 @@ _SHOWN_ANSWERS = 500
 # The page calls these of the `Labeller`'s methods as they are.
 _DIRECT = """skip undo redo accept rename delete split allow_several disagreements name_group skip_group split_group
     merge_groups"""
+_ARGUMENTS = TypeAdapter(dict[str, Any])
 _REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'self'"
 
 
@@ -50,19 +50,25 @@ class Actions:
         """Every answer carries the project's state, so this has nothing to add."""
 
     def next(self, random: bool, row: int | None = None) -> object:
-        own = self._labeller
-        for found in own.next(random=random, wait=False) if row is None else [own.question(row)]:
-            at = found["row"]
-            return [{**found, **own.text(at), "where": own.whereabouts(at), "persons_labels": own.persons_labels(at)}]
+        labeller = self._labeller
+        with labeller.store.reading() as store:
+            for question in labeller.next(random=random, wait=False) if row is None else [labeller.question(row)]:
+                first = store.texts[store.index_of[store.key_of[question["row"]]]]
+                answer = store.answers.get(first.key, UNANSWERED)
+                name = next(file.name for file in store.files if file.id == first.file)
+                where = f"Row {first.id - store.rows_before(first.file):,} of {name}"
+                labels = {"labels": answer.labels, "persons_labels": answer.persons_labels}
+                return [{**question, **labels, "is_persons": answer.is_persons, "where": where}]
         return []
 
     def answer(self, row: int, labels: list[str], new: list[str], again: bool = False) -> None:
         """A label must exist unless it is said to be `new`, and an answer must not unless it is given `again`."""
-        if not again and self._labeller.text(row)["is_persons"]:
-            raise Outdated("That text was answered in another tab, and the answer stays. Search finds it.")
-        if gone := set(labels) - set(new) - self._labeller.labels.keys():
-            raise Outdated(f"There is no label {min(gone)!r}. It may have been renamed or deleted.")
-        self._labeller.answer(row, labels)
+        with self._labeller.store.reading() as store:
+            if not again and row in store.key_of and store.answers.get(store.key_of[row], UNANSWERED).is_persons:
+                raise Outdated("That text was answered in another tab, and the answer stays. Search finds it.")
+            if gone := set(labels) - set(new) - store.labels.keys():
+                raise Outdated(f"There is no label {min(gone)!r}. It may have been renamed or deleted.")
+            self._labeller.answer(row, labels)
 
     def status(self) -> object:
         return self._labeller.status(wait=False)
@@ -91,7 +97,7 @@ class Actions:
             encoder = self._labeller.progress()["encoder"]
             self._job.start(encoder=encoder, teacher=encoder, epochs=0)
         else:
-            self._job.start(encoder=self._labeller.encoder)
+            self._job.start(encoder=self._labeller.store.facts.get("encoder"))
 
     def stop_training(self) -> None:
         self._job.stop()
@@ -101,17 +107,19 @@ class Actions:
 
 
 def _state(labeller: Labeller) -> dict[str, Any]:
-    texts = labeller.texts_with_each_label()
-    return labeller.progress() | {
-        "project": labeller.path.name,
-        "files": labeller.files,
-        "labels": [(name, answers, texts[name]) for name, answers in labeller.labels.items()],
-        "answers": labeller.answers,
-        "takes_several": labeller.takes_several,
-        "last_change": labeller.last_change(),
-        "undone": labeller.undone_change(),
-        "command": shell.command(["bert-blend", "label", "-o", labeller.path]),
-    }
+    with labeller.store.reading() as store:
+        texts = Counter(name for answer in store.answers.values() for name in answer.labels)
+        undone = store.undone_change()
+        return labeller.progress() | {
+            "project": labeller.path.name,
+            "files": labeller.files,
+            "labels": [(name, answers, texts[name]) for name, answers in labeller.labels.items()],
+            "answers": labeller.answers,
+            "takes_several": store.takes_several,
+            "last_change": store.last_change(),
+            "undone": undone and undone.description,
+            "command": shell.command(["bert-blend", "label", "-o", labeller.path]),
+        }
 
 
 def _download(labeller: Labeller, file: int) -> Response:
@@ -127,7 +135,7 @@ def _download(labeller: Labeller, file: int) -> Response:
         path = Path(folder, f"{name.stem}-labelled{name.suffix.replace('.txt', '.csv')}")
         labeller.export(path, file)
         headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(path.name, errors='replace')}"}
-        return Response(path.read_bytes(), media_type="application/octet-stream", headers=HEADERS | headers)
+        return Response(path.read_bytes(), media_type="application/octet-stream", headers=PAGE_HEADERS | headers)
 
 
 def create_labelling_app(labeller: Labeller, key: str | None = None, sites: Sites | None = None) -> FastAPI:
@@ -143,17 +151,15 @@ def create_labelling_app(labeller: Labeller, key: str | None = None, sites: Site
         yield
         job.stop()
 
-    app = FastAPI(lifespan=lifespan, openapi_url=None)
+    own = (Path(__file__).parent / "page").glob("*.*")
+    shared = [PAGE_FOLDER / name for name in ("page.css", "common.js")]
+    app = guarded_app([*shared, *own], key, sites or Sites(), lifespan=lifespan)
 
     @app.post("/api/{name}")
     async def act(name: str, request: Request) -> Response:
         if name not in actions:
             raise HTTPException(404, "There is no such action.")
-        content = b"".join([part async for part in body_parts(request, LIMITS.body_bytes)])
-        try:
-            arguments = dict(json.loads(content))
-        except (ValueError, TypeError, RecursionError):
-            raise HTTPException(400, "The body is not a JSON object.") from None
+        arguments = _ARGUMENTS.validate_json(await request.body())
         answer = await to_thread(lambda: {"result": actions[name](**arguments), "state": _state(labeller)})
         return Response(json.dumps(answer), media_type="application/json")
 
@@ -165,12 +171,8 @@ def create_labelling_app(labeller: Labeller, key: str | None = None, sites: Site
     def report() -> Response:
         if not (path := job.report()):
             raise HTTPException(404, "No model has been trained yet.")
-        headers = HEADERS | {"Content-Security-Policy": _REPORT_POLICY}
+        headers = PAGE_HEADERS | {"Content-Security-Policy": _REPORT_POLICY}
         return Response(path.read_bytes(), media_type="text/html", headers=headers)
-
-    @app.exception_handler(HTTPException)
-    async def refused(_: Request, error: HTTPException) -> Response:
-        return error_response(error.status_code, error.detail, dict(error.headers or {}))
 
     @app.exception_handler(ValidationError)
     async def malformed(*_: object) -> Response:
@@ -181,9 +183,6 @@ def create_labelling_app(labeller: Labeller, key: str | None = None, sites: Site
         with spelling_flags():
             return error_response(409 if isinstance(error, Outdated) else 422, str(error))
 
-    shared = [FILES / "page" / name for name in ("page.css", "common.js")]
-    add_page(app, [*shared, *(Path(__file__).parent / "page").glob("*.*")])
-    app.add_middleware(Gate, key=key, sites=sites or Sites(), metrics=Metrics(), routes=set())
     return app
 
 

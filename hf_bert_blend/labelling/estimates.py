@@ -7,12 +7,11 @@ from torch import Tensor
 from ..base.folds import cross_fit
 from ..stats.intervals import share_interval
 from ..stats.selective_prediction import estimate
-from .live_model import Examples, decided, fit_live_model, margins
+from .live_model import LiveModel
 from .records import LiveScore
-from .space import Space
 
-FEWEST_RANDOM_ROWS = 10
 NO_SCORE = LiveScore(accuracy=None, interval=None, routed=None, target_precision=None, changed=None)
+_FEWEST_RANDOM_ROWS = 10
 _FOLDS = 5
 _TARGETS = (0.95, 0.9)
 _EARLIER_SHARE = 0.8
@@ -20,39 +19,34 @@ _FEWEST_FOR_TREND = 100
 _SCALES = torch.logspace(0, 2.5, 40)
 
 
-def out_of_fold(space: Space, examples: Examples, rows: Tensor) -> Tensor:
-    """[rows, labels]: the scores of these answers, each by a model that lacks it and has nearly all the others."""
-
-    def fit_and_predict(is_held: np.ndarray) -> Tensor:
-        held = rows[is_held]
-        is_kept = torch.ones(len(examples.values), dtype=torch.bool).index_fill_(0, held, False)
-        return fit_live_model(space, examples.select(is_kept))(examples.vectors[held])
-
-    return torch.from_numpy(cross_fit(fit_and_predict, np.arange(len(rows)) % _FOLDS))
+def _out_of_fold(model: LiveModel, is_judged: np.ndarray) -> Tensor:
+    """Score some of the answers, each by a model that lacks it and has nearly all the others."""
+    folds = np.where(is_judged, (is_judged.cumsum() - 1) % _FOLDS, -1)
+    scores = cross_fit(lambda is_held: model.fit(~is_held)(model.space.vectors[model.indexes[is_held]]), folds)
+    return torch.from_numpy(scores[is_judged])
 
 
-def live_score(space: Space, examples: Examples, sample: Tensor) -> LiveScore:
-    """`sample` has the places in `examples` of the random rows."""
-    several = examples.takes_several
+def live_score(model: LiveModel, sample: list[int]) -> LiveScore:
+    """Score the model on the answers to the random `sample`, which holds texts' indexes."""
     score = NO_SCORE.copy()
-    if len(sample) < FEWEST_RANDOM_ROWS or examples.values.any(0).sum() < 2:
+    is_random = np.isin(model.indexes, sample)
+    if is_random.sum() < _FEWEST_RANDOM_ROWS or model.values.any(0).sum() < 2:
         return score
-    pool_scores = fit_live_model(space, examples)(space.vectors)
-    if len(examples.values) >= _FEWEST_FOR_TREND:
+    pool_scores = model.linear(model.space.pool_vectors)
+    if len(model.indexes) >= _FEWEST_FOR_TREND:
         # A gain of a point or two is lost in the sample's noise, but every row of the pool shows a change.
-        earlier = fit_live_model(space, examples.select(slice(int(_EARLIER_SHARE * len(examples.values)))))
-        is_changed = (decided(earlier(space.vectors), several) != decided(pool_scores, several)).any(1)
-        score["changed"] = float(is_changed.float().mean())
-    scores = out_of_fold(space, examples, sample)
-    is_right = (decided(scores, several) == examples.values[sample].bool()).all(1)
+        earlier = model.fit(slice(int(_EARLIER_SHARE * len(model.indexes))))(model.space.pool_vectors)
+        score["changed"] = float((model.decided(earlier) != model.decided(pool_scores)).any(1).float().mean())
+    scores = _out_of_fold(model, is_random)
+    is_right = (model.decided(scores) == model.values[torch.from_numpy(is_random)].bool()).all(1)
     score["accuracy"] = float(is_right.double().mean())
     score["interval"] = share_interval(is_right.numpy())
 
     # The threshold's estimate starts from calibrated confidences, so the margins get the scale that suits them best.
-    odds = _SCALES[:, None] * margins(scores, several)
+    odds = _SCALES[:, None] * model.margins(scores)
     scale = _SCALES[torch.nn.functional.softplus(torch.where(is_right, -odds, odds)).sum(1).argmin()]
     confidence, pool_confidence = (
-        (scale * margins(part, several)).double().sigmoid().numpy() for part in (scores, pool_scores)
+        (scale * model.margins(part)).double().sigmoid().numpy() for part in (scores, pool_scores)
     )
     for target in _TARGETS:
         if (threshold := estimate(confidence, is_right.numpy(), target)) is not None:
@@ -62,23 +56,26 @@ def live_score(space: Space, examples: Examples, sample: Tensor) -> LiveScore:
     return score
 
 
-def disagreements(space: Space, examples: Examples) -> list[tuple[int, int]]:
-    """Pairs of places in `examples`: an answer that the others dispute, and the nearest with their label for it.
+def disputed_pairs(model: LiveModel) -> list[tuple[int, int]]:
+    """Pair each answer that the others dispute with the nearest that has their label for it, as texts' indexes.
 
     The strongest doubt is first.
     """
-    values = examples.values.bool()
-    scores = out_of_fold(space, examples, torch.arange(len(values)))
-    said = decided(scores, examples.takes_several)
+    if len(model.indexes) <= 2 or not model.can_answer:
+        return []
+    values = model.values.bool()
+    vectors = model.space.vectors[model.indexes]
+    scores = _out_of_fold(model, np.ones(len(values), bool))
+    rivals = model.decided(scores) & ~values
     # A label's only answer is no doubt of it: the model that lacks it cannot give that label.
-    is_disputed = (said & ~values).any(1) & ~(values & (values.sum(0) < 2)).any(1)
-    doubts = scores.where(~values, -torch.inf).amax(1)
-    doubts -= 0 if examples.takes_several else scores[values]
+    is_disputed = rivals.any(1) & ~(values & (values.sum(0) < 2)).any(1)
+    doubts = scores.where(~values, -torch.inf).amax(1) - (0 if model.takes_several else scores[values])
     pairs: dict[frozenset[int], tuple[int, int]] = {}
     for row in (row for row in doubts.argsort(descending=True).tolist() if is_disputed[row]):
-        likeness = examples.vectors @ examples.vectors[row]
+        likeness = vectors @ vectors[row]
         likeness[row] = -torch.inf
-        others = likeness.where(values[:, said[row] & ~values[row]].any(1), -torch.inf)
+        others = likeness.where(values[:, rivals[row]].any(1), -torch.inf)
         if others.max() > likeness.where((values == values[row]).all(1), -1).max():
-            pairs.setdefault(frozenset((row, int(others.argmax()))), (row, int(others.argmax())))
+            pair = int(model.indexes[row]), int(model.indexes[others.argmax()])
+            pairs.setdefault(frozenset(pair), pair)
     return list(pairs.values())

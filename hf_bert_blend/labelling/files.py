@@ -1,13 +1,10 @@
-"""A user's file into a project, and out again with its final column."""
+"""Reading a user's file, and adding its texts and its labels to a project."""
 
 import hashlib
 import os
 import tempfile
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,19 +15,17 @@ from ..base.tasks import task_of
 from ..base.texts import text_key
 from ..io.arrays import are_texts
 from ..io.columns import TextColumns, as_given, reference
-from ..io.formats.files import check_format, free_names, keeps_lists, write_table
+from ..io.formats.files import write_table
 from ..io.formats.labelling_tools import with_tool_labels
 from ..io.formats.names import LABEL_NAMES, rank
-from ..io.formats.table import Cell, Record, cell_text
-from ..io.options import ReadOptions
-from ..io.project_store import File, Row, is_project
-from ..io.provenance import BY_PERSON, FINAL_LABEL, LABELLED_BY, is_by_person, origin_column
+from ..io.options import MULTI_LABEL, ReadOptions
+from ..io.project_store import READ, Answer, File, Row, Store, is_project
+from ..io.provenance import is_by_person, origin_column
 from ..io.reading import open_texts, read_dataset
-from ..io.reviewed import NO_LABELS
 from ..io.rows import LabelledRows
 from ..io.sources import open_source
-from ..io.spelling import respellings, split_labels
-from ..io.storage.output_file import output_file
+from .downloads import FinalCell, edited_labels
+from .project import label_name, labels_with
 
 _LAYOUT = ("sheet", "delimiter", "encoding", "header")
 
@@ -42,11 +37,11 @@ class NewFile(NamedTuple):
     content: bytes
     rows: list[Row]
     labelled: LabelledRows | None
-    final_cells: list[tuple[int, Cell, bool]]  # of an exported file: each row's key, label and `is_by_person`
+    final_cells: list[FinalCell]  # of an exported file
 
 
 def _labelled(source: object, options: ReadOptions, texts: TextColumns) -> LabelledRows | None:
-    """The labels that the file has. They become a person's answers, so a column that merely might be them is not."""
+    """Read the file's labels. They become a person's answers, so a column that merely might be them is left."""
     table = texts.table
     try:
         rows = read_dataset(source, **replace(options, text=[reference(table, i) for i in texts.text]).reading())
@@ -75,7 +70,7 @@ def _labelled(source: object, options: ReadOptions, texts: TextColumns) -> Label
 
 
 def read_file(source: object, options: ReadOptions, earlier: list[File]) -> NewFile:
-    """A source that is not one file, such as a DataFrame, is kept as JSON Lines."""
+    """Read a source of texts. One that is not a file, such as a DataFrame, is kept as JSON Lines."""
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
     if path and is_project(path):
         raise BertBlendError(f"{path} is a project. To open it, give it as -o and not as the file.")
@@ -113,73 +108,58 @@ def read_file(source: object, options: ReadOptions, earlier: list[File]) -> NewF
     return NewFile(name, digest, reading, content, rows, _labelled(source, options, texts), cells)
 
 
-def edited_labels(new: NewFile, downloads: list[Any]) -> dict[int, list[str] | None] | None:
-    """The cells that were changed or emptied in an exported file, by key. None if no download is like it."""
-
-    def edits(download: dict[str, Any]) -> dict[int, list[str] | None]:
-        written = {key: (set(labels), is_persons) for labels, is_persons, keys in download["answers"] for key in keys}
-        known = sorted({name for labels, *_ in download["answers"] for name in labels})
-
-        @cache
-        def labels_in(cell: str | tuple[str, ...]) -> list[str]:
-            parts = cell if isinstance(cell, tuple) else split_labels(cell, download["separator"], known)
-            return [respellings([part], known)[part] for part in parts if part != NO_LABELS or part in known]
-
-        found: dict[int, list[str] | None] = {}
-        for key, cell, is_persons in new.final_cells:
-            labels = labels_in(cell := tuple(cell) if isinstance(cell, list) else cell_text(cell))
-            then, was_persons = written.get(key, (None, False))
-            if cell != "" and (set(labels) != then or is_persons > was_persons) and (then is not None or is_persons):
-                found[key] = labels
-            elif cell == "" and was_persons:
-                found.setdefault(key, None)
-        return found
-
-    keys = {row.key for row in new.rows}
-    alike = (one for one in downloads if any(keys.intersection(own) for *_, own in one["answers"]))
-    return min(map(edits, alike), key=len, default=None) if new.final_cells else None
+def _labels_to_take(store: Store, new: NewFile) -> Mapping[int, list[str] | None]:
+    """Return a file's labels by key. Of the project's own export, only edits count: the rest may be out of date."""
+    if (edited := edited_labels(new.final_cells, store.downloads())) is not None:
+        return edited
+    if not (rows := new.labelled):
+        return {}
+    labels = (list(task_of(rows.task).names_in(label)) for label in rows.labels)
+    given = dict(zip(rows.keys.tolist(), labels, strict=True))
+    # An export from before the project recorded them is told by the answers that have been replaced since.
+    for key, earlier in store.replaced_answers() if new.final_cells else ():
+        if sorted(earlier) == given.get(key):
+            del given[key]
+    return given
 
 
-@contextmanager
-def _opened(file: File, content: bytes) -> Iterator[TextColumns]:
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, Path(file.name).name)
-        copy.write_bytes(content)
-        yield open_texts(copy, ReadOptions(**file.reading), None)
+def _take_labels(store: Store, new: NewFile) -> None:
+    """Make a file's labels answers. Where an earlier file had the same label, the answer is the newer, and stays."""
+    renamed = {old: name for old, name in store.facts["renamed"].items() if old not in store.labels}
+    given = {
+        key: names and list(dict.fromkeys(label_name(renamed.get(name, name), store.labels) for name in names))
+        for key, names in _labels_to_take(store, new).items()
+        if key in store.index_of
+    }
+    earlier = {key: set(answer.labels) for key, answer in store.answers.items() if answer.is_persons}
+    taken = store.facts["taken"]
+    answers = {
+        key: None if names is None else Answer(tuple(names), READ)
+        for key, names in given.items()
+        if names != taken.get(str(key), ()) and (None if names is None else set(names)) != earlier.get(key)
+    }
+    if answers:
+        labels = labels_with(store, (name for answer in answers.values() if answer for name in answer.labels))
+        several = store.takes_several or bool(new.labelled and new.labelled.task == MULTI_LABEL)
+        taken = taken | {str(key): names for key, names in given.items()}
+        description = f"Took {len(answers):,} label(s) from {new.name}"
+        store.change(description, answers, labels=labels, takes_several=several, taken=taken)
+        replaced = len(answers.keys() & earlier.keys())
+        announce(f"{description}, as your answers." + f" {replaced:,} replace an earlier one." * bool(replaced))
 
 
-def write_labelled(
-    path: Path,
-    file: File,
-    content: bytes,
-    final: Callable[[int], tuple[list[str], str | None]],
-    labels: list[str] | None,
-) -> dict[str, Any]:
-    """Write the project's copy of a file, with the final column and whose answer each is.
-
-    Args:
-        final: From a row's number to those two.
-        labels: All of them, where a text may have several.
-
-    Returns:
-        What was written, as `edited_labels` takes it.
-    """
-    check_format(path)
-    is_list = labels is not None and keeps_lists(path)
-    separator = next((mark for mark in "|;," if not any(mark in label for label in labels or ())), "|")
-    written = defaultdict(list)
-
-    def rows(texts: TextColumns) -> Iterator[tuple[Record, list[Cell]]]:
-        for record in texts.table.records():
-            found, origin = final(record.number)
-            if origin:
-                written[tuple(found), origin.startswith(BY_PERSON)].append(text_key(texts.of(record)))
-            yield record, [origin and (found if is_list else separator.join(found) or NO_LABELS), origin]
-
-    with _opened(file, content) as texts, output_file(path, announce) as partial:
-        table = texts.table
-        # An exported file that was added again has these columns already.
-        at = origin_column(table)
-        names = table.columns[at - 1 : at + 1] if at else free_names(table, (FINAL_LABEL, LABELLED_BY))
-        write_table(partial, table, dict(zip(names, (list if is_list else str, str), strict=True)), rows(texts))
-    return {"separator": labels and separator, "answers": [[*answer, keys] for answer, keys in written.items()]}
+def add_file(store: Store, new: NewFile, takes_labels_again: bool) -> None:
+    """Add a file and its labels, unless the project has that very file already."""
+    with store.writing():
+        same = next((file for file in store.files if file.digest == new.digest), None)
+        if same and same.reading["text"] != new.reading["text"]:
+            raise BertBlendError(
+                f"{new.name} is in {store.path} already, with its text in {same.reading['text']}. For another "
+                "column, start a new project: choose another -o."
+            )
+        if not same:
+            fresh = len({row.key for row in new.rows} - store.index_of.keys())
+            store.add_file(new.name, new.digest, new.reading, new.content, new.rows)
+            announce(f"Added {new.name}: {len(new.rows):,} rows, with {fresh:,} texts that are new to the project.")
+        if not same or takes_labels_again:
+            _take_labels(store, new)

@@ -1,42 +1,44 @@
-"""Which rows to ask next: uncertainty herding (Bae et al. 2025), on vectors that are smoothed over the pool's graph."""
+"""Which rows to label next, on the page and in `review`: uncertainty herding (Bae et al. 2025)."""
 
 from collections.abc import Iterator
 
-import torch
-from torch import Tensor
+import numpy as np
+
+POOL_ROWS = 4000  # the kernel takes memory by the square of this
 
 _CANDIDATES = 400
-_EXPLORATION = 0.15  # the weight of a row that the model is surest of
-_HERDING_FOCUS = 3  # the power on a row's rank by uncertainty
+_EXPLORATION = 0.15  # added to each row's uncertainty, so that confident regions are visited too
 
 
 def herd(
-    kernel: Tensor, margins: Tensor | None, is_settled: Tensor, is_reserved: Tensor
-) -> Iterator[tuple[int, float]]:
-    """Each pick is the row that best stands for the uncertain rows which no answered row stands for.
+    kernel: np.ndarray, uncertainty: np.ndarray, is_settled: np.ndarray, is_reserved: np.ndarray, is_batch: bool = False
+) -> Iterator[int]:
+    """Pick, again and again, the row that best stands for the uncertain rows which no settled row stands for.
 
     With few answers nothing is stood for, so the picks cover the data. Later only the uncertain rows are left.
 
     Args:
-        kernel: [pool, pool].
-        margins: [pool], or None before there is a model.
-        is_settled: [pool]. The caller may set more between picks.
+        kernel: [pool, pool], how well one row stands for another, from 0 to 1.
+        uncertainty: [pool], from 0 to 1.
+        is_settled: [pool]. Each pick is set in it, and the caller may set more between picks.
         is_reserved: [pool]. These are never picked, and stand for no other row.
+        is_batch: The model will not learn between picks. A row's own uncertainty then counts too.
 
     Yields:
-        A place in the pool, and the share of the pool that the model is surer of.
+        Places in the pool.
     """
-    ranks = torch.zeros(len(kernel)) if margins is None else 1 - margins.argsort().argsort() / len(kernel)
-    weights = ranks**_HERDING_FOCUS + _EXPLORATION
-    covered = torch.zeros(len(kernel))
-    is_counted = is_reserved.clone()
-    while (is_free := ~(is_settled | is_reserved)).any():
-        for part in (is_settled & ~is_counted).nonzero()[:, 0].split(_CANDIDATES):
-            covered = torch.maximum(covered, kernel[part].amax(0)) if len(part) else covered
+    weights = uncertainty.astype(np.float32) + _EXPLORATION
+    covered = np.zeros_like(weights)
+    is_counted = is_reserved.copy()
+    while len(free := np.flatnonzero(~(is_settled | is_reserved))):
+        for place in np.flatnonzero(is_settled & ~is_counted):
+            covered = np.maximum(covered, kernel[place])
         is_counted |= is_settled
-        chances = weights * (1.01 - covered).clamp(min=0.01) * is_free
-        generator = torch.Generator().manual_seed(int(is_settled.sum()))
-        candidates = torch.multinomial(chances, min(_CANDIDATES, int(is_free.sum())), generator=generator)
-        place = int(candidates[(kernel[candidates].sub_(covered).clamp_(min=0) @ weights).argmax()])
+        chances = (weights * (1.01 - covered))[free]
+        generator = np.random.default_rng(is_settled.sum())
+        candidates = generator.choice(free, min(_CANDIDATES, len(free)), replace=False, p=chances / chances.sum())
+        coverage = kernel[candidates]
+        gains = np.maximum(coverage, covered, out=coverage) @ weights - covered @ weights
+        place = candidates[(gains * weights[candidates] if is_batch else gains).argmax()]
         is_settled[place] = True
-        yield place, float(ranks[place])
+        yield int(place)

@@ -1,14 +1,12 @@
 """The `Labeller`: a project, and the live model that chooses what to ask."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import chain, islice
+from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 
 from ..auto.initial_model import check_encoder
 from ..auto.label_names import as_words
@@ -18,17 +16,18 @@ from ..io.arrays import are_texts
 from ..io.columns import as_given
 from ..io.label_names import read_names
 from ..io.options import MULTI_LABEL, REGRESSION, ReadOptions
-from ..io.project_store import CONFIRMED, SKIPPED, SPLIT, Answer, Store, is_project
-from ..io.projects import persons_mark
-from ..io.provenance import BY_BULK, BY_MODEL, RANDOM
+from ..io.project_store import CONFIRMED, SKIPPED, SPLIT, UNANSWERED, Answer, Row, Store, is_project
 from ..io.sources import several
 from ..io.storage.output_file import check_output_file
 from ..report.terminal import printing
-from .estimates import NO_SCORE
-from .files import read_file, write_labelled
+from .downloads import write_download
+from .estimates import NO_SCORE, disputed_pairs, live_score
+from .files import add_file, read_file
 from .groups import GroupedProject
+from .live_model import LiveModel
+from .project import label_name
+from .questions import texts_to_ask
 from .records import LabelledText, LabellingStatus, Question
-from .snapshot import RANDOM_STEP, Snapshot
 
 _FIRST_QUESTIONS = 10  # random rows need no encoder, and are needed in any case
 _PAYING_CHANGE = 0.05
@@ -78,58 +77,31 @@ class Labeller(GroupedProject):
         if encoder is not None:
             encoder = str(Path(encoder).expanduser().resolve() if Path(encoder).expanduser().exists() else encoder)
             check_encoder(encoder)
-        labeller = None if is_new else cls(Store(path))
         # Everything is read before anything is written, so that a mistake leaves no half-made project.
+        store = None if is_new else Store(path)
         sources = [] if data is None else [data] if are_texts(data) else several(data)
         with printing(verbose):
-            files = [read_file(source, options, labeller._store.files if labeller else []) for source in sources]
+            files = [read_file(source, options, store.files if store else []) for source in sources]
             listed = None if names is None else read_names(names)
-            if labeller is None:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                labeller = cls(Store(path, creates=True))
+            descriptions = {label_name(row["label"]): str(row["text"]) for row in listed or ()}
+            path.parent.mkdir(parents=True, exist_ok=True)
+            labeller = cls(store or Store(path, creates=True))
             for file in files:
-                labeller._add_file(file, takes_labels_again=bool(options.labels))
-        if not labeller._store.files:
+                add_file(labeller.store, file, takes_labels_again=bool(options.labels))
+        if not labeller.files:
             raise BertBlendError(f"{path} has no rows yet. Give the file of texts too.")
         if options.task == MULTI_LABEL:
             labeller.allow_several()
-        if listed is not None:
-            labeller._list(listed)
+        if descriptions:
+            labeller._list_labels(descriptions)
         if encoder is not None:
-            with labeller._writing() as store:
-                store.write({}, {"encoder": encoder})
-        with labeller._reading():
-            labeller._current_reader()
+            with labeller.store.writing():
+                labeller.store.write({}, {"encoder": encoder})
+        labeller._reader()
         return labeller
 
-    def _picks(self, snapshot: Snapshot | None, only_random: bool) -> Iterator[tuple[int, str]]:
-        """Indexes, each with its reason, as if every one were answered before the next."""
-        answers = self._store.answers
-        settled = {self._index_of[key] for key, answer in answers.items() if answer.is_settled}
-        pool = snapshot.space.pool if snapshot else np.zeros(0, int)
-        is_settled = torch.from_numpy(np.isin(pool, list(settled)))
-        again = [(self._undone, "You took back your answer")] if self._undone is not None else []
-        again += [(key, "You split its label") for key in sorted(answers) if answers[key].kind == SPLIT]
-        waiting = ((self._index_of[key], reason) for key, reason in again if self._index_of[key] not in settled)
-        chosen: Iterator[tuple[int, str]] = iter(())
-        if snapshot and not only_random:
-            chosen = chain(waiting, snapshot.chosen(is_settled))
-        elif self._undone is not None:
-            chosen = islice(waiting, 1)
-        drawn = 0  # the first index that is not settled, and so the size of the random sample
-        while len(settled) < len(self._distinct):
-            while drawn in settled:
-                drawn += 1
-            # Where the sample has fallen far behind, as after a new file, every other row is random.
-            is_due = drawn * RANDOM_STEP <= len(settled) and len(settled) % 2 == 0
-            is_due &= all(self._index_of[key] in settled for key, _ in again[:1])
-            index, reason = (drawn, RANDOM) if is_due else next(chosen, (drawn, RANDOM))
-            settled.add(index)
-            is_settled |= torch.from_numpy(pool == index)
-            yield index, RANDOM if index == drawn else reason
-
     def next(self, count: int = 1, *, random: bool = False, wait: bool = True) -> list[Question]:
-        """The texts to answer next. They stay the same until something changes, and are fewer only at the end.
+        """Return the texts to answer next. They stay the same until something changes, and are fewer only at the end.
 
         Args:
             random: Draw them all at random, which narrows the interval fastest.
@@ -137,123 +109,126 @@ class Labeller(GroupedProject):
         """
         if count < 0:
             raise BertBlendError(f"count must be 0 or more, not {count}.")
+        reader = self._reader()
         if wait and (count > _FIRST_QUESTIONS or self.labels):
-            self._wait()
-        with self._lock:
-            snapshot = self._snapshot()
-            reader = self._current_reader()
+            reader.wait(reader.pool_size)
+        with self.store.reading() as store:
+            only_random = random or (wait and not reader.has_pool)
+            model = self._model()
             with reader.paused:
-                picks = islice(self._picks(snapshot, random or (wait and not reader.has_pool)), count)
-                return [self._question(snapshot, index, reason) for index, reason in picks]
+                picks = islice(texts_to_ask(store, model, only_random), count)
+                return [self._question(model, index, reason) for index, reason in picks]
 
     def question(self, row: int) -> Question:
-        """Any row as `next` would give it, to answer it again or out of turn."""
-        with self._lock:
-            snapshot = self._snapshot()
-            return self._question(snapshot, self._index_of[self._row(row).key], "You asked for it")
+        """Return any row as `next` would, to answer it again or out of turn."""
+        with self.store.reading() as store:
+            return self._question(self._model(), store.index_of[self._row(row).key], "You asked for it")
 
-    def _question(self, snapshot: Snapshot | None, index: int, reason: str) -> Question:
-        row = self._distinct[index]
-        suggestion, choices = snapshot.suggested(index) if snapshot else (None, [*self._store.labels])
-        return Question(row=row.id, text=row.text, suggestion=suggestion, reason=reason, choices=choices)
+    def _question(self, model: LiveModel | None, index: int, reason: str) -> Question:
+        row = self.store.texts[index]
+        question = Question(row=row.id, text=row.text, suggestion=None, reason=reason, choices=[*self.store.labels])
+        if model and model.can_answer and model.space.is_read[index]:
+            (labels,) = model.predict(model.space.vectors[index, None])
+            question["suggestion"] = labels if model.takes_several else labels[0]
+            question["choices"] = model.ranked(index)
+        return question
 
     def status(self, *, wait: bool = True) -> LabellingStatus:
-        """How far the labelling has come. The accuracy is the live model's, on the random rows."""
-        with self._reading() as store:
+        """Say how far the labelling has come. The accuracy is the live model's, on the random rows."""
+        with self.store.reading() as store:
             answers = list(store.answers.values())
-            sample = [store.answers[key] for key in self._sample()]
+            sample = {store.index_of[key]: store.answers[key] for key in store.random_sample(store.index_of)}
         count = sum(answer.is_persons for answer in answers)
-        snapshot = self._ready() if wait and count >= _FIRST_QUESTIONS else self._snapshot()
-        has_pool = snapshot and len(snapshot.space.pool) >= self.progress()["pool"]
-        score = snapshot.score if snapshot and has_pool else NO_SCORE
+        model = self._awaited_model() if wait and count >= _FIRST_QUESTIONS else self._model()
+        has_pool = model and len(model.space.pool) == self._reader().pool_size
+        score = live_score(model, list(sample)) if model and has_pool else NO_SCORE
         return LabellingStatus(
             answers=count,
             **score,
-            random=sum(answer.is_persons for answer in sample),
-            skipped_random=sum(answer.kind == SKIPPED for answer in sample),
+            random=sum(answer.is_persons for answer in sample.values()),
+            skipped_random=sum(answer.kind == SKIPPED for answer in sample.values()),
             unread=sum(answer.is_machines for answer in answers),
             more_pays=None if score["changed"] is None else score["changed"] >= _PAYING_CHANGE,
         )
 
     def predict(self, texts: Sequence[str]) -> list[Any]:
-        """Each text's label today, or its list. A person's answer beats the model's, and a blank gets None."""
+        """Give each text its label today, or its list. A person's answer beats the model's, and a blank gets None."""
         texts = [texts] if isinstance(texts, str) else list(map(as_given, texts))
-        snapshot = self._ready()
-        if not snapshot.can_answer:
+        model = self._awaited_model()
+        if not model.can_answer:
             raise BertBlendError("There is no label to give yet. Answer some texts first, or give --names.")
-        reader = self._wait()
-        found: list[Any] = []
+        guesses = []
         for start in range(0, len(texts), _PREDICTED_ROWS):
-            found += snapshot.answers_for(snapshot.space.project(reader.encode(texts[start : start + _PREDICTED_ROWS])))
-        with self._reading() as store:
-            for place, text in enumerate(texts):
-                answer = store.answers.get(text_key(text))
-                labels = [*answer.labels] if answer and answer.is_persons else found[place]
-                found[place] = None if not text.strip() else labels if store.takes_several else labels[0]
-        return found
+            guesses += model.predict(model.space.project(self._reader().encode(texts[start : start + _PREDICTED_ROWS])))
+        predictions = []
+        with self.store.reading() as store:
+            for text, guess in zip(texts, guesses, strict=True):
+                answer = store.answers.get(text_key(text), UNANSWERED)
+                labels = [*answer.labels] if answer.is_persons else guess
+                predictions.append(None if not text.strip() else labels if store.takes_several else labels[0])
+        return predictions
+
+    def _described(self, row: Row) -> LabelledText:
+        answer = self.store.answers.get(row.key, UNANSWERED)
+        return LabelledText(row=row.id, text=row.text, labels=[*answer.labels], is_persons=answer.is_persons)
 
     def search(
         self, query: str = "", *, by_meaning: bool = False, label: object = None, count: int | None = 50
     ) -> list[LabelledText]:
-        """The texts that hold all of the query's words, or their starts. With `label`, only a person's answers with it.
+        """Find the texts that hold all of the query's words, or their starts.
 
         Args:
-            by_meaning: The nearest of the texts read so far, whatever their words.
+            by_meaning: Find the nearest of the texts read so far, whatever their words.
+            label: Find only a person's answers with it.
         """
         words = as_given(query).casefold().split()
-        with self._reading() as store:
-            reader = self._current_reader()
-            rows = self._distinct
+        with self.store.reading() as store:
+            reader = self._reader()
+            rows = store.texts
             persons = {key: answer.labels for key, answer in store.answers.items() if answer.is_persons}
-            name = None if label is None else self._known(label)
+            name = None if label is None else self._known_label(label)
         if by_meaning and words:
-            space, vectors, is_read = reader.wait(lambda _: True)
-            likeness = (vectors @ space.project(reader.encode([as_given(query)]))[0]).numpy()
-            found = [rows[index] for index in np.argsort(-likeness, kind="stable") if is_read[index]]
+            space = reader.wait()
+            likeness = (space.vectors @ space.project(reader.encode([as_given(query)]))[0]).numpy()
+            matches = [rows[index] for index in np.argsort(-likeness, kind="stable") if space.is_read[index]]
         else:
             # Chinese has no spaces, so only a Latin word needs a boundary before it.
             patterns = [re.compile("(?<![a-z])" * word[0].isascii() + re.escape(word)) for word in words]
-            found = [row for row in rows if all(pattern.search(row.text.casefold()) for pattern in patterns)]
-            found.sort(key=lambda row: row.key in persons)  # or the random rows' answers would fill the list
-        found = [row for row in found if name is None or name in persons.get(row.key, ())]
-        with self._reading():
-            return list(map(self._described, found[:count]))
+            matches = [row for row in rows if all(pattern.search(row.text.casefold()) for pattern in patterns)]
+            matches.sort(key=lambda row: row.key in persons)  # or the random rows' answers would fill the list
+        matches = [row for row in matches if name is None or name in persons.get(row.key, ())]
+        with self.store.reading():
+            return list(map(self._described, matches[:count]))
 
     def split(self, label: object, parts: Sequence[object]) -> None:
-        """Its rows go to the part with the nearest name, as machine-made, and a person's are asked again."""
-        names = list(dict.fromkeys(map(self._name, [] if isinstance(parts, str) else parts)))
+        """Give a label's rows to the part with the nearest name, as machine-made. A person's are asked again."""
+        labels = self.labels
+        names = list(dict.fromkeys(label_name(part, labels) for part in ([] if isinstance(parts, str) else parts)))
         if len(names) < 2:
             raise BertBlendError("Give two names or more to split a label into.")
-        with self._reading():
-            reader = self._current_reader()
-        space, vectors, _ = reader.wait(lambda _: True)
+        reader = self._reader()
+        space = reader.wait()
         directions = space.project_names(reader.encode([as_words(name) or name for name in names]))
-        nearest = (vectors @ directions.T).argmax(1).tolist()
-        with self._writing():
-            old = self._known(label)
+        nearest = (space.vectors @ directions.T).argmax(1).tolist()
+        with self.store.writing() as store:
+            old = self._known_label(label)
 
             def guessed(key: int, answer: Answer) -> Answer:
-                labels = (*(name for name in answer.labels if name != old), names[nearest[self._index_of[key]]])
+                labels = (*(name for name in answer.labels if name != old), names[nearest[store.index_of[key]]])
                 return Answer(labels, SPLIT if answer.is_persons else answer.kind)
 
-            self._relabel(f"Split “{old}” into {len(names)}", old, names, guessed)
+            self._replace_label(f"Split “{old}” into {len(names)}", old, names, guessed)
 
     def disagreements(self, count: int = 20) -> list[tuple[LabelledText, LabelledText]]:
-        """Pairs of similar texts with different answers, the most doubtful first. Answering either again settles it."""
-        with self._reading():
-            rows = self._distinct
-            snapshot = self._snapshot()
-        pairs = [(rows[first], rows[second]) for first, second in snapshot.disagreements] if snapshot else []
-        with self._reading() as store:
+        """Pair similar texts with different answers, the most doubtful first. Answering either again settles it."""
+        with self.store.reading() as store:
+            rows = store.texts
+            model = self._model()
+        pairs = [(rows[first], rows[second]) for first, second in disputed_pairs(model)] if model else []
+        with self.store.reading() as store:
             checked = {key for key, answer in store.answers.items() if answer.kind == CONFIRMED}
             unsettled = [pair for pair in pairs if not checked & {row.key for row in pair}]
             return [(self._described(first), self._described(second)) for first, second in unsettled[:count]]
-
-    @property
-    def files(self) -> list[str]:
-        """Their names, in the order in which they were added."""
-        with self._reading() as store:
-            return [file.name for file in store.files]
 
     def export(self, output: str | Path, file: int = -1) -> None:
         """Write one of `files` with `final_label` and `labelled_by`. It waits for every row to be read.
@@ -263,38 +238,9 @@ class Labeller(GroupedProject):
         path = Path(output).expanduser()
         check_output_file(path, self.path)
         try:
-            snapshot = self._ready(for_all=True)
-            guesses = snapshot.answers_for(snapshot.vectors) if snapshot.can_answer else None
+            model = self._awaited_model(for_all=True)
         except Exception:
-            if not self.progress()["failure"]:
+            if not self._reader().failure:
                 raise
-            guesses = None
-        with self._reading() as store:
-            if not -len(store.files) <= file < len(store.files):
-                raise BertBlendError(f"The project has {len(store.files)} file(s), counted from 0, and no file {file}.")
-            if path.is_file() and any(store.content_of(own) == path.read_bytes() for own in store.files):
-                raise BertBlendError(
-                    f"{path} is one of the project's files, and is never overwritten. Choose another name."
-                )
-            answers = dict(store.answers)
-            drawn = store.drawn_keys()
-            index_of = self._index_of
-            chosen = store.files[file]
-            content = store.content_of(chosen)
-            first = next((row.id for row in reversed(store.rows) if row.file < chosen.id), 0)
-            keys = {row.id - first: row.key for row in store.rows if row.file == chosen.id}
-            labels = list(store.labels) if store.takes_several else None
-
-        def final(number: int) -> tuple[list[str], str | None]:
-            if (key := keys.get(number)) is None:
-                return [], None
-            answer = answers.get(key, Answer((), SKIPPED))
-            if answer.is_persons:
-                return sorted(answer.labels), persons_mark(answer, key in drawn)
-            if answer.labels:
-                return sorted(answer.labels), BY_BULK
-            return (sorted(guesses[index_of[key]]), BY_MODEL) if guesses else ([], None)
-
-        written = write_labelled(path, chosen, content, final, labels)
-        with self._lock, suppress(BertBlendError):  # a project on a read-only disk can still be exported
-            self._store.add_download(written)
+            model = None
+        write_download(self.store, file, model, path)

@@ -2,12 +2,10 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,10 +18,9 @@ from ..base.devices import current_device
 from ..base.errors import BertBlendError
 from ..base.quiet import quiet_libraries
 from ..io.reading import read_dataset
+from .herding import POOL_ROWS
 from .space import Space
 
-# A refit takes time in proportion, and the kernel takes memory by the square.
-POOL_ROWS = 4000
 _FIRST_SPACE_ROWS = 128
 _MAX_LENGTH = 256
 # A search or a new label's name waits for the step that is running.
@@ -33,16 +30,8 @@ _LIVE_LAYERS = (1, 2, 5)  # counted from the top. Lower layers tell a question's
 
 
 def default_encoder(texts: Sequence[str]) -> str:
-    """On Chinese news, the Chinese BERT is 12 points ahead of the multilingual sentence encoder."""
+    """Choose by language. On Chinese news, the Chinese BERT is 12 points ahead of the multilingual sentence encoder."""
     return small_encoder("zh") if script_of(texts) == "zh" else encoder_in_reach([*texts], "normal")
-
-
-class Progress(NamedTuple):
-    """What has been read so far. Rows of `vectors` are filled in before they are marked."""
-
-    space: Space
-    vectors: Tensor  # [texts, width]
-    is_read: np.ndarray  # [texts]
 
 
 class Reader:
@@ -50,13 +39,12 @@ class Reader:
 
     def __init__(self, texts: Sequence[str], order: Iterable[int], encoder: str | None) -> None:
         self.texts = texts
-        self.progress: Progress | None = None
+        self.space: Space | None = None
         self.count = 0
         self.source = encoder  # once it is known
         self.pool_size = min(POOL_ROWS, len(texts))
         self.failure: Exception | None = None
         self._waiting = deque(order)
-        self._wanted: deque[int] = deque()
         self._pool: list[int] = []
         self._pool_blocks: list[Tensor] = []
         self._names: dict[str, Future[Tensor]] = {}
@@ -92,33 +80,26 @@ class Reader:
     def _next_step(self) -> list[int]:
         step: list[int] = []
         characters = 0
-        while self._waiting and len(step) < _STEP_ROWS and characters < _STEP_CHARACTERS:
-            if self.count + len(step) == self.pool_size and step:
-                break
-            index = (self._wanted if self._wanted and self.has_pool else self._waiting).popleft()
-            if index not in step and not (self.progress and self.progress.is_read[index]):
+        most = _STEP_ROWS if self.has_pool else min(_STEP_ROWS, self.pool_size - self.count)
+        while self._waiting and len(step) < most and characters < _STEP_CHARACTERS:
+            index = self._waiting.popleft()
+            if index not in step and not (self.space and self.space.is_read[index]):
                 step.append(index)
                 characters += min(len(self.texts[index]), 4 * _MAX_LENGTH)
         return step
 
     def _take(self, step: list[int], blocks: Tensor) -> None:
-        progress = self.progress
+        if space := self.space:
+            space.add(step, blocks)
         if not self.has_pool:
             self._pool += step
             self._pool_blocks.append(blocks)
             # Each space has twice the last one's rows, so all the early ones cost less than the final one.
-            if len(self._pool) >= min(2 * len(progress.space.pool) if progress else _FIRST_SPACE_ROWS, self.pool_size):
-                step = self._pool
-                blocks = torch.cat(self._pool_blocks)
-                space = Space(np.array(step), blocks)
-                vectors = torch.zeros(len(self.texts), space.vectors.shape[1])
-                progress = Progress(space, vectors, np.zeros(len(self.texts), bool))
-        if progress:
-            progress.vectors[step] = progress.space.project(blocks)
-            progress.is_read[step] = True
+            if len(self._pool) >= min(2 * len(space.pool) if space else _FIRST_SPACE_ROWS, self.pool_size):
+                space = Space(self._pool, torch.cat(self._pool_blocks), len(self.texts))
         with self._moved:
-            self.progress = progress
-            self.count = int(progress.is_read.sum()) if progress else len(self._pool)
+            self.space = space
+            self.count += len(step)
             self._moved.notify_all()
 
     def _step(self) -> None:
@@ -137,29 +118,27 @@ class Reader:
 
     @property
     def has_pool(self) -> bool:
-        return self.count >= self.pool_size
+        return self.space is not None and len(self.space.pool) == self.pool_size
 
-    @property
-    def has_all(self) -> bool:
-        return self.count == len(self.texts)
-
-    def wait(self, is_enough: Callable[["Reader"], object]) -> Progress:
+    def wait(self, count: int = 1) -> Space:
+        """Wait until there is a space, and `count` texts are read."""
         with self._moved:
-            self._moved.wait_for(lambda: self.failure or (self.progress and is_enough(self)))
-            if not (self.progress and is_enough(self)):
-                raise self.failure or AssertionError()
-            return self.progress
+            while not (self.space and self.count >= count):
+                if self.failure:
+                    raise self.failure
+                self._moved.wait()
+            return self.space
 
-    def hurry(self, indexes: Iterable[int]) -> None:
-        """Read these as soon as the pool is read."""
-        self._wanted.extend(indexes)
+    def hurry(self, indexes: list[int]) -> None:
+        """Read these texts next, unless the pool is still being read."""
+        self._waiting.extendleft(indexes if self.has_pool else [])
 
     def encode(self, texts: Sequence[str]) -> Tensor:
-        """The blocks of other texts."""
+        """Return the blocks of any texts, once the step that is running has ended."""
         return self._thread.submit(self._blocks, texts).result()
 
     def names(self, words: Iterable[str], waits: bool) -> dict[str, Tensor]:
-        """The [1, layers, hidden] of those that are ready. The others are begun."""
+        """Return the [1, layers, hidden] of the names that are ready, and begin the others."""
         for text in (words := list(words)):
             if text not in self._names:
                 self._names[text] = self._thread.submit(self._blocks, [text])

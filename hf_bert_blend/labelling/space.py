@@ -2,15 +2,16 @@
 
 import numpy as np
 import torch
+from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..auto.label_graph import ALPHA, GRAPH_LAYERS, diffuse, transition_matrix
+from ..auto.label_graph import GRAPH_LAYERS, diffuse, transition_matrix
 
-_LIVE_WIDTH = 384  # principal components. 256 loses half a point on intents
+_WIDTH = 384  # principal components. 256 loses half a point on intents
 _SMOOTHING_ALPHA = 0.7
 _SMOOTHING_STEPS = 10
-_HERDING_SHARPNESS = 6  # the power on cosine similarity
+_SHARPNESS = 6  # the power on the smoothed vectors' cosine similarity
 
 
 def _joined(blocks: Tensor, centre: Tensor) -> Tensor:
@@ -18,41 +19,40 @@ def _joined(blocks: Tensor, centre: Tensor) -> Tensor:
 
 
 class Space:
-    """A projection that is fitted to the pool: the first rows read. It never changes.
+    """A project's texts, in a projection that is fitted to the pool: the first of them that were read.
 
     Throughout, `blocks` is [rows, layers, hidden], the token means of a few layers.
 
     Attributes:
         pool: [pool], the indexes of its texts.
-        vectors: [pool, width], each of length 1.
-        smoothed: The top layers alone, drawn towards their neighbours', so that a topic's texts lie closer together.
-        kernel: [pool, pool], how well one text stands for another, from 0 to 1.
-        diffusion: [pool, pool], how much of one text's label reaches another over the graph of neighbours.
+        vectors: [texts, width], each of length 1 once `is_read` marks it.
+        transitions: [pool, pool], the graph of neighbours.
+        smoothed: The pool's top layers, drawn towards their neighbours', so that a topic's texts lie closer together.
+        kernel: [pool, pool], for herding.
     """
 
-    def __init__(self, pool: np.ndarray, blocks: Tensor) -> None:
-        self.pool = pool
+    def __init__(self, pool: list[int], blocks: Tensor, text_count: int) -> None:
+        self.pool = np.array(pool)
         self._centre = blocks.float().mean(0)
         joined = _joined(blocks, self._centre)
-        # A randomised range finder with a generator of its own: `svd_lowrank` would draw from the caller's.
-        basis = torch.randn(joined.shape[1], min(_LIVE_WIDTH, *joined.shape), generator=torch.Generator())
-        for _ in range(3):
-            basis = torch.linalg.qr(joined.T @ (joined @ basis)).Q
-        self._basis = basis
-        self.vectors = self.project(blocks)
-        self.gram = self.vectors.T @ self.vectors
+        self._basis = torch.from_numpy(randomized_svd(joined.numpy(), _WIDTH, n_iter=2, random_state=0)[2]).T
+        self.vectors = torch.zeros(text_count, self._basis.shape[1])
+        self.is_read = np.zeros(text_count, bool)
+        self.add(pool, blocks)
+        self.pool_vectors = self.vectors[pool]
+        self.gram = self.pool_vectors.T @ self.pool_vectors
         topics = F.normalize(joined[:, : GRAPH_LAYERS * blocks.shape[2]])
-        transitions = transition_matrix(topics)
-        self.smoothed = F.normalize(diffuse(transitions, topics, _SMOOTHING_ALPHA, _SMOOTHING_STEPS))
-        self.kernel = (self.smoothed @ self.smoothed.T).clamp_(min=0).pow_(_HERDING_SHARPNESS)
-        # `diffuse` in closed form, so that a refit only adds up rows of it.
-        system = torch.eye(len(pool)) - ALPHA * torch.from_numpy(transitions.toarray())
-        self.diffusion = torch.linalg.inv(system).T.contiguous()
+        self.transitions = transition_matrix(topics)
+        self.smoothed = F.normalize(diffuse(self.transitions, topics, _SMOOTHING_ALPHA, _SMOOTHING_STEPS))
+        self.kernel = (self.smoothed @ self.smoothed.T).clamp_(0, 1).pow_(_SHARPNESS).numpy()
+
+    def add(self, indexes: list[int], blocks: Tensor) -> None:
+        self.vectors[indexes] = self.project(blocks)
+        self.is_read[indexes] = True
 
     def project(self, blocks: Tensor) -> Tensor:
-        """[rows, width]."""
         return F.normalize(_joined(blocks, self._centre) @ self._basis)
 
     def project_names(self, blocks: Tensor) -> Tensor:
-        """Names are all unlike sentences in the same way, so they have their own mean taken off."""
+        """Project labels' names. They are all unlike sentences in the same way, so their own mean is taken off."""
         return F.normalize(_joined(blocks, blocks.float().mean(0)) @ self._basis)

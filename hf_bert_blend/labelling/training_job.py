@@ -37,8 +37,8 @@ class TrainingJob:
         """That of the project's latest model, from any sitting. An earlier project may have had the same name."""
         name = re.compile(re.escape(self._first.name) + r"(-\d+)?")
         folders = (path for path in self._first.parent.iterdir() if name.fullmatch(path.name) and holds_model(path))
-        inherited = set(seen_keys(self._labeller.encoder))
-        own = (path for path in folders if self._labeller.has_texts(set(seen_keys(path)) - inherited))
+        inherited = set(seen_keys(self._labeller.store.facts.get("encoder")))
+        own = (path for path in folders if set(seen_keys(path)) - inherited <= self._labeller.store.index_of.keys())
         reports = [path / REPORT / "index.html" for path in own]
         return max(filter(Path.exists, reports), key=lambda report: report.stat().st_mtime, default=None)
 

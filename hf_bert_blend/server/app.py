@@ -1,17 +1,13 @@
 """The routes."""
 
-from asyncio import to_thread, wrap_future
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from asyncio import to_thread
 from typing import cast
 
 import numpy as np
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic_core import to_json
-from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.routing import Route
 
 from ..base.records import LabelScore
 from ..base.tasks import MultiLabel, Regression, SingleLabel
@@ -20,15 +16,13 @@ from ..inference.predictor import Predictor
 from .batching import Batcher, Question
 from .bodies import ClassifyBody, HubBody, HubParameters, Input, TeiBody, read_body, texts_in
 from .description import describe
-from .gate import Gate, error_response
+from .guarded_app import PAGE_FOLDER, guarded_app
 from .limits import LIMITS
 from .metrics import Metrics
-from .pages import FILES, add_page
 from .sites import Sites
 from .uploads import TASKS, Uploads
 
 _FUNCTIONS = {"softmax": SingleLabel(), "sigmoid": MultiLabel(), "none": Regression()}
-_PAGE = ("index.html", "page.css", "page.js", "common.js", "text.js", "file.js", "choices.js")
 
 
 def _json(content: object) -> Response:
@@ -48,20 +42,13 @@ def create_app(
     batcher = Batcher(predictor, most_waiting, metrics)
     description = describe(predictor, name, most_waiting, file_memory)
     labels = predictor.labels
-
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with batcher:
-            yield
-
-    # The generated pages of documentation would load from the network.
-    app = FastAPI(lifespan=lifespan, openapi_url=None)
+    app = guarded_app(PAGE_FOLDER.glob("*.*"), key, sites, metrics, upload_paths=TASKS)
 
     async def ranked(texts: list[Text], top_k: int | None, function: str | None) -> list[list[LabelScore]]:
-        """Each text's labels, the best first. `function` makes the scores, in place of the task's own."""
+        """List each text's labels, the best first. `function` makes the scores, in place of the task's own."""
         if function is None:
-            return [row["top"] for row in await wrap_future(batcher.submit(Question(top_k or len(labels)), texts))]
-        logits = np.array(await wrap_future(batcher.submit(Question(wants_logits=True), texts)))
+            return [row["top"] for row in await batcher.answer(Question(top_k or len(labels)), texts)]
+        logits = np.array(await batcher.answer(Question(wants_logits=True), texts))
         rows = (
             [LabelScore(label=labels[index], score=float(scores[index])) for index in np.argsort(-scores)[:top_k]]
             for scores in _FUNCTIONS[function].answers(logits).scores
@@ -88,10 +75,11 @@ def create_app(
         body = await read_body(request, ClassifyBody)
         most = LIMITS.explained_texts if body.explain else LIMITS.texts
         texts = texts_in("texts", body.texts, predictor, most=most, takes_blanks=True)
-        return _json(await wrap_future(batcher.submit(Question(body.top_k, body.explain), texts)))
+        return _json(await batcher.answer(Question(body.top_k, body.explain), texts))
 
     uploads = Uploads(batcher, file_memory)
-    app.router.routes.extend(Route(path, uploads, methods=["POST"]) for path in TASKS)
+    for path in TASKS:
+        app.post(path)(uploads.answer)
 
     @app.api_route("/health", methods=["GET", "HEAD"])
     async def health() -> Response:
@@ -105,14 +93,6 @@ def create_app(
     async def for_prometheus() -> Response:
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    add_page(app, [FILES / "page" / name for name in _PAGE])
-
-    @app.exception_handler(HTTPException)
-    async def refused(_: Request, error: HTTPException) -> Response:
-        return error_response(error.status_code, error.detail, dict(error.headers or {}))
-
-    routes = {getattr(route, "path", "") for route in app.routes}
-    app.add_middleware(Gate, key=key, sites=sites, metrics=metrics, routes=routes)
     if sites.origins:  # outside the gate, since a preflight carries no key
         app.add_middleware(
             CORSMiddleware,

@@ -1,8 +1,9 @@
 """A bounded queue, and a thread for each core. What arrives while they are busy makes their next batches."""
 
 import threading
+from asyncio import wrap_future
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -39,40 +40,26 @@ class Batcher:
         self.most_waiting = most_waiting
         self.metrics = metrics
         self._cores = Cores(predictor)
-        self._changed = threading.Condition()
+        self._threads = ThreadPoolExecutor(self._cores.count)
+        self._lock = threading.Lock()
         self._jobs: list[_Job] = []
         self._waiting = 0
         self._busy = 0
-        self._is_open = True
-        self._workers = [threading.Thread(target=self._work, daemon=True) for _ in range(self._cores.count)]
         metrics.waiting.set_function(lambda: self._waiting)
 
-    def __enter__(self) -> None:
-        for worker in self._workers:
-            worker.start()
-
-    def __exit__(self, *_: object) -> None:
-        with self._changed:
-            self._is_open = False
-            self._changed.notify_all()
-        for worker in self._workers:
-            worker.join()
-
-    def submit(self, question: Question, texts: Sequence[Text], *, may_refuse: bool = True) -> "Future[Any]":
+    async def answer(self, question: Question, texts: Sequence[Text], *, may_refuse: bool = True) -> Any:
         weight = max(len(texts), 1) * (LIMITS.texts // LIMITS.explained_texts if question.explain else 1)
         job = _Job(question, texts, max(map(characters, texts), default=0), weight)
-        with self._changed:
-            if not self._is_open:
-                raise HTTPException(503, "The server is stopping.")
+        with self._lock:
             if may_refuse and self._jobs and self._waiting + weight > self.most_waiting:
                 raise HTTPException(429, "The queue is full. Try again shortly.", {"Retry-After": "1"})
             self._jobs.append(job)
             self._waiting += weight
-            self._changed.notify()
-        return job.answers
+        self._threads.submit(self._work)
+        return await wrap_future(job.answers)
 
     def _take_batch(self) -> list[_Job]:
-        """A thread's share of the queue: the oldest job, so that none starves, and those nearest to it in length."""
+        """Take a thread's share of the queue: the oldest job, so that none starves, and those nearest in length."""
         oldest = self._jobs[0]
         room = min(self._waiting / self._cores.count, LIMITS.texts)
         alike = (job for job in self._jobs if job.question == oldest.question)
@@ -82,25 +69,23 @@ class Batcher:
                 break
             batch.append(job)
             self._jobs.remove(job)
-            room = room - job.weight
-            self._waiting = self._waiting - job.weight
+            room -= job.weight
+            self._waiting -= job.weight
         return batch
 
     def _work(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._jobs or not self._is_open)
-                if not self._jobs:
-                    return
-                batch = self._take_batch()
-                is_alone = not (self._busy or self._jobs)
-                self._busy += 1
-            if wanted := [job for job in batch if job.answers.set_running_or_notify_cancel()]:
-                self._answer(self._cores.predictor(is_alone), wanted)
-            with self._changed:
-                self._busy -= 1
+        with self._lock:
+            if not self._jobs:  # an earlier batch took this call's job along
+                return
+            batch = self._take_batch()
+            is_alone = not (self._busy or self._jobs)
+            self._busy += 1
+        if wanted := [job for job in batch if job.answers.set_running_or_notify_cancel()]:
+            self._answer_batch(self._cores.predictor(is_alone), wanted)
+        with self._lock:
+            self._busy -= 1
 
-    def _answer(self, predictor: Predictor, batch: list[_Job]) -> None:
+    def _answer_batch(self, predictor: Predictor, batch: list[_Job]) -> None:
         question = batch[0].question
         texts = [text for job in batch for text in job.texts]
         answers: Sequence[Any]
@@ -115,7 +100,7 @@ class Batcher:
                 batch[0].answers.set_exception(error)
             else:
                 for job in batch:  # so that only the request at fault fails
-                    self._answer(predictor, [job])
+                    self._answer_batch(predictor, [job])
             return
         self.metrics.batches.observe(len(texts))
         start = 0

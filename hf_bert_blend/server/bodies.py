@@ -1,8 +1,5 @@
 """A request's bytes to checked texts and options. Whatever is wrong is refused here, before it can join a batch."""
 
-import asyncio
-import time
-from collections.abc import AsyncIterator
 from typing import Annotated, Literal, TypeVar
 
 from fastapi import HTTPException, Request
@@ -61,31 +58,8 @@ class ClassifyBody(Strict, extra="forbid"):
 Body = TypeVar("Body", bound=Strict)
 
 
-async def body_parts(request: Request, most: int) -> AsyncIterator[bytes]:
-    """The body as it arrives, for as long as it keeps arriving and is within `most` bytes."""
-    too_large = HTTPException(413, f"The body is over the limit of {most:,} bytes. Send it in parts.")
-    if int(request.headers.get("content-length", 0)) > most:
-        raise too_large
-    deadline = time.monotonic() + LIMITS.sending_seconds
-    parts = request.stream()
-    size = 0
-    while True:
-        try:
-            async with asyncio.timeout(min(LIMITS.silent_seconds, deadline - time.monotonic())):
-                part = await anext(parts, None)
-        except TimeoutError:
-            late = f"paused for {LIMITS.silent_seconds} seconds, or took over {LIMITS.sending_seconds} to arrive"
-            raise HTTPException(408, f"The body {late}.", {"Connection": "close"}) from None
-        if part is None:
-            return
-        size += len(part)
-        if size > most:
-            raise too_large
-        yield part
-
-
 def _check_shape(content: bytes) -> None:
-    """Parsing and validating cost by the value, so values are counted first, in a few passes over the bytes."""
+    """Count the values in a few passes over the bytes, since parsing and validating cost by the value."""
     most = LIMITS.json_values
     unescaped = content.replace(b"\\\\", b"").replace(b'\\"', b"")
     pieces = unescaped.split(b'"', 4 * most)  # a value and its key have four quotes
@@ -101,7 +75,7 @@ def _check_shape(content: bytes) -> None:
 
 
 async def read_body(request: Request, kind: type[Body]) -> Body:
-    content = b"".join([part async for part in body_parts(request, LIMITS.body_bytes)])
+    content = await request.body()
     _check_shape(content)
     try:
         return kind.model_validate_json(content)

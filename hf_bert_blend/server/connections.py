@@ -1,11 +1,19 @@
-"""uvicorn, with the limits that it lacks: on a request's headers, and on a client that neither sends nor reads."""
+"""Running uvicorn, with the limits that it lacks: on a request's headers, and on a client that stays silent."""
 
+import signal
+import socket
+import threading
 from asyncio import TimerHandle, Transport
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from contextvars import copy_context
 
 import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from ..base.errors import BertBlendError
+from ..report.terminal import note
 from .limits import LIMITS
 
 _STOPPING_SECONDS = 120
@@ -65,6 +73,30 @@ class _Connection(HttpToolsProtocol):
 
 
 def http_server(app: ASGIApp, **logging: object) -> uvicorn.Server:
-    """`logging` is for `uvicorn.Config`."""
+    """Make a server. `logging` is for `uvicorn.Config`."""
     options: dict = {"ws": "none", "access_log": False, "timeout_graceful_shutdown": _STOPPING_SECONDS, **logging}
     return uvicorn.Server(uvicorn.Config(app, http=_Connection, **options))
+
+
+def listen(host: str, port: int, flags: str = "--host or --port") -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise BertBlendError(f"Cannot listen on {host}, port {port}: {error}. Choose another {flags}.") from None
+    # Its connections inherit this. Without it, each answer's body can wait 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def run_until_stopped(app: ASGIApp, listener: socket.socket, greeting: str) -> None:
+    """Serve until SIGINT or SIGTERM. The server has a thread of its own, since a notebook's runs a loop already."""
+    server = http_server(app, log_level="warning")
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                stack.callback(signal.signal, number, signal.signal(number, server.handle_exit))
+        note(greeting)
+        running = stack.enter_context(ThreadPoolExecutor(1)).submit(copy_context().run, server.run, [listener])
+        while not wait([running], timeout=0.2).done:  # on Windows, no signal ends a wait
+            pass
+        running.result()

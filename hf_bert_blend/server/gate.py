@@ -1,11 +1,14 @@
-"""What every request passes through: the key or the site, the counts, and a log that holds no text."""
+"""What every request passes through: the key or the site, the body's limits, and a log that holds no text."""
 
+import asyncio
 import logging
 import os
 import time
 import traceback
 from base64 import b64decode
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from html import escape
 from secrets import compare_digest
 
@@ -51,13 +54,13 @@ def error_response(status: int, message: str, headers: dict[str, str] | None = N
 
 
 def log_failure(error: Exception) -> None:
-    """Without its message, which may quote a text."""
+    """Log an error without its message, which may quote a text."""
     frames = "".join(traceback.format_tb(error.__traceback__))
     _LOG.error("%s, from:\n%s", type(error).__name__, frames)
 
 
 def _key_in(scope: Scope) -> bytes:
-    """A bearer token or, since that is what a browser can ask its user for, a password."""
+    """Read a bearer token or, since that is what a browser can ask its user for, a password."""
     scheme, _, value = Headers(scope=scope).get("authorization", "").partition(" ")
     if scheme.lower() == "basic":
         with suppress(ValueError):
@@ -66,21 +69,21 @@ def _key_in(scope: Scope) -> bytes:
 
 
 def _refusal(scope: Scope, status: int, message: str, for_people: str, headers: dict[str, str]) -> Response:
-    """A browser that is opening the page shows the answer as it is."""
+    """Refuse in JSON or, to a browser that is opening the page and would show that as it is, in plain words."""
     if scope["method"] == "GET" and "text/html" in Headers(scope=scope).get("accept", ""):
         return HTMLResponse(_REFUSAL_PAGE.format(escape(for_people)), status, headers)
     return error_response(status, message, headers)
 
 
+@dataclass
 class Gate:
-    def __init__(self, app: ASGIApp, key: str | None, sites: Sites, metrics: Metrics, routes: set[str]) -> None:
-        self.app = app
-        self.key = key
-        self.sites = sites
-        self.metrics = metrics
-        self.routes = routes
-        self._bytes_in_flight = 0
-        self._logged: set[str] = set()
+    app: ASGIApp
+    key: str | None
+    sites: Sites
+    metrics: Metrics | None
+    upload_paths: Collection[str]
+    _bytes_in_flight: int = 0
+    _logged: set[str] = field(default_factory=set)
 
     def _answerer(self, scope: Scope) -> ASGIApp:
         if scope["path"] == "/health":
@@ -95,22 +98,46 @@ class Gate:
             return _refusal(scope, 401, "Send the server's key, as `Authorization: Bearer KEY`.", _WRONG_KEY, asking)
         return self.app
 
+    @contextmanager
+    def _limited(self, scope: Scope, receive: Receive) -> Iterator[Receive]:
+        """Pass the body on for as long as it keeps arriving, and is within the limits."""
+        most = LIMITS.file_bytes if scope["path"] in self.upload_paths else LIMITS.body_bytes
+        too_large = f"The body is over the limit of {most:,} bytes. Send it in parts."
+        deadline = time.monotonic() + LIMITS.sending_seconds
+        received = 0
+        has_more = True
+
+        async def limited() -> Message:
+            nonlocal received, has_more
+            if not has_more:
+                return await receive()
+            if int(Headers(scope=scope).get("content-length", 0)) > most:
+                raise HTTPException(413, too_large)
+            try:
+                async with asyncio.timeout(min(LIMITS.silent_seconds, deadline - time.monotonic())):
+                    message = await receive()
+            except TimeoutError:
+                late = f"paused for {LIMITS.silent_seconds} seconds, or took over {LIMITS.sending_seconds} to arrive"
+                raise HTTPException(408, f"The body {late}.", {"Connection": "close"}) from None
+            has_more = message.get("more_body", False)
+            received += (size := len(message.get("body", b"")))
+            self._bytes_in_flight += size
+            if received > most:
+                raise HTTPException(413, too_large)
+            if size and received > _SMALL_BODY and self._bytes_in_flight > LIMITS.bytes_at_once:
+                raise HTTPException(429, "Too many large requests are in flight. Try again.", {"Retry-After": "5"})
+            return message
+
+        try:
+            yield limited
+        finally:
+            self._bytes_in_flight -= received
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         start = time.perf_counter()
         status = None
-        received = 0
-
-        async def counting() -> Message:
-            nonlocal received
-            message = await receive()
-            size = len(message.get("body", b""))
-            received += size
-            self._bytes_in_flight += size
-            if size and received > _SMALL_BODY and self._bytes_in_flight > LIMITS.bytes_at_once:
-                raise HTTPException(429, "Too many large requests are in flight. Try again.", {"Retry-After": "5"})
-            return message
 
         async def noting(message: Message) -> None:
             nonlocal status
@@ -118,16 +145,17 @@ class Gate:
             await send(message)
 
         try:
-            await self._answerer(scope)(scope, counting, noting)
+            with self._limited(scope, receive) as limited:
+                await self._answerer(scope)(scope, limited, noting)
         except ClientDisconnect:
             return None
         except Exception as error:
             log_failure(error)
             if status is None:
                 await error_response(500, FAILURE)(scope, receive, noting)
-        finally:
-            self._bytes_in_flight -= received
-        route = scope["path"] if scope["path"] in self.routes else "other"  # a series for each path would pile up
-        self.metrics.requests.labels(route, status).inc()
-        self.metrics.seconds.labels(route).observe(time.perf_counter() - start)
+        if self.metrics:
+            is_known = any(route.path == scope["path"] for route in scope["app"].routes)
+            route = scope["path"] if is_known else "other"  # a series for each path would pile up
+            self.metrics.requests.labels(route, status).inc()
+            self.metrics.seconds.labels(route).observe(time.perf_counter() - start)
         return None

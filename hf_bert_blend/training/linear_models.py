@@ -47,7 +47,8 @@ class Linear(NamedTuple):
 Fit = Callable[[Tensor, Targets], Linear]
 
 
-def _penalised_solve(features: Tensor, right: Tensor, penalty: float) -> Tensor:
+def penalised_solve(features: Tensor, right: Tensor, penalty: float) -> Tensor:
+    """Solve the normal equations of ridge regression, for each column of `right`."""
     gram = features.T @ features + penalty * torch.eye(features.shape[1])
     return torch.cholesky_solve(right, torch.linalg.cholesky(gram))
 
@@ -58,7 +59,7 @@ def ridge(features: Tensor, targets: Targets, penalty: float) -> Linear:
     mean = targets.mean_of(targets.values)
     root_weights = targets.weights.sqrt()[:, None]
     centred = (features - centre) * root_weights
-    weight = _penalised_solve(centred, centred.T @ ((targets.values - mean) * root_weights), penalty)
+    weight = penalised_solve(centred, centred.T @ ((targets.values - mean) * root_weights), penalty)
     return Linear(weight, mean - centre @ weight)
 
 
@@ -68,7 +69,7 @@ def discriminant(features: Tensor, targets: Targets, penalty: float) -> Linear:
     totals = targets.totals()
     means = (targets.values * weights).T @ features / totals.where(totals > 0, 1)[:, None]  # [labels, width]
     residuals = (features - targets.values @ means) * weights.sqrt()
-    weight = _penalised_solve(residuals, means.T, penalty) * len(features)
+    weight = penalised_solve(residuals, means.T, penalty) * len(features)
     return Linear(weight, -0.5 * (means * weight.T).sum(1))
 
 

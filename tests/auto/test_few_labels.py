@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 from hf_bert_blend.base.tasks import task_of
 from hf_bert_blend.inference.label_issues import suspects, twin_labels
-from hf_bert_blend.labelling.active_learning import review_order
+from hf_bert_blend.labelling.review_order import review_order
 from hf_bert_blend.stats.intervals import paired_interval
 from hf_bert_blend.stats.learning_curve import error_decay, labels_to_reach
 from hf_bert_blend.stats.out_of_distribution import OutOfDistributionDetector, fit_detector
@@ -98,10 +98,12 @@ def test_review_visits_every_uncertain_kind_before_a_sure_one_and_puts_repeats_l
     generator = np.random.default_rng(0)
     embeddings, kinds = clusters(generator, 1.5 * generator.normal(size=(6, 48)), 120)
     embeddings[6] = embeddings[0]
-    order, twins = review_order(embeddings, np.where(kinds < 4, 0.9, 0.0))
+    keys = np.random.default_rng(1).permutation(120) + 120 * np.isin(np.arange(120), [0, 6])  # neither is drawn
+    order, drawn, _, twins = review_order(keys, np.zeros(120, bool), embeddings, np.where(kinds < 4, 0.9, 0.0))
     assert sorted(order) == list(range(120))
-    assert sorted(kinds[order[:4]]) == [0, 1, 2, 3]
-    assert (twins, order[-1]) == ({6: 0}, 6)
+    picks = [row for row in order if row not in drawn]
+    assert sorted(kinds[picks[:4]]) == [0, 1, 2, 3]
+    assert list(twins.items()) in ([(6, 0)], [(0, 6)]) and picks[-1] in twins
 
 
 def test_a_paired_interval_shows_a_small_steady_gain_but_not_an_even_trade():

@@ -3,9 +3,11 @@ import pandas as pd
 import pytest
 
 from hf_bert_blend import BertBlendError, Labeller, Predictor, calibrate, evaluate, read_dataset, train
+from hf_bert_blend.labelling.app import create_labelling_app
 
 from .. import seams
 from ..files import lines_of, saved_sheet, sheet_of
+from ..server.running import running
 from ..tiny import FILLER, TOPICS, encoders_held, tagged_tickets, tickets, write_csv
 from .conftest import ROWS, TRUTH, answer, write_inbox
 
@@ -121,7 +123,7 @@ def test_a_files_labels_are_answers_but_a_column_that_merely_follows_the_text_is
 )
 def test_every_step_is_undone_whole_in_a_later_sitting(labeller, step):
     def state(own):
-        return list(own.labels.items()), own.takes_several, own.groups(), own.search(count=None), own.status()
+        return list(own.labels.items()), own.predict(["refund"]), own.groups(), own.search(count=None), own.status()
 
     answer(labeller, 15)
     before = state(labeller)
@@ -303,6 +305,8 @@ def test_words_are_found_by_their_start_and_a_row_by_its_own_files_number(tmp_pa
     Labeller.open(tmp_path / "project", ["Oil prices", "embroiled", "oily 好坏"], encoder=encoder).close()
     with Labeller.open(tmp_path / "project", write_inbox(tmp_path / "week.csv", ROWS[:3])) as labeller:
         assert [sorted(found["row"] for found in labeller.search(words)) for words in ("oil", "坏")] == [[1, 3], [3]]
-        assert [labeller.whereabouts(row) for row in (3, 5)] == ["Row 3 of rows.jsonl", "Row 2 of week.csv"]
+        with running(create_labelling_app(labeller)) as server:
+            places = [server.post("/api/next", random=False, row=row)[1]["result"][0]["where"] for row in (3, 5)]
+        assert places == ["Row 3 of rows.jsonl", "Row 2 of week.csv"]
         with pytest.raises(BertBlendError, match="Give the `row`"):
             labeller.accept(labeller.search("oil"), "energy")

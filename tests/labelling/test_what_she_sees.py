@@ -263,4 +263,5 @@ def test_a_groups_name_leaves_the_labels_that_she_ticked(labeller):
     ticked = labeller.accept([found["row"] for found in labeller.search("refund", count=None)], "ticked")
     for group in groups:
         labeller.name_group(group["id"], "named")
-    assert labeller.texts_with_each_label()["ticked"] == ticked > 0 < labeller.texts_with_each_label()["named"]
+    labels = [label for found in labeller.search(count=None) for label in found["labels"]]
+    assert labels.count("ticked") == ticked > 0 < labels.count("named")

@@ -36,7 +36,7 @@ def record(target, scratch):
         labeller.skip(labeller.next()[0]["row"])
         labeller.split("login", ["password", "locked"])
         found = contents(labeller)
-        with labeller._writing() as store:
+        with labeller.store.writing() as store:
             store.write({}, {"encoder": None})
         store._database.execute("VACUUM")
     target.mkdir()
