@@ -12,7 +12,7 @@ class Caution(NamedTuple):
 
 
 def recorded(cautions: Sequence[Caution]) -> Results:
-    return {"cautions": [found.text for found in cautions], "caution_kinds": [found.kind for found in cautions]}
+    return {"cautions": [text for _, text in cautions], "caution_kinds": [kind for kind, _ in cautions]}
 
 
 def listed(names: Sequence[str], limit: int = 8) -> str:

@@ -29,17 +29,13 @@ def _accelerator() -> "torch.device | None":
     return torch.accelerator.current_accelerator(check_available=True)
 
 
-def checked_device(device: object) -> str | None:
-    """The name of a device that this machine has. A number is a GPU's, as in torch."""
-    if device is None:
-        return None
+def _checked_device(device: object) -> str:
+    """Return the name of a device that this machine has. A number is a GPU's, as in torch."""
     name = f"cuda:{device}" if isinstance(device, int) else str(device)
-    if name == "cpu":
-        return name
-    import torch
-
     present = ["cpu"]
-    if accelerator := _accelerator():
+    if name != "cpu" and (accelerator := _accelerator()):
+        import torch
+
         present.append(accelerator.type)
         present += [f"{accelerator.type}:{index}" for index in range(torch.accelerator.device_count())]
     if name not in present:
@@ -48,19 +44,19 @@ def checked_device(device: object) -> str | None:
 
 
 def named_device() -> str | None:
-    """What the running job was asked to use, if anything."""
+    """Return the device that the running job was asked to use, if anything."""
     return _named.get()
 
 
 def current_device() -> "torch.device":
-    """The running job's device or, where it names none, the fastest there is."""
+    """Return the running job's device or, where it names none, the fastest there is."""
     import torch
 
     return torch.device(named_device() or _accelerator() or "cpu")
 
 
 def moved_to_cpu(state: State, model: "torch.nn.Module") -> State:
-    """A copy of `state` in which `model` is on the CPU, so that a pickle of it opens on a machine with no GPU."""
+    """Copy `state` with `model` on the CPU, so that a pickle of it opens on a machine with no GPU."""
     from torch.nn import Parameter
 
     copies: dict[int, object] = {id(buffer): buffer.cpu() for buffer in model.buffers() if not buffer.is_cpu}
@@ -78,6 +74,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 @contextmanager
 def explained_memory_errors(fix: str = "Close other programs, or use a smaller model") -> Iterator[None]:
+    """Turn any allocator's failure within the block into an `OutOfMemory` that suggests `fix`."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
@@ -91,7 +88,7 @@ def explained_memory_errors(fix: str = "Close other programs, or use a smaller m
 @contextmanager
 def on_device(device: object) -> Iterator[None]:
     """Within the block, `current_device` is this one. None leaves the choice as it is."""
-    token = _named.set(checked_device(device) or named_device())
+    token = _named.set(named_device() if device is None else _checked_device(device))
     try:
         with explained_memory_errors():
             yield
@@ -100,14 +97,14 @@ def on_device(device: object) -> Iterator[None]:
 
 
 def cpu_capabilities() -> dict[str, object]:
-    """Empty where torch is too old to say."""
+    """Return the processor's features, or none where torch is too old to say."""
     import torch
 
     return dict(torch.cpu.get_capabilities()) if hasattr(torch.cpu, "get_capabilities") else {}
 
 
 def mixed_precision(use_cpu: bool) -> str | None:
-    """`bf16` or `fp16` where the hardware has it. Without the instructions, bf16 is slower than fp32."""
+    """Choose `bf16` or `fp16` where the hardware has it. Without the instructions, bf16 is slower than fp32."""
     import torch
 
     if not use_cpu and torch.cuda.is_available():
@@ -117,7 +114,7 @@ def mixed_precision(use_cpu: bool) -> str | None:
 
 
 def free_megabytes() -> float:
-    """The machine's free memory, within any limit that a container sets."""
+    """Return the machine's free memory, within any limit that a container sets."""
     import psutil
 
     free = psutil.virtual_memory().available

@@ -20,7 +20,7 @@ def _spans(text: str, max_words: int) -> list[tuple[int, int]]:
 
 
 def labels_given(answers: Answers) -> np.ndarray:
-    """What to explain: each row's label or, for multi-label, its flags.
+    """Return what to explain: each row's label or, for multi-label, its flags.
 
     Each label has a threshold of its own there, so the highest score may be that of a label which was not given.
     """
@@ -28,7 +28,7 @@ def labels_given(answers: Answers) -> np.ndarray:
 
 
 def _evidence(logits: np.ndarray, given: int | np.ndarray, competing: bool) -> np.ndarray:
-    """[texts, labels given] of log-odds, which unlike a probability do not flatten out on a confident answer."""
+    """Return [texts, labels given] of log-odds, which unlike a probability do not flatten out on a sure answer."""
     if np.ndim(given):
         return logits[:, given] if np.any(given) else -np.logaddexp.reduce(logits, axis=1, keepdims=True)
     rivals = np.logaddexp.reduce(np.delete(logits, given, axis=1), axis=1) if competing else 0
@@ -42,7 +42,7 @@ def word_weights(
     logits_of: Callable[[Sequence[Text]], np.ndarray],
     max_words: int,
 ) -> list[WordWeight]:
-    """Each word with its place and weight, the strongest for the answer first. `part` is 1 in a pair's second text.
+    """Weigh each word, and list the strongest for the answer first. `part` is 1 in a pair's second text.
 
     `given` is a row of `labels_given`. With several labels, a word has its weight for the one that it helps most, as
     a sum would cancel a word that tells them apart. With none, it has its weight against there being any.
@@ -64,7 +64,7 @@ def word_weights(
 
 
 def layer_contributions(shares: np.ndarray, labels: np.ndarray, competing: bool) -> np.ndarray:
-    """From [rows, layers, labels]: each layer's signed part in each row's answer. Their sizes add up to 1."""
+    """Turn [rows, layers, labels] into each layer's signed part in each row's answer. Their sizes add up to 1."""
     if competing:
         shares = shares - shares.mean(2, keepdims=True)
     if labels.ndim == 1:

@@ -21,7 +21,7 @@ _EMBEDDINGS = f"{KEPT_FOLDER}/embeddings.npz"
 
 
 def keep_rows(folder: Path, seen: np.ndarray, **parts: LabelledRows) -> None:
-    """Each part goes into a file of its name. `seen` is what `seen_keys` will give."""
+    """Write each part into a file of its name. `seen` is what `seen_keys` will give."""
     (folder / KEPT_FOLDER).mkdir(parents=True, exist_ok=True)
     np.save(folder / KEPT_FOLDER / "seen.npy", seen, allow_pickle=False)
     for name, rows in parts.items():
@@ -32,7 +32,7 @@ def keep_rows(folder: Path, seen: np.ndarray, **parts: LabelledRows) -> None:
 
 
 def keep_out_of_fold(folder: Path, arrays: Mapping[str, np.ndarray | None], keys: np.ndarray) -> None:
-    """`arrays` are the fields of `LabelledLogits`, and `keys` their rows' `text_key`."""
+    """Write the fields of `LabelledLogits`, with their rows' `text_key`."""
     present: dict[str, Any] = {name: values for name, values in arrays.items() if values is not None}
     np.savez(folder / _OUT_OF_FOLD, **present, keys=keys)
 
@@ -46,22 +46,22 @@ def _by_key(arrays: Mapping[str, np.ndarray], name: str) -> dict[int, np.ndarray
 
 
 def kept_out_of_fold(folder: Path | None) -> dict[str, np.ndarray]:
-    """The fields of `LabelledLogits`, where the folder keeps them."""
+    """Read the fields of `LabelledLogits`, where the folder keeps them."""
     return {name: values for name, values in _arrays(folder, _OUT_OF_FOLD).items() if name != "keys"}
 
 
 def kept_logits_by_key(folder: Path | None) -> dict[int, np.ndarray]:
-    """Out-of-fold logits by their row's `text_key`. An earlier release did not keep the keys."""
+    """Read the out-of-fold logits by their row's `text_key`. An earlier release did not keep the keys."""
     return _by_key(_arrays(folder, _OUT_OF_FOLD), "logits")
 
 
 def keep_embeddings(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    """The `keys` and `embeddings` of training rows, so that a search for new topics need not read them again."""
+    """Write the `keys` and `embeddings` of training rows, so that a search for new topics need not embed them."""
     np.savez(folder / _EMBEDDINGS, keys=arrays["keys"], embeddings=arrays["embeddings"])
 
 
 def kept_embeddings(folder: Path | None) -> dict[int, np.ndarray]:
-    """By their row's `text_key`. An earlier release kept none."""
+    """Read the training rows' embeddings by their `text_key`. An earlier release kept none."""
     return _by_key(_arrays(folder, _EMBEDDINGS), "embeddings")
 
 
@@ -81,17 +81,17 @@ def kept_rows(folder: Path | None, name: str, task: str) -> LabelledRows | None:
 
 
 def kept_training(predictor: Predictor) -> LabelledRows | None:
-    """None too if the model's labels have been renamed since."""
+    """Read the kept training rows, unless the model's labels have been renamed since."""
     rows = kept_rows(predictor.folder, "train", predictor.task.name)
     return rows if rows and set(rows.label_counts()) <= set(predictor.labels) else None
 
 
 def kept_labelled(predictor: Predictor) -> LabelledRows | None:
-    """`kept_training`, unless the model was made from label names, so that nobody labelled its rows."""
+    """Read `kept_training`, unless the model was made from label names, so that nobody labelled its rows."""
     return None if predictor.results().get("from_names") else kept_training(predictor)
 
 
 def seen_keys(folder: str | Path | None) -> np.ndarray:
-    """The `text_key` of every row that the model in `folder` was trained or tuned on, if it is known."""
+    """Read the `text_key` of every row that the model in `folder` was trained or tuned on, if it is known."""
     path = Path(folder or "") / KEPT_FOLDER / "seen.npy"
     return np.load(path) if folder and path.exists() else np.array([], dtype=np.int64)

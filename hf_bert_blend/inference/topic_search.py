@@ -41,7 +41,7 @@ class RowSample:
 
     @classmethod
     def kept(cls, predictor: Predictor, most_read: int = MOST_ROWS) -> "RowSample":
-        """The training rows. Where the folder lacks their embeddings, up to `most_read` are read again."""
+        """Sample the training rows. Where the folder lacks their embeddings, up to `most_read` are read again."""
         sample = cls(predictor)
         rows = kept_training(predictor)
         results = predictor.results() if rows else {}
@@ -68,8 +68,8 @@ class RowSample:
         # Of several labels, the first. `Task.topics` takes the rarest, which differs from one file to the next.
         labels = (targets.argmax(1) + 1) * targets.any(1) if targets.ndim == 2 else self.predictor.task.topics(targets)
         for row, (text, vector) in enumerate(zip(texts, standardised(embeddings), strict=True)):
-            found = _Row(shown(text, _KEPT_CHARACTERS), vector.astype(np.float16), labels[row], certainty[row])
-            self.rows.setdefault(text_key(text), found)
+            sampled = _Row(shown(text, _KEPT_CHARACTERS), vector.astype(np.float16), labels[row], certainty[row])
+            self.rows.setdefault(text_key(text), sampled)
         if len(self.rows) > MOST_ROWS:
             self.rows = {key: self.rows[key] for key in sorted(self.rows)[:MOST_ROWS]}
             self._highest = max(self.rows)
@@ -80,11 +80,12 @@ class RowSample:
         return Sample(texts, embeddings, labels), certainty
 
     def searchable(self, earlier: "RowSample") -> list[int]:
-        """The keys of the rows that could be new. None if either side has too few."""
+        """List the keys of the rows that could be new, or none if either side has too few."""
         keys = sorted(self.rows.keys() - earlier.rows.keys())
         return keys if min(len(keys), len(earlier.rows)) >= FEWEST_ROWS else []
 
     def new_topics(self, earlier: "RowSample") -> list[Found]:
+        """Find the topics that `earlier` lacks, each with its keywords and its most typical texts."""
         if not (keys := self.searchable(earlier)):
             return []
         now, certainty = self._sample(keys)
@@ -96,8 +97,8 @@ class RowSample:
         groups = [np.flatnonzero(topic == index) for index in range(len(topics))]
         texts = [[str(now.texts[row]) for row in group.tolist()] for group in (*groups, np.flatnonzero(topic < 0))]
         words = keywords([*texts[:-1], [*texts[-1], *map(str, before.texts)]])
-        found = []
+        described = []
         for own, group, members, terms in zip(topics, groups, texts, words, strict=False):
             examples = typical(now.embeddings[group] - own.origin, _EXAMPLES)
-            found.append(Found(own, len(group) / len(self.rows), terms, [shown(members[row]) for row in examples]))
-        return found
+            described.append(Found(own, len(group) / len(self.rows), terms, [shown(members[row]) for row in examples]))
+        return described
