@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
@@ -16,10 +16,24 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import cached_file, logging
 
 from ..base.errors import BertBlendError
-from ..io.storage.folder import CONFIG, NOVELTY, RESULTS, read_arrays, read_json, write_json, write_remote_code
+from ..io.storage.folder import (
+    CAUTIONS,
+    CONFIG,
+    NOVELTY,
+    REPORT,
+    RESULTS,
+    are_outdated,
+    read_arrays,
+    read_json,
+    write_json,
+    write_remote_code,
+)
 from .remote.integrity import NoveltyStatistics
 from .remote.modeling_bert_blend import BertBlendPreTrainedModel
 from .tokenizer_files import save_tokenizer, tokenizer_of
+
+if TYPE_CHECKING:
+    from ..base.records import Results
 
 HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
 logger = logging.get_logger("transformers.bert_blend")
@@ -36,6 +50,26 @@ def _copy_into_memory(model: PreTrainedModel) -> None:
     for module in model.modules():
         for name, buffer in module.named_buffers(recurse=False):
             setattr(module, name, buffer.clone())  # a buffer is a view, whose base would keep the mapping
+
+
+def _withdraw_outdated_scores(folder: Path) -> None:
+    """Take an earlier model's scores out of a folder whose weights have just been replaced by retrained ones."""
+    config = read_json(folder / CONFIG)
+    try:
+        results = read_json(folder / RESULTS)
+    except BertBlendError:  # there is none, or the user's script keeps a file of that name
+        return
+    if not (isinstance(results, dict) and are_outdated(cast("Results", results), config)):
+        return
+    from ..io.storage.ownership import free_name
+    from ..report.card import write_card
+    from ..report.results import unscored_results
+
+    write_card(folder, unscored_results(config), folder.absolute().name)
+    if (page := folder / REPORT / "index.html").exists():
+        page.rename(free_name(page))
+    (folder / CAUTIONS).unlink(missing_ok=True)
+    (folder / RESULTS).unlink()
 
 
 class Saving(BertBlendPreTrainedModel):
@@ -110,6 +144,7 @@ class Saving(BertBlendPreTrainedModel):
         if not (folder / CONFIG).exists():  # this process is not the one that writes
             return
         write_remote_code(folder)
+        _withdraw_outdated_scores(folder)
         if self._results and self.config.routing and not (folder / RESULTS).exists():
             from ..report.card import shareable
 

@@ -154,15 +154,33 @@ def test_weights_that_change_with_no_training_here_lose_it_too(models, tokenizer
 
 
 @pytest.mark.parametrize("name", ["router", "pricer"])
-def test_scores_from_before_further_training_are_neither_shown_nor_pushed(name, request, tmp_path):
+@pytest.mark.parametrize("has_package", [True, False])
+def test_scores_from_before_further_training_are_neither_shown_nor_pushed(name, has_package, request, tmp_path):
     folder = shutil.copytree(request.getfixturevalue(name), tmp_path / "m")
     assert "likely" in files_to_push(folder, "me/m")["README.md"].decode()
     model = BertBlendForSequenceClassification.from_pretrained(folder)
     model.classifier.weight.data *= 2
-    model.save_pretrained(folder)
+    if has_package:
+        (folder / "README.md").write_text((folder / "README.md").read_text() + "\nAsk Support first.\n")
+        model.save_pretrained(folder)
+        card = (folder / "README.md").read_text()
+        assert "likely" not in card and "Ask Support first." in card
+        assert not (folder / "results.json").exists() and not (folder / "report" / "index.html").exists()
+    else:  # the saved code writes only the weights and the config
+        model.save_pretrained(tmp_path / "new")
+        for part in ("config.json", "model.safetensors"):
+            shutil.copy(tmp_path / "new" / part, folder)
     files = files_to_push(folder, "me/m")
-    assert not Predictor.from_pretrained(folder).results() and not json.loads(files["results.json"])["metrics"]
+    assert not Predictor.from_pretrained(folder).results()
+    assert not json.loads(files.get("results.json", "{}")).get("metrics")
     assert "likely" not in files["README.md"].decode()
+
+
+@pytest.mark.parametrize("content", ["[0.9]", "epoch 1: 0.9", '{"accuracy": 0.9}'])
+def test_saving_leaves_a_scripts_own_results_alone(router, tmp_path, content):
+    (tmp_path / "results.json").write_text(content)
+    BertBlendForSequenceClassification.from_encoder_pretrained(router).save_pretrained(tmp_path)
+    assert (tmp_path / "results.json").read_text() == content
 
 
 def test_a_folder_with_no_classifier_gives_no_answer(models, tokenizer, tmp_path, command):
