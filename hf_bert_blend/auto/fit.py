@@ -8,7 +8,6 @@ from ..base.cautions import Caution
 from ..base.devices import free_megabytes
 from ..base.progress import announce, notes_muted
 from ..base.quiet import quiet_libraries
-from ..base.records import TeacherResult
 from ..io.rows import LabelledRows
 from ..io.storage.runs import check_same_plan
 from ..io.unlabelled import Unlabelled
@@ -148,7 +147,7 @@ def carry_out(
         fitted.settings["frozen_layers"] = schedule.frozen_layers
     weights = frozen.teaching.teacher_weights if frozen.teaching else {}
     fitted.facts["teachers"] = [
-        TeacherResult(name=teacher.result["name"], weight=round(weights[teacher.source], 3))
+        {"name": teacher.result["name"], "weight": round(weights[teacher.source], 3)}
         for teacher in features.teachers
         if teacher.source in weights
     ]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from transformers import PreTrainedTokenizerBase
 
 from ..base.cautions import Caution
-from ..base.records import Results, TrainerSettings
+from ..base.records import Json, Results
 from ..inference.predictor import Predictor
 from ..modeling import BertBlendForSequenceClassification
 from ..modeling.lower_states import LowerStates
@@ -32,7 +32,7 @@ class Fitted:
 
     model: BertBlendForSequenceClassification
     tokenizer: PreTrainedTokenizerBase
-    settings: TrainerSettings
+    settings: Json
     history: History
     interrupted: bool
     cautions: list[Caution]

@@ -15,7 +15,7 @@ from ..base.cautions import Caution
 from ..base.folds import cross_fit, deal_folds
 from ..base.progress import announce, tracking
 from ..base.quiet import quiet_libraries
-from ..base.records import Ablation, Results
+from ..base.records import Json, Results
 from ..base.tasks import task_of
 from ..base.texts import Text
 from ..inference.calibrating import labelled_logits
@@ -66,9 +66,7 @@ def _score(logits: np.ndarray, rows: LabelledRows) -> float:
     return task_of(rows.task).score(_predicted(logits, rows), rows.targets(rows.label_names))
 
 
-def _ablation(
-    with_it: np.ndarray, without_it: np.ndarray, rows: LabelledRows, leeway: float, least: float = 0
-) -> Ablation:
+def _ablation(with_it: np.ndarray, without_it: np.ndarray, rows: LabelledRows, leeway: float, least: float = 0) -> Json:
     """Compare a step with its absence. It ships if it gains, or loses at most `leeway` standard errors or `least`."""
     task = task_of(rows.task)
     targets = rows.targets(rows.label_names)
@@ -78,10 +76,10 @@ def _ablation(
     if leeway and not ships:
         error = paired_standard_error(task.score, first, second, targets, rows.groups)
         ships = scores[0] >= scores[1] - max(leeway * error, least)
-    return Ablation(rows=len(rows), with_it=scores[0], without_it=scores[1], shipped=ships)
+    return {"rows": len(rows), "with_it": scores[0], "without_it": scores[1], "shipped": ships}
 
 
-def _figures(ablation: Ablation, rows: LabelledRows) -> str:
+def _figures(ablation: Json, rows: LabelledRows) -> str:
     metric = metric_name(task_of(rows.task).headline)
     scores = f"{ablation['with_it']:.3f} against {ablation['without_it']:.3f}"
     return f"{metric} {scores}, on the same {ablation['rows']:,} rows"
@@ -153,7 +151,7 @@ def _refit_logits(
     return cross_fit(fit_and_predict, np.where(np.isin(folds, held_folds), folds, -1))
 
 
-def _lost_cautions(ablation: Ablation, rows: LabelledRows, settings: FitSettings) -> list[Caution]:
+def _lost_cautions(ablation: Json, rows: LabelledRows, settings: FitSettings) -> list[Caution]:
     text = f"Fine-tuning did not beat the frozen encoder with the blend head: {_figures(ablation, rows)}."
     if ablation["shipped"]:
         is_notable = settings.asks_for_fine_tuning and ablation["with_it"] < ablation["without_it"] - _NOTABLE_LOSS
@@ -170,7 +168,7 @@ class _Frozen(NamedTuple):
     eval_mask: np.ndarray  # [training rows]
     thinned_rows: int | None
     learning_curve: list[list[float]]
-    pseudo_labelling: Ablation | None  # where the plan has that
+    pseudo_labelling: Json | None  # where the plan has that
 
     @property
     def is_taught(self) -> bool:

@@ -1,4 +1,7 @@
-"""The shape of everything that is returned, printed as JSON or saved as JSON. At run time each is a plain dict."""
+"""The keys of the JSON that one part of the package writes and another acts on. At run time each is a plain dict.
+
+A part of the results that is only shown is `Json`. Its producer builds it, and docs/python.md lists its keys.
+"""
 
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -30,7 +33,6 @@ CautionKind = Literal[
     "untaught",
 ]
 Metrics = dict[str, float]
-Intervals = dict[str, list[float]]
 Json = dict[str, Any]
 Column = str | int  # a name, or a position counted from 1
 
@@ -125,11 +127,6 @@ class Routing(TypedDict):
     precision: NotRequired[float | None]
 
 
-class ExitFacts(TypedDict):
-    layers: int  # before it
-    share: float  # of texts, that leave there
-
-
 class ExportFacts(TypedDict, total=False):
     precision: str
     pad_id: int
@@ -142,7 +139,7 @@ class ExportFacts(TypedDict, total=False):
     estimated: bool  # on out-of-fold predictions, with the rounding's noise added
     standard_error: float  # of the difference between `original` and `exported`
     within: float  # the points that --fastest was allowed
-    exits: list[ExitFacts]
+    exits: list[Json]  # each has the `layers` before it, and the `share` of texts that leave there
     mean_layers: float  # that a text goes through
     routed: list[float]  # the share of texts that need no review: the original's, and the export's
     obstacle: str  # why no exit was tried
@@ -150,23 +147,12 @@ class ExportFacts(TypedDict, total=False):
     unlabelled: int  # the texts of --unlabelled that it learnt from
 
 
-class EncoderConfig(TypedDict, total=False):
-    model_type: str
-    hidden_act: str
-    hidden_size: int
-    is_decoder: bool
-    layer_norm_eps: float
-    num_attention_heads: int
-    num_hidden_layers: int
-    pad_token_id: int
-
-
 class SavedConfig(TypedDict, total=False):
     """What is read of `config.json` without transformers."""
 
     model_type: str
     format_version: int
-    text_config: EncoderConfig
+    text_config: Json
     head: str
     standardise: bool | None
     problem_type: str | None
@@ -209,57 +195,6 @@ class LabelResult(TypedDict):
     held_back: NotRequired[int]  # of all the rows, those that its floor keeps for review
 
 
-class Baseline(TypedDict):
-    metrics: Metrics
-    intervals: Intervals
-
-
-class Reliability(TypedDict):
-    temperature: float
-    error: float
-    bins: list[dict[str, float]]
-
-
-class LabelRouting(TypedDict):
-    """Multi-label: what the decisions for each label come to. A cell is one label of one row."""
-
-    cells: int
-    routed: int
-    yeses: NotRequired[int]
-    routed_yeses: NotRequired[int]
-    wrong: int
-
-
-class Ablation(TypedDict):
-    """The headline metric with a step of training and without it, on the same held-out rows."""
-
-    rows: int
-    with_it: float
-    without_it: float
-    shipped: bool
-
-
-class TrainerSettings(TypedDict):
-    """The settings that training used, derived ones included."""
-
-    rows: NotRequired[int | None]
-    epochs: float | None
-    steps: int
-    batch_size: int
-    learning_rate: float | None
-    head_learning_rate: float | None
-    precision: str
-    class_weights: str | None
-    seed: int
-    frozen_layers: NotRequired[int]  # the lowest ones, where only the others were trained
-
-
-class WarmStart(TypedDict):
-    rows: int
-    model: str
-    layer_weights: list[float]
-
-
 class CandidateResult(TypedDict):
     name: str
     outcome: Literal["shipped", "finalist", "dropped", "skipped"]
@@ -270,63 +205,6 @@ class CandidateResult(TypedDict):
     score: NotRequired[float]
     texts_per_second: NotRequired[float]
     adapted_on: NotRequired[int]  # unlabelled texts, in the results of a release that did masked-language training
-
-
-class TeacherResult(TypedDict):
-    name: str
-    weight: float
-
-
-class MachineMistake(TypedDict):
-    label: str  # the people's
-    given: str  # the machine's
-    rows: int
-
-
-class MachineLabels(TypedDict):
-    given: int
-    used: int  # rows that no person labelled, and that the probe had room for
-    weight: float | None  # from 0 to 1, of the machine's answers. None where the people's rows set them aside
-    taught_alone: float  # the headline metric on the people's rows, of a probe that learnt only from them
-    rows: NotRequired[int]  # the scored rows that have a machine label too. The keys below are on those
-    metrics: NotRequired[Metrics]
-    model_metrics: NotRequired[Metrics]
-    commonest_mistake: NotRequired[MachineMistake]  # where one recurs
-
-
-class LearningCurve(TypedDict):
-    learning_curve: list[list[float]]  # [rows, the headline metric], with the encoder frozen
-    gain_if_doubled: float
-    labels_to_target: int | None  # where the routing target is out of reach
-
-
-class TwinLabels(TypedDict):
-    labels: list[str]
-    confused: float  # a coin gets 0.5
-
-
-class Change(TypedDict):
-    row: int
-    text: str
-    label: str
-    before: str
-    after: str
-    outcome: Literal["fixed", "broken", "changed"]
-
-
-class Against(TypedDict):
-    """This model less another, on the same rows."""
-
-    metric: str
-    rows: int
-    this: float
-    other: float
-    difference: float
-    interval: list[float]
-    verdict: Literal["better", "worse", "no difference shown"]
-    fixed: int
-    broken: int
-    changed: NotRequired[list[Change]]  # it quotes rows, so it is returned and never saved in `results.json`
 
 
 class Results(TypedDict, total=False):
@@ -357,11 +235,11 @@ class Results(TypedDict, total=False):
     cut_share: float
     cautions: list[str]
     caution_kinds: list[CautionKind]
-    settings: TrainerSettings
+    settings: Json
     candidates: list[CandidateResult]
-    teachers: list[TeacherResult]
+    teachers: list[Json]
     unlabelled: dict[str, int]  # given, excluded (they match a labelled row), unlike (unusable), and used
-    machine_labels: MachineLabels
+    machine_labels: Json
     depths_tried: list[dict[str, float]]
     loss_curve: dict[str, list[list[float]]]
     interrupted: bool
@@ -369,82 +247,20 @@ class Results(TypedDict, total=False):
     fingerprint: str
     seconds: float
     metrics: Metrics
-    intervals: Intervals
-    yardsticks: dict[str, Baseline]
+    intervals: dict[str, list[float]]
+    yardsticks: dict[str, Json]
     per_label: list[LabelResult]
-    calibration: Reliability
+    calibration: Json
     routing: Routing | None
     routing_evidence: Evidence
     routing_table: list[Routing]
-    label_routing: LabelRouting
-    fine_tuning: Ablation
-    pseudo_labelling: Ablation
+    label_routing: Json
+    fine_tuning: Json
+    pseudo_labelling: Json
     value_range: list[float]  # regression: the lowest and the highest true value that was scored
-    outlook: LearningCurve
+    outlook: Json
     suspects: int  # the rows of `suspects.csv`
-    twin_labels: list[TwinLabels]
-    against: Against
+    twin_labels: list[Json]
+    against: Json
     layer_contributions: list[float]
     export: ExportFacts
-
-
-class Example(TypedDict):
-    row: int
-    text: str
-    label: str
-    predicted: str
-    score: float
-    file: str  # empty unless there are several
-    text_pair: NotRequired[str]
-
-
-class ConfusedPair(TypedDict):
-    label: str
-    predicted: str
-    rows: int
-    examples: list[Example]
-
-
-class Examples(TypedDict, total=False):
-    """For the report alone, since they quote the user's rows."""
-
-    pairs: list[ConfusedPair]
-    mistakes: list[Example]
-    missed: dict[str, Example]  # one for each of the weakest labels
-    suspects: list[Example]
-    changes: list[Change]
-    points: list[list[float]]
-
-
-class HeadScores(TypedDict):
-    mean: float
-    spread: float | None
-    scores: list[float]
-
-
-class HeadDifference(TypedDict):
-    first: str
-    second: str
-    difference: float
-    interval: list[float] | None
-    verdict: str
-
-
-class Comparison(TypedDict):
-    metric: str
-    test_rows: int
-    heads: dict[str, HeadScores]
-    differences: list[HeadDifference]
-    cautions: list[str]
-
-
-class Inspection(TypedDict):
-    rows: int
-    task: str
-    labels: dict[str, int]
-    examples: list[dict[str, object]]
-    used: int
-    left_out: dict[str, list[int]]
-    columns: Columns
-    splits: dict[str, int]
-    notes: list[str]

@@ -14,7 +14,7 @@ from ..auto.settings import FitSettings
 from ..base.errors import BertBlendError
 from ..base.options import Data, Device, Encoder, Epochs, Flag, MaxLength, Output, Test, takes
 from ..base.progress import announce
-from ..base.records import Comparison
+from ..base.records import Json
 from ..base.tasks import task_of
 from ..inference.calibrating import calibrate_on_new_rows
 from ..inference.comparison import compare_heads
@@ -88,7 +88,7 @@ def _test_predictions(splits: Splits, settings: FitSettings, context: "RunContex
 
 
 @takes(CompareSettings)
-def compare(settings: CompareSettings) -> Comparison:
+def compare(settings: CompareSettings) -> Json:
     """Train each head with each seed on the same split, and say which differences are shown.
 
     Finished runs are kept in `output_dir`, so the same call carries on, and more heads or seeds can be added later.

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..base.errors import for_caller
 from ..base.options import Data
-from ..base.records import Inspection
+from ..base.records import Json
 from ..io.options import ReadSettings
 from ..io.reading import read_dataset
 from ..report import terminal
@@ -18,11 +18,11 @@ class InspectSettings(ReadSettings):
     data: Data
 
 
-def inspect(data: object, **read_options: Any) -> tuple[Inspection, list[str]]:
+def inspect(data: object, **read_options: Any) -> tuple[Json, list[str]]:
     """What `train` would read, as data and in words."""
     read = read_dataset(data, **read_options)
     rows = read.without_repeats()
-    summary: Inspection = {
+    summary: Json = {
         "rows": len(read),
         "task": read.task,
         "labels": read.label_counts(),

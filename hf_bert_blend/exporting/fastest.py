@@ -6,7 +6,7 @@ import numpy as np
 from transformers import PreTrainedModel
 
 from ..base.errors import BertBlendError
-from ..base.records import ExitFacts, ExportFacts, Results
+from ..base.records import ExportFacts, Results
 from ..base.texts import Text
 from ..inference.bert_weights import has_plain_layers
 from ..inference.kept_rows import kept_logits_by_key, kept_training
@@ -169,7 +169,7 @@ def make_fastest(
             quantize_on(original, path, sample)
     elif not quantizes:
         write_onnx(model, original.encoder, path)
-    shares = [ExitFacts(layers=at, share=float((cascade.depths == at).mean())) for at in cascade.margins]
+    shares = [{"layers": at, "share": float((cascade.depths == at).mean())} for at in cascade.margins]
     config = Predictor.from_pretrained(folder).config
     config["export"] |= ExportFacts(precision="int8" if quantizes else "fp32", exits=shares)
     write_json(folder / CONFIG, config)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..base.folds import cross_fit
-from ..base.records import Baseline
+from ..base.records import Json
 from ..base.tasks import Task, task_of
 from ..base.texts import Text
 from ..io.rows import LabelledRows
@@ -63,7 +63,7 @@ def keyword_predictions(
 
 def baseline_scores(
     rows: LabelledRows, names: list[str], trained: LabelledRows | None, out_of_fold: bool
-) -> dict[str, Baseline]:
+) -> dict[str, Json]:
     """Score each baseline on `rows`.
 
     Args:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..base.cautions import Caution, listed
 from ..base.errors import BertBlendError
-from ..base.records import Against, Change, Comparison, HeadDifference, HeadScores
+from ..base.records import Json
 from ..base.tasks import Task, f1
 from ..base.texts import shown
 from ..io.rows import LabelledRows
@@ -19,9 +19,9 @@ from .scoring import Answered
 _FEWEST_ROWS = 20
 
 
-def compare_heads(task: Task, runs: dict[str, list[np.ndarray]], targets: np.ndarray) -> Comparison:
+def compare_heads(task: Task, runs: dict[str, list[np.ndarray]], targets: np.ndarray) -> Json:
     """Score the heads and test each pair. `runs` has each head's predictions for each seed, shaped like `targets`."""
-    heads: dict[str, HeadScores] = {}
+    heads: dict[str, Json] = {}
     for head, predictions in runs.items():
         scores = [task.score(predicted, targets) for predicted in predictions]
         spread = float(np.std(scores, ddof=1)) if len(scores) > 1 else None
@@ -39,9 +39,15 @@ def compare_heads(task: Task, runs: dict[str, list[np.ndarray]], targets: np.nda
             verdict = f"{first if paired.mean > 0 else second} is better" if paired.is_shown else "no difference shown"
         gap = heads[first]["mean"] - heads[second]["mean"]
         differences.append(
-            HeadDifference(first=first, second=second, difference=gap, interval=interval, verdict=verdict)
+            {"first": first, "second": second, "difference": gap, "interval": interval, "verdict": verdict}
         )
-    return Comparison(metric=task.headline, test_rows=len(targets), heads=heads, differences=differences, cautions=[])
+    return {
+        "metric": task.headline,
+        "test_rows": len(targets),
+        "heads": heads,
+        "differences": differences,
+        "cautions": [],
+    }
 
 
 def _labels_differ(predictor: Predictor, other: Predictor, left_out: int) -> Caution:
@@ -57,7 +63,7 @@ def _labels_differ(predictor: Predictor, other: Predictor, left_out: int) -> Cau
 
 def compare_models(
     predictor: Predictor, answered: Answered, other: Predictor, theirs: LabelledRows
-) -> tuple[Against, list[Caution]]:
+) -> tuple[Json, list[Caution]]:
     """Score two models on the same rows. Those that trained either are left out, if enough others remain.
 
     `theirs` is the same source as the other model reads it, which may be from other columns.
@@ -113,26 +119,26 @@ def compare_models(
         after, before = after & is_shared, before & is_shared
     progress = task.progress(before, after, targets)
     changed = [
-        Change(
-            row=int(rows.numbers[index]),
-            text=shown(rows.text(index)),
-            label=task.spelt(targets[index], names),
-            before=task.spelt(before[index], names),
-            after=task.spelt(after[index], names),
-            outcome="fixed" if progress[index] > 0 else "broken" if progress[index] < 0 else "changed",
-        )
+        {
+            "row": int(rows.numbers[index]),
+            "text": shown(rows.text(index)),
+            "label": task.spelt(targets[index], names),
+            "before": task.spelt(before[index], names),
+            "after": task.spelt(after[index], names),
+            "outcome": "fixed" if progress[index] > 0 else "broken" if progress[index] < 0 else "changed",
+        }
         for index in np.argsort(progress, kind="stable")
         if progress[index] or (task.has_classes and (before[index] != after[index]).any())
     ]
-    return Against(
-        metric=task.headline,
-        rows=len(rows),
-        this=score(after, targets),
-        other=score(before, targets),
-        difference=difference.mean,
-        interval=[difference.low, difference.high],
-        verdict="no difference shown" if not difference.is_shown else "better" if difference.mean > 0 else "worse",
-        fixed=int((progress > 0).sum()),
-        broken=int((progress < 0).sum()),
-        changed=changed,
-    ), cautions
+    return {
+        "metric": task.headline,
+        "rows": len(rows),
+        "this": score(after, targets),
+        "other": score(before, targets),
+        "difference": difference.mean,
+        "interval": [difference.low, difference.high],
+        "verdict": "no difference shown" if not difference.is_shown else "better" if difference.mean > 0 else "worse",
+        "fixed": int((progress > 0).sum()),
+        "broken": int((progress < 0).sum()),
+        "changed": changed,
+    }, cautions

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..base.records import Example, Results, TwinLabels
+from ..base.records import Json, Results
 from ..base.tasks import Answers, Task
 from ..base.texts import shown
 from ..io.rows import LabelledRows
@@ -47,7 +47,7 @@ def twin_labels(scores: np.ndarray, targets: np.ndarray) -> list[tuple[int, int,
     return sorted(pairs, key=lambda pair: -pair[2])
 
 
-def label_issues(rows: LabelledRows, answers: Answers, names: list[str]) -> tuple[list[Example], Results]:
+def label_issues(rows: LabelledRows, answers: Answers, names: list[str]) -> tuple[list[Json], Results]:
     """Return the suspect rows, for the report alone, and the counts and twin labels that the results may share."""
     graded = Graded(rows, answers, names)
     task, targets = graded.task, graded.targets
@@ -61,5 +61,5 @@ def label_issues(rows: LabelledRows, answers: Answers, names: list[str]) -> tupl
     twins = twin_labels(answers.scores, targets)[:_MOST_TWINS] if task.has_classes and len(rows) else []
     return examples, {
         "suspects": len(examples),
-        "twin_labels": [TwinLabels(labels=[names[a], names[b]], confused=share) for a, b, share in twins],
+        "twin_labels": [{"labels": [names[a], names[b]], "confused": share} for a, b, share in twins],
     }

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.cautions import Caution, listed
-from ..base.records import Evidence, Example, Examples, LabelResult, LabelRouting, Results, Routing
+from ..base.records import Evidence, Json, LabelResult, Results, Routing
 from ..base.tasks import Answers, Task, task_of
 from ..base.texts import shown
 from ..io.grouping import grouped
@@ -41,7 +41,7 @@ class Answered(NamedTuple):
 
 class Scores(NamedTuple):
     results: Results
-    examples: Examples  # these quote the user's rows
+    examples: Json  # these quote the user's rows
     cautions: list[Caution]
 
 
@@ -103,7 +103,7 @@ class Graded:
         self.answers = answers._replace(predicted=self.predicted)
         self.correct = self.task.correct(self.predicted, self.targets)
 
-    def example(self, index: int, characters: int = 300) -> Example:
+    def example(self, index: int, characters: int = 300) -> Json:
         """Quote one row with its answer, for the report."""
         return {
             "row": int(self.rows.numbers[index]),
@@ -164,23 +164,23 @@ def _routing_results(graded: Graded, routing: Routing, evidence: Evidence, is_un
     if "label_cuts" in routing:
         is_auto = labels_unreviewed(routing, graded.answers, is_unusual)
         is_yes = graded.predicted[:, : is_auto.shape[1]]
-        results["label_routing"] = LabelRouting(
-            cells=is_auto.size,
-            routed=int(is_auto.sum()),
-            yeses=int(is_yes.sum()),
-            routed_yeses=int((is_auto & is_yes).sum()),
-            wrong=int((is_auto & (is_yes != graded.targets[:, : is_auto.shape[1]])).sum()),
-        )
+        results["label_routing"] = {
+            "cells": is_auto.size,
+            "routed": int(is_auto.sum()),
+            "yeses": int(is_yes.sum()),
+            "routed_yeses": int((is_auto & is_yes).sum()),
+            "wrong": int((is_auto & (is_yes != graded.targets[:, : is_auto.shape[1]])).sum()),
+        }
     return results
 
 
-def _examples(graded: Graded, per_label: list[LabelResult]) -> Examples:
+def _examples(graded: Graded, per_label: list[LabelResult]) -> Json:
     """Quote the worst mistakes, the most confused pairs of labels, and a missed row of each of the weakest labels."""
     task, names, targets = graded.task, graded.names, graded.targets
     mistakes = [graded.example(row) for row in task.worst_rows(graded.answers, targets)[:_MISTAKES]]
     if not task.routes:
         return {"mistakes": mistakes, "points": np.column_stack([targets, graded.predicted])[:1000].tolist()}
-    examples: Examples = {"pairs": [], "mistakes": mistakes, "missed": {}}
+    examples: Json = {"pairs": [], "mistakes": mistakes, "missed": {}}
     confused = defaultdict(list)
     for pair, row in task.confusions(graded.predicted, targets):
         confused[pair].append(row)

@@ -1,6 +1,6 @@
 """The trade between the encoders, and what the unlabelled rows were used for, in lines for the terminal."""
 
-from ..base.records import CandidateResult, TeacherResult
+from ..base.records import CandidateResult, Json
 from .results import metric_name
 
 
@@ -40,6 +40,6 @@ def describe_unlabelled(counts: dict[str, int]) -> list[str]:
     ]
 
 
-def describe_teachers(teachers: list[TeacherResult]) -> list[str]:
+def describe_teachers(teachers: list[Json]) -> list[str]:
     named = [f"{teacher['name']} ({teacher['weight']:.2f})" for teacher in teachers]
     return [f"Teachers, and their weights: {'; '.join(named)}."] if named else []

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ..base.records import Example, Examples, Results
+from ..base.records import Json, Results
 from ..io.formats.delimited import write_csv
 from ..io.formats.files import read_table
 from ..io.formats.table import Cell, Layout, cell_text
@@ -30,8 +30,12 @@ def _file_names(source: str) -> str:
     return ", ".join(Path(part).name for part in source.split(", "))
 
 
-def render_page(results: Results, examples: Examples, left_out: list[LeftOut] | None, sources: Sources) -> str:
-    """Return the report as one HTML document."""
+def render_page(results: Results, examples: Json, left_out: list[LeftOut] | None, sources: Sources) -> str:
+    """Return the report as one HTML document.
+
+    `examples` quote the user's rows, and so are no part of the results. They may hold `mistakes`, `suspects`, confused
+    `pairs`, a row `missed` for each weak label, the `changes` from another model, and a regression's `points`.
+    """
     return render(
         "report.html",
         results,
@@ -52,7 +56,7 @@ def _write_list(path: Path, header: Sequence[str], rows: Sequence[Sequence[Cell]
 
 
 def write_report(
-    folder: Path, results: Results, examples: Examples, left_out: list[LeftOut] | None, sources: Sources
+    folder: Path, results: Results, examples: Json, left_out: list[LeftOut] | None, sources: Sources
 ) -> None:
     """Write `index.html` and the lists beside it. With None for `left_out`, the list that training wrote stays."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -74,10 +78,10 @@ def write_report(
         _write_list(folder / "changed.csv", columns, [[*map(row.get, columns)] for row in examples["changes"]])
 
 
-def kept_suspects(folder: Path) -> list[Example]:
+def kept_suspects(folder: Path) -> list[Json]:
     """Read back the suspects in the report's `folder`, for a new page. The user may have changed the file."""
     with suppress(OSError, ValueError, LookupError):
         table = read_table(folder / SUSPECTS, Layout(header=True))
-        rows: list[Any] = [dict(zip(table.columns, map(cell_text, row.cells), strict=True)) for row in table.records()]
+        rows = [dict(zip(table.columns, map(cell_text, row.cells), strict=True)) for row in table.records()]
         return [row | {"text": row["text"], "predicted": row[SUGGESTED]} for row in rows]
     return []

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..base.records import Comparison
+from ..base.records import Json
 from ..base.texts import shown
 from .results import metric_name
 
@@ -91,7 +91,7 @@ def scatter_plot(points: list[list[float]]) -> str:
     return _svg(draw, xlabel="True value", ylabel="Predicted value")
 
 
-def comparison_plot(results: Comparison) -> str:
+def comparison_plot(results: Json) -> str:
     """Plot each head's mean over its seeds, with their standard deviation to either side."""
     means, spreads = np.array([[head["mean"], head["spread"]] for head in results["heads"].values()], float).T
     title = f"{metric_name(results['metric'])}: the seeds' mean and spread"

@@ -4,7 +4,7 @@ from importlib.metadata import distributions
 from typing import TypedDict, cast
 
 from ..base.cautions import Caution, recorded
-from ..base.records import Results, SavedConfig, TrainerSettings
+from ..base.records import Json, Results, SavedConfig
 from ..base.tasks import task_of
 from ..io.storage.folder import max_input_length
 
@@ -69,7 +69,7 @@ def unscored_results(config: SavedConfig) -> Results:
     return results | model_facts(config) | recorded([] if config.get("routing") else [caution])
 
 
-def trainer_results(config: SavedConfig, history: History, settings: TrainerSettings, facts: CardFacts) -> Results:
+def trainer_results(config: SavedConfig, history: History, settings: Json, facts: CardFacts) -> Results:
     """For a card written from a Trainer, which knows less about the data than `train` does."""
     last: dict[str, float] = next((entry for entry in reversed(history) if "eval_loss" in entry), {})
     dataset = facts.get("dataset")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..base.errors import for_caller
 from ..base.progress import Callback, Stage, reporting_to
-from ..base.records import Comparison, Inspection, Prediction, Results
+from ..base.records import Json, Prediction, Results
 from ..base.tasks import task_of
 from ..base.texts import Text, shown
 from ..io.rows import LabelledRows
@@ -127,7 +127,7 @@ def describe_split(sizes: dict[str, int], cross_fitted: bool, near_duplicates: i
     return lines
 
 
-def show_inspection(summary: Inspection, description: list[str], most: int = 20) -> None:
+def show_inspection(summary: Json, description: list[str], most: int = 20) -> None:
     show(*description, f"  Used: {summary['used']:,}.")
     show(*(f"  Its {name} split: {count:,} rows." for name, count in summary["splits"].items()))
     counts = sorted(summary["labels"].items(), key=lambda item: -item[1])
@@ -152,7 +152,7 @@ def show_results(results: Results, invocation: Invocation | None = None, report:
         show(f"To do next: {step.words}", *([f"Next:   {step.command}"] if step.command else []))
 
 
-def show_comparison(results: Comparison) -> None:
+def show_comparison(results: Json) -> None:
     """Print each head's scores, and the difference of each pair."""
     heads = [["Head", f"Mean {metric_name(results['metric'])}", "Spread", "Each seed"]]
     for head, row in results["heads"].items():

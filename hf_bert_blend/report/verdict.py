@@ -4,7 +4,7 @@ import numpy as np
 
 from ..base.cautions import listed
 from ..base.errors import for_caller
-from ..base.records import Against, LabelResult, Results, Routing
+from ..base.records import Json, LabelResult, Results, Routing
 from ..base.tasks import task_of
 from ..stats.intervals import share_interval
 from ..stats.selective_prediction import RISK, is_estimated
@@ -271,7 +271,7 @@ def summary_lines(results: Results) -> list[str]:
     return [good_for(results), *verdict(results), *cautions]
 
 
-def against_sentence(against: Against) -> str:
+def against_sentence(against: Json) -> str:
     """Say how the model compares with the other one of `evaluate --against`."""
     relations = {"better": "is better than", "worse": "is worse than"}
     low, high = against["interval"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..base.records import Evidence, LearningCurve, Routing
+from ..base.records import Evidence, Json, Routing
 from .selective_prediction import ROUTING_MARGIN, rows_needed
 
 _MULTIPLES = (1.25, 1.5, 2, 3, 5, 10)
@@ -30,7 +30,7 @@ def labels_to_reach(evidence: Evidence, target: float, rows: int, decay: float) 
     return None
 
 
-def extrapolate(curve: list[list[float]], routing: Routing | None, evidence: Evidence) -> LearningCurve:
+def extrapolate(curve: list[list[float]], routing: Routing | None, evidence: Evidence) -> Json:
     """Continue the `curve`, which is pairs of rows and the headline metric."""
     decay = error_decay(curve)
     more = None

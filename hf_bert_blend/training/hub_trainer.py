@@ -18,7 +18,7 @@ from ..modeling.tokenizer_files import save_tokenizer
 from .adapters import has_adapter, merged
 
 if TYPE_CHECKING:
-    from ..base.records import TrainerSettings
+    from ..base.records import Json
     from ..report.results import CardFacts
 
 logger = logging.get_logger("transformers.trainer")
@@ -45,7 +45,7 @@ class HubTrainer(Trainer):
             self.args.hub_strategy = HubStrategy.END
             self.add_callback(_PushEachSave(self))
 
-    def settings(self) -> "TrainerSettings":
+    def settings(self) -> "Json":
         raise NotImplementedError
 
     def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:

@@ -28,7 +28,7 @@ from .recipe import COLD_HEAD_LEARNING_RATE, epochs_for, learning_rate_for, warm
 from .warm_start import SAMPLE_WEIGHT, sample_size, warm_start
 
 if TYPE_CHECKING:
-    from ..base.records import Metrics, TrainerSettings, WarmStart
+    from ..base.records import Json, Metrics
 
 Loss = Tensor | tuple[Tensor, ModelOutput]
 _STEPS_A_CHECK = 20
@@ -75,7 +75,7 @@ class BertBlendTrainer(HubTrainer):
         super().__init__(model, args, *more, **kwargs)
         classifier_in(self.model)
         self.compute_metrics = self.compute_metrics or self._default_metrics
-        self.warm_start_summary: WarmStart | None = None
+        self.warm_start_summary: Json | None = None
         self._statistics: DatasetStatistics | None = None
         self._logit_adjustment: Tensor | None = None
         self._unchecked_loss: Tensor | None = None
@@ -100,7 +100,7 @@ class BertBlendTrainer(HubTrainer):
         known = task.labelled(targets)
         return task.metrics(predicted[known], np.asarray(targets[known], predicted.dtype)) if known.any() else {}
 
-    def settings(self) -> "TrainerSettings":
+    def settings(self) -> "Json":
         """Return the settings that training used, with those that the recipe derived."""
         args = self.args
         return {

@@ -19,7 +19,7 @@ from .recipe import LOGIT_ADJUSTMENT, WARM_START_SCALE
 from .targets import Targets
 
 if TYPE_CHECKING:
-    from ..base.records import WarmStart
+    from ..base.records import Json
     from .linear_probe import Probe
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids", "inputs_embeds")
@@ -92,7 +92,7 @@ def warm_start(
     confidence: float = WARM_START_SCALE,
     last_layer_only: bool = False,
     logit_adjustment: float = LOGIT_ADJUSTMENT,
-) -> "WarmStart":
+) -> "Json":
     """Fit the `blend` head from one pass over a bounded number of labelled batches, and say what was chosen.
 
     With several processes, call it on each with that process's share of the batches: all end with the same head.
