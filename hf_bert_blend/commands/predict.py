@@ -21,11 +21,12 @@ from ..inference.drift import Drift
 from ..inference.journal import Journal
 from ..inference.kept_rows import kept_labelled
 from ..inference.predictor import Predictor
-from ..inference.tables import chunks_of, open_input, predicted_rows, write_predictions
+from ..inference.tables import chunks_of, predicted_rows, write_predictions
 from ..io.columns import TextColumns
 from ..io.formats.files import check_format
 from ..io.hub.revisions import Pinning, pinned
 from ..io.options import ReadOptions, ReadSettings
+from ..io.reading import open_texts
 from ..io.storage.output_file import check_output_file, output_file
 from ..report import terminal
 from ..report.terminal import note, print_json
@@ -96,7 +97,7 @@ def predict_file(
     model = pinned(model, revision)
     predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model, device=device)
     options = ReadOptions(**read_options)
-    texts = open_input(predictor, source, options)
+    texts = open_texts(source, options, predictor.columns)
     journal = Journal(path, predictor, top_k, explain)
     if processes and not processes.is_main:
         _answer_a_share(texts, journal, processes, False)
@@ -118,7 +119,7 @@ def predict_file(
         predicted = predicted_rows(texts, drift.answer if verbose else journal.answer)
         if verbose:
             predicted = _counted(predicted, "Writing" if processes else "Predicting", total, unit=" rows", disable=None)
-        counts = write_predictions(unfinished, predictor, texts, options, predicted, top_k, explain).counts
+        counts = write_predictions(unfinished, predictor.config, texts, options, predicted, top_k, explain).counts
     journal.remove()
     if verbose:
         note(*table.notes[said:], *drift.lines())
@@ -171,7 +172,7 @@ def run(given: PredictSettings, as_json: bool) -> None:
             with source.open("wb") as file:
                 shutil.copyfileobj(sys.stdin.buffer, file)
         if given.output is None:
-            texts = open_input(predictor, source, ReadOptions(**reading))
+            texts = open_texts(source, ReadOptions(**reading), predictor.columns)
             note(*([] if typed else texts.table.notes))
             _print_predictions(predictor, texts, given, as_json)
             return

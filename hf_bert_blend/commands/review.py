@@ -16,12 +16,12 @@ from ..inference.inputs import characters, in_chunks
 from ..inference.kept_rows import seen_keys
 from ..inference.predictor import Predictor
 from ..inference.review_sheet import ReviewSheet
-from ..inference.tables import open_input
 from ..io.columns import is_whole
 from ..io.formats.files import check_format, is_workbook
 from ..io.hub.revisions import Pinning
 from ..io.options import ReadOptions, ReadSettings
 from ..io.provenance import KNOWN, KNOWN_AND_DRAWN, RANDOM
+from ..io.reading import open_texts
 from ..io.reviewed import CORRECTED, ORDER, REASON
 from ..io.storage.invocation import Invocation, unused_path
 from ..io.storage.output_file import check_output_file, output_file
@@ -96,7 +96,7 @@ def _review(settings: ReviewSettings) -> tuple[dict[str, int], ReviewSheet]:
     check_output_file(path, settings.input)
     predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model)
     options = ReadOptions(**settings.reading())
-    source = open_input(predictor, settings.input, options)
+    source = open_texts(settings.input, options, predictor.columns)
     table = source.table
     sheet = ReviewSheet(predictor, source, options, path)
     say = note if settings.verbose else lambda *_: None

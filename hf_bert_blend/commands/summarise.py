@@ -11,13 +11,12 @@ from ..base.options import MODEL, Device, Flag, Output, takes, typed_flags
 from ..base.progress import announce
 from ..base.records import Json
 from ..inference.predictor import Predictor
-from ..inference.tables import open_input
 from ..inference.topic_search import RowSample
 from ..io.columns import require
 from ..io.hub.revisions import Pinning
 from ..io.options import ReadOptions, ReadSettings, one_or_several
 from ..io.periods import PERIODS
-from ..io.reading import read_like
+from ..io.reading import open_texts, read_like
 from ..io.reviewed import correction_columns
 from ..io.storage.invocation import Invocation, unused_path
 from ..io.storage.output_file import check_output_file, is_users, output_file
@@ -67,7 +66,7 @@ class SummariseSettings(Pinning, ReadSettings):
 
 def _read(predictor: Predictor, settings: SummariseSettings, sheets: list[Path]) -> tuple[PredictedFile, Json]:
     """Run the model over the input, and return the findings. Every file is checked before the model reads a row."""
-    source = open_input(predictor, settings.input, ReadOptions(**settings.reading()))
+    source = open_texts(settings.input, ReadOptions(**settings.reading()), predictor.columns)
     table = source.table
     announce(*table.notes)
     rows = FileRows(source, [require(table, column) for column in settings.by])
@@ -84,7 +83,7 @@ def _read(predictor: Predictor, settings: SummariseSettings, sheets: list[Path])
     elif any(table.values[index] for index in correction_columns(table)):
         announce(f"The labels in {table.name} are not used. If they are a random sample, give it as --checked too.")
     if settings.since is not None:
-        earlier_rows = FileRows(open_input(predictor, settings.since, inherited))
+        earlier_rows = FileRows(open_texts(settings.since, inherited, predictor.columns))
         announce(*(f"{earlier_rows.name}: {doubt}" for doubt in earlier_rows.source.table.doubts))
         earlier = PredictedFile(predictor, earlier_rows)
 

@@ -293,8 +293,10 @@ class Predictor:
                 if observer:
                     observer(filled, logits, *embeddings)
                 predictions = self.predictions(filled, logits, novelty, top_k, explain, lengths)
-            answered = iter(predictions)
-            rows += [next(answered) if text else blank.copy() for text in chunk]
+            if len(filled) < len(chunk):
+                answered = iter(predictions)
+                predictions = [next(answered) if text else blank.copy() for text in chunk]
+            rows += predictions
         return rows
 
     def predictions(

@@ -23,7 +23,7 @@ class ReviewSheet:
         self.table = table = texts.table
         self.path = path
         self.texts = [*texts.text, *([] if texts.pair is None else [texts.pair])]
-        self.answers = AnswerColumns(predictor, texts, options, path)
+        self.answers = AnswerColumns(predictor.config, texts, options, path)
         self.kinds = self.answers.kinds | {ORDER: int, REASON: str, CORRECTED: str}
         self.names = dict(zip(self.kinds, names_to_reuse(table, self.kinds), strict=True))
         self.final = earlier_final_name(table, self.names["truncated"])

@@ -4,17 +4,16 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from ..base.records import Prediction, SavedConfig
-from ..base.tasks import Task
+from ..base.tasks import task_of
 from ..base.texts import Text
 from ..io.columns import TextColumns
 from ..io.formats.files import free_names, keeps_lists, write_table
 from ..io.formats.table import Cell, Record, filled
 from ..io.options import ReadOptions
 from ..io.provenance import FINAL_LABEL
-from ..io.reading import open_texts
 from ..io.reviewed import REASON, names_to_reuse, with_final_name
 from .inputs import characters, in_chunks
 from .persons_labels import PersonsLabels
@@ -24,22 +23,6 @@ Predicted = Iterable[tuple[Record, Text, Prediction]]
 # A column that is added to a file: its type, and its cell for a prediction.
 Column = tuple[type, Callable[[Prediction], Cell]]
 _REASON_WORDS = 5
-
-
-class Outline(Protocol):
-    """All that reading and writing a table ask of a `Predictor`."""
-
-    @property
-    def config(self) -> SavedConfig: ...
-    @property
-    def task(self) -> Task: ...
-    @property
-    def has_novelty(self) -> bool: ...
-
-
-def open_input(predictor: Outline, source: object, options: ReadOptions) -> TextColumns:
-    """Open the table of `source`, and find its texts as the model was trained."""
-    return open_texts(source, options, predictor.config.get("columns"))
 
 
 def chunks_of(texts: TextColumns) -> Iterator[list[tuple[Record, Text]]]:
@@ -71,34 +54,35 @@ class AnswerColumns:
 
     def __init__(
         self,
-        predictor: Outline,
+        config: SavedConfig,
         texts: TextColumns,
         options: ReadOptions,
         path: Path,
         top_k: int | None = None,
         explain: bool = False,
     ) -> None:
-        self.persons = PersonsLabels(texts, options, predictor.config)
+        task = task_of(config.get("problem_type"))
+        self.persons = PersonsLabels(texts, options, config)
         separator = self.persons.trained_on.get("label_sep") or "|"
         self._joined: Callable[[list[str]], Cell] = list if keeps_lists(path) else separator.join
         several = list if keeps_lists(path) else str
         columns: dict[str, Column] = {}
-        if predictor.task.takes_several:
+        if task.takes_several:
             columns["predicted_label"] = (several, lambda row: self._joined(row["labels"]))
             columns["score"] = (float, lambda row: round(row["confidence"], 6))
-        elif predictor.task.has_classes:
+        elif task.has_classes:
             columns["predicted_label"] = (str, itemgetter("label"))
             columns["score"] = (float, lambda row: round(row["score"] or 0, 6))
         else:
             columns["predicted_value"] = (float, itemgetter("value"))
         columns["decision"] = (str, itemgetter("decision"))
-        if predictor.task.takes_several:
+        if task.takes_several:
             columns["labels_to_review"] = (several, lambda row: self._joined(_labels_to_review(row)))
         if top_k:
             columns["top_labels"] = (str, _top_labels)
         if explain:
             columns["reasons"] = (str, _reasons)
-        if predictor.has_novelty:
+        if config.get("novel_share"):
             columns["novelty"] = (float, lambda row: round(row["novelty"] or 0, 3))
             columns["novel"] = (bool, itemgetter("novel"))
         columns["truncated"] = (bool, itemgetter("truncated"))
@@ -122,7 +106,7 @@ class Written(NamedTuple):
 
 def write_predictions(
     path: Path,
-    predictor: Outline,
+    config: SavedConfig,
     texts: TextColumns,
     options: ReadOptions,
     predicted: Predicted,
@@ -131,7 +115,7 @@ def write_predictions(
 ) -> Written:
     """Write the table of `texts` to `path`, with the columns of its predictions added."""
     table = texts.table
-    answers = AnswerColumns(predictor, texts, options, path, top_k, explain)
+    answers = AnswerColumns(config, texts, options, path, top_k, explain)
     columns = answers.kinds
     counts = Counter(auto=0, review=0, blank=0)
     marked_blanks = 0

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from ..base.errors import BertBlendError, spelling_flags
 from ..base.records import Prediction, SavedConfig
-from ..base.tasks import Task
 from ..base.texts import Text
-from ..inference.tables import open_input, predicted_rows, write_predictions
+from ..inference.tables import predicted_rows, write_predictions
 from ..io.columns import find_text, with_remembered
 from ..io.formats.files import read_table
 from ..io.formats.table import Table, cell_text, filled
 from ..io.memory_cap import OutOfMemory, Pipe
 from ..io.options import ReadOptions
+from ..io.reading import open_texts
 from .limits import Limits
 from .wording import choice_needed, without_flags
 
@@ -27,19 +27,11 @@ _SHOWN_ROWS = 5
 _SHOWN_CHARACTERS = 120
 
 
-class ModelOutline(NamedTuple):
-    """An `Outline` that can be sent to the child."""
-
-    config: SavedConfig
-    task: Task
-    has_novelty: bool
-
-
 class Upload(NamedTuple):
     name: PurePath  # as its user knows it
     folder: Path
     options: ReadOptions
-    model: ModelOutline
+    config: SavedConfig  # the model's
     limits: Limits
 
     @property
@@ -115,7 +107,7 @@ def _columns(table: Table) -> list[Event]:
 
 def preview(_: Pipe, upload: Upload) -> Event:
     """The columns with their first cells, and those that would be labelled."""
-    trained_on = upload.model.config.get("columns") or {}
+    trained_on = upload.config.get("columns") or {}
     table = read_table(upload.source, upload.options.layout(trained_on, labelled=False))
     chosen: Event
     try:
@@ -131,7 +123,7 @@ def preview(_: Pipe, upload: Upload) -> Event:
 
 def label(pipe: Pipe, upload: Upload) -> Event:
     """Writes `upload.output`."""
-    texts = open_input(upload.model, upload.source, upload.options)
+    texts = open_texts(upload.source, upload.options, upload.config.get("columns"))
     table = texts.table
     total = _count_rows(table, upload.limits)[0]
 
@@ -139,7 +131,7 @@ def label(pipe: Pipe, upload: Upload) -> Event:
         pipe.send(Unanswered(some, total))
         return pipe.receive()
 
-    written = write_predictions(upload.output, upload.model, texts, upload.options, predicted_rows(texts, answer))
+    written = write_predictions(upload.output, upload.config, texts, upload.options, predicted_rows(texts, answer))
     names = table.unique_columns()
     return {
         "name": f"{upload.name.stem}.{upload.output.name}",

@@ -20,7 +20,7 @@ from ..base.errors import BertBlendError
 from ..io.memory_cap import Capped
 from ..io.options import ReadOptions
 from .batching import Batcher, Question
-from .file_tasks import FORMATS, Event, FileTask, ModelOutline, Unanswered, Upload, label, last_event, preview
+from .file_tasks import FORMATS, Event, FileTask, Unanswered, Upload, label, last_event, preview
 from .gate import FAILURE, log_failure
 from .limits import LIMITS
 
@@ -67,7 +67,7 @@ class Uploads:
     def __init__(self, batcher: Batcher, file_memory: int) -> None:
         predictor = batcher.predictor
         self._batcher = batcher
-        self._model = ModelOutline(predictor.config, predictor.task, predictor.has_novelty)
+        self._config = predictor.config
         self._file_memory = file_memory
         self._places = asyncio.Semaphore(LIMITS.files_at_once)
 
@@ -115,7 +115,7 @@ class Uploads:
         if name.suffix.lower() not in FORMATS:
             raise HTTPException(422, f"name: expected a file's name that ends with one of {', '.join(FORMATS)}.")
         folder = Path(cleanup.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)))
-        upload = Upload(name, folder, query.read_options(), self._model, LIMITS)
+        upload = Upload(name, folder, query.read_options(), self._config, LIMITS)
         with upload.source.open("wb") as file:
             async for part in request.stream():
                 await asyncio.to_thread(file.write, part)
