@@ -75,7 +75,7 @@ def add_worklist(path: Path, sheet: str, names: list[str], places: Mapping[int, 
     """
     book = XlsxEditor(path)
     source = next(one for one in book.sheets if one.name == sheet)
-    copies = _copied_rows(book[source.part], set(places.values()))
+    copies = _copied_rows(book[source.part], {places[number] for number in worklist.numbers})
     picked = [copies.get(places[number], {}) for number in worklist.numbers]
     letters = [get_column_letter(column) for column in range(1, len(names) + 2)]
     header = "".join(new_cell(f"{at}1", name) for at, name in zip(letters, [SOURCE_ROW, *names], strict=True))
