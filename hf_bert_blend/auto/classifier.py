@@ -221,7 +221,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         callbacks = reporting_to(*self.callbacks or ())
         with on_device(settings.device), printing(self.verbose), callbacks:
             context = RunContext(Processes(), None if checkpoints is None else Path(checkpoints))
-            label_values: dict[str, object] = {}
+            label_values: Mapping[str, object] = {}
             if not isinstance(X, TrainingData):  # `train` has prepared its own
                 options = ReadOptions(**settings.reading())
                 rows, label_values = read_training_rows(

@@ -1,44 +1,28 @@
-"""Labels as Python gives them, of any type and shape, and answers given back in the same form."""
+"""Labels as Python gives them, of any type and shape. They become raw labels, which `Labelling` settles."""
 
-import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import replace
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from ..base.errors import BertBlendError
 from ..base.records import Columns
-from ..base.tasks import TASKS, Label, MultiLabel, Regression, SingleLabel, Task
 from .columns import SHEET_ERRORS
-from .labels import MAX_LABELS
-from .options import ReadOptions
-from .soft_labels import are_soft, interpret
-from .spelling import clean_label, respellings, split_labels
+from .formats.table import Table
+from .labels import Labelling, Labels, RawLabel, joined_label_doubt
+from .options import REGRESSION, SINGLE_LABEL, ReadOptions
+from .spelling import SEPARATORS, clean_label, joins_labels
 
 _TYPES = {"bool": lambda name: name == "True", "int": int, "float": float}
-
-
-class ArrayLabels(NamedTuple):
-    task: Task
-    names: list[str]
-    labels: list[Label | None]  # None for a row that is unlabelled
-    values: dict[str, object]  # the user's own value for each name
-    probabilities: np.ndarray | None = None  # [rows, names], where the labels are soft
-    is_matrix: bool = False
-
-    def form(self) -> Columns:
-        """What a saved model needs, to answer in this form."""
-        form = Columns(label_matrix=True) if self.is_matrix else Columns()
-        kinds = {type(value).__name__ for value in self.values.values()}
-        if kinds and kinds <= _TYPES.keys():
-            form["label_type"] = "float" if len(kinds) > 1 else kinds.pop()
-        return form
+_LISTS = (tuple, frozenset)  # as `_plain` gives them
 
 
 def as_list(values: Any) -> list[Any]:
-    """From a list, an array, a sparse matrix, a tensor, a Series, a DataFrame or a column of `datasets`."""
+    """Convert a list, an array, a sparse matrix, a tensor, a Series, a DataFrame or a column of `datasets`."""
     for method in ("toarray", "to_numpy"):
         if hasattr(values, method) and not (hasattr(values, "tolist") and method == "to_numpy"):
             values = getattr(values, method)()
@@ -49,111 +33,98 @@ def as_list(values: Any) -> list[Any]:
     return values.tolist() if hasattr(values, "tolist") else list(values)
 
 
-def _plain(value: Any) -> Any:
-    value = value.tolist() if hasattr(value, "tolist") and not isinstance(value, np.datetime64) else value
-    return clean_label(value) if type(value) is str else value
-
-
-def _is_missing(value: object) -> bool:
-    if isinstance(value, str):
-        return not value or value in SHEET_ERRORS
-    return value is None or type(value).__name__ in ("NAType", "NaTType") or value != value
-
-
-def name_of(value: object) -> str:
-    """1.0 is the label 1, since pandas makes floats of a column of integers that has a gap."""
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
-
-
 def typed(names: Sequence[str], columns: Columns) -> list[object]:
-    """A saved model's labels, as the type that they were given in."""
+    """Return a saved model's labels as the type that they were given in."""
     with suppress(ValueError):  # label names may have been added to them
         return [_TYPES.get(columns.get("label_type", ""), str)(name) for name in names]
     return list(names)
 
 
-def _named(values: set[Any]) -> dict[str, object]:
-    """In scikit-learn's order, which is the sorted one."""
-    kinds = {"number" if isinstance(value, numbers.Real) else type(value).__name__ for value in values}
-    if len(kinds) > 1:
-        raise BertBlendError(
-            f"The labels must be of one type, and these are {' and '.join(sorted(kinds))}. Convert them."
-        )
-    if len(values) > MAX_LABELS:
-        raise BertBlendError(
-            f"There are {len(values):,} different labels, over the limit of {MAX_LABELS:,}. If they are amounts, give "
-            "`--task regression`."
-        )
+def _plain(value: Any) -> Any:
+    """Return a hashable Python value, with its strings cleaned, or None where it is missing."""
+    value = value.tolist() if hasattr(value, "tolist") and not isinstance(value, np.datetime64) else value
+    if isinstance(value, list | tuple | set | frozenset):
+        items = tuple(map(_plain, value))
+        return None if set(items) == {None} else frozenset(items) if isinstance(value, set | frozenset) else items
+    if type(value) is str:
+        return None if (name := clean_label(value)) in SHEET_ERRORS else name or None
+    return None if type(value).__name__ in ("NAType", "NaTType") or value != value else value
+
+
+def _in_order(values: Collection[Any]) -> list[Any]:
+    """Sort labels, as scikit-learn does."""
     try:
-        ordered = sorted(values)
+        return sorted(values)
     except TypeError:  # such as the members of an Enum
-        ordered = sorted(values, key=str)
-    return {name_of(value): value for value in ordered}
+        return sorted(values, key=str)
 
 
-def _from_scalars(given: list[Any], task: Task | None) -> ArrayLabels:
-    present = {value for value in given if value is not None}
-    are_numbers = all(isinstance(value, numbers.Real) for value in present)
-    if are_numbers and not all(map(math.isfinite, present)):
-        raise BertBlendError("A label is infinite. Mend it, or mark its row as unlabelled with None or NaN.")
-    if task is None:
-        is_regression = are_numbers and any(value % 1 for value in present)
-        task = TASKS[Regression.name if is_regression else SingleLabel.name]
-    if task.takes_several:
-        return _from_lists([None if value is None else [value] for value in given], task)
-    if not task.has_classes:
-        if not are_numbers:
-            raise BertBlendError("A regression's labels must be numbers. Convert them, or give `--task single_label`.")
-        return ArrayLabels(task, ["value"], [None if value is None else float(value) for value in given], {})
-    values = _named(present)
-    return ArrayLabels(task, list(values), [None if value is None else name_of(value) for value in given], values)
-
-
-def _from_lists(given: list[Any], task: Task | None) -> ArrayLabels:
-    if task and not task.takes_several:
-        raise BertBlendError(
-            f"The labels are lists, and the task {task.name} takes one a row. Give `--task multi_label`."
-        )
-    task = TASKS[MultiLabel.name]
-    values = _named({value for row in given if row is not None for value in row})
-    labels = [None if row is None else task.parse_label(tuple(map(name_of, row))) for row in given]
-    return ArrayLabels(task, list(values), labels, values)
-
-
-def _from_matrix(given: list[Any], headings: Sequence[object], task: Task | None) -> ArrayLabels:
-    """Rows of probabilities, or of 0s and 1s."""
-    has_label = np.array([row is not None for row in given])
-    matrix = np.array([row for row in given if row is not None], dtype=float)
-    if np.isnan(matrix).any():
-        raise BertBlendError(
-            "A row of the labels is partly NaN. Fill it, or make all of it NaN to leave it unlabelled."
-        )
-    values = {name_of(heading): heading for heading in headings}
-    if len(values) < matrix.shape[1]:
+def _values_of(y: Any) -> tuple[list[Any], list[Any]]:
+    """Return each row's plain value, and any headings that name a matrix's columns."""
+    rows = as_list(y)
+    if getattr(y, "shape", ())[1:] == (1,):
+        return [_plain(row[0]) for row in rows], []
+    headings = list(map(_plain, y.columns)) if hasattr(y, "itertuples") else []
+    rows = [{_plain(key): share for key, share in row.items()} if isinstance(row, Mapping) else row for row in rows]
+    if keys := {key for row in rows if isinstance(row, dict) for key in row}:
+        headings = _in_order(keys)
+    if len(set(map(clean_label, headings))) < len(headings):
         raise BertBlendError("Two columns of the labels have the same heading. Rename one.")
-    is_soft = are_soft(matrix)
-    task, matrix, hard = interpret(matrix, list(values), task or (None if is_soft else TASKS[MultiLabel.name]))
-    if task.exclusive:  # scikit-learn's scorers take the columns of `predict_proba` to be in sorted order
-        given_order = list(values)
-        values = _named(set(values.values()))
-        matrix = matrix[:, [given_order.index(name) for name in values]]
-    probabilities = np.zeros((len(given), len(values)))
-    probabilities[has_label] = matrix
-    remaining = iter(hard)
-    labels = [next(remaining) if is_labelled else None for is_labelled in has_label]
-    return ArrayLabels(task, list(values), labels, values, probabilities if is_soft else None, task.takes_several)
+    rows = [[row.get(key) or 0.0 for key in headings] if isinstance(row, dict) else row for row in rows]
+    return list(map(_plain, rows)), headings
 
 
-def _is_matrix(rows: list[Any]) -> bool:
-    """Lists of labels could be of one width too, but would hardly hold only numbers from 0 to 1."""
-    if any(isinstance(row, set | frozenset) or len(row) != len(rows[0]) for row in rows) or len(rows[0]) < 2:
-        return False
-    return all(
-        isinstance(cell, numbers.Real) and not (float(cell) < 0 or float(cell) > 1) for row in rows for cell in row
-    )
+def _matrix_width(y: Any, distinct: Collection[Any]) -> int:
+    """Return it where the rows hold a number from 0 to 1 for each label, and 0 where they are labels or their lists."""
+    lists = [value for value in distinct if isinstance(value, _LISTS)]
+    if lists and not all(isinstance(value, (str, *_LISTS)) for value in distinct):
+        raise BertBlendError("Some labels are lists, and others are not. Give every row a list, or none.")
+    items = {item for value in lists for item in value}
+    widths = {len(value) if isinstance(value, tuple) else 0 for value in lists}
+    are_shares = all(isinstance(item, numbers.Real) and 0 <= float(item) <= 1 for item in items - {None})
+    is_matrix = are_shares and len(lists) == len(distinct) and len(widths) == 1 and min(widths) > 1
+    if is_matrix and None in items:
+        raise BertBlendError("A row of the labels is partly NaN. Fill it, or make all of it NaN if it is unlabelled.")
+    has_fractions = any(isinstance(item, float) and item % 1 for item in items)
+    if lists and not is_matrix and (has_fractions or len(getattr(y, "shape", ())) == 2):
+        raise BertBlendError(
+            "A matrix of labels must hold 0s and 1s, or probabilities, with as many in every row. For scores or "
+            "logits, apply a softmax first."
+        )
+    return min(widths) if is_matrix else 0
 
 
-def parse_labels(y: Any, options: ReadOptions, known: Sequence[str] = ()) -> ArrayLabels:
+def _cells_of(distinct: set[Any], options: ReadOptions) -> tuple[dict[Any, RawLabel], set[Any], str | None]:
+    """Return the raw label for each value that is a label or a list of them, all the labels, and the task."""
+    items = {value: value if isinstance(value, _LISTS) else (value,) for value in distinct}
+    own = set(chain(*items.values())) - {None}
+    kinds = {"number" if isinstance(value, numbers.Real) else type(value).__name__ for value in own}
+    if len(kinds) > 1:
+        raise BertBlendError(f"The labels must be of one type, and are {' and '.join(sorted(kinds))}. Convert them.")
+    # Unlike a string, a list of one is never searched for brackets or separators.
+    cells: dict[Any, RawLabel] = {value: tuple(filter(None, map(clean_label, items[value]))) for value in distinct}
+    if options.label_sep and kinds == {"str"}:
+        return cells | {value: value for value in distinct if isinstance(value, str)}, own, options.task
+    if options.task or any(isinstance(value, _LISTS) for value in distinct):
+        return cells, own, options.task
+    return cells, own, REGRESSION if kinds == {"number"} and any(value % 1 for value in own) else SINGLE_LABEL
+
+
+def _with_values(labels: Labels, own: Collection[Any], is_matrix: bool) -> Labels:
+    """Give the labels their `own` values and their form. All but a matrix's are sorted, as scorers assume."""
+    by_name = {clean_label(value): value for value in own}
+    name_of = {by_name.get(name, name): name for name in labels.names}
+    values = {name_of[value]: value for value in (name_of if is_matrix else _in_order(name_of))}
+    columns = labels.columns | Columns(label_matrix=True) if is_matrix else labels.columns
+    kinds = {type(value).__name__ for value in name_of}
+    if kinds and kinds <= _TYPES.keys():
+        columns["label_type"] = "float" if len(kinds) > 1 else kinds.pop()
+    if labels.probabilities is not None:
+        labels = labels._replace(probabilities=labels.probabilities[:, list(map(labels.names.index, values))])
+    return labels._replace(names=list(values), values=values, columns=columns)
+
+
+def parse_labels(y: Any, options: ReadOptions, known: Sequence[str] = ()) -> Labels:
     """Decide what `y` holds.
 
     Args:
@@ -162,44 +133,22 @@ def parse_labels(y: Any, options: ReadOptions, known: Sequence[str] = ()) -> Arr
         options: Of these, `task`, `label_sep` and `missing_label` count.
         known: A model's labels, which name the columns of a matrix that has no headings.
     """
-    given_task = TASKS.get(options.task or "")
+    values, headings = _values_of(y)
     missing = options.missing_labels
-    headings = list(map(_plain, y.columns)) if hasattr(y, "itertuples") else None
-    given = [_plain(value) for value in as_list(y)]
-    if len(getattr(y, "shape", ())) == 2 and y.shape[1] == 1:
-        given = [_plain(row[0]) for row in given]
-    given = [{_plain(k): v for k, v in row.items()} if isinstance(row, Mapping) else row for row in given]
-    if mappings := [row for row in given if isinstance(row, Mapping)]:
-        headings = list(_named({key for row in mappings for key in row}).values())
-        given = [[row.get(key) or 0.0 for key in headings] if isinstance(row, Mapping) else row for row in given]
-
-    def cleaned(value: Any) -> Any:
-        if isinstance(value, list | tuple | set | frozenset):
-            items = [_plain(item) for item in value]
-            is_unlabelled = items and all(map(_is_missing, items))
-            items = [item for item in items if item != ""]
-            return None if is_unlabelled else set(items) if isinstance(value, set | frozenset) else items
-        if _is_missing(value) or name_of(value) in missing:
-            return None
-        if options.label_sep and isinstance(value, str):
-            return list(split_labels(value, options.label_sep, known))
-        return value
-
-    given = list(map(cleaned, given))
-    present = [value for value in given if value is not None]
-    rows = [value for value in present if isinstance(value, list | set)]
-    if not rows:
-        spelt = respellings({value for value in present if type(value) is str}, known)
-        return _from_scalars([spelt[value] if type(value) is str else value for value in given], given_task)
-    if len(rows) < len(present):
-        raise BertBlendError("Some labels are lists, and others are not. Give every row a list, or none.")
-    if _is_matrix(rows):
-        width = len(rows[0])
-        return _from_matrix(given, headings or (known if len(known) == width else range(width)), given_task)
-    cells = [cell for row in rows for cell in row]
-    if len(getattr(y, "shape", ())) == 2 or any(isinstance(cell, float) and cell % 1 for cell in cells):
-        raise BertBlendError(
-            "A matrix of labels must hold 0s and 1s, or probabilities, with as many in every row. For scores or "
-            "logits, apply a softmax first."
-        )
-    return _from_lists(given, given_task)
+    distinct = {value for value in set(values) - {None} if not (missing and clean_label(value) in missing)}
+    own: Collection[Any]
+    if width := _matrix_width(y, distinct):
+        own = headings or (known if len(known) == width else range(width))
+        known = list(map(clean_label, own))
+        cells, task = {row: row for row in distinct}, options.task
+    else:
+        cells, own, task = _cells_of(distinct, options)
+    table = Table("y", ["value"], lambda: iter(()))
+    labelling = Labelling(table, [0], replace(options, task=task), known)
+    labels = labelling.settle(list(map(cells.get, values)), range(1, len(values) + 1))
+    if not labels.task.has_classes:
+        return labels
+    marks = (mark for mark in SEPARATORS if labels.task.exclusive and joins_labels(labels.names, mark))
+    if mark := next(marks, None):
+        table.doubt(joined_label_doubt(next(name for name in labels.names if mark in name), mark))
+    return _with_values(labels._replace(doubts=table.doubts), own, bool(width) and labels.task.takes_several)

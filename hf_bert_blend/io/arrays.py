@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -13,28 +12,26 @@ import numpy as np
 
 from ..base.errors import BertBlendError
 from ..base.records import Columns
-from ..base.tasks import task_of
-from ..base.texts import Text, shown, text_key
-from .array_labels import ArrayLabels, as_list, parse_labels
-from .columns import as_given, clean_text, is_whole, reference
+from ..base.texts import Text, text_key
+from .array_labels import as_list, parse_labels
+from .columns import as_given, clean_text, is_whole
 from .formats.decoding import suffix_of
 from .formats.files import DATA_SUFFIXES
-from .labels import placeholder_doubts
+from .labels import Labels
 from .options import MAX_CHARACTERS, ReadOptions
 from .reading import open_texts, read_dataset
-from .rows import LabelledRows, LeftOut
-from .spelling import SEPARATORS, joins_labels
-from .store import StoredTexts, TextStore
+from .rows import LabelledRows
+from .store import TextStore
 
 
 def is_table(source: object) -> bool:
-    """Whether it has named columns: a DataFrame, a `datasets` object, a dict of columns or a list of dicts."""
+    """Tell whether it has named columns: a DataFrame, a `datasets` object, a dict of columns or a list of dicts."""
     is_records = isinstance(source, list | tuple) and bool(source) and isinstance(source[0], Mapping)
     return is_records or isinstance(source, Mapping) or hasattr(source, "itertuples") or hasattr(source, "column_names")
 
 
 def are_texts(source: object) -> bool:
-    """Whether it is a column of texts, and not a source or a list of sources."""
+    """Tell whether it is a column of texts, and not a source or a list of sources."""
     if is_table(source) or isinstance(source, str | os.PathLike | LabelledRows) or not hasattr(source, "__iter__"):
         return False
     if not isinstance(source, list | tuple):
@@ -67,7 +64,7 @@ def _text_of(item: Any, number: int) -> Text:
 
 
 def check_has_texts(items: list[Any]) -> None:
-    """A number among texts is read as it is written, but numbers alone are some other column."""
+    """Refuse numbers alone, which are some other column. A number among texts is read as it is written."""
     cells = [cell for item in items[:1000] for cell in (item if isinstance(item, list | tuple) else [item])]
     if any(isinstance(cell, int | float) and cell == cell for cell in cells) and not any(
         isinstance(cell, str) for cell in cells
@@ -76,7 +73,7 @@ def check_has_texts(items: list[Any]) -> None:
 
 
 def column_of(table: Any, given: Any, keyword: str) -> Any:
-    """`given` itself or, where it is a string, that column of `table`. A `ClassLabel` column gives its names."""
+    """Return `given` or, where it is a string, that column of `table`. A `ClassLabel` column gives its names."""
     if not isinstance(given, str):
         return given
     try:
@@ -89,7 +86,7 @@ def column_of(table: Any, given: Any, keyword: str) -> Any:
 
 
 def texts_in(x: Any, options: ReadOptions, trained_on: Columns | None = None) -> tuple[list[Text], Columns]:
-    """A text or a pair for every row of `x`, blank ones too, and the columns that they came from."""
+    """Return a text or a pair for every row of `x`, blank ones too, and the columns that they came from."""
     if isinstance(x, str | bytes | os.PathLike) or not hasattr(x, "__iter__"):
         raise BertBlendError(
             f"X must hold a text for each row, as a list or a Series does, not be a {type(x).__name__}."
@@ -104,10 +101,8 @@ def texts_in(x: Any, options: ReadOptions, trained_on: Columns | None = None) ->
         check_has_texts(as_list(x))
         options = replace(options, text=1)
     if is_table(x):
-        found = open_texts(x, options, trained_on)
-        pair = None if found.pair is None else reference(found.table, found.pair)
-        columns = Columns(text=[reference(found.table, index) for index in found.text], text_pair=pair)
-        return [found.of(record) for record in found.table.records()], columns | {"count": len(found.table.columns)}
+        text_columns = open_texts(x, options, trained_on)
+        return list(text_columns), text_columns.remembered()
     items = as_list(x)
     texts = [_text_of(item, number) for number, item in enumerate(items, 1)]
     check_has_texts(items)
@@ -121,51 +116,36 @@ def texts_in(x: Any, options: ReadOptions, trained_on: Columns | None = None) ->
 
 
 def check_length(name: str, values: list[Any], count: int) -> list[Any]:
-    """`values`, if there is one for each of X's `count` rows."""
+    """Return `values`, if there is one for each of X's `count` rows."""
     if len(values) != count:
         raise BertBlendError(f"X has {count:,} rows, and {name} has {len(values):,}. Give one for each row.")
     return values
 
 
-def _labelled_rows(x: Any, labels: ArrayLabels, options: ReadOptions) -> LabelledRows:
-    """The rows of `x` with their `labels`. Rows are numbered from 1."""
+def _labelled_rows(x: Any, labels: Labels, options: ReadOptions) -> LabelledRows:
+    """Pair the texts of `x` with their `labels`. Rows are numbered from 1."""
     texts, columns = texts_in(x, options)
-    check_length("y", labels.labels, len(texts))
-    has_text = np.array([is_whole(text) for text in texts], dtype=bool)
-    has_label = np.array([label is not None for label in labels.labels], dtype=bool)
-    places = np.flatnonzero(has_text & has_label)
-    store = TextStore(texts)
-    kept = [label for label, is_there in zip(labels.labels, has_text, strict=True) if is_there and label is not None]
-    if options.missing_labels:
-        columns["missing_labels"] = options.missing_labels
-    doubts = []
-    if labels.task.exclusive:
-        doubts = placeholder_doubts(Counter(map(str, kept)))
-        if mark := next((mark for mark in SEPARATORS if joins_labels(set(labels.names), mark)), None):
-            doubts.append(f'Each value of y is read as one label. If {mark!r} joins several, add --label-sep "{mark}".')
-    return LabelledRows(
+    rows = LabelledRows(
         source="the data",
         task=labels.task.name,
         label_names=labels.names,
-        columns=columns | labels.form(),
-        store=store,
-        places=places,
-        numbers=places + 1,
-        keys=np.array([text_key(texts[place]) for place in places], dtype=np.int64),
-        labels=kept,
-        left_out=[
-            LeftOut(place + 1, "blank label" if has_text[place] else "blank text", shown(texts[place]))
-            for place in np.flatnonzero(~(has_text & has_label)).tolist()
-        ],
-        notes=doubts,
-        doubts=doubts,
-        unlabelled=StoredTexts(store, np.flatnonzero(has_text & ~has_label)),
-        soft_labels=None if labels.probabilities is None else labels.probabilities[places],
+        columns=columns | labels.columns,
+        store=TextStore(texts),
+        places=np.arange(len(texts)),
+        numbers=np.arange(len(texts)) + 1,
+        keys=np.fromiter(map(text_key, texts), np.int64),
+        labels=check_length("y", labels.labels, len(texts)),
+        is_corrected=np.zeros(len(texts), bool),
+        notes=list(labels.doubts),
+        doubts=list(labels.doubts),
+        soft_labels=labels.probabilities,
     )
+    blank = {row: "blank text" for row, text in enumerate(texts) if not is_whole(text)}
+    return rows.leaving_out(blank).without_unlabelled()
 
 
 def _with_weights_and_groups(rows: LabelledRows, count: int, sample_weight: Any, groups: Any) -> LabelledRows:
-    """Each of the two, unless None, has a value for all `count` rows of X. A row that weighs 0 is left out."""
+    """Add whichever is given, with a value for all `count` rows of X. A row that weighs 0 is left out."""
     if groups is not None:
         names = [str(group) for group in check_length("groups", as_list(groups), count)]
         rows = replace(rows, groups=np.unique(names, return_inverse=True)[1][rows.numbers - 1])
@@ -182,23 +162,21 @@ def _with_weights_and_groups(rows: LabelledRows, count: int, sample_weight: Any,
     return replace(rows, weights=weights).select(np.flatnonzero(weights))
 
 
-def _label_values_in(table: Any, rows: LabelledRows) -> ArrayLabels | None:
-    """A table's own values for the labels that were read from it, where they are plain numbers or booleans."""
-    columns = rows.columns.get("label", [])
-    if len(columns) != 1 or not task_of(rows.task).has_classes or rows.soft_labels is not None:
-        return None
-    with suppress(BertBlendError, LookupError, TypeError, ValueError):
-        column = [row.get(columns[0]) for row in table] if isinstance(table, list | tuple) else table[columns[0]]
-        labels = parse_labels(column, ReadOptions(task=rows.task))
-        if labels.form() and set(rows.label_names) <= set(labels.names):
-            return labels
-    return None
+def _with_label_type(rows: LabelledRows, table: Any) -> LabelledRows:
+    """Record the type of the table's label column, where the labels are its plain numbers or booleans."""
+    with suppress(LookupError, TypeError, ValueError):
+        [name] = rows.columns["label"]
+        column = [row.get(name) for row in table] if isinstance(table, list | tuple) else table[name]
+        own = parse_labels(column, ReadOptions(task=rows.task))
+        if set(rows.label_names) <= set(own.values):
+            return replace(rows, columns=own.columns | rows.columns)
+    return rows
 
 
 def read_training_rows(
     x: Any, y: Any, options: ReadOptions, sample_weight: Any = None, groups: Any = None, has_names: bool = False
-) -> tuple[Any, dict[str, object]]:
-    """The arguments of `TextClassifier.fit` as rows.
+) -> tuple[Any, Mapping[str, object]]:
+    """Read the arguments of `TextClassifier.fit` as rows.
 
     Args:
         has_names: Whether there are label names, with which `x` needs no labels.
@@ -227,17 +205,15 @@ def read_training_rows(
     if has_names and not has_arrays:
         return x, {}
     rows = read_dataset(x, **options.reading())
-    if own := is_table(x) and _label_values_in(x, rows):
-        rows = replace(rows, columns=rows.columns | own.form())
+    rows = _with_label_type(rows, x) if is_table(x) and rows.soft_labels is None else rows
     return _with_weights_and_groups(rows, len(x), sample_weight, groups) if has_arrays else rows, {}
 
 
 def read_companion(given: Any, training: Any, options: ReadOptions) -> Any:
-    """Test or validation rows. A pair `(X, y)` is read like the `training` rows, and a source stays as it is."""
+    """Read a pair `(X, y)` of test or validation rows like the `training` rows. A source stays as it is."""
     if not (isinstance(given, tuple) and len(given) == 2 and (are_texts(given[0]) or is_table(given[0]))):
         return given
     is_read = isinstance(training, LabelledRows)
     task, known = (training.task, training.label_names) if is_read else (options.task, [])
-    return _labelled_rows(
-        given[0], parse_labels(column_of(given[0], given[1], "y"), replace(options, task=task), known), options
-    )
+    labels = parse_labels(column_of(given[0], given[1], "y"), replace(options, task=task), known)
+    return _labelled_rows(given[0], labels, options)

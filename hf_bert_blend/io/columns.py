@@ -1,7 +1,7 @@
 """Finding a column, and which one holds the text."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -51,6 +51,16 @@ class TextColumns:
                 f"{MAX_CHARACTERS:,}. Shorten it or remove the row."
             )
         return text if pair is None else (text, pair)
+
+    def __iter__(self) -> Iterator[Text]:
+        """Yield the text of every record, blank ones too."""
+        return map(self.of, self.table.records())
+
+    def remembered(self) -> Columns:
+        """Return these columns as a model remembers them."""
+        pair = None if self.pair is None else reference(self.table, self.pair)
+        text = [reference(self.table, index) for index in self.text]
+        return Columns(text=text, text_pair=pair, count=len(self.table.columns))
 
     def _cell(self, record: Record, index: int) -> str:
         cell = record.cells[index]

@@ -37,7 +37,7 @@ from .renaming import renamed
 from .reviewed import correction_columns
 from .rows import LabelledRows, LeftOut
 from .sources import open_source, projects_among, several
-from .store import StoredTexts, TextStore
+from .store import TextStore
 from .suspect_sheet import is_suspect_sheet, with_checks
 
 
@@ -91,7 +91,7 @@ def _corrections_in(source: object, options: ReadOptions) -> set[str]:
 def _unlabelled(source: object, error: NoLabels, options: ReadOptions, like: LabelledRows) -> LabelledRows:
     """One of several sources that has no labels, such as the file that the first `review` was made from."""
     texts = open_texts(source, options, like.columns)
-    whole = [text for text in map(texts.of, texts.table.records()) if is_whole(text)]
+    whole = list(filter(is_whole, texts))
     flags = error.flags if isinstance(error, ColumnDoubt) else []
     advice = f" If {flags[1]!r} holds its labels, add {command(flags)}." if flags else ""
     doubt = f"{texts.table.name} has no labels that could be found, so its texts count as unlabelled.{advice}"
@@ -103,7 +103,7 @@ def _unlabelled(source: object, error: NoLabels, options: ReadOptions, like: Lab
         doubts=[*texts.table.doubts, doubt],
         unlabelled=whole,
         pool="",
-        files=[],
+        files=None,
     )
 
 
@@ -164,8 +164,7 @@ def open_texts(source: object, options: ReadOptions, columns: Columns | None) ->
 
 def read_texts(source: object, options: ReadOptions, columns: Columns | None) -> Iterator[Text]:
     """The texts of a source that are not blank, found as `predict` finds them."""
-    texts = open_texts(source, options, columns)
-    return filter(is_whole, map(texts.of, texts.table.records()))
+    return filter(is_whole, open_texts(source, options, columns))
 
 
 def _shows_labels(rows: LabelledRows) -> bool:
@@ -198,68 +197,52 @@ def _labelled(
     is_read = labeller_filter(table, options)
     group = group_column(table, options)
     note_unused_text(texts, [*labelling.columns, group])
-    groups = array("q")
-    numbers = array("q")
-    keys = array("q")
     header = table.header
-    raw: list[RawLabel] = []
+    numbers, keys, groups, is_corrected = array("q"), array("q"), array("q"), array("b")
+    cells: list[RawLabel] = []
+    distinct: dict[RawLabel, RawLabel] = {}  # so that rows with one label share one object
     left_out = []
-    corrected = []
 
     def whole_texts() -> Iterator[Text]:
         for record in table.records():
             if not is_whole(text := texts.of(record)):
-                left_out.append(
-                    LeftOut(record.number, f"blank {'text' if filled(record.cells) else 'row'}", shown(text))
-                )
+                reason = "blank text" if filled(record.cells) else "blank row"
+                left_out.append(LeftOut(record.number, reason, shown(text)))
             elif header and record.cells[: len(header.cells)] == header.cells:
                 left_out.append(LeftOut(record.number, f"duplicate of the header, row {header.number}", shown(text)))
             else:
-                if is_corrected := labelling.correction(record) is not None:
-                    corrected.append(len(numbers))
                 numbers.append(record.number)
                 keys.append(text_key(text))
                 marks.take(record, keys[-1])
                 if group is not None:
                     groups.append(text_key(name) if (name := cell_text(record.cells[group])) else keys[-1])
-                raw.append(labelling.take(record) if is_corrected or is_read(record) else None)
+                is_corrected.append(labelling.correction(record) is not None)
+                cell = labelling.raw_label(record) if is_corrected[-1] or is_read(record) else None
+                cells.append(distinct.setdefault(cell, cell))
                 yield text
 
     store = TextStore(whole_texts())
-    task, separator, names, labels = labelling.settle()
-    has_label = np.array([label in labels for label in raw], dtype=bool)
-    places = np.flatnonzero(has_label)
-    others = np.flatnonzero(~has_label)
-    left_out += [LeftOut(numbers[place], "blank label", shown(store[place])) for place in others.tolist()]
-    columns: Columns = {
-        "text": [reference(table, index) for index in texts.text],
-        "text_pair": None if texts.pair is None else reference(table, texts.pair),
-        "label": [reference(table, index) for index in label_columns],
-        "label_sep": separator,
-        "count": len(table.columns),
-    }
-    if options.missing_labels:
-        columns["missing_labels"] = options.missing_labels
+    labels = labelling.settle(cells, numbers)
+    columns = texts.remembered() | labels.columns
+    columns["label"] = [reference(table, index) for index in label_columns]
     if group is not None:
         columns["group"] = reference(table, group)
-    soft = [labelling.probabilities[label] for label in raw if label in labelling.probabilities]
     rows = LabelledRows(
         source=table.name,
-        task=task.name,
-        label_names=names,
+        task=labels.task.name,
+        label_names=labels.names,
         columns=columns,
         store=store,
-        places=places,
-        numbers=np.array(numbers)[places],
-        keys=np.array(keys)[places],
-        labels=[labels[label] for label in raw if label in labels],
-        left_out=sorted(left_out),
-        notes=table.notes + labelling.doubts,
-        unlabelled=StoredTexts(store, others),
-        doubts=table.doubts + labelling.doubts,
-        corrected=np.array(corrected, dtype=int),
-        soft_labels=np.array(soft) if soft else None,
-        groups=None if group is None else np.array(groups)[places],
+        places=np.arange(len(store)),
+        numbers=np.array(numbers),
+        keys=np.array(keys),
+        labels=labels.labels,
+        is_corrected=np.array(is_corrected, bool),
+        left_out=left_out,
+        notes=[*table.notes],
+        doubts=[*table.doubts],
+        soft_labels=labels.probabilities,
+        groups=None if group is None else np.array(groups),
         provenance=marks.provenance(),
     )
-    return renamed(with_rows_joined(rows), options.rename)
+    return renamed(with_rows_joined(rows.without_unlabelled()), options.rename)

@@ -50,7 +50,7 @@ def test_a_full_temporary_folder_is_named(monkeypatch):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     seams.change(monkeypatch, "bytes of rows in memory", 10)
-    monkeypatch.setattr(tempfile, "TemporaryFile", Full)
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: Full())
     with pytest.raises(BertBlendError, match="No space left.*TMPDIR"):
         read_dataset(ROWS)
 
