@@ -1,7 +1,7 @@
-"""Finding a column, and which one holds the text."""
+"""Finding a column by its name or position, and guessing which one holds the text."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -106,9 +106,9 @@ def locate(table: Table, column: Column) -> int | None:
 
 
 def labels_among(table: Table, columns: Sequence[Column], find: Callable[..., int | None] = locate) -> list[int | None]:
-    """Where `find` places each, but a heading that is repeated stands for all of its columns."""
-    found = [find(table, column) for column in columns if table.columns.count(str(column)) < 2]
-    return found + [index for index, name in enumerate(table.columns) if name in columns and index not in found]
+    """Place each label column with `find`. A heading that is repeated stands for all of its columns."""
+    single = [find(table, column) for column in columns if table.columns.count(str(column)) < 2]
+    return single + [index for index, name in enumerate(table.columns) if name in columns and index not in single]
 
 
 def require(table: Table, column: Column) -> int:
@@ -119,7 +119,7 @@ def require(table: Table, column: Column) -> int:
 
 
 def group_column(table: Table, options: ReadOptions) -> int | None:
-    """Only the training file must have it."""
+    """Find the column of `--group`, which only the training file must have."""
     return None if options.group is None else (locate if options.inherited else require)(table, options.group)
 
 
@@ -155,15 +155,17 @@ def _length(table: Table, index: int) -> float:
     return fmean(len(value.encode(errors="replace")) for value in table.values[index])
 
 
-def _is_nested(table: Table, index: int) -> bool:
-    return any(isinstance(record.cells[index], list | tuple | dict) for record in table.sample)
+def _is_flat(table: Table, index: int) -> bool:
+    """Tell whether the column holds something, and no list or record."""
+    cells = (record.cells[index] for record in table.sample)
+    return bool(table.values[index]) and not any(isinstance(cell, list | tuple | dict) for cell in cells)
 
 
-def _is_prose(table: Table, index: int) -> bool:
-    values = table.values[index]
-    if not values or _is_nested(table, index):
-        return False
-    return len(set(values)) * 3 >= len(values) and fmean(bool(_WORDS.search(value)) for value in values) >= 0.4
+def _prose_among(table: Table, indexes: Iterable[int]) -> list[int]:
+    """Return the columns that hold varied words, the longest first."""
+    varied = [i for i in indexes if _is_flat(table, i) and len(set(table.values[i])) * 3 >= len(table.values[i])]
+    prose = [index for index in varied if fmean(bool(_WORDS.search(value)) for value in table.values[index]) >= 0.4]
+    return sorted(prose, key=lambda index: -_length(table, index))
 
 
 def _share(table: Table, index: int, test: Callable[[str], object]) -> float:
@@ -171,19 +173,18 @@ def _share(table: Table, index: int, test: Callable[[str], object]) -> float:
 
 
 def _guess_text(table: Table, free: list[int]) -> int:
-    """A column is the text by its name, or because it alone holds sentences."""
-    empty = [index for index in free if rank(table.columns[index], TEXT_NAMES) == 0 and not table.values[index]]
-    free = [index for index in free if table.values[index] and not _is_nested(table, index)]
-    prose = sorted((index for index in free if _is_prose(table, index)), key=lambda index: -_length(table, index))
-    if empty:
-        raise _empty_text(table, empty[0], prose)
-    worded = [index for index in free if any(map(_LETTER.search, table.values[index]))]
+    """Take a column for the text by its name, or because it alone holds sentences."""
+    prose = _prose_among(table, free)
     exact = [index for index in free if rank(table.columns[index], TEXT_NAMES) == 0]
+    if empty := [index for index in exact if not table.values[index]]:
+        raise _empty_text(table, empty[0], prose)
+    exact = [index for index in exact if _is_flat(table, index)]
     named = exact or [index for index in prose if rank(table.columns[index], TEXT_NAMES) is not None]
     if len(named) == 1 and (exact or _length(table, named[0]) * 2 >= _length(table, prose[0])):
         return named[0]
     if len(named) > 1:
         raise doubt(table, "text", named)
+    worded = [index for index in free if _is_flat(table, index) and any(map(_LETTER.search, table.values[index]))]
     worded = [index for index in worded if _share(table, index, _CODE.fullmatch) < 0.5]
     others = [index for index in prose or worded if rank(table.columns[index], LABEL_NAMES) is None] or prose
     others = others if prose else best_named(table, worded, TEXT_NAMES) or others
@@ -232,14 +233,11 @@ def find_text(table: Table, options: ReadOptions, trained_on: Columns) -> TextCo
 
 def note_unused_text(texts: TextColumns, labels: Sequence[int | None]) -> None:
     table = texts.table
-    taken = {*texts.text, texts.pair, *labels, *added_columns(texts.table)}
-    unused = [
-        repr(name)
-        for index, name in enumerate(table.columns)
-        if index not in taken and table.values[index] and (_is_prose(table, index) or plain(name) in _HEADINGS)
-    ]
-    if unused:
-        table.notes.append(f"Text that is not used: {', '.join(unused[:8])} (repeat --text to join columns).")
+    taken = {*texts.text, texts.pair, *labels, *added_columns(table)}
+    free = [index for index, values in enumerate(table.values) if values and index not in taken]
+    unused = {*_prose_among(table, free), *(index for index in free if plain(table.columns[index]) in _HEADINGS)}
+    if names := [repr(table.columns[index]) for index in sorted(unused)]:
+        table.notes.append(f"Text that is not used: {', '.join(names[:8])} (repeat --text to join columns).")
 
 
 def with_remembered(table: Table, options: ReadOptions, columns: Columns) -> ReadOptions:
@@ -257,10 +255,9 @@ def with_remembered(table: Table, options: ReadOptions, columns: Columns) -> Rea
     if (options.inherited or not options.texts) and has(text):
         options = replace(options, text=text)
         places = [require(table, name) for name in text]
-        if not any(filled(record.cells[index] for index in places) for record in table.records()):
-            free = set(range(len(table.columns))) - added_columns(table)
-            if prose := sorted((i for i in free if _is_prose(table, i)), key=lambda index: -_length(table, index)):
-                raise _empty_text(table, places[0], prose)
+        is_empty = not any(filled(record.cells[index] for index in places) for record in table.records())
+        if is_empty and (prose := _prose_among(table, set(range(len(table.columns))) - added_columns(table))):
+            raise _empty_text(table, places[0], prose)
     elif not options.texts and len(text) > 1 and any(has([name]) for name in text):
         raise BertBlendError(f"The model joins the columns {text}, and {table.name} lacks some. Choose with --text.")
     if (options.inherited or options.text_pair is None) and pair is not None and has([pair]):
@@ -269,7 +266,7 @@ def with_remembered(table: Table, options: ReadOptions, columns: Columns) -> Rea
 
 
 def as_given(cell: object) -> str:
-    """A Python value as a text. Spaces and line ends stay, as they do in `pipeline`: some tokenizers read them."""
+    """Return a Python value as a text. Spaces and line ends stay, as in `pipeline`: some tokenizers read them."""
     if not isinstance(cell, str):
         # pandas' NA is the one missing value that is neither None nor a float.
         return "" if type(cell).__name__ == "NAType" else cell_text(cell)

@@ -15,7 +15,7 @@ _PURE_SHARE = 0.8
 
 
 def near_duplicates(rows: LabelledRows) -> np.ndarray:
-    """[rows] of integers, equal within a family of near-duplicates."""
+    """Return [rows] of integers, equal within a family of near-duplicates."""
     if len(rows) < 2:
         return np.arange(len(rows))
     families = similar(rows.text, len(rows))
@@ -33,15 +33,13 @@ def _first_alike(groups: np.ndarray) -> np.ndarray:
 
 
 def _is_indispensable(rows: LabelledRows, members: np.ndarray, counts: dict[str, int]) -> bool:
-    """Whether a fold without these rows would lack most of the data, or a label that is nothing but this one form."""
+    """Tell whether these rows are most of the data, or all the rows of a label, so that no fold can do without."""
     own = Counter(name for index in members for name in task_of(rows.task).names_in(rows.labels[index]))
     return 2 * len(members) > len(rows) or any(counts[name] == count >= LARGE_FAMILY for name, count in own.items())
 
 
 def grouped(rows: LabelledRows) -> tuple[LabelledRows, int, list[Caution]]:
-    """The rows with their `groups`, how many are near-duplicates of an earlier one, and what the user should know."""
-    if len(rows) < 2:
-        return rows, 0, []
+    """Return the rows with their `groups`, how many nearly repeat an earlier one, and what the user should know."""
     families = near_duplicates(rows)
     repeats = len(rows) - len(np.unique(families))
     if not repeats:

@@ -25,16 +25,17 @@ class NoLabelColumn(ColumnDoubt, NoLabels):
 
 
 def _with_labelled_rows(table: Table, free: list[int]) -> Table:
-    """Labels may be on a few rows, far down. The sample is then taken from the rows that fill a sparse column."""
+    """Add the rows that fill a sparse column to the sample, as labels may be on a few rows, far down."""
     sparse = [index for index in free if len(table.values[index]) * 10 < len(table.sample)]
-    found = replace(table, records=lambda: (r for r in table.records() if filled(r.cells[i] for i in sparse)))
-    if sparse:
-        found.sample = list({record.number: record for record in table.sample + found.sample}.values())
-    return found if sparse else table
+    if not sparse:
+        return table
+    filling = replace(table, records=lambda: (r for r in table.records() if filled(r.cells[i] for i in sparse)))
+    filling.sample = list({record.number: record for record in table.sample + filling.sample}.values())
+    return filling
 
 
 def _with_repeats(table: Table, index: int) -> list[int]:
-    """Jira repeats a heading for each of a row's labels, and pandas numbers the repeats."""
+    """Find a heading's repeats. Jira has one for each of a row's labels, and pandas numbers them."""
     pattern = re.compile(re.escape(table.columns[index]) + r"(\.\d+)?")
     return [other for other, name in enumerate(table.columns) if pattern.fullmatch(name)]
 
@@ -50,7 +51,7 @@ def _shares_labels(values: Sequence[str], known: Sequence[str]) -> bool:
 
 
 def _follows_the_text(texts: TextColumns, table: Table, index: int) -> bool:
-    """A permutation test: are texts with one value more alike, in TF-IDF of their characters, than by chance?"""
+    """Test by permutation whether texts with one value are more alike than by chance, in TF-IDF of characters."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     pairs = {
@@ -125,7 +126,7 @@ def _guess_labels(texts: TextColumns, free: list[int], known: Sequence[str]) -> 
 
 
 def find_labels(texts: TextColumns, options: ReadOptions, known: Sequence[str]) -> list[int]:
-    """One column, several that each hold 0 or 1, or none where the corrections are the only labels.
+    """Find one column, several that each hold 0 or 1, or none where the corrections are the only labels.
 
     `known` are labels from elsewhere, of a model or of another file, that this one's are expected to share.
     """

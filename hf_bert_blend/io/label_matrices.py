@@ -13,13 +13,15 @@ _BOOLEANS: dict[object, int] = {"True": 1, "TRUE": 1, "true": 1, "False": 0, "FA
 
 def as_matrix(lists: Sequence[Sequence[object]]) -> np.ndarray | None:
     """Return [lists, width] where they have one width and hold only numbers from 0 to 1, which names hardly would."""
-    if lists in ([], [("0", "1")], [("False", "True")]):  # every row has both of two labels
-        return None
     try:
         matrix = np.array([[_BOOLEANS.get(item, item) for item in items] for items in lists], dtype=float)
     except ValueError:
         return None
-    return matrix if matrix.shape[1] > 1 and ((matrix >= 0) & (matrix <= 1)).all() else None
+    if matrix.ndim != 2 or matrix.shape[1] < 2 or not ((matrix >= 0) & (matrix <= 1)).all():
+        return None
+    # Every row may have the same labels, such as "0" and "1".
+    are_names = len(lists) == 1 and len({item for item in lists[0] if isinstance(item, str)}) == matrix.shape[1]
+    return None if are_names and np.isin(matrix, (0, 1)).all() else matrix
 
 
 def interpret(

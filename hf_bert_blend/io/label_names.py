@@ -23,7 +23,7 @@ _COLON = re.compile(r":\s|：")
 
 
 def _split_lines(lines: list[str]) -> list[list[str]]:
-    """A name may hold a comma, or a colon as in LOC:city and in `Billing: Refund`."""
+    """Part each name from its description. A name may hold a comma, or a colon as in `Billing: Refund`."""
     if all("," in line and "\t" not in line and not _COLON.search(line) for line in lines):
         return [re.split(r",\s*", line, maxsplit=1) for line in lines]
     starts = Counter(_COLON.split(line)[0] for line in set(lines) if "\t" not in line and _COLON.search(line))
@@ -53,10 +53,10 @@ def _rows_in(path: Path) -> list[list[str]]:
 
 
 def _name_first(rows: list[list[str]]) -> list[list[str]]:
-    """Without the header and any column of ids, and with the labels' column in front."""
+    """Drop the header and any column of ids, and put the labels' column in front."""
     top = [plain(cell) for cell in rows[0]]
     ranks: dict[int, float] = {
-        index: found for index, cell in enumerate(top) if (found := rank(cell, LABEL_NAMES[:2])) is not None
+        index: tier for index, cell in enumerate(top) if (tier := rank(cell, LABEL_NAMES[:2])) is not None
     }
     ranks |= {index: 0.5 for index, cell in enumerate(top) if cell in _NAMES}
     ids = {index for index, cell in enumerate(top) if is_id(cell) or cell == "code"}
@@ -82,7 +82,7 @@ def _entries(source: object) -> Iterable[list[str]]:
 
 
 def described_labels(source: object) -> dict[str, list[str]]:
-    """Each label, in the order given, with any descriptions."""
+    """Return each label, in the order given, with any descriptions."""
     described: dict[str, list[str]] = {}
     for name, *more in _entries(source):
         if not (name := clean_label(name)):
@@ -94,7 +94,7 @@ def described_labels(source: object) -> dict[str, list[str]]:
 
 
 def read_names(source: object) -> LabelledRows:
-    """A row for each label, whose text is its name in plain words and then its description."""
+    """Make a row for each label, whose text is its name in plain words and then its description."""
     described = described_labels(source)
     if bare := [name for name, more in described.items() if not more and not re.search(r"[^\W\d_]", name)]:
         raise BertBlendError(

@@ -144,7 +144,7 @@ class Labelling:
         return Labels(task, self._label_names(task, parts, counts), list(map(labels.get, cells)), columns)
 
     def _choices(self, cells: Sequence[RawLabel], numbers: Sequence[int]) -> Sequence[RawLabel]:
-        """A tool may list even a single choice. Its lists mean multi-label only where some text has several."""
+        """Unwrap a tool's lists of choices, which mean multi-label only where some text has several."""
         several = [row for row, cell in enumerate(cells) if isinstance(cell, tuple) and cell[1:]]
         if not several:
             return [next(iter(cell), None) if isinstance(cell, tuple) else cell for cell in cells]

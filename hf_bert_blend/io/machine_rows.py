@@ -5,12 +5,14 @@ import re
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..base.cautions import Caution, listed
 from ..base.errors import BertBlendError
+from ..base.folds import cross_fit, deal_folds
 from ..base.progress import announce
 from ..base.tasks import task_of
 from ..base.texts import Text, shown
@@ -21,7 +23,7 @@ from .reading import read_like
 from .renaming import renamed
 from .reviewed import correction_columns
 from .rows import LabelledRows
-from .sources import open_source, several
+from .sources import several, training_table
 from .splits import apart_from, known_only
 
 _NEW_LABEL_ROWS = 5
@@ -29,6 +31,7 @@ _SENTENCE_ROWS = 15  # with fewer, one wording of a label may differ from the ot
 _SHORT_NAME = 2  # characters. A name such as `A` or `1` turns up in any sentence
 _DISTINCT = 0.75  # area under the ROC curve: halfway from chance to perfect
 _TESTED_ROWS = 3000
+_FOLDS = 5
 
 
 class MachineRows(NamedTuple):
@@ -38,13 +41,13 @@ class MachineRows(NamedTuple):
 
 
 def _words(name: str) -> str:
-    """Each between spaces, so that one name is in another only word for word."""
+    """Put each word between spaces, so that one name is in another only word for word."""
     words = re.findall(r"(?<!\w)-\d+|[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+[+#]*", name.casefold())
     return f" {' '.join(words) or name} "
 
 
 def _flags(rows: LabelledRows, names: list[str]) -> np.ndarray:
-    """[rows, names]."""
+    """Return [rows, names] of whether the row has that label."""
     return np.array([[name in own for name in names] for own in map(task_of(rows.task).names_in, rows.labels)])
 
 
@@ -56,18 +59,26 @@ def _keywords(texts: list[Text]) -> Any:
 
 
 def _auc(features: Any, own: np.ndarray, others: np.ndarray) -> float:
-    """How well a linear model tells the rows that `own` flags from the `others`, out of fold. NaN if those are few."""
-    from sklearn.model_selection import cross_val_score
+    """Measure how well a linear model tells the `own` rows from the `others`, out of fold. NaN if those are few."""
+    from sklearn.metrics import roc_auc_score
     from sklearn.svm import LinearSVC
 
     if (others & ~own).sum() < _NEW_LABEL_ROWS:
         return np.nan
-    some = np.concatenate([np.flatnonzero(side)[:_TESTED_ROWS] for side in (own, others & ~own)])
-    return cross_val_score(LinearSVC(random_state=0), features[some], own[some], scoring="roc_auc").mean()
+    tested = np.concatenate([np.flatnonzero(side)[:_TESTED_ROWS] for side in (own, others & ~own)])
+    features, own = features[tested], own[tested]
+
+    def fit_and_predict(is_held: np.ndarray) -> np.ndarray:
+        return LinearSVC(random_state=0).fit(features[~is_held], own[~is_held]).decision_function(features[is_held])
+
+    folds = deal_folds(own, _FOLDS)
+    scores = cross_fit(fit_and_predict, folds)
+    # Each fold's model has its own offset, so scores are ranked only within a fold.
+    return fmean(roc_auc_score(own[folds == fold], scores[folds == fold]) for fold in range(_FOLDS))
 
 
 def _spelt_like(rows: LabelledRows, names: list[str]) -> LabelledRows:
-    """An answer that names exactly one of the people's labels is that label, as `Intent: Card-arrival.` is."""
+    """Read an answer that names exactly one of the people's labels, such as `Intent: Card-arrival.`, as that label."""
     own = {_words(name): name for name in reversed(names)}
     others: dict[str, str] = {}
 
@@ -93,7 +104,7 @@ def _spelt_like(rows: LabelledRows, names: list[str]) -> LabelledRows:
 
 
 def _distinct_labels(rows: LabelledRows, people: LabelledRows, names: list[str]) -> list[str]:
-    """Those whose rows can be told from the rest, and from those of the nearest of the people's labels.
+    """Keep the `names` whose rows can be told from the rest, and from the nearest of the people's labels.
 
     A refusal's rows are of any kind, or are those of a label that the machine was unsure of.
     """
@@ -116,23 +127,21 @@ def _read(source: object, options: ReadOptions, people: LabelledRows) -> Labelle
 
 
 def with_columns(sources: object, data: object, options: ReadOptions) -> object:
-    """A name that is no file, but a column of the data, stands for the data with that column as its labels."""
+    """Replace each name that is no file, but a column of the data, by the data with that column as its labels."""
 
     def resolved(source: object) -> object:
         if not isinstance(source, str) or os.access(source, os.F_OK) or isinstance(data, LabelledRows):
             return source
-        for one in several(data):
-            table = next(iter(open_source(one, options.layout({})).values()))
-            if source in table.columns:
-                return replace(table, label_columns=[source], notes=[], doubts=[])
-        return source
+        tables = (training_table(one, options.layout({})) for one in several(data))
+        table = next((table for table in tables if source in table.columns), None)
+        return replace(table, label_columns=[source], notes=[], doubts=[]) if table else source
 
-    found = list(map(resolved, several(sources)))
-    return found if found[1:] else found[0]
+    given = list(map(resolved, several(sources)))
+    return given if given[1:] else given[0]
 
 
 def _is_sheet_of(sheet: Table, original: Table) -> bool:
-    """Whether `review` made `sheet` from `original`. Rows may since have been sorted or deleted."""
+    """Tell whether `review` made `sheet` from `original`. Rows may since have been sorted or deleted."""
     if not correction_columns(sheet) or not set(original.columns) < set(sheet.columns):
         return False
     rows = {hash(tuple(map(cell_text, row.cells))) for row in original.records()}
@@ -141,11 +150,11 @@ def _is_sheet_of(sheet: Table, original: Table) -> bool:
 
 
 def with_sheets_marked(data: object, sources: object, options: ReadOptions) -> object:
-    """A sheet that `review` made from a file of machine labels still has them, and they must not pass for people's."""
+    """Mark each sheet that `review` made from a file of machine labels, which must not pass for people's."""
 
     def table_of(source: object) -> Table | None:
         is_file = isinstance(source, str | os.PathLike) and Path(source).expanduser().is_file()
-        return next(iter(open_source(source, options.layout({})).values())) if is_file else None
+        return training_table(source, options.layout({})) if is_file else None
 
     originals = [table for table in map(table_of, several(sources)) if table]
 
@@ -154,16 +163,15 @@ def with_sheets_marked(data: object, sources: object, options: ReadOptions) -> o
         is_copy = sheet and any(_is_sheet_of(sheet, original) for original in originals)
         return replace(sheet, has_machine_labels=True) if sheet and is_copy else source
 
-    given = several(data)
-    found = list(map(marked, given)) if originals else given
-    return data if all(new is old for new, old in zip(found, given, strict=True)) else found
+    given = list(map(marked, several(data))) if originals else [data]
+    return given if given[1:] else given[0]
 
 
 def read_machine_rows(sources: object, options: ReadOptions, people: LabelledRows) -> MachineRows:
-    """They are read as `people` were. Of several sources, the later label wins."""
+    """Read machine labels as `people` were read. Of several sources, the later label wins."""
     names = people.label_names
     parts = [_read(one, options, people) for one in several(sources)]
-    rows = parts[0] if len(parts) == 1 else joined(parts)
+    rows = joined(parts) if parts[1:] else parts[0]
     if not task_of(people.task).has_classes:
         rows = rows.without_repeats()
         return MachineRows(rows, replace(rows, label_names=names), [])

@@ -11,7 +11,7 @@ MinRecall = Mapping[object, float] | Sequence[str] | str | None
 
 
 def parse_min_recall(given: MinRecall) -> dict[object, float] | None:
-    """By the labels' names, from a dict or from words such as `fraud=0.9`."""
+    """Return each label's floor, from a dict or from words such as `fraud=0.9`."""
     words = [given] if isinstance(given, str) else given or []
     pairs = given.items() if isinstance(given, Mapping) else [str(word).rpartition("=")[::2] for word in words]
     floors: dict[object, float] = {}

@@ -43,9 +43,9 @@ class ReadSettings:
     header: Annotated[bool | None, _flag("Whether the first row names the columns.")] = None
 
     def reading(self) -> dict[str, Any]:
-        """These options alone, as keywords, from the settings of any job that reads data."""
+        """Return these options alone, as keywords, from the settings of any job that reads data."""
         more = {name: value for name in ("group", "rename") if (value := getattr(self, name, None)) is not None}
-        return {found.name: getattr(self, found.name) for found in fields(ReadSettings)} | more
+        return {field.name: getattr(self, field.name) for field in fields(ReadSettings)} | more
 
     def __post_init__(self) -> None:
         if self.task is not None:

@@ -25,7 +25,7 @@ Dated = tuple[date, str]  # the first day, and the period that the spelling stan
 
 
 def _from_number(text: str, is_named: bool) -> Dated | None:
-    """20260305 anywhere. Excel's serial numbers and Unix times only in a column that is named like a date."""
+    """Read 20260305 anywhere, but Excel's serial numbers and Unix times only in a column named like a date."""
     number = as_number(text) or 0
     if re.fullmatch(r"(19|20)\d{6}(\d{6})?", text):
         return date(int(text[:4]), int(text[4:6]), int(text[6:8])), "day"
@@ -37,17 +37,17 @@ def _from_number(text: str, is_named: bool) -> Dated | None:
     return (datetime.fromtimestamp(seconds, UTC).date(), "day") if seconds else None
 
 
-def _numeric_order(column: str, found: Sequence[re.Match[str]], day_first: bool | None) -> str:
-    """The order of dates such as 05/03/26, which only the whole column can show."""
-    firsts, lasts = ({match[part] for match in found} for part in (1, 4))
-    is_possible = all(len(match[4]) == 2 and int(match[3]) <= 12 and 0 < int(match[4]) <= 31 for match in found)
+def _numeric_order(column: str, matches: Sequence[re.Match[str]], day_first: bool | None) -> str:
+    """Decide the order of dates such as 05/03/26, which only the whole column can show."""
+    firsts, lasts = ({match[part] for match in matches} for part in (1, 4))
+    is_possible = all(len(match[4]) == 2 and int(match[3]) <= 12 and 0 < int(match[4]) <= 31 for match in matches)
     if is_possible and len(lasts) > max(len(firsts), 2):  # messages span more days than years
         return "YMD"
     if day_first is not None:
         return "DMY" if day_first else "MDY"
-    days = next((match[0] for match in found if int(match[1]) > 12 >= int(match[3])), None)
-    months = next((match[0] for match in found if int(match[3]) > 12 >= int(match[1])), None)
-    unclear = next((match[0] for match in found if match[2] != "." and int(match[1]) != int(match[3])), None)
+    days = next((match[0] for match in matches if int(match[1]) > 12 >= int(match[3])), None)
+    months = next((match[0] for match in matches if int(match[3]) > 12 >= int(match[1])), None)
+    unclear = next((match[0] for match in matches if match[2] != "." and int(match[1]) != int(match[3])), None)
     if days and months:
         raise BertBlendError(f"{column!r} has dates in two orders, such as {days!r} and {months!r}. Write them alike.")
     if unclear and not (days or months):
@@ -59,17 +59,17 @@ def _numeric_order(column: str, found: Sequence[re.Match[str]], day_first: bool 
 
 
 def _unswapped(dates: dict[str, Dated]) -> dict[str, Dated]:
-    """A spreadsheet that expects the other order swaps each date that it can, and leaves the others as text."""
+    """Undo a spreadsheet that expected the other order, swapped each date that it could and left the rest as text."""
     typed = [day for text, (day, _) in dates.items() if _NUMERIC.search(text)]
     stored = {text: day for text, (day, _) in dates.items() if re.match(r"\d{4}-\d\d-\d\d", text)}
     if not (typed and stored and min(day.day for day in typed) > 12 >= max(day.day for day in stored.values())):
         return dates
     swapped = dates | {text: (date(day.year, day.day, day.month), "day") for text, day in stored.items()}
-    return min(dates, swapped, key=lambda found: max(found.values())[0] - min(found.values())[0])
+    return min(dates, swapped, key=lambda read: max(read.values())[0] - min(read.values())[0])
 
 
 def read_dates(column: str, texts: Collection[str], day_first: bool | None) -> dict[str, Dated]:
-    """Those of the distinct `texts` that are dates. A time of day and its zone are left as they were written."""
+    """Read those of the distinct `texts` that are dates. A time of day and its zone stay as written."""
     from dateparser.date import DateDataParser
 
     is_named = bool(_DATE_NAME.search(plain(column)))
@@ -98,21 +98,21 @@ def read_dates(column: str, texts: Collection[str], day_first: bool | None) -> d
         text = _MONTH_AND_NUMBER.sub(r"\1 20\2", text) if are_years and not has_year else text
         # In some language, "Gen 2" and "Pro 5" are days.
         own = order if _NUMERIC.search(text) else "YMD" if re.match(r"\D*\d{4}\D", text) else "MDY"
-        found = parser(own, not (has_year or is_named)).get_date_data(text)
-        return (found.date_obj.date(), found.period) if found.date_obj and found.period in PERIODS else None
+        read = parser(own, not (has_year or is_named)).get_date_data(text)
+        return (read.date_obj.date(), read.period) if read.date_obj and read.period in PERIODS else None
 
     dates: dict[str, Dated] = {}
     for tried, text in enumerate(distinct):
         if tried > _MOST_FAILURES + 10 * len(dates):
             break
         with suppress(ValueError, OverflowError):
-            dates |= {text: found} if (found := parsed(text)) else {}
+            dates |= {text: dated} if (dated := parsed(text)) else {}
     dates = _unswapped(dates)
     return {text: dates[plainer] for text, plainer in at_noon.items() if plainer in dates}
 
 
 def choose_period(dates: Collection[Dated], asked: str | None) -> str:
-    """One that gives a readable number of periods, and is no finer than the dates are written."""
+    """Choose one that gives a readable number of periods, and is no finer than the dates are written."""
     days = sorted(day for day, _ in dates)
     stray = len(days) // 50  # a mistyped year must not turn a week into months
     span = (days[-1 - stray] - days[stray]).days
@@ -121,5 +121,5 @@ def choose_period(dates: Collection[Dated], asked: str | None) -> str:
 
 
 def start_of(day: date, period: str) -> date:
-    """A week starts on Monday."""
+    """Return the first day of the period that holds `day`. A week starts on Monday."""
     return day.replace(day=1) if period == "month" else day - timedelta(day.weekday() * (period == "week"))

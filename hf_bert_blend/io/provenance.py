@@ -32,13 +32,13 @@ def _origin_columns(table: Table) -> list[int]:
 
 
 def origin_column(table: Table) -> int | None:
-    """The latest `labelled_by` that a labelling project wrote. Its labels are in the column before it."""
+    """Find the latest `labelled_by` that a labelling project wrote. Its labels are in the column before it."""
     distinctive = {BY_PERSON_AT_RANDOM, BY_PERSON_TWICE, BY_BULK}
     for index in filter(None, reversed(_origin_columns(table))):
-        marks = {value.casefold() for value in table.values[index]}
+        values = {value.casefold() for value in table.values[index]}
         before = table.columns[index - 1]
         is_placed = plain(before).startswith(plain(FINAL_LABEL)) or (table.verbatim and before in table.label_columns)
-        if marks <= {BY_PERSON, BY_MODEL, *distinctive} and (is_placed or marks & distinctive):
+        if values <= {BY_PERSON, BY_MODEL, *distinctive} and (is_placed or values & distinctive):
             return index
     return None
 
@@ -48,16 +48,16 @@ def is_by_person(record: Record, origin: int) -> bool:
 
 
 def labeller_filter(table: Table, options: ReadOptions) -> Callable[[Record], bool]:
-    """Which rows' labels to read, where the user's own `labelled_by` says that some may be a machine's."""
+    """Return a test of which rows' labels to read, where the user's own `labelled_by` may name a machine."""
     own = [index for index in _origin_columns(table) if table.values[index]] if origin_column(table) is None else []
     people = {name.casefold() for name in one_or_several(options.people)}
     if not own or "all" in people or (options.by_machines and (table.label_columns or not people)):
         return lambda _: True
-    found = list(dict.fromkeys(table.values[own[-1]]))
-    if people.isdisjoint(map(str.casefold, found)) and not (people and (options.inherited or options.by_machines)):
+    labellers = list(dict.fromkeys(table.values[own[-1]]))
+    if people.isdisjoint(map(str.casefold, labellers)) and not (people and (options.inherited or options.by_machines)):
         raise BertBlendError(
-            f"{table.name}: {table.columns[own[-1]]!r} holds {listed(found)}, and only a person's labels may score a "
-            f"model. Name each value that means a person, as in `{command(['--people', found[0]])}`. If they all "
+            f"{table.name}: {table.columns[own[-1]]!r} holds {listed(labellers)}, and only a person's labels may score "
+            f"a model. Name each value that means a person, as in `{command(['--people', labellers[0]])}`. If they all "
             "do, add `--people all`."
         )
     if not options.by_machines:
@@ -67,7 +67,7 @@ def labeller_filter(table: Table, options: ReadOptions) -> Callable[[Record], bo
 
 @dataclass(frozen=True)
 class Provenance:
-    """Each field holds the `text_key` of rows."""
+    """Which rows can score a model. Each field holds the `text_key` of rows."""
 
     chosen: frozenset[int] = frozenset()  # labelled because a model or a person picked them
     drawn: frozenset[int] = frozenset()  # in a random sample, which makes them fair wherever their label is
@@ -76,7 +76,7 @@ class Provenance:
 
     @classmethod
     def joined(cls, parts: Sequence[tuple["Provenance", Sequence[int]]]) -> "Provenance":
-        """From each source's own, with the keys of its labelled rows. One fair copy makes a text fair."""
+        """Join each source's own, given with the keys of its labelled rows. One fair copy makes a text fair."""
         chosen = frozenset().union(*(part.chosen for part, _ in parts))
         drawn = frozenset().union(*(part.drawn for part, _ in parts))
         fair = {key for part, keys in parts for key in keys if key in chosen and key not in part.chosen}
@@ -89,11 +89,11 @@ class Provenance:
         return bool(self.chosen - self.blind)
 
 
-class SheetMarks:
+class ProvenanceReader:
     """Takes in the rows of a table that one of our commands may have written, and then says which were chosen."""
 
     def __init__(self, table: Table, labels: Sequence[int], corrections: Sequence[int]) -> None:
-        """The arguments are column indexes, with the latest round's corrections first."""
+        """`labels` and `corrections` are column indexes, with the latest round's corrections first."""
         names = [plain(name) for name in table.columns]
         self._labels = labels
         self._corrections = corrections
@@ -104,8 +104,9 @@ class SheetMarks:
             if (name := names[index].replace("corrected label", "review reason")) in names
         }
         self._decisions = [index for index, name in enumerate(names) if name.startswith("decision")][-1:]
-        self._is_ours = bool(self._reasons or (corrections and any(name.startswith("predicted ") for name in names)))
         self._origin = None if self._reasons else origin_column(table)
+        is_predicted = any(name.startswith("predicted ") for name in names)
+        self._is_ours = bool(self._origin or self._reasons or (corrections and is_predicted))
         self._by_correction: set[int] = set()
         self._by_label: set[int] = set()
         self._drawn: set[int] = set()
@@ -144,15 +145,12 @@ class SheetMarks:
         elif not any(reason.startswith(KNOWN) for reason in reasons):
             self._by_label.add(key)
 
-    def provenance(self) -> Provenance:
-        if self._origin is not None:
-            picked = frozenset(self._by_label - self._drawn)
-            return Provenance(picked, frozenset(self._drawn), frozenset(self._confirmed), blind=picked)
+    def result(self) -> Provenance:
         # A sheet that was cut down to its labelled rows looks complete. Only `predict`'s can show that it was not.
         is_complete = not (self._reasons or self._has_gaps) and self._has_auto
         chosen = self._by_correction | (set() if self._had_labels else self._by_label)
         # `review` draws in the order of the keys, so the sample ends where the labelling stopped.
         last = max(self._drawn, default=-math.inf)
         drawn = self._drawn | {key for key in self._drawn_earlier if key < last}
-        chosen = chosen - drawn if self._is_ours and not is_complete else set()
-        return Provenance(frozenset(chosen), frozenset(drawn), frozenset(self._confirmed))
+        picked = frozenset(chosen - drawn if self._is_ours and not is_complete else ())
+        return Provenance(picked, frozenset(drawn), frozenset(self._confirmed), picked if self._origin else frozenset())

@@ -26,17 +26,17 @@ from .columns import (
     with_remembered,
 )
 from .formats.labelling_tools import with_tool_labels
-from .formats.table import Layout, Table, as_number, cell_text, filled
+from .formats.table import Table, as_number, cell_text, filled
 from .joining import joined, with_rows_joined
 from .label_columns import find_labels
 from .labels import Labelling, RawLabel
 from .options import REGRESSION, ReadOptions
 from .projects import with_persons_labels
-from .provenance import SheetMarks, labeller_filter
+from .provenance import ProvenanceReader, labeller_filter
 from .renaming import renamed
 from .reviewed import correction_columns
 from .rows import LabelledRows, LeftOut
-from .sources import open_source, projects_among, several
+from .sources import open_source, projects_among, several, training_table
 from .store import TextStore
 from .suspect_sheet import is_suspect_sheet, with_checks
 
@@ -61,7 +61,7 @@ def read_dataset(source: object, **options: Any) -> LabelledRows:
         try:
             if parts:
                 first = parts[0]
-                table = with_tool_labels(_training_split(one, inherited.layout(first.columns)))
+                table = with_tool_labels(training_table(one, inherited.layout(first.columns)))
                 if is_suspect_sheet(table):
                     sheets.append(table)
                 else:
@@ -76,22 +76,17 @@ def read_dataset(source: object, **options: Any) -> LabelledRows:
     return reduce(with_checks, sheets, rows)
 
 
-def _training_split(source: object, layout: Layout) -> Table:
-    tables = open_source(source, layout)
-    return tables[min(tables, key="train".__ne__)]
-
-
 def _corrections_in(source: object, options: ReadOptions) -> set[str]:
+    """Return the labels in a reviewed sheet, which show whether a column of another file holds labels too."""
     with suppress(BertBlendError):  # it is met again when the source is read
-        table = _training_split(source, options.layout({}))
+        table = training_table(source, options.layout({}))
         return {cell_text(row.cells[index]) for index in correction_columns(table) for row in table.records()} - {""}
     return set()
 
 
 def _unlabelled(source: object, error: NoLabels, options: ReadOptions, like: LabelledRows) -> LabelledRows:
-    """One of several sources that has no labels, such as the file that the first `review` was made from."""
+    """Read one of several sources that has no labels, such as the file that the first `review` was made from."""
     texts = open_texts(source, options, like.columns)
-    whole = list(filter(is_whole, texts))
     flags = error.flags if isinstance(error, ColumnDoubt) else []
     advice = f" If {flags[1]!r} holds its labels, add {command(flags)}." if flags else ""
     doubt = f"{texts.table.name} has no labels that could be found, so its texts count as unlabelled.{advice}"
@@ -101,7 +96,7 @@ def _unlabelled(source: object, error: NoLabels, options: ReadOptions, like: Lab
         left_out=[],
         notes=[*texts.table.notes, doubt],
         doubts=[*texts.table.doubts, doubt],
-        unlabelled=whole,
+        unlabelled=list(filter(is_whole, texts)),
         pool="",
         files=None,
     )
@@ -150,7 +145,7 @@ def read_like(
 
 
 def open_texts(source: object, options: ReadOptions, columns: Columns | None) -> TextColumns:
-    """The table of a source that needs no labels, and where its texts are."""
+    """Open a source that needs no labels, and find its texts."""
     tables = open_source(source, options.layout(columns or {}, labelled=False))
     split = "test" if "test" in tables else next(iter(tables))
     table = tables.pop(split)
@@ -163,11 +158,12 @@ def open_texts(source: object, options: ReadOptions, columns: Columns | None) ->
 
 
 def read_texts(source: object, options: ReadOptions, columns: Columns | None) -> Iterator[Text]:
-    """The texts of a source that are not blank, found as `predict` finds them."""
+    """Yield the texts of a source that are not blank, found as `predict` finds them."""
     return filter(is_whole, open_texts(source, options, columns))
 
 
 def _shows_labels(rows: LabelledRows) -> bool:
+    """Tell whether any row has a label other than -1, which is how a benchmark hides them."""
     labels = (label if isinstance(label, tuple) else (label,) for label in set(rows.labels))
     return any(not parts or as_number(str(parts[0])) != -1 for parts in labels)
 
@@ -193,7 +189,7 @@ def _labelled(
     label_columns = find_labels(texts, options, expected)
     corrections = correction_columns(table)
     labelling = Labelling(table, label_columns or corrections[:1], options, known, corrections)
-    marks = SheetMarks(table, label_columns, corrections)
+    provenance = ProvenanceReader(table, label_columns, corrections)
     is_read = labeller_filter(table, options)
     group = group_column(table, options)
     note_unused_text(texts, [*labelling.columns, group])
@@ -213,7 +209,7 @@ def _labelled(
             else:
                 numbers.append(record.number)
                 keys.append(text_key(text))
-                marks.take(record, keys[-1])
+                provenance.take(record, keys[-1])
                 if group is not None:
                     groups.append(text_key(name) if (name := cell_text(record.cells[group])) else keys[-1])
                 is_corrected.append(labelling.correction(record) is not None)
@@ -243,6 +239,6 @@ def _labelled(
         doubts=[*table.doubts],
         soft_labels=labels.probabilities,
         groups=None if group is None else np.array(groups),
-        provenance=marks.provenance(),
+        provenance=provenance.result(),
     )
     return renamed(with_rows_joined(rows.without_unlabelled()), options.rename)

@@ -38,7 +38,7 @@ def with_new_names(task: Task, label: Label, renames: Mapping[str, str]) -> Labe
 
 
 def renamed(rows: LabelledRows, renames: Mapping[str, str] | None) -> LabelledRows:
-    """Their `columns` record the renames that applied, so that a model reads its later files alike."""
+    """Rename labels, and record in `columns` the renames that applied, so that a model reads later files alike."""
     task = task_of(rows.task)
     applied = {old: new for old, new in (renames or {}).items() if old in rows.label_names and task.has_classes}
     if not applied:
@@ -75,7 +75,7 @@ def check_renames_applied(rows: LabelledRows, renames: Mapping[str, str] | None)
 
 
 def stray_label_doubts(rows: LabelledRows, names: Sequence[str]) -> list[str]:
-    """A question about each label that is not among `names`."""
+    """Return a question about each label that is not among `names`."""
     by_case = {name.casefold(): name for name in names}
     doubts = []
     for label, count in rows.label_counts().items():

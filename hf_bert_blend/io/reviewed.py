@@ -28,20 +28,19 @@ _ON_REQUEST = ("top labels", "reasons", "truncated")
 
 
 def correction_columns(table: Table) -> list[int]:
-    """The latest first: an earlier release gave each round of review its own, such as `corrected_label_2`."""
-    found = [i for i, name in enumerate(table.columns) if re.fullmatch(r"corrected label( \d+)?", plain(name))]
-    return found[::-1]
+    """Find them, the latest first: an earlier release gave each round its own, such as `corrected_label_2`."""
+    return [i for i, name in enumerate(table.columns) if re.fullmatch(r"corrected label( \d+)?", plain(name))][::-1]
 
 
 def added_columns(table: Table) -> set[int]:
-    """What we wrote is neither the user's text nor their label. All the columns of one run have one suffix."""
+    """Find the columns that we wrote, which are neither text nor label. All those of one run have one suffix."""
     names = [plain(name) for name in table.columns]
     ours = {index for index, name in enumerate(names) if re.fullmatch(r"labelled by( \d+)?|source row", name)}
-    for start, found in enumerate(map(_OURS.fullmatch, names)):
-        if found:
-            suffix = found[1] or ""
-            anywhere = {found[0], *(name + suffix for name in _ALWAYS)}
-            anywhere |= {f"score{suffix}"} if found[0].startswith("predicted label") else set()
+    for start, match in enumerate(map(_OURS.fullmatch, names)):
+        if match:
+            suffix = match[1] or ""
+            anywhere = {match[0], *(name + suffix for name in _ALWAYS)}
+            anywhere |= {f"score{suffix}"} if match[0].startswith("predicted label") else set()
             # Where these were not written, a column of the user's may have the name. It then stands before ours.
             after = {name + suffix for name in _ON_REQUEST}
             ours |= {index for index, name in enumerate(names) if name in anywhere or (name in after and index > start)}
@@ -51,7 +50,7 @@ def added_columns(table: Table) -> set[int]:
 
 
 def names_to_reuse(table: Table, names: Iterable[str]) -> list[str]:
-    """With the suffix of our latest columns, which are then written over. Where the table has none, free names."""
+    """Give `names` the suffix of our latest columns, to write over those. Where there are none, give free names."""
     names = list(names)
     ours = {table.columns[index]: index for index in added_columns(table)}
     # Another program may write `predicted_label` too, but not these decisions beside it.
@@ -65,12 +64,12 @@ def names_to_reuse(table: Table, names: Iterable[str]) -> list[str]:
 
 
 def earlier_final_name(table: Table, truncated: str) -> str | None:
-    """Of the final column that follows the column `truncated`, if `predict` wrote one there."""
+    """Name the final column that follows the column `truncated`, if `predict` wrote one there."""
     following = table.columns[table.columns.index(truncated) + 1 :] if truncated in table.columns else []
     is_exports = following[1:] and plain(following[1]).startswith(plain(LABELLED_BY))
     return following[0] if following and _FINAL.fullmatch(plain(following[0])) and not is_exports else None
 
 
 def with_final_name(table: Table, names: list[str]) -> list[str]:
-    """The names of `predict`'s other columns, which end with `truncated`, and then that of its final one."""
+    """Add the name of `predict`'s final column to those of its others, which end with `truncated`."""
     return [*names, earlier_final_name(table, names[-1]) or free_names(table, [FINAL_LABEL])[0]]

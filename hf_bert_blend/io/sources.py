@@ -20,7 +20,7 @@ _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(:[\w.-]+)?")
 
 
 def several(source: object) -> list[object]:
-    """A list of sources as it is. Anything else, a list of rows too, is one source."""
+    """Return a list of sources as it is. Anything else, a list of rows too, is one source."""
 
     def is_source(item: object) -> bool:
         is_table = hasattr(item, "itertuples") or hasattr(item, "with_format")
@@ -35,7 +35,7 @@ def projects_among(source: object) -> list[Path]:
 
 
 def open_source(source: object, layout: Layout) -> dict[str, Table]:
-    """A source with no splits of its own comes back under `train`."""
+    """Open a source as a table for each split. One with no splits of its own comes back under `train`."""
     if isinstance(source, Table):
         return {"train": source}
     if isinstance(source, str | os.PathLike):
@@ -60,6 +60,12 @@ def open_source(source: object, layout: Layout) -> dict[str, Table]:
     raise BertBlendError(f"Data must be a path, a DataFrame, a dataset or a Hub id, not {type(source).__name__}.")
 
 
+def training_table(source: object, layout: Layout) -> Table:
+    """Open a source's training split or, where it has none, its first."""
+    tables = open_source(source, layout)
+    return tables.get("train") or next(iter(tables.values()))
+
+
 def _split_of(name: str) -> str | None:
     words = re.split(r"[^a-z]+", name.lower())
     return next((split for split, names in _SPLITS.items() if set(words) & set(names.split("|"))), None)
@@ -82,7 +88,7 @@ def _with_skipped(tables: dict[str, Table], what: str, names: list[str], is_data
 
 
 def _visible(folder: Path) -> list[Path]:
-    """A folder's entries, without what operating systems, Office and Spark leave there."""
+    """List a folder's entries, without what operating systems, Office and Spark leave there."""
     litter = ("thumbs.db", "desktop.ini", "__macosx", "_success", "_metadata", "_common_metadata", "_temporary")
     entries = sorted(folder.iterdir())
     return [path for path in entries if not path.name.startswith((".", "~$")) and path.name.lower() not in litter]
@@ -100,17 +106,16 @@ def _open_folder(folder: Path, layout: Layout) -> dict[str, Table]:
     entries = _visible(folder)
     subfolders = [path for path in entries if path.is_dir()]
     data = [path for path in entries if path.is_dir() or suffix_of(path) in DATA_SUFFIXES]
-    found = {split: paths for split in _SPLITS if (paths := [path for path in data if _split_of(path.name) == split])}
+    splits = {split: paths for split in _SPLITS if (paths := [path for path in data if _split_of(path.name) == split])}
     # A class may well be called "training" or "test".
-    if found.keys() & {"train", "test"} and sum(_split_of(path.name) is None for path in subfolders) <= 1:
-        tables = {split: _open_split(paths, layout, len(found) > 1) for split, paths in found.items()}
-        read = [path for paths in found.values() for path in paths]
+    if splits.keys() & {"train", "test"} and sum(_split_of(path.name) is None for path in subfolders) <= 1:
+        tables = {split: _open_split(paths, layout, len(splits) > 1) for split, paths in splits.items()}
+        read = [path for paths in splits.values() for path in paths]
     else:
         # A class's folder holds documents, which may be JSON. A partition's holds tables.
         inner = [suffix_of(file) for path in subfolders for file in _files_under(path)]
-        if len(subfolders) > 1 and sum(suffix in TABLE_SUFFIXES and suffix != ".json" for suffix in inner) * 2 < len(
-            inner
-        ):
+        inner_tables = sum(suffix in TABLE_SUFFIXES and suffix != ".json" for suffix in inner)
+        if len(subfolders) > 1 and 2 * inner_tables < len(inner):
             read = subfolders
             tables = {"train": _open_classes(folder, subfolders, layout)}
         else:
@@ -149,7 +154,7 @@ def _open_split(paths: list[Path], layout: Layout, has_others: bool) -> Table:
     ):
         raise BertBlendError(f"{' and '.join(map(str, paths))} could each be the same split. Give the file to use.")
     if paths[0].is_dir():
-        return next(iter(open_source(paths[0], layout).values()))
+        return training_table(paths[0], layout)
     return joined(f"{paths[0]} and {len(paths) - 1} more", paths, layout)
 
 

@@ -20,7 +20,7 @@ _MIXES_A_PART = 1.5  # different values for each different part, above which the
 
 
 def clean_label(cell: Cell) -> str:
-    """Spellings that look the same on screen are one label, whichever way they come in."""
+    """Give one name to all the spellings that look the same on screen, whichever way they come in."""
     name = cell_text(cell)
     if not name.isascii():
         name = _FIXED_SPACES.sub(" ", _INVISIBLE.sub("", unicodedata.normalize("NFC", clean_text(name)))).strip()
@@ -28,7 +28,7 @@ def clean_label(cell: Cell) -> str:
 
 
 def split_labels(cell: str, mark: str | None, whole: Collection[str] = ()) -> tuple[str, ...]:
-    """The labels that `mark` joins. It does not part the names in `whole`, nor anything in brackets."""
+    """Return the labels that `mark` joins. It does not part the names in `whole`, nor anything in brackets."""
     pieces = cell.split(mark) if mark else [cell]
     names = []
     while pieces:
@@ -42,7 +42,7 @@ def split_labels(cell: str, mark: str | None, whole: Collection[str] = ()) -> tu
 
 
 def names_with_commas(counts: Mapping[str, int]) -> set[str]:
-    """A form joins its options with ", ", which an option may hold too. Its parts are then never seen apart."""
+    """Find a form's options that hold the ", " which also joins them. Their parts are never seen apart."""
     rows = [split_labels(cell, ",") for cell, count in counts.items() for _ in range(min(count, _FEWEST_TOGETHER))]
     parts = Counter(part for row in rows for part in row)
     pairs = Counter(pair for row in rows for pair in pairwise(row))
@@ -57,7 +57,7 @@ def names_with_commas(counts: Mapping[str, int]) -> set[str]:
 
 
 def joins_labels(values: Collection[str], mark: str, whole: Collection[str] = ()) -> bool:
-    """Whether most of what stands around a mark also stands alone, changes sides, or joins several that stand alone."""
+    """Tell whether most of the parts around a mark also stand alone, change sides, or join several that do."""
     splits = [split_labels(value, mark, whole) for value in values]
     joined = [split for split in splits if len(split) > 1]
     alone = {split[0] for split in splits if len(split) == 1}
@@ -69,7 +69,7 @@ def joins_labels(values: Collection[str], mark: str, whole: Collection[str] = ()
 
 
 def weakly_joins_labels(values: Collection[str], mark: str) -> bool:
-    """A mark that names often hold needs more than "very positive" shows: two whole labels, or parts in many mixes."""
+    """Test a mark that names often hold, as in "very good". It must join two whole labels, or parts in many mixes."""
     splits = [[part.strip() for part in value.split(mark)] for value in values]
     are_mixed = len(values) > _MIXES_A_PART * len({part for split in splits for part in split})
     has_whole = any(sum(part in values for part in split) > 1 for split in splits)
@@ -77,19 +77,19 @@ def weakly_joins_labels(values: Collection[str], mark: str) -> bool:
 
 
 def _resaved(name: str) -> str:
-    """The same for the spellings that one file gets from passing through a spreadsheet or pandas."""
+    """Return one key for the spellings that a file gets from passing through a spreadsheet or pandas."""
     name = name.rstrip(";|,；，、 ") or name  # a separator that was left at the end
     return name.lower() if name.lower() in ("true", "false") else re.sub(r"^(-?\d+)\.0+$", r"\1", name)
 
 
 def _value(name: str) -> str | float:
-    """The same for all that one label can become in another copy of the file, such as 007 and 7."""
+    """Return one key for all that a label can become in another copy of the file, such as 007 and 7."""
     number = as_number(name := clean_label(name))
     return _resaved(name) if number is None or abs(number) >= 1e15 else number
 
 
 def respellings(names: Iterable[str], known: Sequence[str]) -> dict[str, str]:
-    """Each name's one spelling: the model's where it has that label, or else the shortest in the file."""
+    """Choose each name's one spelling: the model's where it has that label, or else the shortest in the file."""
     exact = set(known)
     by_value = defaultdict(list)
     for name in known:

@@ -52,8 +52,8 @@ class Splits:
         return {f"{name} data": getattr(self, name).digest() for name in self.sizes()}
 
 
-def hold_out(rows: LabelledRows, count: int, seed: int) -> tuple[LabelledRows, LabelledRows]:
-    """The rest, and a random `count` rows. A group is taken whole, and a label's last row is never taken."""
+def _hold_out(rows: LabelledRows, count: int, seed: int) -> LabelledRows:
+    """Draw `count` rows at random. A group is taken whole, and a label's last row is never taken."""
     task = task_of(rows.task)
     remaining = Counter(rows.label_counts())
     groups = np.arange(len(rows)) if rows.groups is None else rows.groups
@@ -68,18 +68,18 @@ def hold_out(rows: LabelledRows, count: int, seed: int) -> tuple[LabelledRows, L
         if len(taken) + len(members) < len(rows) and all(remaining[name] > names[name] for name in names):
             remaining.subtract(names)
             taken += members
-    return rows.select(np.setdiff1d(np.arange(len(rows)), taken)), rows.select(sorted(taken))
+    return rows.select(sorted(taken))
 
 
 def is_only_row_of_label(rows: LabelledRows) -> np.ndarray:
-    """Which rows are the only one of a label. No model can get such a row right without having seen it."""
+    """Flag each row that is the only one of a label. No model can get it right without having seen it."""
     counts = rows.label_counts()
     task = task_of(rows.task)
     return np.array([any(counts[name] == 1 for name in task.names_in(label)) for label in rows.labels], dtype=bool)
 
 
 def fewest_to_score(labels: int) -> int:
-    """With fewer rows, a model that lacks some of them says little of one that has them all."""
+    """Return the rows that a score takes. With fewer, a model that lacks some says little of one that has all."""
     return max(FEWEST_SCORED, math.ceil(TEST_FROM_ROWS_A_LABEL * labels))
 
 
@@ -87,13 +87,8 @@ def can_score(rows: int, labels: int) -> bool:
     return rows >= fewest_to_score(labels)
 
 
-def rows_for_validation(labels: int) -> int:
-    """With fewer rows than this beside the test rows, all of them train."""
-    return max(VALIDATION_FROM_ROWS, VALIDATION_FROM_ROWS_A_LABEL * labels)
-
-
 def split_validation(rows: LabelledRows, seed: int = 0) -> tuple[LabelledRows, LabelledRows]:
-    """Fair rows to tune on, and others to certify with.
+    """Divide the fair rows into some to tune on, and others to certify with.
 
     The routing bound counts each row as new evidence, so a group gives only one, unless the groups are too few.
     """
@@ -112,7 +107,7 @@ def apart_from(rows: LabelledRows, keys: np.ndarray) -> LabelledRows:
 
 
 def with_new_labels(names: list[str], rows: LabelledRows) -> list[str]:
-    """The model's labels, then those that only these rows have."""
+    """Return the model's labels, then those that only these rows have."""
     return names + [name for name, count in rows.label_counts().items() if count and name not in names]
 
 
@@ -129,7 +124,7 @@ def new_label_cautions(names: list[str], rows: LabelledRows) -> list[Caution]:
 
 
 def folds_of(rows: LabelledRows, count: int, seed: int) -> np.ndarray:
-    """[rows]: each one's fold. Labels are spread evenly, and a group, or the copies of a text, stay together."""
+    """Return each row's fold. Labels are spread evenly, and a group, or the copies of a text, stay together."""
     _, groups = np.unique(rows.fold_groups(), return_inverse=True)
     kinds = [task_of(rows.task).names_in(label) for label in rows.labels]
     ranks = {kind: rank for rank, kind in enumerate(sorted(set(kinds)))}
@@ -143,10 +138,10 @@ def check_learnable(rows: LabelledRows) -> None:
     distinct = set(rows.labels)
     task = task_of(rows.task)
     if len(distinct) < 2 or (task.routes and len(rows.label_names) < 2):
-        found = f"only one label, {next(iter(distinct))!r}" if distinct else "no label"
+        shortage = f"only one label, {next(iter(distinct))!r}" if distinct else "no label"
         raise BertBlendError(
-            f"{rows.source} has {found}, once blank and conflicting rows are left out. A model needs more than one "
-            "class. Add some, or check --label."
+            f"{rows.source} has {shortage}, once blank and conflicting rows are left out. A model needs more than "
+            "one class. Add some, or check --label."
         )
     if rows.groups is not None and len(set(rows.groups)) < 2:
         raise BertBlendError("All the rows are in one group, so none can be held out. Give two groups or more.")
@@ -165,7 +160,7 @@ def split_rows(
     seen: np.ndarray | None = None,
     cross_fits: bool = False,
 ) -> Splits:
-    """`rows` have no repeats. `seen` has the keys of rows that trained the encoder earlier: none is held out."""
+    """Split `rows`, which have no repeats. Those with keys in `seen` trained the encoder, and are never held out."""
     task = task_of(rows.task)
     if task.exclusive and rows.soft_labels is None:
         rows.label_names = list(rows.label_counts())
@@ -175,7 +170,7 @@ def split_rows(
 
     def take(count: int, salt: int) -> LabelledRows:
         nonlocal rows
-        held = hold_out(apart_from(rows.fair(), seen), count, seed + salt)[1]
+        held = _hold_out(apart_from(rows.fair(), seen), count, seed + salt)
         rows = apart_from(rows, held.keys)
         return held
 
@@ -190,7 +185,7 @@ def split_rows(
             test = apart_from(test, validation.keys)
     if validation is None:
         count = int(np.clip(len(rows) * VALIDATION_SHARE, MIN_VALIDATION, MAX_VALIDATION))
-        if cross_fits or len(rows) < rows_for_validation(labels):
+        if cross_fits or len(rows) < max(VALIDATION_FROM_ROWS, VALIDATION_FROM_ROWS_A_LABEL * labels):
             # Label thresholds and a depth cannot be chosen without some rows, so those runs spare a few anyway.
             wanted = needs_tuning or (len(rows) >= task.tunes_from_rows and not cross_fits)
             count = min(MIN_VALIDATION, len(rows) // 6) if wanted else 0

@@ -16,12 +16,12 @@ class Unlabelled(NamedTuple):
 
 
 def sample_unlabelled(texts: Iterable[Text], excluded_keys: set[int], limit: int) -> Unlabelled:
-    """The texts with the highest keys, so that next week's sample of mostly the same rows is mostly the same."""
+    """Keep the texts with the highest keys, so that next week's sample of much the same rows is much the same."""
     heap: list[int] = []
     kept: dict[int, Text] = {}
     given = excluded = 0
     for text in texts:
-        given = given + 1
+        given += 1
         key = text_key(text)
         if key in excluded_keys:
             excluded += 1
