@@ -24,7 +24,7 @@ _SETTINGS = {
     "bytes of one ONNX file": "exporting.graph_files._ONE_FILE_BYTES",
     "levels that one scale must leave": "exporting.quantization._FEWEST_LEVELS",
     "loss of an export": "exporting.checks.MAX_LOSS",
-    "agreement of an export": "exporting.checks._LEAST_AGREEMENT",
+    "agreement of an export": "exporting.stock._LEAST_AGREEMENT",
     "pauses between renames": "io.storage.folder._RENAME_PAUSES",
     "bootstrap resamples": "stats.intervals.RESAMPLES",
     "share of unusual words": "inference.word_pieces._MOST_UNUSUAL",
@@ -36,8 +36,8 @@ _SETTINGS = {
     "rows that refits judge": "auto.model_selection._REFIT_ROWS",
     "leeway of teaching": "auto.model_selection._TEACHING_LEEWAY",
     "likeness of near-duplicates": "base.near_duplicates._NEAR_DUPLICATE_JACCARD",
-    "examples for each text of a stock export": "exporting.stock_distillation._STOCK_EXAMPLES_PER_TEXT",
-    "fewest examples of a stock export": "exporting.stock_distillation._STOCK_FEWEST_EXAMPLES",
+    "examples for each text of a stock export": "exporting.stock_distillation._EXAMPLES_PER_TEXT",
+    "fewest examples of a stock export": "exporting.stock_distillation._FEWEST_EXAMPLES",
     "uses oneDNN": "modeling.matmuls.USE_ONEDNN",
     "fuses GELU": "modeling.matmuls.FUSES_GELU",
 }
@@ -77,23 +77,17 @@ def exits_tried(monkeypatch):
     return tried
 
 
-def exits_taught(monkeypatch, logits):
-    """Make the full model give every text these logits. The list gets the rows, logits and folds of each exit."""
-    from hf_bert_blend.exporting import exit_heads
+def mislead_exits(monkeypatch, logits):
+    """Make the full model give these logits for every text that it teaches the early exits."""
+    from hf_bert_blend.exporting import fastest
 
-    read, fit, taught = exit_heads.summaries, exit_heads._fit_exit, []
+    read = fastest._read
 
     def answering(*arguments):
         own, layers = read(*arguments)
         return 0 * own + logits, layers
 
-    def noting(student, layers, teacher_logits, folds):
-        taught.append((len(student.data.texts), teacher_logits, list(folds.values())))
-        return fit(student, layers, teacher_logits, folds)
-
-    monkeypatch.setattr(exit_heads, "summaries", answering)
-    monkeypatch.setattr(exit_heads, "_fit_exit", noting)
-    return taught
+    monkeypatch.setattr(fastest, "_read", answering)
 
 
 def mislead_self_training(monkeypatch):

@@ -19,10 +19,11 @@ from ..report.terminal import print_json, printing
 def export(settings: ExportSettings) -> Results:
     """Write an ONNX folder that `Predictor` takes like any other, and return its results.
 
-    `data` is labelled rows that the model was not trained on. int8 is checked and calibrated again on them or,
-    without them, on the validation rows or the out-of-fold predictions that the folder keeps. `fastest` adds
-    early exits, for a loss of at most `within` points. `static` distils the model into a table of tokens and token
-    pairs, which is far faster. It is never refused for its loss, which the results give.
+    `data` is labelled rows that the model was not trained on. A form that is not exact is checked on them, on the
+    validation rows or on the out-of-fold predictions that the folder keeps. `fastest` adds early exits to `int8`, for
+    a loss of at most `within` points. `static` distils the model into a table of tokens and token pairs, which is far
+    faster, and is never refused for its loss. Unless it is `stock`, the export's `report/` has a copy of the model's
+    rows.
     """
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise BertBlendError(
@@ -37,11 +38,11 @@ def export(settings: ExportSettings) -> Results:
     check_model_output(folder, settings.overwrite)
     original.backend.model.fold_statistics()
     original.config["standardise"] = original.backend.model.config.standardise
-    from ..exporting.onnx_folder import export_onnx
-    from ..exporting.stock import export_stock
+    from ..exporting.folder import write_export
+    from ..exporting.source import ExportSource
 
     with printing(settings.verbose):
-        return (export_stock if settings.stock else export_onnx)(original, original.backend.model, folder, settings)
+        return write_export(ExportSource(original, original.backend.model, settings), folder)
 
 
 def run(given: ExportSettings, as_json: bool) -> None:

@@ -21,12 +21,6 @@ class ExitLogits(NamedTuple):
     last: np.ndarray  # at the full depth, after any quantization
     targets: np.ndarray
 
-    @classmethod
-    def joined(cls, parts: Sequence["ExitLogits"]) -> "ExitLogits":
-        original, exits, last, targets = zip(*parts, strict=True)
-        each = {depth: np.concatenate([part[depth] for part in exits]) for depth in exits[0]}
-        return cls(np.concatenate(original), each, np.concatenate(last), np.concatenate(targets))
-
 
 class Cascade(NamedTuple):
     margins: dict[int, float]  # that each exit asks for
@@ -41,34 +35,36 @@ class Cascade(NamedTuple):
 
 
 def logit_thresholds(task: Task, thresholds: Sequence[float] | None, labels: int) -> np.ndarray | None:
-    """[labels]: multi-label's thresholds as logits. None where labels compete."""
+    """Return multi-label's thresholds as logits, or None where labels compete."""
     scores = np.full(labels, 0.5) if thresholds is None else np.asarray(thresholds)
     return None if task.exclusive else np.log(scores / (1 - scores))
 
 
 def margins(logits: np.ndarray, thresholds: np.ndarray | None) -> np.ndarray:
-    """[rows]: how far the logits would have to move to change each answer."""
+    """Return how far the logits would have to move to change each answer."""
     return np.diff(np.sort(logits, 1)[:, -2:])[:, 0] if thresholds is None else np.abs(logits - thresholds).min(1)
 
 
 def best_guess(task: Task, trial: ExitLogits) -> np.ndarray:
-    """[rows, labels] of probabilities. An exit may know what the original does not, so one gets a fitted share."""
+    """Estimate each label's probability. An exit may know what the original does not, so one gets a fitted share."""
     # On few rows an exit may only look good by luck, which is what this guess guards against.
     most = _EXIT_SHARE * min(len(trial.targets) / _FULL_SHARE_ROWS, 1) ** 0.5
     shares = np.linspace(0, most, 4)
     mixes = ((1 - share) * trial.original + share * own for own in trial.exits.values() for share in shares)
-    return task.answers(min(mixes, key=lambda mix: task.loss(mix, trial.targets), default=trial.original)).scores
+    known = trial.targets < trial.original.shape[1]
+    best = min(mixes, key=lambda mix: task.loss(mix[known], trial.targets[known]), default=trial.original)
+    return task.answers(best).scores
 
 
 def _expected_loss(guess: np.ndarray, before: np.ndarray, after: np.ndarray) -> float:
-    """A few lucky labels can hide a loss from the score. This goes by probabilities, so it varies far less."""
+    """Estimate the loss from probabilities. That varies far less than a score, in which lucky labels can hide it."""
     rows = np.arange(len(guess))
     lost = guess[rows, before] - guess[rows, after]
     return float(lost.mean() + lost.std() / len(lost) ** 0.5)
 
 
 def _cascades(task: Task, trial: ExitLogits, layers: int, thresholds: Sequence[float] | None) -> Iterator[Cascade]:
-    """From no exit at all, to every row leaving at the first."""
+    """Yield cascades from one with no exit at all to one with every row leaving at the first."""
     boundaries = logit_thresholds(task, thresholds, trial.last.shape[1])
     margin_at = {depth: margins(logits, boundaries) for depth, logits in trial.exits.items()}
     # A regression has no confidence, so its rows leave together.
@@ -92,7 +88,7 @@ def _cascades(task: Task, trial: ExitLogits, layers: int, thresholds: Sequence[f
 
 
 def shallowest(task: Task, trial: ExitLogits, layers: int, thresholds: Sequence[float] | None, loss: float) -> Cascade:
-    """The last before the first that loses too much, as a later one would pass only by luck. Else, no exits."""
+    """Return the last cascade before the first that loses too much, as a later one would pass only by luck."""
     cascades = _cascades(task, trial, layers, thresholds)
     best = next(cascades)
     for cascade in cascades:

@@ -1,202 +1,202 @@
-"""`export --fastest`: int8 and early exits, as far as the allowed loss permits. docs/speed.md gives the method."""
+"""`export --int8`, and `export --fastest`, which adds early exits as far as the allowed loss permits."""
 
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from transformers import PreTrainedModel
+import torch
+from torch import Tensor
 
-from ..base.errors import BertBlendError
+from ..base.progress import in_steps
 from ..base.records import ExportFacts, Results
 from ..base.texts import Text
 from ..inference.bert_weights import has_plain_layers
-from ..inference.kept_rows import kept_logits_by_key, kept_training
+from ..inference.calibrating import calibrate_on_new_rows, labelled_logits
 from ..inference.predictor import Predictor
 from ..io.rows import LabelledRows
-from ..io.splits import known_only
-from ..io.storage.folder import CONFIG, EXIT_NOVELTY, ONNX_WEIGHTS, write_json
+from ..io.splits import apart_from, split_validation
+from ..io.storage.folder import CONFIG, EXIT_NOVELTY, NOVELTY, ONNX_WEIGHTS, read_json, write_json
 from ..stats import out_of_distribution
-from ..stats.calibration import Calibration, LabelledLogits, Scaling
-from ..stats.out_of_distribution import OutOfDistributionDetector, fit_detector
+from ..stats.calibration import Calibration
 from ..stats.selective_prediction import Goal, rows_needed
-from .checks import ENOUGH_FRESH, routed_share, texts_and_targets
-from .exit_heads import Exits, exit_depths, fit_exits, summaries
+from .checks import predictions_of, score_change
 from .exit_thresholds import ExitLogits, logit_thresholds, shallowest
-from .int8 import quantization_error, quantize_on, refit_detector, store_calibration, usable_out_of_fold
 from .lean_graph import Exit, write_lean_onnx
+from .linear_students import Distillation, Student
 from .onnx_graph import write_onnx
-from .student_texts import StudentTexts, is_frozen
+from .quantization import RANGE_TEXTS, quantize
+from .recalibration import estimate_calibration, store_calibration, with_known_labels
+from .source import ENOUGH_ROWS, EvaluationSet, ExportSource
 
-_FEWEST_TRIED = 100
-_DRAWS = 21  # of the quantization's noise, of which the typical one is used
-
-
-def _out_of_fold_trial(original: Predictor, quantized: Predictor, exits: Exits | None) -> list[ExitLogits]:
-    out_of_fold = usable_out_of_fold(original)
-    trained = kept_training(original)
-    if not (out_of_fold and trained):
-        return []
-    logits, targets = out_of_fold[:2]
-    held_out = {}
-    if exits:
-        by_key = kept_logits_by_key(original.folder)
-        place_of = {key: place for place, key in enumerate(exits.data.rows.keys[exits.data.places].tolist())}
-        if not (keys := [key for key in by_key if key in place_of]):
-            return []
-        known = [place_of[key] for key in keys]  # in the order of the kept logits, as their groups are
-        logits = np.array([by_key[key] for key in keys])
-        targets = exits.data.labels[known]
-        held_out = {depth: found[known] for depth, found in exits.held_out().items()}
-    logits = logits / out_of_fold.scaling(original.task).temperature
-    factor, noise = quantization_error(original, quantized, trained)
-    task = original.task
-    thresholds = original.config.get("label_thresholds")
-
-    def with_noise(seed: int) -> np.ndarray:
-        return factor * (logits + np.random.default_rng(seed).choice(noise, len(logits)))
-
-    def score(seed: int) -> float:
-        return task.score(task.answers(with_noise(seed), thresholds).predicted, targets)
-
-    return [ExitLogits(logits, held_out, with_noise(sorted(range(_DRAWS), key=score)[_DRAWS // 2]), targets)]
+_DEPTH_SHARES = (1 / 6, 1 / 3, 1 / 2, 2 / 3)  # of the layers, after which a head is tried
+_FEWEST_TRIED = 100  # rows, to judge exits on
+_NOISE_ROWS = 500
+_NOISE_DRAWS = 21
 
 
-def _fresh_trial(
-    original: Predictor, quantized: Predictor, exits: Exits | None, fresh: list[LabelledRows], recalibrates: bool
-) -> tuple[Exits | None, list[ExitLogits]]:
-    if not (texts := [text for rows in fresh for text in rows.texts()]):
-        return exits, []
-    targets = np.concatenate([rows.targets(original.labels) for rows in fresh])
-    if not exits:
-        return exits, [ExitLogits(original.logits(texts), {}, quantized.logits(texts), targets)]
-    last, layers = summaries(quantized, texts, max(exits.heads, default=0))
-    if recalibrates:
-        heads = {at: head.calibrated(original.task, layers, targets) for at, head in exits.heads.items()}
-        exits = exits._replace(static=exits.static.calibrated(original.task, texts, targets), heads=heads)
-    found = {0: exits.static(texts)} | {at: head(layers) for at, head in exits.heads.items()}
-    return exits, [ExitLogits(original.logits(texts), found, last, targets)]
-
-
-def _tried(
-    original: Predictor, model: PreTrainedModel, quantized: Predictor, fresh: list[LabelledRows], unlabelled: list[Text]
-) -> tuple[Exits | None, ExitLogits, str]:
-    """The exits that can be judged, the rows that judge them and why any others cannot be."""
-    trained = kept_training(original)
-    count = sum(map(len, fresh))
-    known = len(kept_logits_by_key(original.folder)) if usable_out_of_fold(original) else 0
-    # Fine-tuning leaves a row's label in the layers that it trains, so only fresh rows can judge an exit on those.
-    only_fresh = count >= ENOUGH_FRESH
-    depths = exit_depths(model.config.num_hidden_layers)
-    obstacle = ""
-    if not (only_fresh or (known and is_frozen(original))):
-        untrained = original.results().get("settings", {}).get("frozen_layers", 0) if known else 0
-        depths = [depth for depth in depths if depth <= untrained]
-        obstacle = f"those on fine-tuned layers need {ENOUGH_FRESH} new rows, given with --data"
-    exits = None
-    if not has_plain_layers(original.config):
-        obstacle = "they need the blend head, on BERT, RoBERTa, XLM-R or MPNet"
-    elif not trained:
-        obstacle = "they learn from the training rows, and this folder keeps none"
-    elif known + count < _FEWEST_TRIED:
-        obstacle = f"judging them takes {_FEWEST_TRIED} labelled rows. Give new ones with --data, or train again"
+def write_fp32(source: ExportSource, path: Path, exits: Sequence[Exit] = ()) -> None:
+    """Write the fastest exact graph that the model can have."""
+    if has_plain_layers(source.original.config):
+        write_lean_onnx(source.model, source.original, path, exits=exits)
     else:
-        exits = fit_exits(quantized, model, StudentTexts(original, trained, unlabelled), depths)
-    exits, parts = _fresh_trial(original, quantized, exits, fresh, only_fresh and not is_frozen(original))
-    parts += [] if only_fresh else _out_of_fold_trial(original, quantized, exits)
-    if not parts:
-        raise BertBlendError("--fastest must be checked on real rows. Give labelled ones, not trained on, with --data.")
-    return exits, ExitLogits.joined(parts), obstacle
+        write_onnx(source.model, source.original.encoder, path)
 
 
-def _calibration(exported: Predictor, tried: LabelledLogits, fresh: list[LabelledRows]) -> Calibration:
-    """The rows chose the exits too, so the threshold is an estimate. The label thresholds stay as they were judged."""
-    task = exported.task
-    goal = Goal.of(exported.labels, exported.routing)
-    fair = [rows.fair() for rows in fresh]
-    # New rows may be unlike the training rows, which must not outvote them.
-    if task.routes and sum(map(len, fair)) >= rows_needed(goal.target):
-        texts, targets = texts_and_targets(fair, exported.labels)
-        tried = LabelledLogits(exported.logits(texts), targets)
-    scaling = Scaling()
-    if task.exclusive and (is_known := tried.targets < len(exported.labels)).any():
-        scaling = tried.where(is_known).scaling(task)
-    answers = task.answers(tried.logits / scaling.temperature, exported.config.get("label_thresholds"))
-    return Calibration.assemble(task, scaling, answers, tried, goal, certifies=False)
+def _write_int8(source: ExportSource, evaluation: EvaluationSet, path: Path, exits: Sequence[Exit] = ()) -> None:
+    """Replace the fp32 graph at `path`."""
+    if has_plain_layers(source.original.config):
+        write_lean_onnx(source.model, source.original, path, quantizes=True, exits=exits)
+    quantize(path, source.original.encoder, (source.trained or evaluation.rows).sample(RANGE_TEXTS).texts())
 
 
-def _keep_exit_detectors(
-    exits: Exits, depths: list[int], folder: Path, last: OutOfDistributionDetector, is_fine_tuned: bool
-) -> None:
-    """A text that leaves early has no last layer to be measured by."""
-    topics = exits.data.task.topics(exits.data.labels)
-    some = slice(out_of_distribution.MOST_ROWS)
-    for depth in depths:
-        embeddings = exits.layers[some, depth, 1].astype(np.float32)
-        detector, _ = fit_detector(embeddings, topics[some], is_fine_tuned and depth > 0)
-        detector._replace(leeway=last.leeway if depth else detector.leeway).save(folder / EXIT_NOVELTY.format(depth))
+def _int8_logits(original: Predictor, quantized: Predictor, evaluation: EvaluationSet) -> np.ndarray:
+    """Return the quantized model's logits for the evaluation set.
+
+    A model answers its training rows by a wide margin, which would hide a loss. So the factor and the noise that
+    quantization gives their logits are applied to the out-of-fold ones instead, in the typical one of several draws.
+    """
+    if not evaluation.is_out_of_fold:
+        return quantized.logits(evaluation.rows.texts())
+    texts = evaluation.rows.sample(_NOISE_ROWS).texts()
+    exact, rounded = original.logits(texts), quantized.logits(texts)
+    factor = max(float((exact * rounded).sum() / (exact**2).sum()), 0.1) if original.task.routes else 1.0
+    choose = partial(np.random.default_rng(0).choice, rounded - factor * exact, len(evaluation.rows))
+    draws = [factor * evaluation.logits + choose() for _ in range(_NOISE_DRAWS)]
+    targets = evaluation.rows.targets(original.labels)
+    draws.sort(key=lambda logits: original.task.score(predictions_of(original, logits), targets))
+    return draws[_NOISE_DRAWS // 2]
 
 
-def make_fastest(
-    original: Predictor,
-    model: PreTrainedModel,
-    folder: Path,
-    fresh: list[LabelledRows],
-    unlabelled: list[Text],
-    loss: float,
-    results: Results,
-) -> None:
-    """Rewrite the fp32 export in `folder`, and bring `results` up to date."""
-    path = folder / ONNX_WEIGHTS
+def _exit_depths(source: ExportSource, evaluation: EvaluationSet) -> tuple[list[int], str]:
+    """Return the depths at which exits can be judged, where 0 is the static table, and why any others cannot be."""
+    layers = source.model.config.num_hidden_layers
+    depths = sorted({0, *(round(share * layers) for share in _DEPTH_SHARES)} - {layers})
+    if not has_plain_layers(source.original.config):
+        return [], "they need the blend head, on BERT, RoBERTa, XLM-R or MPNet"
+    if not source.trained:
+        return [], "they learn from the training rows, and this folder keeps none"
+    if len(evaluation.rows) < _FEWEST_TRIED:
+        return [], f"judging them takes {_FEWEST_TRIED} labelled rows. Give new ones with --data, or train again"
+    if evaluation.is_out_of_fold and not source.is_frozen:  # fine-tuning leaves a row's label in the layers it trains
+        depths = [depth for depth in depths if depth <= source.training_settings.get("frozen_layers", 0)]
+        return depths, f"those on fine-tuned layers need {ENOUGH_ROWS} new rows, given with --data"
+    return depths, ""
+
+
+def _read(quantized: Predictor, deepest: int, texts: list[Text]) -> tuple[np.ndarray, Tensor]:
+    """Return the logits, and the summaries of the embeddings and of the layers down to `deepest`."""
+
+    def read_some(some: Sequence[Text]) -> tuple[np.ndarray, np.ndarray]:
+        logits, summaries = quantized.outputs(some, ["logits", "summaries"])
+        return logits, summaries[:, : deepest + 1].astype(np.float16)
+
+    logits, summaries = zip(*in_steps("Reading for the early exits", read_some, texts), strict=True)
+    return np.concatenate(logits), torch.from_numpy(np.concatenate(summaries))
+
+
+def _calibrated(original: Predictor, rows: LabelledRows, student: Student) -> Student:
+    """Give an exit its own temperature, so that one margin means the same at every exit."""
+    temperature = with_known_labels(original.labels, rows, student.held_out)[1].scaling(original.task).temperature
+    return Student(student.linear.rescaled(1 / temperature), student.held_out / temperature)
+
+
+def _save_detector(source: ExportSource, rows: LabelledRows, embeddings: np.ndarray, depth: int, path: Path) -> None:
+    """Fit an out-of-distribution detector to the training `rows`' embeddings after `depth` layers."""
+    original = source.original
+    topics = original.task.topics(rows.targets(original.labels))
+    is_fine_tuned = bool(source.training_settings.get("steps")) and depth > 0
+    detector, _ = out_of_distribution.fit_detector(embeddings, topics, is_fine_tuned, rows.groups)
+    detector._replace(leeway=original.novelty.leeway if original.novelty and depth else detector.leeway).save(path)
+
+
+def _add_exits(
+    source: ExportSource, evaluation: EvaluationSet, folder: Path, results: Results
+) -> tuple[EvaluationSet, np.ndarray]:
+    """Turn the int8 export in `folder` into the fastest form. Return the rows that judged it, and its logits."""
+    original = source.original
     task = original.task
-    thresholds = original.config.get("label_thresholds")
-    is_plain = has_plain_layers(original.config)
-    sample = kept_training(original) or fresh[0]
-    if is_plain:
-        write_lean_onnx(model, original, path, quantizes=True, gives_layers=True)
-    quantize_on(original, path, sample)
-    known = [known_only(rows, original.labels) for rows in fresh]
-    exits, trial, obstacle = _tried(original, model, Predictor.from_pretrained(folder), known, unlabelled)
-    total = model.config.num_hidden_layers
-    cascade = shallowest(task, trial, total, thresholds, loss)
-    if not (quantizes := cascade.change.loss <= loss):
-        cascade = shallowest(task, trial._replace(last=trial.original), total, thresholds, loss)
+    layers = source.model.config.num_hidden_layers
+    allowed = source.settings.allowed_loss
+    quantized = Predictor.from_pretrained(folder)
+    depths, obstacle = _exit_depths(source, evaluation)
+    students = {}
+    if depths and source.trained:
+        read = partial(_read, quantized, layers if source.is_frozen else max(depths))
+        distillation = Distillation(source, source.trained, evaluation, read)
+        evaluation = distillation.evaluation
+        features, students[0] = distillation.teach_table()
+        students |= {depth: distillation.teach_head(depth) for depth in depths[1:]}
+        students = {depth: _calibrated(original, evaluation.rows, student) for depth, student in students.items()}
 
-    if is_plain:
-        boundaries = logit_thresholds(task, thresholds, len(original.labels))
-        heads = {0: exits.static.table} | {at: found.head for at, found in exits.heads.items()} if exits else {}
-        chosen = [Exit(at, heads[at], margin, boundaries) for at, margin in cascade.margins.items()]
-        write_lean_onnx(model, original, path, quantizes=quantizes, exits=chosen)
-        if quantizes:
-            quantize_on(original, path, sample)
-    elif not quantizes:
-        write_onnx(model, original.encoder, path)
-    shares = [{"layers": at, "share": float((cascade.depths == at).mean())} for at in cascade.margins]
-    config = Predictor.from_pretrained(folder).config
+    thresholds = original.config.get("label_thresholds")
+    last = _int8_logits(original, quantized, evaluation)
+    quantizes = score_change(original, evaluation.rows, evaluation.logits, last).loss <= allowed
+    held_out = {depth: student.held_out for depth, student in students.items()}
+    targets = labelled_logits(last, evaluation.rows, original.labels).targets
+    trial = ExitLogits(evaluation.logits, held_out, last if quantizes else evaluation.logits, targets)
+    cascade = shallowest(task, trial, layers, thresholds, allowed)
+
+    exits = []
+    for depth, margin in cascade.margins.items():
+        head = students[depth].linear if depth else features.table(students[0].linear)
+        exits.append(Exit(depth, head, margin, logit_thresholds(task, thresholds, len(original.labels))))
+        if original.novelty:  # a text that leaves early has no last layer to be measured by
+            rows = distillation.rows.select(range(min(len(distillation.rows), out_of_distribution.MOST_ROWS)))
+            means = distillation.summaries(depth)[: len(rows), 1]
+            _save_detector(source, rows, means, depth, folder / EXIT_NOVELTY.format(depth))
+    if not quantizes:
+        write_fp32(source, folder / ONNX_WEIGHTS, exits)
+    elif exits:
+        _write_int8(source, evaluation, folder / ONNX_WEIGHTS, exits)
+
+    shares = [{"layers": depth, "share": float((cascade.depths == depth).mean())} for depth in cascade.margins]
+    config = read_json(folder / CONFIG)
     config["export"] |= ExportFacts(precision="int8" if quantizes else "fp32", exits=shares)
     write_json(folder / CONFIG, config)
-    if exits and original.novelty and len(exits.layers) >= out_of_distribution.FEWEST_ROWS:
-        _keep_exit_detectors(
-            exits, list(cascade.margins), folder, original.novelty, bool(results.get("settings", {}).get("steps"))
-        )
+    results["export"] |= config["export"]
+    results["export"] |= ExportFacts(within=100 * allowed, mean_layers=float(cascade.depths.mean()), obstacle=obstacle)
+    return evaluation, cascade.logits
 
-    results["export"] |= (
-        config["export"]
-        | cascade.change.facts()
-        | ExportFacts(
-            estimated=len(trial.targets) > sum(map(len, known)),
-            within=100 * loss,
-            mean_layers=float(cascade.depths.mean()),
-            obstacle=obstacle,
-        )
-    )
-    if quantizes or shares:
-        exported = Predictor.from_pretrained(folder)
-        refit_detector(original, exported, folder)
-        kept = usable_out_of_fold(original)
-        groups = kept.groups if kept and len(kept.logits) == len(trial.targets) and not fresh else None
-        calibration = _calibration(exported, LabelledLogits(cascade.logits, trial.targets, groups=groups), fresh)
-        if original.routing and calibration.routing:
-            results["export"]["routed"] = [
-                routed_share(original.routing, original.evidence()),
-                routed_share(calibration.routing, calibration.evidence),
-            ]
-        store_calibration(exported, folder, calibration, results)
+
+def _calibration(
+    source: ExportSource, exported: Predictor, folder: Path, rows: LabelledRows, logits: np.ndarray
+) -> Calibration:
+    """Calibrate on the judging `rows`, unless there are enough new ones, which may be unlike the training rows."""
+    goal = Goal.of(exported.labels, exported.routing)
+    if new := source.new:
+        certifying = apart_from(new, source.seen_keys)
+        tuning = apart_from(new, certifying.keys)  # the original's, which cannot certify
+        tuning, certifying = (tuning, certifying) if tuning else split_validation(new)
+        if len(certifying) >= rows_needed(goal.target):
+            if not source.settings.fastest:
+                return calibrate_on_new_rows(exported.logits, tuning, certifying, goal)
+            rows = new.fair()  # they may have chosen the exits, so they cannot certify
+            logits = exported.logits(rows.texts())
+    return estimate_calibration(exported, folder, rows, logits)[0]
+
+
+def make_faster(source: ExportSource, evaluation: EvaluationSet, folder: Path, results: Results) -> None:
+    """Turn the fp32 export in `folder` into the int8 or the fastest form, and bring `results` up to date."""
+    original = source.original
+    _write_int8(source, evaluation, folder / ONNX_WEIGHTS)
+    if source.settings.fastest:
+        evaluation, logits = _add_exits(source, evaluation, folder, results)
+    else:
+        logits = _int8_logits(original, Predictor.from_pretrained(folder), evaluation)
+    change = score_change(original, evaluation.rows, evaluation.logits, logits)
+    if not source.settings.fastest:
+        change.check("int8", "Export without --int8.")
+    results["export"] |= change.facts() | ExportFacts(estimated=evaluation.is_out_of_fold)
+    exported = Predictor.from_pretrained(folder)
+    if results["export"]["precision"] == "fp32" and not exported.exits:
+        return
+
+    sample = source.trained and source.trained.sample(out_of_distribution.MOST_ROWS)
+    if original.novelty and sample and len(sample) >= out_of_distribution.FEWEST_ROWS:
+        embeddings = exported.logits(sample.texts(), "embeddings", is_whole=True)  # quantization moves each a little
+        _save_detector(source, sample, embeddings, source.model.config.num_hidden_layers, folder / NOVELTY)
+    store_calibration(original, folder, _calibration(source, exported, folder, evaluation.rows, logits), results)
+    cause = "early exits" if exported.exits else "int8"
+    results["cautions"].append(f"The test scores are those of the original, before {cause}.")
+    results.get("caution_kinds", []).append("int8")

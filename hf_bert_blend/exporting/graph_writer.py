@@ -1,3 +1,5 @@
+"""Writing ONNX graphs by hand."""
+
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
@@ -21,22 +23,27 @@ class GraphWriter:
         return name
 
     def __call__(self, kind: str, *inputs: object, output: str = "", **attributes: object) -> str:
-        """An input is a name, or the value of a new constant."""
+        """Add a node, and return the name of its output. An input is a name, or the value of a new constant."""
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         output = output or f"{self.prefix} {kind} {len(self.nodes)}"
         self.nodes.append(helper.make_node(kind, names, [output], **attributes))
         return output
 
+    def output(self, graph: GraphProto, name: str, value: str, rank: int, kind: int = TensorProto.FLOAT) -> None:
+        """Make `value` an output of `graph`, under `name`."""
+        self("Identity", value, output=name)
+        graph.output.append(helper.make_tensor_value_info(name, kind, [None] * rank))
+
     def branch(self, name: str) -> "GraphWriter":
         return GraphWriter(f"{self.prefix} {name} {len(self.nodes)}")
 
     def as_graph(self) -> GraphProto:
-        """For a branch of `If`, whose result is the last node's."""
+        """Return the nodes as a branch of `If`, whose result is the last node's."""
         result = helper.make_tensor_value_info(self.nodes[-1].output[0], TensorProto.FLOAT, None)
         return helper.make_graph(self.nodes, self.prefix, [], [result], self.constants)
 
     def add_to(self, graph: GraphProto) -> None:
-        """Only what its outputs need, since ONNX Runtime would compute the rest too."""
+        """Add to `graph` only the nodes that its outputs need, since ONNX Runtime would compute the rest too."""
         needed = {output.name for output in graph.output}
         for node in reversed(self.nodes):
             if node.output[0] in needed:

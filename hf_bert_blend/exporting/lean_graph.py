@@ -22,7 +22,7 @@ from .static_table import StaticTable
 
 class Exit(NamedTuple):
     depth: int  # the layers before it
-    head: Affine | StaticTable  # on the normalised summaries so far, with the embeddings' first, or on the tokens
+    head: Affine | StaticTable  # on the last layer's normalised CLS vector and token mean, or on the tokens
     margin: float  # from which a row leaves, as `exit_thresholds.margins` measures it
     thresholds: np.ndarray | None  # the logits from which labels count as present, unless they compete
 
@@ -90,17 +90,15 @@ class _Writer:
         first = graph("Mul", real, graph("Cast", graph("Equal", columns, 0), to=TensorProto.FLOAT))
         mean = graph("Div", real, graph("Max", graph("ReduceSum", real, [2]), 1.0))
         blocked = graph("Unsqueeze", graph("Mul", graph("Sub", real, 1.0), 1e30), [1])
-        # Before any layer, CLS is the same for every text. Each channel's largest value stands in for it.
-        largest = graph("ReduceMax", graph("Add", states, graph("Reshape", blocked, [0, -1, 1])), [1])
-        summaries = self.summary(graph("Concat", largest, graph("MatMul", mean, states), axis=1))
         may_leave = graph("Less", graph("ReduceMax", "attention_mask", [1], keepdims=0), NEVER_LEAVES)
         pooling = graph("Concat", first, mean, axis=1)
+        summaries = self.summary(graph("MatMul", pooling, states))
         return _Batch(states, blocked, pooling, summaries, graph("Unsqueeze", rows, [1]), may_leave)
 
     def attention(self, layer: Layer, batch: _Batch) -> str:
         graph = self.graph
         heads = self.weights.heads
-        scaled = Affine(*(part / (self.width // heads) ** 0.5 for part in layer.query))
+        scaled = layer.query.rescaled((self.width // heads) ** -0.5)
         parts = [self.linear(batch.states, part) for part in (scaled, layer.key, layer.value)]
         if self.distances:
             return self.stepwise(graph, parts, batch.blocked)
@@ -132,7 +130,7 @@ class _Writer:
         return batch._replace(states=states, summaries=graph("Concat", batch.summaries, summary, axis=1))
 
     def with_cues(self, cues: CueWeights, batch: _Batch) -> _Batch:
-        """Both weights have a batch axis, which keeps them from being quantized."""
+        """Add the cues' share of the logits. Both weights have a batch axis, which keeps them in fp32."""
         graph = self.graph
         tokens = graph("LpNormalization", graph("Mul", graph("Sub", batch.states, cues.centre), cues.gain))
         padding = graph("Transpose", graph("Squeeze", batch.blocked, [1]), perm=[0, 2, 1])
@@ -142,15 +140,16 @@ class _Writer:
         return batch._replace(cue_shares=graph("Mul", graph("MatMul", features, cues.classifier[None]), layers))
 
     def answer(self, batch: _Batch, depth: int, logits: str) -> None:
-        """For every row that is still here. A later answer replaces an earlier one."""
+        """Answer every row that is still here. A later answer replaces an earlier one."""
         graph = self.graph
-        pooled = graph("Gather", graph("MatMul", batch.pooling, batch.states), self.weights.pooled, axis=1)
-        found = {
+        vector = self.weights.pooled if depth == len(self.weights.layers) else 1  # an exit's detector reads the mean
+        pooled = graph("Gather", graph("MatMul", batch.pooling, batch.states), vector, axis=1)
+        outputs = {
             "logits": logits,
             "embeddings": graph("LpNormalization", pooled),
             "depth": graph("Expand", depth, graph("Shape", batch.may_leave)),
         }
-        for name, value in found.items():
+        for name, value in outputs.items():
             earlier = self.results.get(name)
             self.results[name] = graph("ScatterND", earlier, batch.places, value) if earlier else value
 
@@ -159,7 +158,8 @@ class _Writer:
         if isinstance(exit_.head, StaticTable):  # it comes first, so no row has left
             logits, _ = exit_.head.write(graph)
         else:
-            logits = graph("Gemm", graph("Flatten", batch.summaries), *exit_.head)
+            summary = graph("Flatten", graph("Gather", batch.summaries, exit_.depth, axis=1))
+            logits = graph("Gemm", summary, exit_.head.weight.T, exit_.head.bias, transB=1)  # so it stays in fp32
         self.answer(batch, exit_.depth, logits)
         if exit_.thresholds is None:
             best = graph("TopK", logits, [2])
@@ -182,38 +182,33 @@ class _Writer:
         shares = graph("Add", shares, batch.cue_shares) if batch.cue_shares else shares
         logits = graph("Add", graph("ReduceSum", shares, [1], keepdims=0), weights.classifier.bias)
         self.answer(batch, depth, graph("Add", graph("Mul", logits, float(weights.scale)), float(weights.shift)))
-        self.results |= {"layer_shares": shares, "layers": batch.summaries}
+        self.results |= {"layer_shares": shares, "summaries": batch.summaries}
 
 
 def write_lean_onnx(
-    model: PreTrainedModel,
-    original: Predictor,
-    path: Path,
-    *,
-    quantizes: bool = False,
-    exits: Sequence[Exit] = (),
-    gives_layers: bool = False,
+    model: PreTrainedModel, original: Predictor, path: Path, *, quantizes: bool = False, exits: Sequence[Exit] = ()
 ) -> None:
-    """`quantizes` stores the vocabulary in int8 and approximates GELU. The matmuls are left to `quantize`."""
+    """Write the graph. Without exits, it also gives each layer's `summaries`, from which they learn.
+
+    `quantizes` stores the vocabulary in int8 and approximates GELU. The matmuls are left to `quantize`.
+    """
     tensors = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
     writer = _Writer(bert_weights(original.config, tensors), quantizes)
     whole = traced_cut(model, original.encoder)
     cut = [output.name for output in whole.graph.output]
     batch = writer.start(cut[0], cut[1], cut[2] if len(cut) > 2 else None)
-    exit_at = {e.depth: e for e in exits}
+    exit_at = {exit_.depth: exit_ for exit_ in exits}
     for depth, layer in enumerate(writer.weights.layers):
         batch = writer.through(layer, writer.past(exit_at[depth], batch) if depth in exit_at else batch)
         if (cues := writer.weights.cues) and depth + 1 == cues.layer:
             batch = writer.with_cues(cues, batch)
     writer.finish(batch)
 
-    ranks = {"logits": 2, "embeddings": 2, "layer_shares": 3}
-    ranks |= ({"depth": 1} if exits else {}) | ({"layers": 4} if gives_layers else {})
     del whole.graph.output[:]
+    ranks = {"logits": 2, "embeddings": 2, "layer_shares": 3} | ({"depth": 1} if exits else {"summaries": 4})
     for name, rank in ranks.items():
-        writer.graph("Identity", writer.results[name], output=name)
         kind = TensorProto.INT64 if name == "depth" else TensorProto.FLOAT
-        whole.graph.output.append(helper.make_tensor_value_info(name, kind, [None] * rank))
+        writer.graph.output(whole.graph, name, writer.results[name], rank, kind)
     writer.graph.add_to(whole.graph)
     whole.opset_import.append(helper.make_opsetid(RUNTIME, 1))
     save_graph(whole, path)

@@ -5,7 +5,7 @@ real texts or, where a few tokens dwarf the rest, a scale for each token, which 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,9 +15,13 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from ..base.errors import BertBlendError
+from ..base.texts import Text
+from ..inference.predictor import NEVER_LEAVES
+from ..inference.tokens import TextEncoder
 from .graph_files import save_graph
 from .graph_writer import RUNTIME, GraphWriter
 
+RANGE_TEXTS = 200  # on which the activations' ranges are measured
 # Seven bits, since CPUs without VNNI add pairs of products in 16 bits and would saturate on eight.
 _WEIGHT_LEVELS = 63
 # Under a fixed scale, the ordinary token must keep this many of the 255 levels.
@@ -31,27 +35,32 @@ class _Range(NamedTuple):
     ordinary: np.ndarray  # [tokens, channels]: a few real tokens
 
 
-def _measure(path: Path, names: list[str], batches: Iterable[dict[str, np.ndarray]]) -> dict[str, _Range]:
+def _measure(path: Path, names: list[str], encoder: TextEncoder, texts: Sequence[Text]) -> dict[str, _Range]:
+    """Run the graph on `texts`, and return the range of each named activation."""
     model = onnx.load(path, load_external_data=False)
+    has_exits = any(output.name == "depth" for output in model.graph.output)
     probing = path.with_suffix(".probing")
     model.graph.output.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names)
     probing.write_bytes(model.SerializeToString())
     session = onnxruntime.InferenceSession(probing, providers=["CPUExecutionProvider"])
     probing.unlink()
-    seen = defaultdict(list)
-    for batch in batches:
+    lows, highs, tokens = defaultdict(list), defaultdict(list), defaultdict(list)
+    for make_batch in encoder.batches(texts[:RANGE_TEXTS], 256)[0]:
+        batch = make_batch()
+        batch["attention_mask"] *= NEVER_LEAVES if has_exits else 1
         outputs = session.run(names, {spec.name: batch[spec.name] for spec in session.get_inputs()})
         for name, values in zip(names, outputs, strict=True):
             values = values.reshape(-1, values.shape[-1])
-            seen[name].append((values.min(0), values.max(0), values[:: max(len(values) // 7, 1)].copy()))
-    found = {name: list(zip(*parts, strict=True)) for name, parts in seen.items()}
-    return {name: _Range(np.min(f[0], 0), np.max(f[1], 0), np.concatenate(f[2])) for name, f in found.items()}
+            lows[name].append(values.min(0))
+            highs[name].append(values.max(0))
+            tokens[name].append(values[:: max(len(values) // 7, 1)].copy())
+    return {name: _Range(np.min(lows[name], 0), np.max(highs[name], 0), np.concatenate(tokens[name])) for name in names}
 
 
 def _write_matmuls(
     graph: GraphWriter, values: str, seen: _Range, matmuls: list[tuple[str, np.ndarray, np.ndarray]]
 ) -> None:
-    """Each `output = values @ weight + bias`, from one quantized copy of the values."""
+    """Write each `output = values @ weight + bias`, from one quantized copy of the values."""
     # A loud channel hands half of its range to the weights (SmoothQuant, Xiao et al. 2023).
     reach = np.max([np.abs(weight).max(1) for _, weight, _ in matmuls], 0)
     loudness = np.maximum(seen.high, -seen.low)
@@ -82,11 +91,11 @@ def _write_matmuls(
 
 def _is_matmul(node: onnx.NodeProto) -> bool:
     """GPT-2's layers are exported as plain Gemm nodes, and a head's as transposing ones."""
-    is_plain = (helper.get_attribute_value(found) == _PLAIN_GEMM[found.name] for found in node.attribute)
+    is_plain = (helper.get_attribute_value(option) == _PLAIN_GEMM[option.name] for option in node.attribute)
     return node.op_type in ("MatMul", "Gemm") and all(is_plain)
 
 
-def quantize(path: Path, batches: Iterable[dict[str, np.ndarray]], target: Path | None = None) -> None:
+def quantize(path: Path, encoder: TextEncoder, texts: Sequence[Text], target: Path | None = None) -> None:
     """Rewrite the encoder's weight matmuls, in place or as `target`. The head stays in fp32."""
     model = onnx.load(path)
     graph = model.graph
@@ -114,7 +123,7 @@ def quantize(path: Path, batches: Iterable[dict[str, np.ndarray]], target: Path 
 
     if not matmuls:
         raise BertBlendError("This encoder has no matrix product that can be rounded to int8. Export it in fp32.")
-    ranges = _measure(path, list(matmuls), batches)
+    ranges = _measure(path, list(matmuls), encoder, texts)
     rewriter = GraphWriter("int8")
     for node in graph.node:
         if node.output[0] not in replaced:
@@ -129,6 +138,6 @@ def quantize(path: Path, batches: Iterable[dict[str, np.ndarray]], target: Path 
         if graph.initializer[index].name not in used:
             del graph.initializer[index]
     graph.initializer.extend(rewriter.constants)
-    if RUNTIME not in (found.domain for found in model.opset_import):
+    if RUNTIME not in (opset.domain for opset in model.opset_import):
         model.opset_import.append(helper.make_opsetid(RUNTIME, 1))
     save_graph(model, target or path)

@@ -26,12 +26,11 @@ class ExportSettings(Pinning, ReadSettings):
     within: Annotated[float | None, Flag("Points that --fastest may lose: 1 by default.", metavar="POINTS")] = None
     overwrite: Overwrite = False
     device: Device = None  # for distilling a stock model. ONNX is traced and checked on the CPU
+    verbose: bool = True
 
     @property
     def allowed_loss(self) -> float:
         return (1 if self.within is None else self.within) / 100
-
-    verbose: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

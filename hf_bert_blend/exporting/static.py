@@ -1,12 +1,12 @@
 """`export --static`: the static table as a model of its own, with its own scores, threshold and novelty."""
 
+from functools import partial
 from pathlib import Path
 from typing import cast
 
 import numpy as np
-import torch
 from onnx import TensorProto, helper
-from transformers import PreTrainedModel
+from torch import Tensor
 
 from ..auto.frozen_features import FrozenEncoder
 from ..auto.initial_model import InitialModel
@@ -16,171 +16,115 @@ from ..base.progress import in_steps
 from ..base.records import ExportFacts, Results, SavedConfig
 from ..base.texts import Text
 from ..inference.calibrating import labelled_logits
-from ..inference.kept_rows import (
-    forget_answers,
-    keep_embeddings,
-    keep_out_of_fold,
-    keep_rows,
-    kept_labelled,
-    kept_logits_by_key,
-    seen_keys,
-)
+from ..inference.kept_rows import forget_answers, keep_embeddings, keep_out_of_fold, kept_labelled
 from ..inference.predictor import Predictor
-from ..inference.scoring import Answered, rows_to_score, score_answers
-from ..io.rows import LabelledRows
-from ..io.splits import FEWEST_SCORED, known_only
+from ..inference.scoring import Answered, score_answers
+from ..io.splits import FEWEST_SCORED
 from ..io.storage.folder import CONFIG, ONNX_WEIGHTS, STATIC_TABLE, write_json
 from ..modeling.tokenizer_files import load_tokenizer
 from ..stats import out_of_distribution
-from ..stats.calibration import Calibration
-from ..stats.out_of_distribution import standardised
-from ..stats.selective_prediction import Goal
-from .checks import ENOUGH_FRESH, ScoreChange, routed_share
-from .graph_files import divide_logits, save_graph
+from ..training.linear_probe import chunked
+from .checks import ScoreChange
+from .graph_files import save_graph
 from .graph_writer import GraphWriter
-from .int8 import usable_out_of_fold
+from .linear_students import Distillation
+from .recalibration import estimate_calibration, store_calibration
+from .source import ENOUGH_ROWS, ExportSource
 from .static_novelty import fit_surprise
-from .static_student import StaticStudent, fit_static
-from .student_texts import StudentTexts, is_frozen
+from .static_table import StaticTable
 
-_STEP_ROWS = 500
 _WITHOUT_CUES = (
     "These scores are likely too low: the copies that they come from were taught without the original's cues. "
-    f"For true ones, export again with --data and {ENOUGH_FRESH} new labelled rows."
+    f"For true ones, export again with --data and {ENOUGH_ROWS} new labelled rows."
 )
 # What the original's results say of its data. Their scores are not this model's.
 _INHERITED = (
     *("task", "labels", "head", "encoder", "layers", "max_length", "pairs", "versions", "language", "dataset"),
-    *("license", "tags", "label_counts", "rows", "cut_share"),
+    *("license", "tags", "label_counts", "rows", "cut_share", "export"),
 )
 
 
-def _write_table(student: StaticStudent, texts: list[Text], surprise: np.ndarray, folder: Path) -> None:
-    """As arrays, and as a graph of standard operators. `texts` choose the directions of its embeddings."""
-    embeddings = student.features.narrow_embeddings(student.features(student.encoder.ids(texts)))
-    student.table.save(folder / STATIC_TABLE, embeddings, surprise)
+def write_static_onnx(table: StaticTable, embeddings: np.ndarray, path: Path) -> None:
+    """Write a table, and its tokens' embeddings, as a graph of standard operators."""
     writer = GraphWriter("static")
-    found = student.table.write(writer, embeddings)
-    outputs = dict(zip(("logits", "embeddings"), found, strict=True))
-    for name, value in outputs.items():
-        writer("Identity", value, output=name)
-    graph = helper.make_graph(
-        [],
-        "static",
-        [
-            helper.make_tensor_value_info(name, TensorProto.INT64, [None] * 2)
-            for name in ("input_ids", "attention_mask")
-        ],
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None] * 2) for name in outputs],
-    )
+    graph = helper.make_graph([], "static", [], [])
+    for name in ("input_ids", "attention_mask"):
+        graph.input.append(helper.make_tensor_value_info(name, TensorProto.INT64, [None] * 2))
+    for name, value in zip(("logits", "embeddings"), table.write(writer, embeddings), strict=True):
+        writer.output(graph, name, value, rank=2)
     writer.add_to(graph)
-    save_graph(helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 18)]), folder / ONNX_WEIGHTS)
+    save_graph(helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 18)]), path)
 
 
-def _teachers_reading(model: PreTrainedModel, student: StudentTexts) -> tuple[np.ndarray, torch.Tensor | None]:
-    """The model's logits for the student's texts, and their layers from an encoder that saw no label."""
-    original = student.teacher
-    texts = student.texts
+def _read(source: ExportSource, texts: list[Text]) -> tuple[np.ndarray, Tensor | None]:
+    """Return the original's logits and, if it is frozen, its layers, many of which training has left in the cache."""
+    original, model = source.original, source.model
     layers = None
-    if is_frozen(original) and original.folder:  # training has left many in the cache
-        frozen = FrozenEncoder(InitialModel(model, load_tokenizer(original.folder), 0, []))
-        layers = frozen.layers(texts, "Reading with the original")
-    if layers is not None and not model.config.num_cues:  # cues need token states, which `layers` lacks
-        head = model.model.head
-        with torch.no_grad():
-            features = (((part.float() - head.centre) * head.gain).flatten(1) for part in layers.split(_STEP_ROWS))
-            logits = list(map(model.classify, features))
-        return torch.cat(logits).numpy(), layers
-    answers = np.concatenate(in_steps("Labelling with the original", original.logits, texts))
-    return answers, student.before_fine_tuning() if layers is None else layers
+    if source.is_frozen and original.folder:
+        encoder = FrozenEncoder(InitialModel(model, load_tokenizer(original.folder), 0, []))
+        layers = encoder.layers(texts, "Reading with the original")
+    if layers is None or model.config.num_cues:  # cues need the tokens' states
+        return np.concatenate(in_steps("Labelling with the original", original.logits, texts)), layers
+    head = model.model.head
+    logits = chunked(lambda part: model.classify(((part - head.centre) * head.gain).flatten(1)).detach(), layers)
+    return logits.numpy(), layers
 
 
-def make_static(
-    original: Predictor,
-    model: PreTrainedModel,
-    folder: Path,
-    config: SavedConfig,
-    fresh: list[LabelledRows],
-    unlabelled: list[Text],
-    earlier: Results,
-) -> Results:
-    """Write the graph and the config into `folder`, which has the tokenizer and the kept rows. Returns its results."""
-    task = original.task
+def write_static(source: ExportSource, folder: Path, config: SavedConfig, inherited: Results) -> Results:
+    """Write the table and its config into `folder`, which has the tokenizer and the kept rows. Return its results."""
+    original = source.original
     if (trained := kept_labelled(original)) is None:
         raise BertBlendError(
             "--static learns from the labelled rows that a model's folder keeps, and this one has none with its "
             "labels. Give the folder that train wrote from labelled rows, with its report and its labels' names."
         )
-    student = StudentTexts(original, trained, unlabelled)
-    data = student.data
-    out_of_fold = usable_out_of_fold(original)
-    by_key = kept_logits_by_key(original.folder) if out_of_fold else {}
-    places = [place for place, key in enumerate(trained.keys[data.places].tolist()) if key in by_key]
-    # Where several parts have enough fair rows, the last wins: `--data` before the folder's validation rows.
-    parts = [known_only(rows, original.labels) for rows in reversed(fresh)]
-    new = max(parts, key=lambda rows: min(len(rows.fair()), ENOUGH_FRESH), default=trained.select([]))
-    is_estimate = len(places) >= FEWEST_SCORED and len(new.fair()) < min(ENOUGH_FRESH, len(places))
-    if max(len(new), len(places)) < FEWEST_SCORED:
-        raise BertBlendError(
-            f"--static must be checked on real rows. Give {FEWEST_SCORED} labelled ones or more, not trained on, "
-            "with --data."
-        )
+    evaluation = source.evaluation_set("--static")
+    if len(evaluation.rows) < FEWEST_SCORED:
+        raise BertBlendError(f"--static takes {FEWEST_SCORED} labelled rows to score. Give new ones with --data.")
 
-    logits, layers = _teachers_reading(model, student)
-    static = fit_static(model, student, logits, student.folds(layers))
-    counts = static.features.counts(static.encoder.ids(data.texts))[0]
-    surprise, is_novel = fit_surprise(counts, static.encoder.tokenizer, trained.select(data.places).groups)
-    _write_table(static, data.texts, surprise, folder)
-    novel_share = out_of_distribution.NOVEL_SHARE if len(data.texts) >= out_of_distribution.FEWEST_ROWS else None
-    facts = config["export"] | ExportFacts(static=True)
-    config = config | {"export": facts, "temperature": 1.0, "novel_share": novel_share}
-    write_json(folder / CONFIG, config)
+    # Even where new rows judge it, `summarise` needs its out-of-fold answers.
+    distillation = Distillation(source, trained, source.out_of_fold or evaluation, partial(_read, source))
+    features, student = distillation.teach_table()
+    table = features.table(student.linear)
+    ids = original.encoder.ids(distillation.rows.texts())
+    embeddings = features.narrow_embeddings(ids)
+    token_counts = features.counts(ids)[:, : len(embeddings)]
+    surprise, is_novel = fit_surprise(token_counts, original.encoder.tokenizer, distillation.rows.groups)
+    table.save(folder / STATIC_TABLE, embeddings, surprise)
+    write_static_onnx(table, embeddings, folder / ONNX_WEIGHTS)
+    novel_share = out_of_distribution.NOVEL_SHARE if len(ids) >= out_of_distribution.FEWEST_ROWS else None
+    write_json(folder / CONFIG, config | {"temperature": 1.0, "novel_share": novel_share})
     exported = Predictor.from_pretrained(folder)
+
     forget_answers(folder)
-    some = trained.sample(out_of_distribution.MOST_ROWS)
-    embeddings = standardised(exported.logits(some.texts(), "embeddings"))
-    keep_embeddings(folder, {"keys": some.keys, "embeddings": embeddings.astype(np.float16)})
+    sample = trained.sample(out_of_distribution.MOST_ROWS)
+    standardised = out_of_distribution.standardised(exported.logits(sample.texts(), "embeddings"))
+    keep_embeddings(folder, {"keys": sample.keys, "embeddings": standardised.astype(np.float16)})
+    if source.out_of_fold:
+        rows = distillation.evaluation.rows
+        keep_out_of_fold(folder, labelled_logits(student.held_out, rows, original.labels)._asdict(), rows.keys)
 
-    rows = trained.select(data.places[places])
-    tried = labelled_logits(static.held_out[places], rows, original.labels)
-    if places:
-        keep_out_of_fold(folder, tried._asdict(), rows.keys)
-    cautions: list[Caution] = []
-    if is_estimate and out_of_fold:
-        theirs = np.array([by_key[key] for key in rows.keys.tolist()])
-        before = original.answers(theirs / out_of_fold.scaling(task).temperature).predicted
-        is_unusual = is_novel[places] & exported.has_novelty
-        if model.config.num_cues:
-            cautions.append(Caution("understated", _WITHOUT_CUES))
+    if evaluation.is_out_of_fold:
+        evaluation = distillation.evaluation
+        logits = student.held_out
+        is_unusual = np.isin(evaluation.rows.keys, distillation.rows.keys[is_novel]) & exported.has_novelty
+        cautions = [Caution("understated", _WITHOUT_CUES)] if source.model.config.num_cues else []
     else:
-        # They set the scaling, so `calibrate` must not certify on them.
-        keep_rows(folder, np.concatenate([seen_keys(folder), new.keys]))
-        rows, cautions = rows_to_score(new)
-        logits, novelty = exported.logits_and_novelty(rows.texts())
-        tried = labelled_logits(logits, rows, original.labels)
-        before = original.answers(original.logits(rows.texts())).predicted
+        logits, novelty = exported.logits_and_novelty(evaluation.rows.texts())
         is_unusual = novelty > 1
-    is_unusual |= exported.truncation(rows.texts())[1]
-    answers = tried.calibrated_answers(task)
-    routable = answers._replace(confidence=np.where(is_unusual, 0, answers.confidence))
-    goal = Goal.of(original.labels, original.routing)
-    calibration = Calibration.assemble(task, tried.scaling(task), routable, tried, goal, certifies=False)
-    divide_logits(folder / ONNX_WEIGHTS, calibration.scaling.temperature)
-    exported.config |= calibration.fields(exported.config)
-    exported.routing = calibration.routing
-    write_json(folder / CONFIG, exported.config)
+        cautions = list(evaluation.cautions)
+    rows, original_logits, is_estimate, _ = evaluation
+    results = cast(Results, {key: value for key, value in inherited.items() if key in _INHERITED})
+    calibration, answers = estimate_calibration(exported, folder, rows, logits)
+    store_calibration(original, folder, calibration, results)
+    exported = Predictor.from_pretrained(folder)
 
-    scores = score_answers(exported, Answered(rows, answers, is_unusual), trained, calibration.evidence, is_estimate)
-    # Both have the label thresholds that they ship with: others, fitted to half the rows, can hide the whole loss.
-    after = exported.answers(tried.logits / calibration.scaling.temperature) if is_estimate else answers
-    facts |= ScoreChange.of(task, before, after.predicted, tried.targets).facts()
-    facts |= ExportFacts(estimated=is_estimate, unlabelled=student.unlabelled)
-    if original.routing and calibration.routing:
-        facts["routed"] = [
-            routed_share(original.routing, original.evidence()),
-            routed_share(calibration.routing, calibration.evidence),
-        ]
-    results = cast(Results, {key: value for key, value in earlier.items() if key in _INHERITED})
-    results |= scores.results | recorded([*scores.cautions, *cautions])
+    answered = Answered(rows, answers, is_unusual | exported.truncation(rows.texts())[1])
+    scores = score_answers(exported, answered, trained, calibration.evidence, is_estimate)
+    # On training rows, both have the label thresholds that they ship with: others can hide the whole loss.
+    after = exported.answers(logits / calibration.scaling.temperature) if is_estimate else answers
+    targets = labelled_logits(logits, rows, original.labels).targets
+    change = ScoreChange.of(original.task, original.answers(original_logits).predicted, after.predicted, targets)
+    results["export"] |= change.facts() | ExportFacts(estimated=is_estimate, unlabelled=distillation.unlabelled)
     results["rows"] = results["rows"] | {"test": len(rows)}
-    return results | {"routing_evidence": calibration.evidence, "test_is_held_out": False, "export": facts}
+    return results | scores.results | recorded([*scores.cautions, *cautions]) | {"test_is_held_out": False}

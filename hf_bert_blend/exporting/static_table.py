@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, cg
 
 from ..base.texts import FEWEST_TEXTS
+from ..inference.bert_weights import Affine
 from ..inference.static_backend import PAIR_BUCKETS, PAIR_MULTIPLIER, pair_buckets
 from .graph_writer import GraphWriter
 
@@ -15,8 +17,8 @@ _EMBEDDING_WIDTH = 64
 _SOLVER_STEPS = 60
 _TOLERANCE = 1e-3
 # These were tuned on training rows of banking77, sst2 and thucnews.
-_STATIC_PENALTY = 0.3  # of the ridge regression on the teacher's logits
-_STATIC_OWN_WEIGHT = 0.5  # of a token's or a pair's own row, beside what its embedding gives it
+_PENALTY = 0.3  # of the ridge regression on the teacher's logits
+_OWN_WEIGHT = 0.5  # of a token's or a pair's own row, beside what its embedding gives it
 
 
 class StaticTable(NamedTuple):
@@ -28,14 +30,9 @@ class StaticTable(NamedTuple):
     slots: np.ndarray  # [buckets]: each hashed pair's row
     max_length: int
 
-    def mapped(self, scale: np.ndarray | float, shift: np.ndarray | float = 0) -> "StaticTable":
-        """With `scale * logits + shift` as its logits."""
-        return self._replace(rows=self.rows * scale, bias=self.bias * scale + shift)
-
     def save(self, path: Path, embeddings: np.ndarray, surprise: np.ndarray) -> None:
-        """For `StaticBackend`, with each token's part in a text's embedding and in its novelty."""
-        arrays = self._replace(rows=self.rows.astype(np.float32), bias=self.bias.astype(np.float32))._asdict()
-        np.savez(path, embeddings=embeddings.astype(np.float32), surprise=surprise, **arrays)
+        """Write it for `StaticBackend`, with each token's part in a text's embedding and in its novelty."""
+        np.savez(path, embeddings=embeddings.astype(np.float32), surprise=surprise, **self._asdict())
 
     def write(self, graph: GraphWriter, embeddings: np.ndarray | None = None) -> tuple[str, str]:
         """Add it to a graph with the usual inputs. Returns the names of the logits and of any unit embeddings."""
@@ -54,7 +51,7 @@ class StaticTable(NamedTuple):
         pairs = graph("Cast", graph("Gather", self.slots, buckets), to=TensorProto.INT64)
         is_read = graph("Concat", is_kept, graph("And", *neighbours(is_kept)), axis=1)
         terms = graph("Where", is_read, graph("Concat", "input_ids", pairs, axis=1), len(self.rows) - 1)
-        total = graph("ReduceSum", graph("Gather", self.rows.astype(np.float32), terms), [1], keepdims=0)
+        total = graph("ReduceSum", graph("Gather", self.rows, terms), [1], keepdims=0)
         weights = graph("Where", is_kept, graph("Gather", self.weights, "input_ids"), 0.0)
         logits = graph("Add", graph("Div", total, graph("Max", graph("ReduceL2", weights, [1]), 1e-6)), self.bias)
         if embeddings is None:
@@ -75,81 +72,66 @@ class StaticFeatures:
         self.max_length = max_length
         centred = embeddings - embeddings.mean(0)
         self.embeddings = centred / np.linalg.norm(centred, axis=1).mean()
-        tokens, pairs = self.counts(ids)
-        having = [np.bincount(part.indices, minlength=part.shape[1]) for part in (tokens, pairs)]
-        self.pairs = np.flatnonzero(having[1] >= FEWEST_TEXTS)
-        frequencies = np.concatenate([having[0] * (having[0] >= FEWEST_TEXTS), having[1][self.pairs]])
-        self.recurs = frequencies > 0
-        self.weights = (np.log((len(ids) + 1) / (frequencies + 1)) + 0.5).astype(np.float32)
+        text_counts = self.counts(ids).getnnz(0)
+        text_counts[text_counts < FEWEST_TEXTS] = 0
+        self.pairs = np.flatnonzero(text_counts[len(embeddings) :])
+        self._columns = np.append(np.arange(len(embeddings)), len(embeddings) + self.pairs)
+        self._recurring = np.flatnonzero(text_counts[self._columns])
+        self.weights = (np.log((len(ids) + 1) / (text_counts[self._columns] + 1)) + 0.5).astype(np.float32)
 
-    def counts(self, ids: list[np.ndarray]) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
-        """[texts, tokens] and [texts, buckets]. A long text keeps its start and its end."""
-        lengths = np.array([len(row) for row in ids])
-        flat = np.concatenate(ids)
-        text = np.repeat(np.arange(len(ids)), lengths)
-        to_end = lengths.cumsum()[text] - 1 - np.arange(len(flat))
+    def _terms(self, ids: np.ndarray) -> np.ndarray:
         head = self.max_length // 2
-        is_kept = (lengths[text] - to_end <= head) | (to_end < self.max_length - head)
-        is_pair = is_kept[:-1] & is_kept[1:] & (to_end[:-1] > 0)
-        buckets = pair_buckets(flat[:-1], flat[1:])
+        parts = [ids] if len(ids) <= self.max_length else [ids[:head], ids[head - self.max_length :]]
+        return np.concatenate([*parts, *(len(self.embeddings) + pair_buckets(part[:-1], part[1:]) for part in parts)])
 
-        def counted(rows: np.ndarray, columns: np.ndarray, width: int) -> sparse.csr_matrix:
-            return sparse.csr_matrix((np.ones(len(rows), np.float32), (rows, columns)), (len(ids), width))
-
-        tokens = counted(text[is_kept], flat[is_kept], len(self.embeddings))
-        return tokens, counted(text[:-1][is_pair], buckets[is_pair], PAIR_BUCKETS)
+    def counts(self, ids: list[np.ndarray]) -> sparse.csr_matrix:
+        """Count the terms of each text, as [texts, tokens + buckets]. A long text keeps its start and its end."""
+        terms = [self._terms(row) for row in ids]
+        texts = np.repeat(np.arange(len(ids)), [len(row) for row in terms])
+        shape = len(ids), len(self.embeddings) + PAIR_BUCKETS
+        return sparse.csr_matrix((np.ones(len(texts), np.float32), (texts, np.concatenate(terms))), shape)
 
     def __call__(self, ids: list[np.ndarray]) -> sparse.csr_matrix:
-        """[texts, tokens + pairs]: what multiplies each row of a table, had it no weights."""
-        tokens, pairs = self.counts(ids)
-        norms = np.sqrt(tokens @ self.weights[: tokens.shape[1]] ** 2).clip(min=1e-6)
-        return sparse.diags(1 / norms) @ sparse.hstack([tokens, pairs[:, self.pairs]], "csr")
+        """Return the [texts, tokens + pairs] that multiply the rows of a table."""
+        counts = self.counts(ids)[:, self._columns]
+        tokens = len(self.embeddings)
+        norms = np.sqrt(counts[:, :tokens] @ self.weights[:tokens] ** 2).clip(min=1e-6)
+        return sparse.diags(1 / norms) @ counts
 
-    def narrow_embeddings(self, features: sparse.csr_matrix) -> np.ndarray:
-        """[tokens, width]: along the directions in which these texts differ most, for topics and `embed`."""
-        means = self._means(features @ sparse.diags(self.weights))
-        directions = np.linalg.eigh(means.T @ means)[1][:, -_EMBEDDING_WIDTH:]
-        return self.embeddings @ directions
+    def _mean_embeddings(self, features: sparse.csr_matrix) -> np.ndarray:
+        return (features @ sparse.diags(self.weights))[:, : len(self.embeddings)] @ self.embeddings
 
-    def _means(self, weighted: sparse.csr_matrix) -> np.ndarray:
-        return weighted[:, : len(self.embeddings)] @ self.embeddings
+    def narrow_embeddings(self, ids: list[np.ndarray]) -> np.ndarray:
+        """Project the tokens' embeddings on the directions in which these texts differ most, for topics and `embed`."""
+        means = self._mean_embeddings(self(ids))
+        return self.embeddings @ np.linalg.eigh(means.T @ means)[1][:, -_EMBEDDING_WIDTH:]
 
-    def fit(self, features: sparse.csr_matrix, targets: np.ndarray) -> StaticTable:
-        """Ridge regression on [texts, outputs], by conjugate gradients on its dual."""
-        terms = (features @ sparse.diags(self.weights)).tocsr()
-        means = self._means(terms)
+    def fit(self, features: sparse.csr_matrix, targets: np.ndarray) -> Affine:
+        """Fit a ridge regression to [texts, outputs], and fold its two kinds of feature into one row for each term.
+
+        scikit-learn would solve each output apart, and take the dense features as sparse ones, many times as slowly.
+        """
+        means = self._mean_embeddings(features)
         centre = means.mean(0)
         means -= centre
-        used = np.flatnonzero(self.recurs)
-        terms = _STATIC_OWN_WEIGHT * terms[:, used]
-        transposed = terms.T.tocsr()
-        mean = targets.mean(0)
-        residual = (targets - mean).astype(np.float32)
-        dual = np.zeros_like(residual)
-        direction = residual.copy()
-        first = size = (residual**2).sum(0)
-        for _ in range(_SOLVER_STEPS):
-            change = means @ (means.T @ direction) + terms @ (transposed @ direction)
-            change += _STATIC_PENALTY * direction
-            step = size / np.maximum((direction * change).sum(0), 1e-20)
-            dual += step * direction
-            residual -= step * change
-            size, earlier = (residual**2).sum(0), size
-            if (size <= _TOLERANCE**2 * first).all():
-                break
-            direction = residual + size / np.maximum(earlier, 1e-20) * direction
+        terms = (features @ sparse.diags(_OWN_WEIGHT * self.weights))[:, self._recurring]
 
+        def times_kernel(flat: np.ndarray) -> np.ndarray:
+            dual = flat.reshape(targets.shape)
+            return (means @ (means.T @ dual) + terms @ (terms.T @ dual) + _PENALTY * dual).ravel()
+
+        kernel = LinearOperator((targets.size, targets.size), times_kernel, dtype=np.float32)
+        centred = (targets - targets.mean(0)).astype(np.float32)
+        dual = cg(kernel, centred.ravel(), rtol=_TOLERANCE, maxiter=_SOLVER_STEPS)[0].reshape(targets.shape)
         shared = means.T @ dual
-        rows = np.zeros((len(self.weights) + 1, targets.shape[1]), np.float32)
-        rows[: len(self.embeddings)] = self.embeddings @ shared
-        rows[used] += _STATIC_OWN_WEIGHT * (transposed @ dual)
-        rows[:-1] *= self.weights[:, None]
+        rows = np.pad(self.embeddings @ shared, ((0, len(self.pairs)), (0, 0)))
+        rows[self._recurring] += _OWN_WEIGHT * (terms.T @ dual)
+        return Affine(rows * self.weights[:, None], targets.mean(0) - centre @ shared)
+
+    def table(self, linear: Affine) -> StaticTable:
+        """Return a linear model of these features as a table."""
+        rows = np.pad(linear.weight.astype(np.float32), ((0, 1), (0, 0)))
         slots = np.full(PAIR_BUCKETS, len(rows) - 1, np.int32)
         slots[self.pairs] = len(self.embeddings) + np.arange(len(self.pairs))
-        bias = (mean - centre @ shared).astype(np.float32)
-        return StaticTable(rows, bias, self.weights[: len(self.embeddings)], slots, self.max_length)
-
-
-def static_logits(table: StaticTable, features: sparse.csr_matrix) -> np.ndarray:
-    """[texts, outputs], as the graph gives them."""
-    return features @ table.rows[:-1] + table.bias
+        weights = self.weights[: len(self.embeddings)]
+        return StaticTable(rows, linear.bias.astype(np.float32), weights, slots, self.max_length)

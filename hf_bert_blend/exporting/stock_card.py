@@ -8,13 +8,12 @@ from huggingface_hub import ModelCardData
 
 from ..base.records import ExportFacts, Results
 from ..base.shell import quoted
-from ..base.tasks import task_of
+from ..base.tasks import Task, task_of
 from ..io.storage.card_text import marked
 from ..io.storage.folder import CARD
 from ..report.rendering import render
 from ..report.results import metric_name
 from ..report.terminal import printable
-from .checks import worded_agreement
 from .stock_hosts import Hosts
 
 
@@ -30,6 +29,10 @@ class StockFacts(ExportFacts, total=False):
 
 
 _TEI = "Text Embeddings Inference (TEI)"
+
+
+def worded_agreement(task: Task, value: float) -> str:
+    return f"{value:.1%}" if task.routes else f"a rank correlation of {value:.3f}"
 
 
 def _describe_hosts(hosts: Hosts) -> list[str]:
@@ -73,7 +76,7 @@ def _describe_check(results: Results) -> list[str]:
 
 
 def describe_stock(results: Results) -> list[str]:
-    """Lines for the terminal: how it compares with the original, and where it runs."""
+    """Return lines for the terminal: how it compares with the original, and where it runs."""
     advice = f"Its {CARD} gives the call for each host."
     if results["task"] != "single_label" or results["pairs"]:
         advice += " Use those calls: the hosts' usual ones are for a single text with one label."
@@ -81,7 +84,7 @@ def describe_stock(results: Results) -> list[str]:
 
 
 def write_stock_card(folder: Path, name: str, results: Results) -> None:
-    """`name` is what its examples load."""
+    """Write the card. `name` is what its examples load."""
     hosts = cast(StockFacts, results["export"])["hosts"]
     metadata = ModelCardData(
         library_name="transformers",

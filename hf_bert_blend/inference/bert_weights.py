@@ -17,6 +17,13 @@ class Affine(NamedTuple):
     weight: np.ndarray  # [inputs, outputs] for a linear layer, and [hidden] for a layer norm
     bias: np.ndarray
 
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        return values @ self.weight + self.bias
+
+    def rescaled(self, scale: np.ndarray | float, shift: np.ndarray | float = 0) -> "Affine":
+        """Return the layer that gives `scale * outputs + shift`."""
+        return Affine(self.weight * scale, self.bias * scale + shift)
+
 
 class Layer(NamedTuple):
     query: Affine

@@ -16,10 +16,6 @@ from .bert_weights import FURTHEST, Affine, CueWeights, Layer, bert_weights, has
 _erf = np.vectorize(math.erf, otypes=[np.float32])
 
 
-def _linear(values: np.ndarray, layer: Affine) -> np.ndarray:
-    return values @ layer.weight + layer.bias
-
-
 def _normalised(values: np.ndarray, epsilon: float) -> np.ndarray:
     return (values - values.mean(-1, keepdims=True)) / np.sqrt(values.var(-1, keepdims=True) + epsilon)
 
@@ -74,17 +70,17 @@ class NumpyBackend:
         weights = self.weights
         places = np.arange(len(states))
         query, key, value = (  # [heads, tokens, width]
-            _linear(states, part).reshape(len(states), weights.heads, -1).swapaxes(0, 1) for part in layer[:3]
+            part(states).reshape(len(states), weights.heads, -1).swapaxes(0, 1) for part in layer[:3]
         )
         scores = query @ key.swapaxes(1, 2) / math.sqrt(query.shape[-1])
         if weights.distances is not None:
             scores += weights.distances[:, (places - places[:, None]).clip(-FURTHEST, FURTHEST) + FURTHEST]
         shares = np.exp(scores - scores.max(-1, keepdims=True))
         context = (shares @ value / shares.sum(-1, keepdims=True)).swapaxes(0, 1).reshape(states.shape)
-        states = self._norm(states + _linear(context, layer.attended), layer.first_norm)
-        inner = _linear(states, layer.inner)
+        states = self._norm(states + layer.attended(context), layer.first_norm)
+        inner = layer.inner(states)
         inner *= (1 + _erf(inner / math.sqrt(2))) / 2
-        return self._norm(states + _linear(inner, layer.output), layer.second_norm)
+        return self._norm(states + layer.output(inner), layer.second_norm)
 
     def _run_one(self, batch: Batch, outputs: Sequence[str]) -> list[np.ndarray]:
         weights = self.weights

@@ -67,8 +67,22 @@ def test_int8_that_loses_accuracy_is_refused(router, tmp_path, monkeypatch):
     assert not (tmp_path / "x").exists()
 
 
-def test_a_few_checking_rows_do_not_switch_routing_off(router, tmp_path):
+def test_a_few_checking_rows_do_not_switch_routing_off(router, tmp_path, capsys):
     assert export(router, tmp_path / "x", int8=True, data=tickets(40, seed=7))["routing"]["threshold"]
+    assert "--data was not used to measure the loss" in capsys.readouterr().err
+
+
+def test_rows_that_are_too_few_to_judge_int8_still_certify_it(frozen, tmp_path):
+    results = export(frozen, tmp_path / "x", int8=True, data=tickets(200, seed=7))
+    assert results["export"]["estimated"] and results["routing"]["certified"]
+
+
+def test_it_says_that_it_copies_the_rows_and_predicts_without_them(frozen, tmp_path, command):
+    done = command("export", frozen, "-o", tmp_path / "x", "--static", "--json")
+    assert "has a copy of your labelled rows" in " ".join(done.err.split())
+    expected = Predictor.from_pretrained(tmp_path / "x")(TEXTS)
+    shutil.rmtree(tmp_path / "x" / "report")
+    assert Predictor.from_pretrained(tmp_path / "x")(TEXTS) == expected
 
 
 @pytest.mark.parametrize("kind", ["bert", *map(slow, ["modernbert", "albert", "gpt2"])])
@@ -79,7 +93,7 @@ def test_int8_stays_close_and_ignores_neighbours(kind, tokenizer, tmp_path, monk
     for scales_each_token in (False, True):
         seams.change(monkeypatch, "levels that one scale must leave", 256 * scales_each_token)
         path = shutil.copy(tmp_path / "fp32.onnx", tmp_path / "int8.onnx")
-        quantise.quantize(path, [make() for make in original.encoder.batches(texts, 256)[0]])
+        quantise.quantize(path, original.encoder, texts)
         operators = [node.op_type for node in onnx.load(path).graph.node]
         assert ("ReduceMax" in operators) == scales_each_token and operators.count("MatMulIntegerToFloat") >= 8
         exported = Predictor(OnnxBackend(path), original.encoder, original.config)

@@ -56,17 +56,17 @@ def test_each_row_gets_the_answer_of_the_first_exit_that_is_sure(cuts, tokenizer
         write_lean_onnx(model, original, tmp_path / name, **options)
         return Predictor(OnnxBackend(tmp_path / name), original.encoder, original.config)
 
-    wanted, layers = written("whole", gives_layers=True).outputs(TEXTS, ["logits", "layers"])
+    wanted, layers = written("whole").outputs(TEXTS, ["logits", "summaries"])
     exits, depths = [], np.full(len(TEXTS), 3)
-    for depth in (2, 0):
-        features = layers[:, : depth + 1].reshape(len(TEXTS), -1)
+    for depth in (2, 1):
+        features = layers[:, depth].reshape(len(TEXTS), -1)
         weight = np.random.default_rng(depth).normal(size=(features.shape[1], 3))
         logits = (features - features.mean(0)) @ weight
         lead = float(np.median(margins(logits, cuts)))
         exits.append(Exit(depth, Affine(weight, -features.mean(0) @ weight), lead, cuts))
         leaves = margins(logits, cuts) >= lead
         wanted[leaves], depths[leaves] = logits[leaves], depth
-    assert set(depths) == {0, 2, 3}
+    assert set(depths) == {1, 2, 3}
     graph = written("exits", exits=exits)
     together = graph.outputs(TEXTS, ["logits", "depth"])
     alone = map(np.concatenate, zip(*(graph.outputs([text], ["logits", "depth"]) for text in TEXTS), strict=True))
@@ -167,14 +167,10 @@ def test_new_rows_are_not_outvoted_and_cannot_certify_later(spoilt, frozen, tmp_
 @pytest.mark.slow
 def test_the_full_model_teaches_the_exits_but_not_their_held_out_answers(encoder, tmp_path, monkeypatch):
     train(tickets(240, noise=1), tmp_path / "m", encoder=encoder, epochs=0, verbose=False)
-    taught = seams.exits_taught(monkeypatch, np.float32([20, 0, 0]))
-    export(tmp_path / "m", tmp_path / "x", fastest=True, unlabelled=[{"text": text} for text in TEXTS])
-    rows, logits, folds = taught[0]
-    assert len(logits) == 4 * 240 + len(TEXTS) and (logits.softmax(1)[:, 0] > 0.99).all()
-    assert (sum(~fold.is_training[:rows] for fold in folds) == 1).all()
-    for fold in folds:
-        assert fold.logits.softmax(1)[:, 0].mean() < 0.5
-        assert fold.is_training.sum() == pytest.approx(0.75 * 4 * 240 + len(TEXTS), abs=8)  # groups stay whole
+    seams.mislead_exits(monkeypatch, np.float32([20, 0, 0]))
+    facts = export(tmp_path / "m", tmp_path / "x", fastest=True, within=50)["export"]
+    assert facts["mean_layers"] == 0 and 0.2 < facts["exported"] < 0.45  # one answer for all would score 0.17
+    assert not Predictor.from_pretrained(tmp_path / "x").logits(TEXTS).argmax(1).any()
 
 
 @pytest.mark.slow
@@ -192,8 +188,7 @@ def test_multi_label_and_regression(tagger, pricer, tmp_path):
 @pytest.mark.slow
 def test_a_folder_that_cannot_judge_exits_is_told_why(frozen, tmp_path, command):
     earlier = shutil.copytree(frozen, tmp_path / "earlier")
-    logits, targets, *_ = out_of_fold(earlier).values()
-    np.savez(earlier / "report/rows/out_of_fold.npz", logits=logits, targets=targets)
+    np.savez(earlier / "report/rows/out_of_fold.npz", **{name: kept[:60] for name, kept in out_of_fold(frozen).items()})
     done = command("export", earlier, "-o", tmp_path / "x", "--fastest")
     assert done.status == 0 and "with no early exits" in done.out and "--data" in done.out
     shutil.rmtree(earlier / "report")

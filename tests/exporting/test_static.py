@@ -6,13 +6,12 @@ import shutil
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
 from onnxruntime import InferenceSession
 from sklearn.linear_model import Ridge
 
 from hf_bert_blend import BertBlendError, Predictor, calibrate, evaluate, export, review, summarise, train
-from hf_bert_blend.exporting.graph_writer import GraphWriter
-from hf_bert_blend.exporting.static_table import StaticFeatures, static_logits
+from hf_bert_blend.exporting.static import write_static_onnx
+from hf_bert_blend.exporting.static_table import StaticFeatures
 from hf_bert_blend.inference.backends import OnnxBackend
 from hf_bert_blend.inference.static_backend import StaticBackend
 from hf_bert_blend.report.verdict import routing_sentence
@@ -49,28 +48,24 @@ def random_table():
 
 
 def test_the_table_is_the_ridge_regression():
-    ids, features, targets, table = random_table()
+    ids, features, targets, linear = random_table()
     terms = features(ids).toarray() * features.weights
     design = np.hstack([terms[:, :15] @ features.embeddings, 0.5 * terms])
     design[:, :6] -= design[:, :6].mean(0)
     mean = targets.mean(0)
     wanted = Ridge(0.3, fit_intercept=False).fit(design, targets - mean).predict(design) + mean
-    np.testing.assert_allclose(static_logits(table, features(ids)), wanted, atol=0.01)
+    np.testing.assert_allclose(linear(features(ids)), wanted, atol=0.01)
 
 
 @pytest.mark.parametrize("side", ["right", "left"])
 def test_the_graph_and_the_backend_are_the_table_however_a_text_is_padded_or_cut(side, tmp_path):
-    ids, features, _, table = random_table()
-    writer = GraphWriter("test")
-    writer("Identity", table.write(writer)[0], output="logits")
-    inputs = [helper.make_tensor_value_info(name, TensorProto.INT64, None) for name in ("input_ids", "attention_mask")]
-    graph = helper.make_graph([], "test", inputs, [helper.make_tensor_value_info("logits", TensorProto.FLOAT, None)])
-    writer.add_to(graph)
-    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 18)])
+    ids, features, _, linear = random_table()
+    table = features.table(linear)
+    write_static_onnx(table, features.embeddings, tmp_path / "model.onnx")
     padded = np.array([np.pad(row, (0, 20 - len(row))[:: 1 if side == "right" else -1]) for row in ids])
     given = {"input_ids": padded, "attention_mask": (padded > 0).astype(np.int64)}
-    found = InferenceSession(model.SerializeToString()).run(None, given)[0]
-    np.testing.assert_allclose(found, static_logits(table, features(ids)), atol=1e-4)
+    found = InferenceSession(tmp_path / "model.onnx").run(None, given)[0]
+    np.testing.assert_allclose(found, linear(features(ids)), atol=1e-4)
     table.save(tmp_path / "table.npz", features.embeddings, np.zeros(15))
     halved = StaticBackend(tmp_path / "table.npz", temperature=2).run([lambda: given], ["logits"])[0][0]
     np.testing.assert_allclose(2 * halved, found, atol=1e-4)

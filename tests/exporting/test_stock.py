@@ -10,12 +10,14 @@ import torch
 from scipy.special import expit
 from transformers import AutoTokenizer, Trainer, pipeline
 
-from hf_bert_blend import BertBlendError, Predictor, evaluate, export, read_dataset, train
+from hf_bert_blend import BertBlendError, Predictor, evaluate, export, train
 from hf_bert_blend.base.tasks import SingleLabel
-from hf_bert_blend.exporting import stock, stock_distillation
+from hf_bert_blend.exporting import stock
 from hf_bert_blend.exporting.settings import ExportSettings
+from hf_bert_blend.exporting.source import ExportSource
+from hf_bert_blend.exporting.stock import StockRows, stock_rows
 from hf_bert_blend.exporting.stock_card import describe_stock
-from hf_bert_blend.exporting.stock_rows import StockRows, stock_rows
+from hf_bert_blend.exporting.stock_distillation import StockModel
 from hf_bert_blend.stats.calibration import fit_temperature
 
 from .. import seams
@@ -46,6 +48,11 @@ def bare(router, tmp_path_factory):
 def plain(bare, short_distillation):
     export(bare, bare.parent / "plain", stock=True, int8=True)
     return bare.parent / "plain"
+
+
+def source_of(folder, **options):
+    original = Predictor.from_pretrained(folder)
+    return ExportSource(original, original.backend.model, ExportSettings(folder, "", stock=True, **options))
 
 
 def by_the_card(folder, text, second_text, monkeypatch, capsys):
@@ -95,8 +102,7 @@ def test_it_is_neither_replaced_unasked_nor_taken_for_the_original(plain, bare, 
 
 @pytest.mark.parametrize(("data", "are_new"), [(None, False), (tickets(300, noise=0.02), False), (NEW, True)])
 def test_no_checking_row_is_taught_and_trained_rows_are_not_called_new(bare, data, are_new):
-    settings = ExportSettings(bare, "", stock=True, data=data, unlabelled=["a parcel of my own", NEW[0]["text"]])
-    texts, _, (held,), found = stock_rows(Predictor.from_pretrained(bare), settings)
+    texts, _, held, found = stock_rows(source_of(bare, data=data, unlabelled=["a parcel of my own", NEW[0]["text"]]))
     assert found == are_new and len(held) >= 30 and len(texts) > 250
     assert "a parcel of my own" in texts and not set(texts) & set(held.texts())
 
@@ -109,18 +115,20 @@ def test_a_large_loss_is_refused(bare, tmp_path, monkeypatch):
 
 
 def test_on_rows_that_the_original_knows_by_heart_it_is_held_to_its_out_of_fold_score(frozen, tmp_path):
-    original, rows = Predictor.from_pretrained(frozen), read_dataset(tickets(100))
-    targets = rows.targets(original.labels)
+    source = source_of(frozen)
+    rows = source.trained.sample(100)
+    targets = rows.targets(source.original.labels)
     perfect = np.eye(3)[targets]
     usual, poor = (np.concatenate([np.roll(perfect[:wrong], 1, 1), perfect[wrong:]]) for wrong in (25, 50))
-    np.savez(shutil.copytree(frozen, tmp_path / "m") / "report/rows/out_of_fold.npz", logits=usual, targets=targets)
-    original = Predictor.from_pretrained(tmp_path / "m")
-    trained, new = (StockRows([], rows.texts(), [rows], are_new) for are_new in (False, True))
-    assert stock.check_student("It", original, trained, perfect, usual)["original"] == pytest.approx(0.75, abs=0.02)
-    assert stock.check_student("It", original, trained, perfect, perfect)["original"] == 1
+    path = shutil.copytree(frozen, tmp_path / "m") / "report/rows/out_of_fold.npz"
+    np.savez(path, logits=usual, targets=targets, keys=rows.keys)
+    source = source_of(tmp_path / "m")
+    trained, new = (StockRows([], rows.texts(), rows, are_new) for are_new in (False, True))
+    assert stock.check_student("It", source, trained, perfect, usual)["original"] == pytest.approx(0.75, abs=0.02)
+    assert stock.check_student("It", source, trained, perfect, perfect)["original"] == 1
     for logits, held in ((usual, new), (poor, trained)):
         with pytest.raises(BertBlendError, match="lowers"):
-            stock.check_student("It", original, held, perfect, logits)
+            stock.check_student("It", source, held, perfect, logits)
 
 
 def test_the_temperature_undoes_overconfidence():
@@ -158,10 +166,8 @@ def test_a_model_from_names_asks_for_texts_and_is_then_checked_by_agreement(name
     for options in ({}, {"data": NEW}, {"unlabelled": texts[:50]}):
         with pytest.raises(BertBlendError, match="label names.*200 or more with unlabelled="):
             export(named, tmp_path / "x", stock=True, **options)
-    judged = stock_rows(
-        Predictor.from_pretrained(named), ExportSettings(named, "", stock=True, data=NEW, unlabelled=texts)
-    )
-    assert judged.are_new and len(judged.labelled[0]) == len(NEW)
+    judged = stock_rows(source_of(named, data=NEW, unlabelled=texts))
+    assert judged.are_new and len(judged.labelled) == len(NEW)
 
     seams.change(monkeypatch, "agreement of an export", 0.7)
     results = export(named, tmp_path / "x", stock=True, unlabelled=texts)
@@ -171,23 +177,23 @@ def test_a_model_from_names_asks_for_texts_and_is_then_checked_by_agreement(name
 
 
 def test_too_little_agreement_is_refused(bare):
-    original, wanted = Predictor.from_pretrained(bare), np.eye(3)[np.arange(100) % 3]
+    source, wanted = source_of(bare), np.eye(3)[np.arange(100) % 3]
     near, far = (np.concatenate([np.roll(wanted[:wrong], 1, 1), wanted[wrong:]]) for wrong in (5, 15))
-    assert stock.check_student("It", original, StockRows([], [], [], False), wanted, near) == {
+    assert stock.check_student("It", source, StockRows([], [], None, False), wanted, near) == {
         "rows": 100,
         "agreement": 0.95,
     }
     with pytest.raises(BertBlendError, match="85.0% on 100 texts"):
-        stock.check_student("It", original, StockRows([], [], [], False), wanted, far)
+        stock.check_student("It", source, StockRows([], [], None, False), wanted, far)
 
 
 @pytest.mark.parametrize("kind", [kind for kind in ENCODERS if kind != "gpt2"])
 def test_every_encoder_starts_with_its_weights_and_a_fitted_head(kind, tmp_path):
     teacher = new_model(save_encoder(tmp_path, kind, layers=2, initializer_range=0.1))
     original = Predictor.from_model(teacher, AutoTokenizer.from_pretrained(tmp_path))
-    texts, encoder = [row["text"] for row in NEW], stock_distillation.StartKeeper(original)
+    texts, student = [row["text"] for row in NEW], StockModel(original, teacher)
     targets = torch.from_numpy(original.logits(texts))
-    model, _ = stock_distillation._started(teacher, encoder, texts, targets)
-    own = model.base_model.state_dict()
+    student.fit_head(texts, targets)
+    own = student.model.base_model.state_dict()
     assert all(torch.equal(own[name], weight) for name, weight in teacher.base_model.encoder.state_dict().items())
-    assert (stock_distillation.logits_of(model, encoder, texts) - targets).square().mean() < 0.6 * targets.var(0).mean()
+    assert np.square(student.logits(texts) - targets.numpy()).mean() < 0.6 * targets.var(0).mean()

@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 from hf_bert_blend import Predictor
 from hf_bert_blend.exporting.onnx_graph import write_stock_onnx
 from hf_bert_blend.exporting.stock_card import describe_stock, write_stock_card
-from hf_bert_blend.exporting.stock_distillation import StartKeeper, _blank, logits_of
+from hf_bert_blend.exporting.stock_distillation import StockModel
 from hf_bert_blend.exporting.stock_hosts import hosts_of, write_host_files
 from hf_bert_blend.io.storage.card_text import for_repo, with_users_text
 from hf_bert_blend.io.storage.folder import model_files
@@ -23,36 +23,37 @@ EVERYWHERE = {"transformers": True, "transformers_js": True, "tei_cpu": True, "t
 
 
 def untaught(tmp_path, kind, **fields):
-    """A stock folder without its graph, its model and its text encoder."""
+    """A stock folder without its graph, its student and its text encoder."""
     teacher = new_model(save_encoder(tmp_path / "encoder", kind, **fields))
     tokenizer = AutoTokenizer.from_pretrained(tmp_path / "encoder")
-    model, folder = _blank(teacher), tmp_path / "plain"
-    encoder = StartKeeper(Predictor.from_model(teacher, tokenizer))
+    student, folder = StockModel(Predictor.from_model(teacher, tokenizer), teacher), tmp_path / "plain"
+    model, encoder = student.model, student.encoder
     model.save_pretrained(folder)
     save_tokenizer(tokenizer, folder)
     write_host_files(folder, model.config, encoder.max_length)
     (folder / "onnx").mkdir()
-    return folder, model, encoder
+    return folder, student, encoder
 
 
 @pytest.mark.parametrize("kind", [kind for kind in ENCODERS if kind != "gpt2"])
 def test_a_gpu_is_promised_just_where_tei_starts_on_one_and_transformers_reads_the_same_model(kind, tmp_path):
-    folder, model, encoder = untaught(tmp_path, kind)
+    folder, student, encoder = untaught(tmp_path, kind)
     on_a_gpu = kind in ("bert", "roberta", "xlm-roberta", "modernbert")
     assert hosts_of(folder, encoder, False) == EVERYWHERE | {"tei_gpu": on_a_gpu}
     assert starts_on_a_gpu(folder) == on_a_gpu
     assert folder / "sentence_bert_config.json" in model_files(folder)
     loaded = AutoModelForSequenceClassification.from_pretrained(folder)
-    torch.testing.assert_close(*(logits_of(one, encoder, ["late parcel"]) for one in (loaded, model)))
+    inputs = AutoTokenizer.from_pretrained(folder)(["late parcel"], return_tensors="pt")
+    torch.testing.assert_close(loaded(**inputs).logits, torch.from_numpy(student.logits(["late parcel"])))
 
 
 @pytest.mark.parametrize("kind", list(map(slow, ["mpnet", "distilbert", "modernbert"])))
 def test_tei_warms_up_on_a_cpu_and_cuts_a_long_text_at_our_length(kind, tmp_path):
-    folder, model, encoder = untaught(tmp_path, kind, layers=2, initializer_range=0.2)
-    write_stock_onnx(model, encoder, folder / "onnx" / "model.onnx")
+    folder, student, encoder = untaught(tmp_path, kind, layers=2, initializer_range=0.2)
+    write_stock_onnx(student.model, encoder, folder / "onnx" / "model.onnx")
     text = "late parcel " * 30 + "refund invoice " * 30
     found = OnCpu(folder).predict(text, truncate=True, raw_scores=True)
-    assert list(found.values()) == pytest.approx(logits_of(model, encoder, [text])[0].tolist(), abs=1e-4)
+    assert list(found.values()) == pytest.approx(student.logits([text])[0].tolist(), abs=1e-4)
 
 
 @pytest.mark.parametrize(("layers", "every"), [(5, 2), (4, 3), (2, 3)])
