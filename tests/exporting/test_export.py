@@ -69,7 +69,7 @@ def test_int8_that_loses_accuracy_is_refused(router, tmp_path, monkeypatch):
 
 def test_a_few_checking_rows_do_not_switch_routing_off(router, tmp_path, capsys):
     assert export(router, tmp_path / "x", int8=True, data=tickets(40, seed=7))["routing"]["threshold"]
-    assert "--data was not used to measure the loss" in capsys.readouterr().err
+    assert "was not used to measure the loss" in capsys.readouterr().err
 
 
 def test_rows_that_are_too_few_to_judge_int8_still_certify_it(frozen, tmp_path):
