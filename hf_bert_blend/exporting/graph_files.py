@@ -10,7 +10,7 @@ _ONE_FILE_BYTES = 1_900_000_000
 
 
 def save_graph(graph: onnx.ModelProto, path: Path) -> None:
-    """A large graph is left without its weights."""
+    """Write a graph. A large one gets a second file for its weights, and no longer holds them in memory."""
     weights = path.with_name(f"{path.name}.data")
     weights.unlink(missing_ok=True)
     is_large = sum(len(tensor.raw_data) for tensor in graph.graph.initializer) > _ONE_FILE_BYTES

@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import cast
 
@@ -14,46 +15,44 @@ from ..inference.tokens import TextEncoder
 from .graph_files import save_graph
 
 
+# It takes the model's inputs as keywords, and gives the graph's outputs.
+Forward = Callable[..., Iterable[Tensor]]
+
+
 class _Graph(nn.Module):
-    def __init__(self, model: PreTrainedModel, inputs: list[str], outputs: list[str]) -> None:
+    def __init__(self, model: PreTrainedModel, inputs: list[str], function: Forward) -> None:
         super().__init__()
-        self.model = model
+        self.model = model  # so that its weights are the graph's
         self.inputs = inputs
-        self.outputs = outputs
+        self.function = function
 
     def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
-        reading = self.model.model.read(**dict(zip(self.inputs, values, strict=True)))
-        return tuple(self.model.output_of(reading, name) for name in self.outputs)
-
-
-class _StockGraph(_Graph):
-    def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
-        return (self.model(**dict(zip(self.inputs, values, strict=True))).logits,)
-
-
-class _Cut(_Graph):
-    def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
-        fitted = self.model.model.fitted(**dict(zip(self.inputs, values, strict=True)))
-        return tuple(fitted[name] for name in self.inputs)
+        return tuple(self.function(**dict(zip(self.inputs, values, strict=True))))
 
 
 def write_onnx(model: PreTrainedModel, encoder: TextEncoder, path: Path) -> None:
     """Trace one of our models into standard operators."""
     outputs = ["logits", "embeddings", *(["layer_shares"] if model.config.head == "blend" else [])]
-    save_graph(_trace(_Graph, model, outputs, encoder), path)
+
+    def forward(**inputs: Tensor) -> list[Tensor]:
+        reading = model.model.read(**inputs)
+        return [model.output_of(reading, name) for name in outputs]
+
+    save_graph(_trace(model, forward, outputs, encoder), path)
 
 
 def write_stock_onnx(model: PreTrainedModel, encoder: TextEncoder, path: Path) -> None:
     """Trace a stock model, whose only output is its logits."""
-    save_graph(_trace(_StockGraph, model, ["logits"], encoder), path)
+    save_graph(_trace(model, lambda **inputs: [model(**inputs).logits], ["logits"], encoder), path)
 
 
 def traced_cut(model: PreTrainedModel, encoder: TextEncoder) -> onnx.ModelProto:
-    """From the inputs to the ids, the mask and any types as the encoder gets them."""
-    return _trace(_Cut, model, ["cut ids", "cut mask", *(["cut types"] if encoder.uses_types else [])], encoder)
+    """Trace only the way from the inputs to the ids, the mask and any types as the encoder gets them."""
+    outputs = ["cut ids", "cut mask", *(["cut types"] if encoder.uses_types else [])]
+    return _trace(model, lambda **inputs: map(model.model.fitted(**inputs).get, inputs), outputs, encoder)
 
 
-def _trace(kind: type[_Graph], model: PreTrainedModel, outputs: list[str], encoder: TextEncoder) -> onnx.ModelProto:
+def _trace(model: PreTrainedModel, forward: Forward, outputs: list[str], encoder: TextEncoder) -> onnx.ModelProto:
     # Rows of different lengths, so that the trace goes through the padding mask.
     has_windows = getattr(model.config, "max_windows", 1) > 1
     longest = "a " * (model.config.max_seq_length + 5 if has_windows else 5)
@@ -67,7 +66,7 @@ def _trace(kind: type[_Graph], model: PreTrainedModel, outputs: list[str], encod
             warnings.simplefilter("ignore")
             exporter.setLevel(logging.ERROR)
             program = torch.onnx.export(
-                kind(model, list(example), outputs).eval(),
+                _Graph(model, list(example), forward).eval(),
                 tuple(torch.from_numpy(values) for values in example.values()),
                 input_names=list(example),
                 output_names=outputs,

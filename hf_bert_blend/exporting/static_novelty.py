@@ -18,7 +18,7 @@ _FIRST_RANK = 50
 
 
 def _log_ranks(tokenizer: Tokenizer, size: int) -> np.ndarray:
-    """A vocabulary lists its words from the commonest, so by Zipf's law this is their rarity in the language."""
+    """Estimate each token's rarity in the language by Zipf's law, as a vocabulary starts with its commonest words."""
     is_word = np.zeros(size, bool)
     is_word[[id_ for token, id_ in tokenizer.get_vocab().items() if len(token) > 1 and token[1:].isalpha()]] = True
     return np.log(is_word.cumsum() + _FIRST_RANK)
@@ -27,7 +27,7 @@ def _log_ranks(tokenizer: Tokenizer, size: int) -> np.ndarray:
 def fit_surprise(
     counts: sparse.csr_matrix, tokenizer: Tokenizer, groups: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """From the training rows' [rows, tokens].
+    """Fit each token's surprise to the training rows' [rows, tokens] of counts.
 
     Returns:
         [tokens], whose mean over a text is its novelty, and for each row whether it would have been novel, unseen.

@@ -28,7 +28,7 @@ class Hosts(TypedDict):
 
 
 def _modernbert_fields(config: PreTrainedConfig) -> dict[str, object]:
-    """Under the names that transformers 4 gave them."""
+    """Return ModernBERT's settings under the names that transformers 4 gave them."""
     global_layers = [index for index, kind in enumerate(config.layer_types) if kind == "full_attention"]
     return {
         "global_rope_theta": config.rope_parameters["full_attention"]["rope_theta"],
@@ -61,7 +61,7 @@ def _runs_in_candle(config: dict[str, Any], encoder: TextEncoder, takes_pairs: b
 
 
 def hosts_of(folder: Path, encoder: TextEncoder, takes_pairs: bool) -> Hosts:
-    """Which hosts can run the stock export in `folder`."""
+    """Tell which hosts can run the stock export in `folder`."""
     config = read_json(folder / CONFIG)
     # Neither host fetches the second file of a graph of over 2 GB under the name that it has here.
     is_one_file = not (folder / f"{STOCK_ONNX}.data").exists()

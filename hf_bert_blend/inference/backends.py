@@ -30,15 +30,17 @@ class Backend(Protocol):
     spare_tokens: float  # the padding that costs as much as one more batch
 
     def run(self, batches: Batches, outputs: Sequence[str]) -> list[list[np.ndarray]]:
-        """For each batch, each of `outputs`: `logits`, `embeddings` or, for `blend`, `layer_shares`."""
+        """Return each batch's `outputs`, which are `logits`, `embeddings` or, for `blend`, `layer_shares`."""
 
 
 def _is_worth_streams(batches: Batches, cores: int) -> bool:
-    """A batch for each core beats all cores on each batch, once there are batches enough to go round."""
+    """Tell whether there are batches enough to give each core its own, which beats sharing every batch."""
     return 1 < cores <= len(batches) // 2
 
 
 class TorchBackend:
+    """Runs a trained model, on its own device."""
+
     spare_tokens = np.inf
 
     def __init__(self, model: "PreTrainedModel", cpu_bf16: bool = False) -> None:
@@ -73,12 +75,12 @@ class TorchBackend:
 
     @property
     def novelty(self) -> dict[str, np.ndarray]:
-        """The fields of the out-of-distribution detector, where the weights hold one."""
+        """Return the fields of the out-of-distribution detector, where the weights hold one."""
         buffers = self.model.novelty.named_buffers() if self.model.novelty else ()
         return {name: values.float().cpu().numpy() for name, values in buffers}
 
     def _run_one(self, batch: Batch, outputs: Sequence[str]) -> list[np.ndarray]:
-        """A batch that does not fit in memory is halved, and later ones are made no larger."""
+        """Run a batch. One that does not fit in memory is halved, and later ones are made no larger."""
         rows, length = batch["input_ids"].shape
         with explained_memory_errors():
             try:
@@ -128,7 +130,7 @@ def _cores() -> int:
 
 
 def _batch_shape(facts: ExportFacts) -> tuple[int, float]:
-    """A batch's tokens, and the most of them that may be padding. A small batch stays in the cache."""
+    """Return a batch's tokens, and the most of them that may be padding. A small batch stays in the cache."""
     if not (exits := facts.get("exits")):
         return ALONE_BEYOND, 24.0
     staying = max(1 - exits[0]["share"], 0.25) if exits[0]["layers"] == 0 else 1
@@ -136,7 +138,7 @@ def _batch_shape(facts: ExportFacts) -> tuple[int, float]:
 
 
 class OnnxBackend:
-    """It holds the graph's bytes, since each number of threads opens a session of its own, at any later time."""
+    """Runs an export's graph. It keeps the bytes, since each number of threads opens its own session, at any time."""
 
     def __init__(self, path: Path, facts: ExportFacts | None = None) -> None:
         if not find_spec("onnxruntime"):
@@ -154,7 +156,7 @@ class OnnxBackend:
         return vars(self) | {"_sessions": {}}
 
     def on_one_core(self) -> "OnnxBackend":
-        """The same graph, for a caller that gives each core a batch."""
+        """Return the same graph, for a caller that gives each core a batch."""
         other = copy(self)
         other._threads = 1
         return other

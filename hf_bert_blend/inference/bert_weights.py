@@ -65,7 +65,7 @@ class BertWeights(NamedTuple):
 
 
 def has_plain_layers(config: SavedConfig) -> bool:
-    """Whether our own numpy and ONNX code can run this model, without transformers."""
+    """Tell whether our own numpy and ONNX code can run this model, without transformers."""
     encoder = config.get("text_config", {})
     return (
         config.get("head") == "blend"
@@ -78,14 +78,14 @@ def has_plain_layers(config: SavedConfig) -> bool:
 
 
 def _by_distance(buckets: np.ndarray) -> np.ndarray:
-    """Each direction has 16 buckets: one for each distance under 8, and then two for each doubling."""
+    """Expand MPNet's bias. Each direction has 16 buckets: one for each distance under 8, and two for each doubling."""
     distance = np.arange(-FURTHEST, FURTHEST + 1)
     far = 8 + (2 * np.log2(np.maximum(np.abs(distance), 8) / 8)).astype(int)
     return buckets[np.minimum(np.abs(distance), far).clip(max=15) + 16 * (distance > 0)].T
 
 
 def bert_weights(config: SavedConfig, tensors: Mapping[str, np.ndarray]) -> BertWeights:
-    """A plain model's weights, arranged by layer."""
+    """Arrange a plain model's weights by layer."""
 
     def affine(name: str) -> Affine:
         return Affine(tensors[f"{name}.weight"].T, tensors[f"{name}.bias"])

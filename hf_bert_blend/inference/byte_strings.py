@@ -21,7 +21,7 @@ class ByteStrings(NamedTuple):
 
     @classmethod
     def within(cls, data: bytes, starts: np.ndarray, sizes: np.ndarray) -> "ByteStrings":
-        """`data` must go on for `MOST_BYTES` from each start. A longer string is cut."""
+        """Read strings out of `data`, which must go on for `MOST_BYTES` from each start. A longer string is cut."""
         from_each_byte = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
         sizes = np.minimum(sizes, MOST_BYTES)
         return cls(from_each_byte[starts] & _MASKS.low[sizes], from_each_byte[8:][starts] & _MASKS.high[sizes])
@@ -51,7 +51,7 @@ class Vocabulary:
         self._following = np.array(following)
 
     def __call__(self, strings: ByteStrings) -> np.ndarray:
-        """[strings] of ids, with -1 for each that it lacks."""
+        """Return each string's id, or -1 for one that it lacks."""
 
         def is_another(entries: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
             return (entries > 0) & ((self._keys.low[entries] != low) | (self._keys.high[entries] != high))
@@ -64,12 +64,10 @@ class Vocabulary:
         return self._ids[entries]
 
     def longest_prefixes(self, strings: ByteStrings, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """[strings] twice: the id of the longest token that each begins with, or -1, and that token's bytes."""
+        """Return the id of the longest token that each string begins with, or -1, and that token's size in bytes."""
         firsts = sizes.cumsum() - sizes
         owners = np.repeat(np.arange(len(sizes)), sizes)
         lengths = np.arange(1, len(owners) + 1) - firsts[owners]
-        found = self(
-            ByteStrings(strings.low[owners] & _MASKS.low[lengths], strings.high[owners] & _MASKS.high[lengths])
-        )
-        longest = np.maximum.reduceat(lengths * (found >= 0), firsts).clip(min=1)
-        return found[firsts + longest - 1], longest
+        ids = self(ByteStrings(strings.low[owners] & _MASKS.low[lengths], strings.high[owners] & _MASKS.high[lengths]))
+        longest = np.maximum.reduceat(lengths * (ids >= 0), firsts).clip(min=1)
+        return ids[firsts + longest - 1], longest

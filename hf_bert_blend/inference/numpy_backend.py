@@ -27,7 +27,7 @@ def _cue_logits(states: np.ndarray, cues: CueWeights) -> np.ndarray:
 
 
 class NumpyBackend:
-    """It takes one text at a time, so it has no padding, and it cannot cut a long one."""
+    """Runs a plain model on one text at a time, so it has no padding, and it cannot cut a long one."""
 
     batch_tokens = 1
     spare_tokens = 0.0
@@ -39,7 +39,7 @@ class NumpyBackend:
 
     @classmethod
     def load(cls, folder: Path, config: SavedConfig) -> "NumpyBackend | None":
-        """None where it cannot serve. torch then reads the folder, or says what is wrong with it."""
+        """Load a folder, or return None if it cannot. torch then reads the folder, or says what is wrong with it."""
         try:
             tensors = load_file(folder / WEIGHTS) if has_plain_layers(config) else {}
             is_fp32 = {tensor.dtype for tensor in tensors.values()} == {np.dtype(np.float32)}
@@ -95,12 +95,12 @@ class NumpyBackend:
         features = (_normalised(np.array(summaries), 1e-5) - weights.centre) * weights.gain
         shares += (features.reshape(len(features), 1, -1) @ weights.classifier.weight)[:, 0]
         embedding = summaries[-1][weights.pooled]
-        found = {
+        results = {
             "logits": (shares.sum(0) + weights.classifier.bias) * weights.scale + weights.shift,
             "embeddings": embedding / np.linalg.norm(embedding),
             "layer_shares": shares,
         }
-        return [found[name][None] for name in outputs]
+        return [results[name][None] for name in outputs]
 
     def run(self, batches: Batches, outputs: Sequence[str]) -> list[list[np.ndarray]]:
         return [self._run_one(batch(), outputs) for batch in batches]

@@ -18,7 +18,7 @@ def pair_buckets(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _weighted_sums(table: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """[texts, width], from [texts, terms] of the table's rows and of their weights."""
+    """Sum rows of a table into [texts, width]. `rows` and `weights` are [texts, terms]."""
     from scipy.sparse import csr_array
 
     bounds = np.arange(len(rows) + 1) * rows.shape[1]
@@ -26,7 +26,7 @@ def _weighted_sums(table: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> 
 
 
 class StaticBackend:
-    """`StaticTable` says what the arrays are."""
+    """Runs a static export from its table. `StaticTable` says what the arrays are."""
 
     batch_tokens = 32_768
     spare_tokens = 4096.0

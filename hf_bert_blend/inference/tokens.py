@@ -46,12 +46,13 @@ class Batched(NamedTuple):
 
 
 class TextEncoder:
+    """Tokenises and batches texts. The model cuts them to `max_length`, so the cut is the same whoever tokenises."""
+
     def __init__(self, tokenizer: Tokenizer, pad_id: int, uses_types: bool, max_length: int) -> None:
         self.tokenizer = tokenizer
         self.pad_id = pad_id
         self.uses_types = uses_types
         self.max_length = max_length
-        # The model makes the cut, so that it is the same whoever tokenises.
         tokenizer.no_truncation()
         tokenizer.no_padding()
 
@@ -67,7 +68,7 @@ class TextEncoder:
 
     @classmethod
     def from_saved(cls, folder: Path, config: SavedConfig) -> "TextEncoder | None":
-        """For unpadded texts. None unless transformers too would take `tokenizer.json` as it stands."""
+        """Load `tokenizer.json` for unpadded texts, or return None if transformers would not take it as it stands."""
         settings = read_json(folder / TOKENIZER_CONFIG) if (folder / TOKENIZER_CONFIG).exists() else {}
         if settings.get("tokenizer_class") != "PreTrainedTokenizerFast" or "model_input_names" not in settings:
             return None
@@ -87,7 +88,7 @@ class TextEncoder:
             raise
 
     def _clipped(self, text: str) -> str:
-        """A long text's two ends, each with more tokens than the model keeps, so that the middle need not be read."""
+        """Return a long text's two ends, each with more tokens than the model keeps, so the middle is not read."""
         size = self.max_length * _CHARACTERS_A_TOKEN
         while len(text) > 3 * size:
             ends = [text[:size], text[-size:]]
@@ -107,13 +108,13 @@ class TextEncoder:
         return WordPieces.of(self.tokenizer)
 
     def _ids(self, texts: Sequence[Text]) -> tuple[TokenIds, np.ndarray | None]:
-        """The ids, and their types unless all are 0."""
+        """Return the ids, and their types unless all are 0."""
         if len(texts) >= _MANY_TEXTS and are_strings(texts) and self._word_pieces:
             strings = cast(list[str], texts)
             if max(map(len, strings), default=0) > self.max_length * _CHARACTERS_A_TOKEN:
                 strings = list(map(self._clipped, strings))
-            if found := self._word_pieces(strings):
-                return found, None
+            if ids := self._word_pieces(strings):
+                return ids, None
         return self._flattened(self.encode(texts))
 
     def _flattened(self, rows: Sequence[Encoding]) -> tuple[TokenIds, np.ndarray | None]:
@@ -121,12 +122,12 @@ class TextEncoder:
         return TokenIds.of([row.ids for row in rows]), types
 
     def ids(self, texts: Sequence[Text]) -> list[np.ndarray]:
-        """Each text's [tokens], uncut."""
+        """Return each text's token ids, uncut."""
         flat, lengths = self._ids(texts)[0]
         return np.split(flat, lengths.cumsum()[:-1])
 
     def lengths(self, texts: Sequence[Text], tokens: np.ndarray | None = None) -> np.ndarray:
-        """[texts] of tokens. Those of a very long text are estimated from its ends.
+        """Count each text's tokens. Those of a very long text are estimated from its ends.
 
         `tokens` is `Batched.lengths`, where that is at hand.
         """
@@ -137,7 +138,7 @@ class TextEncoder:
         return (self._ids(ends)[0].lengths if tokens is None else tokens) / shares
 
     def cut_lengths(self, texts: Sequence[Text], tokens: np.ndarray | None = None) -> np.ndarray:
-        """[texts]: the tokens of each that the model cuts, and 0 for the others, most of which need no tokenising."""
+        """Count the tokens of each text that the model cuts. The others get 0, and most need no tokenising."""
         places = np.flatnonzero((_most_tokens(texts) if tokens is None else tokens) > self.max_length)
         lengths = np.zeros(len(texts))
         for start in range(0, len(places), _CHUNK_ROWS):
@@ -168,7 +169,7 @@ class TextEncoder:
         return batch | ({"token_type_ids": filled(types, 0)} if self.uses_types else {})
 
     def batches(self, texts: Sequence[Text], budget: int, spare: float = np.inf) -> Batched:
-        """Of about `budget` tokens each, at most `spare` of them padding."""
+        """Group texts into batches of about `budget` tokens each, at most `spare` of them padding."""
         (flat, lengths), types = self._ids(texts)
         starts = lengths.cumsum() - lengths
         groups = token_batches(lengths.clip(max=self.max_length), budget, spare)

@@ -16,7 +16,7 @@ from tokenizers.pre_tokenizers import BertPreTokenizer
 
 from .byte_strings import MOST_BYTES, ByteStrings, Vocabulary
 
-_SPACE, _LETTER, _MARK, _HAN = range(4)
+_SPACE, _LETTER, _PUNCTUATION, _HAN = range(4)
 _IN_SPECIAL_TOKENS = "[]<>/_"
 _MOST_UNUSUAL = 0.15  # of the words. With more, the tokenizer alone is faster
 
@@ -36,7 +36,7 @@ def _kind(byte: int) -> int:
     if chr(byte) in " \t\r\n":
         return _SPACE
     if chr(byte) in string.punctuation and chr(byte) not in _IN_SPECIAL_TOKENS:
-        return _MARK
+        return _PUNCTUATION
     return _HAN if 0xE4 <= byte <= 0xE9 else _LETTER
 
 
@@ -44,7 +44,7 @@ _KINDS = bytes(map(_kind, range(256)))
 
 
 def _words(data: bytes) -> tuple[np.ndarray, np.ndarray]:
-    """The starts and sizes, in UTF-8 that begins and ends with a space. A mark or a Chinese character is a word."""
+    """Return the words' starts and sizes, in UTF-8 between spaces. Punctuation or a Chinese character is a word."""
     kinds = np.frombuffer(data.translate(_KINDS), np.uint8)
     is_break = (kinds[:-1] != _LETTER) | (kinds[1:] != _LETTER)  # after each byte
     if not data.isascii():
@@ -79,7 +79,7 @@ class WordPieces:
 
     @classmethod
     def of(cls, tokenizer: Tokenizer) -> "WordPieces | None":
-        """Only for BERT's kind, uncut, where no token reaches across a space, a mark or a Chinese character."""
+        """Return None unless the tokenizer is of BERT's kind, does not cut, and has no token that spans words."""
         normalizer = tokenizer.normalizer
         added = tokenizer.get_added_tokens_decoder().values()
         suits = (
@@ -104,14 +104,14 @@ class WordPieces:
         vocabulary = self._openings
         rounds = []
         while len(words):
-            found, lengths = vocabulary.longest_prefixes(ByteStrings.within(spelt, places, left), left)
-            rounds.append((words, places, found))
-            has_failed[words[found < 0]] = True
-            goes_on = (found >= 0) & (lengths < left)
+            pieces, lengths = vocabulary.longest_prefixes(ByteStrings.within(spelt, places, left), left)
+            rounds.append((words, places, pieces))
+            has_failed[words[pieces < 0]] = True
+            goes_on = (pieces >= 0) & (lengths < left)
             words, places, left = words[goes_on], (places + lengths)[goes_on], (left - lengths)[goes_on]
             vocabulary = self._endings
-        for words, places, found in rounds:
-            ids[places] = np.where(has_failed[words], -1, found)
+        for words, places, pieces in rounds:
+            ids[places] = np.where(has_failed[words], -1, pieces)
         return has_failed
 
     def _place_tokenised(self, ids: np.ndarray, data: bytes, starts: np.ndarray, sizes: np.ndarray) -> bool:
@@ -119,16 +119,16 @@ class WordPieces:
         words = [
             data[start:end].decode() for start, end in zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
         ]
-        found = self.tokenizer.encode(words, is_pretokenized=True, add_special_tokens=False)
-        owners = np.array(found.word_ids, int)
+        encoding = self.tokenizer.encode(words, is_pretokenized=True, add_special_tokens=False)
+        owners = np.array(encoding.word_ids, int)
         offsets = np.arange(len(owners)) - np.searchsorted(owners, owners)
         if (offsets >= sizes[owners]).any():
             return False
-        ids[starts[owners] + offsets] = found.ids
+        ids[starts[owners] + offsets] = encoding.ids
         return True
 
     def __call__(self, texts: list[str]) -> TokenIds | None:
-        """With the special tokens. None where too many words are unusual."""
+        """Tokenise, with the special tokens. Return None where too many words are unusual."""
         encoded = list(map(str.encode, texts))
         # The space on each side of a text is the place of a special token.
         data = b" " + b"  ".join(encoded) + b" " * (1 + MOST_BYTES)
@@ -140,8 +140,8 @@ class WordPieces:
         starts, sizes = _words(data)
         most_unusual = _MOST_UNUSUAL * len(starts)
         spelt = data.translate(b"\xff" + self._spelling[1:])  # a zero would pass for the end of a word
-        ids[starts] = found = np.where(sizes > MOST_BYTES, -1, self._whole(ByteStrings.within(spelt, starts, sizes)))
-        starts, sizes = starts[found < 0], sizes[found < 0]
+        ids[starts] = whole = np.where(sizes > MOST_BYTES, -1, self._whole(ByteStrings.within(spelt, starts, sizes)))
+        starts, sizes = starts[whole < 0], sizes[whole < 0]
         is_unusual = self._place_pieces(ids, spelt, starts, sizes)
         starts, sizes = starts[is_unusual], sizes[is_unusual]
         if len(starts) > most_unusual or not self._place_tokenised(ids, data, starts, sizes):
