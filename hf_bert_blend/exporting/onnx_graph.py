@@ -14,7 +14,6 @@ from transformers import PreTrainedModel
 from ..inference.tokens import TextEncoder
 from .graph_files import save_graph
 
-
 # It takes the model's inputs as keywords, and gives the graph's outputs.
 Forward = Callable[..., Iterable[Tensor]]
 
