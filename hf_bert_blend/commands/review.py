@@ -69,13 +69,13 @@ def _read(predictor: Predictor, texts: list[Text]) -> tuple[list[Prediction], np
     return predictions, np.concatenate(embeddings), np.concatenate(uncertainty)
 
 
-def _reason(predictor: Predictor, found: Prediction, uncertainty: float) -> str:
-    if found["novel"]:
+def _reason(predictor: Predictor, prediction: Prediction, uncertainty: float) -> str:
+    if prediction["novel"]:
         return "Unlike the training rows: it may be a new topic"
     if not predictor.task.routes or uncertainty < _UNSURE:
         return "Adds variety"
     if predictor.task.exclusive:
-        return "Unsure between " + " and ".join(top["label"] for top in found["top"])
+        return "Unsure between " + " and ".join(top["label"] for top in prediction["top"])
     return "Unsure which labels apply"
 
 
@@ -127,7 +127,7 @@ def _review(settings: ReviewSettings) -> tuple[dict[str, int], ReviewSheet]:
             not settings.keep_order,
         )
     say(*table.notes[said:])
-    novel = sum(found["novel"] for found in predictions)
+    novel = sum(prediction["novel"] for prediction in predictions)
     counts = {"rows": len(texts), "chosen": len(ranks), "random": len(picks.drawn)}
     return counts | {"novel": novel, "already_labelled": int(is_known.sum())}, sheet
 

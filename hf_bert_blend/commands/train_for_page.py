@@ -9,23 +9,23 @@ from ..base.progress import Callback, Stage, reporting_to
 from .train import train
 
 
-def _say(**said: object) -> None:
-    """It fails once the page's process has gone, which ends the training."""
-    print(json.dumps(said), flush=True)
+def _send(**fields: object) -> None:
+    """Print a JSON line. That fails once the page's process has gone, which ends the training."""
+    print(json.dumps(fields), flush=True)
 
 
 class _Lines(Callback):
     def on_note(self, text: str) -> None:
-        _say(note=text)
+        _send(note=text)
 
     def on_progress(self, stage: Stage) -> None:
-        _say(stage=vars(stage))
+        _send(stage=vars(stage))
 
     def on_stage_begin(self, stage: Stage) -> None:
-        _say(stage=vars(stage), **({"is_scoring": True} if stage.unit == "folds" else {}))
+        _send(stage=vars(stage), **({"is_scoring": True} if stage.unit == "folds" else {}))
 
     def on_stage_end(self, stage: Stage) -> None:
-        _say(stage=None)
+        _send(stage=None)
 
 
 if __name__ == "__main__":
@@ -34,5 +34,5 @@ if __name__ == "__main__":
         try:
             train(**json.loads(sys.argv[1]), verbose=False)
         except (BertBlendError, OSError) as error:
-            _say(error=str(error))
+            _send(error=str(error))
             sys.exit(2)

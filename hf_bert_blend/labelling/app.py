@@ -34,7 +34,7 @@ _SHOWN_MATCHES = 50
 _SHOWN_ANSWERS = 500
 # The page calls these of the `Labeller`'s methods as they are.
 _DIRECT = """skip undo redo accept rename delete split allow_several disagreements name_group skip_group split_group
-    merge_groups"""
+    merge_groups regroup status"""
 _ARGUMENTS = TypeAdapter(dict[str, Any])
 _REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'self'"
 
@@ -62,7 +62,7 @@ class Actions:
         return []
 
     def answer(self, row: int, labels: list[str], new: list[str], again: bool = False) -> None:
-        """A label must exist unless it is said to be `new`, and an answer must not unless it is given `again`."""
+        """Store an answer. Its labels must exist unless they are `new`, and it must be the first unless `again`."""
         with self._labeller.store.reading() as store:
             if not again and row in store.key_of and store.answers.get(store.key_of[row], UNANSWERED).is_persons:
                 raise Outdated("That text was answered in another tab, and the answer stays. Search finds it.")
@@ -70,27 +70,21 @@ class Actions:
                 raise Outdated(f"There is no label {min(gone)!r}. It may have been renamed or deleted.")
             self._labeller.answer(row, labels)
 
-    def status(self) -> object:
-        return self._labeller.status(wait=False)
-
     def search(self, query: str = "", by_meaning: bool = False, label: str | None = None) -> object:
         most = _SHOWN_MATCHES if label is None else _SHOWN_ANSWERS
-        found = self._labeller.search(query, by_meaning=by_meaning, label=label, count=most if by_meaning else None)
-        return {"total": len(found), "rows": [row | {"text": shown(row["text"])} for row in found[:most]]}
+        matches = self._labeller.search(query, by_meaning=by_meaning, label=label, count=most if by_meaning else None)
+        return {"total": len(matches), "rows": [row | {"text": shown(row["text"])} for row in matches[:most]]}
 
     def accept_matches(self, query: str, without: list[int], label: str) -> object:
-        rows = {found["row"] for found in self._labeller.search(query, count=None)}
+        rows = {match["row"] for match in self._labeller.search(query, count=None)}
         return self._labeller.accept(rows - set(without), label)
 
     def groups(self) -> object:
         groups = self._labeller.groups(wait=False)
         return [group | {"examples": [shown(text, 200) for text in group["examples"]]} for group in groups]
 
-    def regroup(self) -> None:
-        self._labeller.regroup(wait=False)
-
     def train(self, quick: bool) -> None:
-        """The quick model is frozen, on the encoder whose features are in the cache."""
+        """Start training. The quick model is frozen, on the encoder whose features are in the cache."""
         if sum(map(bool, self._labeller.labels.values())) < 2:
             raise BertBlendError("A model needs your own answers, with two labels or more. Give some under Answer.")
         if quick:
@@ -98,12 +92,6 @@ class Actions:
             self._job.start(encoder=encoder, teacher=encoder, epochs=0)
         else:
             self._job.start(encoder=self._labeller.store.facts.get("encoder"))
-
-    def stop_training(self) -> None:
-        self._job.stop()
-
-    def training(self) -> object:
-        return self._job.state()
 
 
 def _state(labeller: Labeller) -> dict[str, Any]:
@@ -145,6 +133,7 @@ def create_labelling_app(labeller: Labeller, key: str | None = None, sites: Site
         name: validate_call(getattr(owner, name)) for name in vars(Actions) if not name.startswith("_")
     }
     actions |= {name: validate_call(getattr(labeller, name)) for name in _DIRECT.split()}
+    actions |= {"training": validate_call(job.state), "stop_training": validate_call(job.stop)}
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

@@ -116,7 +116,7 @@ def _labels_to_take(store: Store, new: NewFile) -> Mapping[int, list[str] | None
         return {}
     labels = (list(task_of(rows.task).names_in(label)) for label in rows.labels)
     given = dict(zip(rows.keys.tolist(), labels, strict=True))
-    # An export from before the project recorded them is told by the answers that have been replaced since.
+    # An export from before the project recorded them is recognised by the answers that have been replaced since.
     for key, earlier in store.replaced_answers() if new.final_cells else ():
         if sorted(earlier) == given.get(key):
             del given[key]

@@ -31,10 +31,10 @@ class TrainingJob:
         self._device = named_device()  # now, since a request's thread does not know it
         self._lock = threading.Lock()
         self._child: subprocess.Popen[str] | None = None
-        self._said: dict[str, Any] = {}
+        self._progress: dict[str, Any] = {}
 
     def report(self) -> Path | None:
-        """That of the project's latest model, from any sitting. An earlier project may have had the same name."""
+        """Find the report of the project's latest model. An earlier project may have had the same name."""
         name = re.compile(re.escape(self._first.name) + r"(-\d+)?")
         folders = (path for path in self._first.parent.iterdir() if name.fullmatch(path.name) and holds_model(path))
         inherited = set(seen_keys(self._labeller.store.facts.get("encoder")))
@@ -45,16 +45,16 @@ class TrainingJob:
     def state(self) -> dict[str, Any]:
         model = (report := self.report()) and str(report.parents[1])
         command = model and shell.command(["bert-blend", "serve", model])
-        return self._said | {"is_running": self._child is not None, "model": model, "command": command}
+        return self._progress | {"is_running": self._child is not None, "model": model, "command": command}
 
     def start(self, **settings: object) -> None:
-        """`settings` are `train`'s."""
+        """Run `train` with these settings."""
         with self._lock:
             if self._child:
                 raise BertBlendError("A model is being trained already.")
             folder = unused_path(self._first)
             settings |= {"data": str(self._labeller.path), "output_dir": str(folder), "device": self._device}
-            self._said = {"note": "Starting."}
+            self._progress = {"note": "Starting."}
             words = [sys.executable, "-m", _CHILD, json.dumps(settings)]
             # In a session of its own, Ctrl-C does not make it save a half-trained model.
             self._child = subprocess.Popen(
@@ -66,15 +66,15 @@ class TrainingJob:
         with child:
             for line in child.stdout or ():
                 with suppress(ValueError, TypeError):  # a library may print too
-                    self._said = self._said | json.loads(line)
+                    self._progress = self._progress | json.loads(line)
         if child.returncode:  # the page never resumes, and checkpoints take hundreds of megabytes
             shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
             with suppress(OSError):
                 folder.rmdir()
-        self._said = {"error": (self._said.get("error") or _DIED) if child.returncode else None}
+        self._progress = {"error": (self._progress.get("error") or _DIED) if child.returncode else None}
         self._child = None
 
     def stop(self) -> None:
         if child := self._child:
-            self._said = self._said | {"error": "Training was stopped, and nothing of it was kept."}
+            self._progress = self._progress | {"error": "Training was stopped, and nothing of it was kept."}
             child.terminate()

@@ -43,7 +43,7 @@ class Upload(NamedTuple):
         return self.folder / f"labelled{FORMATS[self.source.suffix]}"
 
     def renamed(self, message: str) -> str:
-        """With none of the server's paths."""
+        """Take the server's paths out of a message."""
         return message.replace(str(self.source), self.name.name).replace(str(self.folder), "")
 
     def refusal(self, error: BertBlendError) -> Event:
@@ -65,7 +65,7 @@ FileTask = Callable[[Pipe, Upload], Event]
 
 
 def _count_rows(table: Table, limits: Limits) -> tuple[int, int]:
-    """All the rows, and those that hold something. A few packed bytes can stand for hours of work and a full disk."""
+    """Count all the rows, and those that hold something. A few packed bytes can stand for hours of work."""
     rows = filled_rows = characters = 0
     for record in table.records():
         rows += 1
@@ -79,7 +79,7 @@ def _count_rows(table: Table, limits: Limits) -> tuple[int, int]:
 
 def _how_it_was_read(upload: Upload, table: Table) -> Event:
     def plain(notes: list[str]) -> list[str]:
-        return [found for note in notes if (found := without_flags(upload.renamed(note)))]
+        return list(filter(None, (without_flags(upload.renamed(note)) for note in notes)))
 
     # The page lists the sheets, and names the one that was used.
     cautions = plain([doubt for doubt in table.doubts if not doubt.startswith("Sheets not read")])
@@ -106,7 +106,7 @@ def _columns(table: Table) -> list[Event]:
 
 
 def preview(_: Pipe, upload: Upload) -> Event:
-    """The columns with their first cells, and those that would be labelled."""
+    """List the columns with their first cells, and those that would be labelled."""
     trained_on = upload.config.get("columns") or {}
     table = read_table(upload.source, upload.options.layout(trained_on, labelled=False))
     chosen: Event
@@ -122,7 +122,7 @@ def preview(_: Pipe, upload: Upload) -> Event:
 
 
 def label(pipe: Pipe, upload: Upload) -> Event:
-    """Writes `upload.output`."""
+    """Write `upload.output`, with the predictions that the server sends."""
     texts = open_texts(upload.source, upload.options, upload.config.get("columns"))
     table = texts.table
     total = _count_rows(table, upload.limits)[0]

@@ -8,14 +8,13 @@ import traceback
 from base64 import b64decode
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from html import escape
+from dataclasses import dataclass
 from secrets import compare_digest
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..base.errors import BertBlendError
@@ -28,18 +27,10 @@ FAILURE = "The server failed on this request. Its log says where."
 # Clients of Text Embeddings Inference read these.
 _ERROR_TYPES = {429: "Overloaded", 500: "Backend", 503: "Unhealthy"}
 _SMALL_BODY = 65_536  # is taken however many large ones are in flight
-_LOG = logging.getLogger("uvicorn.error")
-_LOGGED_OBJECTIONS = 20
-_WRONG_ADDRESS = "The server does not answer at this address. Whoever runs it can allow that, and its log says how."
 _WRONG_KEY = (
     "This page needs its key, and the right one was not given. Reload the page, and type the key as the password, with "
     "any name. Whoever sent you the address has the key."
 )
-_REFUSAL_PAGE = """<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Text classifier</title>
-<body style="margin: 2rem auto; padding: 1rem; max-width: 40rem; font: 16px/1.5 system-ui, sans-serif"><p>{}</p>
-"""
 
 
 def key_to_ask() -> str | None:
@@ -56,7 +47,7 @@ def error_response(status: int, message: str, headers: dict[str, str] | None = N
 def log_failure(error: Exception) -> None:
     """Log an error without its message, which may quote a text."""
     frames = "".join(traceback.format_tb(error.__traceback__))
-    _LOG.error("%s, from:\n%s", type(error).__name__, frames)
+    logging.getLogger("uvicorn.error").error("%s, from:\n%s", type(error).__name__, frames)
 
 
 def _key_in(scope: Scope) -> bytes:
@@ -71,7 +62,7 @@ def _key_in(scope: Scope) -> bytes:
 def _refusal(scope: Scope, status: int, message: str, for_people: str, headers: dict[str, str]) -> Response:
     """Refuse in JSON or, to a browser that is opening the page and would show that as it is, in plain words."""
     if scope["method"] == "GET" and "text/html" in Headers(scope=scope).get("accept", ""):
-        return HTMLResponse(_REFUSAL_PAGE.format(escape(for_people)), status, headers)
+        return PlainTextResponse(for_people, status, headers)
     return error_response(status, message, headers)
 
 
@@ -83,16 +74,12 @@ class Gate:
     metrics: Metrics | None
     upload_paths: Collection[str]
     _bytes_in_flight: int = 0
-    _logged: set[str] = field(default_factory=set)
 
     def _answerer(self, scope: Scope) -> ASGIApp:
         if scope["path"] == "/health":
             return self.app
         if not self.key and (objection := self.sites.objection(scope)):
-            if objection not in self._logged and len(self._logged) < _LOGGED_OBJECTIONS:
-                self._logged.add(objection)
-                _LOG.warning("Refused: %s", objection)
-            return _refusal(scope, 403, objection, _WRONG_ADDRESS, {})
+            return _refusal(scope, 403, objection, objection, {})
         if self.key and not compare_digest(_key_in(scope), self.key.encode()):
             asking = {"WWW-Authenticate": 'Basic realm="Any name, with the key as the password", charset="UTF-8"'}
             return _refusal(scope, 401, "Send the server's key, as `Authorization: Bearer KEY`.", _WRONG_KEY, asking)

@@ -27,9 +27,9 @@ class Metrics:
             share.set_function(lambda part=part: _total(part) / max(_total(self._rows), 1))  # type: ignore[misc]
 
     def count(self, predictions: Sequence[Prediction]) -> None:
-        self._rows.inc(sum(found["label"] is not None for found in predictions))
-        self._routed.inc(sum(found["decision"] == "auto" for found in predictions))
-        self._novel.inc(sum(found["novel"] for found in predictions))
+        self._rows.inc(sum(prediction["label"] is not None for prediction in predictions))
+        self._routed.inc(sum(prediction["decision"] == "auto" for prediction in predictions))
+        self._novel.inc(sum(prediction["novel"] for prediction in predictions))
 
 
 def _total(counter: Counter) -> float:

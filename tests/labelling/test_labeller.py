@@ -134,6 +134,17 @@ def test_every_step_is_undone_whole_in_a_later_sitting(labeller, step):
     assert state(labeller) == before
 
 
+def test_steps_are_redone_in_order_and_an_undone_answer_is_asked_first(labeller):
+    asked = answer(labeller, 5)
+    before = labeller.search(count=None)
+    undone = [labeller.undo() for _ in range(3)]
+    assert labeller.next()[0]["row"] == asked[2]["row"]
+    assert [labeller.redo() for _ in range(4)] == [*undone[::-1], None] and labeller.search(count=None) == before
+    labeller.undo()
+    labeller.answer(asked[0]["row"], "other")
+    assert labeller.redo() is None
+
+
 def test_a_split_labels_rows_are_asked_again_and_do_not_score_until_then(labeller):
     asked = answer(labeller, 60, {text: "billing" if label == "billing" else "other" for text, label in TRUTH.items()})
     others = {question["row"] for question in asked if TRUTH[question["text"]] != "billing"}

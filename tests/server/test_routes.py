@@ -77,6 +77,8 @@ def test_every_route_and_the_real_client_give_the_scores_of_predictor_and_pipeli
         ("/", {"inputs": json.loads(f"[{','.join(['[' * 99 + ']' * 99] * 99)}]")}, 400, "nested too deeply"),
         ("/classify", {"texts": ["a"], "top_k": 10**4000}, 422, "100 digits"),
         ("/file?name=a.exe", b"a", 422, ".xlsx"),
+        ("/file?name=a.csv&text_position=first", b"a", 422, "text_position"),
+        ("/preview?name=a.csv&header=perhaps", b"a", 422, "header"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -4,6 +4,7 @@ import io
 import json
 import re
 import shutil
+import tempfile
 import threading
 from base64 import b64decode
 
@@ -85,6 +86,14 @@ def test_too_many_rows_are_refused_before_any_is_labelled(server, monkeypatch):
     seams.limit_server(monkeypatch, file_rows=499)
     (found,) = server.uploaded("/file?name=a.csv", MANY)
     assert found["problem"] == "a.csv holds more than the limit of 499 rows. Split it into smaller files."
+
+
+def test_a_file_that_is_too_slow_to_read_is_refused_and_leaves_nothing(server, monkeypatch, tmp_path):
+    seams.limit_server(monkeypatch, reading_seconds=0.001)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    (found,) = server.uploaded("/file?name=a.csv", MANY)
+    assert "takes over 0.001 seconds" in found["problem"]
+    until(lambda: not any(tmp_path.iterdir()))
 
 
 def test_a_client_that_leaves_frees_its_place_and_ends_its_work(router):

@@ -52,4 +52,4 @@ export const tick = () => isWaiting && (state.read >= state.pool || state.failur
 
 $("group-list").onchange = drawMerge;
 $("merge").onclick = () => change("merge_groups", { groups: ticked().map(({ id }) => id) });
-$("regroup").onclick = () => change("regroup");
+$("regroup").onclick = () => change("regroup", { wait: false });

@@ -33,7 +33,7 @@ async function tick() {
       if ($("problem").textContent === STOPPED) $("problem").textContent = "";
       await VIEWS[name].tick?.();
       if (before === moment() && scored !== before) {
-        const status = await call("status");
+        const status = await call("status", { wait: false });
         scored = before;
         showScore(status);
         score.draw(status);

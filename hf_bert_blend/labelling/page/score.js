@@ -21,7 +21,7 @@ export function draw(status) {
 }
 
 export async function show() {
-  const status = await call("status");
+  const status = await call("status", { wait: false });
   showScore(status);
   draw(status);
 }

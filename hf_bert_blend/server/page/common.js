@@ -7,7 +7,6 @@ export const FAILURE = "Something went wrong in the server. Try again and, if it
 // The server's own messages are for programmers.
 const REFUSALS = {
   401: "The key was not accepted. Try again, and type it as the password, with any name.",
-  403: "The server does not answer at this address. Whoever runs it can allow that, and its log says how.",
   408: "The connection was too slow. Try again.",
   413: "That is more than the server takes at once. Send less.",
   429: "The server is busy. Try again in a moment.",
@@ -25,6 +24,8 @@ export async function ask(path, options) {
     throw error.name === "AbortError" ? error : new Error("The server cannot be reached. Try again.");
   });
   if (response.ok) return response;
+  // This one tells whoever runs the server how to allow the address.
+  if (response.status === 403) throw new Error((await response.json().catch(() => ({}))).error ?? FAILURE);
   throw Object.assign(new Error(REFUSALS[response.status] ?? FAILURE), { status: response.status });
 }
 
