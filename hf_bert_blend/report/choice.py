@@ -5,18 +5,19 @@ from .results import metric_name
 
 
 def describe_choice(candidates: list[CandidateResult], metric: str, fine_tunes: bool, was_chosen: bool) -> list[str]:
-    tried = [found for found in candidates if found["outcome"] != "skipped"]
-    width = max(len(found["name"]) for found in tried)
+    """Tabulate the encoders that were tried, and say which is shipped."""
+    tried = [candidate for candidate in candidates if candidate["outcome"] != "skipped"]
+    width = max(len(candidate["name"]) for candidate in tried)
     lines = [f"  {'Frozen, only to rank them':{width}}  {metric_name(metric):>8}   Loss  Rows     MB  Texts/s"]
-    for found in tried:
-        scores = f"{found['score']:8.3f} {found['loss']:6.3f}" if "score" in found else f"{'–':>8} {'–':>6}"
-        costs = f"{found['rows']:5,} {found['megabytes']:6,} {found['texts_per_second']:8,.0f}"
-        lines.append(f"  {found['name']:{width}}  {scores} {costs}  {found['outcome']}")
-    shipped = next(found for found in tried if found["outcome"] == "shipped")
+    for candidate in tried:
+        scores = f"{candidate['score']:8.3f} {candidate['loss']:6.3f}" if "score" in candidate else f"{'–':>8} {'–':>6}"
+        costs = f"{candidate['rows']:5,} {candidate['megabytes']:6,} {candidate['texts_per_second']:8,.0f}"
+        lines.append(f"  {candidate['name']:{width}}  {scores} {costs}  {candidate['outcome']}")
+    shipped = next(candidate for candidate in tried if candidate["outcome"] == "shipped")
     lines.append(
         f"Encoder: {shipped['name']}, {'fine-tuned' if fine_tunes else 'frozen (`--epochs 4` fine-tunes it)'}."
     )
-    fastest = max(tried, key=lambda found: found["texts_per_second"])
+    fastest = max(tried, key=lambda candidate: candidate["texts_per_second"])
     if was_chosen and fastest["texts_per_second"] > 1.5 * shipped["texts_per_second"]:
         lines.append(
             f"For a smaller, faster model: `--effort quick` or, to have unlabelled rows teach it, "

@@ -50,12 +50,12 @@ def model_facts(config: SavedConfig) -> Results:
         "cues": config.get("num_cues", 0),
         "max_length": max_input_length(config),
         "pairs": (config.get("columns") or {}).get("text_pair") is not None,
-        "versions": {found.name: found.version for name in _PACKAGES for found in distributions(name=name)},
+        "versions": {package.name: package.version for name in _PACKAGES for package in distributions(name=name)},
     }
 
 
 def loss_curve(history: History) -> dict[str, list[list[float]]]:
-    """[step, loss] points."""
+    """Return the points [step, loss] of training and of validation."""
     return {
         name: [[entry["step"], entry[key]] for entry in history if key in entry]
         for name, key in (("training", "loss"), ("validation", "eval_loss"))
@@ -63,14 +63,14 @@ def loss_curve(history: History) -> dict[str, list[list[float]]]:
 
 
 def unscored_results(config: SavedConfig) -> Results:
-    """For a card written from a model alone."""
+    """Return the results for a card that is written from a model alone."""
     caution = Caution("uncalibrated", "Scores are not calibrated, and no routing threshold was fitted.")
     results: Results = {"metrics": {}, "rows": {}, "routing": config.get("routing")}
     return results | model_facts(config) | recorded([] if config.get("routing") else [caution])
 
 
 def trainer_results(config: SavedConfig, history: History, settings: Json, facts: CardFacts) -> Results:
-    """For a card written from a Trainer, which knows less about the data than `train` does."""
+    """Return the results for a card from a Trainer, which knows less about the data than `train` does."""
     last: dict[str, float] = next((entry for entry in reversed(history) if "eval_loss" in entry), {})
     dataset = facts.get("dataset")
     tags = facts.get("tags") or []

@@ -21,6 +21,7 @@ from .verdict import against_sentence, routing_sentence, score_table, score_text
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _LISTED_ROWS = 8
+_LISTED_LABELS = 20
 _SHOWN_ROWS = 3
 _LISTED_WORDS = 5
 
@@ -127,13 +128,14 @@ def describe_split(sizes: dict[str, int], cross_fitted: bool, near_duplicates: i
     return lines
 
 
-def show_inspection(summary: Json, description: list[str], most: int = 20) -> None:
+def show_inspection(summary: Json, description: list[str]) -> None:
     show(*description, f"  Used: {summary['used']:,}.")
     show(*(f"  Its {name} split: {count:,} rows." for name, count in summary["splits"].items()))
     counts = sorted(summary["labels"].items(), key=lambda item: -item[1])
     if counts:
-        rest = [(f"and {len(counts) - most:,} more (--json lists them)", "")] if len(counts) > most else []
-        show_table(["Label", "Rows"], *((label, f"{count:,}") for label, count in counts[:most]), *rest)
+        show_table(["Label", "Rows"], *((label, f"{count:,}") for label, count in counts[:_LISTED_LABELS]))
+    if rest := counts[_LISTED_LABELS:]:
+        show(f"There are {len(rest):,} more labels, which --json lists.")
 
 
 def show_results(results: Results, invocation: Invocation | None = None, report: Path | None = None) -> None:
