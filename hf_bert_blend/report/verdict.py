@@ -116,7 +116,8 @@ def routing_sentence(results: Results) -> str:
         # Always giving the commonest label can meet a target too.
         remedy = _within_reach(results, routing["target_precision"]) if beats_a_guess(results) else ""
         return f"Every text goes to review: {cause}.{remedy}"
-    caveat = " The threshold is an estimate, not a guarantee." if is_estimated(routing) else ""
+    is_counted_on_new_rows = "routed" in routing and not results.get("out_of_fold") and "export" not in results
+    caveat = " That is an estimate, not a guarantee." if is_estimated(routing) and not is_counted_on_new_rows else ""
     if "routed" not in routing:
         return f"Answers with a confidence of {threshold:.3f} or more are routed, for {target} precision.{caveat}"
     rows = results["rows"]["test"]
