@@ -1,5 +1,6 @@
 """Labels as Python gives them, of any type and shape. They become raw labels, which `Labelling` settles."""
 
+import math
 import numbers
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -11,6 +12,7 @@ import numpy as np
 
 from ..base.errors import BertBlendError
 from ..base.records import Columns
+from ..base.tasks import TASKS
 from .columns import SHEET_ERRORS
 from .formats.table import Table
 from .labels import Labelling, Labels, RawLabel, joined_label_doubt
@@ -42,10 +44,13 @@ def typed(names: Sequence[str], columns: Columns) -> list[object]:
 
 def _plain(value: Any) -> Any:
     """Return a hashable Python value, with its strings cleaned, or None where it is missing."""
+    if type(value) is float:  # first, since a matrix has millions
+        return value if value == value else None
     value = value.tolist() if hasattr(value, "tolist") and not isinstance(value, np.datetime64) else value
     if isinstance(value, list | tuple | set | frozenset):
         items = tuple(map(_plain, value))
-        return None if set(items) == {None} else frozenset(items) if isinstance(value, set | frozenset) else items
+        is_missing = items and all(item is None for item in items)
+        return None if is_missing else frozenset(items) if isinstance(value, set | frozenset) else items
     if type(value) is str:
         return None if (name := clean_label(value)) in SHEET_ERRORS else name or None
     return None if type(value).__name__ in ("NAType", "NaTType") or value != value else value
@@ -79,9 +84,9 @@ def _matrix_width(y: Any, distinct: Collection[Any]) -> int:
     lists = [value for value in distinct if isinstance(value, _LISTS)]
     if lists and not all(isinstance(value, (str, *_LISTS)) for value in distinct):
         raise BertBlendError("Some labels are lists, and others are not. Give every row a list, or none.")
-    items = {item for value in lists for item in value}
+    items = list(chain(*lists))
     widths = {len(value) if isinstance(value, tuple) else 0 for value in lists}
-    are_shares = all(isinstance(item, numbers.Real) and 0 <= float(item) <= 1 for item in items - {None})
+    are_shares = all(item is None or (isinstance(item, int | float) and 0 <= item <= 1) for item in items)
     is_matrix = are_shares and len(lists) == len(distinct) and len(widths) == 1 and min(widths) > 1
     if is_matrix and None in items:
         raise BertBlendError("A row of the labels is partly NaN. Fill it, or make all of it NaN if it is unlabelled.")
@@ -105,9 +110,17 @@ def _cells_of(distinct: set[Any], options: ReadOptions) -> tuple[dict[Any, RawLa
     cells: dict[Any, RawLabel] = {value: tuple(filter(None, map(clean_label, items[value]))) for value in distinct}
     if options.label_sep and kinds == {"str"}:
         return cells | {value: value for value in distinct if isinstance(value, str)}, own, options.task
-    if options.task or any(isinstance(value, _LISTS) for value in distinct):
-        return cells, own, options.task
-    return cells, own, REGRESSION if kinds == {"number"} and any(value % 1 for value in own) else SINGLE_LABEL
+    has_lists = any(isinstance(value, _LISTS) for value in distinct)
+    return cells, own, options.task or (None if has_lists else SINGLE_LABEL)
+
+
+def _are_amounts(distinct: set[Any], task: str | None) -> bool:
+    """Tell whether the values are a regression's: numbers, of which some have fractions if no task is given."""
+    if not all(isinstance(value, numbers.Real) for value in distinct):
+        return False
+    if not all(map(math.isfinite, distinct)):
+        raise BertBlendError("A label is infinite. Mend it, or mark its row as unlabelled with None or NaN.")
+    return task == REGRESSION if task else any(value % 1 for value in distinct)
 
 
 def _with_values(labels: Labels, own: Collection[Any], is_matrix: bool) -> Labels:
@@ -135,7 +148,12 @@ def parse_labels(y: Any, options: ReadOptions, known: Sequence[str] = ()) -> Lab
     """
     values, headings = _values_of(y)
     missing = options.missing_labels
-    distinct = {value for value in set(values) - {None} if not (missing and clean_label(value) in missing)}
+    values = [None if clean_label(value) in missing else value for value in values] if missing else values
+    distinct = set(values)
+    distinct.discard(None)
+    if _are_amounts(distinct, options.task):
+        amounts = [None if value is None else float(value) for value in values]
+        return Labels(TASKS[REGRESSION], ["value"], amounts, Columns(missing_labels=missing) if missing else Columns())
     own: Collection[Any]
     if width := _matrix_width(y, distinct):
         own = headings or (known if len(known) == width else range(width))

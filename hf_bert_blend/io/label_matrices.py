@@ -1,6 +1,7 @@
 """Labels that are given as a number for each label: 0s and 1s, or probabilities (soft labels)."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -13,14 +14,17 @@ _BOOLEANS: dict[object, int] = {"True": 1, "TRUE": 1, "true": 1, "False": 0, "FA
 
 def as_matrix(lists: Sequence[Sequence[object]]) -> np.ndarray | None:
     """Return [lists, width] where they have one width and hold only numbers from 0 to 1, which names hardly would."""
+    width, *others = set(map(len, lists)) or {0}
+    if others or width < 2:
+        return None
     try:
-        matrix = np.array([[_BOOLEANS.get(item, item) for item in items] for items in lists], dtype=float)
+        matrix = np.fromiter((_BOOLEANS.get(item, item) for item in chain(*lists)), float).reshape(-1, width)
     except ValueError:
         return None
-    if matrix.ndim != 2 or matrix.shape[1] < 2 or not ((matrix >= 0) & (matrix <= 1)).all():
+    if not ((matrix >= 0) & (matrix <= 1)).all():
         return None
     # Every row may have the same labels, such as "0" and "1".
-    are_names = len(lists) == 1 and len({item for item in lists[0] if isinstance(item, str)}) == matrix.shape[1]
+    are_names = len(lists) == 1 and len({item for item in lists[0] if isinstance(item, str)}) == width
     return None if are_names and np.isin(matrix, (0, 1)).all() else matrix
 
 

@@ -183,8 +183,8 @@ class Labelling:
         parts = {cell: split_labels(cell, next(filter(cell.count, marks), None), whole) for cell in strings}
         if task.takes_several and NO_LABELS in parts and NO_LABELS not in self.known:
             parts[NO_LABELS] = ()
-        names = set(chain(*parts.values(), *lists.values()))
-        for mark in (mark for mark in SEPARATORS + "/" if separator and parts and joins_labels(names, mark, whole)):
+        names = set(chain(*parts.values(), *lists.values())) if separator and parts else set()
+        for mark in (mark for mark in SEPARATORS + "/" if joins_labels(names, mark, whole)):
             self.table.doubt(f"Only {separator!r} parts labels here, though {mark!r} seems to join some. Use one.")
         return task, separator, {raw: lists[raw] if raw in lists else parts[str(raw)] for raw in counts}
 
