@@ -10,6 +10,8 @@ from pathlib import Path
 from huggingface_hub.constants import HF_ASSETS_CACHE
 
 _MAX_BYTES = 5_000_000_000
+# Releases that wrote no checksum may share the file, so their entries and ours have different keys.
+_KEY_PREFIX = b"crc32:"
 _CHECKSUM_BYTES = 4
 
 
@@ -43,7 +45,7 @@ def recall(keys: Sequence[bytes]) -> Iterator[tuple[int, bytes]]:
         with suppress(OSError, sqlite3.Error), _database() as database:
             for place, key in enumerate(keys):
                 query = "SELECT CAST(value AS BLOB) FROM features WHERE key = ? AND value IS NOT NULL"
-                for (entry,) in database.execute(query, (key,)).fetchall():
+                for (entry,) in database.execute(query, (_KEY_PREFIX + key,)).fetchall():
                     value = entry[_CHECKSUM_BYTES:]
                     if entry[:_CHECKSUM_BYTES] == _checksum(key, value):
                         yield place, value
@@ -53,7 +55,7 @@ def remember(values: dict[bytes, bytes]) -> None:
     """Store the values, and drop the oldest to make room. A full or read-only disk costs only time."""
     if _is_on():
         with suppress(OSError, sqlite3.Error), _database() as database:
-            entries = ((key, _checksum(key, value) + value) for key, value in values.items())
+            entries = ((_KEY_PREFIX + key, _checksum(key, value) + value) for key, value in values.items())
             database.executemany("REPLACE INTO features VALUES (?, ?)", entries)
             pages, free, size = (
                 database.execute(f"PRAGMA {name}").fetchone()[0]

@@ -79,10 +79,10 @@ def _values_of(y: Any) -> tuple[list[Any], list[Any]]:
     return list(map(_plain, rows)), headings
 
 
-def _matrix_width(y: Any, distinct: Collection[Any]) -> int:
+def _matrix_width(y: Any, distinct: Collection[Any], splits_strings: bool) -> int:
     """Return it where the rows hold a number from 0 to 1 for each label, and 0 where they are labels or their lists."""
     lists = [value for value in distinct if isinstance(value, _LISTS)]
-    if lists and not all(isinstance(value, (str, *_LISTS)) for value in distinct):
+    if lists and not all(isinstance(value, (str, *_LISTS) if splits_strings else _LISTS) for value in distinct):
         raise BertBlendError("Some labels are lists, and others are not. Give every row a list, or none.")
     items = list(chain(*lists))
     widths = {len(value) if isinstance(value, tuple) else 0 for value in lists}
@@ -155,14 +155,14 @@ def parse_labels(y: Any, options: ReadOptions, known: Sequence[str] = ()) -> Lab
         amounts = [None if value is None else float(value) for value in values]
         return Labels(TASKS[REGRESSION], ["value"], amounts, Columns(missing_labels=missing) if missing else Columns())
     own: Collection[Any]
-    if width := _matrix_width(y, distinct):
+    if width := _matrix_width(y, distinct, bool(options.label_sep)):
         own = headings or (known if len(known) == width else range(width))
         known = list(map(clean_label, own))
         cells, task = {row: row for row in distinct}, options.task
     else:
         cells, own, task = _cells_of(distinct, options)
     table = Table("y", ["value"], lambda: iter(()))
-    labelling = Labelling(table, [0], replace(options, task=task), known)
+    labelling = Labelling(table, [0], replace(options, task=task), known, are_names=not width)
     labels = labelling.settle(list(map(cells.get, values)), range(1, len(values) + 1))
     if not labels.task.has_classes:
         return labels

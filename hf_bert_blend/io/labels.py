@@ -62,6 +62,7 @@ class Labelling:
     options: ReadOptions
     known: Sequence[str]  # the labels of the model that these rows go with
     corrections: Sequence[int] = ()  # the first of these columns that is filled overrules the others
+    are_names: bool = False  # whether lists such as ["0", "1"] are known to be no rows of a matrix
 
     @cached_property
     def _flag_names(self) -> list[str]:
@@ -77,10 +78,18 @@ class Labelling:
         cells = [computed(self.table, record, index) for index in self.columns]
         try:
             if (correction := self.correction(record)) is not None:
-                return self._raw(correction)
+                is_typed = self._flag_names and isinstance(correction, str)
+                return self._corrected_flags(clean_label(correction)) if is_typed else self._raw(correction)
             return self._flagged(cells) if self._flag_names else self._raw(cells if cells[1:] else cells[0])
         except ValueError as error:
             raise BertBlendError(f"{self.table.name}, row {record.number}: {error}.") from None
+
+    def _corrected_flags(self, correction: str) -> RawLabel:
+        """Split a correction that has one cell for all the 0/1 columns."""
+        if correction == NO_LABELS:
+            return ()
+        parts = [correction] if correction in self._flag_names else re.split(r"[|,;]", correction.strip("[]"))
+        return self._raw([name for part in parts if (name := part.strip(" '\""))])
 
     def _raw(self, cell: Cell) -> RawLabel:
         cell = cell.tolist() if hasattr(cell, "tolist") else cell  # NumPy's
@@ -129,7 +138,7 @@ class Labelling:
         if self.options.missing_labels:
             columns["missing_labels"] = self.options.missing_labels
 
-        if (matrix := as_matrix(list(parts.values()))) is not None:
+        if not self.are_names and (matrix := as_matrix(list(parts.values()))) is not None:
             return self._from_matrix(matrix, list(parts), cells, given, columns)
         if task.has_classes and not is_exact:
             parts = self._respelt(parts)
@@ -174,8 +183,8 @@ class Labelling:
         separator = self.options.label_sep if task.takes_several else None
         usual_marks = ""
         if task.takes_several and self.columns[1:]:
-            usual_marks = "|,;"  # a correction has only one cell for all of these columns
-            whole.update(self._flag_names, *lists.values())
+            usual_marks = "|"  # a correction has only one cell for all of these columns
+            whole.update(*lists.values())
         elif task.takes_several and not separator and not lists:
             whole = whole or names_with_commas(strings)
             task, separator = self._guess_task(strings, whole, given)
@@ -286,6 +295,8 @@ class Labelling:
                 f"Labels {', '.join(map(repr, twins))} differ only by case, spaces, zeros or a stop. They stay apart: "
                 "if they mean the same, mend them."
             )
+        if self._flag_names and (typed := [name for name in ordered if name not in self._flag_names]):
+            table.doubt(f"Corrections add labels that have no column: {listed(typed)}. If one is a slip, mend it.")
         declared = self._flag_names or [name for name in table.class_names.get(column, []) if name in names]
         return list(dict.fromkeys(declared + ordered))
 

@@ -13,7 +13,7 @@ from typing import Annotated
 
 from fastapi import Depends, HTTPException, Query, Request
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel, PositiveInt
+from pydantic import BaseModel, PositiveInt, model_validator
 from pydantic_core import to_json
 
 from ..base.errors import BertBlendError
@@ -43,10 +43,17 @@ class FileQuery(BaseModel):
     text_position: list[PositiveInt] = []
     pair_position: PositiveInt | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, query: dict[str, object]) -> dict[str, object]:
+        """Take an empty value for one that was not given, as a form sends it."""
+        given = {key: list(filter(None, value)) if isinstance(value, list) else value for key, value in query.items()}
+        return {key: value for key, value in given.items() if value != ""}
+
     def read_options(self) -> ReadOptions:
         try:
             return ReadOptions(
-                text=self.text_position or list(filter(None, self.text)) or None,
+                text=self.text_position or self.text or None,
                 text_pair=self.pair_position or self.text_pair or None,
                 sheet=self.sheet or None,
                 encoding=self.encoding or None,

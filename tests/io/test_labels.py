@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from hf_bert_blend import BertBlendError, read_dataset
+from hf_bert_blend.io.array_labels import parse_labels
 from hf_bert_blend.io.options import ReadOptions
 from hf_bert_blend.io.reading import read_like
 
@@ -137,3 +138,33 @@ def test_labels_hidden_as_minus_one_are_never_scored(hidden):
         with pytest.raises(BertBlendError, match="all -1"):
             for_scoring(source)
     assert for_scoring(part(-1, 1)).labels == ["-1", "1"]
+
+
+def corrected(tmp_path, headings, cells, correction, **options):
+    lines = [f"remark {n},{cells[n % 2]}," for n in range(8)]
+    return read(
+        tmp_path, "\n".join([f"text,{headings},corrected_label", f'{lines[0]}"{correction}"', *lines[1:]]), **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("correction", "labels", "is_doubted"),
+    [("pests; damp,", {"damp", "pests"}, False), ("(none)", set(), False), ("pets", {"pets"}, True)],
+)
+def test_a_correction_beside_a_column_for_each_label(tmp_path, correction, labels, is_doubted):
+    rows = corrected(tmp_path, "damp,pests", ["1,0", "0,1"], correction, label=["damp", "pests"])
+    assert set(rows.labels[0]) == labels
+    assert any("'pets'" in doubt for doubt in rows.doubts) == is_doubted
+
+
+def test_a_correction_beside_repeated_label_columns_keeps_its_comma(tmp_path):
+    assert corrected(tmp_path, "Labels,Labels", ["damp,pests", "damp,"], "Sales, EU").labels[0] == ("Sales, EU",)
+
+
+def test_a_half_parsed_column_of_lists_is_refused():
+    with pytest.raises(BertBlendError, match="Some labels are lists"):
+        parse_labels([["a", "b"], "a|b", "c"], ReadOptions())
+
+
+def test_lists_of_names_that_are_digits_are_no_matrix():
+    assert set(map(frozenset, parse_labels([["0", "1"], ["1", "0"]], ReadOptions()).labels)) == {frozenset("01")}

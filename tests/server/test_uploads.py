@@ -54,7 +54,9 @@ def test_a_workbook_keeps_text_as_text_and_a_bad_file_frees_its_place(server):
 
 
 def test_a_preview_has_the_columns_and_asks_only_where_it_must(server):
-    (found,) = server.uploaded("/preview?name=a.csv", b"id,message\n1,refund my invoice\n2,late parcel\n")
+    (found,) = server.uploaded(
+        "/preview?name=a.csv&header=&text_position=&pair_position=", b"id,message\n1,refund my invoice\n2,late parcel\n"
+    )
     assert (found["rows"], found["text_position"], found["needs"]) == (2, [2], None)
     assert found["columns"][1] == {"position": 2, "name": "message", "cells": ["refund my invoice", "late parcel"]}
     (found,) = server.uploaded("/preview?name=a.csv", b"a,b\n" + b"why is my parcel late,refund my invoice now\n" * 9)

@@ -48,6 +48,15 @@ def test_a_damaged_entry_is_unknown_until_it_is_written_again(file, damage):
     assert recalled() == whole
 
 
+def test_a_release_without_checksums_can_share_the_file(file):
+    cache.remember({})
+    key, value = next(iter(VALUES.items()))
+    execute(file, "REPLACE INTO features VALUES (?, ?)", (key, value))
+    assert not recalled()
+    cache.remember(VALUES)
+    assert execute(file, "SELECT value FROM features WHERE key = ?", (key,)) == [(value,)]
+
+
 @pytest.mark.parametrize("start", [0, 4096])
 def test_a_damaged_file_is_started_afresh(file, start):
     cache.remember(VALUES)
