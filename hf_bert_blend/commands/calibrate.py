@@ -11,7 +11,7 @@ from ..base.errors import BertBlendError
 from ..base.options import MIN_RECALL, TARGET, Data, Device, Flag, takes
 from ..base.records import Results
 from ..inference.calibrating import calibrate_on_new_rows
-from ..inference.kept_rows import keep_rows, kept_training, seen_keys
+from ..inference.kept_rows import keep_rows, keeps_training_rows, kept_training, seen_keys
 from ..inference.predictor import Predictor
 from ..inference.scoring import answered_by, rows_for, rows_to_score, score_answers
 from ..io.min_recall import MinRecall, check_floor_labels, parse_min_recall
@@ -109,7 +109,7 @@ def calibrate(settings: CalibrateSettings) -> Results:
         new = apart_from(read, seen)
         tuning, certifying = _split(new, goal)
         rows, cautions = rows_to_score(new)
-        if not len(seen):
+        if not keeps_training_rows(folder):
             cautions.append(Caution("overlap", _ROWS_UNKNOWN))
         if settings.verbose:
             spare = len(new) - len(tuning) - len(certifying)

@@ -93,7 +93,9 @@ class Distillation:
         encoder = self._source.original.encoder
         length = encoder.lengths(data.texts[:200]).clip(max=encoder.max_length).mean()
         most = min(_MOST_ROWS, int(_MOST_TOKENS / length))
-        unlabelled = sample_unlabelled(self._source.unlabelled, {*self._source.seen_keys, *evaluation.rows.keys}, most)
+        new = self._source.new  # they may score a student or set its threshold, so it must not learn their texts
+        taken = {*self._source.seen_keys, *evaluation.rows.keys, *(new.keys if new else ())}
+        unlabelled = sample_unlabelled(self._source.unlabelled, taken, most)
         self.unlabelled = len(unlabelled.texts)
         others = trained.select(np.setdiff1d(np.arange(len(trained)), data.places)[: most - self.unlabelled])
         self._texts = [*data.texts, *unlabelled.texts, *others.texts()]

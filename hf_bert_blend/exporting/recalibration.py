@@ -25,11 +25,12 @@ def with_known_labels(labels: list[str], rows: LabelledRows, logits: np.ndarray)
 
 
 def estimate_calibration(
-    exported: Predictor, folder: Path, rows: LabelledRows, logits: np.ndarray
+    exported: Predictor, folder: Path, rows: LabelledRows, logits: np.ndarray, is_unusual: np.ndarray | bool = False
 ) -> tuple[Calibration, Answers]:
     """Fit the scaling and the threshold to the same rows, and return their calibrated answers too.
 
     The threshold is therefore an estimate. `folder` lists the rows as seen, so that `calibrate` certifies on others.
+    A row that `is_unusual` is never routed, so it says nothing of a threshold.
     """
     task = exported.task
     keep_rows(folder, np.union1d(seen_keys(folder), rows.keys))
@@ -42,7 +43,8 @@ def estimate_calibration(
         _, answers.predicted[is_known], answers.confidence[is_known] = known.calibrated_answers(task)
     labelled = labelled_logits(logits, rows, exported.labels)
     goal = Goal.of(exported.labels, exported.routing)
-    return Calibration.assemble(task, scaling, answers, labelled, goal, certifies=False), answers
+    routable = answers._replace(confidence=np.where(is_unusual, 0, answers.confidence))
+    return Calibration.assemble(task, scaling, routable, labelled, goal, certifies=False), answers
 
 
 def _routed_share(routing: Routing, evidence: Evidence) -> float:

@@ -115,11 +115,12 @@ def write_static(source: ExportSource, folder: Path, config: SavedConfig, inheri
         cautions = list(evaluation.cautions)
     rows, original_logits, is_estimate, _ = evaluation
     results = cast(Results, {key: value for key, value in inherited.items() if key in _INHERITED})
-    calibration, answers = estimate_calibration(exported, folder, rows, logits)
+    is_unusual |= exported.truncation(rows.texts())[1]
+    calibration, answers = estimate_calibration(exported, folder, rows, logits, is_unusual)
     store_calibration(original, folder, calibration, results)
     exported = Predictor.from_pretrained(folder)
 
-    answered = Answered(rows, answers, is_unusual | exported.truncation(rows.texts())[1])
+    answered = Answered(rows, answers, is_unusual)
     scores = score_answers(exported, answered, trained, calibration.evidence, is_estimate)
     # On training rows, both have the label thresholds that they ship with: others can hide the whole loss.
     after = exported.answers(logits / calibration.scaling.temperature) if is_estimate else answers

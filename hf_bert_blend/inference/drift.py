@@ -90,8 +90,11 @@ class Drift:
 
     def _labels(self) -> list[str]:
         # A model gives some labels more often than they are true, so its answers are held against its own.
-        usual_counts = self.results.get("predicted_counts", {})
-        usual_rows = self.results.get("rows", {}).get("test", 0)
+        rows = self.results.get("rows", {})
+        usual_counts, usual_rows = self.results.get("predicted_counts", {}), rows.get("test", 0)
+        # An unscored model and an early folder have none. Their training rows stand in, if those were a fair sample.
+        if not (usual_counts or self.results.get("from_names") or rows.get("chosen")):
+            usual_counts, usual_rows = self.results.get("label_counts", {}), rows.get("train", 0)
         if not (usual_rows and set(usual_counts) <= set(self.predictor.labels)):
             return []
         moved = []

@@ -80,6 +80,11 @@ def kept_rows(folder: Path | None, name: str, task: str) -> LabelledRows | None:
     return replace(rows, groups=np.load(groups)[rows.places]) if groups.exists() else rows
 
 
+def keeps_training_rows(folder: Path) -> bool:
+    """Say whether the folder knows which rows trained its model. One from the Hub does not."""
+    return (folder / KEPT_FOLDER / "train.jsonl").exists()
+
+
 def kept_training(predictor: Predictor) -> LabelledRows | None:
     """Read the kept training rows, unless the model's labels have been renamed since."""
     rows = kept_rows(predictor.folder, "train", predictor.task.name)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 
 import pytest
 
@@ -110,6 +111,13 @@ def test_the_usual_mix_of_labels_is_that_of_the_fair_rows(encoder, pool, tmp_pat
     train(files, tmp_path / "m", encoder=encoder, epochs=0, verbose=False)
     done = command("predict", tmp_path / "m", "--input", pool, "--output", tmp_path / "routed.csv")
     assert done.status == 0 and "mix of labels" not in done.out + done.err
+
+
+def test_a_folder_that_never_counted_its_answers_takes_the_mix_of_its_training_rows(router, tmp_path, command):
+    path = shutil.copytree(router, tmp_path / "m") / "results.json"
+    path.write_text(json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k != "predicted_counts"}))
+    logins = tiny.write_csv(tmp_path / "in.csv", [row for row in tiny.tickets(600, seed=8) if row["label"] == "login"])
+    assert "mix of labels" in command("predict", path.parent, "--input", logins, "--output", tmp_path / "out.csv").err
 
 
 def test_with_too_few_fair_rows_it_gives_the_command_that_draws_them(encoder, pool, tmp_path, command, follow):

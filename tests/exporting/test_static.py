@@ -156,6 +156,22 @@ def test_the_command_prints_the_cost_and_new_rows_measure_it(router, tmp_path, c
     assert follow(done.out).out
 
 
+def test_it_neither_learns_the_rows_that_judge_it_nor_counts_a_novel_one_as_routed(frozen, tmp_path):
+    novel = [row | {"text": f"{row['text']} {'hello ' * (400 + at)}"} for at, row in enumerate(NEW[:40])]
+    rows = [*NEW[40:], *novel]
+    results = export(frozen, tmp_path, static=True, data=rows, unlabelled=[row["text"] for row in rows])
+    assert not results["export"]["estimated"] and results["export"]["unlabelled"] == 0
+    answers = Predictor.from_pretrained(tmp_path)([row["text"] for row in rows])
+    routed = np.mean([answer["decision"] == "auto" for answer in answers])
+    assert routed < 0.92 and results["export"]["routed"][1] == pytest.approx(routed, abs=0.02)
+
+
+def test_an_export_of_a_folder_without_its_rows_still_cannot_tell_them(frozen, tmp_path):
+    bare = shutil.copytree(frozen, tmp_path / "m", ignore=shutil.ignore_patterns("report"))
+    export(bare, tmp_path / "x", int8=True, data=NEW[:50])
+    assert "overlap" in calibrate(tmp_path / "x", NEW[50:])["caution_kinds"]
+
+
 @pytest.mark.parametrize(("count", "picked", "is_used"), [(400, 0, True), (200, 0, False), (400, 200, False)])
 def test_given_rows_are_spent_only_if_enough_are_fair(count, picked, is_used, frozen, tmp_path, capsys):
     rows = [row | {"review_reason": "unsure" if place < picked else "Random"} for place, row in enumerate(NEW[:count])]
