@@ -84,9 +84,3 @@ class ProbeData:
         weights = torch.tensor(objective.balanced_weights(learnt.totals(), len(learnt))) if is_balanced else None
         bias = objective.model_bias(prior, weights, self.recipe.logit_adjustment)
         return ((logits - prior + bias) * self.scale + self.mean).numpy()
-
-    def to_probe_logits(self, logits: np.ndarray) -> Tensor:
-        """A model's logits as a probe on all these rows would give them."""
-        prior = self.objective.prior_logits(self.targets)
-        bias = self.objective.model_bias(prior, None, self.recipe.logit_adjustment)
-        return (torch.from_numpy(logits) - self.mean) / self.scale + prior - bias

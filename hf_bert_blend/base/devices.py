@@ -87,7 +87,7 @@ def explained_memory_errors(fix: str = "Close other programs, or use a smaller m
 
 @contextmanager
 def on_device(device: object) -> Iterator[None]:
-    """Within the block, `current_device` is this one. None leaves the choice as it is."""
+    """Make this the `current_device` within the block. None leaves the choice as it is."""
     token = _named.set(named_device() if device is None else _checked_device(device))
     try:
         with explained_memory_errors():

@@ -44,7 +44,7 @@ def for_caller(message: str) -> str:
 
 @contextmanager
 def spelling_flags() -> Iterator[None]:
-    """Within the block, messages keep their flags."""
+    """Keep the command line's flags in the messages of errors that are raised within the block."""
     token = _is_command_line.set(True)
     try:
         yield

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 
 def deal_folds(strata: ArrayLike, count: int, groups: ArrayLike | None = None) -> np.ndarray:
-    """Stratified folds, in which rows of one group stay together.
+    """Deal rows into stratified folds, in which the rows of one group stay together.
 
     Groups are dealt like cards: stratum by stratum, the largest first, and otherwise in the order given, so shuffle
     first. scikit-learn's `StratifiedGroupKFold` would refuse rows whose every label has fewer rows than there are

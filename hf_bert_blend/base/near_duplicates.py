@@ -33,7 +33,7 @@ _UNIQUE_TERM_WEIGHT = 0.5  # of a term that only one text has
 
 
 def terms_of(text: Text) -> np.ndarray:
-    """Their hashes, each once. All numbers and addresses are one word."""
+    """Hash a text's words and word pairs, each once. All numbers and addresses are one word."""
     terms = set()
     for side, part in enumerate([text] if isinstance(text, str) else text):
         if len(part) > 2 * _END_CHARACTERS:
@@ -46,7 +46,7 @@ def terms_of(text: Text) -> np.ndarray:
 
 
 def _signatures(chunks: Callable[[], Iterator[list[np.ndarray]]], rows: int) -> np.ndarray:
-    """[rows, hashes]. The share of places at which two rows agree estimates their weighted Jaccard similarity."""
+    """Compute [rows, hashes] of MinHash. The share on which two rows agree estimates their weighted Jaccard."""
     counts = np.zeros(_TERM_BUCKETS, np.int32)
     for chunk in chunks():
         np.add.at(counts, np.concatenate(chunk) % _TERM_BUCKETS, 1)
@@ -69,7 +69,7 @@ def _signatures(chunks: Callable[[], Iterator[list[np.ndarray]]], rows: int) -> 
 
 
 def connected(first: np.ndarray, second: np.ndarray, rows: int) -> np.ndarray:
-    """[rows] of integers, equal for rows that a chain of the links from `first` to `second` joins."""
+    """Number the rows, equally for those that a chain of the links from `first` to `second` joins."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -77,7 +77,7 @@ def connected(first: np.ndarray, second: np.ndarray, rows: int) -> np.ndarray:
 
 
 def similar(text_at: Callable[[int], Text], count: int) -> np.ndarray:
-    """[texts] of integers, equal for those that a chain of near-duplicates joins."""
+    """Number the texts, equally for those that a chain of near-duplicates joins."""
 
     def chunks() -> Iterator[list[np.ndarray]]:
         for start in range(0, count, _CHUNK_ROWS):
@@ -97,7 +97,7 @@ def similar(text_at: Callable[[int], Text], count: int) -> np.ndarray:
 
 
 def members_of(families: np.ndarray, fewest: int) -> list[np.ndarray]:
-    """The row indexes of each family that has `fewest` rows or more."""
+    """List the row indexes of each family that has `fewest` rows or more."""
     order = np.argsort(families, kind="stable")
     _, starts, sizes = np.unique(families[order], return_index=True, return_counts=True)
     return [order[start : start + size] for start, size in zip(starts, sizes, strict=True) if size >= fewest]

@@ -75,7 +75,7 @@ def takes(
 
 
 def typed_flags(settings: Any, without: Collection[str] = ()) -> list[str] | None:
-    """The words that would give a dataclass its fields' values again, or None if one of them cannot be typed."""
+    """Spell the flags that would give a dataclass its values again, or return None if one cannot be typed."""
     words: list[str] = []
     for field in fields(settings):
         value = getattr(settings, field.name)

@@ -27,16 +27,16 @@ class Callback:
     """Override any of these, and give it to `TextClassifier(callbacks=[...])`. An exception in one stops the fit."""
 
     def on_note(self, text: str) -> None:
-        """A line for a person: what was read, what was chosen, or a caution."""
+        """Receive a line for a person: what was read, what was chosen, or a caution."""
 
     def on_stage_begin(self, stage: Stage) -> None:
-        """`stage.done` is above 0 where a run is resumed."""
+        """Receive a stage as it starts. `stage.done` is above 0 where a run is resumed."""
 
     def on_progress(self, stage: Stage) -> None:
-        """`stage.done` has grown."""
+        """Receive a stage whose `done` has grown."""
 
     def on_stage_end(self, stage: Stage) -> None:
-        """It is also called when a stage is cut short."""
+        """Receive a stage as it ends, even if it was cut short."""
 
 
 _callbacks: ContextVar[tuple[Callback, ...]] = ContextVar("callbacks", default=())
@@ -55,7 +55,7 @@ def reporting_to(*callbacks: Callback) -> Iterator[None]:
 
 @contextmanager
 def notes_muted() -> Iterator[None]:
-    """For work that repeats what has been announced. Its progress is still reported."""
+    """Drop the notes of work that repeats what has been announced. Its progress is still reported."""
     token = _is_muted.set(True)
     try:
         yield
@@ -74,7 +74,7 @@ def announce(*lines: str) -> None:
 
 
 def duration(seconds: float) -> str:
-    """For an estimate, which should not look exact."""
+    """Put seconds into round words, since an estimate should not look exact."""
     if seconds < 45:
         return "under a minute"
     if seconds < 105:
@@ -107,7 +107,7 @@ def tracking(title: str, total: int, unit: str, done: int = 0) -> Iterator[Calla
 
 
 def in_steps(title: str, read: Callable[[Sequence[Any]], Any], texts: Sequence[Any]) -> list[Any]:
-    """What `read` gives for each part of the texts, as a stage whose progress is reported."""
+    """Call `read` on each part of the texts, as a stage whose progress is reported."""
     parts = []
     with tracking(title, len(texts), "texts") as advance:
         for start in range(0, len(texts), _STEP_TEXTS):

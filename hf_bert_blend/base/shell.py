@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 
 def quoted(word: object, windows: bool = sys.platform == "win32") -> str:
-    """cmd.exe knows no single quotes, and PowerShell splits a bare word at a comma."""
+    """Quote a word for any shell. cmd.exe knows no single quotes, and PowerShell splits a bare word at a comma."""
     text = str(word)
     if re.fullmatch(r"[\w.:/=+\\-]+" if windows else r"[\w.:/=+,@%-]+", text):
         return text

@@ -12,7 +12,7 @@ FEWEST_TEXTS = 3
 
 
 def text_key(text: Text) -> int:
-    """Equal for texts that differ only by case and spacing."""
+    """Hash a text, equally for texts that differ only by case and spacing."""
     if isinstance(text, str):
         plain = " ".join(text.casefold().split())
     else:

@@ -40,7 +40,7 @@ def _has_flag(field: inspect.Parameter) -> bool:
 
 
 def _as_command(run: Callable[..., None]) -> Callable[..., None]:
-    """A function that typer can read. It has --json too, if `run` takes `as_json`."""
+    """Wrap a command as a function that typer can read. It has --json too, if `run` takes `as_json`."""
     own = inspect.signature(run).parameters
     settings = own["given"].annotation
     fields = inspect.signature(settings).parameters.values()
@@ -87,7 +87,7 @@ def make_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
 
 
 def _on_sigterm(*_: object) -> None:
-    """An exception, so that partial files are removed on the way out."""
+    """Turn the signal into an exception, so that partial files are removed on the way out."""
     terminal.note("Stopped by SIGTERM. Earlier files are intact, and `predict`, or `train` with --resume, can go on.")
     sys.exit(128 + signal.SIGTERM)
 

@@ -52,7 +52,7 @@ class ReviewSettings(Pinning, ReadSettings):
 
 
 def _read(predictor: Predictor, texts: list[Text]) -> tuple[list[Prediction], np.ndarray, np.ndarray]:
-    """The predictions, the embeddings, and how much each row's label would teach."""
+    """Return the predictions, the embeddings, and how much each row's label would teach."""
     predictions = []
     embeddings = []
     uncertainty = []
@@ -133,7 +133,7 @@ def _review(settings: ReviewSettings) -> tuple[dict[str, int], ReviewSheet]:
 
 
 def _column_flags(trained_on: Columns) -> list[str]:
-    """So that the next model reads what this one does."""
+    """Spell the flags that make the next model read the columns that this one does."""
     chosen = [("--text", column) for column in trained_on.get("text", [])]
     chosen += [("--text-pair", pair)] if (pair := trained_on.get("text_pair")) else []
     chosen += [("--label", column) for column in trained_on.get("label", [])]
@@ -144,7 +144,7 @@ def _column_flags(trained_on: Columns) -> list[str]:
 
 
 def _next_lines(given: ReviewSettings, model: str, training: list[str]) -> list[str]:
-    """A random sample that was drawn into a summary's folder is for that summary, which must come before training."""
+    """Say what to do with the sheet. A sample in a summary's folder is for that summary first, and then training."""
     folder = Path(given.output).parent
     is_for_summary = (folder / WORKBOOK).exists() and (folder / PAGE).exists()
     flags = Invocation.load(folder, COMMAND).flags if is_for_summary else []

@@ -54,13 +54,13 @@ class TrainSettings(ClassifierSettings):
 
 
 def _files(source: object) -> list[str]:
-    """Their names, or none unless every source is a file or a folder."""
+    """Return the sources' names, or none unless every source is a file or a folder."""
     paths = [str(one) for one in several(source) if isinstance(one, str | Path) and os.access(one, os.F_OK)]
     return paths if len(paths) == len(several(source)) else []
 
 
 def _invocation(settings: TrainSettings, data: "TrainingData") -> Invocation:
-    """What the report's commands are spelt from."""
+    """Record how `train` was called, so that the report can spell its commands alike."""
     flags = typed_flags(settings, without=("data", "output_dir", "resume", "overwrite", "verbose"))
     files = _files(settings.data)
     if flags is None or not all(source is None or _files(source) for source in (settings.unlabelled, settings.names)):
@@ -115,7 +115,7 @@ def train(settings: TrainSettings) -> Results:
 
 
 def _save_result(classifier: "TextClassifier", claim: Run) -> Path:
-    """A half-trained model never replaces a finished one, and its checkpoints stay."""
+    """Save the model. A half-trained one never replaces a finished one, and its checkpoints stay."""
     is_interrupted = classifier.results_["interrupted"]
     folder = claim.checkpoints / "best" if is_interrupted and claim.holds_finished_model() else claim.folder
     classifier.save_pretrained(folder, overwrite=True)

@@ -30,7 +30,7 @@ class Cascade(NamedTuple):
     expected_loss: float  # of accuracy, by the models' own probabilities, plus its standard error
 
     def is_within(self, loss: float) -> bool:
-        """The standard error counts against a cascade, because the search picks the luckiest of a hundred."""
+        """Say whether the loss is within the limit. Its error counts too, as the search picks the luckiest of many."""
         return max(self.change.loss + self.change.standard_error, self.expected_loss) <= loss
 
 

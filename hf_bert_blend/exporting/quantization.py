@@ -90,7 +90,7 @@ def _write_matmuls(
 
 
 def _is_matmul(node: onnx.NodeProto) -> bool:
-    """GPT-2's layers are exported as plain Gemm nodes, and a head's as transposing ones."""
+    """Say whether a node is a plain product. GPT-2's layers are plain Gemm nodes, and a head's transpose."""
     is_plain = (helper.get_attribute_value(option) == _PLAIN_GEMM[option.name] for option in node.attribute)
     return node.op_type in ("MatMul", "Gemm") and all(is_plain)
 

@@ -152,7 +152,7 @@ class OnnxBackend:
         self._threads: int | None = None
 
     def __getstate__(self) -> dict[str, object]:
-        """A session cannot be pickled, so a copy opens its own."""
+        """Leave out the session, which cannot be pickled. A copy opens its own."""
         return vars(self) | {"_sessions": {}}
 
     def on_one_core(self) -> "OnnxBackend":

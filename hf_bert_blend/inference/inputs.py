@@ -81,7 +81,7 @@ def _checked(item: Any, number: int, trained_on: Columns) -> Text | None:
 
 
 def _are_clean(texts: list[Any]) -> bool:
-    """Whether `_checked` would give them all back as they are. It would take as long as a static export's answer."""
+    """Say whether `_checked` would change nothing. Running it would take as long as a static export's answer."""
     if not (are_strings(texts) and all(map(str.strip, texts)) and max(map(len, texts), default=0) <= MAX_CHARACTERS):
         return False
     return all(as_given(text) == text for text in filterfalse(str.isascii, texts))

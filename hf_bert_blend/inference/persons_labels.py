@@ -41,7 +41,7 @@ class PersonsLabels:
         self.labelling = Labelling(table, columns or corrections[:1], options, [], corrections)
 
     def of(self, record: Record) -> str | float | list[str] | None:
-        """None where the row has no label that can be read, which is no reason to stop predicting."""
+        """Read a row's label, or return None if it has no readable one, which is no reason to stop predicting."""
         is_machines = self.origin and not is_by_person(record, self.origin)
         raw = None
         if self.labelling.columns and not (is_machines and self.labelling.correction(record) is None):

@@ -33,7 +33,7 @@ class ReviewSheet:
         return record.cells[self._earlier[name]] if name in self._earlier else None
 
     def is_answered(self, record: Record) -> bool:
-        """Whether a person has corrected the row, or has labelled it when an earlier round asked."""
+        """Say whether a person has corrected the row, or has labelled it when an earlier round asked."""
         persons = self.answers.persons
         was_asked = cell_text(self._cell(record, REASON)) or persons.labelling.correction(record) is not None
         return bool(was_asked) and persons.of(record) is not None

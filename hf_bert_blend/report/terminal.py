@@ -80,7 +80,7 @@ class TerminalCallback(Callback):
 
 
 def printing(verbose: bool) -> AbstractContextManager[None]:
-    """Within the block, notes and progress are printed, by a launcher's main process alone."""
+    """Print notes and progress within the block, from a launcher's main process alone."""
     return reporting_to(TerminalCallback()) if verbose and is_main_process() else nullcontext()
 
 

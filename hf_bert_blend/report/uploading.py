@@ -20,7 +20,7 @@ _ENDPOINT_FILES = [Path(__file__).parent / "endpoint" / name for name in ("handl
 
 
 def files_to_push(folder: Path, repo_id: str) -> dict[str, Path | bytes]:
-    """The model's own files. The results and the card are built afresh, as an earlier release's may quote a row."""
+    """Gather the model's own files. Results and card are built afresh, as an earlier release's may quote a row."""
     files: dict[str, Path | bytes] = {path.relative_to(folder).as_posix(): path for path in model_files(folder)}
     card = (folder / CARD).read_text(encoding="utf-8") if CARD in files else None
     if RESULTS in files:
@@ -31,7 +31,7 @@ def files_to_push(folder: Path, repo_id: str) -> dict[str, Path | bytes]:
 
 
 def upload_model(folder: Path, repo_id: str, token: Token, **commit: Any) -> "CommitInfo":
-    """One commit that puts this model in place of any earlier one, and keeps the user's files and card text."""
+    """Replace any earlier model in one commit, which keeps the user's files and card text."""
     from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
     from huggingface_hub.errors import RevisionNotFoundError
 

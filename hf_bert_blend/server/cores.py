@@ -24,7 +24,7 @@ class Cores:
             self._is_torch = True
 
     def predictor(self, is_alone: bool) -> Predictor:
-        """For the calling thread, which has a thread count of its own in torch."""
+        """Return the predictor for the calling thread, which has a thread count of its own in torch."""
         if self._is_torch:
             import torch
 

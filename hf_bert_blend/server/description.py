@@ -19,7 +19,7 @@ def _scored_on(results: Results) -> dict[str, object] | None:
 
 
 def _trained_values(predictor: Predictor) -> dict[str, float] | None:
-    """A regression's scale. The ends come from the kept rows, which a model from the Hub lacks."""
+    """Describe a regression's scale. The ends come from the kept rows, which a model from the Hub lacks."""
     if predictor.task.has_classes:
         return None
     scale = {"mean": predictor.config.get("target_mean", 0.0), "deviation": predictor.config.get("target_scale", 1.0)}

@@ -22,7 +22,7 @@ _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
 def _hostname(host: str) -> str:
-    """Without a scheme or a port. It is empty where `host` is malformed."""
+    """Strip a host of its scheme and port. The result is empty where `host` is malformed."""
     with suppress(ValueError):
         return (urlsplit(host if "://" in host else f"//{host}").hostname or "").removesuffix(".")
     return ""
@@ -69,7 +69,7 @@ class Sites:
         )
 
     def objection(self, scope: Scope) -> str | None:
-        """Why a request is refused, if it is."""
+        """Say why a request is refused, if it is."""
         headers = Headers(scope=scope)
         host = headers.get("host")
         origin = headers.get("origin")

@@ -19,6 +19,6 @@ def without_flags(message: str) -> str:
 
 
 def choice_needed(error: Exception) -> str | None:
-    """Which choice would settle an error. Every message names its fix, so that is the first flag in it."""
+    """Find the choice that would settle an error. Every message names its fix, so that is the first flag in it."""
     flags = [*error.flags, "--text"] if isinstance(error, ColumnDoubt) else re.findall(_FLAG, str(error))
     return next((_LISTS[flag] for flag in flags if flag in _LISTS), None)

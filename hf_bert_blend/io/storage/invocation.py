@@ -12,7 +12,7 @@ _FILE = f"{REPORT}/rows/command.json"
 
 
 def unused_path(path: Path) -> Path:
-    """`router` or, if that is taken, `router-2`, and so on. `router-2` is followed by `router-3`."""
+    """Return `router` or, if that is taken, `router-2`, and so on. `router-2` is followed by `router-3`."""
     suffix = "" if path.is_dir() else path.suffix
     stem = path.name.removesuffix(suffix) if suffix else path.name
     start, _, number = stem.rpartition("-")
@@ -32,7 +32,7 @@ class Invocation:
     scored: list[str] = field(default_factory=list)  # likewise for the file of test rows
 
     def training_again(self, files: list[str], flags: list[str], in_place: bool = False) -> list[str]:
-        """With more of each, and into a new folder unless `in_place`."""
+        """Spell the command that trains again with more files, into a new folder unless `in_place`."""
         if in_place:
             output = [self.folder, "--overwrite"]
         else:
@@ -45,7 +45,7 @@ class Invocation:
 
     @classmethod
     def load(cls, folder: str | Path, name: str = _FILE) -> "Invocation":
-        """With its files named so that they are found from here. If they are gone, it knows only the folder."""
+        """Read a folder's command, with its files named from here. If they are gone, it knows only the folder."""
         with suppress(OSError, ValueError, LookupError):
             saved = json.loads((Path(folder).expanduser() / name).read_text(encoding="utf-8"))
             then = Path(saved["directory"])

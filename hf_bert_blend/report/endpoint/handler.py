@@ -10,7 +10,7 @@ class EndpointHandler:
         self.classify = pipeline("text-classification", model=path, trust_remote_code=True, device=device)
 
     def __call__(self, data: dict) -> list[list[dict[str, str | float]]]:
-        """For each input, its labels with the best first. A pair is `{"text": ..., "text_pair": ...}`."""
+        """Return each input's labels, with the best first. A pair is `{"text": ..., "text_pair": ...}`."""
         inputs = data["inputs"]
         asked = data.get("parameters") or {}
         # No truncation is passed on: the model cuts a long text itself, and keeps its end.
