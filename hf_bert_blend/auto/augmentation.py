@@ -16,14 +16,14 @@ def _middle(text: str) -> int:
 
 
 def spliced(first: Text, second: Text) -> Text:
-    """The first half of one and the second half of the other. For pairs, a text from each."""
+    """Join the first half of one text to the second half of another. For pairs, take a text from each."""
     if isinstance(first, str) and isinstance(second, str):
         return first[: _middle(first)] + second[_middle(second) :]
     return first[0], second[1]
 
 
 def augment(texts: Sequence[Text], count: int, generator: random.Random) -> list[Text]:
-    """`count` new texts: in turn, the halves of two, and one with some words dropped or swapped."""
+    """Make `count` new texts: in turn, the halves of two, and one with some words dropped or swapped."""
     words = [word for text in texts for word in WORD.findall(text if isinstance(text, str) else " ".join(text))]
 
     def changed(word: re.Match[str]) -> str:

@@ -41,7 +41,7 @@ def _with_swapped_tokens(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 class DistillationTrainer(BertBlendTrainer):
-    """`teacher` is a deeper model with the same tokenizer, which labels every batch."""
+    """Trains a model to follow `teacher`, a deeper one with the same tokenizer, which labels every batch."""
 
     def __init__(self, teacher: PreTrainedModel, **kwargs: object) -> None:
         super().__init__(**kwargs)
@@ -63,12 +63,10 @@ class DistillationTrainer(BertBlendTrainer):
 
 
 def _student_arguments(full: Fitted, rows: LabelledRows, settings: FitSettings) -> dict[str, object]:
-    """A student has more to learn than its teacher had, and gets twice the epochs at twice the rate."""
+    """Give a student twice its teacher's epochs at twice the rate, since it has more to learn."""
     epochs = full.settings["epochs"] or 0
-    if (
-        full.made_from().schedule.is_student and settings.epochs is None
-    ):  # those epochs were over pseudo-labelled rows too
-        epochs = epochs_for(len(rows), 0)
+    if full.made_from().schedule.is_student and settings.epochs is None:
+        epochs = epochs_for(len(rows), 0)  # the teacher's were over pseudo-labelled rows too
     rate = settings.learning_rate or learning_rate_for(full.model.config.hidden_size)
     return settings.for_trainer() | {"num_train_epochs": 2 * epochs, "learning_rate": 2 * rate}
 
@@ -76,7 +74,7 @@ def _student_arguments(full: Fitted, rows: LabelledRows, settings: FitSettings) 
 def distil_into_fewer_layers(
     full: Fitted, rows: LabelledRows, tuning: LabelledRows, settings: FitSettings, context: RunContext
 ) -> Fitted:
-    """A model of `settings.max_layers` layers or, for `auto`, of the fewest that score nearly as well on `tuning`."""
+    """Distil into `settings.max_layers` layers or, for `auto`, the fewest that score nearly as well on `tuning`."""
     task = task_of(rows.task)
     metric = task.headline
     total = full.model.config.num_hidden_layers
