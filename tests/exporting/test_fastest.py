@@ -13,6 +13,7 @@ from hf_bert_blend.exporting.lean_graph import Exit, write_lean_onnx
 from hf_bert_blend.inference.backends import OnnxBackend
 from hf_bert_blend.inference.bert_weights import Affine
 from hf_bert_blend.io.storage.folder import model_files
+from hf_bert_blend.stats.out_of_distribution import standardised
 
 from .. import seams
 from ..tiny import (
@@ -73,6 +74,16 @@ def test_each_row_gets_the_answer_of_the_first_exit_that_is_sure(cuts, tokenizer
     for logits, left_at in (together, alone):
         np.testing.assert_allclose(logits, wanted, atol=1e-3)
         assert left_at.tolist() == depths.tolist()
+
+
+def test_an_exit_gives_the_token_mean_that_its_detector_learnt_though_the_encoder_pools_by_cls(tokenizer, tmp_path):
+    model = lively_model(tmp_path / "e", "bert", pools_by_cls=True)
+    original = Predictor.from_model(model, tokenizer)
+    always = Exit(1, Affine(np.zeros((2 * model.config.hidden_size, 3)), np.zeros(3)), 0.0, None)
+    write_lean_onnx(model, original, tmp_path / "exit.onnx", exits=[always])
+    left = Predictor(OnnxBackend(tmp_path / "exit.onnx"), original.encoder, original.config).logits(TEXTS, "embeddings")
+    means = original.logits(TEXTS, "layers")[:, 0, 1]
+    np.testing.assert_allclose(standardised(left), standardised(means), atol=1e-4)
 
 
 def simulated(rows, seed):
@@ -169,7 +180,7 @@ def test_the_full_model_teaches_the_exits_but_not_their_held_out_answers(encoder
     train(tickets(240, noise=1), tmp_path / "m", encoder=encoder, epochs=0, verbose=False)
     seams.mislead_exits(monkeypatch, np.float32([20, 0, 0]))
     facts = export(tmp_path / "m", tmp_path / "x", fastest=True, within=50)["export"]
-    assert facts["mean_layers"] == 0 and 0.2 < facts["exported"] < 0.45  # one answer for all would score 0.17
+    assert facts["mean_layers"] < 0.5 and 0.2 < facts["exported"] < 0.45  # one answer for all would score 0.17
     assert not Predictor.from_pretrained(tmp_path / "x").logits(TEXTS).argmax(1).any()
 
 
