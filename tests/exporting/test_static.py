@@ -188,6 +188,11 @@ def test_given_rows_are_spent_only_if_enough_are_fair(count, picked, is_used, fr
     assert Predictor.from_pretrained(tmp_path).config["format_version"] >= 4
 
 
+def test_it_does_not_learn_the_texts_that_judge_it(frozen, tmp_path):
+    facts = export(frozen, tmp_path, static=True, data=NEW, unlabelled=[*TEXTS, "a parcel of my own"])["export"]
+    assert not facts["estimated"] and facts["unlabelled"] == 1
+
+
 def test_multi_label_regression_and_another_encoder(tagger, pricer, tmp_path, capsys):
     capsys.readouterr()
     export(tagger, tmp_path / "t", static=True, verbose=False)
