@@ -140,7 +140,7 @@ def _method_cautions(fitted: Fitted, rows: LabelledRows, selected: Selected | No
             "model, but only the others score it and set its threshold."
         )
         if selected and selected.thinned_rows:
-            text += f" So that those are as hard as the whole file, {selected.thinned_rows:,} of them are left out."
+            text += f" To make those as hard as the whole file, the score leaves out {selected.thinned_rows:,} of them."
         cautions.append(Caution("chosen_rows", text))
     if not (selected and selected.is_scored.any()):
         return cautions

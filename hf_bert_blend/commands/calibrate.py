@@ -26,7 +26,7 @@ from ..io.splits import (
     split_validation,
     with_new_labels,
 )
-from ..io.storage.folder import CONFIG, ONNX_WEIGHTS, REPORT, write_json, write_remote_code
+from ..io.storage.folder import CONFIG, ONNX_WEIGHTS, REPORT, read_results, write_json, write_remote_code
 from ..io.storage.integrity import record_parts
 from ..io.storage.invocation import Invocation
 from ..io.storage.replacing import amending
@@ -162,6 +162,7 @@ def calibrate(settings: CalibrateSettings) -> Results:
 def run(given: CalibrateSettings, as_json: bool) -> None:
     """Certify a model's routing threshold on labelled rows that it has not seen."""
 
+    earlier = read_results(Path(given.model).expanduser()).get("routing") or {}
     results = calibrate(**vars(given))
     if as_json:
         print_json(results)
@@ -170,5 +171,10 @@ def run(given: CalibrateSettings, as_json: bool) -> None:
         terminal.show(
             f"The threshold is now a confidence of {routing['threshold']:.4f}, "
             f"certified for {routing['target_precision'] * 100:g}% precision."
+        )
+    elif earlier.get("threshold") is not None:
+        terminal.show(
+            f"These rows did not certify a threshold, so the earlier one, {earlier['threshold']:.4f}, no longer "
+            "applies. To route again, calibrate on more rows, or with a lower --target-precision."
         )
     terminal.show_results(results, Invocation.load(given.model))

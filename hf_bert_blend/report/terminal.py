@@ -235,4 +235,6 @@ def describe_export(results: Results) -> list[str]:
         lines.append(routing_sentence(results))
     if any(export.get("routed", ())):
         lines.append("The original routes about {:.0%} of texts, and this form {:.0%}.".format(*export["routed"]))
+        if not export["routed"][0] and (routing := results.get("routing")) and routing.get("estimated"):
+            lines.append("That need not make this form the better router, as its threshold is only an estimate.")
     return lines

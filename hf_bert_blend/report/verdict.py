@@ -237,7 +237,7 @@ def good_for(results: Results) -> str:
     if {"collapsed", "interrupted"} & set(results.get("caution_kinds", [])):
         return "Not ready for use."
     if not results["metrics"]:
-        return "Good for a first sorting, which a person then checks."
+        return "Nothing shows yet how good it is, so use it only for a first sorting that a person checks."
     task = task_of(results["task"])
     score = results["metrics"][task.headline]
     low, high = results["intervals"][task.headline]

@@ -36,7 +36,7 @@ class Wording:
         self.changes = {label: self._as_printed(label, change) for label, change in since.get("changes", {}).items()}
         # Whoever gets the page need not see the files' folders.
         self.file = PurePath(findings["source"]).name
-        self.earlier = PurePath(since["source"]).name if since.get("source") else "the rows that the model learnt from"
+        self.earlier = PurePath(since["source"]).name if since.get("source") else "the model's own labelled rows"
 
     def estimate(self, part: Json, label: str) -> Json:
         """Return a label's `value`, `interval` (or None) and `counted`, for the whole file or a group."""

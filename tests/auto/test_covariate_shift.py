@@ -43,6 +43,6 @@ def test_the_score_moves_towards_the_pool_only_where_the_sheet_still_holds_it(en
     )
     assert cut["rows"]["test"] == 300 and "understated" in cut["caution_kinds"]
     assert "understated" not in whole["caution_kinds"]
-    assert f"{300 - whole['rows']['test']} of them are left out" in " ".join(whole["cautions"])
+    assert f"leaves out {300 - whole['rows']['test']} of them" in " ".join(whole["cautions"])
     assert whole["metrics"]["accuracy"] > cut["metrics"]["accuracy"] + 0.04
     assert len(whole["routing_evidence"]["correct"]) == whole["rows"]["test"]
