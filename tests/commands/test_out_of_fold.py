@@ -100,6 +100,13 @@ def test_calibrate_prints_the_threshold_that_it_set(frozen, tmp_path, command):
     assert f"a confidence of {Predictor.from_pretrained(folder).routing['threshold']:.4f}" in said
 
 
+def test_calibrate_says_when_it_drops_a_threshold(frozen, tmp_path, command):
+    folder = shutil.copytree(frozen, tmp_path / "model")
+    earlier = Predictor.from_pretrained(folder).routing["threshold"]
+    said = command("calibrate", folder, tiny.write_csv(tmp_path / "new.csv", tiny.tickets(400, 1, noise=0.4))).out
+    assert f"{earlier:.4f}, no longer applies" in " ".join(said.split())
+
+
 def test_calibrate_refuses_the_training_rows_and_changes_nothing(frozen):
     before = {path: path.read_bytes() for path in frozen.rglob("*") if path.is_file()}
     with pytest.raises(BertBlendError, match="not trained on"):
