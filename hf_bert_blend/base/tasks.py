@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .records import Results
-
 Label = str | float | tuple[str, ...]
 Counts = tuple[np.ndarray, np.ndarray, np.ndarray]
 Confusions = list[tuple[tuple[int, int], int]]
@@ -134,21 +132,6 @@ class Task(ABC):
         """List the mistakes, the one most worth a look first."""
         wrong = np.flatnonzero(~self.correct(answers.predicted, targets))
         return wrong[np.argsort(-answers.confidence[wrong])]
-
-    def sentences(self, results: Results) -> list[str]:
-        """Say how good the model is and how the baselines do, in plain words."""
-        # Rounded first, so that 0.8625 is not 0.863 in a table and 86.2% here.
-        accuracy = round(results["metrics"]["accuracy"], 3)
-        low, high = (round(end, 3) for end in results["intervals"]["accuracy"])
-        others = {kind: round(baseline["metrics"]["accuracy"], 3) for kind, baseline in results["yardsticks"].items()}
-        verb = "gets every label right on" if self.takes_several else "is right on"
-        keywords = f", and a keyword model {others['keywords']:.1%}" if "keywords" in others else ""
-        beaten = " So the commonest label is right more often than this model, though it finds no other label."
-        return [
-            f"The model {verb} {accuracy:.1%} of {_scored_rows(results)} (likely {low:.1%} to {high:.1%}).",
-            f"Always answering the commonest label gets {others['commonest']:.1%}{keywords}."
-            + beaten * (others["commonest"] > accuracy),
-        ]
 
 
 class SingleLabel(Task):
@@ -347,20 +330,6 @@ class Regression(Task):
     def spelt(self, target: np.ndarray, names: Sequence[str]) -> str:
         return f"{target:,.6g}" if abs(target) >= 100 else f"{target:.3g}"
 
-    def sentences(self, results: Results) -> list[str]:
-        metrics = results["metrics"]
-        likely = " to ".join(map(_error, results["intervals"]["mae"]))
-        others = {kind: _error(baseline["metrics"]["mae"]) for kind, baseline in results["yardsticks"].items()}
-        keywords = f", and a keyword model by {others['keywords']}" if "keywords" in others else ""
-        ends = [self.spelt(np.array(end), []) for end in results.get("value_range", [])]
-        scale = " The true values run from {} to {}.".format(*ends) if ends else ""
-        error = _error(metrics["mae"])
-        return [
-            f"On {_scored_rows(results)}, the model is off by {error} on average (likely {likely}).{scale}",
-            f"The rank correlation of its answers with the true values is {metrics['spearman']:.2f}, where 1 is best.",
-            f"Always answering the average is off by {others['commonest']}{keywords}.",
-        ]
-
 
 TASKS: dict[str, Task] = {task.name: task for task in (SingleLabel(), MultiLabel(), Regression())}
 
@@ -380,11 +349,3 @@ def _correlation(first: np.ndarray, second: np.ndarray) -> float:
 def _ranks(values: np.ndarray) -> np.ndarray:
     _, group, counts = np.unique(values, return_inverse=True, return_counts=True)
     return (counts.cumsum() - counts / 2)[group]
-
-
-def _error(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def _scored_rows(results: Results) -> str:
-    return f"{results['rows']['test']:,} {'rows, each judged unseen' if results.get('out_of_fold') else 'test rows'}"

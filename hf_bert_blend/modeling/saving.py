@@ -54,11 +54,11 @@ def _copy_into_memory(model: PreTrainedModel) -> None:
 
 def _withdraw_outdated_scores(folder: Path) -> None:
     """Take an earlier model's scores out of a folder whose weights have just been replaced by retrained ones."""
-    config = read_json(folder / CONFIG)
     try:
         results = read_json(folder / RESULTS)
     except BertBlendError:  # there is none, or the user's script keeps a file of that name
         return
+    config = read_json(folder / CONFIG)
     if not (isinstance(results, dict) and are_outdated(cast("Results", results), config)):
         return
     from ..io.storage.ownership import free_name

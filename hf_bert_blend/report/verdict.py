@@ -201,6 +201,45 @@ def _machine_sentences(results: Results) -> list[str]:
     return [quality, use]
 
 
+def _scored_rows(results: Results) -> str:
+    return f"{results['rows']['test']:,} {'rows, each judged unseen' if results.get('out_of_fold') else 'test rows'}"
+
+
+def _accuracy_sentences(results: Results) -> list[str]:
+    """Say how often a classifier is right, and how the baselines do."""
+    accuracy = results["metrics"]["accuracy"]
+    low, high = (percent(end, 1) for end in results["intervals"]["accuracy"])
+    others = {kind: baseline["metrics"]["accuracy"] for kind, baseline in results["yardsticks"].items()}
+    verb = "gets every label right on" if task_of(results["task"]).takes_several else "is right on"
+    keywords = f", and a keyword model {percent(others['keywords'], 1)}" if "keywords" in others else ""
+    beaten = " So the commonest label is right more often than this model, though it finds no other label."
+    return [
+        f"The model {verb} {percent(accuracy, 1)} of {_scored_rows(results)} (likely {low} to {high}).",
+        f"Always answering the commonest label gets {percent(others['commonest'], 1)}{keywords}."
+        + beaten * (round(others["commonest"], 3) > round(accuracy, 3)),
+    ]
+
+
+def _error(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _error_sentences(results: Results) -> list[str]:
+    """Say how far off a regression is, and how the baselines do."""
+    metrics = results["metrics"]
+    likely = " to ".join(map(_error, results["intervals"]["mae"]))
+    others = {kind: _error(baseline["metrics"]["mae"]) for kind, baseline in results["yardsticks"].items()}
+    keywords = f", and a keyword model by {others['keywords']}" if "keywords" in others else ""
+    ends = [task_of(results["task"]).spelt(np.array(end), []) for end in results.get("value_range", [])]
+    scale = " The true values run from {} to {}.".format(*ends) if ends else ""
+    error = _error(metrics["mae"])
+    return [
+        f"On {_scored_rows(results)}, the model is off by {error} on average (likely {likely}).{scale}",
+        f"The rank correlation of its answers with the true values is {metrics['spearman']:.2f}, where 1 is best.",
+        f"Always answering the average is off by {others['commonest']}{keywords}.",
+    ]
+
+
 def verdict(results: Results) -> list[str]:
     """Say how good the model is, what it routes and what it misses."""
     if not results["metrics"]:
@@ -208,7 +247,7 @@ def verdict(results: Results) -> list[str]:
         sentences = [f"{start} has no score.", routing_sentence(results), *_machine_sentences(results)]
         return [*sentences, "Check its answers yourself."]
     task = task_of(results["task"])
-    sentences = task.sentences(results)
+    sentences = _accuracy_sentences(results) if task.routes else _error_sentences(results)
     if task.routes:
         sentences += [routing_sentence(results), *_label_routing_sentences(results)]
     if routing := results.get("routing"):
