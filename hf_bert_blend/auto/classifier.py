@@ -78,6 +78,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         training_arguments: Overrides fields of `BertBlendTrainingArguments`.
         recipe: A `Recipe`, which switches parts of the default off.
         names: Label names to learn from, with few labelled rows or none: a list, a dict of descriptions, or a file.
+        other: The answer for a text that fits no label, such as "none of these". No row need have it. Any that do set
+            the boundary, and are not learnt as a topic.
         task: "single_label", "multi_label" or "regression". Give it for a regression on whole numbers, and so that
             scikit-learn takes a regression for one.
         target_precision: The share of the `auto` answers that must be right.
@@ -117,6 +119,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         training_arguments: Mapping[str, object] | None = None,
         recipe: Recipe | None = None,
         names: object = None,
+        other: Any = None,
         task: str | None = None,
         target_precision: float = DEFAULT_TARGET,
         min_recall: MinRecall = None,
@@ -153,6 +156,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self.training_arguments = training_arguments
         self.recipe = recipe
         self.names = names
+        self.other = other
         self.task = task
         self.target_precision = target_precision
         self.min_recall = min_recall
@@ -237,7 +241,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
                     context.processes.on_main(lambda: check_same_rows(identity, folder))
             with quiet_libraries():
                 self._trained: TrainedModel | None = TrainedModel.train(X, settings, context)
-        self._adopt(self._trained.predictor(), label_values)
+        typed_other = {} if settings.other is None else {settings.other: self.other}
+        self._adopt(self._trained.predictor(), typed_other | dict(label_values))
         return self
 
     def _adopt(self, predictor: Predictor, label_values: Mapping[str, object]) -> None:
@@ -246,7 +251,12 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         if hasattr(self, "classes_"):
             del self.classes_
         if predictor.task.has_classes:
-            saved = typed(predictor.labels, predictor.config.get("columns") or {})
+            # `other` need not be of the labels' type.
+            own = len(predictor.labels) - (predictor.other is not None)
+            saved = [
+                *typed(predictor.labels[:own], predictor.columns),
+                *typed(predictor.labels[own:], predictor.columns),
+            ]
             values = [label_values.get(name, value) for name, value in zip(predictor.labels, saved, strict=True)]
             is_simple = all(type(value) in (bool, int, float) for value in values)
             self.classes_: np.ndarray = np.array(values) if is_simple else _object_array(values)
@@ -301,6 +311,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
                 f"y has {listed(given_names, 3)}, and none of the model's labels, {listed(self.predictor_.labels, 3)}. "
                 "For a `ClassLabel` column, give its name as y."
             )
+        if (other := self.predictor_.other) is not None:
+            labels = [label if label in self.predictor_.labels else other for label in labels]
         names = list(dict.fromkeys([*self.predictor_.labels, *given_names]))
         has_label = np.array([label is not None for label in given.labels])
         targets = task.targets(labels, names)
@@ -324,6 +336,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             encoder=config.get("encoder_name"), head=config["head"], target_precision=target, device=device
         )
         classifier.task = None if predictor.task.exclusive else predictor.task.name
+        classifier.other = predictor.other
         classifier._trained = None
         classifier._adopt(predictor, {})
         return classifier

@@ -18,7 +18,7 @@ _FEWEST_SHARED = 10
 _FEWEST_ALIKE = 3  # mistakes, to call them a pattern
 
 
-def judge_machine_labels(machine: LabelledRows, plan: Plan, answered: Answered | None) -> Json:
+def judge_machine_labels(machine: LabelledRows, labels: list[str], plan: Plan, answered: Answered | None) -> Json:
     """Score the machine's labels against the people's. `machine` has them all, even those that did not train."""
     data = plan.features.data
     shipped = plan.features.encoder(plan.frozen.source)
@@ -38,7 +38,7 @@ def judge_machine_labels(machine: LabelledRows, plan: Plan, answered: Answered |
         return scores
     task = task_of(machine.task)
     people = answered.rows.select(ours)
-    names = with_new_labels(with_new_labels(data.rows.label_names, people), machine)
+    names = with_new_labels(with_new_labels(labels, people), machine)
     targets = people.targets(names)
     given = machine.select(theirs).targets(names)
     mistakes = Counter(pair for pair, _ in task.confusions(given, targets))

@@ -28,6 +28,7 @@ from .encoding import KEPT_TEXTS
 from .fit import left_frozen, refit
 from .fitted import Fitted, Plan
 from .frozen_model import fit_frozen, frozen_logits
+from .novelty import distances_from, embedder
 from .processes import Processes
 from .settings import FitSettings
 from .training_data import TrainingData
@@ -53,7 +54,8 @@ class Selected:
     is_scored: np.ndarray  # [training rows]: those of them that stand for new texts
     thinned_rows: int | None  # how many fair rows were left out to match the pool, where there is one
     learning_curve: list[list[float]]  # pairs of rows and the headline metric, with the encoder frozen
-    is_refit: bool = False
+    # [training rows], where refits gave the logits: each row's distance from its refit's centres, or NaN
+    refit_distances: np.ndarray | None = None
     results: Results = field(default_factory=Results)
     cautions: list[Caution] = field(default_factory=list)
 
@@ -127,15 +129,20 @@ def refit_cost(splits: Splits, settings: FitSettings) -> float:
     return math.ceil(_JUDGED_SHARE * share * _FOLDS) * (1 - 1 / _FOLDS)
 
 
-def _refit_logits(
+def _refit_outputs(
     fitted: Fitted,
-    rows: LabelledRows,
+    data: TrainingData,
     folds: np.ndarray,
     eval_mask: np.ndarray,
     settings: FitSettings,
     processes: Processes,
 ) -> np.ndarray:
-    """Refit without one fold at a time until enough rows are judged. Return [rows, outputs], with NaN for the rest."""
+    """Refit without one fold at a time until enough rows are judged.
+
+    Returns:
+        [rows, outputs + 1]: the logits and then the distance from the centres, with NaN for the other rows.
+    """
+    rows = data.learnt.train
     judged = np.bincount(folds, eval_mask).cumsum()
     wanted = judged[-1] if settings.effort == "best" else min(_REFIT_ROWS, judged[-1])
     held_folds = np.unique(folds)[: np.searchsorted(judged, _JUDGED_SHARE * wanted) + 1]
@@ -146,7 +153,10 @@ def _refit_logits(
         number = np.searchsorted(held_folds, folds[is_held][0]) + 1
         announce(f"Training again without some rows, to judge the model on those ({number} of {len(held_folds)}).")
         copy = refit(fitted, ~is_held, texts, settings, processes)
-        return processes.logits(copy.predictor(), rows.select(np.flatnonzero(is_held)).texts())
+        read = partial(copy.predictor().outputs, names=["logits", "embeddings"])
+        logits, embeddings = processes.shared(read, rows.select(np.flatnonzero(is_held)).texts())
+        learnt = rows.select(np.flatnonzero(~is_held))
+        return np.column_stack([logits, distances_from(embedder(copy, processes), learnt, data.other_rows, embeddings)])
 
     return cross_fit(fit_and_predict, np.where(np.isin(folds, held_folds), folds, -1))
 
@@ -212,7 +222,7 @@ def select_model(
         is_fair: [training rows], flags for those that may score a model. Where they are too few, all of them choose.
         has_collapsed: Whether `fitted` has not learnt its own rows, which loses however well its refits do.
     """
-    splits = data.splits
+    splits = data.learnt
     rows = splits.train
     has_enough = is_fair.sum() >= FEWEST_SCORED
     eval_mask = is_fair if has_enough else np.ones(len(rows), bool)
@@ -232,11 +242,12 @@ def select_model(
     if not is_probe:
         if len(splits.test) and len(splits.certifying):
             # Other rows do all the judging, so no refit is needed.
-            logits = np.full_like(frozen.logits, np.nan)
+            logits, distances = np.full_like(frozen.logits, np.nan), np.full(len(rows), np.nan)
             held = replace(splits.tuning, label_names=rows.label_names)
             tuned, rival = (processes.logits(model.predictor(), held.texts()) for model in (fitted, frozen_model()))
         else:
-            logits = _refit_logits(fitted, rows, folds, eval_mask, settings, processes)
+            outputs = _refit_outputs(fitted, data, folds, eval_mask, settings, processes)
+            logits, distances = outputs[:, :-1], outputs[:, -1]
             places = np.flatnonzero(eval_mask & ~np.isnan(logits[:, 0]))
             held, tuned, rival = rows.select(places), logits[places], frozen.logits[places]
         if fitted.is_fine_tuned and len(held) > 1:
@@ -248,7 +259,9 @@ def select_model(
             is_judged = ~np.isnan(logits[:, 0])
             logits = np.where(is_judged[:, None], logits, frozen.logits)
             is_scored = selected.is_scored & is_judged
-            return replace(selected, logits=logits, is_representative=is_judged, is_scored=is_scored, is_refit=True)
+            return replace(
+                selected, logits=logits, is_representative=is_judged, is_scored=is_scored, refit_distances=distances
+            )
         selected.fitted = frozen_model()
 
     if ablation := frozen.pseudo_labelling:

@@ -12,7 +12,9 @@ from ..base.records import Column
 from ..io.hub.revisions import Pinning, unpinned
 from ..io.min_recall import MinRecall, parse_min_recall
 from ..io.options import ReadSettings
+from ..io.other_label import NONE_OF_THESE
 from ..io.renaming import parse_renames
+from ..io.spelling import clean_label
 from ..stats.selective_prediction import DEFAULT_TARGET, check_target
 from ..training.recipe import Recipe
 
@@ -164,6 +166,9 @@ class ClassifierSettings(ReadSettings, FitSettings):
     """`TextClassifier`'s parameters, checked. `train` takes the same."""
 
     names: Annotated[object, Flag("A label on each line, and a description if you like.", str, metavar="FILE")] = None
+    other: Annotated[
+        Any, Flag("The answer for a text that fits no label. No row need have it.", str, metavar="LABEL")
+    ] = None
     target_precision: Annotated[float, TARGET] = DEFAULT_TARGET
     min_recall: Annotated[MinRecall, MIN_RECALL] = None
     group: Annotated[Column | None, Flag("Rows with one value in this column share a fold.", str, metavar="COL")] = None
@@ -179,3 +184,7 @@ class ClassifierSettings(ReadSettings, FitSettings):
         check_target(self.target_precision)
         self.min_recall = parse_min_recall(self.min_recall)
         self.rename = parse_renames(self.rename)
+        if self.other is not None:
+            if not isinstance(self.other, str | int | float) or not clean_label(str(self.other)):
+                raise BertBlendError(f"--other must be a label, such as {NONE_OF_THESE!r}, not {self.other!r}.")
+            self.other = clean_label(str(self.other))

@@ -38,12 +38,12 @@ class TrainedModel:
     def train(cls, data: TrainingData, settings: ClassifierSettings, context: RunContext) -> "TrainedModel":
         """Fit and assess a model. Under a launcher, every process calls this and gets the same one."""
         began = time.perf_counter()
-        splits = data.splits
+        splits, learnt = data.splits, data.learnt
         if data.is_zero_shot:
-            fitted = fit_from_names(splits.train, data.unlabelled, settings, context)
+            fitted = fit_from_names(learnt.train, data.unlabelled, settings, context)
         else:
-            context = replace(context, refits=refit_cost(splits, settings))
-            fitted = fit_model(splits.train, data.unlabelled, splits.tuning, settings, context)
+            context = replace(context, refits=refit_cost(learnt, settings))
+            fitted = fit_model(learnt.train, data.unlabelled, learnt.tuning, settings, context)
         try:
             assessment = assess(fitted, data, settings, context.processes)
         except KeyboardInterrupt:
@@ -56,8 +56,8 @@ class TrainedModel:
         cautions = assessment.scores.cautions + splits.cautions + fitted.cautions
         counts = {"used": len(data.rows), **left_out, **splits.sizes(), "test": assessment.scored_rows}
         counts |= {"near_duplicates": splits.near_duplicates, "chosen": splits.train.chosen_count()}
-        if fitted.head_rows and fitted.head_rows < len(splits.train):
-            text = f"A frozen model learns from a sample: here {fitted.head_rows:,} of the {len(splits.train):,} rows."
+        if fitted.head_rows and fitted.head_rows < len(learnt.train):
+            text = f"A frozen model learns from a sample: here {fitted.head_rows:,} of the {len(learnt.train):,} rows."
             cautions.append(Caution("sampled_rows", f"{text} Fine-tuning, as with `--epochs 4`, learns from them all."))
             counts["learnt"] = fitted.head_rows
         results |= recorded(cautions)
@@ -102,4 +102,4 @@ class TrainedModel:
         if assessment.embeddings:
             keep_embeddings(folder, assessment.embeddings)
         if assessment.out_of_fold:
-            keep_out_of_fold(folder, assessment.out_of_fold._asdict(), assessment.out_of_fold_keys)
+            keep_out_of_fold(folder, assessment.out_of_fold)

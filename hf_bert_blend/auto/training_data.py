@@ -1,9 +1,9 @@
 """From the user's sources to the rows of a fit: read, freed of repeats, and split."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 
 import numpy as np
@@ -23,6 +23,7 @@ from ..io.label_names import read_names
 from ..io.machine_rows import read_machine_rows, with_columns, with_sheets_marked
 from ..io.min_recall import check_floor_labels, parse_min_recall
 from ..io.options import ReadOptions, ReadSettings
+from ..io.other_label import is_labelled, other_label, unknown_as_other, without_label
 from ..io.projects import project_table
 from ..io.reading import open_texts, read_dataset, read_like, read_texts
 from ..io.renaming import check_renames_applied, renamed, stray_label_doubts
@@ -34,6 +35,7 @@ from ..io.storage.migration import FORMAT_VERSION
 from ..io.storage.runs import Identity, fingerprint
 from ..io.unlabelled import Unlabelled, sample_unlabelled
 from ..report.terminal import describe_rows, describe_split
+from ..stats.out_of_distribution import FEWEST_ROWS
 from .preconditions import FEWEST_UNLABELLED, check_settings
 from .probe_data import MAX_PROBE_ROWS
 from .settings import ClassifierSettings, FitSettings
@@ -53,6 +55,17 @@ class TrainingData:
     invocation: Invocation | None = None  # where the rows came from files
 
     @cached_property
+    def learnt(self) -> Splits:
+        """The splits without the rows that fit no label, which set the boundary and are not learnt."""
+        splits = self.splits
+        parts = (without_label(rows, splits.other) for rows in (splits.train, splits.tuning))
+        return replace(splits, train=next(parts), tuning=next(parts))
+
+    @cached_property
+    def other_rows(self) -> LabelledRows:
+        return self.splits.train.select(np.flatnonzero(is_labelled(self.splits.train, self.splits.other)))
+
+    @cached_property
     def _digests(self) -> Identity:
         """They take a pass over every text, and `train` needs them both before the fit and after it."""
         machine = {"machine labels": self.machine.digest()} if self.machine else {}
@@ -65,6 +78,7 @@ class TrainingData:
             **settings.record(),
             "target_precision": settings.target_precision,
             **({"min_recall": settings.min_recall} if settings.min_recall else {}),
+            **({"other": self.splits.other} if self.splits.other else {}),
             "processes": processes,
             "the release's format": FORMAT_VERSION,
         }
@@ -134,6 +148,15 @@ def _conflict_cautions(read: LabelledRows, rows: LabelledRows, reading: ReadSett
     return [Caution("conflicting_rows", text)] if count else []
 
 
+def _with_other(splits: Splits, other: str) -> None:
+    """Make `other` the last label, and the label of the validation and test rows that have none of the model's."""
+    names = [*(name for name in splits.label_names if name != other), other]
+    splits.other = other
+    splits.train = replace(splits.train, label_names=names)
+    parts = (unknown_as_other(rows, names, other) for rows in (splits.tuning, splits.certifying, splits.test))
+    splits.tuning, splits.certifying, splits.test = parts
+
+
 def read_and_split(
     data: object,
     test: object,
@@ -141,12 +164,14 @@ def read_and_split(
     reading: ReadSettings,
     settings: FitSettings,
     cross_fits: bool = False,
+    name_other: Callable[[LabelledRows], str | None] = lambda _: None,
 ) -> tuple[LabelledRows, Splits]:
     """Read the rows, drop their repeats and split them.
 
     Args:
         data, test, validation: Anything that `read_dataset` takes. The last two may be None.
         cross_fits: Whether out-of-fold predictions can stand in for rows that would otherwise be held out.
+        name_other: Gives the label of texts that fit none, for these rows.
     """
     renames = reading.reading().get("rename")
     read = renamed(read_dataset(data, **reading.reading()), renames)
@@ -171,10 +196,17 @@ def read_and_split(
     splits = split_rows(
         rows, *given, settings.seed, settings.max_layers == "auto", _seen_by_encoders(settings), cross_fits
     )
+    doubts = read.doubts
+    if other := name_other(splits.train):
+        _with_other(splits, other)
+        # A later file that brings this label makes no slip.
+        doubts = [doubt for doubt in doubts if not doubt.startswith(listed([other]) + ":")]
+        doubts += [doubt for doubt in splits.test.doubts if repr(other) in doubt]
     splits.tuning = known_only(splits.tuning, splits.label_names)
     splits.cautions += new_label_cautions(splits.label_names, splits.test)
-    splits.cautions += [Caution("doubtful_labels", note) for note in dict.fromkeys(read.doubts)]
-    if rare := [name for name, count in splits.train.label_counts().items() if count < _RARE_LABEL_ROWS]:
+    splits.cautions += [Caution("doubtful_labels", note) for note in dict.fromkeys(doubts)]
+    counts = splits.train.label_counts()
+    if rare := [name for name, count in counts.items() if count < _RARE_LABEL_ROWS and name != other]:
         text = f"{len(rare)} label(s) have under {_RARE_LABEL_ROWS} training rows: {listed(rare)}."
         splits.cautions.append(Caution("rare_labels", text))
     splits.cautions += confined + repeat_cautions + conflicts
@@ -219,6 +251,9 @@ def _machine_rows(
             "--machine-labels that column's name."
         )
     splits.train = replace(splits.train, label_names=usable.label_names)
+    if splits.other:
+        _with_other(splits, splits.other)
+        others = without_label(others, splits.other)
     kept = [caution for caution in splits.cautions if caution.kind != "new_labels"]
     splits.cautions = kept + new_label_cautions(splits.label_names, splits.test) + cautions
     return rows, others
@@ -240,7 +275,8 @@ def prepare_training_data(
         machine_labels = with_columns(machine_labels, data, options)
         data = with_sheets_marked(data, machine_labels, options)
     data = data if names is None else _with_names(names, data, settings)
-    rows, splits = read_and_split(data, test, validation, settings, settings, cross_fits=True)
+    name_other = partial(other_label, given=settings.other)
+    rows, splits = read_and_split(data, test, validation, settings, settings, True, name_other)
     seen = np.concatenate([_seen_by_encoders(settings), (names or rows.select([])).keys])
     taken = {key for part in (rows, splits.tuning, splits.certifying, splits.test) for key in part.keys}
     texts = chain(rows.unlabelled, unlabelled_texts(unlabelled, settings, rows.columns))
@@ -268,4 +304,12 @@ def prepare_training_data(
     elif unlabelled is not None and not settings.teacher and sample.given < FEWEST_UNLABELLED and not machine:
         text = f"The unlabelled rows were not used: it takes {FEWEST_UNLABELLED} to help, and there are {sample.given}."
         splits.cautions.append(Caution("untaught", text))
-    return TrainingData(rows, splits, sample, seen, is_zero_shot, machine)
+    prepared = TrainingData(rows, splits, sample, seen, is_zero_shot, machine)
+    if splits.other and (count := len(prepared.learnt.train) + is_zero_shot * len(sample.texts)) < FEWEST_ROWS:
+        if settings.other:
+            raise BertBlendError(
+                f"--other needs {FEWEST_ROWS} rows that have another label, to tell what is far from them, and there "
+                f"are {count}. Label more, or leave it out."
+            )
+        return replace(prepared, splits=replace(splits, other=None))
+    return prepared

@@ -58,7 +58,7 @@ class Prediction(TypedDict, total=False):
     novel: bool  # its novelty is over 1
     truncated: bool  # the model read only its start and its end
     labels: list[str]  # multi-label
-    confidence: float  # multi-label
+    confidence: float  # the chance that the whole answer is right, which routing goes by
     label_decisions: dict[str, Literal["auto", "review"]]  # multi-label: for each label, whether present or not
     value: float  # regression
     top: list[LabelScore]
@@ -100,6 +100,14 @@ class LabelCuts(TypedDict):
     absent_below: list[float]
 
 
+class NoveltyProfile(TypedDict):
+    """How many of some rows have a novelty `beyond` each of the `marks`."""
+
+    rows: int
+    marks: list[float]
+    beyond: list[int]
+
+
 class Evidence(TypedDict):
     """The confidence and the outcome of each row behind a threshold."""
 
@@ -109,17 +117,22 @@ class Evidence(TypedDict):
     design_effect: NotRequired[float]  # how many of these rows are worth one that is independent
     floors: NotRequired[list[RecallFloor]]
     label_cuts: NotRequired[list[LabelCuts]]  # for several targets, in rising order
+    tuning_rows: NotRequired[int]  # the first so many also fitted the temperature, so they cannot certify
+    novelty: NotRequired[NoveltyProfile]
+    unlike_share: NotRequired[float]  # of the texts to be routed, that are known to be unlike these rows
 
 
 class Routing(TypedDict):
     target_precision: float
     threshold: float | None
     certified: NotRequired[bool]  # True only for a threshold that rows set aside have proved
-    estimated: NotRequired[bool]  # the evidence is out of fold
+    estimated: NotRequired[bool]  # it rests on a fitted curve, or on rows that are out of fold
     certifying_rows: int
     rows_needed: int
     floors: NotRequired[list[RecallFloor]]
     label_cuts: NotRequired[LabelCuts]
+    novelty: NotRequired[NoveltyProfile]  # of the rows behind the threshold
+    unlike_share: NotRequired[float]  # that the threshold allows for
     # These are counted on test rows.
     routed: NotRequired[int]
     wrong: NotRequired[int]
@@ -171,7 +184,8 @@ class SavedConfig(TypedDict, total=False):
     label_thresholds: list[float] | None
     routing: Routing | None
     novel_share: float | None
-    novelty_shape: list[int] | None
+    novelty_shape: dict[str, list[int]] | None
+    boundary: Json | None  # the fields of a `Boundary`
     weight_sample: list[float] | None
     vocabulary_digest: str | None
     parts: dict[str, str]  # of an export: each file's digest
@@ -255,6 +269,9 @@ class Results(TypedDict, total=False):
     routing_evidence: Evidence
     routing_table: list[Routing]
     label_routing: Json
+    other: str | None  # the label of texts that fit none
+    other_rows: Json  # the scored rows that fit no label
+    traffic: Json  # how the unlabelled rows, or those that were scored, compare with the rows behind the threshold
     fine_tuning: Json
     pseudo_labelling: Json
     value_range: list[float]  # regression: the lowest and the highest true value that was scored

@@ -1,5 +1,6 @@
 """`bert-blend calibrate`: certify the routing threshold on new rows."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,7 @@ from ..base.cautions import Caution, listed, recorded
 from ..base.errors import BertBlendError
 from ..base.options import MIN_RECALL, TARGET, Data, Device, Flag, takes
 from ..base.records import Results
+from ..base.texts import Text
 from ..inference.calibrating import calibrate_on_new_rows
 from ..inference.kept_rows import keep_rows, keeps_training_rows, kept_training, seen_keys
 from ..inference.predictor import Predictor
@@ -35,11 +37,13 @@ from ..report.card import write_results
 from ..report.page import Sources, kept_suspects, write_report
 from ..report.results import model_facts
 from ..report.terminal import note, print_json
+from ..stats.calibration import Scaling
 from ..stats.selective_prediction import Goal, check_target, rows_needed
 
 # These cautions were about scores and thresholds that are now replaced.
 _OUTDATED = """chosen_rows collapsed few_test_rows int8 keywords_missing keywords_win near_duplicates new_labels overlap
     uncalibrated understated unscored"""
+_FEWEST_KNOWN = 0.1  # of the rows. On real traffic, most may fit no label
 _ROWS_UNKNOWN = (
     "This folder does not list the rows that trained the model, so none could be left out. The scores and the "
     "threshold hold only if these rows are new to it."
@@ -67,12 +71,13 @@ def _goal(predictor: Predictor, settings: CalibrateSettings) -> Goal:
     return Goal(predictor.labels, target, floors)
 
 
-def _check_labels(rows: LabelledRows, names: list[str]) -> None:
-    """Refuse rows whose labels are mostly new, as they are another model's. A few new ones count as mistakes."""
-    if (unknown := len(rows) - len(known_only(rows, names))) > len(rows) / 2:
+def _check_labels(rows: LabelledRows, predictor: Predictor) -> None:
+    """Refuse rows that hardly ever have one of the model's labels, as they are another model's."""
+    names = [name for name in predictor.labels if name != predictor.other]
+    if (known := len(known_only(rows, names))) < _FEWEST_KNOWN * len(rows):
         raise BertBlendError(
-            f"{unknown:,} of the {len(rows):,} rows of {rows.source} have a label that the model lacks, such as "
-            f"{listed(with_new_labels(names, rows)[len(names) :], 3)}. Its own are {listed(names, 3)}. "
+            f"{len(rows) - known:,} of the {len(rows):,} rows of {rows.source} have a label that the model lacks, such "
+            f"as {listed(with_new_labels(names, rows)[len(names) :], 3)}. Its own are {listed(names, 3)}. "
             "The model is unchanged. Give rows with its labels, or check --label."
         )
 
@@ -94,7 +99,7 @@ def _split(new: LabelledRows, goal: Goal) -> tuple[LabelledRows, LabelledRows]:
 
 @takes(CalibrateSettings)
 def calibrate(settings: CalibrateSettings) -> Results:
-    """Fit the temperature and certify the routing threshold on new labelled rows, in place. The weights stay."""
+    """Fit the temperature and set the routing threshold on new labelled rows, in place. The weights stay."""
     folder = Path(settings.model).expanduser()
     if not folder.is_dir():
         raise BertBlendError(f"{folder} is not a folder. For a model on the Hub: download it, calibrate it, and push.")
@@ -104,7 +109,7 @@ def calibrate(settings: CalibrateSettings) -> Results:
             raise BertBlendError("A regression has no confidence to calibrate. The evaluate command scores it.")
         goal = _goal(predictor, settings)
         read = rows_for(predictor, settings.data, settings, "validation")
-        _check_labels(read, predictor.labels)
+        _check_labels(read, predictor)
         seen = seen_keys(folder)
         new = apart_from(read, seen)
         tuning, certifying = _split(new, goal)
@@ -114,26 +119,30 @@ def calibrate(settings: CalibrateSettings) -> Results:
         if settings.verbose:
             spare = len(new) - len(tuning) - len(certifying)
             note(f"Read {len(read):,} rows from {read.source}. {len(read) - len(new):,} are left out as seen before.")
+            note(*read.doubts)
             note(
                 f"{len(tuning):,} fit the temperature, and {len(certifying):,} are set aside to certify the threshold."
                 + (f" The other {spare:,} are too like one of those, or were picked for review." if spare else "")
             )
 
-        config = predictor.config
         logits, novelty = predictor.logits_and_novelty(rows.texts())
         # From the uncalibrated logits, so that an earlier calibration leaves no trace.
-        before = config.get("temperature", 1.0)
-        by_text = dict(zip(rows.texts(), logits * before, strict=True))
-        tuning = known_only(tuning, predictor.labels)
-        calibration = calibrate_on_new_rows(
-            lambda texts: np.array([by_text[text] for text in texts]), tuning, certifying, goal
-        )
+        before = predictor.config.get("temperature", 1.0)
+        predictor = predictor.rescaled(Scaling(1 / before))
+        place_of = {text: place for place, text in enumerate(rows.texts())}
+
+        def at_hand(texts: Sequence[Text]) -> list[np.ndarray]:
+            places = [place_of[text] for text in texts]
+            return [logits[places] * before, novelty[places]]
+
+        calibration = calibrate_on_new_rows(predictor, tuning, certifying, goal, at_hand)
         divisor = calibration.scaling.temperature / before
-        config |= calibration.fields(config | {"temperature": 1.0})
+        config = predictor.config = predictor.config | calibration.fields(predictor.config | {"temperature": 1.0})
         predictor.routing = calibration.routing
         answered = answered_by(predictor, rows, [logits / divisor, novelty])
         scores = score_answers(predictor, answered, kept_training(predictor), calibration.evidence)
         earlier = predictor.results()
+        earlier.pop("traffic", None)  # the threshold now rests on these rows
         standing = zip(earlier.get("caution_kinds", []), earlier.get("cautions", []), strict=False)
         cautions += new_label_cautions(predictor.labels, rows)
         cautions += [Caution(kind, text) for kind, text in standing if kind not in _OUTDATED.split()]
@@ -168,13 +177,16 @@ def run(given: CalibrateSettings, as_json: bool) -> None:
         print_json(results)
         return
     if (routing := results["routing"]) and routing["threshold"] is not None:
+        kind = "certified" if routing["certified"] else "estimated"
         terminal.show(
             f"The threshold is now a confidence of {routing['threshold']:.4f}, "
-            f"certified for {routing['target_precision'] * 100:g}% precision."
+            f"{kind} for {routing['target_precision'] * 100:g}% precision."
+            + " Certifying one would take more rows."
+            * (not routing["certified"])
         )
     elif earlier.get("threshold") is not None:
         terminal.show(
-            f"These rows did not certify a threshold, so the earlier one, {earlier['threshold']:.4f}, no longer "
+            f"No threshold meets the target on these rows, so the earlier one, {earlier['threshold']:.4f}, no longer "
             "applies. To route again, calibrate on more rows, or with a lower --target-precision."
         )
     terminal.show_results(results, Invocation.load(given.model))

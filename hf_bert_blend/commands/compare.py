@@ -16,7 +16,7 @@ from ..base.options import Data, Device, Encoder, Epochs, Flag, MaxLength, Outpu
 from ..base.progress import announce
 from ..base.records import Json
 from ..base.tasks import task_of
-from ..inference.calibrating import calibrate_on_new_rows
+from ..inference.calibrating import scaling_on
 from ..inference.comparison import compare_heads
 from ..inference.scoring import collapse_cautions
 from ..io.hub.revisions import Pinning
@@ -29,7 +29,6 @@ from ..io.unlabelled import sample_unlabelled
 from ..report import terminal
 from ..report.plots import comparison_plot
 from ..report.terminal import is_main_process, print_json, printing
-from ..stats.selective_prediction import Goal
 
 if TYPE_CHECKING:
     from ..auto.run_context import RunContext
@@ -80,9 +79,9 @@ def _test_predictions(splits: Splits, settings: FitSettings, context: "RunContex
     fitted = fit_model(splits.train, sample_unlabelled((), set(), 0), splits.tuning, settings, context)
     if fitted.interrupted:
         raise KeyboardInterrupt
-    logits_of = partial(context.processes.logits, fitted.predictor())
-    no_rows = splits.test.select([])
-    scaling = calibrate_on_new_rows(logits_of, splits.tuning, no_rows, Goal(splits.label_names)).scaling
+    predictor = fitted.predictor()
+    logits_of = partial(context.processes.logits, predictor)
+    scaling = scaling_on(predictor, splits.tuning, logits_of(splits.tuning.texts()))
     logits = logits_of(splits.test.texts()) / scaling.temperature
     return task_of(splits.train.task).answers(logits, scaling.label_thresholds).predicted
 

@@ -5,7 +5,9 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated, cast
 
-from ..base.cautions import recorded
+import numpy as np
+
+from ..base.cautions import Caution, recorded
 from ..base.errors import BertBlendError
 from ..base.options import MODEL, OUTPUT_NAMES, TARGET, Data, Device, Flag, takes, typed_flags
 from ..base.records import Results
@@ -93,6 +95,10 @@ def evaluate(settings: EvaluateSettings) -> Results:
     answered = answered_by(predictor, rows)
     scores = score_answers(predictor, answered, kept_training(predictor), predictor.evidence())
     cautions += overlap_cautions(rows, seen_keys(predictor.folder)) + new_label_cautions(predictor.labels, rows)
+    cautions += [Caution("doubtful_labels", doubt) for doubt in read.doubts if repr(predictor.other) in doubt]
+    traffic = predictor.traffic()
+    traffic.count(answered.judged.novelty[np.unique(rows.keys, return_index=True)[1]])
+    scores.results["traffic"] = {"rows": len(rows), "unlike_share": traffic.unlike_share}
     if other is not None:
         theirs = _as_read_by(other, settings, read)
         scores.results["against"], unfair = compare_models(predictor, answered, other, theirs)

@@ -4,8 +4,9 @@ import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -15,13 +16,16 @@ from tqdm import tqdm
 
 from ..base import shell
 from ..base.errors import BertBlendError
-from ..base.options import MODEL, TARGET, Device, Flag
+from ..base.options import MODEL, TARGET, Device, Flag, typed_flags
+from ..base.records import Prediction
+from ..base.texts import Text
 from ..inference.backends import TorchBackend
 from ..inference.drift import Drift
 from ..inference.journal import Journal
 from ..inference.kept_rows import kept_labelled
 from ..inference.predictor import Predictor
-from ..inference.tables import chunks_of, predicted_rows, write_predictions
+from ..inference.tables import Answer, chunks_of, predicted_rows, write_predictions
+from ..inference.traffic import Traffic
 from ..io.columns import TextColumns
 from ..io.formats.files import check_format
 from ..io.hub.revisions import Pinning, pinned
@@ -29,12 +33,15 @@ from ..io.options import ReadOptions, ReadSettings
 from ..io.reading import open_texts
 from ..io.storage.output_file import check_output_file, output_file
 from ..report import terminal
+from ..report.advice import checking_command
 from ..report.terminal import note, print_json
+from ..stats.dataset_shift import CHECKED_ROWS
 
 if TYPE_CHECKING:
     from ..auto.processes import Processes
 
 _MANY_ROWS = 20_000  # they take minutes, and an export takes about one to make
+_READ_FLAGS = {field.name for field in fields(ReadSettings)}
 _counted = partial(tqdm, smoothing=0, delay=3, leave=False)  # with `disable=None`, it draws only on a terminal
 
 
@@ -62,6 +69,18 @@ def _advise_an_export(predictor: Predictor) -> None:
         note(f"An export that is checked and keeps the routing target would take about half as long: `{command}`.")
         if kept_labelled(predictor):
             note("The static form is far faster still. It is less accurate, and says by how much: give --static.")
+
+
+def _unlike_lines(traffic: Traffic, predictor: Predictor, source: object, reading: Mapping[str, Any]) -> list[str]:
+    """Say what is routed of texts that are unlike the model's rows, and how to set a threshold for them."""
+    if not (traffic.unlike_share and predictor.task.routes):
+        return []
+    step = f"To route such texts, label {CHECKED_ROWS} of them, drawn at random, and give those to calibrate."
+    if not (predictor.folder and isinstance(source, str | Path) and Path(source).is_file()):
+        return [traffic.sentence(), step]
+    flags = typed_flags(ReadSettings(**{name: value for name, value in reading.items() if name in _READ_FLAGS}))
+    command = checking_command(predictor.folder, [str(source), *(flags or [])])
+    return [traffic.sentence(), f"{step} This command draws them.", f"Next: {command}"]
 
 
 def _answer_a_share(texts: TextColumns, journal: Journal, processes: "Processes", verbose: bool) -> None:
@@ -113,21 +132,40 @@ def predict_file(
             _advise_an_export(predictor)
         if journal.folder.exists():
             note(f"Carrying on from the answers in {journal.folder}.")
+    thresholds = set()
+
+    def answer(some: list[Text]) -> list[Prediction]:
+        if verbose:
+            predictions = drift.answer(some)
+        else:
+            drift.traffic.settle(some, predictions := journal.answer(some))
+        thresholds.add(drift.traffic.threshold)
+        return predictions
+
+    def answer_again(some: list[Text]) -> list[Prediction]:
+        drift.traffic.hold_back(predictions := journal.answer(some))
+        return predictions
+
+    def write(target: Path, answer: Answer, title: str) -> dict[str, int]:
+        predicted = predicted_rows(texts, answer)
+        predicted = _counted(predicted, title, total, unit=" rows", disable=None) if verbose else predicted
+        return write_predictions(target, predictor.config, texts, options, predicted, top_k, explain).counts
+
     with output_file(path, note) as unfinished:  # where a file was moved to is said even when all else is quiet
         if processes:
             _answer_a_share(texts, journal, processes, verbose)
-        predicted = predicted_rows(texts, drift.answer if verbose else journal.answer)
-        if verbose:
-            predicted = _counted(predicted, "Writing" if processes else "Predicting", total, unit=" rows", disable=None)
-        counts = write_predictions(unfinished, predictor.config, texts, options, predicted, top_k, explain).counts
+        counts = write(unfinished, answer, "Writing" if processes else "Predicting")
+        if len(thresholds) > 1:  # each chunk was decided by the rows up to it, and one threshold holds for a file
+            counts = write(unfinished, answer_again, "Writing again")
     journal.remove()
     if verbose:
-        note(*table.notes[said:], *drift.lines())
+        note(*dict.fromkeys(table.notes[said:]), *drift.lines())
+        note(*_unlike_lines(drift.traffic, predictor, source, read_options))
     return counts
 
 
 def _print_predictions(predictor: Predictor, texts: TextColumns, given: PredictSettings, as_json: bool) -> None:
-    drift = Drift(predictor, partial(predictor, top_k=given.top_k, explain=given.explain))
+    drift = Drift(predictor, partial(predictor, top_k=given.top_k, explain=given.explain, as_a_whole=False))
     if predictor.task.takes_several and not as_json:
         note("Columns: the labels, the confidence that the whole answer is right, the decision and the text.")
     for _, text, prediction in predicted_rows(texts, drift.answer):
@@ -135,7 +173,7 @@ def _print_predictions(predictor: Predictor, texts: TextColumns, given: PredictS
             print_json(prediction)
         else:
             terminal.show_prediction(text, prediction)
-    note(*drift.lines())
+    note(*drift.lines(), *_unlike_lines(drift.traffic, predictor, given.source, given.reading()))
 
 
 def run(given: PredictSettings, as_json: bool) -> None:

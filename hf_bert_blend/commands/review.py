@@ -16,10 +16,12 @@ from ..inference.inputs import characters, in_chunks
 from ..inference.kept_rows import seen_keys
 from ..inference.predictor import Predictor
 from ..inference.review_sheet import ReviewSheet
+from ..inference.traffic import Traffic
 from ..io.columns import is_whole
 from ..io.formats.files import check_format, is_workbook
 from ..io.hub.revisions import Pinning
 from ..io.options import ReadOptions, ReadSettings
+from ..io.other_label import NONE_OF_THESE
 from ..io.provenance import KNOWN, KNOWN_AND_DRAWN, RANDOM
 from ..io.reading import open_texts
 from ..io.reviewed import CORRECTED, ORDER, REASON
@@ -58,20 +60,21 @@ def _read(predictor: Predictor, texts: list[Text]) -> tuple[list[Prediction], np
     uncertainty = []
     for chunk in in_chunks(texts, characters):
         logits, vectors = predictor.outputs(chunk, ["logits", "embeddings"], is_whole=True)
-        novelty = predictor.novelty(vectors) if predictor.novelty else np.zeros(len(chunk))
+        novelty = predictor.novelty(vectors) if predictor.novelty else np.full(len(chunk), np.nan)
         # The answers are `predict`'s, but only vectors of one layer can be compared. A static export has no detector.
         if predictor.exits or predictor.is_static:
             logits, novelty = predictor.logits_and_novelty(chunk)
         predictions += predictor.predictions(chunk, logits, novelty, 2, False)
         embeddings.append(vectors.astype(np.float16))
-        # A confident answer to a novel row is no knowledge.
-        uncertainty.append(np.maximum(predictor.task.uncertainty(predictor.answers(logits)), 0.7 * (novelty > 1)))
+        uncertainty.append(predictor.uncertainty(logits, novelty))
     return predictions, np.concatenate(embeddings), np.concatenate(uncertainty)
 
 
 def _reason(predictor: Predictor, prediction: Prediction, uncertainty: float) -> str:
     if prediction["novel"]:
         return "Unlike the training rows: it may be a new topic"
+    if prediction["label"] == predictor.other:
+        return "It may fit no label"
     if not predictor.task.routes or uncertainty < _UNSURE:
         return "Adds variety"
     if predictor.task.exclusive:
@@ -89,7 +92,7 @@ def review(settings: ReviewSettings) -> dict[str, int]:
     return _review(settings)[0]
 
 
-def _review(settings: ReviewSettings) -> tuple[dict[str, int], ReviewSheet]:
+def _review(settings: ReviewSettings) -> tuple[dict[str, int], ReviewSheet, Traffic]:
     path = Path(settings.output).expanduser()
     model = settings.model
     check_format(path)
@@ -106,6 +109,8 @@ def _review(settings: ReviewSettings) -> tuple[dict[str, int], ReviewSheet]:
     say(*table.notes)
     numbers, texts, is_answered = map(list, zip(*read, strict=True))
     predictions, embeddings, uncertainty = _read(predictor, texts)
+    traffic = predictor.traffic()
+    traffic.settle(texts, predictions)
 
     keys = np.array([text_key(text) for text in texts])
     is_known = np.isin(keys, np.concatenate([seen_keys(predictor.folder), keys[is_answered]]))
@@ -129,7 +134,7 @@ def _review(settings: ReviewSettings) -> tuple[dict[str, int], ReviewSheet]:
     say(*table.notes[said:])
     novel = sum(prediction["novel"] for prediction in predictions)
     counts = {"rows": len(texts), "chosen": len(ranks), "random": len(picks.drawn)}
-    return counts | {"novel": novel, "already_labelled": int(is_known.sum())}, sheet
+    return counts | {"novel": novel, "already_labelled": int(is_known.sum())}, sheet, traffic
 
 
 def _column_flags(trained_on: Columns) -> list[str]:
@@ -143,8 +148,8 @@ def _column_flags(trained_on: Columns) -> list[str]:
     return flags + [f"--missing-label={name}" for name in trained_on.get("missing_labels", [])]
 
 
-def _next_lines(given: ReviewSettings, model: str, training: list[str]) -> list[str]:
-    """Say what to do with the sheet. A sample in a summary's folder is for that summary first, and then training."""
+def _next_lines(given: ReviewSettings, model: str, training: list[str], is_unlike: bool) -> list[str]:
+    """Say what to do with the sheet. A random sample is first for the summary or the threshold that wants it."""
     folder = Path(given.output).parent
     is_for_summary = (folder / WORKBOOK).exists() and (folder / PAGE).exists()
     flags = Invocation.load(folder, COMMAND).flags if is_for_summary else []
@@ -156,6 +161,14 @@ def _next_lines(given: ReviewSettings, model: str, training: list[str]) -> list[
     if given.random and is_for_summary:
         return [f"Next: {summary}", f"After that, they can teach the model: {shell.command(training)}"]
     before = [f"To correct the file's shares with them, run this before training: {summary}"] if given.random else []
+    if given.random and is_unlike:
+        reading = typed_flags(ReadSettings(**given.reading() | {"sheet": None, "header": None})) or []
+        return [
+            "These rows can then set the threshold for texts like them.",
+            f"Next: {shell.command(['bert-blend', 'calibrate', model, given.output, *reading])}",
+            *before,
+            f"After that, they can teach the model: {shell.command(training)}",
+        ]
     return [*before, f"Next: {shell.command(training)}"]
 
 
@@ -166,7 +179,7 @@ def run(given: ReviewSettings, as_json: bool) -> None:
     invocation = Invocation.load(model)
     given.model = predictor = Predictor.from_pretrained(model)
     with on_device(given.device):
-        counts, sheet = _review(given)
+        counts, sheet, traffic = _review(given)
     if as_json:
         print_json({"output": str(given.output), **counts})
         return
@@ -183,7 +196,8 @@ def run(given: ReviewSettings, as_json: bool) -> None:
         f"Wrote {given.output}: {counts['chosen']:,} of {counts['rows']:,} rows are in order, {counts['random']:,} of "
         f"them drawn at random. {counts['novel']:,} rows are novel.",
         f"{start} {named[CORRECTED]} from the top. Where {predicted} is right, copy it there.",
+        *([f"Where no label fits, put {predictor.other or NONE_OF_THESE!r}."] if predictor.task.exclusive else []),
         f"Skip none of the random rows, however easy, and keep {named[REASON]}: the next model's score rests on them.",
         *([] if invocation.data else ["For EARLIER_FILE, put the files that this model was trained on."]),
-        *_next_lines(given, model, words),
+        *_next_lines(given, model, words, bool(traffic.unlike_share and predictor.task.routes)),
     )

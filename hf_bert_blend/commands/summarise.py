@@ -22,6 +22,7 @@ from ..io.storage.invocation import Invocation, unused_path
 from ..io.storage.output_file import check_output_file, is_users, output_file
 from ..io.storage.replacing import check_writable
 from ..report.terminal import note, print_json, printing, show
+from ..stats.dataset_shift import CHECKED_ROWS
 from ..stats.new_topics import smallest_share
 from ..summary.checked_rows import FEWEST_CHECKED, CheckedRows
 from ..summary.findings import COMMAND, PAGE, WORKBOOK, findings_of
@@ -31,8 +32,6 @@ from ..summary.predicted_file import FileRows, PredictedFile
 from ..summary.shares import Shares
 from ..summary.topic_sheets import describe_topics, sheets_in, write_topic_sheet
 from ..summary.wording import Wording
-
-_FIRST_SAMPLE = 150
 
 
 @dataclass
@@ -91,7 +90,7 @@ def _read(predictor: Predictor, settings: SummariseSettings, sheets: list[Path])
     file = PredictedFile(predictor, rows, reference)
     searched = len(file.sample.searchable(reference))
     return file, findings_of(Shares(predictor, file, checked), earlier, groupings) | {
-        "new_topics": list(describe_topics(predictor, file, sheets)),
+        "new_topics": list(describe_topics(predictor, file, sheets, groupings)),
         "smallest_topic": smallest_share(searched, len(reference.rows)) if searched else None,
     }
 
@@ -147,7 +146,7 @@ def _next_steps(given: SummariseSettings, findings: Json) -> list[str]:
         ]
     if given.checked is None and findings["rows"] >= FEWEST_CHECKED:
         sheet = unused_path(folder / ("checked.xlsm" if str(given.input).endswith(".xlsm") else "checked.xlsx"))
-        count = min(_FIRST_SAMPLE, findings["rows"])
+        count = min(CHECKED_ROWS, findings["rows"])
         words = ["bert-blend", "review", str(given.model), "--input", str(given.input), "--output", str(sheet)]
         lines += [
             "For figures that assume nothing, label a random sample, and give it as --checked.",

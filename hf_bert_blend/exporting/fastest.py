@@ -17,8 +17,8 @@ from ..inference.predictor import Predictor
 from ..io.rows import LabelledRows
 from ..io.splits import apart_from, split_validation
 from ..io.storage.folder import CONFIG, EXIT_NOVELTY, NOVELTY, ONNX_WEIGHTS, read_json, write_json
-from ..stats import out_of_distribution
 from ..stats.calibration import Calibration
+from ..stats.out_of_distribution import Centres, held_out_distances
 from ..stats.selective_prediction import Goal, rows_needed
 from .checks import predictions_of, score_change
 from .exit_thresholds import ExitLogits, logit_thresholds, shallowest
@@ -33,6 +33,7 @@ _DEPTH_SHARES = (1 / 6, 1 / 3, 1 / 2, 2 / 3)  # of the layers, after which a hea
 _FEWEST_TRIED = 100  # rows, to judge exits on
 _NOISE_ROWS = 500
 _NOISE_DRAWS = 21
+_ROUNDED_ROWS = 100
 
 
 def write_fp32(source: ExportSource, path: Path, exits: Sequence[Exit] = ()) -> None:
@@ -74,6 +75,8 @@ def _exit_depths(source: ExportSource, evaluation: EvaluationSet) -> tuple[list[
     depths = sorted({0, *(round(share * layers) for share in _DEPTH_SHARES)} - {layers})
     if not has_plain_layers(source.original.config):
         return [], "they need the blend head, on BERT, RoBERTa, XLM-R or MPNet"
+    if source.original.other:
+        return [], "the lower layers cannot tell which texts fit no label"
     if not source.trained:
         return [], "they learn from the training rows, and this folder keeps none"
     if len(evaluation.rows) < _FEWEST_TRIED:
@@ -101,13 +104,32 @@ def _calibrated(original: Predictor, rows: LabelledRows, student: Student) -> St
     return Student(student.linear.rescaled(1 / temperature), student.held_out / temperature)
 
 
-def _save_detector(source: ExportSource, rows: LabelledRows, embeddings: np.ndarray, depth: int, path: Path) -> None:
-    """Fit an out-of-distribution detector to the training `rows`' embeddings after `depth` layers."""
-    original = source.original
+def _exit_novelty(source: ExportSource, distillation: Distillation, depth: int, path: Path) -> np.ndarray:
+    """Save the centres of the training rows after `depth` layers, and return the evaluation set's novelty there."""
+    original, rows, evaluation = source.original, distillation.rows, distillation.evaluation
+    means = distillation.summaries(depth)[:, 1]
     topics = original.task.topics(rows.targets(original.labels))
-    is_fine_tuned = bool(source.training_settings.get("steps")) and depth > 0
-    detector, _ = out_of_distribution.fit_detector(embeddings, topics, is_fine_tuned, rows.groups)
-    detector._replace(leeway=original.novelty.leeway if original.novelty and depth else detector.leeway).save(path)
+    centres = Centres.fit(means[: len(rows)], topics)
+    if evaluation.is_out_of_fold:
+        usual = held_out_distances(means[: len(rows)], topics, rows.groups)
+        by_key = dict(zip(rows.keys.tolist(), usual, strict=True))
+        distances = np.array([by_key[key] for key in evaluation.rows.keys.tolist()])
+    else:  # a fine-tuned layer has memorised the training rows
+        usual = distances = centres.distances(means[-len(evaluation.rows) :])
+    centres = centres.marked(usual)
+    np.savez(path, **centres._asdict())
+    return centres.scaled(distances)
+
+
+def _allow_for_rounding(source: ExportSource, exported: Predictor, path: Path) -> None:
+    """Move the marks of novelty by as much as quantization moves a text away from the training rows."""
+    original = source.original
+    if original.novelty and (rows := source.trained or source.new):
+        texts = rows.sample(_ROUNDED_ROWS).texts()
+        embeddings = (model.logits(texts, "embeddings", is_whole=True) for model in (original, exported))
+        before, after = map(original.novelty.distances, embeddings)
+        marks = original.novelty.marks + max(float(np.mean(after - before)), 0)
+        np.savez(path, **original.novelty._replace(marks=marks)._asdict())
 
 
 def _add_exits(
@@ -142,9 +164,8 @@ def _add_exits(
         head = students[depth].linear if depth else features.table(students[0].linear)
         exits.append(Exit(depth, head, margin, logit_thresholds(task, thresholds, len(original.labels))))
         if original.novelty:  # a text that leaves early has no last layer to be measured by
-            rows = distillation.rows.select(range(min(len(distillation.rows), out_of_distribution.MOST_ROWS)))
-            means = distillation.summaries(depth)[: len(rows), 1]
-            _save_detector(source, rows, means, depth, folder / EXIT_NOVELTY.format(depth))
+            there = _exit_novelty(source, distillation, depth, folder / EXIT_NOVELTY.format(depth))
+            evaluation = evaluation._replace(novelty=np.where(cascade.depths == depth, there, evaluation.novelty))
     if not quantizes:
         write_fp32(source, folder / ONNX_WEIGHTS, exits)
     elif exits:
@@ -160,20 +181,21 @@ def _add_exits(
 
 
 def _calibration(
-    source: ExportSource, exported: Predictor, folder: Path, rows: LabelledRows, logits: np.ndarray
+    source: ExportSource, exported: Predictor, folder: Path, evaluation: EvaluationSet, logits: np.ndarray
 ) -> Calibration:
     """Calibrate on the judging `rows`, unless there are enough new ones, which may be unlike the training rows."""
     goal = Goal.of(exported.labels, exported.routing)
+    rows, novelty = evaluation.rows, evaluation.novelty
     if new := source.new:
         certifying = apart_from(new, source.seen_keys)
         tuning = apart_from(new, certifying.keys)  # the original's, which cannot certify
         tuning, certifying = (tuning, certifying) if tuning else split_validation(new)
         if len(certifying) >= rows_needed(goal.target):
             if not source.settings.fastest:
-                return calibrate_on_new_rows(exported.logits, tuning, certifying, goal)
+                return calibrate_on_new_rows(exported, tuning, certifying, goal)
             rows = new.fair()  # they may have chosen the exits, so they cannot certify
-            logits = exported.logits(rows.texts())
-    return estimate_calibration(exported, folder, rows, logits)[0]
+            logits, novelty = exported.logits_and_novelty(rows.texts())
+    return estimate_calibration(exported, folder, rows, logits, novelty)[0]
 
 
 def make_faster(source: ExportSource, evaluation: EvaluationSet, folder: Path, results: Results) -> None:
@@ -192,11 +214,9 @@ def make_faster(source: ExportSource, evaluation: EvaluationSet, folder: Path, r
     if results["export"]["precision"] == "fp32" and not exported.exits:
         return
 
-    sample = source.trained and source.trained.sample(out_of_distribution.MOST_ROWS)
-    if original.novelty and sample and len(sample) >= out_of_distribution.FEWEST_ROWS:
-        embeddings = exported.logits(sample.texts(), "embeddings", is_whole=True)  # quantization moves each a little
-        _save_detector(source, sample, embeddings, source.model.config.num_hidden_layers, folder / NOVELTY)
-    store_calibration(original, folder, _calibration(source, exported, folder, evaluation.rows, logits), results)
+    _allow_for_rounding(source, exported, folder / NOVELTY)
+    exported = Predictor.from_pretrained(folder)
+    store_calibration(original, folder, _calibration(source, exported, folder, evaluation, logits), results)
     cause = "early exits" if exported.exits else "int8"
     results["cautions"].append(f"The test scores are those of the original, before {cause}.")
     results.get("caution_kinds", []).append("int8")

@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
+
 from ..base.progress import announce
 from ..base.quiet import quiet_libraries
 from ..base.records import ExportFacts, Results
@@ -48,7 +50,7 @@ def _write_for_predictor(source: ExportSource, folder: Path) -> Results:
         write_onnx(source.model, encoder, folder / ONNX_WEIGHTS)
     write_json(folder / CONFIG, config)
     if original.novelty:
-        original.novelty.save(folder / NOVELTY)
+        np.savez(folder / NOVELTY, **original.novelty._asdict())
     rows = source.given or source.new or source.trained
     texts = rows.sample(PARITY_TEXTS).texts() if rows else []
     facts["difference"] = check_parity(original, original.logits, Predictor.from_pretrained(folder).logits, texts)

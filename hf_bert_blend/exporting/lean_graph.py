@@ -14,9 +14,11 @@ from transformers import PreTrainedModel
 from ..inference.backends import ALONE_BEYOND
 from ..inference.bert_weights import FURTHEST, Affine, BertWeights, CueWeights, Layer, bert_weights
 from ..inference.predictor import NEVER_LEAVES, Predictor
+from ..stats.out_of_distribution import Centres
 from .graph_files import save_graph
 from .graph_writer import RUNTIME, GraphWriter
 from .onnx_graph import traced_cut
+from .open_set_graph import write_novelty, write_other
 from .static_table import StaticTable
 
 
@@ -156,7 +158,7 @@ class _Writer:
     def past(self, exit_: Exit, batch: _Batch) -> _Batch:
         graph = self.graph
         if isinstance(exit_.head, StaticTable):  # it comes first, so no row has left
-            logits, _ = exit_.head.write(graph)
+            logits = exit_.head.write(graph)[0]
         else:
             summary = graph("Flatten", graph("Gather", batch.summaries, exit_.depth, axis=1))
             logits = graph("Gemm", summary, exit_.head.weight.T, exit_.head.bias, transB=1)  # so it stays in fp32
@@ -203,6 +205,9 @@ def write_lean_onnx(
         if (cues := writer.weights.cues) and depth + 1 == cues.layer:
             batch = writer.with_cues(cues, batch)
     writer.finish(batch)
+    if original.other and original.boundary and isinstance(original.novelty, Centres):
+        novelty = write_novelty(writer.graph, writer.results["embeddings"], original.novelty)
+        writer.results["logits"] = write_other(writer.graph, writer.results["logits"], novelty, original.boundary)
 
     del whole.graph.output[:]
     ranks = {"logits": 2, "embeddings": 2, "layer_shares": 3} | ({"depth": 1} if exits else {"summaries": 4})

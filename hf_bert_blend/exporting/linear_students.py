@@ -83,9 +83,12 @@ class Distillation:
         self._fold_teachers = []
         if evaluation.is_out_of_fold:
             kept = np.flatnonzero(np.isin(evaluation.rows.keys, self.rows.keys))
-            self.evaluation = evaluation._replace(rows=evaluation.rows.select(kept), logits=evaluation.logits[kept])
+            self.evaluation = evaluation.select(kept)
             frozen_layers = self._layers if source.is_frozen else self._layers_before_fine_tuning()
             self._fold_teachers = [self._fold_teacher(fold, frozen_layers) for fold in range(self._folds.max() + 1)]
+        if source.original.other:  # a student's boundary gives that logit, so it learns one that never leads
+            for logits in (self._logits, *(own for _, own in self._fold_teachers)):
+                logits[:, -1] = logits[:, :-1].mean(1)
 
     def _gather_texts(self, trained: LabelledRows, evaluation: EvaluationSet) -> None:
         """Set the texts and the fold of each. Training rows beyond the sample count as unlabelled."""

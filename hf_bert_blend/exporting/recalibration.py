@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 
 from ..base.records import Evidence, Results, Routing
-from ..base.tasks import Answers
 from ..inference.calibrating import labelled_logits
 from ..inference.kept_rows import keep_rows, seen_keys
 from ..inference.predictor import Predictor
@@ -13,7 +12,7 @@ from ..io.rows import LabelledRows
 from ..io.splits import known_only
 from ..io.storage.folder import CONFIG, ONNX_WEIGHTS, read_json, write_json
 from ..stats.calibration import Calibration, LabelledLogits, Scaling
-from ..stats.selective_prediction import Goal
+from ..stats.selective_prediction import Goal, Judged
 from .graph_files import divide_logits
 
 
@@ -24,27 +23,31 @@ def with_known_labels(labels: list[str], rows: LabelledRows, logits: np.ndarray)
     return is_known, labelled_logits(logits[is_known], known, labels)
 
 
+def scaling_of(predictor: Predictor, rows: LabelledRows, logits: np.ndarray) -> Scaling:
+    """Fit the scaling as training does, without the label for texts that fit none."""
+    labels = predictor.labels[:-1] if predictor.other else predictor.labels
+    return with_known_labels(labels, rows, logits[:, : len(labels)])[1].scaling(predictor.task)
+
+
 def estimate_calibration(
-    exported: Predictor, folder: Path, rows: LabelledRows, logits: np.ndarray, is_unusual: np.ndarray | bool = False
-) -> tuple[Calibration, Answers]:
+    exported: Predictor, folder: Path, rows: LabelledRows, logits: np.ndarray, novelty: np.ndarray
+) -> tuple[Calibration, Judged]:
     """Fit the scaling and the threshold to the same rows, and return their calibrated answers too.
 
     The threshold is therefore an estimate. `folder` lists the rows as seen, so that `calibrate` certifies on others.
-    A row that `is_unusual` is never routed, so it says nothing of a threshold.
     """
     task = exported.task
     keep_rows(folder, np.union1d(seen_keys(folder), rows.keys))
-    scaling = Scaling()
-    answers = exported.answers(logits)
-    if not (exported.exits and task.takes_several):  # those exits measure their margins from the present thresholds
+    keeps_scale = exported.exits and task.takes_several  # those exits measure margins from the present thresholds
+    scaling = Scaling() if keeps_scale else scaling_of(exported, rows, logits)
+    is_overlong = exported.truncation(rows.texts())[1]
+    judged = exported.rescaled(scaling).judge(logits / scaling.temperature, novelty, is_overlong)
+    if task.takes_several and not keeps_scale:  # each half takes the other's label thresholds
         is_known, known = with_known_labels(exported.labels, rows, logits)
-        scaling = known.scaling(task)
-        answers = task.answers(logits / scaling.temperature, scaling.label_thresholds)
-        _, answers.predicted[is_known], answers.confidence[is_known] = known.calibrated_answers(task)
+        _, judged.answers.predicted[is_known], judged.answers.confidence[is_known] = known.calibrated_answers(task)
     labelled = labelled_logits(logits, rows, exported.labels)
     goal = Goal.of(exported.labels, exported.routing)
-    routable = answers._replace(confidence=np.where(is_unusual, 0, answers.confidence))
-    return Calibration.assemble(task, scaling, routable, labelled, goal, certifies=False), answers
+    return Calibration.assemble(task, scaling, judged, labelled, goal, None), judged
 
 
 def _routed_share(routing: Routing, evidence: Evidence) -> float:
@@ -52,7 +55,16 @@ def _routed_share(routing: Routing, evidence: Evidence) -> float:
 
 
 def store_calibration(original: Predictor, folder: Path, calibration: Calibration, results: Results) -> None:
-    """Put a calibration into the graph and the config of the export in `folder`, and into `results`."""
+    """Put a calibration into the graph and the config of the export in `folder`, and into `results`.
+
+    An estimate allows for the unlabelled rows as the original's does.
+    """
+    if (
+        original.routing
+        and (unlike := original.routing.get("unlike_share"))
+        and calibration.evidence.get("out_of_fold")
+    ):
+        calibration = calibration.allowing_for(unlike, original.routing["target_precision"])
     divide_logits(folder / ONNX_WEIGHTS, calibration.scaling.temperature)
     config = read_json(folder / CONFIG)
     write_json(folder / CONFIG, config | calibration.fields(config))

@@ -11,7 +11,7 @@ from ..base.errors import BertBlendError
 from ..base.progress import announce
 from ..base.texts import Text
 from ..inference.calibrating import labelled_logits
-from ..inference.kept_rows import kept_logits_by_key, kept_rows, kept_training, seen_keys
+from ..inference.kept_rows import kept_rows, kept_training, out_of_fold_by_key, seen_keys
 from ..inference.predictor import Predictor
 from ..inference.scoring import rows_for, rows_to_score
 from ..io.joining import joined
@@ -32,8 +32,12 @@ class EvaluationSet(NamedTuple):
 
     rows: LabelledRows
     logits: np.ndarray  # the original's, calibrated
+    novelty: np.ndarray  # the original's. It is NaN where that is not known
     is_out_of_fold: bool  # if so, they are training rows, and the logits come from copies that did not learn them
     cautions: Sequence[Caution] = ()
+
+    def select(self, places: np.ndarray) -> "EvaluationSet":
+        return self._replace(rows=self.rows.select(places), logits=self.logits[places], novelty=self.novelty[places])
 
 
 class ExportSource:
@@ -71,13 +75,18 @@ class ExportSource:
 
     def _out_of_fold(self) -> EvaluationSet | None:
         original = self.original
-        by_key = kept_logits_by_key(original.folder)
+        by_key = out_of_fold_by_key(original.folder)
         rows = self.trained and self.trained.select(np.flatnonzero(np.isin(self.trained.keys, list(by_key))))
         if not rows or (original.task.routes and not original.routing):  # further training clears it, and voids them
             return None
         logits = np.array([by_key[key] for key in rows.keys.tolist()])
-        temperature = labelled_logits(logits, rows, original.labels).scaling(original.task).temperature
-        return EvaluationSet(rows, logits / temperature, is_out_of_fold=True)
+        novelty = out_of_fold_by_key(original.folder, "novelty")
+        # With a boundary, the logits must be on the scale that it is for.
+        temperature = original.config["temperature"]
+        if not original.boundary:
+            temperature = labelled_logits(logits, rows, original.labels).scaling(original.task).temperature
+        scores = np.array([novelty[key] for key in rows.keys.tolist()])
+        return EvaluationSet(rows, logits / temperature, scores, is_out_of_fold=True)
 
     def _best(self, *candidates: LabelledRows | None) -> LabelledRows | None:
         """Return the first set with `ENOUGH_ROWS` that were drawn at random, or else the set with the most."""
@@ -96,4 +105,5 @@ class ExportSource:
         if self.out_of_fold and rows is self.out_of_fold.rows:
             return self.out_of_fold
         rows, cautions = rows_to_score(rows)
-        return EvaluationSet(rows, self.original.logits(rows.texts()), is_out_of_fold=False, cautions=cautions)
+        logits, novelty = self.original.logits_and_novelty(rows.texts())
+        return EvaluationSet(rows, logits, novelty, is_out_of_fold=False, cautions=cautions)

@@ -19,16 +19,21 @@ from ..inference.calibrating import labelled_logits
 from ..inference.kept_rows import forget_answers, keep_embeddings, keep_out_of_fold, kept_labelled
 from ..inference.predictor import Predictor
 from ..inference.scoring import Answered, score_answers
+from ..io.other_label import is_labelled
+from ..io.rows import LabelledRows
 from ..io.splits import FEWEST_SCORED
 from ..io.storage.folder import CONFIG, ONNX_WEIGHTS, STATIC_TABLE, write_json
 from ..modeling.tokenizer_files import load_tokenizer
 from ..stats import out_of_distribution
+from ..stats.new_topics import MOST_ROWS as MOST_SEARCHED
+from ..stats.open_set import Boundary, fit_boundary
 from ..training.linear_probe import chunked
 from .checks import ScoreChange
 from .graph_files import save_graph
 from .graph_writer import GraphWriter
 from .linear_students import Distillation
-from .recalibration import estimate_calibration, store_calibration
+from .open_set_graph import write_other
+from .recalibration import estimate_calibration, scaling_of, store_calibration
 from .source import ENOUGH_ROWS, ExportSource
 from .static_novelty import fit_surprise
 from .static_table import StaticTable
@@ -40,17 +45,30 @@ _WITHOUT_CUES = (
 # What the original's results say of its data. Their scores are not this model's.
 _INHERITED = (
     *("task", "labels", "head", "encoder", "layers", "max_length", "pairs", "versions", "language", "dataset"),
-    *("license", "tags", "label_counts", "rows", "cut_share", "export"),
+    *("license", "tags", "label_counts", "rows", "cut_share", "export", "other", "traffic"),
 )
 
 
-def write_static_onnx(table: StaticTable, embeddings: np.ndarray, path: Path) -> None:
-    """Write a table, and its tokens' embeddings, as a graph of standard operators."""
+def write_static_onnx(
+    table: StaticTable, embeddings: np.ndarray, path: Path, other: tuple[np.ndarray, Boundary] | None = None
+) -> None:
+    """Write a table, and its tokens' embeddings, as a graph of standard operators.
+
+    Args:
+        other: The tokens' surprise and the boundary, where the last label is for texts that fit none.
+    """
     writer = GraphWriter("static")
     graph = helper.make_graph([], "static", [], [])
     for name in ("input_ids", "attention_mask"):
         graph.input.append(helper.make_tensor_value_info(name, TensorProto.INT64, [None] * 2))
-    for name, value in zip(("logits", "embeddings"), table.write(writer, embeddings), strict=True):
+    logits, vectors, is_read = table.write(writer, embeddings)
+    if other:
+        surprise, boundary = other
+        read = writer("Cast", is_read, to=TensorProto.FLOAT)
+        total = writer("ReduceSum", writer("Mul", writer("Gather", surprise, "input_ids"), read), [1])
+        novelty = writer("Div", total, writer("Max", writer("ReduceSum", read, [1]), 1.0))
+        logits = write_other(writer, logits, novelty, boundary)
+    for name, value in (("logits", logits), ("embeddings", vectors)):
         writer.output(graph, name, value, rank=2)
     writer.add_to(graph)
     save_graph(helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 18)]), path)
@@ -68,6 +86,16 @@ def _read(source: ExportSource, texts: list[Text]) -> tuple[np.ndarray, Tensor |
     head = model.model.head
     logits = chunked(lambda part: model.classify(((part - head.centre) * head.gain).flatten(1)).detach(), layers)
     return logits.numpy(), layers
+
+
+def _boundary(original: Predictor, rows: LabelledRows, logits: np.ndarray, novelty: np.ndarray) -> Boundary:
+    """Fit the table's own boundary, from its uncalibrated `logits` and `novelty` for rows that it was not taught."""
+    temperature = scaling_of(original, rows, logits).temperature
+    own = logits[:, :-1] if original.other else logits
+    targets = labelled_logits(logits, rows, original.labels).targets
+    kept = (targets < own.shape[1]) | bool(original.other)
+    boundary = fit_boundary(own[kept] / temperature, novelty[kept], targets[kept], original.other is not None)
+    return boundary.rescaled(1 / temperature)
 
 
 def write_static(source: ExportSource, folder: Path, config: SavedConfig, inherited: Results) -> Results:
@@ -89,41 +117,53 @@ def write_static(source: ExportSource, folder: Path, config: SavedConfig, inheri
     ids = original.encoder.ids(distillation.rows.texts())
     embeddings = features.narrow_embeddings(ids)
     token_counts = features.counts(ids)[:, : len(embeddings)]
-    surprise, is_novel = fit_surprise(token_counts, original.encoder.tokenizer, distillation.rows.groups)
+    fits = ~is_labelled(distillation.rows, original.other)
+    surprise, held_out = fit_surprise(token_counts, original.encoder.tokenizer, distillation.rows.groups, fits)
     table.save(folder / STATIC_TABLE, embeddings, surprise)
-    write_static_onnx(table, embeddings, folder / ONNX_WEIGHTS)
+
     novel_share = out_of_distribution.NOVEL_SHARE if len(ids) >= out_of_distribution.FEWEST_ROWS else None
-    write_json(folder / CONFIG, config | {"temperature": 1.0, "novel_share": novel_share})
+    config = config | {"temperature": 1.0, "novel_share": novel_share, "boundary": None}
+    write_static_onnx(table, embeddings, folder / ONNX_WEIGHTS)
+    write_json(folder / CONFIG, config)
     exported = Predictor.from_pretrained(folder)
+    # Its own answers for the rows that it was not taught, which are out of fold wherever the original's are.
+    rows, logits = distillation.evaluation.rows, student.held_out
+    novelty = exported.logits(rows.texts(), "novelty")
+    if source.out_of_fold and novel_share:
+        by_key = dict(zip(distillation.rows.keys.tolist(), held_out, strict=True))
+        novelty = np.array([by_key[key] for key in rows.keys.tolist()])
+    if original.boundary and novel_share:
+        boundary = _boundary(original, rows, logits, novelty)
+        write_json(folder / CONFIG, config | {"boundary": boundary._asdict()})
+        if original.other:
+            write_static_onnx(table, embeddings, folder / ONNX_WEIGHTS, (surprise, boundary))
+            logits = boundary.with_other(logits, novelty)
+        exported = Predictor.from_pretrained(folder)
 
     forget_answers(folder)
-    sample = trained.sample(out_of_distribution.MOST_ROWS)
+    sample = trained.sample(MOST_SEARCHED)
     standardised = out_of_distribution.standardised(exported.logits(sample.texts(), "embeddings"))
     keep_embeddings(folder, {"keys": sample.keys, "embeddings": standardised.astype(np.float16)})
     if source.out_of_fold:
-        rows = distillation.evaluation.rows
-        keep_out_of_fold(folder, labelled_logits(student.held_out, rows, original.labels)._asdict(), rows.keys)
+        arrays = labelled_logits(logits, rows, original.labels)._asdict()
+        keep_out_of_fold(folder, arrays | {"keys": rows.keys, "novelty": novelty})
 
     if evaluation.is_out_of_fold:
         evaluation = distillation.evaluation
-        logits = student.held_out
-        is_unusual = np.isin(evaluation.rows.keys, distillation.rows.keys[is_novel]) & exported.has_novelty
         cautions = [Caution("understated", _WITHOUT_CUES)] if source.model.config.num_cues else []
     else:
         logits, novelty = exported.logits_and_novelty(evaluation.rows.texts())
-        is_unusual = novelty > 1
         cautions = list(evaluation.cautions)
-    rows, original_logits, is_estimate, _ = evaluation
+    rows, original_logits, _, is_estimate, _ = evaluation
     results = cast(Results, {key: value for key, value in inherited.items() if key in _INHERITED})
-    is_unusual |= exported.truncation(rows.texts())[1]
-    calibration, answers = estimate_calibration(exported, folder, rows, logits, is_unusual)
+    calibration, judged = estimate_calibration(exported, folder, rows, logits, novelty)
     store_calibration(original, folder, calibration, results)
     exported = Predictor.from_pretrained(folder)
 
-    answered = Answered(rows, answers, is_unusual)
-    scores = score_answers(exported, answered, trained, calibration.evidence, is_estimate)
+    answered = Answered(rows, judged)
+    scores = score_answers(exported, answered, trained, results["routing_evidence"], is_estimate)
     # On training rows, both have the label thresholds that they ship with: others can hide the whole loss.
-    after = exported.answers(logits / calibration.scaling.temperature) if is_estimate else answers
+    after = exported.answers(logits / calibration.scaling.temperature) if is_estimate else judged.answers
     targets = labelled_logits(logits, rows, original.labels).targets
     change = ScoreChange.of(original.task, original.answers(original_logits).predicted, after.predicted, targets)
     results["export"] |= change.facts() | ExportFacts(estimated=is_estimate, unlabelled=distillation.unlabelled)

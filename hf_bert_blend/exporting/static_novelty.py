@@ -25,12 +25,15 @@ def _log_ranks(tokenizer: Tokenizer, size: int) -> np.ndarray:
 
 
 def fit_surprise(
-    counts: sparse.csr_matrix, tokenizer: Tokenizer, groups: np.ndarray | None
+    counts: sparse.csr_matrix, tokenizer: Tokenizer, groups: np.ndarray | None, fits: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fit each token's surprise to the training rows' [rows, tokens] of counts.
 
+    Args:
+        fits: [rows], flags for those that fit a label. Only their tokens count as usual.
+
     Returns:
-        [tokens], whose mean over a text is its novelty, and for each row whether it would have been novel, unseen.
+        [tokens], whose mean over a text is its novelty, and the novelty that each row would have had, unseen.
     """
     rows, tokens = counts.shape
     ranks = _log_ranks(tokenizer, tokens)
@@ -44,6 +47,7 @@ def fit_surprise(
     if np.bincount(folds).max() > rows / 2:  # one group has most of the rows
         folds = deal_folds(alike, _FOLDS)
     lengths = (counts @ np.ones(tokens)).clip(min=1)
-    raw = cross_fit(lambda held: counts[held] @ surprise(counts[~held]), folds) / lengths
-    usual, novel = np.quantile(raw, [0.5, 1 - NOVEL_SHARE], method="higher")
-    return ((surprise(counts) - usual) / max(novel - usual, 1e-3)).astype(np.float32), raw > novel
+    raw = cross_fit(lambda held: counts[held] @ surprise(counts[~held & fits]), folds) / lengths
+    usual, novel = np.quantile(raw[fits], [0.5, 1 - NOVEL_SHARE], method="higher")
+    scale = max(novel - usual, 1e-3)
+    return ((surprise(counts[fits]) - usual) / scale).astype(np.float32), (raw - usual) / scale

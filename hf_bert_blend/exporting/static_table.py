@@ -34,8 +34,12 @@ class StaticTable(NamedTuple):
         """Write it for `StaticBackend`, with each token's part in a text's embedding and in its novelty."""
         np.savez(path, embeddings=embeddings.astype(np.float32), surprise=surprise, **self._asdict())
 
-    def write(self, graph: GraphWriter, embeddings: np.ndarray | None = None) -> tuple[str, str]:
-        """Add it to a graph with the usual inputs. Returns the names of the logits and of any unit embeddings."""
+    def write(self, graph: GraphWriter, embeddings: np.ndarray | None = None) -> tuple[str, str, str]:
+        """Add it to a graph with the usual inputs.
+
+        Returns:
+            The names of the logits, of any unit embeddings, and of the [rows, tokens] of flags for what is read.
+        """
         real = graph("Min", "attention_mask", 1)
         place = graph("CumSum", real, 1)
         to_end = graph("Sub", graph("ReduceSum", real, [1]), place)
@@ -55,9 +59,9 @@ class StaticTable(NamedTuple):
         weights = graph("Where", is_kept, graph("Gather", self.weights, "input_ids"), 0.0)
         logits = graph("Add", graph("Div", total, graph("Max", graph("ReduceL2", weights, [1]), 1e-6)), self.bias)
         if embeddings is None:
-            return logits, ""
+            return logits, "", is_kept
         mean = graph("MatMul", graph("Unsqueeze", weights, [1]), graph("Gather", embeddings, "input_ids"))
-        return logits, graph("LpNormalization", graph("Squeeze", mean, [1]))
+        return logits, graph("LpNormalization", graph("Squeeze", mean, [1])), is_kept
 
 
 class StaticFeatures:

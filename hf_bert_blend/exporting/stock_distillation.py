@@ -22,7 +22,7 @@ from ..auto.augmentation import augment
 from ..auto.fine_tuning import StepReporter
 from ..auto.run_context import RunContext
 from ..base.progress import announce, in_steps
-from ..base.texts import Text
+from ..base.texts import WORD, Text
 from ..inference.predictor import Predictor
 from ..inference.tokens import TextEncoder
 from ..modeling.remote.losses import REGRESSION
@@ -37,12 +37,28 @@ _SCALE_ROWS = 200
 _SHIFT_ROWS = 500
 _EXAMPLES_PER_TEXT = 6  # the text itself, and augmented ones
 _FEWEST_EXAMPLES = 4000
+_OFF_TOPIC_SHARE = 0.25
+_COMMON_TOKENS = 12_000  # a vocabulary starts with them
 _HEAD_PENALTY = 0.003  # of the ridge regression that starts its last layer
 
 
 def _deviation(features: Tensor) -> float:
     """Return the features' deviation. Without the floor, a head would magnify a nearly constant input and overshoot."""
     return max(float(features.var(0).mean().sqrt()), 0.2)
+
+
+def _off_topic(texts: Sequence[Text], encoder: TextEncoder, count: int) -> list[Text]:
+    """Make texts like `texts` in length, in which half of the words or more are drawn from the whole vocabulary."""
+    generator = random.Random(0)
+    tokens = sorted(encoder.tokenizer.get_vocab().items(), key=lambda item: item[1])[:_COMMON_TOKENS]
+    words = [word for word in (encoder.tokenizer.decode([index]).strip() for _, index in tokens) if word.isalpha()]
+
+    def changed(text: str) -> str:
+        share = generator.uniform(0.5, 1)
+        return WORD.sub(lambda word: generator.choice(words) if generator.random() < share else word[0], text)
+
+    chosen = generator.choices(texts, k=count)
+    return [changed(text) if isinstance(text, str) else (changed(text[0]), changed(text[1])) for text in chosen]
 
 
 class StockModel:
@@ -139,6 +155,8 @@ class StockModel:
         # A model knows its own rows by heart, so only new texts show how it decides.
         count = max(min(_EXAMPLES_PER_TEXT * len(texts), _ENOUGH_EXAMPLES), _FEWEST_EXAMPLES, 2 * len(texts))
         examples = [*texts, *augment(texts, count - len(texts), random.Random(0))]
+        if self._original.other:  # no mixture of the rows is far from them all
+            examples += _off_topic(texts, self.encoder, round(_OFF_TOPIC_SHARE * count))
         random.Random(0).shuffle(examples)
         announce(f"Teaching with {count:,} texts and mixtures of them. The files are then written and checked.")
         logits = np.concatenate(in_steps("Asking the model", self._original.logits, examples))

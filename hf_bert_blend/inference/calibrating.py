@@ -4,17 +4,19 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..base.tasks import task_of
 from ..base.texts import Text
+from ..io.joining import joined
 from ..io.rows import LabelledRows
 from ..io.splits import known_only, with_new_labels
 from ..stats.calibration import Calibration, LabelledLogits, Scaling
 from ..stats.selective_prediction import Goal
+from .predictor import Predictor
 
 _FEWEST_TUNING_ROWS = 10
 
 
 LogitsOf = Callable[[Sequence[Text]], np.ndarray]
+Reader = Callable[[Sequence[Text]], list[np.ndarray]]  # gives logits and novelty
 
 
 def labelled_logits(logits: np.ndarray, rows: LabelledRows, names: list[str]) -> LabelledLogits:
@@ -22,22 +24,32 @@ def labelled_logits(logits: np.ndarray, rows: LabelledRows, names: list[str]) ->
     return LabelledLogits(logits, rows.targets(with_new_labels(names, rows)), rows.soft_targets(names), rows.groups)
 
 
+def scaling_on(predictor: Predictor, rows: LabelledRows, logits: np.ndarray) -> Scaling:
+    """Fit the scaling of a model's `logits` for `rows`. Only rows whose labels it has can do that."""
+    known = known_only(rows, predictor.labels)
+    if len(known) < _FEWEST_TUNING_ROWS:
+        return Scaling()
+    return labelled_logits(logits[np.isin(rows.places, known.places)], known, predictor.labels).scaling(predictor.task)
+
+
 def calibrate_on_new_rows(
-    logits_of: LogitsOf, tuning: LabelledRows, certifying: LabelledRows, goal: Goal
+    predictor: Predictor, tuning: LabelledRows, certifying: LabelledRows, goal: Goal, read: Reader | None = None
 ) -> Calibration:
     """Fit the scaling on `tuning`, and certify the threshold on `certifying`. Either may be empty.
 
     Args:
-        logits_of: Gives [texts, labels].
+        read: In place of the predictor's own `logits_and_novelty`.
     """
-    task = task_of(tuning.task)
-    if not task.routes:
+    if not predictor.task.routes:
         return Calibration()
-    names = goal.names
-    tuning = known_only(tuning, names)
-    scaling = Scaling()
-    if len(tuning) >= _FEWEST_TUNING_ROWS:
-        scaling = labelled_logits(logits_of(tuning.texts()), tuning, names).scaling(task)
-    logits = logits_of(certifying.texts()) if len(certifying) else np.zeros((0, len(names)))
-    answers = task.answers(logits / scaling.temperature, scaling.label_thresholds)
-    return Calibration.assemble(task, scaling, answers, labelled_logits(logits, certifying, names), goal, True)
+    # Rows that were spared only for tuning may have chosen the model, so they set no threshold.
+    tuning_rows = len(tuning) if certifying else 0
+    texts = [*tuning.texts(), *certifying.texts()]
+    logits, novelty = (read or predictor.logits_and_novelty)(texts)
+    scaling = scaling_on(predictor, tuning, logits[: len(tuning)])
+    rows = joined([tuning, certifying]) if certifying else certifying
+    kept = slice(len(texts) - len(rows), None)
+    is_overlong = predictor.truncation(texts)[1]
+    judged = predictor.rescaled(scaling).judge(logits[kept] / scaling.temperature, novelty[kept], is_overlong[kept])
+    labelled = labelled_logits(logits[kept], rows, goal.names)
+    return Calibration.assemble(predictor.task, scaling, judged, labelled, goal, tuning_rows)

@@ -3,38 +3,34 @@
 import heapq
 from collections import Counter
 from collections.abc import Callable
-from statistics import NormalDist
 
 from ..base.records import Prediction
 from ..base.texts import Text, shown
+from ..stats.dataset_shift import FEWEST_TEXTS, is_beyond_chance
+from ..stats.out_of_distribution import NOVEL_SHARE
 from .predictor import Predictor
 from .topic_search import RowSample
 
-_FEWEST_ROWS = 30
 _LISTED = 3  # examples, labels or topics
 _FEWEST_READ_AGAIN = 300
 _RISK = 0.001
 # With many rows, any difference is more than chance. These are worth a line.
-_LEAST_NOVEL_RATIO = 3
 _LEAST_LABEL_RATIO = 1.5
 _LEAST_LABEL_MOVE = 0.05
 
 
-def _is_beyond_chance(count: float, rows: int, usual: float, usual_rows: int, tests: int) -> bool:
-    """Test two proportions for a difference, as one of several `tests`."""
-    pooled = (count + usual) / (rows + usual_rows)
-    spread = (pooled * (1 - pooled) * (1 / rows + 1 / usual_rows)) ** 0.5
-    return abs(count / rows - usual / usual_rows) - 0.5 / rows > -NormalDist().inv_cdf(_RISK / tests) * spread
-
-
 class Drift:
-    """Watches the predictions that are made through `answer`. `predict` makes them, and takes an `observer`."""
+    """Watches the predictions that are made through `answer`, and holds back those that the target does not cover.
+
+    `predict` answers each text by itself, and takes an `observer`.
+    """
 
     def __init__(self, predictor: Predictor, predict: Callable[..., list[Prediction]]) -> None:
         self.predictor = predictor
         self.predict = predict
         self.results = predictor.results()
         self.sample = RowSample(predictor)
+        self.traffic = predictor.traffic()
         self.rows = 0
         self.novel = 0
         self.most_novel: list[tuple[float, str]] = []
@@ -45,6 +41,7 @@ class Drift:
         # The embeddings of different exits cannot be compared.
         can_sample = self.predictor.has_novelty and not self.predictor.exits
         predictions = self.predict(texts, observer=self.sample.add if can_sample else None)
+        self.traffic.settle(texts, predictions)
         novel = {text: novelty for novelty, text in self.most_novel}
         for text, prediction in zip(texts, predictions, strict=True):
             if prediction["label"] is None:
@@ -61,7 +58,7 @@ class Drift:
 
     def lines(self) -> list[str]:
         """Say what has moved, if anything has."""
-        return [*(self._topics() or self._novelty()), *self._labels()] if self.rows >= _FEWEST_ROWS else []
+        return [*(self._topics() or self._novelty()), *self._labels()] if self.rows >= FEWEST_TEXTS else []
 
     def _topics(self) -> list[str]:
         if not self.sample.rows:
@@ -76,15 +73,11 @@ class Drift:
         return [*lines, "The summarise command lists such rows, ready to label."] if lines else []
 
     def _novelty(self) -> list[str]:
-        share = self.novel / self.rows
-        usual = self.predictor.config.get("novel_share") or 0
-        trained = max(self.results.get("rows", {}).get("train", 0), 200)
-        is_high = usual and share >= _LEAST_NOVEL_RATIO * usual
-        if not (is_high and _is_beyond_chance(self.novel, self.rows, usual * trained, trained, 1)):
+        if not (self.traffic.unlike_share and self.novel):
             return []
         return [
-            f"Drift: {share:.0%} of these rows are novel, where {usual:.0%} is usual. There may be a new "
-            "topic, and the review command picks rows to label. The most novel:",
+            f"Drift: {self.novel / self.rows:.0%} of these rows are novel, where {NOVEL_SHARE:.0%} is usual. There may "
+            "be a new topic, and the review command picks rows to label. The most novel:",
             *(f"  {text}" for _, text in self.most_novel),
         ]
 
@@ -102,7 +95,9 @@ class Drift:
             now = self.counts[label] / self.rows
             then = usual / usual_rows
             is_large = abs(now - then) >= _LEAST_LABEL_MOVE and max(now, then) >= _LEAST_LABEL_RATIO * min(now, then)
-            if is_large and _is_beyond_chance(self.counts[label], self.rows, usual, usual_rows, 2 * len(usual_counts)):
+            if is_large and is_beyond_chance(
+                self.counts[label], self.rows, usual, usual_rows, _RISK / 2 / len(usual_counts)
+            ):
                 example = f", such as: {shown(self.examples[label], 80)}" if now > then else ""
                 moved.append((now < then, -abs(now - then), f"  {label}: {now:.0%} now, usually {then:.0%}{example}"))
         lines = [line for *_, line in sorted(moved)[:_LISTED]]

@@ -38,8 +38,10 @@ class Journal:
         return [model_facts(predictor.config), digests, predictor.labels, predictor.routing, self.top_k, self.explain]
 
     def answer(self, texts: list[Text], observer: Observer | None = None) -> list[Prediction]:
-        """Return a chunk's predictions: the kept ones if there are any, and otherwise new ones, which are kept."""
-        predict = partial(self.predictor, texts, top_k=self.top_k, explain=self.explain, observer=observer)
+        """Answer each text of a chunk by itself: with the kept answers if there are any, or else with new ones."""
+        predict = partial(
+            self.predictor, texts, top_k=self.top_k, explain=self.explain, as_a_whole=False, observer=observer
+        )
         is_small = len(texts) < _FEWEST_ROWS and sum(map(characters, texts)) < _FEWEST_CHARACTERS
         is_quick = is_small or (self.predictor.is_static and not self.explain)
         if is_quick or not self.predictor.folder:  # a model that is only in memory could not be told from another

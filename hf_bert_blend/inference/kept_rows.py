@@ -31,10 +31,10 @@ def keep_rows(folder: Path, seen: np.ndarray, **parts: LabelledRows) -> None:
             np.save(folder / KEPT_FOLDER / f"{name}{_GROUPS}", rows.groups, allow_pickle=False)
 
 
-def keep_out_of_fold(folder: Path, arrays: Mapping[str, np.ndarray | None], keys: np.ndarray) -> None:
-    """Write the fields of `LabelledLogits`, with their rows' `text_key`."""
+def keep_out_of_fold(folder: Path, arrays: Mapping[str, np.ndarray | None]) -> None:
+    """Write the fields of `LabelledLogits`, with their rows' `novelty`, and their `text_key` as `keys`."""
     present: dict[str, Any] = {name: values for name, values in arrays.items() if values is not None}
-    np.savez(folder / _OUT_OF_FOLD, **present, keys=keys)
+    np.savez(folder / _OUT_OF_FOLD, **present)
 
 
 def _arrays(folder: Path | None, name: str) -> dict[str, np.ndarray]:
@@ -46,13 +46,14 @@ def _by_key(arrays: Mapping[str, np.ndarray], name: str) -> dict[int, np.ndarray
 
 
 def kept_out_of_fold(folder: Path | None) -> dict[str, np.ndarray]:
-    """Read the fields of `LabelledLogits`, where the folder keeps them."""
-    return {name: values for name, values in _arrays(folder, _OUT_OF_FOLD).items() if name != "keys"}
+    """Read what `keep_out_of_fold` wrote, if anything. An earlier release kept no novelty, which is then NaN."""
+    arrays = _arrays(folder, _OUT_OF_FOLD)
+    return arrays and {"novelty": np.full(len(arrays["logits"]), np.nan)} | arrays
 
 
-def kept_logits_by_key(folder: Path | None) -> dict[int, np.ndarray]:
-    """Read the out-of-fold logits by their row's `text_key`. An earlier release did not keep the keys."""
-    return _by_key(_arrays(folder, _OUT_OF_FOLD), "logits")
+def out_of_fold_by_key(folder: Path | None, name: str = "logits") -> dict[int, np.ndarray]:
+    """Read the out-of-fold logits or novelty by their row's `text_key`. An earlier release did not keep the keys."""
+    return _by_key(kept_out_of_fold(folder), name)
 
 
 def keep_embeddings(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:

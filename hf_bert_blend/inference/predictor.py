@@ -1,6 +1,7 @@
 """`Predictor`: texts to answers, with any backend."""
 
 import json
+import logging
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
@@ -29,15 +30,18 @@ from ..io.storage.folder import (
 )
 from ..io.storage.integrity import check_parts
 from ..io.storage.migration import checked_config
+from ..stats.calibration import Scaling
 from ..stats.label_decisions import labels_unreviewed
-from ..stats.out_of_distribution import OutOfDistributionDetector
-from ..stats.selective_prediction import goes_unreviewed, routing_for
+from ..stats.open_set import Boundary
+from ..stats.out_of_distribution import Detector, detector_of
+from ..stats.selective_prediction import Judged, goes_unreviewed, routing_for
 from .backends import Backend, Batch, OnnxBackend, TorchBackend
 from .explain import labels_given, layer_contributions, word_weights
 from .inputs import checked_chunks, in_chunks
 from .numpy_backend import NumpyBackend
 from .static_backend import StaticBackend
 from .tokens import TextEncoder
+from .traffic import Traffic
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -46,8 +50,9 @@ if TYPE_CHECKING:
 NEVER_LEAVES = 2
 _FEW_TOKENS = 256
 _FAR_LONGER = 2  # times the usual length
-# It is given some texts, their logits and their embeddings.
-Observer = Callable[[Sequence[Text], np.ndarray, np.ndarray], None]
+_NOVEL_UNCERTAINTY = 0.7
+# It is given some texts, and their logits, novelty and embeddings.
+Observer = Callable[[Sequence[Text], np.ndarray, np.ndarray, np.ndarray], None]
 
 
 def _backend_of_export(folder: Path, config: SavedConfig) -> Backend:
@@ -88,18 +93,17 @@ class Predictor:
         names = {int(index): str(name) for index, name in (config.get("id2label") or {}).items()}
         self.labels = [names[index] for index in range(len(names))] or ["LABEL_0", "LABEL_1"]
         self.routing = config.get("routing")
-        self.novelty = None
+        self.novelty: Detector | None = None
         self.exit_novelty = {}
         self.exits = [facts["layers"] for facts in config.get("export", {}).get("exits", [])]
         if folder:
             check_parts(folder, config, encoder.tokenizer)
         if config.get("novel_share") and (statistics := getattr(backend, "novelty", None)):
-            self.novelty = OutOfDistributionDetector(**statistics)
+            self.novelty = detector_of(statistics)
         elif config.get("novel_share") and folder and not self.is_static:
-            self.novelty = OutOfDistributionDetector(**read_arrays(folder / NOVELTY))
+            self.novelty = detector_of(read_arrays(folder / NOVELTY))
             self.exit_novelty = {
-                depth: OutOfDistributionDetector(**read_arrays(folder / EXIT_NOVELTY.format(depth)))
-                for depth in self.exits
+                depth: detector_of(read_arrays(folder / EXIT_NOVELTY.format(depth))) for depth in self.exits
             }
 
     @classmethod
@@ -186,6 +190,27 @@ class Predictor:
         """A static export measures novelty in its backend, and has no detector."""
         return bool(self.config.get("novel_share")) if self.is_static else self.novelty is not None
 
+    @property
+    def boundary(self) -> Boundary | None:
+        """It gives the odds that a text fits no label. Only a single-label model with novelty has one."""
+        fields = self.config.get("boundary")
+        return Boundary(**fields) if fields else None
+
+    @property
+    def other(self) -> str | None:
+        """The label of texts that fit none, where the model has one."""
+        return self.labels[-1] if self.boundary and self.boundary.has_label else None
+
+    def traffic(self) -> Traffic:
+        """Start to hold a stream of texts against the rows that the threshold was measured on."""
+        return Traffic(self.routing, self.evidence)
+
+    def rescaled(self, scaling: Scaling) -> "Predictor":
+        """Return a copy that can judge logits to which `scaling` was applied. Its backend does not apply it."""
+        other = copy(self)
+        other.config = self.config | scaling.fields(self.config)
+        return other
+
     def results(self) -> Results:
         """Return the results that the model was loaded with, or none if it has been trained further since."""
         try:
@@ -219,7 +244,11 @@ class Predictor:
     def _run(self, texts: Sequence[Text], names: Sequence[str], is_whole: bool = False) -> list[np.ndarray]:
         """Return the `outputs` of one chunk, whose texts are batched by length and then put back in order."""
         asked = [name for name in names if name not in ("lengths", "novelty")]
-        if wants_novelty := "novelty" in names and self.has_novelty:
+        # A torch model and a graph compute the logit of `other` themselves.
+        lacks_other = (
+            self.other is not None and "logits" in names and isinstance(self.backend, NumpyBackend | StaticBackend)
+        )
+        if wants_novelty := ("novelty" in names or lacks_other) and self.has_novelty:
             asked += ["novelty"] if self.is_static else ["embeddings", "depth"] if self.exits else ["embeddings"]
             asked = list(dict.fromkeys(asked))
         batches, order, lengths = self.encoder.batches(texts, self.backend.batch_tokens, self.backend.spare_tokens)
@@ -234,6 +263,8 @@ class Predictor:
             for depth in set(depths.tolist()):
                 detector = self.exit_novelty.get(depth, self.novelty)
                 outputs["novelty"][depths == depth] = detector(outputs["embeddings"][depths == depth])
+        if lacks_other and self.boundary:
+            outputs["logits"] = self.boundary.with_other(outputs["logits"], outputs["novelty"])
         return [outputs[name] for name in names]
 
     def logits(self, texts: Sequence[Text], output: str = "logits", is_whole: bool = False) -> np.ndarray:
@@ -254,6 +285,23 @@ class Predictor:
     def answers(self, logits: np.ndarray) -> Answers:
         return self.task.answers(logits, self.config.get("label_thresholds"))
 
+    def judge(self, logits: np.ndarray, novelty: np.ndarray, is_overlong: np.ndarray) -> Judged:
+        """Answer some texts, each with its chance of being right. `is_overlong` is as `truncation` gives it."""
+        answers = self.answers(logits)
+        is_unusual = (novelty > 1) | is_overlong
+        if (boundary := self.boundary) and boundary.has_label:  # its scores allow for such texts already
+            is_unusual |= answers.predicted == len(self.labels) - 1
+        elif boundary:
+            answers.confidence[:] *= boundary.chance_of_fitting(logits, novelty)
+        return Judged(answers, novelty, is_unusual)
+
+    def uncertainty(self, logits: np.ndarray, novelty: np.ndarray) -> np.ndarray:
+        """Estimate how much each text's label would teach, up to 1. A sure answer to a far text is no knowledge."""
+        uncertainty = self.task.uncertainty(self.answers(logits))
+        if boundary := self.boundary:
+            uncertainty = 1 - (1 - uncertainty) * boundary.chance_of_fitting(logits, novelty)
+        return np.maximum(uncertainty, _NOVEL_UNCERTAINTY * (novelty > 1))
+
     def layer_contributions(self, texts: Sequence[Text], labels: np.ndarray) -> np.ndarray | None:
         """Return [texts, layers] of each layer's signed share in giving `labels`, where the head has such shares."""
         if self.config.get("head") != "blend" or self.is_static or not texts:
@@ -273,30 +321,50 @@ class Predictor:
         return vectors
 
     def __call__(
-        self, texts: object, top_k: int | None = None, explain: bool = False, *, observer: Observer | None = None
+        self,
+        texts: object,
+        top_k: int | None = None,
+        explain: bool = False,
+        *,
+        as_a_whole: bool = True,
+        observer: Observer | None = None,
     ) -> list[Prediction]:
-        """Give each text, in order, a `label`, `score`, `decision`, `novelty`, `novel` and `truncated`.
+        """Give each text, in order, a `label`, `score`, `confidence`, `decision`, `novelty`, `novel` and `truncated`.
 
-        A blank gets no label. A pair is a tuple or `{"text": ..., "text_pair": ...}`. `top_k` adds `top`. `explain`
-        adds `words` and, for the `blend` head, `layers`. Multi-label adds `labels`, `confidence` and
-        `label_decisions`; regression adds `value`. `observer` is shown each chunk's texts, logits and embeddings.
+        A blank gets no label. A pair is a tuple or `{"text": ..., "text_pair": ...}`. Multi-label adds `labels` and
+        `label_decisions`. A regression has `value` in place of `confidence`.
+
+        Args:
+            top_k: Add `top`, which has so many labels.
+            explain: Add `words` and, for the `blend` head, `layers`.
+            as_a_whole: Route less, or nothing, if the texts are unlike the rows that the threshold was measured on.
+                Without it, each decision depends on its own text alone.
+            observer: It is shown each chunk.
         """
         if top_k is not None and top_k < 1:
             raise BertBlendError(f"--top-k must be 1 or more, not {top_k}.")
         blank = Prediction(label=None, score=None, decision="review", novelty=None, novel=False, truncated=False)
         names = ["logits", "novelty", "lengths", *(["embeddings"] if observer else [])]
+        traffic = self.traffic()
         rows = []
         for chunk in checked_chunks(texts, self.columns):
             predictions = []
             if filled := list(filter(None, chunk)):
                 logits, novelty, lengths, *embeddings = self._run(filled, names)
                 if observer:
-                    observer(filled, logits, *embeddings)
+                    observer(filled, logits, novelty, *embeddings)
                 predictions = self.predictions(filled, logits, novelty, top_k, explain, lengths)
+                if as_a_whole:
+                    traffic.add(filled, predictions)
             if len(filled) < len(chunk):
                 answered = iter(predictions)
                 predictions = [next(answered) if text else blank.copy() for text in chunk]
             rows += predictions
+        if traffic.threshold is not None:
+            traffic.hold_back(rows)
+            logging.getLogger(__name__).warning(
+                "%s To route such texts, calibrate on some of them.", traffic.sentence()
+            )
         return rows
 
     def predictions(
@@ -309,9 +377,8 @@ class Predictor:
         tokens: np.ndarray | None = None,
     ) -> list[Prediction]:
         """Build what `__call__` returns from outputs that are at hand. `tokens` is as for `truncation`."""
-        answers = self.answers(logits)
         is_cut, is_overlong = self.truncation(texts, tokens)
-        is_unusual = (novelty > 1) | is_overlong
+        answers, _, is_unusual = self.judge(logits, novelty, is_overlong)
         is_auto = goes_unreviewed(self.routing, answers, is_unusual)
         best = answers.predicted if self.task.exclusive else answers.scores.argmax(1)
         labels = self.labels
@@ -328,14 +395,16 @@ class Predictor:
             }
             for index, score, auto, distance, cut in zip(*(column.tolist() for column in columns), strict=True)
         ]
-        if not self.task.has_classes:
+        if self.task.has_classes:
+            for row, confidence in zip(rows, answers.confidence.tolist(), strict=True):
+                row["confidence"] = confidence
+        else:
             for row, value in zip(rows, answers.predicted.tolist(), strict=True):
                 row["value"] = value
         if self.task.takes_several:
             is_sure = (labels_unreviewed(self.routing, answers, is_unusual) | is_auto[:, None]).tolist()
-            for row, scores, is_given, confidence, sure in zip(rows, *answers, is_sure, strict=True):
+            for row, scores, is_given, sure in zip(rows, answers.scores, answers.predicted, is_sure, strict=True):
                 row["labels"] = [labels[index] for index in np.argsort(-scores) if is_given[index]]
-                row["confidence"] = float(confidence)
                 row["label_decisions"] = {label: "auto" if sure[i] else "review" for i, label in enumerate(labels)}
         if top_k:
             for row, scores, top in zip(rows, answers.scores, np.argsort(-answers.scores)[:, :top_k], strict=True):

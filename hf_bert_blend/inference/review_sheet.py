@@ -9,6 +9,7 @@ from ..io.columns import TextColumns
 from ..io.formats.files import write_table
 from ..io.formats.table import Cell, Record, Worklist, cell_text, written
 from ..io.options import ReadOptions
+from ..io.other_label import NONE_OF_THESE
 from ..io.provenance import KNOWN_AND_DRAWN, RANDOM
 from ..io.reviewed import CORRECTED, NO_LABELS, ORDER, REASON, earlier_final_name, names_to_reuse
 from .predictor import Predictor
@@ -69,6 +70,7 @@ class ReviewSheet:
             added.insert(len(self.answers.kinds), (self.final, added[0][1]))
         task = self.predictor.task
         labels = self.predictor.labels * task.has_classes + [NO_LABELS] * task.takes_several
+        labels += [NONE_OF_THESE] * (task.exclusive and not self.predictor.other and NONE_OF_THESE not in labels)
         worklist = Worklist(order, self.texts, self.names[CORRECTED], labels, is_first)
         # An answer is found by its column's name, so a new file gets a header even where its source has none.
         write_table(path, replace(self.table, has_names=True), dict(added), rows, worklist)

@@ -13,6 +13,7 @@ from ..base.tasks import Answers, Task, task_of
 from ..base.texts import shown
 from ..io.grouping import grouped
 from ..io.options import ReadOptions, ReadSettings
+from ..io.other_label import unknown_as_other
 from ..io.reading import read_like
 from ..io.rows import LabelledRows
 from ..io.splits import FEWEST_SCORED, with_new_labels
@@ -20,7 +21,7 @@ from ..stats.calibration import calibration_error, reliability
 from ..stats.intervals import metric_intervals, out_of_fold_inflation, share_interval
 from ..stats.label_decisions import labels_unreviewed
 from ..stats.recall_floors import has_label, is_held_back
-from ..stats.selective_prediction import DEFAULT_TARGET, TABLE_TARGETS, goes_unreviewed, routing_for
+from ..stats.selective_prediction import DEFAULT_TARGET, TABLE_TARGETS, Judged, goes_unreviewed, routing_for
 from .baselines import baseline_scores
 from .predictor import Predictor
 
@@ -35,8 +36,11 @@ _FEW_TEST_ROWS = 100
 
 class Answered(NamedTuple):
     rows: LabelledRows
-    answers: Answers
-    is_unusual: np.ndarray  # novel, or cut and far longer than the training rows. Such a row is never routed
+    judged: Judged
+
+    @property
+    def answers(self) -> Answers:
+        return self.judged.answers
 
 
 class Scores(NamedTuple):
@@ -48,7 +52,8 @@ class Scores(NamedTuple):
 def rows_for(predictor: Predictor, data: object, reading: ReadSettings, split: str) -> LabelledRows:
     """Read labelled rows in the model's columns and with its task. `split` chooses among a source's own."""
     options = ReadOptions(**reading.reading())
-    return read_like(data, options, predictor.columns, predictor.task.name, predictor.labels, split)
+    rows = read_like(data, options, predictor.columns, predictor.task.name, predictor.labels, split)
+    return unknown_as_other(rows, predictor.labels, predictor.other)
 
 
 def rows_to_score(rows: LabelledRows) -> tuple[LabelledRows, list[Caution]]:
@@ -69,7 +74,7 @@ def rows_to_score(rows: LabelledRows) -> tuple[LabelledRows, list[Caution]]:
 def answered_by(predictor: Predictor, rows: LabelledRows, read: list[np.ndarray] | None = None) -> Answered:
     """Have the model answer the rows. `read` is its logits and novelty for them, if they are at hand."""
     logits, novelty = read or predictor.logits_and_novelty(rows.texts())
-    return Answered(rows, predictor.answers(logits), (novelty > 1) | predictor.truncation(rows.texts())[1])
+    return Answered(rows, predictor.judge(logits, novelty, predictor.truncation(rows.texts())[1]))
 
 
 def collapse_cautions(task: Task, predicted: np.ndarray, targets: np.ndarray, head: str) -> list[Caution]:
@@ -174,6 +179,18 @@ def _routing_results(graded: Graded, routing: Routing, evidence: Evidence, is_un
     return results
 
 
+def _other_rows(graded: Graded, predictor: Predictor, is_auto: np.ndarray) -> Json:
+    """Count the rows that fit none of the model's labels, and those of them that are routed, and so are mistakes."""
+    is_other = graded.targets >= len(predictor.labels) - (predictor.other is not None)
+    return {
+        "rows": int(is_other.sum()),
+        "share": float(is_other.mean()),
+        "interval": share_interval(is_other, graded.rows.groups),
+        "routed": int((is_other & is_auto).sum()),
+        "found": int((is_other & graded.correct).sum()),
+    }
+
+
 def _examples(graded: Graded, per_label: list[LabelResult]) -> Json:
     """Quote the worst mistakes, the most confused pairs of labels, and a missed row of each of the weakest labels."""
     task, names, targets = graded.task, graded.names, graded.targets
@@ -208,7 +225,7 @@ def score_answers(
         evidence: What the routing threshold rests on, for the table of other targets.
         out_of_fold: Whether the answered rows are training rows, each predicted by a model that never saw it.
     """
-    rows, answers, is_unusual = answered
+    rows, (answers, _, is_unusual) = answered
     task = predictor.task
     graded = Graded(rows, answers, predictor.labels)
     predicted, targets = graded.predicted, graded.targets
@@ -232,6 +249,8 @@ def score_answers(
         }
         routing = predictor.routing or routing_for(evidence, DEFAULT_TARGET)
         results |= _routing_results(graded, routing, evidence, is_unusual)
+        if task.exclusive:
+            results["other_rows"] = _other_rows(graded, predictor, goes_unreviewed(routing, answers, is_unusual))
     else:
         results["value_range"] = [float(targets.min()), float(targets.max())]
     some = np.linspace(0, len(rows) - 1, min(len(rows), _LAYER_ROWS)).astype(int)
@@ -240,7 +259,9 @@ def score_answers(
         results["layer_contributions"] = np.abs(layers).mean(0).tolist()
 
     cautions = collapse_cautions(task, predicted, targets, predictor.config["head"])
-    cautions += _score_cautions(task, results, len(rows), predictor.labels)
+    cautions += _score_cautions(
+        task, results, len(rows), [name for name in predictor.labels if name != predictor.other]
+    )
     return Scores(results, _examples(graded, results["per_label"]), cautions)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.texts import Text, shown, text_key
+from ..io.other_label import is_labelled
 from ..stats.clustering import keywords, typical
 from ..stats.new_topics import FEWEST_ROWS, MOST_ROWS, Sample, Topic, find_topics, topic_of
 from ..stats.out_of_distribution import standardised
@@ -44,6 +45,7 @@ class RowSample:
         """Sample the training rows. Where the folder lacks their embeddings, up to `most_read` are read again."""
         sample = cls(predictor)
         rows = kept_training(predictor)
+        rows = rows and rows.select(np.flatnonzero(~is_labelled(rows, predictor.other)))
         results = predictor.results() if rows else {}
         if not rows or results.get("from_names"):
             return sample
@@ -58,10 +60,10 @@ class RowSample:
             sample._keep(rows.texts(), embeddings, rows.targets(predictor.labels), np.ones(len(rows)))
         return sample
 
-    def add(self, texts: Sequence[Text], logits: np.ndarray, embeddings: np.ndarray) -> None:
+    def add(self, texts: Sequence[Text], logits: np.ndarray, novelty: np.ndarray, embeddings: np.ndarray) -> None:
         if new := [row for row, key in enumerate(map(text_key, texts)) if key < self._highest and key not in self.rows]:
             answers = self.predictor.answers(logits[new])
-            certainty = 1 - self.predictor.task.uncertainty(answers)
+            certainty = 1 - self.predictor.uncertainty(logits[new], novelty[new])
             self._keep([texts[row] for row in new], embeddings[new], answers.predicted, certainty)
 
     def _keep(self, texts: Sequence[Text], embeddings: np.ndarray, targets: np.ndarray, certainty: np.ndarray) -> None:

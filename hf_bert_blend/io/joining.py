@@ -10,6 +10,7 @@ import numpy as np
 from ..base.cautions import listed
 from ..base.tasks import task_of
 from ..base.texts import text_key
+from .other_label import NONE_OF_THESE
 from .provenance import Provenance
 from .reviewed import CORRECTED
 from .rows import LabelledRows
@@ -38,7 +39,7 @@ def _concatenated(parts: Sequence[LabelledRows]) -> LabelledRows:
     store = TextStore(chain(*(StoredTexts(p.store, p.places) for p in parts), *(p.unlabelled for p in parts)))
     names = list(dict.fromkeys(chain(first.label_names, *(part.label_counts() for part in parts))))
     doubts = [doubt for part in parts for doubt in part.doubts]
-    if new := names[len(first.label_names) :]:
+    if new := [name for name in names[len(first.label_names) :] if name != NONE_OF_THESE]:
         doubts.append(f"{listed(new)}: not a label in {first.source}. If that is a slip, mend it, or add --rename.")
     doubts += [f"{part.source} has no labelled row." for part in parts if not part and not part.columns.get("label")]
     renames = {old: new for part in parts for old, new in part.columns.get("renames", {}).items()}

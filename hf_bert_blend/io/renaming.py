@@ -10,6 +10,7 @@ from ..base.cautions import listed
 from ..base.errors import BertBlendError
 from ..base.shell import command
 from ..base.tasks import Label, Task, task_of
+from .other_label import NONE_OF_THESE
 from .rows import LabelledRows
 from .spelling import clean_label
 
@@ -79,7 +80,7 @@ def stray_label_doubts(rows: LabelledRows, names: Sequence[str]) -> list[str]:
     by_case = {name.casefold(): name for name in names}
     doubts = []
     for label, count in rows.label_counts().items():
-        if label not in names:
+        if label not in (*names, NONE_OF_THESE):
             close = [by_case[name] for name in get_close_matches(label.casefold(), by_case, 1)]
             doubts.append(
                 f"{label!r} is not among --names, and is learnt as a label of its own, from {count:,} row(s), such as "

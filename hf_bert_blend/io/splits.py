@@ -40,6 +40,7 @@ class Splits:
     cautions: list[Caution] = field(default_factory=list)
     cross_fitted: bool = False  # out-of-fold predictions do the job of whichever of these is empty
     near_duplicates: int = 0  # rows that nearly repeat an earlier one
+    other: str | None = None  # the last label, where that is for texts that fit none
 
     @property
     def label_names(self) -> list[str]:

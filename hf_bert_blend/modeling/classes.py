@@ -99,6 +99,23 @@ class BertBlendForSequenceClassification(Starting, Saving, remote.BertBlendForSe
             self.model.head.load_state_dict(statistics)
             self._samples = None  # the calibration still holds
 
+    @torch.no_grad()
+    def add_label(self, name: str) -> None:
+        """Add a last label that has learnt nothing. The other labels' logits stay as they are."""
+        config, layer = self.config, self.classifier
+        row = layer.weight.mean(0, keepdim=True)
+        if layer.targets is not None:  # a standardised layer is divided by its weights' root mean square
+            row.fill_(layer.weight.square().mean().sqrt())
+            for statistic, value in (("mean", 0), ("deviation", 1)):
+                setattr(layer.targets, statistic, F.pad(getattr(layer.targets, statistic), (0, 1), value=value))
+        layer.weight = torch.nn.Parameter(torch.cat([layer.weight, row]))
+        layer.bias = torch.nn.Parameter(torch.cat([layer.bias, layer.bias.mean(0, keepdim=True)]))
+        config.id2label = {**config.id2label, config.num_labels: name}
+        config.class_weights = config.class_weights and [*config.class_weights, 1.0]
+        config.complete()
+        self.num_labels = layer.out_features = config.num_labels
+        self._samples = None
+
     def load_state_dict(self, state_dict: Mapping[str, Tensor], *args: Any, **kwargs: Any) -> Any:
         """Load weights that may have had a warm start. Trainer resumes without their config, which would say so."""
         if "model.head.centre" in state_dict and self.config.head == "blend":
@@ -123,11 +140,8 @@ class BertBlendForSequenceClassification(Starting, Saving, remote.BertBlendForSe
 
     def output_of(self, reading: Reading, name: str) -> Tensor:
         """Compute a backend's output: `logits`, `layer_shares`, `embeddings` or the normalised `layers`."""
-        head = self.model.head
         if name == "layers":
             return normalised(reading.layers, self.config.pools_by_cls)
         if name == "embeddings":
-            return F.normalize(
-                reading.layers[:, -1, 0 if head.reads_only_cls or self.config.pools_by_cls else 1], dim=-1
-            )
-        return self.classify(head(reading)) if name == "logits" else self.layer_shares(head(reading))
+            return F.normalize(self.embedding_of(reading), dim=-1)
+        return self.logits_of(reading) if name == "logits" else self.layer_shares(self.model.head(reading))

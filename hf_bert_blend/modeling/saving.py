@@ -28,8 +28,8 @@ from ..io.storage.folder import (
     write_json,
     write_remote_code,
 )
-from .remote.integrity import NoveltyStatistics
 from .remote.modeling_bert_blend import BertBlendPreTrainedModel
+from .remote.open_set import NoveltyStatistics
 from .tokenizer_files import save_tokenizer, tokenizer_of
 
 if TYPE_CHECKING:
@@ -128,8 +128,8 @@ class Saving(BertBlendPreTrainedModel):
 
     def keep_novelty(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Put the fields of an out-of-distribution detector among the weights."""
-        self.config.novelty_shape = [arrays["directions"].shape[1], len(arrays["means"])]
-        self.novelty = NoveltyStatistics(self.config.hidden_size, *self.config.novelty_shape).to(self.device)
+        self.config.novelty_shape = {name: list(values.shape) for name, values in arrays.items()}
+        self.novelty = NoveltyStatistics(self.config.novelty_shape).to(self.device)
         for name, buffer in self.novelty.named_buffers():
             buffer.copy_(torch.as_tensor(arrays[name]))
 

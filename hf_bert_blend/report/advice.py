@@ -8,6 +8,7 @@ from ..base.records import Results
 from ..io.project_store import is_project
 from ..io.storage.folder import REPORT
 from ..io.storage.invocation import Invocation, unused_path
+from ..stats.dataset_shift import CHECKED_ROWS
 from .verdict import beats_a_guess, leaking_labels, misses_target
 
 SUSPECTS = "suspects.csv"
@@ -20,6 +21,9 @@ _ENOUGH_FAIR_ROWS = 300
 _FIRST_FAIR_ROWS = 60  # they give a score, and can show the default target
 _USUAL_FLOOR = 0.9
 _MOST_FLOORS = 3
+_TRY_IT = (
+    "try it on a file of real messages. These figures assume that they are like your rows, and predict says if not."
+)
 
 
 class Step(NamedTuple):
@@ -34,6 +38,20 @@ def _again(
     if invocation and invocation.data:
         return Step(f"{words}.", shell.command(invocation.training_again(files, flags, in_place)))
     return Step(f"{words}{f', with {shell.command(flags)}' if flags else ''}.")
+
+
+def checking_command(model: str | Path, pool: list[str]) -> str:
+    """Spell the command that draws rows to check. `pool` is a file, and any flags that read it."""
+    sheet = unused_path(Path(pool[0]).with_name("checked.csv" if pool[0].lower().endswith(".csv") else "checked.xlsx"))
+    words = ["bert-blend", "review", model, "--input", *pool, "--output", sheet, "--random", "--rows", CHECKED_ROWS]
+    return shell.command(words)
+
+
+def _check_traffic(invocation: Invocation | None) -> Step:
+    words = f"label {CHECKED_ROWS} of the unlabelled rows, drawn at random, and give them to calibrate."
+    if not (invocation and invocation.pool) or is_project(Path(invocation.pool[0]).expanduser()):
+        return Step(words)
+    return Step(f"{words} This command draws them.", checking_command(invocation.folder, invocation.pool))
 
 
 def _label_more(invocation: Invocation | None, count: int, at_random: bool) -> Step:
@@ -57,7 +75,10 @@ def _label_more(invocation: Invocation | None, count: int, at_random: bool) -> S
 def _put_to_use(results: Results, invocation: Invocation | None) -> Step:
     routing = results.get("routing")
     is_useful = not routing or routing.get("routed")
-    use = "put it to use." if is_useful else "let it suggest labels, for a person to confirm."
+    # Written examples can score far above the real messages. Unlabelled rows, or rows that calibrated it, show those.
+    has_seen_traffic = "traffic" in results or (results["rows"].get("certifying") and not results.get("out_of_fold"))
+    use = "put it to use." if has_seen_traffic else _TRY_IT
+    use = use if is_useful else "let it suggest labels, for a person to confirm."
     if not invocation:
         return Step(use)
     texts = ["your text", "the second text"][: 1 + results["pairs"]]
@@ -80,7 +101,8 @@ def next_step(results: Results, invocation: Invocation | None) -> Step | None:
     """Choose what to do next. It is None where the cautions say that, or where a model is only scored and does well."""
     routing = results.get("routing")
     outlook = results.get("outlook")
-    if misses_target(results):
+    is_unlike = results.get("traffic", {}).get("unlike_share")
+    if misses_target(results) or (is_unlike and routing and "train" not in results["rows"]):
         words = "set the threshold again on these rows, if they are like the texts that it will meet."
         command = (
             invocation
@@ -95,6 +117,8 @@ def next_step(results: Results, invocation: Invocation | None) -> Step | None:
     if not results["metrics"]:
         return _label_more(invocation, random_rows or _ROUND_ROWS, bool(random_rows or results.get("from_names")))
     is_useful = beats_a_guess(results)
+    if is_useful and is_unlike:
+        return _check_traffic(invocation)
     # A floor on each of many labels would keep every text for review.
     if is_useful and 0 < len(leaking := leaking_labels(results)) <= _MOST_FLOORS:
         label = leaking[0]["label"]

@@ -39,9 +39,11 @@ def metric_name(name: str) -> str:
 
 
 def model_facts(config: SavedConfig) -> Results:
+    labels = [str(name) for _, name in sorted((config.get("id2label") or {}).items(), key=lambda item: int(item[0]))]
     return {
         "task": task_of(config.get("problem_type")).name,
-        "labels": [str(label) for label in (config.get("id2label") or {}).values()],
+        "labels": labels,
+        "other": labels[-1] if (config.get("boundary") or {}).get("has_label") else None,
         "head": config["head"],
         "encoder": config.get("encoder_name"),
         "encoder_revision": config.get("encoder_revision"),

@@ -175,7 +175,12 @@ def show_prediction(text: Text, answer: Prediction) -> None:
         print("(blank)\t\treview")
         return
     label = (" | ".join(answer["labels"]) or "(none)") if "labels" in answer else answer["label"]
-    cells = [label, f"{answer.get('confidence', answer['score']):.4f}", answer["decision"], shown(text, 80)]
+    cells = [
+        label,
+        f"{answer['confidence' if 'labels' in answer else 'score']:.4f}",
+        answer["decision"],
+        shown(text, 80),
+    ]
     print("\t".join(map(printable, cells + [flag for flag in ("novel", "truncated") if answer.get(flag)])))
     show(*(f"  {top['score']:.4f}  {top['label']}" for top in answer.get("top", [])))
     if unsure := [label for label, decision in answer.get("label_decisions", {}).items() if decision == "review"]:

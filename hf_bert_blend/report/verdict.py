@@ -107,6 +107,8 @@ def routing_sentence(results: Results) -> str:
     if not routing or not (results["metrics"] or routing["certifying_rows"]):
         return "Every answer is marked for review."
     target = target_percent(routing["target_precision"])
+    if routing["threshold"] is None and routing.get("unlike_share"):
+        return "Every text goes to review, since no threshold can be promised for texts that are so unlike these rows."
     if (threshold := routing["threshold"]) is None:
         have, need = routing["certifying_rows"], routing["rows_needed"]
         kind = " drawn at random" * bool(results["rows"].get("chosen")) if is_estimated(routing) else " set aside"
@@ -125,6 +127,32 @@ def routing_sentence(results: Results) -> str:
         f"Of 1,000 texts, {per_thousand(routing['routed'], rows)} are routed without a person, about "
         f"{per_thousand(routing['wrong'], rows)} of them wrongly; the rest go to review.{caveat}"
     )
+
+
+def _open_set_sentences(results: Results) -> list[str]:
+    """Say how many rows fit no label, and whether the figures can be expected to hold on real traffic."""
+    sentences = []
+    other, counts = results.get("other"), results.get("other_rows", {})
+    if counts.get("rows"):
+        low, high = map(percent, counts["interval"])
+        text = f"{percent(counts['share'])} of the rows fit none of its labels (likely {low} to {high})."
+        text += f" It answers {other!r} for {counts['found']:,} of those {counts['rows']:,}." if other else ""
+        sentences.append(f"{text} It routes {counts['routed']:,} of them, and each of those counts as a mistake.")
+    elif other:
+        given = percent(results.get("predicted_counts", {}).get(other, 0) / results["rows"]["test"])
+        sentences.append(
+            f"It answers {other!r} for {given} of these rows, which all fit a label, so those count as mistakes. "
+            "How many of the texts that fit none it finds is not known without some."
+        )
+    if unlike := results.get("traffic", {}).get("unlike_share"):
+        if "train" in results["rows"]:
+            text = "of the unlabelled rows are unlike the labelled ones, so these figures do not hold for them."
+        else:
+            text = "of these rows are unlike those that set the threshold, so predict would route fewer, or none."
+        sentences.append(f"At least {unlike:.0%} {text}")
+    elif "train" in results["rows"] and "traffic" not in results and not counts.get("rows") and not other:
+        sentences.append("These figures assume that new texts are like these rows, and that each fits a label.")
+    return sentences
 
 
 def _label_routing_sentences(results: Results) -> list[str]:
@@ -249,7 +277,7 @@ def verdict(results: Results) -> list[str]:
     task = task_of(results["task"])
     sentences = _accuracy_sentences(results) if task.routes else _error_sentences(results)
     if task.routes:
-        sentences += [routing_sentence(results), *_label_routing_sentences(results)]
+        sentences += [routing_sentence(results), *_label_routing_sentences(results), *_open_set_sentences(results)]
     if routing := results.get("routing"):
         sentences += _slip_sentences(results, routing)
     labels = results.get("per_label", [])
@@ -293,6 +321,10 @@ def good_for(results: Results) -> str:
         return f"Not fit for use: it is right on only {percent(results['metrics']['accuracy'], 1)} of rows. {figures}."
     if not task.routes:
         return "Good for ranking texts and for rough estimates."
+    if routing and routing.get("unlike_share"):
+        return (
+            "Not shown to work on your unlabelled rows, which differ from the labelled ones. Check some of them first."
+        )
     coverage = routing.get("coverage", 0) if routing else 0
     if coverage < _FEW_ROUTED:
         return f"Good for suggesting labels, which a person then confirms. {figures}."

@@ -1,5 +1,6 @@
 """A bounded queue, and a thread for each core. What arrives while they are busy makes their next batches."""
 
+import logging
 import threading
 from asyncio import wrap_future
 from collections.abc import Sequence
@@ -9,9 +10,11 @@ from typing import Any, NamedTuple
 
 from fastapi import HTTPException
 
+from ..base.records import Prediction
 from ..base.texts import Text
 from ..inference.inputs import characters
 from ..inference.predictor import Predictor
+from ..inference.traffic import RecentTraffic
 from .cores import Cores
 from .limits import LIMITS
 from .metrics import Metrics
@@ -23,6 +26,7 @@ class Question(NamedTuple):
     top_k: int | None = None
     explain: bool = False
     wants_logits: bool = False  # in place of predictions
+    is_file: bool = False  # whose texts are judged as a whole, apart from the other traffic
 
 
 @dataclass(eq=False)
@@ -39,6 +43,8 @@ class Batcher:
         self.predictor = predictor
         self.most_waiting = most_waiting
         self.metrics = metrics
+        self.traffic = RecentTraffic(predictor.routing, predictor.evidence)
+        metrics.unlike.set_function(lambda: self.traffic.unlike_share)
         self._cores = Cores(predictor)
         self._threads = ThreadPoolExecutor(self._cores.count)
         self._lock = threading.Lock()
@@ -85,6 +91,14 @@ class Batcher:
         with self._lock:
             self._busy -= 1
 
+    def _watch(self, texts: list[Text], predictions: Sequence[Prediction]) -> None:
+        """Hold back what the target no longer covers, and log when that begins."""
+        was_usual = self.traffic.threshold is None
+        self.traffic.settle(texts, predictions)
+        self.metrics.count(predictions)
+        if was_usual and self.traffic.threshold is not None:
+            logging.getLogger(__name__).warning("Of the recent requests: %s", self.traffic.sentence())
+
     def _answer_batch(self, predictor: Predictor, batch: list[_Job]) -> None:
         question = batch[0].question
         texts = [text for job in batch for text in job.texts]
@@ -93,8 +107,9 @@ class Batcher:
             if question.wants_logits:
                 answers = list(predictor.logits(texts))
             else:
-                answers = predictor(texts, top_k=question.top_k, explain=question.explain)
-                self.metrics.count(answers)
+                answers = predictor(texts, top_k=question.top_k, explain=question.explain, as_a_whole=False)
+                if not question.is_file:
+                    self._watch(texts, answers)
         except Exception as error:
             if len(batch) == 1:
                 batch[0].answers.set_exception(error)

@@ -37,6 +37,7 @@ def describe(predictor: Predictor, name: str, most_waiting: int, file_memory: in
         "versions": model_facts(predictor.config)["versions"],
         "task": predictor.task.name,
         "labels": predictor.labels,
+        "other": predictor.other,
         "pairs": predictor.takes_pairs,
         "max_input_length": predictor.encoder.max_length,
         "max_client_batch_size": LIMITS.texts,

@@ -16,6 +16,9 @@ class Metrics:
         self.requests = Counter(f"{_PREFIX}requests", "Requests answered.", ["route", "status"], registry=registry)
         self.seconds = Histogram(f"{_PREFIX}request_seconds", "Time to answer.", ["route"], registry=registry)
         self.waiting = Gauge(f"{_PREFIX}waiting_texts", "Texts in the queue.", registry=registry)
+        self.unlike = Gauge(
+            f"{_PREFIX}unlike_share", "The least share of recent texts that are unlike the usual.", registry=registry
+        )
         self.batches = Histogram(
             f"{_PREFIX}batch_texts", "Texts in a batch.", buckets=[2**power for power in range(9)], registry=registry
         )

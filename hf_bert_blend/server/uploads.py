@@ -81,16 +81,21 @@ class Uploads:
     async def _events(self, child: Capped, upload: Upload) -> AsyncIterator[Event]:
         """Give the child the predictions that it asks for. Yield the progress, and then how it ended."""
         seconds = LIMITS.reading_seconds
+        traffic = self._batcher.predictor.traffic()
         done = 0
         try:
             while isinstance(message := await asyncio.wait_for(asyncio.to_thread(child.receive), seconds), Unanswered):
                 predictions = []
                 for start in range(0, len(message.texts), _STEP_ROWS):
                     step = message.texts[start : start + _STEP_ROWS]
-                    predictions += await self._batcher.answer(Question(), step, may_refuse=False)
+                    predictions += await self._batcher.answer(Question(is_file=True), step, may_refuse=False)
                     done += len(step)
                     yield {"done": done, "total": message.total}
+                traffic.settle(message.texts, predictions)
+                self._batcher.metrics.count(predictions)
                 await asyncio.to_thread(child.send, predictions)
+            if traffic.threshold is not None and "counts" in message:
+                message["cautions"].append(traffic.sentence())
             yield message
         except TimeoutError:
             slow = f"{upload.name.name} takes over {seconds} seconds to read or write. Split it, or save it as CSV."

@@ -7,10 +7,12 @@ import numpy as np
 
 from ..base.records import Evidence, Routing, SavedConfig
 from ..base.tasks import Answers, Task
+from .dataset_shift import novelty_profile
 from .intervals import design_effect
 from .label_decisions import fit_label_cuts
+from .open_set import Boundary
 from .recall_floors import fit_floors, is_held_back
-from .selective_prediction import TABLE_TARGETS, Goal, routing_for
+from .selective_prediction import TABLE_TARGETS, Goal, Judged, routing_for
 
 _BINS = 15
 
@@ -18,6 +20,15 @@ _BINS = 15
 class Scaling(NamedTuple):
     temperature: float = 1.0
     label_thresholds: list[float] | None = None  # multi-label's
+
+    def fields(self, config: SavedConfig) -> SavedConfig:
+        """Return the config's new fields. The model's logits were already divided by the temperature that it has."""
+        boundary = config.get("boundary")
+        return {
+            "temperature": config.get("temperature", 1.0) * self.temperature,
+            "label_thresholds": self.label_thresholds or config.get("label_thresholds"),
+            "boundary": boundary and Boundary(**boundary).rescaled(self.temperature)._asdict(),
+        }
 
 
 class LabelledLogits(NamedTuple):
@@ -69,24 +80,31 @@ class Calibration:
 
     @classmethod
     def assemble(
-        cls, task: Task, scaling: Scaling, answers: Answers, rows: LabelledLogits, goal: Goal, certifies: bool
+        cls, task: Task, scaling: Scaling, judged: Judged, rows: LabelledLogits, goal: Goal, tuning_rows: int | None
     ) -> "Calibration":
         """Add the routing to a scaling.
 
         Args:
-            answers: Calibrated, for the `rows` that set the threshold. A label that the model lacks counts as wrong.
-            certifies: Whether those rows had no part in the model or its scaling. Otherwise it is an estimate.
+            judged: Calibrated, for the `rows` that set the threshold. A label that the model lacks counts as wrong.
+            tuning_rows: How many of the first rows fitted the scaling. The others had no part in it or in the model,
+                so they can certify. None means that the threshold can only be an estimate.
         """
         if not task.routes:
             return cls()
+        answers, novelty, is_unusual = judged
         targets = rows.targets
         correct = task.correct(task.widened(answers.predicted, targets.shape[-1]), targets)
         floors = fit_floors(goal.min_recall or {}, goal.names, answers, targets, rows.groups)
-        confidence = np.where(is_held_back(floors, answers), 0, answers.confidence)
-        evidence = Evidence(confidence=confidence.tolist(), correct=correct.astype(int).tolist())
+        # A row that is never routed says nothing of a threshold.
+        confidence = np.where(is_unusual | is_held_back(floors, answers), 0, answers.confidence)
         effect = design_effect(correct, rows.groups)
-        if not certifies:
-            evidence |= {"confidence": confidence.round(6).tolist(), "out_of_fold": True, "design_effect": effect}
+        evidence = Evidence(confidence=confidence.tolist(), correct=correct.astype(int).tolist(), design_effect=effect)
+        if tuning_rows is None:
+            evidence |= {"confidence": confidence.round(6).tolist(), "out_of_fold": True}
+        else:
+            evidence["tuning_rows"] = tuning_rows
+        if np.isfinite(novelty).any():
+            evidence["novelty"] = novelty_profile(novelty)
         if floors:
             evidence["floors"] = floors
         if task.takes_several and len(correct):
@@ -94,13 +112,14 @@ class Calibration:
             evidence["label_cuts"] = fit_label_cuts(answers, own, [*TABLE_TARGETS, goal.target], effect)
         return cls(scaling, routing_for(evidence, goal.target), evidence)
 
+    def allowing_for(self, unlike_share: float, target: float) -> "Calibration":
+        """Return the same, for texts of which a share is unlike the rows behind the threshold."""
+        evidence = self.evidence | {"unlike_share": unlike_share}
+        return Calibration(self.scaling, routing_for(evidence, target), evidence)
+
     def fields(self, config: SavedConfig) -> SavedConfig:
-        """Return the config's new fields. The model's logits were already divided by the temperature that it has."""
-        return {
-            "temperature": config.get("temperature", 1.0) * self.scaling.temperature,
-            "label_thresholds": self.scaling.label_thresholds or config.get("label_thresholds"),
-            "routing": self.routing,
-        }
+        """Return the config's new fields."""
+        return self.scaling.fields(config) | {"routing": self.routing}
 
 
 def fit_temperature(task: Task, logits: np.ndarray, targets: np.ndarray) -> float:

@@ -6,6 +6,9 @@ import numpy as np
 
 from .prevalence import RISK, Estimate, Quantifier
 
+_FEWEST_EARLIER = 5  # rows of a label. With fewer, those of all the labels show what is typical
+_UNLIKE_RISK = 0.2
+
 
 def difference_weights(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """From two [rows] of flags, make the weights that give the first rows' mean less the second's."""
@@ -55,3 +58,23 @@ class Contrasts:
 def directions(change: Estimate) -> np.ndarray:
     """Return, for each label, 1 for a rise, -1 for a fall, and 0 where it may be chance."""
     return (change.low > 0).astype(int) - (change.high < 0)
+
+
+def is_made_of_unlike_rows(is_label: np.ndarray, weights: np.ndarray, misfit: np.ndarray, looks: int) -> bool:
+    """Tell whether a label's rise may be a new topic that is taken for it, and not more of its own kind of text.
+
+    A label that grows has more rows of every kind, its most typical included. A topic adds only rows that fit it worse.
+
+    Args:
+        is_label: [rows], flags for those that were given the label.
+        weights: [rows], those of the contrast that shows the rise.
+        misfit: [rows], higher for a row that fits the labels worse.
+    """
+    from scipy.stats import mannwhitneyu
+
+    later, earlier = misfit[is_label & (weights > 0)], misfit[is_label & (weights < 0)]
+    earlier = earlier if len(earlier) >= _FEWEST_EARLIER else misfit[weights < 0]
+    if not len(later) or not mannwhitneyu(later, earlier, alternative="greater").pvalue < _UNLIKE_RISK:
+        return False
+    is_typical = is_label & (misfit <= np.median(earlier))
+    return directions(Contrasts(is_typical[:, None] * 1.0, None, True).test(weights, looks))[0] < 1

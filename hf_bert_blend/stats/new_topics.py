@@ -13,6 +13,7 @@ import numpy as np
 
 from ..base.near_duplicates import similar, terms_of
 from ..base.texts import Text
+from .out_of_distribution import unit
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 MOST_ROWS = 4000  # of each file, that are searched
 FEWEST_ROWS = 20  # likewise
 MOST_TOPICS = 12
+EDGE_SHARE = 0.6  # of a topic's rows: as many again may lie outside its edge
+STRAY_SHARE = 0.25  # of them may be of a known label
 _MOST_LOOKS = 60
 _BLOCK = 500
 _REFINEMENTS = 3
@@ -51,10 +54,6 @@ class Sample(NamedTuple):
         return Sample([self.texts[row] for row in rows.tolist()], self.embeddings[rows], self.labels[rows])
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9)
-
-
 class Topic(NamedTuple):
     """A cap on the sphere of embeddings, so that it can take in rows that were not searched."""
 
@@ -64,7 +63,7 @@ class Topic(NamedTuple):
 
     def depth(self, embeddings: np.ndarray) -> np.ndarray:
         """Score each row: above 0 for the topic's rows, and highest for the most typical."""
-        return _unit(embeddings.astype(np.float32) - self.origin) @ self.direction - self.threshold
+        return unit(embeddings.astype(np.float32) - self.origin) @ self.direction - self.threshold
 
 
 def _neighbours(vectors: np.ndarray, rows: int, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -99,7 +98,7 @@ class _Scan:
         self.rows = len(now.labels)
         vectors = np.concatenate([now.embeddings, earlier.embeddings], dtype=np.float32)
         self.origin = vectors.mean(0)
-        self.vectors = _unit(vectors - self.origin)
+        self.vectors = unit(vectors - self.origin)
         self.texts = [*now.texts, *earlier.texts]
         self.labels = np.concatenate([now.labels, earlier.labels])
         self.share = self.rows / len(vectors)
@@ -125,7 +124,7 @@ class _Scan:
         for _ in range(_REFINEMENTS):
             centre = self.vectors[members].mean(0)
             rivals = earlier[np.argsort(-(earlier @ centre))[:_TOPIC_RIVALS]].mean(0)
-            direction = _unit(centre - _TOPIC_CONTRAST * rivals)
+            direction = unit(centre - _TOPIC_CONTRAST * rivals)
             depth = self.vectors @ direction
             order = np.argsort(-depth)
             last = np.where(order < self.rows, 1, -cost).cumsum()[:-1].argmax()

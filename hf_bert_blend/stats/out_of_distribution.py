@@ -1,6 +1,9 @@
-"""Out-of-distribution detection, which the manual calls novelty. The saved statistics hold no single row."""
+"""Out-of-distribution detection, which the manual calls novelty: how far a text is from the nearest label's rows.
 
-from pathlib import Path
+The saved statistics hold no single row.
+"""
+
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,94 +12,115 @@ from ..base.folds import cross_fit, deal_folds
 
 NOVEL_SHARE = 0.02  # of texts like the training rows
 FEWEST_ROWS = 20
-MOST_ROWS = 3000
-# With fewer rows behind them, a mean or a direction would give those rows away.
-_FEWEST_A_MEAN = 3
-_ROWS_A_DIRECTION = 5
-_MOST_DIRECTIONS = 160
+MOST_ROWS = 6000  # that the centres are made from
+OTHER_TOPIC = -1  # of a row that fits no label
+_FEWEST_A_CENTRE = 3  # with fewer rows behind it, a centre would give them away
+_MOST_CENTRES = 1000
+_HALF_TRUSTED_ROWS = 10  # this many rows that fit no label count half as much as a label's
 _FOLDS = 5
-# Saved detectors were fitted with this value, so it is part of their format.
-_BACKGROUND_WEIGHT = 0.8
-_COVARIANCE_FLOOR = 0.003  # of the embeddings' total variance, added in each direction of the detector
-_FINE_TUNED_SLACK = 0.3  # of the covariance between labels, as fine-tuning packs each label's rows tightly
+_BACKGROUND_WEIGHT = 0.8  # part of the format of a `Mahalanobis`
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9)
 
 
 def standardised(embeddings: np.ndarray) -> np.ndarray:
     """Centre and normalise each row, after which a backend's embedding equals a frozen pass's last layer."""
-    centred = embeddings - embeddings.mean(1, keepdims=True, dtype=np.float64)
-    return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-9)
+    embeddings = embeddings.astype(np.float32, copy=False)
+    return unit(embeddings - embeddings.mean(1, keepdims=True))
 
 
-class OutOfDistributionDetector(NamedTuple):
-    """The relative Mahalanobis distance: that to the nearest label's mean, less most of that to the mean of all.
+def _microaggregated(vectors: np.ndarray, size: int) -> np.ndarray:
+    """Part unit vectors into groups of `size` or a few more, from the outside in, and return each one's direction."""
+    similarity = vectors @ vectors.T
+    is_left = np.ones(len(vectors), bool)
+    centres = [np.zeros((0, vectors.shape[1]), np.float32)]
+    for row in np.argsort(similarity.sum(1)):
+        if is_left[row] and (left := is_left.sum()) >= _FEWEST_A_CENTRE:
+            members = np.argsort(np.where(is_left, -similarity[row], np.inf))[: size if left >= 2 * size else left]
+            is_left[members] = False
+            centres.append(vectors[members].mean(0, keepdims=True))
+    return unit(np.concatenate(centres))
 
-    Without the second part, an odd wording of a known topic would count for more than a plain text on a new one.
-    """
+
+class Centres(NamedTuple):
+    """Several centres for each label. The remote code and `exporting/open_set_graph.py` compute the same novelty."""
+
+    origin: np.ndarray  # [hidden]
+    centres: np.ndarray  # [centres, hidden]
+    other_centres: np.ndarray  # [centres, hidden], of the rows that fit no label. The first is zeros
+    marks: np.ndarray  # the distances that are given as a novelty of 0 and of 1
+
+    @classmethod
+    def fit(cls, embeddings: np.ndarray, topics: np.ndarray) -> "Centres":
+        """Find the centres of [rows, hidden]. `topics` are as `Task.topics` gives them, or `OTHER_TOPIC`."""
+        kept = np.random.default_rng(0).permutation(len(topics))[:MOST_ROWS]
+        vectors, topics = standardised(embeddings[kept]), topics[kept]
+        is_other = topics == OTHER_TOPIC
+        # The rarest labels share their centres.
+        _, group, sizes = np.unique(topics[~is_other], return_inverse=True, return_counts=True)
+        group = np.where(sizes[group] < _FEWEST_A_CENTRE, -1, group)
+        origin = vectors[~is_other].mean(0)
+        own, others = unit(vectors[~is_other] - origin), unit(vectors[is_other] - origin)
+        size = max(_FEWEST_A_CENTRE, -(-len(vectors) // _MOST_CENTRES))
+        centres = np.concatenate([_microaggregated(own[group == index], size) for index in np.unique(group)])
+        trust = len(others) / (len(others) + _HALF_TRUSTED_ROWS)
+        other_centres = np.pad(trust * _microaggregated(others, size), ((1, 0), (0, 0)))
+        return cls(origin, centres, other_centres, np.array([0, 1], np.float32))
+
+    def distances(self, embeddings: np.ndarray) -> np.ndarray:
+        """Measure how much nearer each of [texts, hidden] is to the rows that fit no label than to any label's."""
+        vectors = unit(standardised(embeddings) - self.origin)
+        return (vectors @ self.other_centres.T).max(1) - (vectors @ self.centres.T).max(1, initial=-1)
+
+    def marked(self, usual: np.ndarray) -> "Centres":
+        """Set the scale of novelty from the distances of rows that fit a label and are not among the centres'."""
+        low, high = np.quantile(usual, [0.5, 1 - NOVEL_SHARE], method="higher")
+        return self._replace(marks=np.array([low, max(high, low + 1e-3)], np.float32))
+
+    def scaled(self, distances: np.ndarray) -> np.ndarray:
+        return (distances - self.marks[0]) / (self.marks[1] - self.marks[0])
+
+    def __call__(self, embeddings: np.ndarray) -> np.ndarray:
+        """Score [texts, hidden]: 0 for a typical text like the training rows, and over 1 for a novel one."""
+        return self.scaled(self.distances(embeddings))
+
+
+class Mahalanobis(NamedTuple):
+    """The relative Mahalanobis distance (Ren et al. 2021), which models of formats up to 7 have in place of centres."""
 
     centre: np.ndarray  # [hidden]
     directions: np.ndarray  # [hidden, directions]: the principal ones
     variances: np.ndarray  # along each, and last along any other
     whitening: np.ndarray  # [directions, directions], of the covariance within a label
     means: np.ndarray  # [labels, directions], whitened
-    marks: np.ndarray  # the raw scores that are given as 0 and as 1
-    leeway: np.ndarray  # how many times further out the second is set, for a fine-tuned model
+    marks: np.ndarray
+    leeway: np.ndarray  # how many times further out the second mark is set
 
-    def __call__(self, embeddings: np.ndarray) -> np.ndarray:
-        """Score [texts, hidden]: 0 for a typical text like the training rows, and over 1 for a novel one."""
-        vectors = standardised(embeddings) - self.centre
+    def distances(self, embeddings: np.ndarray) -> np.ndarray:
+        vectors = standardised(embeddings).astype(float) - self.centre
         along = vectors @ self.directions
         outside = ((vectors**2).sum(1) - (along**2).sum(1)) / self.variances[-1]
         white = along @ self.whitening
         nearest = (white**2).sum(1) + ((self.means**2).sum(1) - 2 * white @ self.means.T).min(1) + outside
-        raw = nearest - _BACKGROUND_WEIGHT * ((along**2 / self.variances[:-1]).sum(1) + outside)
-        return (raw - self.marks[0]) / max(self.marks[1] - self.marks[0], 1e-6) / self.leeway
+        return nearest - _BACKGROUND_WEIGHT * ((along**2 / self.variances[:-1]).sum(1) + outside)
 
-    def allowing(self, embeddings: np.ndarray) -> "OutOfDistributionDetector":
-        """Return a detector with the leeway that makes these texts usual too."""
-        return self._replace(leeway=self.leeway * np.quantile(self(embeddings), 1 - NOVEL_SHARE).clip(min=1))
-
-    def save(self, path: Path) -> None:
-        np.savez(path, **self._asdict())
+    def __call__(self, embeddings: np.ndarray) -> np.ndarray:
+        return (self.distances(embeddings) - self.marks[0]) / max(self.marks[1] - self.marks[0], 1e-6) / self.leeway
 
 
-def _statistics(embeddings: np.ndarray, topics: np.ndarray, slack: float) -> OutOfDistributionDetector:
-    vectors = standardised(embeddings)
-    centre = vectors.mean(0)
-    vectors -= centre
-    variances, directions = np.linalg.eigh(vectors.T @ vectors / len(vectors))
-    floor = _COVARIANCE_FLOOR * variances.sum() + 1e-9
-    count = min(len(vectors) // _ROWS_A_DIRECTION, _MOST_DIRECTIONS)
-    along = vectors @ directions[:, -count:]
-    # The rarest labels share one mean.
-    _, group, sizes = np.unique(topics, return_inverse=True, return_counts=True)
-    _, group, sizes = np.unique(np.where(sizes[group] < _FEWEST_A_MEAN, -1, group), False, True, True)
-    means = np.array([along[group == index].mean(0) for index in range(len(sizes))])
-    within = along - means[group]
-    between = means[group]
-    spread, axes = np.linalg.eigh((within.T @ within + slack * between.T @ between) / len(along))
-    whitening = axes / np.sqrt(spread + floor)
-    kept = means[sizes >= _FEWEST_A_MEAN] @ whitening
-    parts = (centre, directions[:, -count:], np.append(variances[-count:], 0) + floor, whitening, kept, [0, 1], 1)
-    return OutOfDistributionDetector(*(np.array(part, dtype=np.float32) for part in parts))
+Detector = Centres | Mahalanobis
 
 
-def fit_detector(
-    embeddings: np.ndarray, topics: np.ndarray, is_fine_tuned: bool = False, groups: np.ndarray | None = None
-) -> tuple[OutOfDistributionDetector, np.ndarray]:
-    """Fit the statistics, and set the threshold by cross-validation.
+def detector_of(arrays: Mapping[str, np.ndarray]) -> Detector:
+    """Make a detector from its saved fields."""
+    return Centres(**arrays) if "centres" in arrays else Mahalanobis(**arrays)
 
-    Args:
-        embeddings: [rows, hidden].
-        topics: [rows], as `Task.topics` gives them.
-        groups: [rows], equal for rows that must share a fold.
 
-    Returns:
-        The detector, and for each row whether it would have been novel, had it not been seen.
-    """
-    slack = _FINE_TUNED_SLACK if is_fine_tuned else 0
+def held_out_distances(embeddings: np.ndarray, topics: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """Measure each row against centres that were made without it. `groups` are equal for rows that share a fold."""
     folds = deal_folds(topics, _FOLDS, groups)
-    if np.bincount(folds).max() > len(folds) - _ROWS_A_DIRECTION:  # one group has nearly all the rows
-        folds = deal_folds(topics, _FOLDS)
-    raw = cross_fit(lambda held: _statistics(embeddings[~held], topics[~held], slack)(embeddings[held]), folds)
-    marks = np.quantile(raw, [0.5, 1 - NOVEL_SHARE], method="higher").astype(np.float32)
-    return _statistics(embeddings, topics, slack)._replace(marks=marks), raw > marks[1]
+    if np.bincount(folds[topics != OTHER_TOPIC]).max() > np.sum(topics != OTHER_TOPIC) - 2 * _FEWEST_A_CENTRE:
+        folds = deal_folds(topics, _FOLDS)  # one group has nearly all the rows
+    return cross_fit(lambda held: Centres.fit(embeddings[~held], topics[~held]).distances(embeddings[held]), folds)

@@ -38,8 +38,8 @@ class Estimate(NamedTuple):
         above = np.hypot(self.high - self.value, other.value - other.low)
         return Estimate(value, value - widening * below, value + widening * above)
 
-    def as_shares(self, task: Task) -> "Estimate":
-        """Clip to 0 and 1, and scale to a sum of 1 where the labels are exclusive. A mean comes back as it is."""
+    def as_shares(self, task: Task, total: float = 1) -> "Estimate":
+        """Clip to 0 and 1, and scale to a sum of `total` where the labels are exclusive. A mean comes back as it is."""
         if not task.has_classes:
             return self
         value = self.value.clip(0, 1)
@@ -47,7 +47,7 @@ class Estimate(NamedTuple):
         high = self.high + (value - self.value).clip(min=0)
         low = self.low + (value - self.value).clip(max=0)
         if task.exclusive:
-            value = value / value.sum() if value.any() else np.full(len(value), 1 / len(value))
+            value = total * (value / value.sum() if value.any() else np.full(len(value), 1 / len(value)))
         return Estimate(value, np.minimum(low, value).clip(0, 1), np.maximum(high, value).clip(0, 1))
 
 

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from ..base.errors import BertBlendError
 from ..base.records import Evidence, Routing
 from ..base.tasks import Answers
+from .dataset_shift import stricter_target
 from .recall_floors import is_held_back
 
 RISK = 0.05  # the chance that a certified threshold misses its target
@@ -107,7 +108,7 @@ def _precision_bound(scores: np.ndarray, correct: np.ndarray, design_effect: flo
 
 
 def estimate(confidence: ArrayLike, correct: ArrayLike, target: float, design_effect: float = 1) -> float | None:
-    """Find the lowest threshold that clears the target by a margin, on out-of-fold rows, which can prove nothing."""
+    """Find the lowest threshold that clears the target by a margin, where the rows cannot prove one."""
     order = np.argsort(-np.asarray(confidence), kind="stable")
     if len(order) / design_effect < rows_needed(target):
         return None
@@ -119,6 +120,15 @@ def estimate(confidence: ArrayLike, correct: ArrayLike, target: float, design_ef
     return _just_below(scores, np.flatnonzero(meets)[-1]) if meets.any() else None
 
 
+class Judged(NamedTuple):
+    """Answers with all that routing reads of them."""
+
+    answers: Answers  # their confidence allows for texts that fit no label
+    novelty: np.ndarray  # [rows], NaN where the model has no measure of it
+    # [rows]: novel, far longer than the training rows, or answered as fitting no label. Such a row is never routed.
+    is_unusual: np.ndarray
+
+
 def goes_unreviewed(routing: Routing | None, answers: Answers, is_unusual: np.ndarray) -> np.ndarray:
     """Flag the answers that are `auto`."""
     if not routing or routing["threshold"] is None:
@@ -127,31 +137,48 @@ def goes_unreviewed(routing: Routing | None, answers: Answers, is_unusual: np.nd
     return (answers.confidence >= routing["threshold"]) & ~is_kept
 
 
+def _threshold(evidence: Evidence, target: float) -> tuple[float | None, bool]:
+    """Return a threshold, and whether it is an estimate. Rows that could certify one and do not may still give that."""
+    confidence, correct = np.array(evidence["confidence"]), np.array(evidence["correct"])
+    is_routable = confidence > 0
+    is_out_of_fold = evidence.get("out_of_fold", False)
+    if not is_out_of_fold:
+        certifies = is_routable & (np.arange(len(correct)) >= evidence.get("tuning_rows", 0))
+        if (threshold := certify(confidence[certifies], correct[certifies], target)) is not None:
+            return threshold, False
+    threshold = estimate(confidence[is_routable], correct[is_routable], target, evidence.get("design_effect", 1))
+    return threshold, is_out_of_fold or threshold is not None
+
+
 def routing_for(evidence: Evidence, target: float) -> Routing:
     """Set the threshold for a target precision, as a model's config holds it."""
     check_target(target)
-    is_estimate = evidence.get("out_of_fold", False)
-    confidence = np.array(evidence["confidence"])
-    outcomes = confidence[confidence > 0], np.array(evidence["correct"])[confidence > 0], target
-    threshold = estimate(*outcomes, evidence.get("design_effect", 1)) if is_estimate else certify(*outcomes)
+    correct = evidence["correct"]
+    unlike = evidence.get("unlike_share", 0)
+    aim = stricter_target(target, unlike, sum(correct) / max(len(correct), 1)) if unlike else target
+    threshold, is_estimate = _threshold(evidence, aim)
     routing: Routing = {
         "target_precision": target,
         "threshold": threshold,
-        "certified": not is_estimate and threshold is not None,
-        "estimated": is_estimate,
-        "certifying_rows": len(confidence),
+        "certified": not (is_estimate or unlike) and threshold is not None,
+        "estimated": is_estimate or bool(unlike),
+        "certifying_rows": len(correct) - evidence.get("tuning_rows", 0),
         "rows_needed": rows_needed(target),
     }
+    if unlike:
+        routing["unlike_share"] = unlike
+    if "novelty" in evidence:
+        routing["novelty"] = evidence["novelty"]
     if "floors" in evidence:
         routing["floors"] = evidence["floors"]
     # The cuts are kept for a few targets only, so the next stricter one stands in.
-    if stricter := [cuts for cuts in evidence.get("label_cuts", []) if cuts["target_precision"] >= target]:
+    if stricter := [cuts for cuts in evidence.get("label_cuts", []) if cuts["target_precision"] >= aim]:
         routing["label_cuts"] = stricter[0]
     return routing
 
 
 def is_estimated(routing: Routing) -> bool:
-    """Tell whether its evidence is out of fold. Earlier releases said that by `certified` alone."""
+    """Tell whether its threshold is an estimate. Earlier releases said that by `certified` alone."""
     return routing.get("estimated", not routing.get("certified", True))
 
 

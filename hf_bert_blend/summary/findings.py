@@ -3,9 +3,16 @@
 import numpy as np
 
 from ..base.records import Json
-from ..stats.changes import Contrasts, critical_value, difference_weights, directions, slope_weights
-from ..stats.prevalence import Estimate, Z, mean_answer
-from .groups import NO_DATE, Groups
+from ..stats.changes import (
+    Contrasts,
+    critical_value,
+    difference_weights,
+    directions,
+    is_made_of_unlike_rows,
+)
+from ..stats.prevalence import Estimate, Z, as_columns, mean_answer
+from ..stats.recall_floors import has_label
+from .groups import Groups
 from .predicted_file import PredictedFile
 from .shares import FEWEST_IN_GROUP, Part, Shares
 
@@ -17,7 +24,7 @@ _DIRECTIONS = {1: "up", -1: "down", 0: None}
 
 def _figures(shares: Shares, part: Part, among: np.ndarray) -> Json:
     """Describe the shares, or the mean, of the rows that `among` flags."""
-    counted = shares.widened(mean_answer(shares.task, shares.file.predicted[among], shares.own_labels))
+    counted = shares.widened(mean_answer(shares.task, shares.predicted[among], shares.own_labels))
     key, unknown = ("share", [0.0, 1.0]) if shares.task.has_classes else ("value", None)
     by_label = {
         label: {key: value, "interval": unknown if np.isnan(low) else [low, high], "counted": plain}
@@ -39,6 +46,23 @@ def _changes(labels: list[str], change: Estimate) -> Json:
     }
 
 
+def _doubt_rises(
+    shares: Shares, changes: Json, weights: np.ndarray, predicted: np.ndarray, misfit: np.ndarray, is_new: np.ndarray
+) -> None:
+    """Withdraw, in place, each rise that a new topic may account for. The arrays are [rows], as `weights` is."""
+    for index, label in enumerate(shares.labels[: shares.own_labels]):
+        entry = changes.get(label, {})
+        if (
+            entry.get("direction") == "up"
+            and shares.task.has_classes
+            and shares.is_trusted[index]
+            and label != shares.other
+        ):
+            is_label = has_label(predicted, index) & ~is_new
+            if is_made_of_unlike_rows(is_label, weights, misfit, 1):
+                entry |= {"direction": None, "through_new_topic": True}
+
+
 def _reconciled(shares: Shares, by_model: Estimate, first: Estimate, second: Estimate, looks: int) -> Estimate:
     """Return the difference of two figures as they are shown, where checked rows have moved one from the model's.
 
@@ -54,6 +78,7 @@ def _split(shares: Shares, groups: Groups) -> Json:
     """Hold each group against the rest and, for three periods or more, test for a trend."""
     contrasts = Contrasts(shares.values, shares.quantifier, shares.task.has_classes, shares.file.rows.keys)
     split: Json = {"column": groups.column, "period": groups.period, "groups": {}, "trends": {}}
+    signs = shares.predicted, shares.file.misfit, shares.is_new
     for index, name in enumerate(groups.names):
         among = groups.of_row == index
         part = shares.part(among)
@@ -64,12 +89,13 @@ def _split(shares: Shares, groups: Groups) -> Json:
                 rest = shares.part(~among).estimate
                 difference = _reconciled(shares, difference, part.estimate, rest, len(groups.names))
             differences = _changes(shares.labels, difference)
+            _doubt_rises(shares, differences, difference_weights(among, ~among), *signs)
         split["groups"][name] = _figures(shares, part, among) | {"differences": differences}
-    if groups.period and (periods := len(set(groups.names) - {NO_DATE})) > 2:
-        # By the periods' order, so that one mistyped year does not decide the line.
-        trend = contrasts.test(slope_weights(np.where(groups.of_row < periods, groups.of_row, np.nan)))
+    if (weights := groups.trend_weights()) is not None:
+        trend = contrasts.test(weights)
         trusted = (np.where(shares.is_trusted, shares.widened(end), np.nan) for end in trend)
         split["trends"] = _changes(shares.labels, Estimate(*trusted))
+        _doubt_rises(shares, split["trends"], weights, *signs)
     return split
 
 
@@ -77,8 +103,10 @@ def _since(shares: Shares, earlier: PredictedFile | None) -> Json | None:
     """Compare the shares with an earlier file's or, without one, with those of the rows that measured the model."""
     if earlier:
         before, earlier_keys = shares.values_of(earlier), earlier.rows.keys
+        scores, misfit = shares.scores_of(earlier), earlier.misfit
     elif shares.held_out and shares.quantifier:
-        before, earlier_keys = shares.quantifier.values(shares.held_out[0]), np.arange(len(shares.held_out[0]))
+        scores, _, misfit = shares.held_out
+        before, earlier_keys = shares.quantifier.values(scores), np.arange(len(scores))
     else:
         return None
     if min(len(before), len(shares.values)) < FEWEST_IN_GROUP:
@@ -94,14 +122,21 @@ def _since(shares: Shares, earlier: PredictedFile | None) -> Json | None:
     change = Estimate(shown, np.minimum(change.low, shown), np.maximum(change.high, shown))
     if shares.checked:
         change = _reconciled(shares, change, shares.whole.estimate, then, 1)
-    rises_only_by_topics = np.zeros(shares.own_labels, bool)
-    if shares.task.has_classes and shares.is_new.any():
-        values[np.flatnonzero(shares.is_new)] = 0
-        rises_only_by_topics = directions(Contrasts(values, shares.quantifier, True, keys).test(weights)) < 1
     changes = _changes(shares.labels[: shares.own_labels], change)
     for index, entry in enumerate(changes.values()):
-        is_through_topic = entry["direction"] == "up" and rises_only_by_topics[index] and shares.is_trusted[index]
-        entry |= {"earlier": float(then.value[index]), "through_new_topic": bool(is_through_topic)}
+        entry |= {"earlier": float(then.value[index]), "through_new_topic": False, "answers_moved": None}
+    if shares.task.has_classes:
+        likeliest = scores.argmax(1) if shares.task.exclusive else scores >= (shares.label_thresholds or 0.5)
+        predicted = np.concatenate([shares.predicted, likeliest])
+        is_new = np.pad(shares.is_new, (0, len(before)))
+        _doubt_rises(shares, changes, weights, predicted, np.append(shares.file.misfit, misfit), is_new)
+        # The correction can be too unsure to show a change that the model's own answers show plainly.
+        answers = as_columns(shares.task, predicted, shares.own_labels).astype(np.float32) * ~is_new[:, None]
+        counted = Contrasts(answers, None, True, keys).test(weights)
+        for index, (entry, sign) in enumerate(zip(changes.values(), directions(counted), strict=True)):
+            is_open = not (entry["direction"] or entry["through_new_topic"]) and shares.is_trusted[index]
+            if is_open and sign and 2 * sign * entry["change"] > abs(counted.value[index]):
+                entry["answers_moved"] = _DIRECTIONS[sign]
     return {"source": earlier.rows.name if earlier else None, "rows": len(before), "changes": changes}
 
 
@@ -112,7 +147,7 @@ def findings_of(shares: Shares, earlier: PredictedFile | None, groupings: list[G
         "task": shares.task.name,
         "labels": shares.labels,
         "blank": shares.file.rows.blank,
-        "held_out_rows": len(shares.held_out[0]) if shares.held_out else 0,
+        "held_out_rows": len(shares.held_out.scores) if shares.held_out else 0,
         "rows_to_halve_margin": shares.rows_to_halve_margin(),
         "cautions": shares.cautions(),
     }

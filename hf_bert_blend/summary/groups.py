@@ -7,6 +7,7 @@ import numpy as np
 
 from ..base.errors import BertBlendError
 from ..io.periods import choose_period, read_dates, start_of
+from ..stats.changes import slope_weights
 
 NO_DATE = "(no date)"
 _MOST_GROUPS = 30
@@ -19,6 +20,13 @@ class Groups(NamedTuple):
     names: list[str]
     of_row: np.ndarray  # [rows] of indexes into `names`
     period: str | None = None
+
+    def trend_weights(self) -> np.ndarray | None:
+        """Return the rows' weights in a trend, where there are three periods or more."""
+        if not self.period or (periods := len(set(self.names) - {NO_DATE})) < 3:
+            return None
+        # By the periods' order, so that one mistyped year does not decide the line.
+        return slope_weights(np.where(self.of_row < periods, self.of_row, np.nan))
 
 
 def _by_value(column: str, cells: list[str]) -> Groups:

@@ -27,8 +27,21 @@ def _plots(wording: Wording, split: Json) -> dict[str, str]:
     return plots
 
 
+def _topic_plots(topic: Json, splits: list[Json]) -> dict[str, str]:
+    """Plot a new topic's share in the groups of each column."""
+    plots = {}
+    for own, split in zip(topic["splits"], splits, strict=True):
+        names = [name for name in own["groups"] if not (split["period"] and name == NO_DATE)]
+        figures = [[own["groups"][name]["share"], *own["groups"][name]["interval"]] for name in names]
+        plots[split["column"]] = (periods_plot if split["period"] else groups_plot)(names, figures, True)
+    return plots
+
+
 def render_summary(wording: Wording) -> str:
     """Return the page. The smaller labels are folded away, unless they have moved."""
     folded = [label for label in wording.labels[_OPEN_ROWS:] if not wording.changes.get(label, {}).get("direction")]
     splits = [(split, _plots(wording, split)) for split in wording.findings.get("splits", [])]
-    return render("summary.html", wording.findings, w=wording, folded=folded, splits=splits, workbook=WORKBOOK)
+    topics = [(topic, _topic_plots(topic, [split for split, _ in splits])) for topic in wording.findings["new_topics"]]
+    return render(
+        "summary.html", wording.findings, w=wording, topics=topics, folded=folded, splits=splits, workbook=WORKBOOK
+    )

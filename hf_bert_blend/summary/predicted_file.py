@@ -11,7 +11,7 @@ from ..base.errors import BertBlendError
 from ..base.progress import tracking
 from ..base.texts import Text, text_key
 from ..inference.inputs import characters, in_chunks
-from ..inference.kept_rows import kept_logits_by_key
+from ..inference.kept_rows import out_of_fold_by_key
 from ..inference.predictor import Predictor
 from ..inference.topic_search import RowSample
 from ..io.columns import TextColumns, is_whole
@@ -48,37 +48,57 @@ class FileRows:
                 yield record.number, record.cells, text if is_whole(text := self.source.of(record)) else None
 
 
+def misfit_of(predictor: Predictor, logits: np.ndarray, novelty: np.ndarray) -> np.ndarray:
+    """Return each row's log-odds of fitting no label or, for a model that has no boundary, its novelty."""
+    return predictor.boundary.log_odds(logits, novelty) if predictor.boundary else novelty
+
+
 class PredictedFile:
-    """The model's `scores` and `predicted` answers for the rows, and the `topics` that `earlier` rows lack."""
+    """A file's rows as the model reads them.
+
+    Attributes:
+        scores: [rows, labels].
+        predicted: Its answers.
+        novelty: [rows], NaN where the model has no measure of it.
+        misfit: [rows], as `misfit_of` gives it.
+        topics: Those that the `earlier` rows lack, the largest first, each with the indexes of its rows.
+        is_new: [rows], flags for the rows of those.
+    """
 
     def __init__(self, predictor: Predictor, rows: FileRows, earlier: RowSample | None = None) -> None:
         self.rows = rows
         self.sample = RowSample(predictor)
         self.scores = np.empty((len(rows.keys), len(predictor.labels)), np.float32)
+        self.novelty, self.misfit = np.empty((2, len(rows.keys)), np.float32)
         with TemporaryFile() as embeddings:
             self.predicted = np.concatenate(list(self._predict(predictor, embeddings)))
             topics = self.sample.new_topics(earlier) if earlier else []
             members = self._members([description.topic for description in topics], embeddings)
-        # Each has the indexes of its rows, and the largest comes first.
         self.topics = sorted(zip(topics, members, strict=True), key=lambda pair: -len(pair[1]))
+        self.is_new = np.zeros(len(rows.keys), bool)
+        for own in members:
+            self.is_new[own] = True
 
     def _predict(self, predictor: Predictor, spool: IO[bytes]) -> Iterator[np.ndarray]:
         """Fill the scores, the sample and the `spool` of embeddings, and yield each chunk's answers."""
         # A model is too often right on its own training rows, so they get the answers that it gave without them.
-        out_of_fold = kept_logits_by_key(predictor.folder)
+        out_of_fold = out_of_fold_by_key(predictor.folder)
         start = 0
         with tracking(f"Reading {self.rows.name}", len(self.scores), "rows") as advance:
             for chunk in in_chunks((text for *_, text in self.rows if text is not None), characters):
                 # With every layer, since the mistakes that are corrected for are the whole model's.
-                logits, embeddings = predictor.outputs(chunk, ["logits", "embeddings"], is_whole=True)
-                self.sample.add(chunk, logits, embeddings)
+                logits, novelty, embeddings = predictor.outputs(
+                    chunk, ["logits", "novelty", "embeddings"], is_whole=True
+                )
+                self.sample.add(chunk, logits, novelty, embeddings)
                 np.save(spool, standardised(embeddings).astype(np.float16))
                 yield predictor.answers(logits).predicted
                 for row, key in enumerate(self.rows.keys[start : start + len(chunk)].tolist()):
                     if key in out_of_fold:
                         logits[row] = out_of_fold[key] / predictor.config.get("temperature", 1.0)
-                self.scores[start : start + len(chunk)] = predictor.answers(logits).scores
-                start += len(chunk)
+                places = slice(start, start := start + len(chunk))
+                self.scores[places] = predictor.answers(logits).scores
+                self.novelty[places], self.misfit[places] = novelty, misfit_of(predictor, logits, novelty)
                 advance(len(chunk))
 
     def _members(self, topics: list[Topic], spool: IO[bytes]) -> list[np.ndarray]:

@@ -14,7 +14,9 @@ from ..inference.review_sheet import ReviewSheet
 from ..io.options import ReadOptions
 from ..io.storage.output_file import is_users
 from ..stats.new_topics import MOST_TOPICS
+from .groups import Groups
 from .predicted_file import FileRows, PredictedFile
+from .topic_shares import topic_shares
 
 MOST_SHEET_ROWS = 1000
 
@@ -26,7 +28,9 @@ def sheets_in(folder: Path) -> tuple[list[Path], list[Path]]:
     return sorted(filter(is_users, folder.glob("new_topic_*.xlsx"))), free
 
 
-def describe_topics(predictor: Predictor, file: PredictedFile, sheets: list[Path]) -> Iterator[Json]:
+def describe_topics(
+    predictor: Predictor, file: PredictedFile, sheets: list[Path], groupings: list[Groups]
+) -> Iterator[Json]:
     """Describe each new topic as docs/summary.md says. `sheets` are where their rows will be written."""
     task = predictor.task
     for (topic, members), sheet in zip(file.topics, sheets, strict=False):
@@ -35,6 +39,7 @@ def describe_topics(predictor: Predictor, file: PredictedFile, sheets: list[Path
         yield {
             "rows": sorted(file.rows.numbers[members].tolist()),
             "size": len(members),
+            **topic_shares(members, len(file.scores), groupings),
             "keywords": topic.keywords,
             "examples": topic.examples,
             "mistaken_for": max(counts, key=counts.__getitem__, default=None),
@@ -52,7 +57,9 @@ def write_topic_sheet(
     wanted = set(rows)
     records = [record for record in source.table.records() if record.number in wanted]
     table = replace(source.table, records=lambda: iter(records), titles=[], subheaders=[], path=None, sheet_part=None)
-    predictions = predictor([source.of(record) for record in records])
+    predictions = predictor([source.of(record) for record in records], as_a_whole=False)
+    # No threshold was measured on a new topic.
+    predictions = [prediction | {"decision": "review"} for prediction in predictions]
     by_number = {record.number: answer for record, answer in zip(records, predictions, strict=True)}
     sheet = ReviewSheet(predictor, replace(source, table=table), options, path)
     sheet.write(path, by_number, rows, dict.fromkeys(rows, "Part of a new topic"))

@@ -18,6 +18,11 @@ def _listed(items: list[str]) -> str:
     return ", ".join(items[:_NAMED]) + (f", and {len(items) - _NAMED:,} more" if items[_NAMED:] else "")
 
 
+def _is_wide(estimate: Json) -> bool:
+    low, high = estimate["interval"] or (0, 0)
+    return high - low > _WIDE
+
+
 class Wording:
     """Rounds and words the findings. Its dicts go by label."""
 
@@ -47,7 +52,8 @@ class Wording:
 
     def _as_printed(self, label: str, change: Json) -> Json:
         """Make a change the difference of the two figures as they are printed, and add its `verdict`."""
-        verdict = "Up, through a new topic" if change["through_new_topic"] else _CHANGES[change["direction"]]
+        verdict = "Cannot tell" if change["answers_moved"] else _CHANGES[change["direction"]]
+        verdict = "May be a new topic" if change["through_new_topic"] else verdict
         difference = self.rounded(self.whole[label]["value"]) - self.rounded(change["earlier"])
         return change | {"change": difference, "verdict": verdict}
 
@@ -87,15 +93,31 @@ class Wording:
         figures = [f"{self.figure(estimate['value'])} ({self.likely(estimate)})" for estimate in self.whole.values()]
         if not self.is_share:
             return f"Over {rows:,} rows, the mean of {self.labels[0]} is {figures[0]}."
-        named = [f"{label} {figure}" for label, figure in zip(self.labels, figures[:_NAMED], strict=False)]
-        return f"Of {rows:,} rows, the largest shares are {', '.join(named)}."
+        named = [
+            f"{label} {figure}"
+            for (label, estimate), figure in zip(self.whole.items(), figures, strict=True)
+            if not _is_wide(estimate)
+        ][:_NAMED]
+        unsure = [label for label in self.labels[:_NAMED] if _is_wide(self.whole[label])]
+        if not unsure:
+            return f"Of {rows:,} rows, the largest shares are {', '.join(named)}."
+        start = f"Of {rows:,} rows, the model cannot tell how many are {_listed(unsure)}: check a random sample."
+        return f"{start} The largest other shares are {', '.join(named)}." if named else start
 
     def _since(self) -> list[str]:
-        own = {label: change for label, change in self.changes.items() if not change["through_new_topic"]}
-        lines = list(self._moves(own, f"Up from {self.earlier}", f"Down from {self.earlier}"))
-        if through_topics := [label for label in self.changes if label not in own]:
-            lines.append(f"Up only because a new topic is taken for it: {_listed(through_topics)}.")
-        return lines or [f"Nothing differs from {self.earlier} by more than chance."]
+        lines = list(self._moves(self.changes, f"Up from {self.earlier}", f"Down from {self.earlier}"))
+        if unlike := [label for label, change in self.changes.items() if change["through_new_topic"]]:
+            lines.append(
+                f"More rows are taken for {_listed(unlike)}, but they are unlike the usual ones: perhaps a new topic."
+            )
+        for direction, word in (("up", "more"), ("down", "less")):
+            if moved := [label for label, change in self.changes.items() if change["answers_moved"] == direction]:
+                lines.append(
+                    f"The model answers {_listed(moved)} {word} often than in {self.earlier}, but it is too unsure to "
+                    "tell how large the change is. To find out, check a random sample, or train it on more rows."
+                )
+        nothing = "No label's share" if self.findings["new_topics"] else "Nothing"
+        return lines or [f"{nothing} differs from {self.earlier} by more than chance."]
 
     def _split(self, split: Json) -> list[str]:
         span = f"from the first {split['period']} to the last"
@@ -111,22 +133,44 @@ class Wording:
             return [f"By {split['column']}, nothing stands out beyond chance."]
         return [f"Higher than elsewhere: {_listed([text for _, text in sorted(higher, reverse=True)])}."]
 
-    def _topics(self) -> str:
+    @staticmethod
+    def topic_name(number: int, topic: Json) -> str:
+        return f"New topic {number}" + (f" ({', '.join(topic['keywords'][:_NAMED])})" if topic["keywords"] else "")
+
+    def topic_share(self, figures: Json) -> str:
+        return "{:.1%} ({:.1%} to {:.1%})".format(*(round(end, 3) for end in (figures["share"], *figures["interval"])))
+
+    @staticmethod
+    def whereabouts(topic: Json) -> str:
+        """Say in which groups a topic is commoner than in the others, with how many of its rows are there."""
+        places = []
+        for split in topic["splits"]:
+            if higher := {name: group["size"] for name, group in split["groups"].items() if group["higher"]}:
+                places.append(f"{sum(higher.values()):,} have {split['column']} {_listed(list(higher))}")
+        return f" Of those, {'; '.join(places)}." if places else ""
+
+    def _topics(self) -> list[str]:
         if (smallest := self.findings["smallest_topic"]) is None:
-            return "New topics were not looked for, as there are too few earlier rows, or too few different texts here."
+            return [
+                "New topics were not looked for, as there are too few earlier rows, or too few different texts here."
+            ]
         if not (topics := self.findings["new_topics"]):
-            return f"No new topic was found. One of under about {smallest:.0%} of the rows could be missed."
-        items = [
-            f"about {topic['size']:,} rows"
-            + (f" ({', '.join(topic['keywords'][:_NAMED])})" if topic["keywords"] else "")
-            for topic in topics
+            return [f"No new topic was found. One of under about {smallest:.0%} of the rows could be missed."]
+        lines = [
+            f"{self.topic_name(number, topic)}, unlike {self.earlier}: {self.topic_share(topic)}, or about "
+            f"{topic['size']:,} rows.{self.whereabouts(topic)}"
+            for number, topic in enumerate(topics[:_NAMED], 1)
         ]
-        return f"New topic{'s' * (len(items) > 1)}, unlike {self.earlier}: {_listed(items)}."
+        return lines + [f"There are {len(topics) - _NAMED:,} smaller new topic(s)."] * (len(topics) > _NAMED)
 
     def headlines(self) -> list[str]:
-        """Say what is largest, what has changed, where it differs, and what is new."""
+        """Say what is largest, what is new, what has changed, and where it differs."""
         splits = [line for split in self.findings.get("splits", []) for line in self._split(split)]
-        return [self._largest(), *(self._since() if self.changes else []), *splits, self._topics()]
+        changes = [*(self._since() if self.changes else []), *splits]
+        return [
+            self._largest(),
+            *(self._topics() + changes if self.findings["new_topics"] else changes + self._topics()),
+        ]
 
     def trust(self) -> list[str]:
         """Say what the figures rest on, and how to make them surer."""
@@ -147,7 +191,7 @@ class Wording:
                 f"No row of this file was checked. The {noun} are corrected for the mistakes that the model made on "
                 f"{findings['held_out_rows']:,} rows that it had not seen. They assume that texts with each "
                 f"{'label' if self.is_share else 'value'} are worded as they were then, however the mix has moved, and "
-                f"that nothing new is among them. {ranges}",
+                f"that nothing new is among them but any topics that were found. {ranges}",
                 f"Checking about {more:,} random rows would halve the widest margin, and would need no assumption.",
             ]
         else:
@@ -158,6 +202,13 @@ class Wording:
         intervals = [share["interval"] for share in findings["shares"].values()]
         if basis != "counted" and any(high - low > _WIDE for low, high in intervals):
             lines.append("Some ranges are too wide to act on.")
+        if findings["new_topics"] and self.is_share:
+            whose = (
+                "A checked row counts for the label that you gave it, even"
+                if basis == "checked"
+                else "A row counts for no label"
+            )
+            lines.append(f"{whose} if it is in a new topic. A topic's range allows for rows just outside its edge.")
         if self.task.takes_several:
             lines.append("A row can have several labels or none, so the shares need not add up.")
         if self.changes or splits:

@@ -31,6 +31,8 @@ def _shares(wording: Wording, heading: str) -> Rows:
         if change := wording.changes.get(label):
             row += [_cell(wording, change["earlier"]), *_with_range(wording, change, "change"), change["verdict"]]
         yield row
+    for number, topic in enumerate(wording.findings["new_topics"] if wording.is_share else [], 1):
+        yield [wording.topic_name(number, topic), *_with_range(wording, topic, "share")]
 
 
 def _groups(wording: Wording, split: Json, heading: str) -> Rows:
@@ -40,6 +42,11 @@ def _groups(wording: Wording, split: Json, heading: str) -> Rows:
         for name, group in split["groups"].items():
             figures = [*_with_range(wording, wording.estimate(group, label)), wording.standing(group, label)]
             yield [label, name, *figures, group["rows"], group["checked"], _BASES[group["basis"]]]
+    for number, topic in enumerate(wording.findings["new_topics"] if wording.is_share else [], 1):
+        own = next(own for own in topic["splits"] if own["column"] == split["column"])
+        for name, group in own["groups"].items():
+            figures = [*_with_range(wording, group, "share"), "Higher" if group["higher"] else None]
+            yield [wording.topic_name(number, topic), name, *figures, split["groups"][name]["rows"]]
 
 
 def _trends(wording: Wording, split: Json) -> Rows:
@@ -52,7 +59,7 @@ def _trends(wording: Wording, split: Json) -> Rows:
 def _topics(findings: Json) -> Rows:
     yield ["Keywords", "Topic", "Rows", "Share", "Taken for", "Share so taken", "Its rows are in", "Examples"]
     for number, topic in enumerate(findings["new_topics"], 1):
-        shares = (topic["size"] / findings["rows"], topic["mistaken_share"])
+        shares = (topic["share"], topic["mistaken_share"])
         share, taken = (Formatted(round(value, 3), "0.0%") for value in shares)
         start = [", ".join(topic["keywords"]), number, topic["size"], share, topic["mistaken_for"]]
         yield [*start, taken if topic["mistaken_for"] else None, topic["sheet"], *topic["examples"]]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from . import UsageError
 from .cells import Cell, System
-from .measures import commands, heads, labelling, ours, peers, quality, serving, shares, speed, trust
+from .measures import commands, heads, labelling, ours, peers, quality, serving, shares, speed, traffic, trust
 from .measures.rows import DataSet
 
 BASELINE = "@38a7dfb"  # the last release
@@ -31,7 +31,7 @@ def data_set_of(cell: Cell) -> DataSet:
 def rows_needed(cell: Cell) -> int:
     """Of the training file: those that train, and those that are held out to score."""
     held_out = {"check": 500 if ":small" in cell.set else 250, "trust": trust.FRESH_ROWS, "shares": shares.WEEK_ROWS}
-    return 0 if cell.suite in ("scale", "heads") else cell.size + held_out.get(cell.suite, 0)
+    return 0 if cell.suite in ("scale", "heads", "traffic") else cell.size + held_out.get(cell.suite, 0)
 
 
 class Grid(NamedTuple):
@@ -68,6 +68,7 @@ ENGLISH = ["trec", "banking77", "tweeteval_emotion", "sst2"]
 CHINESE = ["thucnews", "waimai"]
 SETFIT_SETS = ["sst5", "cr", "amazon_cf", "ag_news"]
 INTENTS = ["banking77", "clinc150"]
+HINT3 = ["sofmattress", "powerplay11"]
 TRUST_SETS = [*ENGLISH, "clinc150", "ag_news", "cr", "amazon_cf", *CHINESE]
 TRUST_CONDITIONS = ["unlabelled", "reviewed", "templated", "rare", "floor", "coins"]
 FORMS = ["", "export=int8", "export=fastest", "export=static"]
@@ -153,6 +154,18 @@ SUITES = {
         [
             *(Grid(_with(f"small:{name}", TRUST_SETS), [150, 400], 3) for name in ["random", *TRUST_CONDITIONS]),
             Grid(_with("random", TRUST_SETS), [150], 2),
+        ],
+    ),
+    "traffic": Suite(
+        traffic.traffic,
+        traffic.classifier,
+        {},
+        [
+            Grid(_with("checked", HINT3) + _with("other", HINT3), [500], 1),
+            Grid(_with("mpnet:other:real", HINT3), [500], 3),
+            Grid(_with("small:known-50:checked", INTENTS), [2500], 1),
+            Grid([f"banking77:mpnet:other:known-{known}" for known in (25, 50, 75)], [10_000], 5),
+            Grid(_with("small:weeks", INTENTS), [1000], 2),
         ],
     ),
     "labelling": Suite(

@@ -234,6 +234,30 @@ def labelling(results: Results) -> str:
     return _columns("", dict(sorted(found.items())), columns | {"The interval holds": ("holds", "{:.0f}%")})
 
 
+def traffic(results: Results) -> str:
+    found = entries(results, "traffic", lambda cell: f"`{cell.set}`")
+
+    def having(condition: str) -> Entries:
+        return {name: draws for name, draws in found.items() if condition in name}
+
+    routed = {"Routed by default": ("routed", "{:.1f}%"), "Of those, right": ("precision", "{:.1f}%")}
+    checked = {
+        "Routed after 150 checked rows": ("checked", "{:.1f}%"),
+        "Draws that meet the target": ("met", "{:.0f}%"),
+        "Hindsight routes": ("hindsight", "{:.1f}%"),
+    }
+    weeks = {
+        "The nearest label is called rising": ("called rising", "{:.0f}%"),
+        "The topics' range holds": ("topic holds", "{:.0f}%"),
+        "A true rise is found": ("growth found", "{:.0f}%"),
+    }
+    return paragraphs(
+        _columns("Without `--other`", having(":checked"), routed | checked),
+        _columns("With `--other`", having(":other"), {"Accuracy": ("accuracy", "{:.1f}")} | routed),
+        _columns("Share of the weeks", having(":weeks"), weeks),
+    )
+
+
 def shares(results: Results) -> str:
     found = entries(results, "shares", lambda cell: data_set_of(cell).name)
     errors = {
@@ -292,6 +316,7 @@ TABLES: dict[str, tuple[str, Callable[[Results], str]]] = {
     "no-harm": ("heads", no_harm),
     "step": ("step", step),
     "trust": ("trust", trust),
+    "traffic": ("traffic", traffic),
     "labelling": ("labelling", labelling),
     "shares": ("shares", shares),
     "speed": ("speed", speed),

@@ -9,7 +9,7 @@ from hf_bert_blend.inference.label_issues import suspects, twin_labels
 from hf_bert_blend.labelling.review_order import review_order
 from hf_bert_blend.stats.intervals import paired_interval
 from hf_bert_blend.stats.learning_curve import error_decay, labels_to_reach
-from hf_bert_blend.stats.out_of_distribution import OutOfDistributionDetector, fit_detector
+from hf_bert_blend.stats.out_of_distribution import OTHER_TOPIC, Centres, held_out_distances, standardised, unit
 from hf_bert_blend.stats.selective_prediction import certify, estimate
 
 
@@ -43,25 +43,25 @@ def test_an_estimate_routes_nothing_on_few_rows_or_on_equal_scores_that_miss():
     assert estimate(np.ones(500), np.arange(500) < 450, 0.95) is None
 
 
-def test_novelty_finds_a_new_topic_and_flags_few_usual_rows(tmp_path):
+def test_novelty_finds_a_new_topic_and_flags_few_usual_rows():
     generator = np.random.default_rng(0)
     centres = 1.5 * generator.normal(size=(9, 48))
-    measure, flagged = fit_detector(*clusters(generator, centres[:8], 600))
+    rows = clusters(generator, centres[:8], 600)
+    held_out = held_out_distances(*rows, None)
+    measure = Centres.fit(*rows).marked(held_out)
     usual, new = (measure(clusters(generator, part, 1000)[0]) for part in (centres[:8], centres[8:]))
     assert roc_auc_score(np.arange(2000) >= 1000, np.concatenate([usual, new])) > 0.95
     assert (usual > 1).mean() < 0.05
-    assert 0 < flagged.mean() < 0.03
-    measure.save(tmp_path / "novelty.npz")
-    np.testing.assert_array_equal(
-        OutOfDistributionDetector(**np.load(tmp_path / "novelty.npz"))(centres), measure(centres)
-    )
+    assert 0 < (measure.scaled(held_out) > 1).mean() < 0.03
 
 
-def test_novelty_keeps_no_mean_of_fewer_than_three_rows_and_cannot_span_the_rows():
-    embeddings = np.random.default_rng(0).normal(size=(40, 64))
-    measure, _ = fit_detector(embeddings, np.array([0] * 20 + [1] * 18 + [2, 3]))
-    assert len(measure.means) == 2
-    assert measure.directions.shape[1] <= 8
+def test_every_centre_is_of_three_rows_or_more_and_no_row_is_in_two():
+    embeddings = np.eye(64)[:45]  # so that a centre's largest entries show its rows
+    measure = Centres.fit(embeddings, np.array([0] * 20 + [1] * 16 + [2, 3] + [OTHER_TOPIC] * 7))
+    centres = np.concatenate([measure.centres, unit(measure.other_centres[1:])])
+    is_member = unit(standardised(embeddings) - measure.origin) @ centres.T > 0.2
+    assert len(centres) == 6 + 5 + 2 and is_member.sum(0).min() == 3
+    assert is_member.sum(1).tolist() == [1] * 36 + [0, 0] + [1] * 7
 
 
 def test_the_most_disputed_label_comes_first_and_near_misses_never():

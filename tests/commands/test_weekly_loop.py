@@ -8,7 +8,7 @@ import numpy as np
 import openpyxl
 import pytest
 
-from hf_bert_blend import BertBlendError, Predictor, evaluate, export, predict_file, read_dataset, review, train
+from hf_bert_blend import BertBlendError, Predictor, evaluate, predict_file, read_dataset, review, train
 from hf_bert_blend.io.label_names import read_names
 
 from .. import tiny
@@ -30,7 +30,7 @@ def test_a_novel_row_is_never_routed_in_any_backend(router, router_onnx, router_
     for folder in (router, router_onnx, router_int8):
         predictor = Predictor.from_pretrained(folder)
         predictor.routing["threshold"] = 0.0
-        answers.append(found := predictor(texts))
+        answers.append(found := predictor(texts, as_a_whole=False))
         assert sum(row["novel"] for row in found[:100]) <= 10
         assert sum(row["novel"] for row in found[100:]) >= 18
         assert all((row["decision"] == "auto") != row["novel"] for row in found)
@@ -163,18 +163,17 @@ def test_names_that_cannot_teach_are_refused(names, cause):
         read_names(names)
 
 
-def test_a_fine_tuned_model_has_leeway_for_texts_between_its_labels(encoder, tmp_path):
-    rows, router = tiny.tickets(750, noise=0.02), tmp_path / "router"
-    options = {"test": rows[:30], **tiny.RANDOM_EMBEDDINGS}  # with test rows too, nothing is refitted
-    train(rows[:300], router, validation=rows[300:], encoder=encoder, epochs=1, verbose=False, **options)
-    export(router, tmp_path / "int8", int8=True)
-    generator = random.Random(0)
-    between = [tiny.sentence(generator, *generator.sample(list(tiny.TOPICS), 2)) for _ in range(200)]
-    for folder in (router, tmp_path / "int8"):
-        predictor = Predictor.from_pretrained(folder)
-        novel = sum(row["novel"] for row in predictor(between))
-        predictor.novelty = predictor.novelty._replace(leeway=1)
-        assert 2 * novel < sum(row["novel"] for row in predictor(between))
+@pytest.mark.parametrize("held", ["by refits", "for validation"])
+def test_a_fine_tuned_model_calls_few_new_texts_novel_though_it_has_memorised_its_own(encoder, tmp_path, held):
+    rows, router = tiny.tickets(750, noise=0.15), tmp_path / "router"
+    options = {"test": rows[300:330], "validation": rows[330:]} if held == "for validation" else {}
+    train(rows[:300], router, encoder=encoder, epochs=4, verbose=False, **options, **tiny.RANDOM_EMBEDDINGS)
+    predictor = Predictor.from_pretrained(router)
+    texts = texts_of(tiny.tickets(400, seed=5))
+    traffic = predictor.traffic()
+    traffic.add(texts, found := predictor(texts))
+    assert predictor.results()["settings"]["steps"] > 0
+    assert sum(row["novel"] for row in found) <= 24 and not traffic.unlike_share
 
 
 def mails(count, seed):

@@ -20,7 +20,7 @@ from .folder import (
 )
 
 # The remote code must stand alone, so it has a copy of this number.
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 
 _FEW_CUT = 0.02
 _ANY_LENGTH = 2**31

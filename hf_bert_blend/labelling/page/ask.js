@@ -3,6 +3,7 @@ import { $, element } from "./common.js";
 import { call, change, isBusy, plain, state, step } from "./project.js";
 
 const KEYS = 9;
+const NONE_OF_THESE = "none of these"; // training knows this label for texts that fit none
 const DOUBLE_PRESS = 400; // milliseconds
 let lastEnter = -Infinity;
 let question;
@@ -63,10 +64,11 @@ function draw() {
   $("accept").disabled = !canAccept();
   $("accept").replaceChildren(element("kbd", {}, "Enter"), ` Accept the suggestion: ${suggested().join(" and ")}`);
   $("save").hidden = $("none").hidden = !state.takes_several;
+  $("no-fit").hidden = state.takes_several;
   $("save").disabled = !chosen().length;
   $("none").disabled = chosen().length > 0;
   $("save").textContent = chosen().length ? `Save ${chosen().join(" and ")}` : "Save";
-  $("keys").textContent = `Number keys ${state.takes_several ? "tick labels, and Enter saves" : "answer"}. `
+  $("keys").textContent = `Number keys ${state.takes_several ? "tick labels, and Enter saves" : "answer, and 0 means that no label fits"}. `
     + "Type to find a label or make one, after / if it starts with a digit. → skips, and Ctrl+Z undoes.";
 }
 
@@ -125,6 +127,8 @@ function choose(name) {
   $("text").focus({ preventScroll: true });
 }
 
+const chooseNone = () => save([question.choices.find((name) => name.toLowerCase() === NONE_OF_THESE) ?? NONE_OF_THESE]);
+
 export function key(event) {
   if (!question) return;
   const isInBox = event.target === $("other");
@@ -141,6 +145,7 @@ export function key(event) {
   else if (event.key === "ArrowRight" && !typed) action = skip;
   else if (isInBox) return;
   else if (number && offered[number - 1] !== undefined) action = () => choose(offered[number - 1]);
+  else if (event.key === "0" && !state.takes_several) action = chooseNone;
   else if (event.key === "/") action = () => $("other").focus();
   else if (event.key.trim().length === 1 && !number) return $("other").focus();
   if (!action) return;
@@ -151,6 +156,7 @@ export function key(event) {
 $("other").oninput = draw;
 $("save").onclick = () => save(chosen());
 $("none").onclick = () => save([]);
+$("no-fit").onclick = chooseNone;
 $("accept").onclick = () => save(suggested());
 $("skip").onclick = skip;
 $("only-random").onchange = () => step(show);

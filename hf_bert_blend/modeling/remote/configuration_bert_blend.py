@@ -3,7 +3,7 @@ from typing import Any, cast
 
 from transformers import AutoConfig, PretrainedConfig
 
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 HEADS = ("blend", "pooler", "blend_cnn", "text_cnn", "article_cnn")
 _FILTERS = {"blend_cnn": ((2, 2, 2), 256), "text_cnn": ((2, 3, 4), 100), "article_cnn": ((2, 2, 2), 3)}
 # These number their positions from just after the padding index, which leaves two unused.
@@ -13,7 +13,7 @@ _TOKEN_FIELDS = {"pad_token_id", "bos_token_id", "eos_token_id", "sep_token_id"}
 _COMMON_FIELDS = {*PretrainedConfig().to_dict(), "auto_map", "finetuning_task", "quantization_config"} - _TOKEN_FIELDS
 # What was fitted to a model's labels.
 _LABEL_FIELDS = """id2label label2id class_weights temperature label_thresholds routing novel_share novelty_shape
-    weight_sample target_mean target_scale"""
+    boundary weight_sample target_mean target_scale"""
 
 
 def are_other_labels(saved: dict[Any, str], wanted: dict[Any, str]) -> bool:
@@ -58,7 +58,8 @@ class BertBlendConfig(PretrainedConfig):
     label_thresholds: list[float] | None = None  # multi-label: the score from which each label counts as present
     routing: dict[str, Any] | None = None  # the target precision, and the confidence that makes `auto`
     novel_share: float | None = None  # of texts like the training rows, by the model's `novelty` statistics
-    novelty_shape: list[int] | None = None  # the directions and the means that those have
+    novelty_shape: dict[str, list[int]] | None = None  # of each of those
+    boundary: dict[str, Any] | None = None  # the weights of the log-odds that a text fits no label
     columns: dict[str, object] | None = None  # those that the model was trained on
     encoder_name: str | None = None  # a Hub id; never a local path, since this file is shared
     encoder_revision: str | None = None  # its commit there
@@ -82,6 +83,10 @@ class BertBlendConfig(PretrainedConfig):
         if own["format_version"] < 7:  # no head was standardised, and the encoder's fields had no effect here
             own["standardise"] = bool(own["standardise"])
             for_encoder = {}
+        if own["format_version"] < 8 and own["novelty_shape"]:  # the statistics were of a Mahalanobis distance
+            hidden, (width, means) = given.hidden_size, own["novelty_shape"]
+            shapes = {"centre": [hidden], "directions": [hidden, width], "variances": [width + 1], "leeway": [1]}
+            own["novelty_shape"] = shapes | {"whitening": [width, width], "means": [means, width], "marks": [2]}
         own["format_version"] = FORMAT_VERSION
         kwargs.pop("auto_map", None)
         # The base class resets the attention of the config that it holds, and a live BERT would then ignore its mask.
@@ -151,6 +156,12 @@ class BertBlendConfig(PretrainedConfig):
         self.label_thresholds = None
         self.routing = None
         self.novel_share = None
+        self.boundary = None
+
+    @property
+    def has_other_label(self) -> bool:
+        """Whether the last label is for texts that fit none of the others."""
+        return self.boundary is not None and self.boundary["has_label"]
 
     @property
     def max_input_length(self) -> int:

@@ -2,22 +2,10 @@
 
 from collections.abc import Mapping
 
-import torch
 from torch import Tensor, nn
 
 _SAMPLED_WEIGHTS = 32
 _STRIDE = 13  # spreads the sample, and is prime so that it does not keep to one column
-
-
-class NoveltyStatistics(nn.Module):
-    """`Predictor`'s out-of-distribution detector. No forward pass reads it: it is here to be saved with the weights."""
-
-    def __init__(self, hidden_size: int, directions: int, means: int) -> None:
-        super().__init__()
-        shapes = {"centre": [hidden_size], "directions": [hidden_size, directions], "variances": [directions + 1]}
-        shapes |= {"whitening": [directions, directions], "means": [means, directions], "marks": [2], "leeway": [1]}
-        for name, shape in shapes.items():
-            self.register_buffer(name, torch.empty(shape))
 
 
 def weight_sample(weights: Mapping[str, Tensor]) -> list[float] | None:

@@ -11,8 +11,9 @@ from transformers.modeling_outputs import BaseModelOutput, BaseModelOutputWithPo
 
 from .configuration_bert_blend import BertBlendConfig, are_other_labels
 from .heads import BlendHead, Cues, Reading, head_for, stacked, summarise
-from .integrity import NoveltyStatistics, is_same_sample, parameter_samples, weight_sample
+from .integrity import is_same_sample, parameter_samples, weight_sample
 from .losses import REGRESSION, problem_type_of, task_loss
+from .open_set import NoveltyStatistics, with_other
 from .output_layer import OutputLayer
 from .peft_targets import register_with_peft
 from .standardising import LayerFilters, RunningStatistics
@@ -204,7 +205,7 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
         self.num_labels = config.num_labels
         self.model = self.base_class(config)
         self.classifier = OutputLayer(config, self.model.head.width)
-        self.novelty = NoveltyStatistics(config.hidden_size, *config.novelty_shape) if config.novelty_shape else None
+        self.novelty = NoveltyStatistics(config.novelty_shape) if config.novelty_shape else None
         self.post_init()
 
     @classmethod
@@ -272,6 +273,17 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
         logits = logits.to(features.dtype) if self.config.standardise else logits
         return logits if self.training else logits / self.config.temperature
 
+    def embedding_of(self, reading: Reading) -> Tensor:
+        """Return each text's [batch, hidden] in the last layer."""
+        return reading.layers[:, -1, 0 if self.model.head.reads_only_cls or self.config.pools_by_cls else 1]
+
+    def logits_of(self, reading: Reading, labels: Tensor | None = None) -> Tensor:
+        """Compute the logits. In training, a label for texts that fit none is a label like any other."""
+        logits = self.classify(self.model.head(reading), labels)
+        if self.training or self.novelty is None or not self.config.has_other_label:
+            return logits
+        return with_other(logits, self.novelty(self.embedding_of(reading)), self.config.boundary)
+
     def forward(
         self,
         input_ids: Tensor | None = None,
@@ -291,11 +303,14 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
             self._notice_changes()
         states = _or_default(output_hidden_states, self.config.output_hidden_states)
         attentions = _or_default(output_attentions, self.config.output_attentions)
+        hidden_states = attention_weights = None
         if states or attentions:
             encoded = self.model(**inputs, output_hidden_states=states, output_attentions=attentions, return_dict=True)
+            hidden_states, attention_weights = encoded.hidden_states, encoded.attentions
+        if not (states or attentions) or self.config.has_other_label:
+            logits = self.logits_of(self.model.read(**inputs), labels)  # [batch, labels]
         else:
-            encoded = BaseModelOutputWithPooling(pooler_output=self.model.head(self.model.read(**inputs)))
-        logits = self.classify(encoded.pooler_output, labels)  # [batch, labels]
+            logits = self.classify(encoded.pooler_output, labels)
         if labels is not None and logits.requires_grad and self.config.problem_type is None:
             # `pipeline` needs it to choose between softmax and sigmoid.
             self.config.problem_type = problem_type_of(self.config, labels)
@@ -303,7 +318,7 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
             self._may_train = True  # some loops train in evaluation mode
 
         loss = None if labels is None else task_loss(self.config, logits, labels)
-        output = SequenceClassifierOutput(loss, logits, encoded.hidden_states, encoded.attentions)
+        output = SequenceClassifierOutput(loss, logits, hidden_states, attention_weights)
         return output if _or_default(return_dict, self.config.return_dict) else output.to_tuple()
 
 

@@ -8,16 +8,20 @@ const CUT = "This text is too long for the model, which read only its start and 
 function reasonFor(row, info) {
   if ("value" in row) return `${scaleOf(info)} ${row.novel ? NOVEL : ""}`;
   const routing = info.routing;
+  if (row.label === info.other) return "This text seems to fit none of the labels, so a person reads it.";
   if (row.novel) return NOVEL;
   if (!routing?.threshold) return "This model has not been shown to be right often enough, so a person checks every answer.";
   const evidence = routing.certified === false ? "estimated" : "shown";
-  if (row.decision === "review" && routing.floors && (row.confidence ?? row.score) >= routing.threshold) {
+  if (row.decision === "review" && routing.floors && row.confidence >= routing.threshold) {
     return `It might be ${routing.floors.map((floor) => floor.label).join(" or ")}, which must not be missed, so a person checks it.`;
   }
-  if (row.decision === "review" && row.truncated && (row.confidence ?? row.score) >= routing.threshold) {
+  if (row.decision === "review" && row.truncated && row.confidence >= routing.threshold) {
     return "The model learnt from far shorter texts, so a person checks this one.";
   }
-  return `The model is ${percent(row.confidence ?? row.score)} sure, and an answer is automatic from ` +
+  if (row.decision === "review" && row.confidence >= routing.threshold) {
+    return "The recent texts are unlike those that the model was measured on, so a person checks this one.";
+  }
+  return `The model is ${percent(row.confidence)} sure, and an answer is automatic from ` +
     `${percent(routing.threshold)}. At least ${percent(routing.target_precision)} of those are ${evidence} to be right.`;
 }
 
