@@ -146,6 +146,7 @@ def findings_of(shares: Shares, earlier: PredictedFile | None, groupings: list[G
         "source": shares.file.rows.name,
         "task": shares.task.name,
         "labels": shares.labels,
+        "other": shares.other,
         "blank": shares.file.rows.blank,
         "held_out_rows": len(shares.held_out.scores) if shares.held_out else 0,
         "rows_to_halve_margin": shares.rows_to_halve_margin(),

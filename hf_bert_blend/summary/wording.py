@@ -93,16 +93,24 @@ class Wording:
         figures = [f"{self.figure(estimate['value'])} ({self.likely(estimate)})" for estimate in self.whole.values()]
         if not self.is_share:
             return f"Over {rows:,} rows, the mean of {self.labels[0]} is {figures[0]}."
+        other = self.findings["other"]
         named = [
             f"{label} {figure}"
             for (label, estimate), figure in zip(self.whole.items(), figures, strict=True)
-            if not _is_wide(estimate)
+            if not _is_wide(estimate) and label != other
         ][:_NAMED]
-        unsure = [label for label in self.labels[:_NAMED] if _is_wide(self.whole[label])]
+        unsure = [label for label in self.labels[:_NAMED] if _is_wide(self.whole[label]) and label != other]
         if not unsure:
             return f"Of {rows:,} rows, the largest shares are {', '.join(named)}."
         start = f"Of {rows:,} rows, the model cannot tell how many are {_listed(unsure)}: check a random sample."
         return f"{start} The largest other shares are {', '.join(named)}." if named else start
+
+    def _other(self) -> list[str]:
+        if (other := self.findings["other"]) is None:
+            return []
+        estimate = self.whole[other]
+        advice = " Check a random sample to narrow that." * _is_wide(estimate)
+        return [f"About {self.figure(estimate['value'])} ({self.likely(estimate)}) fit no label: {other}.{advice}"]
 
     def _since(self) -> list[str]:
         lines = list(self._moves(self.changes, f"Up from {self.earlier}", f"Down from {self.earlier}"))
@@ -169,6 +177,7 @@ class Wording:
         changes = [*(self._since() if self.changes else []), *splits]
         return [
             self._largest(),
+            *self._other(),
             *(self._topics() + changes if self.findings["new_topics"] else changes + self._topics()),
         ]
 
