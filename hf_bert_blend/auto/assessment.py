@@ -18,16 +18,15 @@ from ..inference.label_issues import label_issues
 from ..inference.predictor import Predictor
 from ..inference.scoring import Scores, answered_by, collapse_cautions, rows_to_score, score_answers
 from ..inference.traffic import Traffic
-from ..io.joining import joined
 from ..io.min_recall import parse_min_recall
 from ..io.rows import LabelledRows
-from ..io.splits import FEWEST_SCORED, can_score, fewest_to_score, is_only_row_of_label, known_only
+from ..io.splits import FEWEST_SCORED, can_score, fewest_to_score, is_only_row_of_label
 from ..stats.calibration import Calibration
 from ..stats.dataset_shift import FEWEST_TEXTS
 from ..stats.learning_curve import extrapolate
 from ..stats.open_set import fit_boundary
 from ..stats.out_of_distribution import FEWEST_ROWS, MOST_ROWS, NOVEL_SHARE
-from ..stats.selective_prediction import Goal
+from ..stats.selective_prediction import Goal, rows_needed
 from .encoding import KEPT_TEXTS
 from .fitted import Fitted
 from .machine_label_scores import judge_machine_labels
@@ -40,6 +39,10 @@ from .training_data import TrainingData
 
 _TRAFFIC_TEXTS = 500  # of the unlabelled ones, that are held against the training rows
 _CHECKED_ROWS = 200
+_ONLY_DRAWN = (
+    "The unlabelled rows are unlike the labelled ones as a whole. So only the {:,} rows that were drawn at random "
+    "score the model and set its threshold."
+)
 
 
 @dataclass
@@ -75,7 +78,7 @@ def _add_open_set(
         The rows' novelty, and the logits that the model gave the rows that fit no label.
     """
     model, predictor, splits = fitted.model, fitted.predictor(), data.learnt
-    unseen = known_only(joined([splits.tuning, splits.certifying]), predictor.labels).sample(MOST_ROWS)
+    unseen = splits.tuning.sample(MOST_ROWS)
     is_scored = bool(out_of_fold and out_of_fold.scales.any())
     others = data.other_rows if is_scored else data.other_rows.sample(MOST_ROWS)
     novelty = fit_novelty(
@@ -193,6 +196,15 @@ def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, pro
         read = partial(processes.shared, predictor.logits_and_novelty)
         calibration = calibrate_on_new_rows(predictor, splits.tuning, splits.certifying, goal, read)
     traffic = _traffic_of(data.unlabelled.texts, embed, novelty, calibration)
+    drawn = []
+    if traffic and traffic["unlike_share"] and out_of_fold and answered and calibration.evidence.get("out_of_fold"):
+        # Rows that `review` drew at random stand for the file that they came from, as the others do not.
+        is_drawn = np.isin(answered.rows.keys, list(splits.train.provenance.drawn))
+        if rows_needed(goal.target) <= is_drawn.sum() < len(is_drawn):
+            answered = answered.where(is_drawn)
+            calibration = out_of_fold.calibration(answered, goal)
+            traffic = _traffic_of(data.unlabelled.texts, embed, novelty, calibration)
+            drawn = [Caution("drawn_rows", _ONLY_DRAWN.format(is_drawn.sum()))]
     if traffic and traffic["unlike_share"]:
         calibration = calibration.allowing_for(traffic["unlike_share"], goal.target)
     config = fitted.model.config
@@ -203,7 +215,7 @@ def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, pro
         test, cautions = rows_to_score(splits.test)
         answered = answered_by(predictor, test, processes.shared(predictor.logits_and_novelty, test.texts()))
     else:
-        cautions = _method_cautions(fitted, splits.train, selected)
+        cautions = drawn + _method_cautions(fitted, splits.train, selected)
     scores = _unscored(fitted, rows)
     if answered:
         sample = splits.train.sample(KEPT_TRAINING_ROWS)

@@ -34,7 +34,9 @@ def teachable_texts(
     if settings.teachers and is_enough:
         text = "No teacher was used: with only one row for each label, none can be held out to test one."
     elif is_enough and not settings.teacher:
-        text = f"{unlabelled.given:,} unlabelled rows were not used. Add `--teacher auto` to learn from them."
+        text = (
+            f"{unlabelled.given:,} unlabelled rows were not used to teach it. Add `--teacher auto` to learn from them."
+        )
     elif settings.teachers and (settings.teacher or unlabelled.given >= FEWEST_UNLABELLED):
         text = (
             f"No teacher was used: it takes {fewest:,} different unlabelled rows to help, and there are {distinct:,}."

@@ -23,7 +23,7 @@ from ..io.label_names import read_names
 from ..io.machine_rows import read_machine_rows, with_columns, with_sheets_marked
 from ..io.min_recall import check_floor_labels, parse_min_recall
 from ..io.options import ReadOptions, ReadSettings
-from ..io.other_label import is_labelled, other_label, unknown_as_other, without_label
+from ..io.other_label import NONE_OF_THESE, is_labelled, other_label, unknown_as_other, without_label
 from ..io.projects import project_table
 from ..io.reading import open_texts, read_dataset, read_like, read_texts
 from ..io.renaming import check_renames_applied, renamed, stray_label_doubts
@@ -148,11 +148,11 @@ def _conflict_cautions(read: LabelledRows, rows: LabelledRows, reading: ReadSett
     return [Caution("conflicting_rows", text)] if count else []
 
 
-def _with_other(splits: Splits, other: str) -> None:
-    """Make `other` the last label, and the label of the validation and test rows that have none of the model's."""
-    names = [*(name for name in splits.label_names if name != other), other]
+def _put_other_last(splits: Splits, other: str) -> None:
+    """Make `other` the last label, and the label of every row that is said to fit none, or has none of the model's."""
+    names = [*(name for name in splits.label_names if name != other and name.casefold() != NONE_OF_THESE), other]
     splits.other = other
-    splits.train = replace(splits.train, label_names=names)
+    splits.train = replace(unknown_as_other(splits.train, names, other), label_names=names)
     parts = (unknown_as_other(rows, names, other) for rows in (splits.tuning, splits.certifying, splits.test))
     splits.tuning, splits.certifying, splits.test = parts
 
@@ -198,7 +198,7 @@ def read_and_split(
     )
     doubts = read.doubts
     if other := name_other(splits.train):
-        _with_other(splits, other)
+        _put_other_last(splits, other)
         # A later file that brings this label makes no slip.
         doubts = [doubt for doubt in doubts if not doubt.startswith(listed([other]) + ":")]
         doubts += [doubt for doubt in splits.test.doubts if repr(other) in doubt]
@@ -251,9 +251,9 @@ def _machine_rows(
             "--machine-labels that column's name."
         )
     splits.train = replace(splits.train, label_names=usable.label_names)
-    if splits.other:
-        _with_other(splits, splits.other)
-        others = without_label(others, splits.other)
+    if other := splits.other or other_label(splits.train, None):
+        _put_other_last(splits, other)
+        others = without_label(unknown_as_other(others, splits.label_names, other), other)
     kept = [caution for caution in splits.cautions if caution.kind != "new_labels"]
     splits.cautions = kept + new_label_cautions(splits.label_names, splits.test) + cautions
     return rows, others

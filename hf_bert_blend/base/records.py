@@ -10,6 +10,7 @@ CautionKind = Literal[
     "collapsed",
     "conflicting_rows",
     "doubtful_labels",
+    "drawn_rows",
     "dropped_labels",
     "few_test_rows",
     "fine_tuning_lost",

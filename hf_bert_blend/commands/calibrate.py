@@ -15,7 +15,7 @@ from ..base.texts import Text
 from ..inference.calibrating import calibrate_on_new_rows
 from ..inference.kept_rows import keep_rows, keeps_training_rows, kept_training, seen_keys
 from ..inference.predictor import Predictor
-from ..inference.scoring import answered_by, rows_for, rows_to_score, score_answers
+from ..inference.scoring import answered_by, rows_for, rows_to_score, score_answers, skipped_rows
 from ..io.min_recall import MinRecall, check_floor_labels, parse_min_recall
 from ..io.options import ReadSettings
 from ..io.rows import LabelledRows
@@ -42,7 +42,7 @@ from ..stats.selective_prediction import Goal, check_target, rows_needed
 
 # These cautions were about scores and thresholds that are now replaced.
 _OUTDATED = """chosen_rows collapsed few_test_rows int8 keywords_missing keywords_win near_duplicates new_labels overlap
-    uncalibrated understated unscored"""
+    uncalibrated understated unscored drawn_rows"""
 _FEWEST_KNOWN = 0.1  # of the rows. On real traffic, most may fit no label
 _ROWS_UNKNOWN = (
     "This folder does not list the rows that trained the model, so none could be left out. The scores and the "
@@ -111,6 +111,8 @@ def calibrate(settings: CalibrateSettings) -> Results:
         read = rows_for(predictor, settings.data, settings, "validation")
         _check_labels(read, predictor)
         seen = seen_keys(folder)
+        if gaps := skipped_rows(read, seen):
+            raise BertBlendError(f"{gaps} The model is unchanged.")
         new = apart_from(read, seen)
         tuning, certifying = _split(new, goal)
         rows, cautions = rows_to_score(new)
@@ -142,7 +144,7 @@ def calibrate(settings: CalibrateSettings) -> Results:
         answered = answered_by(predictor, rows, [logits / divisor, novelty])
         scores = score_answers(predictor, answered, kept_training(predictor), calibration.evidence)
         earlier = predictor.results()
-        earlier.pop("traffic", None)  # the threshold now rests on these rows
+        earlier["traffic"] = {"rows": len(rows), "unlike_share": 0.0}  # the threshold now rests on these rows
         standing = zip(earlier.get("caution_kinds", []), earlier.get("cautions", []), strict=False)
         cautions += new_label_cautions(predictor.labels, rows)
         cautions += [Caution(kind, text) for kind, text in standing if kind not in _OUTDATED.split()]
@@ -178,11 +180,11 @@ def run(given: CalibrateSettings, as_json: bool) -> None:
         return
     if (routing := results["routing"]) and routing["threshold"] is not None:
         kind = "certified" if routing["certified"] else "estimated"
+        more = "" if routing["certified"] else " Certifying one would take more rows."
         terminal.show(
             f"The threshold is now a confidence of {routing['threshold']:.4f}, "
-            f"{kind} for {routing['target_precision'] * 100:g}% precision."
-            + " Certifying one would take more rows."
-            * (not routing["certified"])
+            f"{kind} for {routing['target_precision'] * 100:g}% precision.{more}",
+            "A text's confidence is its score, or less if the text is far from the training rows.",
         )
     elif earlier.get("threshold") is not None:
         terminal.show(

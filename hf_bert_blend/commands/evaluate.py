@@ -14,10 +14,11 @@ from ..base.records import Results
 from ..inference.comparison import compare_models
 from ..inference.kept_rows import kept_training, seen_keys
 from ..inference.predictor import Predictor
-from ..inference.scoring import answered_by, rows_for, rows_to_score, score_answers
+from ..inference.scoring import answered_by, rows_for, rows_to_score, score_answers, skipped_rows
 from ..io.columns import ColumnDoubt
 from ..io.hub.revisions import Pinning
 from ..io.options import ReadOptions, ReadSettings
+from ..io.other_label import unknown_as_other
 from ..io.reading import read_like
 from ..io.rows import LabelledRows
 from ..io.splits import new_label_cautions, overlap_cautions
@@ -85,23 +86,29 @@ def evaluate(settings: EvaluateSettings) -> Results:
     predictor = predictor.aiming_at(settings.target_precision)
     other = settings.against
     other = other if other is None or isinstance(other, Predictor) else Predictor.from_pretrained(other)
-    read = rows_for(predictor, settings.data, settings, "test")
+    read = rows_for(predictor, settings.data, settings, "test", as_given=True)
     if settings.verbose:
         note(f"Read {len(read):,} rows from {read.source}, leaving out {len(read.left_out):,} blank.", *read.notes)
         if not predictor.folder:
             note("This model has no folder, or it has been replaced. Rows that it was trained on cannot be told apart.")
 
-    rows, cautions = rows_to_score(read)
+    given, cautions = rows_to_score(read)
+    rows = unknown_as_other(given, predictor.labels, predictor.other)
     answered = answered_by(predictor, rows)
     scores = score_answers(predictor, answered, kept_training(predictor), predictor.evidence())
     cautions += overlap_cautions(rows, seen_keys(predictor.folder)) + new_label_cautions(predictor.labels, rows)
-    cautions += [Caution("doubtful_labels", doubt) for doubt in read.doubts if repr(predictor.other) in doubt]
+    cautions += [Caution("doubtful_labels", doubt) for doubt in rows.doubts[len(given.doubts) :]]
+    if gaps := skipped_rows(read, seen_keys(predictor.folder)):
+        cautions.append(Caution("doubtful_labels", gaps))
     traffic = predictor.traffic()
     traffic.count(answered.judged.novelty[np.unique(rows.keys, return_index=True)[1]])
     scores.results["traffic"] = {"rows": len(rows), "unlike_share": traffic.unlike_share}
     if other is not None:
         theirs = _as_read_by(other, settings, read)
-        scores.results["against"], unfair = compare_models(predictor, answered, other, theirs)
+        # A label that either model has stays itself, or the model that lacks it would be right to say that none fits.
+        labels = list(dict.fromkeys(predictor.labels + other.labels))
+        shared = answered._replace(rows=unknown_as_other(given, labels, predictor.other or other.other))
+        scores.results["against"], unfair = compare_models(predictor, shared, other, theirs)
         scores.examples["changes"] = scores.results["against"].pop("changed")
         cautions += unfair
     earlier = cast(Results, {name: value for name, value in predictor.results().items() if name in _FROM_TRAINING})

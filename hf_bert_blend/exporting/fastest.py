@@ -183,7 +183,7 @@ def _add_exits(
 def _calibration(
     source: ExportSource, exported: Predictor, folder: Path, evaluation: EvaluationSet, logits: np.ndarray
 ) -> Calibration:
-    """Calibrate on the judging `rows`, unless there are enough new ones, which may be unlike the training rows."""
+    """Calibrate on the evaluation set, unless there are enough new ones, which may be unlike the training rows."""
     goal = Goal.of(exported.labels, exported.routing)
     rows, novelty = evaluation.rows, evaluation.novelty
     if new := source.new:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ..base.records import Evidence, Results, Routing
-from ..inference.calibrating import labelled_logits
+from ..inference.calibrating import labelled_logits, scaling_on
 from ..inference.kept_rows import keep_rows, seen_keys
 from ..inference.predictor import Predictor
 from ..io.rows import LabelledRows
@@ -23,12 +23,6 @@ def with_known_labels(labels: list[str], rows: LabelledRows, logits: np.ndarray)
     return is_known, labelled_logits(logits[is_known], known, labels)
 
 
-def scaling_of(predictor: Predictor, rows: LabelledRows, logits: np.ndarray) -> Scaling:
-    """Fit the scaling as training does, without the label for texts that fit none."""
-    labels = predictor.labels[:-1] if predictor.other else predictor.labels
-    return with_known_labels(labels, rows, logits[:, : len(labels)])[1].scaling(predictor.task)
-
-
 def estimate_calibration(
     exported: Predictor, folder: Path, rows: LabelledRows, logits: np.ndarray, novelty: np.ndarray
 ) -> tuple[Calibration, Judged]:
@@ -39,7 +33,7 @@ def estimate_calibration(
     task = exported.task
     keep_rows(folder, np.union1d(seen_keys(folder), rows.keys))
     keeps_scale = exported.exits and task.takes_several  # those exits measure margins from the present thresholds
-    scaling = Scaling() if keeps_scale else scaling_of(exported, rows, logits)
+    scaling = Scaling() if keeps_scale else scaling_on(exported, rows, logits)
     is_overlong = exported.truncation(rows.texts())[1]
     judged = exported.rescaled(scaling).judge(logits / scaling.temperature, novelty, is_overlong)
     if task.takes_several and not keeps_scale:  # each half takes the other's label thresholds
@@ -57,13 +51,9 @@ def _routed_share(routing: Routing, evidence: Evidence) -> float:
 def store_calibration(original: Predictor, folder: Path, calibration: Calibration, results: Results) -> None:
     """Put a calibration into the graph and the config of the export in `folder`, and into `results`.
 
-    An estimate allows for the unlabelled rows as the original's does.
+    Its threshold allows for unlike texts as the original's does.
     """
-    if (
-        original.routing
-        and (unlike := original.routing.get("unlike_share"))
-        and calibration.evidence.get("out_of_fold")
-    ):
+    if original.routing and (unlike := original.routing.get("unlike_share")):
         calibration = calibration.allowing_for(unlike, original.routing["target_precision"])
     divide_logits(folder / ONNX_WEIGHTS, calibration.scaling.temperature)
     config = read_json(folder / CONFIG)

@@ -15,7 +15,7 @@ from ..base.errors import BertBlendError
 from ..base.progress import in_steps
 from ..base.records import ExportFacts, Results, SavedConfig
 from ..base.texts import Text
-from ..inference.calibrating import labelled_logits
+from ..inference.calibrating import labelled_logits, scaling_on
 from ..inference.kept_rows import forget_answers, keep_embeddings, keep_out_of_fold, kept_labelled
 from ..inference.predictor import Predictor
 from ..inference.scoring import Answered, score_answers
@@ -27,13 +27,14 @@ from ..modeling.tokenizer_files import load_tokenizer
 from ..stats import out_of_distribution
 from ..stats.new_topics import MOST_ROWS as MOST_SEARCHED
 from ..stats.open_set import Boundary, fit_boundary
+from ..stats.selective_prediction import rows_needed, target_of
 from ..training.linear_probe import chunked
 from .checks import ScoreChange
 from .graph_files import save_graph
 from .graph_writer import GraphWriter
 from .linear_students import Distillation
 from .open_set_graph import write_other
-from .recalibration import estimate_calibration, scaling_of, store_calibration
+from .recalibration import estimate_calibration, store_calibration
 from .source import ENOUGH_ROWS, ExportSource
 from .static_novelty import fit_surprise
 from .static_table import StaticTable
@@ -90,7 +91,7 @@ def _read(source: ExportSource, texts: list[Text]) -> tuple[np.ndarray, Tensor |
 
 def _boundary(original: Predictor, rows: LabelledRows, logits: np.ndarray, novelty: np.ndarray) -> Boundary:
     """Fit the table's own boundary, from its uncalibrated `logits` and `novelty` for rows that it was not taught."""
-    temperature = scaling_of(original, rows, logits).temperature
+    temperature = scaling_on(original, rows, logits).temperature
     own = logits[:, :-1] if original.other else logits
     targets = labelled_logits(logits, rows, original.labels).targets
     kept = (targets < own.shape[1]) | bool(original.other)
@@ -157,6 +158,13 @@ def write_static(source: ExportSource, folder: Path, config: SavedConfig, inheri
     rows, original_logits, _, is_estimate, _ = evaluation
     results = cast(Results, {key: value for key, value in inherited.items() if key in _INHERITED})
     calibration, judged = estimate_calibration(exported, folder, rows, logits, novelty)
+    new = source.new and source.new.fair()
+    if is_estimate and new and len(new) >= rows_needed(target_of(original.routing)):
+        # They are too few to score it, but they may be real traffic, for which the threshold must hold.
+        calibration, _ = estimate_calibration(exported, folder, new, *exported.logits_and_novelty(new.texts()))
+        scaling = calibration.scaling
+        is_overlong = exported.truncation(rows.texts())[1]
+        judged = exported.rescaled(scaling).judge(logits / scaling.temperature, novelty, is_overlong)
     store_calibration(original, folder, calibration, results)
     exported = Predictor.from_pretrained(folder)
 

@@ -25,11 +25,13 @@ def labelled_logits(logits: np.ndarray, rows: LabelledRows, names: list[str]) ->
 
 
 def scaling_on(predictor: Predictor, rows: LabelledRows, logits: np.ndarray) -> Scaling:
-    """Fit the scaling of a model's `logits` for `rows`. Only rows whose labels it has can do that."""
-    known = known_only(rows, predictor.labels)
+    """Fit the scaling of a model's `logits` for `rows`. Rows that fit no label, and their logit, have no part."""
+    labels = predictor.labels[:-1] if predictor.other else predictor.labels
+    known = known_only(rows, labels)
     if len(known) < _FEWEST_TUNING_ROWS:
         return Scaling()
-    return labelled_logits(logits[np.isin(rows.places, known.places)], known, predictor.labels).scaling(predictor.task)
+    own = logits[np.isin(rows.places, known.places), : len(labels)]
+    return labelled_logits(own, known, labels).scaling(predictor.task)
 
 
 def calibrate_on_new_rows(

@@ -415,6 +415,6 @@ class Predictor:
             logits_of = partial(self.logits, is_whole=True)
             for index, (row, text) in enumerate(zip(rows, texts, strict=True)):
                 row["words"] = word_weights(text, given[index], self.task.exclusive, logits_of, self.encoder.max_length)
-                if layers is not None:
+                if layers is not None and row["label"] != self.other:  # no layer speaks for that label
                     row["layers"] = layers[index].tolist()
         return rows

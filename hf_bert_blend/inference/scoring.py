@@ -10,10 +10,10 @@ import numpy as np
 from ..base.cautions import Caution, listed
 from ..base.records import Evidence, Json, LabelResult, Results, Routing
 from ..base.tasks import Answers, Task, task_of
-from ..base.texts import shown
+from ..base.texts import shown, text_key
 from ..io.grouping import grouped
 from ..io.options import ReadOptions, ReadSettings
-from ..io.other_label import unknown_as_other
+from ..io.other_label import NONE_OF_THESE, unknown_as_other
 from ..io.reading import read_like
 from ..io.rows import LabelledRows
 from ..io.splits import FEWEST_SCORED, with_new_labels
@@ -26,6 +26,7 @@ from .baselines import baseline_scores
 from .predictor import Predictor
 
 _LOWER_TARGETS = (0.85, 0.8, 0.7)
+SKIPPED_SHARE = 0.05  # of a random sample, that may be left without a label
 _PAIRS = 8
 _PAIR_EXAMPLES = 2
 _MISTAKES = 20
@@ -42,6 +43,11 @@ class Answered(NamedTuple):
     def answers(self) -> Answers:
         return self.judged.answers
 
+    def where(self, kept: np.ndarray) -> "Answered":
+        answers, novelty, is_unusual = self.judged
+        judged = Judged(Answers(*(part[kept] for part in answers)), novelty[kept], is_unusual[kept])
+        return Answered(self.rows.select(np.flatnonzero(kept)), judged)
+
 
 class Scores(NamedTuple):
     results: Results
@@ -49,11 +55,16 @@ class Scores(NamedTuple):
     cautions: list[Caution]
 
 
-def rows_for(predictor: Predictor, data: object, reading: ReadSettings, split: str) -> LabelledRows:
-    """Read labelled rows in the model's columns and with its task. `split` chooses among a source's own."""
+def rows_for(
+    predictor: Predictor, data: object, reading: ReadSettings, split: str, as_given: bool = False
+) -> LabelledRows:
+    """Read labelled rows in the model's columns and with its task. `split` chooses among a source's own.
+
+    A label that the model lacks becomes its label for texts that fit none, if it has one, unless `as_given`.
+    """
     options = ReadOptions(**reading.reading())
     rows = read_like(data, options, predictor.columns, predictor.task.name, predictor.labels, split)
-    return unknown_as_other(rows, predictor.labels, predictor.other)
+    return rows if as_given else unknown_as_other(rows, predictor.labels, predictor.other)
 
 
 def rows_to_score(rows: LabelledRows) -> tuple[LabelledRows, list[Caution]]:
@@ -69,6 +80,18 @@ def rows_to_score(rows: LabelledRows) -> tuple[LabelledRows, list[Caution]]:
         cautions += [Caution("understated", text)]
     rows, _, repeats = grouped(rows)
     return rows, cautions + repeats
+
+
+def skipped_rows(rows: LabelledRows, seen: np.ndarray) -> str | None:
+    """Say so if a sheet's random rows have gaps. Those are often the texts that fit no label, so the rest flatter."""
+    if not (drawn := rows.provenance.drawn):
+        return None
+    # `review` draws in the order of the keys, so a lower one without a label was passed over.
+    keys = np.setdiff1d([text_key(text) for text in rows.unlabelled], [*seen, *rows.keys])
+    if (skipped := int((keys < max(drawn)).sum())) <= SKIPPED_SHARE * len(drawn):
+        return None
+    fix = f"Where no label fits, put {NONE_OF_THESE!r}." if task_of(rows.task).exclusive else "Label each of them."
+    return f"{skipped:,} of the random rows in {rows.source} have no label, so the others are no fair sample. {fix}"
 
 
 def answered_by(predictor: Predictor, rows: LabelledRows, read: list[np.ndarray] | None = None) -> Answered:
@@ -273,7 +296,10 @@ def _score_cautions(task: Task, results: Results, rows: int, labels: list[str]) 
         cautions.append(Caution("keywords_missing", text))
     elif (theirs := results["yardsticks"]["keywords"]["metrics"][task.headline]) > ours + 0.001:
         text = f"The keyword model wins here: {theirs:.3f} against {ours:.3f} ({task.headline.replace('_', ' ')})."
-        cautions.append(Caution("keywords_win", f"{text} More rows or a larger encoder may change that."))
+        cause = "More rows or a larger encoder may change that."
+        if len(labels) < len(results.get("predicted_counts", ())) and not results["other_rows"]["rows"]:
+            cause = "It never answers that no label fits, which on these rows is always a mistake."
+        cautions.append(Caution("keywords_win", f"{text} {cause}"))
     if rows < _FEW_TEST_ROWS:
         cautions.append(Caution("few_test_rows", f"The scores rest on only {rows} rows: go by the intervals."))
     scored = {row["label"] for row in results["per_label"]}

@@ -14,6 +14,7 @@ from ..stats.out_of_distribution import NOVEL_SHARE
 from ..stats.selective_prediction import routing_for
 
 RECENT_TEXTS = 300
+_REMEMBERED_TEXTS = 50_000
 # Formats up to 7 did not count their rows' novelty, but its last mark was set by that share.
 _BY_THE_MARK = NoveltyProfile(rows=300, marks=[1.0], beyond=[round(300 * NOVEL_SHARE)])
 
@@ -29,6 +30,7 @@ class Traffic:
         self._routing = routing
         self._usual = (routing and routing.get("novelty")) or _BY_THE_MARK
         self._profile = novelty_profile(np.zeros(0), self._usual["marks"])
+        self._counted: set[int] = set()  # the hashes of the first texts
         self._evidence = evidence
         self._threshold_for = cache(self._stricter_threshold)
         self.unlike_share = 0.0
@@ -42,8 +44,10 @@ class Traffic:
 
     def add(self, texts: Sequence[Text | None], predictions: Sequence[Prediction]) -> None:
         """Take in more texts. Copies of one text are no evidence of the others, so they count once."""
-        distinct = dict(zip(texts, [prediction["novelty"] for prediction in predictions], strict=True))
-        novelty = np.array(list(distinct.values()), float)
+        distinct = dict(zip(map(hash, texts), [prediction["novelty"] for prediction in predictions], strict=True))
+        novelty = np.array([value for key, value in distinct.items() if key not in self._counted], float)
+        if len(self._counted) < _REMEMBERED_TEXTS:
+            self._counted.update(distinct)
         self.count(novelty[~np.isnan(novelty)])
 
     def _stricter_threshold(self, share: float) -> float:
@@ -77,11 +81,10 @@ class Traffic:
     def sentence(self) -> str:
         """Say how many of the texts are unlike, and what that does to routing."""
         start = f"At least {self.unlike_share:.0%} of these texts are unlike the rows that the model was measured on"
-        if self.threshold is None:
-            return f"{start}, so its scores there may not hold here."
-        if self.threshold == np.inf:
+        threshold = self.threshold or (self._routing and self._routing["threshold"])
+        if not threshold or threshold == np.inf:
             return f"{start}, so no answer can be promised, and every text goes to review."
-        return f"{start}, so only answers with a confidence of {self.threshold:.3f} or more are auto."
+        return f"{start}, so only answers with a confidence of {threshold:.3f} or more are auto."
 
 
 class RecentTraffic(Traffic):

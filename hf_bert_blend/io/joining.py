@@ -53,7 +53,9 @@ def _concatenated(parts: Sequence[LabelledRows]) -> LabelledRows:
 
     has_soft_labels = any(part.soft_labels is not None for part in parts)
     has_groups = any(part.groups is not None for part in parts)
-    weights = first.weights  # only the first part can have any. The others, such as the label names, get its mean
+    weights = (
+        first.weights if first else None
+    )  # only the first part can have any. The others, such as the label names, get its mean
     return replace(
         first,
         columns=first.columns | {"renames": renames} if renames else first.columns,

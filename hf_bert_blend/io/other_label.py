@@ -18,7 +18,7 @@ def other_label(rows: LabelledRows, given: str | None) -> str | None:
     other = given if given in rows.label_names or not spellings else spellings[0]
     if not task_of(rows.task).exclusive or rows.soft_labels is not None:
         problem = "--other needs exactly one label for each row. With several labels, a text that fits none gets none."
-    elif len(set(rows.label_counts()) - {other}) < 2:
+    elif len(set(rows.label_counts()) - {other, NONE_OF_THESE}) < 2:
         problem = f"--other needs two labels or more beside {other!r}. Leave it out, and that is learnt as a label."
     else:
         return other

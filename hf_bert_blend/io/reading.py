@@ -140,7 +140,8 @@ def read_like(
             return joined([rows])
     raise BertBlendError(
         f"{rows.source} has no row with both a text and a label: its labels are empty, or are all -1, which is how "
-        "a benchmark hides them. Give rows whose labels are known, or check --text and --label."
+        "a benchmark hides them. Give rows whose labels are known, or check --text and --label. On a sheet from "
+        "review, fill corrected_label."
     )
 
 

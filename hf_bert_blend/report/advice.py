@@ -76,8 +76,7 @@ def _put_to_use(results: Results, invocation: Invocation | None) -> Step:
     routing = results.get("routing")
     is_useful = not routing or routing.get("routed")
     # Written examples can score far above the real messages. Unlabelled rows, or rows that calibrated it, show those.
-    has_seen_traffic = "traffic" in results or (results["rows"].get("certifying") and not results.get("out_of_fold"))
-    use = "put it to use." if has_seen_traffic else _TRY_IT
+    use = "put it to use." if "traffic" in results else _TRY_IT
     use = use if is_useful else "let it suggest labels, for a person to confirm."
     if not invocation:
         return Step(use)

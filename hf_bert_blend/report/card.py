@@ -18,8 +18,8 @@ _SHARED_FIELDS = """task labels head encoder layers cues max_length pairs versio
     intervals yardsticks per_label calibration routing routing_evidence routing_table label_routing fine_tuning
     pseudo_labelling value_range outlook suspects twin_labels layer_contributions export encoder_revision
     encoder_license other other_rows traffic"""
-_SHARED_CAUTIONS = """chosen_rows collapsed conflicting_rows dropped_labels few_test_rows fine_tuning_lost int8
-    interrupted keywords_missing keywords_win length_lowered little_memory near_duplicates new_labels overlap
+_SHARED_CAUTIONS = """chosen_rows collapsed conflicting_rows drawn_rows dropped_labels few_test_rows fine_tuning_lost
+    int8 interrupted keywords_missing keywords_win length_lowered little_memory near_duplicates new_labels overlap
     rare_labels sampled_rows uncalibrated understated unknown_tokens unscored untaught"""
 _NOT_SHARED = "A caution about the training files is in the model's report, which is not shared."
 

@@ -136,8 +136,9 @@ def _open_set_sentences(results: Results) -> list[str]:
     if counts.get("rows"):
         low, high = map(percent, counts["interval"])
         text = f"{percent(counts['share'])} of the rows fit none of its labels (likely {low} to {high})."
-        text += f" It answers {other!r} for {counts['found']:,} of those {counts['rows']:,}." if other else ""
-        sentences.append(f"{text} It routes {counts['routed']:,} of them, and each of those counts as a mistake.")
+        text += f" Of those {counts['rows']:,}, it" + f" answers {other!r} for {counts['found']:,} and" * bool(other)
+        text += f" routes {counts['routed']:,}, which count as mistakes." if counts["routed"] else " routes none."
+        sentences.append(text + " Trained with --other, it could say that no label fits." * (not other))
     elif other:
         given = percent(results.get("predicted_counts", {}).get(other, 0) / results["rows"]["test"])
         sentences.append(
@@ -280,7 +281,7 @@ def verdict(results: Results) -> list[str]:
         sentences += [routing_sentence(results), *_label_routing_sentences(results), *_open_set_sentences(results)]
     if routing := results.get("routing"):
         sentences += _slip_sentences(results, routing)
-    labels = results.get("per_label", [])
+    labels = [row for row in results.get("per_label", []) if row["label"] in results["labels"]]
     if lost := [row["label"] for row in labels if not row["recall"]]:
         sentences.append(f"It never finds {len(lost):,} of the {len(labels):,} labels: {listed(lost, 12)}.")
     return sentences + _machine_sentences(results)

@@ -92,12 +92,14 @@ class Batcher:
             self._busy -= 1
 
     def _watch(self, texts: list[Text], predictions: Sequence[Prediction]) -> None:
-        """Hold back what the target no longer covers, and log when that begins."""
+        """Hold back what the target no longer covers, and log when that begins and ends."""
         was_usual = self.traffic.threshold is None
         self.traffic.settle(texts, predictions)
         self.metrics.count(predictions)
         if was_usual and self.traffic.threshold is not None:
-            logging.getLogger(__name__).warning("Of the recent requests: %s", self.traffic.sentence())
+            logging.getLogger(__name__).warning("The recent texts have changed. %s", self.traffic.sentence())
+        elif not was_usual and self.traffic.threshold is None:
+            logging.getLogger(__name__).warning("The recent texts are usual again, and are routed as before.")
 
     def _answer_batch(self, predictor: Predictor, batch: list[_Job]) -> None:
         question = batch[0].question

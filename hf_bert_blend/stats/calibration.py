@@ -103,7 +103,7 @@ class Calibration:
             evidence |= {"confidence": confidence.round(6).tolist(), "out_of_fold": True}
         else:
             evidence["tuning_rows"] = tuning_rows
-        if np.isfinite(novelty).any():
+        if len(novelty) and np.isfinite(novelty).all():
             evidence["novelty"] = novelty_profile(novelty)
         if floors:
             evidence["floors"] = floors

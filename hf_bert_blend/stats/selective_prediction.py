@@ -142,11 +142,15 @@ def _threshold(evidence: Evidence, target: float) -> tuple[float | None, bool]:
     confidence, correct = np.array(evidence["confidence"]), np.array(evidence["correct"])
     is_routable = confidence > 0
     is_out_of_fold = evidence.get("out_of_fold", False)
+    threshold = None
     if not is_out_of_fold:
         certifies = is_routable & (np.arange(len(correct)) >= evidence.get("tuning_rows", 0))
         if (threshold := certify(confidence[certifies], correct[certifies], target)) is not None:
             return threshold, False
-    threshold = estimate(confidence[is_routable], correct[is_routable], target, evidence.get("design_effect", 1))
+        # The rows that fitted the temperature can prove nothing, but they flatter a threshold very little.
+        threshold = certify(confidence[is_routable], correct[is_routable], target)
+    if threshold is None:
+        threshold = estimate(confidence[is_routable], correct[is_routable], target, evidence.get("design_effect", 1))
     return threshold, is_out_of_fold or threshold is not None
 
 

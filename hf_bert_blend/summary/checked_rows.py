@@ -9,6 +9,7 @@ from ..base.errors import BertBlendError
 from ..base.texts import shown
 from ..inference.kept_rows import kept_training, seen_keys
 from ..inference.predictor import Predictor
+from ..inference.scoring import SKIPPED_SHARE
 from ..io.rows import LabelledRows
 from ..io.spelling import near_twins
 from ..io.splits import with_new_labels
@@ -16,7 +17,6 @@ from ..stats.prevalence import Estimate, as_columns, prediction_powered
 from .predicted_file import FileRows
 
 FEWEST_CHECKED = 30
-_SKIPPED_SHARE = 0.05
 _HEAVY_SHARE = 0.01
 _HEAVY_COPIES = 10
 
@@ -65,7 +65,7 @@ class CheckedRows:
             yield ("The checked rows were not drawn by the review command. The ranges hold only if they were random.")
         # `review` draws in the order of the keys, so a lower one without a label was passed over.
         skipped = int((is_unknown & (keys < self.drawn.max())).sum())
-        if self.is_by_text and skipped > _SKIPPED_SHARE * len(self.drawn):
+        if self.is_by_text and skipped > SKIPPED_SHARE * len(self.drawn):
             yield (
                 f"{skipped:,} rows that belong in the random sample have no label in it: they were skipped, or it was "
                 "drawn from another file. If they differ from the rest, the shares are off. Draw again, and label each."

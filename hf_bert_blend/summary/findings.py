@@ -24,7 +24,7 @@ _DIRECTIONS = {1: "up", -1: "down", 0: None}
 
 def _figures(shares: Shares, part: Part, among: np.ndarray) -> Json:
     """Describe the shares, or the mean, of the rows that `among` flags."""
-    counted = shares.widened(mean_answer(shares.task, shares.predicted[among], shares.own_labels))
+    counted = shares.widened(mean_answer(shares.task, shares.file.predicted[among], shares.own_labels))
     key, unknown = ("share", [0.0, 1.0]) if shares.task.has_classes else ("value", None)
     by_label = {
         label: {key: value, "interval": unknown if np.isnan(low) else [low, high], "counted": plain}
@@ -135,7 +135,12 @@ def _since(shares: Shares, earlier: PredictedFile | None) -> Json | None:
         counted = Contrasts(answers, None, True, keys).test(weights)
         for index, (entry, sign) in enumerate(zip(changes.values(), directions(counted), strict=True)):
             is_open = not (entry["direction"] or entry["through_new_topic"]) and shares.is_trusted[index]
-            if is_open and sign and 2 * sign * entry["change"] > abs(counted.value[index]):
+            if (
+                is_open
+                and shares.labels[index] != shares.other
+                and sign
+                and 2 * sign * entry["change"] > abs(counted.value[index])
+            ):
                 entry["answers_moved"] = _DIRECTIONS[sign]
     return {"source": earlier.rows.name if earlier else None, "rows": len(before), "changes": changes}
 

@@ -71,7 +71,7 @@ def _lacks_other(predictor: Predictor, file: PredictedFile) -> bool:
     return unlike_share(novelty_profile(file.novelty[distinct[~file.is_new[distinct]]]), novelty_profile(usual)) > 0
 
 
-def _with_other(scores: np.ndarray, misfit: np.ndarray) -> np.ndarray:
+def _scores_with_other(scores: np.ndarray, misfit: np.ndarray) -> np.ndarray:
     """Add the score that a label for texts that fit none would have."""
     scores = np.column_stack([scores, scores.max(1) * np.exp(misfit.clip(max=30))])
     return scores / scores.sum(1, keepdims=True)
@@ -100,6 +100,8 @@ class Shares:
         self.other = NONE_OF_THESE if self._adds_other else predictor.other
         self.own_labels = len(predictor.labels) + self._adds_other
         self.labels = checked.names if checked else predictor.labels + [NONE_OF_THESE] * self._adds_other
+        if not self.other and NONE_OF_THESE in self.labels[self.own_labels :]:  # the checked rows have it
+            self.other = NONE_OF_THESE
         if held and self._adds_other:
             self.held_out = held = HeldOut(self.scores_of(held), np.pad(held.truth, ((0, 0), (0, 1))), held.misfit)
         self.is_new = file.is_new & self.task.has_classes
@@ -123,7 +125,7 @@ class Shares:
 
     def scores_of(self, rows: PredictedFile | HeldOut) -> np.ndarray:
         """Return [rows, own labels]."""
-        return _with_other(rows.scores, rows.misfit) if self._adds_other else rows.scores
+        return _scores_with_other(rows.scores, rows.misfit) if self._adds_other else rows.scores
 
     def values_of(self, file: PredictedFile) -> np.ndarray:
         """Return [rows, the model's labels], whose mean over any rows is the model's estimate for them."""

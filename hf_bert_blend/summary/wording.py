@@ -39,6 +39,8 @@ class Wording:
         self.whole = {label: self.estimate(findings, label) for label in self.labels}
         since = findings.get("since", {})
         self.changes = {label: self._as_printed(label, change) for label, change in since.get("changes", {}).items()}
+        # Checked rows count for their labels even in a new topic, which is then no further share of the file.
+        self.topics_apart = findings["new_topics"] if self.is_share and findings["basis"] != "checked" else []
         # Whoever gets the page need not see the files' folders.
         self.file = PurePath(findings["source"]).name
         self.earlier = PurePath(since["source"]).name if since.get("source") else "the model's own labelled rows"
@@ -124,7 +126,7 @@ class Wording:
                     f"The model answers {_listed(moved)} {word} often than in {self.earlier}, but it is too unsure to "
                     "tell how large the change is. To find out, check a random sample, or train it on more rows."
                 )
-        nothing = "No label's share" if self.findings["new_topics"] else "Nothing"
+        nothing = "No label's share" if self.findings["new_topics"] or self.findings["other"] else "Nothing"
         return lines or [f"{nothing} differs from {self.earlier} by more than chance."]
 
     def _split(self, split: Json) -> list[str]:

@@ -31,7 +31,7 @@ def _shares(wording: Wording, heading: str) -> Rows:
         if change := wording.changes.get(label):
             row += [_cell(wording, change["earlier"]), *_with_range(wording, change, "change"), change["verdict"]]
         yield row
-    for number, topic in enumerate(wording.findings["new_topics"] if wording.is_share else [], 1):
+    for number, topic in enumerate(wording.topics_apart, 1):
         yield [wording.topic_name(number, topic), *_with_range(wording, topic, "share")]
 
 
@@ -42,7 +42,7 @@ def _groups(wording: Wording, split: Json, heading: str) -> Rows:
         for name, group in split["groups"].items():
             figures = [*_with_range(wording, wording.estimate(group, label)), wording.standing(group, label)]
             yield [label, name, *figures, group["rows"], group["checked"], _BASES[group["basis"]]]
-    for number, topic in enumerate(wording.findings["new_topics"] if wording.is_share else [], 1):
+    for number, topic in enumerate(wording.topics_apart, 1):
         own = next(own for own in topic["splits"] if own["column"] == split["column"])
         for name, group in own["groups"].items():
             figures = [*_with_range(wording, group, "share"), "Higher" if group["higher"] else None]

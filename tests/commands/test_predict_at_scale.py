@@ -79,7 +79,9 @@ def test_answers_of_another_model_or_option_are_not_carried_on(router, tmp_path,
     stopped_halfway(folder, ROWS, tmp_path / "out.csv")
     if change == "weights":
         weights = (folder / "model.safetensors").read_bytes()
-        saved(folder / "new", weights[:-4] + bytes(4)).replace(folder / "model.safetensors")
+        saved(folder / "new", weights[:-4] + bytes([weights[-4] ^ 1]) + weights[-3:]).replace(
+            folder / "model.safetensors"
+        )
     model = Mortal.from_pretrained(folder, target_precision=0.8 if change == "target" else None)
     predict_file(model, ROWS, tmp_path / "out.csv", top_k=2 if change == "option" else None)
     assert model.answered == len(ROWS)

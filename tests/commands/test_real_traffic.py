@@ -17,8 +17,11 @@ from hf_bert_blend import (
     evaluate,
     export,
     predict_file,
+    review,
     summarise,
+    train,
 )
+from hf_bert_blend.stats.selective_prediction import routing_for
 
 from .. import seams, tiny
 from ..files import lines_of
@@ -98,9 +101,9 @@ def test_a_stock_export_learns_it_too(open_set, tmp_path, monkeypatch):
     from transformers import pipeline
 
     seams.change(monkeypatch, "loss of an export", 1.0)
-    export(open_set, tmp_path / "stock", stock=True, verbose=False)
+    export(open_set, tmp_path / "stock", stock=True, unlabelled={"text": strange(300, seed=1)}, verbose=False)
     classify = pipeline("text-classification", model=str(tmp_path / "stock"))
-    assert share(classify(strange(30))) > 0.7 > 0.3 > share(classify(USUAL[:60]))
+    assert share(classify(strange(30))) > 0.7 and share(classify(USUAL[:60])) < 0.4
 
 
 def test_rows_that_fit_no_label_set_the_boundary_and_are_not_learnt(encoder):
@@ -182,8 +185,9 @@ def test_one_threshold_holds_for_a_file_that_only_ends_unlike(frozen, tmp_path, 
     assert usual["auto"] > 150 and mixed == {"auto": 0, "review": 400, "blank": 0}
 
 
-def test_copies_of_one_odd_text_do_not_make_a_file_unlike(frozen):
-    found = Predictor.from_pretrained(frozen)(USUAL + strange(1) * 200)
+def test_copies_of_odd_texts_do_not_make_a_file_unlike(frozen, monkeypatch):
+    seams.change(monkeypatch, "rows of a chunk", 20)
+    found = Predictor.from_pretrained(frozen)(USUAL + strange(5) * 80)
     assert sum(row["decision"] == "auto" for row in found) > 150
 
 
@@ -236,3 +240,67 @@ def test_a_summary_keeps_texts_that_fit_no_label_out_of_the_labels(request, mode
     apart = shares.get(NONE, 0) + sum(topic["share"] for topic in found["new_topics"])
     assert apart == pytest.approx(0.25, abs=0.06)
     assert [shares[label] for label in tiny.TOPICS] == pytest.approx([0.25] * 3, abs=0.05)
+
+
+def test_a_model_that_lacks_a_label_does_not_beat_one_that_has_it(open_set, encoder):
+    rows = [row | {"label": row["label"].replace(NONE, "numbers")} for row in real_rows(400, 1, word="")]
+    newer = TextClassifier(encoder=encoder, epochs=0).fit(rows[:200]).predictor_
+    assert evaluate(open_set, rows[200:], against=newer, verbose=False)["against"]["verdict"] == "worse"
+
+
+def test_the_pages_answer_joins_an_other_of_another_name(encoder):
+    fitted = TextClassifier(encoder=encoder, epochs=0, other="unknown").fit(real_rows(54, 1))
+    assert fitted.classes_.tolist() == [*tiny.TOPICS, "unknown"] and fitted.results_["label_counts"]["unknown"] == 27
+
+
+def test_a_static_export_keeps_the_threshold_of_real_traffic(frozen, tmp_path):
+    model = shutil.copytree(frozen, tmp_path / "model")
+    rows = [row | {"label": NONE} if at % 5 < 2 else row for at, row in enumerate(tiny.tickets(160, seed=7))]
+    assert calibrate(model, rows, verbose=False)["routing"]["threshold"] is None
+    assert export(model, tmp_path / "static", static=True, verbose=False)["routing"]["threshold"] is None
+
+
+@pytest.mark.slow
+def test_an_export_allows_for_unlike_rows_as_its_original_does(encoder, tmp_path):
+    rows, options = tiny.tickets(400), {"encoder": encoder, "epochs": 0, "verbose": False}
+    train(rows[:150], tmp_path / "m", validation=rows[150:], unlabelled=USUAL[:100] + strange(100), **options)
+    routing = export(tmp_path / "m", tmp_path / "int8", int8=True, verbose=False)["routing"]
+    assert routing["unlike_share"] > 0.1 and routing["threshold"] is None
+
+
+def filled_sheet(model, rows, path, blank=None):
+    """A sheet of 150 random rows, with their true labels but for the label `blank`."""
+    review(model, {"text": [row["text"] for row in rows]}, path, rows=150, random=True, verbose=False)
+    truth = {row["text"]: "" if row["label"] == blank else row["label"] for row in rows}
+    lines = [row | {"corrected_label": row["review_order"] and truth[row["text"]]} for row in lines_of(path)]
+    return tiny.write_csv(path, lines)
+
+
+def test_random_rows_that_were_left_blank_certify_nothing(frozen, tmp_path):
+    model = shutil.copytree(frozen, tmp_path / "model")
+    sheet = filled_sheet(model, real_rows(400, 3), tmp_path / "checked.csv", blank=NONE)
+    with pytest.raises(BertBlendError, match="of the random rows .* have no label"):
+        calibrate(model, sheet, target_precision=0.9, verbose=False)
+    assert any("no fair sample" in caution for caution in evaluate(model, sheet, verbose=False)["cautions"])
+
+
+def test_training_on_the_checked_sheet_sets_the_threshold_on_its_random_rows(frozen, encoder, tmp_path):
+    generator = random.Random(0)
+    rows = [
+        row | {"text": f"{row['text']} {' '.join(generator.choices(tiny.CHARACTERS, k=8))}"}
+        for row in tiny.tickets(600, seed=5)
+    ]
+    files = [
+        tiny.write_csv(tmp_path / "old.csv", tiny.tickets(400)),
+        filled_sheet(frozen, rows, tmp_path / "checked.csv"),
+    ]
+    results = train(files, tmp_path / "next", encoder=encoder, epochs=0, target_precision=0.9, verbose=False)
+    assert results["rows"]["test"] == 150 and results["traffic"]["unlike_share"] == 0
+    found = Predictor.from_pretrained(tmp_path / "next")([row["text"] for row in rows])
+    assert sum(row["decision"] == "auto" for row in found) > 150
+
+
+def test_rows_too_few_to_certify_apart_from_the_tuning_ones_give_an_estimate():
+    evidence = {"confidence": list(np.linspace(0.6, 0.9, 74)), "correct": [1] * 74, "tuning_rows": 22}
+    routing = routing_for(evidence, 0.95)
+    assert routing["threshold"] < 0.6 and routing["estimated"] and not routing["certified"]

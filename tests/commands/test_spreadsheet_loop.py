@@ -92,7 +92,7 @@ def test_the_rows_to_label_are_a_new_first_sheet_and_the_users_stay_as_they_were
     assert [row[names.index("review_order")] for row in picks] == list(range(1, 13))
     assert all(row[1:3] == (row[0], ROWS[row[0] - 2]["text"]) and row[4] == own.cell(row[0], 4).value for row in picks)
     assert not book.active.protection.sheet and not any(row.hidden for row in book.active.row_dimensions.values())
-    assert dropdown(tmp_path / "out.xlsx") == list(tiny.TOPICS)
+    assert dropdown(tmp_path / "out.xlsx") == [*tiny.TOPICS, "none of these"]
 
 
 def sorted_by_text(sheet):
@@ -159,7 +159,7 @@ def test_awkward_labels_get_a_hidden_list_that_a_second_round_replaces(router, t
             subprocess.run(["soffice", "--convert-to", "xlsx", "--outdir", tmp_path / "saved", output], check=True)
         source = tmp_path / "saved" / output.name if resaved else output
         assert sorted(row["review_order"] for row in rows_of(source)) == list(range(1, 41))
-        assert dropdown(source) == labels and not read_table(source, Layout()).doubts
+        assert dropdown(source) == [*labels, "none of these"] and not read_table(source, Layout()).doubts
         states = {sheet.title: sheet.sheet_state for sheet in openpyxl.load_workbook(source)}
         assert [name for name, state in states.items() if state == "hidden"] == ["bert-blend labels"]
 

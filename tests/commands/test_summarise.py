@@ -69,7 +69,8 @@ def full(router, tmp_path_factory):
 
 def test_it_gives_shares_changes_trends_and_the_new_topic(full):
     _, rows, found = full
-    assert found["basis"] == "corrected" and sum(s["share"] for s in found["shares"].values()) == pytest.approx(1)
+    parts = [*found["shares"].values(), *found["new_topics"]]
+    assert found["basis"] == "corrected" and sum(part["share"] for part in parts) == pytest.approx(1)
     for label, count in (("billing", 360), ("delivery", 120), ("login", 60)):
         assert found["shares"][label]["interval"][0] <= count / 600 <= found["shares"][label]["interval"][1]
     assert found["since"]["changes"]["billing"]["direction"] == "up" == found["by"]["trends"]["billing"]["direction"]
@@ -78,6 +79,8 @@ def test_it_gives_shares_changes_trends_and_the_new_topic(full):
     assert (
         Counter(rows[number - 2]["label"] for number in topic["rows"]).most_common(1)[0][1] >= 54 >= topic["size"] - 12
     )
+    assert topic["interval"][0] <= 60 / 600 <= topic["interval"][1]
+    assert sum(group["size"] for group in topic["splits"][0]["groups"].values()) == topic["size"]
     assert topic["keywords"][0] == "好坏" and all(text.startswith("好坏") for text in topic["examples"])
     json.dumps(found, allow_nan=False)
 
@@ -104,11 +107,13 @@ def test_every_figure_on_the_page_is_in_the_workbook_and_text_stays_text(full, b
 
     on_page = re.findall("<tr><td.*?</tr>", page.partition('id="shares"')[2], re.DOTALL)
     shares = [shown(row)[:6] for row in book["Shares"].iter_rows(min_row=2)]
-    groups = [shown(row) for row in book["By group"].iter_rows(min_row=2)]
-    assert list(map(figures, on_page[:3])) == shares and sorted(map(figures, on_page[3:])) == sorted(groups)
-    assert figures(re.search('class="topic".*?<ul>', page, re.DOTALL)[0]) == shown(book["New topics"][2])
+    groups = [shown(row) for row in book["By group"].iter_rows(min_row=2) if row[0].value in tiny.TOPICS]
+    assert list(map(figures, [*on_page[1:4], on_page[0]])) == shares
+    assert sorted(map(figures, on_page[4:])) == sorted(groups)
+    share, *ends, taken = figures(re.search('class="topic".*?<ul>', page, re.DOTALL)[0])
+    assert [share, taken] == shown(book["New topics"][2]) and [share, *ends] == shares[3]
     assert all(line in unescape(page) for (line,) in book["Notes"].iter_rows(values_only=True))
-    assert "<img" not in page and page.count("<svg") == 3
+    assert "<img" not in page and page.count("<svg") == 4
     assert not any(cell.data_type == "f" for sheet in book for row in sheet.iter_rows() for cell in row)
 
 

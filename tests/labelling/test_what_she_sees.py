@@ -193,6 +193,14 @@ def test_a_near_match_comes_before_a_new_label(browse, labeller):
     assert labeller.labels == {"charged twice": 2, "tier 1": 1, "tier 2": 1, "charged thrice": 1}
 
 
+def test_zero_answers_that_no_label_fits(browse, labeller):
+    answer(labeller, 6)
+    with browse(labeller, "ask") as she:
+        she.press("0", "0")
+        assert labeller.labels["none of these"] == 2
+        assert "none of these" not in she.page.locator("#choices").text_content()
+
+
 def test_a_project_offers_only_its_own_model(browse, labeller, encoder, inbox, tmp_path):
     answer(labeller, 12)
     train(labeller.path, tmp_path / "project-model", encoder=encoder, epochs=0, verbose=False)

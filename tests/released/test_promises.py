@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 
-from hf_bert_blend import Labeller, Predictor, TextClassifier, evaluate, train
+from hf_bert_blend import Labeller, Predictor, TextClassifier, calibrate, evaluate, train, upgrade
 
 from ..files import lines_of
 from ..tiny import HEADS, tickets, write_csv
@@ -125,3 +125,12 @@ def test_a_released_labelling_project_opens_whole_and_goes_on(encoder, tmp_path)
         assert [row["Message"] for row in lines_of(tmp_path / "inbox.csv")] == [row["text"] for row in tickets(45)]
         assert labeller.undo().startswith("Split") and labeller.labels["login"] > 0
         labeller.answer(labeller.next()[0]["row"], "new")
+
+
+def test_a_released_folder_keeps_its_novelty_when_it_is_upgraded_and_calibrated(saved_by, tmp_path):
+    folder = shutil.copytree(saved_by[LATEST] / "blend", tmp_path / "model")
+    texts = [row["text"] for row in tickets(5)]
+    before = [row["novelty"] for row in Predictor.from_pretrained(folder)(texts)]
+    upgrade(folder)
+    calibrate(folder, tickets(150, seed=4), verbose=False)
+    assert [row["novelty"] for row in Predictor.from_pretrained(folder)(texts)] == pytest.approx(before, abs=1e-3)

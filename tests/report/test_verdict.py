@@ -129,7 +129,9 @@ def test_calibrating_again_gives_the_same_and_keeps_the_suspects(frozen, tmp_pat
     rows = tiny.tickets(400, seed=5, noise=0.02)
     first, *later = (calibrate(tmp_path, rows, verbose=False) for _ in range(3))
     for results in later:
-        assert results["routing"] == pytest.approx(first["routing"], abs=1e-5)
+        assert results["routing"] == first["routing"] | {
+            "threshold": pytest.approx(first["routing"]["threshold"], abs=1e-5)
+        }
         assert results["calibration"]["temperature"] == pytest.approx(first["calibration"]["temperature"], rel=1e-4)
     known = {row["text"] for row in tiny.tickets(400)}
     fresh = [row for row in rows if row["text"] not in known]

@@ -35,7 +35,8 @@ const isClose = (name, typed) =>
 function choices() {
   const typed = $("other").value.trim();
   const all = [...new Set([...ticked, ...question.choices])];
-  if (!typed) return [...new Set([...question.choices.slice(0, KEYS), ...ticked])];
+  const numbered = question.choices.filter((name) => state.takes_several || name !== NONE_OF_THESE); // that has its own key
+  if (!typed) return [...new Set([...numbered.slice(0, KEYS), ...ticked])];
   const same = all.filter((name) => loose(name) === loose(typed)).sort((a, b) => (b === typed) - (a === typed));
   const holding = all.filter((name) => loose(typed).split(" ").every((word) => loose(name).includes(word)));
   const close = all.filter((name) => isClose(loose(name), loose(typed)));

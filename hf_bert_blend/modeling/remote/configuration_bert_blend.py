@@ -83,7 +83,7 @@ class BertBlendConfig(PretrainedConfig):
         if own["format_version"] < 7:  # no head was standardised, and the encoder's fields had no effect here
             own["standardise"] = bool(own["standardise"])
             for_encoder = {}
-        if own["format_version"] < 8 and own["novelty_shape"]:  # the statistics were of a Mahalanobis distance
+        if isinstance(own["novelty_shape"], list):  # before format 8, the statistics were of a Mahalanobis distance
             hidden, (width, means) = given.hidden_size, own["novelty_shape"]
             shapes = {"centre": [hidden], "directions": [hidden, width], "variances": [width + 1], "leeway": [1]}
             own["novelty_shape"] = shapes | {"whitening": [width, width], "means": [means, width], "marks": [2]}

@@ -240,6 +240,19 @@ class BertBlendForSequenceClassification(BertBlendPreTrainedModel):
                 "These weights are of a new head, and this model has the one that it was saved with. Load the model "
                 "with the same id2label as when they were trained."
             )
+        shapes = {
+            name[len("novelty.") :]: list(part.shape)
+            for name, part in state_dict.items()
+            if name.startswith("novelty.")
+        }
+        if (
+            self.novelty is not None
+            and shapes.keys() == self.config.novelty_shape.keys()
+            and shapes != self.config.novelty_shape
+        ):
+            # Two models of one kind have as many centres as their rows gave.
+            self.config.novelty_shape = shapes
+            self.novelty = NoveltyStatistics(shapes).to(self.classifier.weight.device)
         super()._load_from_state_dict(state_dict, *args, **kwargs)
 
     def save_pretrained(self, *args: Any, **kwargs: Any) -> None:

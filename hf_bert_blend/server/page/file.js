@@ -114,7 +114,7 @@ function describeColumns(added, hasHeader) {
   const final = `${name("final_label")} is your own label where the row has one, and otherwise the model's answer.`;
   if (!added.score) return `${where} ${final}`;
   const novel = added.novel ? `${name("novel")} marks a text unlike any that it learnt from (its ${name("novelty")} is over 1). ` : "";
-  return `${where} To find the rows to check, filter ${name("decision")} for “review”. ${final} ${name("score")} is how sure the model is. `
+  return `${where} To find the rows to check, filter ${name("decision")} for “review”. ${final} ${name("score")} is how sure the model is, and a text that is far from its training rows needs a higher one to be automatic. `
     + `${novel}${name("truncated")} marks a long text of which only the start and the end were read.`;
 }
 
