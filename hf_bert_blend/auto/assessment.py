@@ -16,13 +16,13 @@ from ..inference.calibrating import calibrate_on_new_rows, scaling_on
 from ..inference.kept_rows import KEPT_TRAINING_ROWS
 from ..inference.label_issues import label_issues
 from ..inference.predictor import Predictor
-from ..inference.scoring import Scores, answered_by, collapse_cautions, rows_to_score, score_answers
+from ..inference.scoring import Answered, Scores, answered_by, collapse_cautions, rows_to_score, score_answers
 from ..inference.traffic import Traffic
 from ..io.min_recall import parse_min_recall
 from ..io.rows import LabelledRows
 from ..io.splits import FEWEST_SCORED, can_score, fewest_to_score, is_only_row_of_label
 from ..stats.calibration import Calibration
-from ..stats.dataset_shift import FEWEST_TEXTS
+from ..stats.dataset_shift import FEWEST_TEXTS, is_beyond_chance
 from ..stats.learning_curve import extrapolate
 from ..stats.open_set import fit_boundary
 from ..stats.out_of_distribution import FEWEST_ROWS, MOST_ROWS, NOVEL_SHARE
@@ -39,8 +39,9 @@ from .training_data import TrainingData
 
 _TRAFFIC_TEXTS = 500  # of the unlabelled ones, that are held against the training rows
 _CHECKED_ROWS = 200
+_DRAWN_RISK = 0.01
 _ONLY_DRAWN = (
-    "The unlabelled rows are unlike the labelled ones as a whole. So only the {:,} rows that were drawn at random "
+    "The reviewed texts are unlike the other labelled rows. So only the {:,} rows that were drawn at random "
     "score the model and set its threshold."
 )
 
@@ -124,6 +125,19 @@ def _traffic_of(texts: list[Text], embed: Embed, novelty: Novelty | None, calibr
     return {"rows": len(texts[:_TRAFFIC_TEXTS]), "unlike_share": traffic.unlike_share}
 
 
+def _drawn_rows(answered: Answered, calibration: Calibration, is_unlike: bool, target: float) -> Answered | None:
+    """Return the rows that `review` drew at random, if the other scored rows do not stand for the file they came from.
+
+    That shows where the model is right less often on the drawn rows, or where the unlabelled rows are unlike them all.
+    """
+    is_drawn = np.isin(answered.rows.keys, list(answered.rows.provenance.drawn))
+    if not rows_needed(target) <= is_drawn.sum() < len(is_drawn):
+        return None
+    own, others = (np.array(calibration.evidence["correct"])[part] for part in (is_drawn, ~is_drawn))
+    differs = is_beyond_chance(own.sum(), len(own), others.sum(), len(others), _DRAWN_RISK)
+    return answered.where(is_drawn) if is_unlike or (differs and own.mean() < others.mean()) else None
+
+
 def _unscored(fitted: Fitted, rows: LabelledRows) -> Scores:
     cause = "It learnt from label names, so" if fitted.facts.get("from_names") else "With so few rows,"
     needed = fewest_to_score(len(rows.label_names))
@@ -197,14 +211,12 @@ def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, pro
         calibration = calibrate_on_new_rows(predictor, splits.tuning, splits.certifying, goal, read)
     traffic = _traffic_of(data.unlabelled.texts, embed, novelty, calibration)
     drawn = []
-    if traffic and traffic["unlike_share"] and out_of_fold and answered and calibration.evidence.get("out_of_fold"):
-        # Rows that `review` drew at random stand for the file that they came from, as the others do not.
-        is_drawn = np.isin(answered.rows.keys, list(splits.train.provenance.drawn))
-        if rows_needed(goal.target) <= is_drawn.sum() < len(is_drawn):
-            answered = answered.where(is_drawn)
-            calibration = out_of_fold.calibration(answered, goal)
+    is_unlike = bool(traffic and traffic["unlike_share"])
+    if out_of_fold and answered and calibration.evidence.get("out_of_fold"):
+        if sample := _drawn_rows(answered, calibration, is_unlike, goal.target):
+            answered, calibration = sample, out_of_fold.calibration(sample, goal)
             traffic = _traffic_of(data.unlabelled.texts, embed, novelty, calibration)
-            drawn = [Caution("drawn_rows", _ONLY_DRAWN.format(is_drawn.sum()))]
+            drawn = [Caution("drawn_rows", _ONLY_DRAWN.format(len(sample.rows)))]
     if traffic and traffic["unlike_share"]:
         calibration = calibration.allowing_for(traffic["unlike_share"], goal.target)
     config = fitted.model.config
@@ -218,9 +230,9 @@ def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, pro
         cautions = drawn + _method_cautions(fitted, splits.train, selected)
     scores = _unscored(fitted, rows)
     if answered:
-        sample = splits.train.sample(KEPT_TRAINING_ROWS)
+        trained = splits.train.sample(KEPT_TRAINING_ROWS)
         scores = processes.on_main(
-            lambda: score_answers(predictor, answered, sample, calibration.evidence, not has_test)
+            lambda: score_answers(predictor, answered, trained, calibration.evidence, not has_test)
         )
     results, examples, _ = scores
     scores.cautions.extend(cautions + [caution for caution in collapsed if caution.kind not in dict(scores.cautions)])

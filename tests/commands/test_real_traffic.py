@@ -297,7 +297,10 @@ def test_training_on_the_checked_sheet_sets_the_threshold_on_its_random_rows(fro
     results = train(files, tmp_path / "next", encoder=encoder, epochs=0, target_precision=0.9, verbose=False)
     assert results["rows"]["test"] == 150 and results["traffic"]["unlike_share"] == 0
     found = Predictor.from_pretrained(tmp_path / "next")([row["text"] for row in rows])
-    assert sum(row["decision"] == "auto" for row in found) > 150
+    is_right = [
+        answer["label"] == row["label"] for answer, row in zip(found, rows, strict=True) if answer["decision"] == "auto"
+    ]
+    assert len(is_right) > 150 and np.mean(is_right) >= 0.9
 
 
 def test_rows_too_few_to_certify_apart_from_the_tuning_ones_give_an_estimate():
