@@ -9,41 +9,30 @@ import numpy as np
 from ..base.cautions import Caution
 from ..base.errors import BertBlendError
 from ..base.progress import announce
-from ..base.records import Json
 from ..base.tasks import task_of
-from ..base.texts import Text
-from ..inference.calibrating import calibrate_on_new_rows, scaling_on
+from ..inference.calibrating import calibrate_on_new_rows
 from ..inference.kept_rows import KEPT_TRAINING_ROWS
 from ..inference.label_issues import label_issues
 from ..inference.predictor import Predictor
-from ..inference.scoring import Answered, Scores, answered_by, collapse_cautions, rows_to_score, score_answers
-from ..inference.traffic import Traffic
+from ..inference.scoring import Scores, answered_by, collapse_cautions, rows_to_score, score_answers
 from ..io.min_recall import parse_min_recall
 from ..io.rows import LabelledRows
 from ..io.splits import FEWEST_SCORED, can_score, fewest_to_score, is_only_row_of_label
-from ..stats.calibration import Calibration
-from ..stats.dataset_shift import FEWEST_TEXTS, is_beyond_chance
 from ..stats.learning_curve import extrapolate
-from ..stats.open_set import fit_boundary
-from ..stats.out_of_distribution import FEWEST_ROWS, MOST_ROWS, NOVEL_SHARE
-from ..stats.selective_prediction import Goal, rows_needed
+from ..stats.selective_prediction import Goal
 from .encoding import KEPT_TEXTS
 from .fitted import Fitted
 from .machine_label_scores import judge_machine_labels
 from .model_selection import Selected, select_model
-from .novelty import Embed, Novelty, embedder, fit_novelty
+from .novelty import embedder
+from .open_set import add_open_set
 from .out_of_fold import OutOfFold
 from .processes import Processes
 from .settings import ClassifierSettings
+from .threshold import TRAFFIC_TEXTS, for_the_traffic
 from .training_data import TrainingData
 
-_TRAFFIC_TEXTS = 500  # of the unlabelled ones, that are held against the training rows
 _CHECKED_ROWS = 200
-_DRAWN_RISK = 0.01
-_ONLY_DRAWN = (
-    "The reviewed texts are unlike the other labelled rows. So only the {:,} rows that were drawn at random "
-    "score the model and set its threshold."
-)
 
 
 @dataclass
@@ -63,79 +52,6 @@ def _check_it_learnt(predictor: Predictor, rows: LabelledRows, processes: Proces
         raise BertBlendError("The trained model gives NaN, and was not saved. Try a lower --learning-rate.")
     predicted = predictor.answers(logits).predicted
     return collapse_cautions(predictor.task, predicted, rows.targets(predictor.labels), predictor.config["head"])
-
-
-def _add_open_set(
-    fitted: Fitted,
-    data: TrainingData,
-    selected: Selected | None,
-    out_of_fold: OutOfFold | None,
-    embed: Embed,
-    processes: Processes,
-) -> tuple[Novelty | None, np.ndarray]:
-    """Give the model its centres, its boundary and any label for texts that fit none.
-
-    Returns:
-        The rows' novelty, and the logits that the model gave the rows that fit no label.
-    """
-    model, predictor, splits = fitted.model, fitted.predictor(), data.learnt
-    unseen = splits.tuning.sample(MOST_ROWS)
-    is_scored = bool(out_of_fold and out_of_fold.scales.any())
-    others = data.other_rows if is_scored else data.other_rows.sample(MOST_ROWS)
-    novelty = fit_novelty(
-        fitted, embed, others, selected.refit_distances if selected else None, unseen.texts(), is_scored
-    )
-    other_logits = processes.logits(predictor, others.texts())
-    if not novelty:
-        return None, other_logits
-    model.config.novel_share = NOVEL_SHARE
-    model.keep_novelty(novelty.centres._asdict())
-    if not predictor.task.exclusive:
-        return novelty, other_logits
-
-    # The boundary is fitted on the best rows that the model has not seen. Without any, it goes by novelty alone.
-    if out_of_fold and is_scored:
-        rows = out_of_fold.rows.select(np.flatnonzero(out_of_fold.scales))
-        logits, scores = out_of_fold.logits.logits[out_of_fold.scales], novelty.of(rows)
-    elif len(rows := unseen) >= FEWEST_ROWS:
-        logits, scores = processes.shared(fitted.predictor().logits_and_novelty, rows.texts())
-    else:
-        rows = fitted.made_from().features.data.rows.sample(MOST_ROWS)
-        logits, scores, other_logits = np.zeros((len(rows), len(predictor.labels))), novelty.of(rows), 0 * other_logits
-    temperature = scaling_on(predictor, rows, logits).temperature
-    boundary = fit_boundary(
-        np.concatenate([logits, other_logits]) / temperature,
-        np.append(scores, novelty.of(others)),
-        np.append(rows.targets(predictor.labels), np.full(len(others), len(predictor.labels))),
-        has_label=splits.other is not None,
-        other_share=len(data.other_rows) / len(data.splits.train),
-    )
-    model.config.boundary = boundary.rescaled(1 / temperature)._asdict()
-    if splits.other:
-        model.add_label(splits.other)
-    return novelty, other_logits
-
-
-def _traffic_of(texts: list[Text], embed: Embed, novelty: Novelty | None, calibration: Calibration) -> Json | None:
-    """Hold some of the unlabelled texts against the rows behind the threshold, where there are enough of both."""
-    if not (novelty and calibration.evidence["correct"] and len(texts) >= FEWEST_TEXTS):
-        return None
-    traffic = Traffic(calibration.routing, lambda: calibration.evidence)
-    traffic.count(novelty.centres(embed(texts[:_TRAFFIC_TEXTS])))
-    return {"rows": len(texts[:_TRAFFIC_TEXTS]), "unlike_share": traffic.unlike_share}
-
-
-def _drawn_rows(answered: Answered, calibration: Calibration, is_unlike: bool, target: float) -> Answered | None:
-    """Return the rows that `review` drew at random, if the other scored rows do not stand for the file they came from.
-
-    That shows where the model is right less often on the drawn rows, or where the unlabelled rows are unlike them all.
-    """
-    is_drawn = np.isin(answered.rows.keys, list(answered.rows.provenance.drawn))
-    if not rows_needed(target) <= is_drawn.sum() < len(is_drawn):
-        return None
-    own, others = (np.array(calibration.evidence["correct"])[part] for part in (is_drawn, ~is_drawn))
-    differs = is_beyond_chance(own.sum(), len(own), others.sum(), len(others), _DRAWN_RISK)
-    return answered.where(is_drawn) if is_unlike or (differs and own.mean() < others.mean()) else None
 
 
 def _unscored(fitted: Fitted, rows: LabelledRows) -> Scores:
@@ -197,28 +113,22 @@ def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, pro
 
     announce("Calibrating and scoring.")
     embed = embedder(fitted, processes)
-    novelty, other_logits = _add_open_set(fitted, data, selected, out_of_fold, embed, processes)
+    novelty, other_logits = add_open_set(fitted, data, selected, out_of_fold, embed, processes)
     goal = Goal(splits.label_names, settings.target_precision, parse_min_recall(settings.min_recall))
     predictor = fitted.predictor()
-    answered, kept = None, None
+    answered = None
     if out_of_fold and out_of_fold.is_scored.any():
-        answered, kept = out_of_fold.scored(predictor, novelty, other_logits)
+        answered = out_of_fold.scored(predictor, novelty, other_logits)
     # Other models' predictions say nothing of one that has not learnt its own rows.
     if out_of_fold and not collapsed and not len(splits.certifying):
         calibration = out_of_fold.calibration(answered, goal)
     else:
         read = partial(processes.shared, predictor.logits_and_novelty)
         calibration = calibrate_on_new_rows(predictor, splits.tuning, splits.certifying, goal, read)
-    traffic = _traffic_of(data.unlabelled.texts, embed, novelty, calibration)
-    drawn = []
-    is_unlike = bool(traffic and traffic["unlike_share"])
-    if out_of_fold and answered and calibration.evidence.get("out_of_fold"):
-        if sample := _drawn_rows(answered, calibration, is_unlike, goal.target):
-            answered, calibration = sample, out_of_fold.calibration(sample, goal)
-            traffic = _traffic_of(data.unlabelled.texts, embed, novelty, calibration)
-            drawn = [Caution("drawn_rows", _ONLY_DRAWN.format(len(sample.rows)))]
-    if traffic and traffic["unlike_share"]:
-        calibration = calibration.allowing_for(traffic["unlike_share"], goal.target)
+    texts = data.unlabelled.texts[:TRAFFIC_TEXTS]
+    pool = novelty.centres(embed(texts)) if novelty and texts and task.routes else np.zeros(0)
+    calibration, answered, traffic, drawn = for_the_traffic(calibration, out_of_fold, answered, pool, goal)
+    kept = out_of_fold.arrays(answered) if out_of_fold and answered and not collapsed else None
     config = fitted.model.config
     config.update(calibration.fields(config.to_dict()))
     predictor = fitted.predictor()
@@ -260,4 +170,4 @@ def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, pro
         scores.cautions.append(Caution("uncalibrated", f"{text} The calibrate command mends that, given new rows."))
 
     embeddings = novelty.embeddings if novelty else None
-    return Assessment(fitted, scores, len(answered.rows) if answered else 0, embeddings, None if collapsed else kept)
+    return Assessment(fitted, scores, len(answered.rows) if answered else 0, embeddings, kept)

@@ -28,6 +28,7 @@ class OutOfFold:
     def __init__(self, selected: Selected, data: TrainingData, is_new: np.ndarray) -> None:
         """Calibrate the logits. `is_new` flags the rows that did not train the encoder or a teacher earlier."""
         self._data = data
+        self._logits_by_key: dict[int, np.ndarray] = {}
         self.rows = rows = data.learnt.train
         task = task_of(rows.task)
         self.logits = labelled_logits(selected.logits, rows, rows.label_names)
@@ -56,10 +57,8 @@ class OutOfFold:
         is_scored[~is_other] = self.is_scored
         return train.select(np.flatnonzero(is_scored)), logits[is_scored]
 
-    def scored(
-        self, predictor: Predictor, novelty: Novelty | None, other_logits: np.ndarray
-    ) -> tuple[Answered, dict[str, np.ndarray | None]]:
-        """Judge the scored rows as `predictor` would, once calibrated. Also return the arrays that a folder keeps.
+    def scored(self, predictor: Predictor, novelty: Novelty | None, other_logits: np.ndarray) -> Answered:
+        """Judge the scored rows as `predictor` would, once calibrated.
 
         Args:
             predictor: Of the uncalibrated model, which has its boundary.
@@ -76,8 +75,15 @@ class OutOfFold:
         judged = predictor.rescaled(self.scaling).judge(logits / self.scaling.temperature, scores, is_overlong)
         if predictor.task.takes_several:  # each half has the other's label thresholds
             judged = judged._replace(answers=answers)
-        kept = labelled_logits(logits, rows, predictor.labels)._asdict() | {"keys": rows.keys, "novelty": scores}
-        return Answered(rows, judged), kept
+        self._logits_by_key = dict(zip(rows.keys.tolist(), logits, strict=True))
+        return Answered(rows, judged)
+
+    def arrays(self, answered: Answered) -> dict[str, np.ndarray | None]:
+        """Return what a folder keeps of some of the rows that `scored` gave."""
+        rows = answered.rows
+        logits = np.array([self._logits_by_key[key] for key in rows.keys.tolist()])
+        labelled = labelled_logits(logits, rows, self._data.splits.label_names)
+        return labelled._asdict() | {"keys": rows.keys, "novelty": answered.judged.novelty}
 
     def calibration(self, answered: Answered | None, goal: Goal) -> Calibration:
         """Estimate the threshold from the scored rows, as `scored` gives them."""
