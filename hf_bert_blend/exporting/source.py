@@ -46,6 +46,7 @@ class ExportSource:
     Attributes:
         trained: The training rows that the folder keeps.
         given: The rows of `--data`.
+        validation: The rows that the folder keeps from `--validation` or `calibrate`.
         new: Rows that did not train the model: those of `--data`, or the folder's validation rows.
         out_of_fold: The training rows for which the folder keeps out-of-fold logits.
         unlabelled: A sample of the texts of `--unlabelled`.
@@ -65,7 +66,8 @@ class ExportSource:
         self._unseen = self.given and apart_from(self.given, self.seen_keys).sample(_MOST_GIVEN_ROWS)
         kept = (kept_rows(original.folder, name, original.task.name) for name in ("tuning", "certifying"))
         validation = [rows for rows in kept if rows]
-        self.new = self._best(self._unseen, joined(validation) if validation else None)
+        self.validation = joined(validation) if validation else None
+        self.new = self._best(self._unseen, self.validation)
 
         self.unlabelled: list[Text] = []
         if settings.unlabelled is not None:

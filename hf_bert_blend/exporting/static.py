@@ -158,9 +158,9 @@ def write_static(source: ExportSource, folder: Path, config: SavedConfig, inheri
     rows, original_logits, _, is_estimate, _ = evaluation
     results = cast(Results, {key: value for key, value in inherited.items() if key in _INHERITED})
     calibration, judged = estimate_calibration(exported, folder, rows, logits, novelty)
-    new = source.new and source.new.fair()
+    new = source.validation
     if is_estimate and new and len(new) >= rows_needed(target_of(original.routing)):
-        # They are too few to score it, but they may be real traffic, for which the threshold must hold.
+        # They are too few to score it, but they set the original's threshold, and may be real traffic.
         calibration, _ = estimate_calibration(exported, folder, new, *exported.logits_and_novelty(new.texts()))
         scaling = calibration.scaling
         is_overlong = exported.truncation(rows.texts())[1]

@@ -60,7 +60,7 @@ def directions(change: Estimate) -> np.ndarray:
     return (change.low > 0).astype(int) - (change.high < 0)
 
 
-def is_made_of_unlike_rows(is_label: np.ndarray, weights: np.ndarray, misfit: np.ndarray, looks: int) -> bool:
+def is_made_of_unlike_rows(is_label: np.ndarray, weights: np.ndarray, misfit: np.ndarray) -> bool:
     """Tell whether a label's rise may be a new topic that is taken for it, and not more of its own kind of text.
 
     A label that grows has more rows of every kind, its most typical included. A topic adds only rows that fit it worse.
@@ -77,4 +77,4 @@ def is_made_of_unlike_rows(is_label: np.ndarray, weights: np.ndarray, misfit: np
     if not len(later) or not mannwhitneyu(later, earlier, alternative="greater").pvalue < _UNLIKE_RISK:
         return False
     is_typical = is_label & (misfit <= np.median(earlier))
-    return directions(Contrasts(is_typical[:, None] * 1.0, None, True).test(weights, looks))[0] < 1
+    return directions(Contrasts(is_typical[:, None] * 1.0, None, True).test(weights))[0] < 1

@@ -10,7 +10,7 @@ from ..stats.changes import (
     directions,
     is_made_of_unlike_rows,
 )
-from ..stats.prevalence import Estimate, Z, as_columns, mean_answer
+from ..stats.prevalence import Estimate, Z, mean_answer
 from ..stats.recall_floors import has_label
 from .groups import Groups
 from .predicted_file import PredictedFile
@@ -52,15 +52,27 @@ def _doubt_rises(
     """Withdraw, in place, each rise that a new topic may account for. The arrays are [rows], as `weights` is."""
     for index, label in enumerate(shares.labels[: shares.own_labels]):
         entry = changes.get(label, {})
-        if (
-            entry.get("direction") == "up"
-            and shares.task.has_classes
-            and shares.is_trusted[index]
-            and label != shares.other
-        ):
+        is_up = entry.get("direction") == "up" and label != shares.other
+        if is_up and shares.task.has_classes and shares.is_trusted[index]:
             is_label = has_label(predicted, index) & ~is_new
-            if is_made_of_unlike_rows(is_label, weights, misfit, 1):
+            if is_made_of_unlike_rows(is_label, weights, misfit):
                 entry |= {"direction": None, "through_new_topic": True}
+
+
+def _note_moved_answers(
+    shares: Shares, changes: Json, weights: np.ndarray, predicted: np.ndarray, is_new: np.ndarray
+) -> None:
+    """Mark, in place, each change that the model's own answers show plainly, and the correction is too unsure of."""
+    for index, (label, entry) in enumerate(changes.items()):
+        if (
+            shares.is_trusted[index]
+            and label != shares.other
+            and not (entry["direction"] or entry["through_new_topic"])
+        ):
+            is_given = has_label(predicted, index) & ~is_new
+            counted = Contrasts(is_given[:, None] * 1.0, None, True).test(weights, len(changes))
+            if (sign := directions(counted)[0]) and 2 * sign * entry["change"] > abs(counted.value[0]):
+                entry["answers_moved"] = _DIRECTIONS[sign]
 
 
 def _reconciled(shares: Shares, by_model: Estimate, first: Estimate, second: Estimate, looks: int) -> Estimate:
@@ -130,18 +142,7 @@ def _since(shares: Shares, earlier: PredictedFile | None) -> Json | None:
         predicted = np.concatenate([shares.predicted, likeliest])
         is_new = np.pad(shares.is_new, (0, len(before)))
         _doubt_rises(shares, changes, weights, predicted, np.append(shares.file.misfit, misfit), is_new)
-        # The correction can be too unsure to show a change that the model's own answers show plainly.
-        answers = as_columns(shares.task, predicted, shares.own_labels).astype(np.float32) * ~is_new[:, None]
-        counted = Contrasts(answers, None, True, keys).test(weights)
-        for index, (entry, sign) in enumerate(zip(changes.values(), directions(counted), strict=True)):
-            is_open = not (entry["direction"] or entry["through_new_topic"]) and shares.is_trusted[index]
-            if (
-                is_open
-                and shares.labels[index] != shares.other
-                and sign
-                and 2 * sign * entry["change"] > abs(counted.value[index])
-            ):
-                entry["answers_moved"] = _DIRECTIONS[sign]
+        _note_moved_answers(shares, changes, weights, predicted, is_new)
     return {"source": earlier.rows.name if earlier else None, "rows": len(before), "changes": changes}
 
 

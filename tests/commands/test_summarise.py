@@ -1,5 +1,6 @@
 """`summarise`, from files to its page, its workbook and its sheets."""
 
+import copy
 import json
 import random
 import re
@@ -13,6 +14,7 @@ import openpyxl
 import pytest
 
 from hf_bert_blend import BertBlendError, read_dataset, review, summarise
+from hf_bert_blend.summary.wording import Wording
 
 from .. import tiny
 from ..server.browser import MARKUP, needs_chromium, on_a_phone
@@ -281,3 +283,11 @@ def test_a_change_is_the_difference_of_the_figures_as_they_are_printed(router, t
     header, *rows = openpyxl.load_workbook(tmp_path / "summary.xlsx")["Shares"].values
     for row in (dict(zip(header, row, strict=True)) for row in rows):
         assert row["Change"] == pytest.approx(row["Share"] - row["Earlier"], abs=1e-9)
+
+
+def test_a_change_that_the_model_is_too_unsure_of_is_said_to_be_that(full):
+    found = copy.deepcopy(full[2])
+    found["since"]["changes"]["billing"] |= {"direction": None, "answers_moved": "up"}
+    found["shares"]["delivery"]["interval"] = [0.0, 0.6]
+    headlines = " ".join(Wording(found).headlines())
+    assert "answers billing more often" in headlines and "cannot tell how many are delivery" in headlines

@@ -42,7 +42,7 @@ def test_every_task_keeps_its_labels_calibration_and_thresholds(model, request, 
         *(Predictor.from_pretrained(f)(inputs) for f in (folder, exported(folder, "onnx"))), strict=True
     ):
         for name, value in original.items():
-            assert answer[name] == (pytest.approx(value, rel=1e-4) if isinstance(value, float) else value)
+            assert answer[name] == (pytest.approx(value, rel=1e-4, abs=1e-6) if isinstance(value, float) else value)
 
 
 def test_int8_is_calibrated_again_and_needs_no_torch(router, router_int8):

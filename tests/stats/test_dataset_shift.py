@@ -31,5 +31,5 @@ def test_a_rise_is_doubted_only_where_its_rows_fit_the_label_worse(shift, expect
     is_added = np.arange(2000) >= 1920
     is_label = (np.arange(2000) % 1000 < 20) | is_added
     misfits = [np.random.default_rng(seed).normal(size=2000) + shift * is_added for seed in range(40)]
-    doubted = [is_made_of_unlike_rows(is_label, difference_weights(is_now, ~is_now), misfit, 1) for misfit in misfits]
+    doubted = [is_made_of_unlike_rows(is_label, difference_weights(is_now, ~is_now), misfit) for misfit in misfits]
     assert np.mean(np.array(doubted) == expected) >= 0.9
