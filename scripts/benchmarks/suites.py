@@ -31,7 +31,7 @@ def data_set_of(cell: Cell) -> DataSet:
 def rows_needed(cell: Cell) -> int:
     """Of the training file: those that train, and those that are held out to score."""
     held_out = {"check": 500 if ":small" in cell.set else 250, "trust": trust.FRESH_ROWS, "shares": shares.WEEK_ROWS}
-    return 0 if cell.suite in ("scale", "heads", "traffic") else cell.size + held_out.get(cell.suite, 0)
+    return 0 if cell.suite in ("cost", "scale", "heads", "traffic") else cell.size + held_out.get(cell.suite, 0)
 
 
 class Grid(NamedTuple):
@@ -194,12 +194,17 @@ SUITES = {
         ],
         is_timed=True,
     ),
+    "cost": Suite(
+        commands.scale,
+        ours.saved,
+        {},
+        [Grid(["banking77", "thucnews", "clinc150"], [300, 1000, 10_000], 1, CHECKED)],
+    ),
     "scale": Suite(
         commands.scale,
         ours.saved,
         {},
         [
-            Grid(["banking77", "clinc150", "thucnews"], [300, 1000, 10_000], 1, CHECKED),
             Grid(["banking77"], [20_000, 200_000], 1, [FROZEN]),
             Grid(["banking77:predict"], [100_000, 1_000_000], 1, [f"{QUICK} export=static"]),
         ],

@@ -120,7 +120,9 @@ def _weeks(trial: Trial, train: Train) -> Figures:
         figures["topic holds"].append(sum(low for low, _ in ranges) <= TOPIC_SHARE <= sum(high for _, high in ranges))
         if week % 2:
             unseen = [[row for row in own if row not in known[: trial.size]] for own in by_label.values()]
-            growing = generator.choice([own for own in unseen if len(own) >= count and own[0].label not in withheld])
+            growing = generator.choice(
+                [own for own in unseen if len(own) >= count and own[0].label in predictor.labels]
+            )
             change = summary(growing[:count])["since"]["changes"][growing[0].label]
             figures["growth found"].append(change["direction"] == "up")
     return {name: 100 * np.mean(values) for name, values in figures.items()}
