@@ -33,7 +33,7 @@ _SETTINGS = {
     "learning rate": "training.recipe._BASE_LEARNING_RATE",
     "highest learning rate": "training.recipe._MAX_LEARNING_RATE",
     "rows with more folds": "auto.model_selection._MORE_FOLDS_TO_ROWS",
-    "rows that refits judge": "auto.model_selection._REFIT_ROWS",
+    "rows that refits judge": "auto.copies._JUDGED_ROWS",
     "leeway of teaching": "auto.model_selection._TEACHING_LEEWAY",
     "likeness of near-duplicates": "base.near_duplicates._NEAR_DUPLICATE_JACCARD",
     "examples for each text of a stock export": "exporting.stock_distillation._EXAMPLES_PER_TEXT",

@@ -17,9 +17,10 @@ from ..inference.predictor import Predictor
 from ..inference.scoring import Scores, answered_by, collapse_cautions, rows_to_score, score_answers
 from ..io.min_recall import parse_min_recall
 from ..io.rows import LabelledRows
-from ..io.splits import FEWEST_SCORED, can_score, fewest_to_score, is_only_row_of_label
+from ..io.splits import FEWEST_SCORED, fewest_to_score, is_only_row_of_label
 from ..stats.learning_curve import extrapolate
 from ..stats.selective_prediction import Goal
+from .copies import Interrupted
 from .encoding import KEPT_TEXTS
 from .fitted import Fitted
 from .machine_label_scores import judge_machine_labels
@@ -28,6 +29,7 @@ from .novelty import embedder
 from .open_set import add_open_set
 from .out_of_fold import OutOfFold
 from .processes import Processes
+from .run_context import RunContext
 from .settings import ClassifierSettings
 from .threshold import TRAFFIC_TEXTS, for_the_traffic
 from .training_data import TrainingData
@@ -92,12 +94,12 @@ def _method_cautions(fitted: Fitted, rows: LabelledRows, selected: Selected | No
     return cautions
 
 
-def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, processes: Processes) -> Assessment:
+def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, context: RunContext) -> Assessment:
     """Choose the model to ship, calibrate it in place, and score it on the test rows or, without any, out of fold."""
     if fitted.interrupted:
         text = "Training was stopped early. The model is neither calibrated nor scored."
         return Assessment(fitted, Scores({"metrics": {}}, {}, [Caution("interrupted", text)]))
-    splits = data.splits
+    splits, processes = data.splits, context.processes
     rows = data.learnt.train
     task = task_of(rows.task)
     collapsed = []
@@ -105,10 +107,15 @@ def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, pro
         collapsed = _check_it_learnt(fitted.predictor(), rows.sample(_CHECKED_ROWS), processes)
     is_new = ~np.isin(rows.keys, data.seen)
     selected = out_of_fold = None
-    if splits.cross_fitted and can_score(len(rows), len(rows.label_names)) and is_new.sum() >= FEWEST_SCORED:
-        selected = select_model(fitted, data, is_new & rows.is_fair(), bool(collapsed), settings, processes)
+    if data.is_cross_validated:
+        try:
+            selected = select_model(fitted, data, is_new & rows.is_fair(), bool(collapsed), settings, context)
+        except Interrupted as stop:
+            return assess(stop.fitted, data, settings, context)
         out_of_fold = OutOfFold(selected, data, is_new)
-        fitted = selected.fitted
+        was_trial, fitted = fitted.awaits_trial, selected.fitted
+        if was_trial and fitted.is_fine_tuned:
+            collapsed = _check_it_learnt(fitted.predictor(), rows.sample(_CHECKED_ROWS), processes)
         collapsed = collapsed if fitted.is_fine_tuned else []
 
     announce("Calibrating and scoring.")

@@ -15,6 +15,7 @@ class Candidate(NamedTuple):
     megabytes: int = 0  # of its weights; 0 if they are the user's own choice
     only_for_best: bool = False
     is_favourite: bool = False  # among the best on average from few rows, where cross-validation is mostly noise
+    is_masked_lm: bool = False  # and so was never trained to put texts of one meaning together
 
 
 # The first of each is the small default. Sentence encoders and masked-language models win on different tasks.
@@ -23,24 +24,24 @@ CANDIDATES = {
         Candidate("sentence-transformers/all-MiniLM-L6-v2", 91),
         Candidate("sentence-transformers/all-mpnet-base-v2", 438),
         Candidate("intfloat/e5-base-v2", 438, is_favourite=True),
-        Candidate("FacebookAI/roberta-base", 499),
-        Candidate("answerdotai/ModernBERT-base", 599, only_for_best=True),
+        Candidate("FacebookAI/roberta-base", 499, is_masked_lm=True),
+        Candidate("answerdotai/ModernBERT-base", 599, only_for_best=True, is_masked_lm=True),
         Candidate("Alibaba-NLP/gte-modernbert-base", 596, only_for_best=True),
         Candidate("intfloat/e5-large-v2", 1340, only_for_best=True),
     ],
     "zh": [
-        Candidate("google-bert/bert-base-chinese", 412),
+        Candidate("google-bert/bert-base-chinese", 412, is_masked_lm=True),
         Candidate("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", 471, is_favourite=True),
         Candidate("BAAI/bge-base-zh-v1.5", 409, is_favourite=True),
         Candidate("intfloat/multilingual-e5-base", 1110),
-        Candidate("FacebookAI/xlm-roberta-base", 1120, only_for_best=True),
-        Candidate("hfl/chinese-roberta-wwm-ext", 412, only_for_best=True),
+        Candidate("FacebookAI/xlm-roberta-base", 1120, only_for_best=True, is_masked_lm=True),
+        Candidate("hfl/chinese-roberta-wwm-ext", 412, only_for_best=True, is_masked_lm=True),
     ],
     "multilingual": [
         Candidate("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", 471),
         Candidate("intfloat/multilingual-e5-base", 1110),
-        Candidate("FacebookAI/xlm-roberta-base", 1120),
-        Candidate("jhu-clsp/mmBERT-base", 1230, only_for_best=True),
+        Candidate("FacebookAI/xlm-roberta-base", 1120, is_masked_lm=True),
+        Candidate("jhu-clsp/mmBERT-base", 1230, only_for_best=True, is_masked_lm=True),
         Candidate("intfloat/multilingual-e5-large", 2240, only_for_best=True),
     ],
 }

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import PreTrainedModel
 
-from ..base.devices import explained_memory_errors
+from ..base.devices import explained_memory_errors, reads_in_bf16
 from ..base.folds import cross_fit
 from ..base.progress import tracking
 from ..base.texts import FEWEST_TEXTS, Text
@@ -80,7 +80,8 @@ def _read_tokens(initial: InitialModel, encoder: TextEncoder, encodings: list[En
             rows, waiting = waiting[:count], waiting[count:]
             padded = encoder.padded([encodings[row] for row in rows])
             inputs = {name: torch.from_numpy(values).to(model.device) for name, values in padded.items()}
-            reading = model.read(**inputs)
+            with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=reads_in_bf16(model)):
+                reading = model.read(**inputs)
             read_ids = model.fitted(**inputs)["input_ids"]
             for row, states, ids, mask in zip(rows, reading.cue_tokens, read_ids, reading.mask, strict=True):
                 tokens[row] = states[mask].float().cpu(), ids[mask].cpu()

@@ -20,6 +20,10 @@ from .probe_data import FIRST_ROWS_A_LABEL, ProbeData
 from .settings import FitSettings
 
 _FIRST_ROUND_ROWS = 300
+# With so many labels, the first round has too few rows of each for a masked-language model to beat a sentence encoder.
+_MANY_LABELS = 20
+_HOPELESS_ERRORS = 2  # standard errors, by which a candidate's held-out loss trails the leader's
+_LOSS_PARTS = 30  # of the rows, whose losses give that error
 _MEMORY_TO_LOAD = 2.5  # times the weights, of which loading holds two copies
 _UNUSABLE = (BertBlendError, MemoryError, torch.OutOfMemoryError)
 
@@ -30,6 +34,20 @@ def record_score(result: CandidateResult, probe: Probe, data: ProbeData, rows: i
     if len(probe.held_rows):
         result["loss"] = probe.loss / len(probe.held_rows)
         result["score"] = data.score(probe.held_rows, probe.held_logits)
+
+
+def _is_hopeless(encoder: EncoderFeatures, leader: EncoderFeatures, data: ProbeData) -> bool:
+    """Say whether the rows that both have read put an encoder behind the leader by more than chance could."""
+    own, best = (fit_ensemble(one, data, slice(None)) for one in (encoder, leader))
+    if len(own.held_rows) < _LOSS_PARTS:
+        return False
+
+    def losses(probe: Probe) -> torch.Tensor:
+        parts = zip(probe.held_logits.tensor_split(_LOSS_PARTS), probe.held_rows.tensor_split(_LOSS_PARTS), strict=True)
+        return torch.stack([data.objective.loss(logits, data.targets[rows]) for logits, rows in parts])
+
+    error = float((losses(own) - losses(best)).std()) * _LOSS_PARTS**0.5
+    return encoder.selection_loss(own) - leader.selection_loss(best) > _HOPELESS_ERRORS * error
 
 
 class FirstRound:
@@ -79,7 +97,13 @@ class FirstRound:
         """Return the usable candidates, the best on so many `rows` first. One that is `required` must be usable."""
         losses = {}
         causes = []
+        has_many_labels = self.data.task.exclusive and len(self.data.rows.label_names) >= _MANY_LABELS
+        has_sentence_encoder = False
         for candidate in candidates:
+            if candidate.is_masked_lm and has_many_labels and has_sentence_encoder and candidate.name not in required:
+                announce(f"Skipping {candidate.name}: with so many labels, it trails the sentence encoders.")
+                self.results.append(_result_of(candidate.name, candidate.megabytes) | {"outcome": "skipped"})
+                continue
             try:
                 encoder = self._encode(candidate, rows)
             except _UNUSABLE as error:
@@ -92,6 +116,7 @@ class FirstRound:
                 self.results.append(_result_of(candidate.name, candidate.megabytes) | {"outcome": "skipped"})
                 continue
             self.results.append(encoder.result)
+            has_sentence_encoder |= not candidate.is_masked_lm
             losses[encoder] = 0.0
             if len(candidates) > 1:
                 probe = fit_ensemble(encoder, self.data, slice(rows))
@@ -109,12 +134,12 @@ def _result_of(name: str, megabytes: int) -> CandidateResult:
 
 
 def select_encoders(
-    pool: Sequence[Candidate], required: Sequence[str], data: ProbeData, settings: FitSettings
+    pool: Sequence[Candidate], required: Sequence[str], data: ProbeData, settings: FitSettings, teaches: bool
 ) -> tuple[list[EncoderFeatures], list[CandidateResult]]:
     """Return the encoders that have read every row, the best first, and a record of each that was tried.
 
     The leaders of the `pool` and the `required` names are the finalists. With more than a few hundred rows, the others
-    are dropped after reading those.
+    are dropped after reading those. So is any that is far behind the leader, unless each finalist `teaches`.
     """
     pool_names = [candidate.name for candidate in pool]
     candidates = [*(Candidate(name) for name in required if name not in pool_names), *pool]
@@ -124,11 +149,14 @@ def select_encoders(
     has_two_rounds = len(candidates) > max(len(required), places) and rows >= 1.5 * first_rows
     first_round = FirstRound(data, settings)
     encoders = first_round.ranked(candidates, required, first_rows if has_two_rounds else rows)
+    if not teaches:
+        encoders[1:] = [encoder for encoder in encoders[1:] if not _is_hopeless(encoder, encoders[0], data)]
     leaders = [encoder.source for encoder in encoders if encoder.source in pool_names][:places]
     finalists = [encoder for encoder in encoders if encoder.source in (*leaders, *required)]
     for encoder in finalists:
         encoder.result["outcome"] = "finalist"
         if has_two_rounds:
             frozen = FrozenEncoder.load(encoder.source, data.rows, settings)
-            encoder.layers = frozen.layers(data.texts, f"Reading with {encoder.result['name']}")
+            rest = frozen.layers(data.texts[len(encoder.layers) :], f"Reading with {encoder.result['name']}")
+            encoder.layers = torch.cat([encoder.layers, rest])
     return finalists if has_two_rounds else encoders, first_round.results

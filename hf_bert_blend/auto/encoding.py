@@ -15,14 +15,13 @@ from ..base.texts import Text
 from ..io.rows import LabelledRows
 from ..training.linear_probe import Probe, fit_probe
 from ..training.targets import Targets
-from ..training.warm_start import sample_size
 from .candidates import LANGUAGE_NAMES, candidates_for, language_of, small_encoder
 from .cues import CUE_ROWS, CueCandidates, read_candidates
 from .encoder_selection import select_encoders
-from .ensemble import EncoderFeatures, fit_ensemble
+from .ensemble import Block, EncoderFeatures, fit_ensemble
 from .frozen_features import FrozenEncoder
 from .initial_model import initial_model, sample_texts
-from .probe_data import MAX_PROBE_ROWS, ProbeData
+from .probe_data import ProbeData
 from .settings import FitSettings
 
 KEPT_TEXTS = 2000  # unlabelled ones whose features stay in memory, to teach each fold of cross-validation
@@ -41,6 +40,7 @@ class Features:
     texts: list[Text]  # to pseudo-label: any that a machine labelled, and then the unlabelled ones
     machine_rows: int
     cues: CueCandidates | None = None  # where they are tried
+    block: Block | None = None  # of the winning encoder, where there are more rows than the sample's
 
     def encoder(self, source: str) -> EncoderFeatures:
         return next(encoder for encoder in self.rivals if encoder.source == source)
@@ -87,17 +87,14 @@ def encode(rows: LabelledRows, texts: list[Text], machine: LabelledRows | None, 
     given = None if settings.chooses_encoder else str(settings.encoder or small_encoder(language))
     pool = candidates_for(language, settings.effort) if not given or "auto" in asked else []
     required = list(dict.fromkeys(name for name in (given, *asked) if name and name != "auto"))
-    most_rows = MAX_PROBE_ROWS
     if given and not texts:
         why = "" if settings.encoder else f", as the text is {LANGUAGE_NAMES[language]} (--encoder chooses another)"
         announce(f"Encoder: {given}{why}. Head: {settings.head}.")
-        if len(rows) > most_rows and settings.starts_from_the_probe:  # a narrow encoder alone has room for more
-            most_rows = max(sample_size(initial_model(given, rows, settings).model), most_rows)
     else:
         announce(f"The text is {LANGUAGE_NAMES[language]}. Trying encoders on it, frozen.")
 
-    data = ProbeData(rows, settings.seed, most_rows, settings.full_recipe)
-    encoders, results = select_encoders(pool, required, data, settings)
+    data = ProbeData(rows, settings.seed, recipe=settings.full_recipe)
+    encoders, results = select_encoders(pool, required, data, settings, teaches=bool(texts))
     teachers = [encoder for encoder in encoders if encoder.result["outcome"] == "finalist"] if texts else []
     may_ship = [given] if given else [candidate.name for candidate in pool]
     if not (rivals := [encoder for encoder in teachers or encoders if encoder.source in may_ship]):

@@ -34,6 +34,7 @@ from .run_context import RunContext
 
 _CHECKPOINTS = 6
 _MAX_CHECKPOINT_GAP = 500
+_COPY_CHECKPOINT_SECONDS = 60  # of work, that is worth the time of one
 _CURVE_POINTS = 60
 _TIMED_STEPS = 8
 
@@ -98,6 +99,7 @@ class StepReporter(TrainerCallback):
         self.asked_to_stop = self.stopped = False
         self.opened = ExitStack()
         self._step_ends: list[float] = []
+        self._saved_at = time.perf_counter()
 
     def _on_interrupt(self, *_: object) -> None:
         if self.asked_to_stop and self.context.processes.count == 1:
@@ -113,8 +115,11 @@ class StepReporter(TrainerCallback):
 
     def _announce_time(self, state: TrainerState) -> None:
         step = (self._step_ends[-1] - self._step_ends[0]) / (_TIMED_STEPS - 1)
-        refits = self.context.refits * state.max_steps * step
-        more = f", and the copies that score the model {duration(refits)} more" if refits else ""
+        later = self.context.later_work * state.max_steps * step
+        what = (
+            "the rest of the fine-tuning, if this pays," if self.context.is_copy else "the copies that score the model"
+        )
+        more = f", and {what} {duration(later)} more" if later else ""
         announce(f"{self.title} should take {duration((state.max_steps - state.global_step) * step)}{more}.")
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
@@ -128,6 +133,12 @@ class StepReporter(TrainerCallback):
         control.should_log = step == last or step % max(last // _CURVE_POINTS, 1) == 0
         is_due = self.stopped or step == last or step % min(-(-last // _CHECKPOINTS), _MAX_CHECKPOINT_GAP) == 0
         control.should_save = is_due and self.context.checkpoints is not None
+        if control.should_save and self.context.is_copy and not self.stopped:
+            control.should_save = self.context.processes.any(
+                time.perf_counter() - self._saved_at > _COPY_CHECKPOINT_SECONDS
+            )
+        if control.should_save:
+            self._saved_at = time.perf_counter()
         control.should_evaluate = is_due and self.can_evaluate
         control.should_training_stop |= self.stopped
 

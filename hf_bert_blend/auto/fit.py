@@ -10,8 +10,10 @@ from ..base.progress import announce, notes_muted
 from ..base.quiet import quiet_libraries
 from ..io.rows import LabelledRows
 from ..io.storage.runs import check_same_plan
+from ..io.store import StoredTexts
 from ..io.unlabelled import Unlabelled
 from ..modeling.lower_states import LowerStates
+from ..modeling.tokenizer_files import sharing_tokenizers
 from ..report.choice import describe_choice, describe_cues, describe_teachers, describe_unlabelled
 from ..training.recipe import warm_start_scale_for
 from ..training.warm_start import set_head
@@ -24,22 +26,24 @@ from .fitted import Fitted, Plan
 from .frozen_model import FrozenModel, fit_frozen
 from .initial_model import InitialModel, initial_model
 from .machine_labels import machine_weight
+from .many_rows import learn_every_row
 from .preconditions import teachable_texts
 from .processes import Processes
 from .run_context import RunContext
-from .schedule import Problem, schedule_for
+from .schedule import Problem, is_left_to_copies, schedule_for
 from .settings import FitSettings
-from .upper_layers import upper_layers_only
+from .upper_layers import fill_lower_states, upper_layers_only
 
 _MEMORY_TO_TRAIN = 4.5  # times the weights: training adds gradients, Adam's moments and activations
 
 
+@sharing_tokenizers()
 def fit_model(
     rows: LabelledRows, unlabelled: Unlabelled, tuning: LabelledRows, settings: FitSettings, context: RunContext
 ) -> Fitted:
     """Train on all of `rows`. `tuning` is other labelled rows, or none, for the loss curve and `max_layers="auto"`.
 
-    Under a launcher, one process does the frozen steps and all share the fine-tuning.
+    Under a launcher, one process does the frozen steps on the sample, and all share the rest.
     """
     texts, cautions = teachable_texts(unlabelled, rows, settings)
 
@@ -47,13 +51,21 @@ def fit_model(
         # 1. Encode the texts with a few frozen encoders.
         features = encode(rows, texts, unlabelled.machine, settings)
         # 2. Fit each one's ensemble, and take the best. 3. Let the unlabelled texts teach it.
-        frozen = fit_frozen(features, np.ones(len(features.data.texts), bool), len(features.texts))
+        frozen = fit_frozen(features, np.ones(len(rows), bool), len(features.texts))
         return _with_schedule(features, frozen, context)
 
     with quiet_libraries():
         plan = context.processes.on_main(frozen_steps)
-        # 4. Fine-tune on the schedule, if it has any epochs. `model_selection` then checks that this paid.
-        fitted = carry_out(plan, rows, tuning, settings, context)
+        if len(rows) > len(plan.features.data.places):
+            # Fine-tuning reads every row anyway, so its head need not learn them all first.
+            features, frozen = learn_every_row(plan.features, plan.frozen, context.processes, plan.schedule.epochs > 0)
+            plan = plan._replace(features=features, frozen=frozen)
+        # 4. Fine-tune on the schedule, if it has any epochs. Copies without some rows then show whether that pays.
+        if context.is_judged_by_copies and is_left_to_copies(plan.schedule, settings):
+            waiting = plan._replace(schedule=plan.schedule.without_fine_tuning())
+            fitted = replace(carry_out(waiting, rows, tuning, settings, context), plan=plan)
+        else:
+            fitted = carry_out(plan, rows, tuning, settings, context)
 
     used = len(texts) if plan.frozen.teaching else 0
     counts = {"given": unlabelled.given, "excluded": unlabelled.excluded, "unlike": len(texts) - used, "used": used}
@@ -127,20 +139,33 @@ def starting_model(plan: Plan, settings: FitSettings) -> InitialModel:
 
 
 def carry_out(
-    plan: Plan, rows: LabelledRows, tuning: LabelledRows, settings: FitSettings, context: RunContext
+    plan: Plan,
+    rows: LabelledRows,
+    tuning: LabelledRows,
+    settings: FitSettings,
+    context: RunContext,
+    initial: InitialModel | None = None,
 ) -> Fitted:
-    """Make the plan's model: fine-tune it on `rows` by the schedule, and distil it if that is asked for."""
+    """Make the plan's model: fine-tune it on `rows` by the schedule, and distil it if that is asked for.
+
+    `initial` takes the place of the plan's frozen model.
+    """
     features, frozen, schedule, lower_states, cautions = plan
     data = features.data
-    initial = starting_model(plan, settings)
-    announce(*initial.described())
+    initial = initial or starting_model(plan, settings)
+    if not context.is_copy:
+        announce(*initial.described())
     arguments = settings.for_trainer() | {"logit_adjustment": data.recipe.logit_adjustment}
     arguments |= {"num_train_epochs": schedule.epochs, "learning_rate": schedule.rate}
+    if schedule.head_rate:
+        arguments["head_learning_rate"] = schedule.head_rate
     soft_labels = None
     if schedule.is_student and frozen.teaching:
         values = data.objective.probabilities(frozen.teaching.pseudo_logits) * data.scale + data.mean
         soft_labels = SoftLabels(features.texts[: len(values)], values)
-    with upper_layers_only(initial.model, lower_states if schedule.frozen_layers else None):
+    lower_states = lower_states if schedule.frozen_layers else LowerStates(0)
+    fill_lower_states(initial, lower_states, StoredTexts(data.rows.store, data.rows.places))
+    with upper_layers_only(initial.model, lower_states):
         fitted = fine_tune(initial, rows, tuning, arguments, context, pseudo_labelled=soft_labels)
 
     if schedule.frozen_layers:
@@ -155,27 +180,16 @@ def carry_out(
     fitted.facts["language"] = "multilingual" if features.language == "unsure" else features.language
     fitted.cautions = fitted.cautions + cautions
     fitted.plan = plan
-    if not fitted.is_fine_tuned:
-        fitted.head_rows = fitted.head_rows or len(data.places)
     if settings.max_layers is not None and not fitted.interrupted:
         return distil_into_fewer_layers(fitted, rows, tuning, settings, context)
     return fitted
 
 
-def refit(fitted: Fitted, is_training: np.ndarray, texts: int, settings: FitSettings, processes: Processes) -> Fitted:
-    """Train again with `fitted`'s encoder and schedule, on a mask of its rows and so many of its unlabelled texts."""
-    plan = fitted.made_from()
-    features = replace(plan.features.only(plan.frozen.source), cues=None)
-    rows = features.data.rows.select(np.flatnonzero(is_training))
-    settings = replace(settings, max_layers=settings.max_layers and fitted.model.config.num_hidden_layers)
-    with notes_muted(), quiet_libraries():
-        frozen = processes.on_main(lambda: fit_frozen(features, is_training[features.data.places], texts))
-        return carry_out(plan._replace(frozen=frozen), rows, rows.select([]), settings, RunContext(processes))
-
-
 def left_frozen(fitted: Fitted, is_taught: bool, settings: FitSettings, processes: Processes) -> Fitted:
     """Return the model that `fitted` started from, with or without what the unlabelled texts taught its head."""
     plan = fitted.made_from()
+    if fitted.awaits_trial and (is_taught or not plan.frozen.teaching):
+        return replace(fitted, plan=plan._replace(schedule=plan.schedule.without_fine_tuning()))
     plan = plan._replace(
         frozen=plan.frozen if is_taught else plan.frozen.untaught(), schedule=plan.schedule.without_fine_tuning()
     )

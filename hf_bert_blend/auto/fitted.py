@@ -1,5 +1,6 @@
 """What training returns."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -38,11 +39,20 @@ class Fitted:
     cautions: list[Caution]
     facts: Results  # the parts of the results that only training knows
     plan: Plan | None = None  # dropped once the model is scored, as its features take hundreds of megabytes
-    head_rows: int | None = None  # that a frozen model learnt from, where they may be only a sample
+    head_rows: int | None = None  # that the trainer's own warm start learnt from, where nothing was fine-tuned
 
     @property
     def is_fine_tuned(self) -> bool:
         return self.settings["steps"] > 0
+
+    @property
+    def awaits_trial(self) -> bool:
+        """Whether it is frozen only until copies have shown that its schedule pays."""
+        return bool(self.plan and self.plan.schedule.epochs) and not self.is_fine_tuned
+
+    def keeping_lower_states(self) -> AbstractContextManager[None]:
+        """Let the model read its training rows from its upper layers on, where the lower ones were frozen."""
+        return (self.made_from().lower_states if self.is_fine_tuned else LowerStates(0)).used_by(self.model)
 
     def made_from(self) -> Plan:
         assert self.plan, "The plan has been dropped."

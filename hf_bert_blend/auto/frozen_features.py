@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +11,9 @@ import torch
 from tokenizers import Encoding
 from torch import Tensor
 
-from ..base.devices import cpu_capabilities, current_device
+from ..base.devices import current_device
 from ..base.progress import tracking
 from ..base.texts import Text
-from ..inference.backends import TorchBackend
 from ..inference.predictor import Predictor
 from ..io.rows import LabelledRows
 from . import feature_cache as cache
@@ -23,7 +23,6 @@ from .settings import FitSettings
 _STEP_ROWS = 256
 _TIMED_ROWS = 64
 _TIMED_CHARACTERS = 6000
-BF16_FROM_WIDTH = 512
 
 
 class FrozenEncoder:
@@ -33,9 +32,7 @@ class FrozenEncoder:
         self.predictor = Predictor.from_model(initial.model, initial.tokenizer)
         self.config = initial.model.config
         self.bytes = sum(weight.nbytes for weight in initial.model.parameters())
-        # With the instructions for it, a wide encoder reads nearly twice as fast in bf16, and ranks the same.
-        uses_bf16 = self.config.hidden_size >= BF16_FROM_WIDTH and bool(cpu_capabilities().get("avx512_bf16"))
-        self._reader = Predictor(TorchBackend(initial.model, uses_bf16), self.predictor.encoder, self.predictor.config)
+        self._rate = 0.0
         # By its weights and not its name, since a folder or a repo can change.
         digest = hashlib.blake2b(repr((self.config.prefix_ids, self.config.reads_last_token)).encode())
         digest.update(b"CLS last" * self.config.pools_by_cls)
@@ -64,8 +61,11 @@ class FrozenEncoder:
         rows = (described(row).encode() for step in steps for row in step)
         return [hashlib.blake2b(row, digest_size=16, key=self._identity).digest() for row in rows]
 
-    def layers(self, texts: Sequence[Text], title: str) -> Tensor:
-        """Return the normalised [texts, layers, 2, hidden], in half precision whether or not they were cached."""
+    def layers(self, texts: Sequence[Text], title: str | None = None) -> Tensor:
+        """Return the normalised [texts, layers, 2, hidden], in half precision whether or not they were cached.
+
+        With a `title`, the progress is reported.
+        """
         keys = self.keys(texts)
         is_known = np.zeros(len(texts), dtype=bool)
         layers = np.empty((len(texts), self.config.num_hidden_layers, 2, self.config.hidden_size), np.float16)
@@ -74,16 +74,22 @@ class FrozenEncoder:
             is_known[place] = True
         # Neighbours in length waste less on padding, and steps in random order let the time left be estimated.
         new = sorted(np.flatnonzero(~is_known).tolist(), key=lambda place: len(str(texts[place])))
+        began = time.perf_counter()
         if new:
-            with tracking(title, len(new), "texts") as advance:
+            with tracking(title, len(new), "texts") if title else nullcontext(lambda _: None) as advance:
                 for start in np.random.default_rng(0).permutation(range(0, len(new), _STEP_ROWS)):
                     step = new[start : start + _STEP_ROWS]
-                    layers[step] = self._reader.logits([texts[place] for place in step], "layers")
+                    layers[step] = self.predictor.logits([texts[place] for place in step], "layers")
                     cache.remember({keys[place]: layers[place].tobytes() for place in step})
                     advance(len(step))
+        if len(new) >= _TIMED_ROWS:
+            self._rate = self._rate or len(new) / (time.perf_counter() - began)
         return torch.from_numpy(layers)
 
     def texts_per_second(self, texts: Sequence[Text]) -> float:
+        """Return the rate of its first reading or, where the cache held those texts, of reading a few again."""
+        if self._rate:
+            return self._rate
         sizes = np.cumsum([len(str(text)) for text in texts[:_TIMED_ROWS]])
         some = texts[: max(int((sizes <= _TIMED_CHARACTERS).sum()), 2)]
         began = time.perf_counter()

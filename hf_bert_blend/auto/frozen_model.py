@@ -9,18 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..training.linear_probe import Probe, chunked
+from ..training.linear_probe import Probe, chunked, on_features
 from ..training.stacking import Member, WeightPrior, fit_weights, stack
 from ..training.targets import Targets
 from .cues import FittedCues, fit_cues
 from .encoding import Features
-from .ensemble import EncoderFeatures, fit_ensemble
+from .ensemble import EncoderFeatures, fit_block, fit_ensemble
 from .self_training import self_train
 
 # The best teacher leads, and another counts only as far as the held-out rows show that it adds something.
 _BEST_TEACHER = WeightPrior(1, 0.25)
 _OTHER_TEACHER = WeightPrior(0, 0.25)
-_CHUNK_ROWS = 2000
 
 
 @dataclass
@@ -46,6 +45,15 @@ class FrozenModel:
 
     def untaught(self) -> "FrozenModel":
         return replace(self, teaching=None)
+
+    def with_probe(self, probe: Probe, targets: Targets) -> "FrozenModel":
+        """Put in an ensemble of more rows. What teaching added to the present one is added to that."""
+        teaching = self.teaching
+        if teaching:
+            added = teaching.probe.on_layers().plus(self.probe.on_layers().scaled(-1))
+            taught = replace(probe, linear=probe.linear.plus(on_features(added, probe.centre, probe.gain)))
+            teaching = replace(teaching, probe=taught)
+        return FrozenModel(self.source, {self.source: probe}, targets, teaching, None)
 
     def head(self) -> Probe:
         """Return the linear part of the model. The logits of any cues are added to it."""
@@ -84,13 +92,24 @@ def fit_frozen(features: Features, is_training: np.ndarray, texts: int) -> Froze
     """Fit each encoder's ensemble, take the best, let the unlabelled texts teach it, and look for cues.
 
     Args:
-        is_training: A mask over the rows of `features.data`. No other row's label is read.
+        is_training: A mask over `features.data.rows`. No other row's label is read.
         texts: How many of the unlabelled texts to learn from, at most.
     """
-    data = features.data
-    rows = torch.from_numpy(is_training)
-    targets = data.targets[rows]
+    data, block = features.data, features.block
     texts = min(texts, len(features.texts))
+    if not block:
+        return _fit_sample(features, is_training, texts)
+    [encoder] = features.rivals
+    probe, targets = fit_block(encoder, data, block.where(is_training[block.indexes]))
+    if not texts:
+        return FrozenModel(encoder.source, {encoder.source: probe}, targets, None, None)
+    return _fit_sample(features, is_training, texts).with_probe(probe, targets)
+
+
+def _fit_sample(features: Features, is_training: np.ndarray, texts: int) -> FrozenModel:
+    data = features.data
+    rows = torch.from_numpy(is_training[data.places])
+    targets = data.targets[rows]
     probes = {
         encoder.source: fit_ensemble(encoder, data, rows)
         for encoder in (texts and features.teachers) or features.rivals
@@ -113,14 +132,12 @@ def frozen_logits(features: Features, model: FrozenModel, indexes: np.ndarray) -
     data = features.data
     encoder = features.encoder(model.source)
     heads = model.untaught().head(), model.head()
-    logits = torch.empty(len(indexes), len(heads), len(model.probe.prior_logits))
-    places = data.places_of(indexes)
-    sampled, others = np.flatnonzero(places >= 0), np.flatnonzero(places < 0)
-    logits[sampled] = torch.stack([chunked(head, encoder.layers[places[sampled]]) for head in heads], 1)
-    if features.cues and model.cues:
-        logits[sampled] += model.cues(features.cues.likeness[places[sampled]])[:, None]
-    for start in range(0, len(others), _CHUNK_ROWS):
-        chunk = others[start : start + _CHUNK_ROWS]
-        layers = features.read(encoder, data.rows.select(indexes[chunk]).texts())
-        logits[chunk] = torch.stack([chunked(head, layers) for head in heads], 1)
+    if block := features.block:
+        block = block.where(np.argsort(block.indexes)[indexes])
+        logits = torch.stack([block.logits(head) for head in heads], 1)
+    else:
+        places = data.places_of(indexes)
+        logits = torch.stack([chunked(head, encoder.layers[places]) for head in heads], 1)
+        if features.cues and model.cues:
+            logits += model.cues(features.cues.likeness[places])[:, None]
     return data.to_model_logits(logits, model.targets, bool(features.settings.class_weights))

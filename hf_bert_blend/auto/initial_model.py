@@ -108,7 +108,8 @@ def initial_model(name: str, rows: LabelledRows, settings: FitSettings, *, seeds
         tokenizer = load_for_training(encoder_source(name), **unpinned(name)[1])
 
     encoder = TextEncoder.from_transformers(tokenizer, min(model.config.max_seq_length, _MAX_LENGTH))
-    unknown = _unknown_share(tokenizer, encoder.encode(texts))
+    encodings = encoder.encode(texts)
+    unknown = _unknown_share(tokenizer, encodings)
     fitting = small_encoder(language if name != small_encoder(language) else "multilingual")
     advice = f"{unknown:.0%} of the text's tokens are unknown to the encoder. Try `--encoder {fitting}`."
     if unknown > 0.3:
@@ -116,6 +117,6 @@ def initial_model(name: str, rows: LabelledRows, settings: FitSettings, *, seeds
     if unknown > 0.05:
         cautions.append(Caution("unknown_tokens", advice))
 
-    lengths = encoder.lengths(texts)
+    lengths = encoder.lengths(texts, np.array(list(map(len, encodings))))
     cautions += _set_lengths(model.config, lengths, settings.max_length, isinstance(texts[0], str))
     return InitialModel(model, tokenizer, float((lengths > model.config.max_input_length).mean()), cautions)

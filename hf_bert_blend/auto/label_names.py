@@ -27,16 +27,17 @@ def names_as_texts(rows: LabelledRows) -> list[str]:
     return names if all(names) and differ and isinstance(rows.text(0), str) else []
 
 
-def names_member(layers: Tensor, names: Tensor, objective: Objective) -> Member:
-    """Compare the rows' `layers` with the [labels, layers, 2, hidden] of the names, by the last layer's token mean.
+def names_member(embeddings: Tensor, names: Tensor, objective: Objective) -> Member:
+    """Compare the rows' [rows, hidden] of last token means with those in the names' [labels, layers, 2, hidden].
 
     No label is read, so no row needs holding out. A member that reads labels must use `linear_member`.
     """
-    embeddings = layers[:, -1, 1].float()
+    embeddings = embeddings.float()
+    width = names[0].numel()
     names = names[:, -1, 1].float()
     # All names differ from texts in the same way, which their own mean takes off.
     directions = F.normalize(names - names.mean(0)).T
     likeness = Linear(directions, -embeddings.mean(0) @ directions)
     # A member reads all the flattened layers, of which the last token mean is the end.
-    weight = torch.cat([torch.zeros(layers[0].numel() - len(directions), len(names)), directions])
+    weight = torch.cat([torch.zeros(width - len(directions), len(names)), directions])
     return Member(likeness(embeddings), likeness._replace(weight=weight), _WEIGHT).standardised(objective)

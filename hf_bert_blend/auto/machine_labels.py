@@ -9,7 +9,7 @@ from functools import partial
 from torch import Tensor
 
 from ..training.linear_models import Linear, ridge
-from ..training.linear_probe import Probe, chunked, linear_member
+from ..training.linear_probe import Probe, linear_member
 from ..training.objectives import Objective
 from ..training.stacking import Member, WeightPrior, fit_weights
 from ..training.targets import Targets
@@ -23,14 +23,13 @@ _CORRECTION_PENALTY = 0.3  # of the ridge regression, times the total variance o
 _LEAST_GAIN = 2.0  # nats by which a member must beat a blind guess
 
 
-def machine_members(machine: Probe, layers: Tensor, targets: Targets, objective: Objective) -> dict[str, Member]:
-    """Return the members, without any that is no better than chance on the people's `layers`.
+def machine_members(machine: Probe, logits: Tensor, targets: Targets, objective: Objective) -> dict[str, Member]:
+    """Return the members that beat chance on the people's rows, for which `machine` gives `logits`.
 
     `machine` has read no person's label, so every fold of cross-validation may share it.
     """
     prior_logits = objective.prior_logits(targets)
     weight, bias = machine.on_layers()
-    logits = chunked(machine, layers)
     plain = Member(logits - prior_logits, Linear(weight, bias - prior_logits), _MACHINE_WEIGHT)
 
     penalty = _CORRECTION_PENALTY * float(logits.var(0, correction=0).sum()) + 1e-6

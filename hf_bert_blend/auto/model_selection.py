@@ -1,10 +1,9 @@
 """Which model ships, and its out-of-fold logits. docs/trust.md gives the reasons.
 
-Each fold is fitted by the functions that made the model: `fit_frozen` and, if it was fine-tuned, `refit`. Fine-tuning
+Each fold is fitted by the functions that made the model: `fit_frozen` and, for fine-tuning, `carry_out`. Fine-tuning
 and pseudo-labelling are each held against the model without them, on the same rows.
 """
 
-import math
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import NamedTuple
@@ -13,36 +12,36 @@ import numpy as np
 
 from ..base.cautions import Caution
 from ..base.folds import cross_fit, deal_folds
-from ..base.progress import announce, tracking
+from ..base.progress import tracking
 from ..base.quiet import quiet_libraries
 from ..base.records import Json, Results
 from ..base.tasks import task_of
 from ..base.texts import Text
 from ..inference.calibrating import labelled_logits
 from ..io.rows import LabelledRows
-from ..io.splits import FEWEST_SCORED, Splits, can_score, folds_of
+from ..io.splits import FEWEST_SCORED, folds_of
 from ..report.results import metric_name
 from ..stats.intervals import paired_standard_error
+from .copies import FOLDS, Copies
 from .covariate_shift import like_the_pool
 from .encoding import KEPT_TEXTS
-from .fit import left_frozen, refit
+from .fit import left_frozen
 from .fitted import Fitted, Plan
 from .frozen_model import fit_frozen, frozen_logits
-from .novelty import distances_from, embedder
-from .processes import Processes
+from .run_context import RunContext
 from .settings import FitSettings
 from .training_data import TrainingData
 
-_FOLDS = 5
-_MORE_FOLDS_TO_ROWS = 600  # up to which a frozen model has twice as many. Each rival encoder counts the rows again
+_MORE_FOLDS_TO_ROWS = 600  # up to which a frozen model has twice as many. Each candidate encoder counts the rows again
 _UNSCORED_FOLDS = 3
-_REFIT_ROWS = 400  # that refits must judge between them. The best effort judges all
+# Up to this many, each fold chooses its encoder. With more, luck in that choice flatters a score by less than the
+# rows that a fold lacks lower it.
+_RIVALS_TO_ROWS = 500
 # The standard errors by which a step may lose and still ship. Fine-tuning that we chose must win.
 _TEACHING_LEEWAY = 1.0
 _ASKED_LEEWAY = 2.0
 _ASKED_LOSS = 0.04  # of the headline metric, that fine-tuning which was asked for may lose in any case
 _NOTABLE_LOSS = 0.01
-_JUDGED_SHARE = 0.9  # of the rows that refits should judge. The rest are not worth one more
 
 
 @dataclass
@@ -99,8 +98,8 @@ def _folds(rows: LabelledRows, eval_mask: np.ndarray, count: int, seed: int) -> 
 
 
 def _learning_curve(plan: Plan, logits: np.ndarray, is_scored: np.ndarray, folds: np.ndarray) -> list[list[float]]:
-    """Score the frozen model on a quarter, a half and nearly all of the probe's rows. `logits` are for the last."""
-    features = plan.features.only(plan.frozen.source)
+    """Score the frozen model on a quarter and a half of the sample, and on nearly all the rows."""
+    features = replace(plan.features.only(plan.frozen.source), block=None)
     data = features.data
     if (kept := is_scored[data.places]).sum() < 2:
         return []
@@ -110,55 +109,39 @@ def _learning_curve(plan: Plan, logits: np.ndarray, is_scored: np.ndarray, folds
 
         def fit_and_predict(is_held: np.ndarray) -> np.ndarray:
             following = (parts[is_held][0] + 1) % (parts.max() + 1)
-            return frozen_logits(features, fit_frozen(features, parts == following, 0), data.places[is_held])[:, 0]
+            is_training = np.isin(np.arange(len(data.rows)), data.places[parts == following])
+            return frozen_logits(features, fit_frozen(features, is_training, 0), data.places[is_held])[:, 0]
 
         return cross_fit(fit_and_predict, parts)
 
     rows = data.rows.select(data.places[kept])
-    points = [(1 / count, from_one_part(count)) for count in (4, 2)]
-    points.append((1 - np.bincount(folds)[folds[is_scored]].mean() / len(folds), logits[data.places]))
-    return [[round(share * len(kept)), _score(held_out[kept], rows)] for share, held_out in points]
+    points = [(len(kept) / count, from_one_part(count)) for count in (4, 2)]
+    points.append((len(folds) - np.bincount(folds)[folds[is_scored]].mean(), logits[data.places]))
+    return [[round(learnt), _score(held_out[kept], rows)] for learnt, held_out in points]
 
 
-def refit_cost(splits: Splits, settings: FitSettings) -> float:
-    """Estimate how many times the model's own training its refits will take."""
-    rows = splits.train
-    if not (splits.cross_fitted and can_score(len(rows), len(rows.label_names))) or (splits.test and splits.certifying):
-        return 0
-    share = 1 if settings.effort == "best" else min(_REFIT_ROWS / len(rows), 1)
-    return math.ceil(_JUDGED_SHARE * share * _FOLDS) * (1 - 1 / _FOLDS)
+def _shows_no_gain(tuned: np.ndarray, frozen: np.ndarray, rows: LabelledRows) -> bool:
+    """Say whether fine-tuning is behind the frozen model on these rows, both by the headline metric and by the loss."""
+    task, targets = task_of(rows.task), rows.targets(rows.label_names)
+
+    def loss(logits: np.ndarray) -> float:
+        return task.loss(logits / labelled_logits(logits, rows, rows.label_names).scaling(task).temperature, targets)
+
+    return len(rows) >= FEWEST_SCORED and _score(tuned, rows) <= _score(frozen, rows) and loss(tuned) >= loss(frozen)
 
 
-def _refit_outputs(
-    fitted: Fitted,
-    data: TrainingData,
-    folds: np.ndarray,
-    eval_mask: np.ndarray,
-    settings: FitSettings,
-    processes: Processes,
-) -> np.ndarray:
-    """Refit without one fold at a time until enough rows are judged.
-
-    Returns:
-        [rows, outputs + 1]: the logits and then the distance from the centres, with NaN for the other rows.
-    """
-    rows = data.learnt.train
-    judged = np.bincount(folds, eval_mask).cumsum()
-    wanted = judged[-1] if settings.effort == "best" else min(_REFIT_ROWS, judged[-1])
-    held_folds = np.unique(folds)[: np.searchsorted(judged, _JUDGED_SHARE * wanted) + 1]
-    # Together the refits read the unlabelled texts at most twice.
-    texts = round(len(fitted.made_from().features.texts) * min(1 - 1 / _FOLDS, 2 / len(held_folds)))
-
-    def fit_and_predict(is_held: np.ndarray) -> np.ndarray:
-        number = np.searchsorted(held_folds, folds[is_held][0]) + 1
-        announce(f"Training again without some rows, to judge the model on those ({number} of {len(held_folds)}).")
-        copy = refit(fitted, ~is_held, texts, settings, processes)
-        read = partial(copy.predictor().outputs, names=["logits", "embeddings"])
-        logits, embeddings = processes.shared(read, rows.select(np.flatnonzero(is_held)).texts())
-        learnt = rows.select(np.flatnonzero(~is_held))
-        return np.column_stack([logits, distances_from(embedder(copy, processes), learnt, data.other_rows, embeddings)])
-
-    return cross_fit(fit_and_predict, np.where(np.isin(folds, held_folds), folds, -1))
+def _copies_outputs(copies: Copies, rows: LabelledRows, folds: np.ndarray, frozen: "_Frozen") -> np.ndarray:
+    """Return [rows, outputs + 1] of the copies' logits and distances, with NaN for a row that none held out."""
+    outputs = np.full((len(rows), frozen.logits.shape[1] + 1), np.nan, np.float32)
+    masks = copies.held_out(folds, frozen.eval_mask)
+    for is_held in masks:
+        outputs[is_held] = copies.answers(is_held, len(masks))
+        places = np.flatnonzero(frozen.eval_mask & ~np.isnan(outputs[:, 0]))
+        if copies.fitted.awaits_trial and _shows_no_gain(
+            outputs[places, :-1], frozen.logits[places], rows.select(places)
+        ):
+            break
+    return outputs
 
 
 def _lost_cautions(ablation: Json, rows: LabelledRows, settings: FitSettings) -> list[Caution]:
@@ -186,11 +169,11 @@ class _Frozen(NamedTuple):
 
 
 def _cross_validated(plan: Plan, eval_mask: np.ndarray, folds: np.ndarray, unlabelled: list[Text]) -> _Frozen:
-    features = plan.features
-    data = features.data
+    data = plan.features.data
+    features = plan.features.only(plan.frozen.source) if len(data.rows) > _RIVALS_TO_ROWS else plan.features
 
     def fit_and_predict(is_held: np.ndarray) -> np.ndarray:
-        model = fit_frozen(features, ~is_held[data.places], KEPT_TEXTS if plan.frozen.teaching else 0)
+        model = fit_frozen(features, ~is_held, KEPT_TEXTS if plan.frozen.teaching else 0)
         advance(1)
         return frozen_logits(features, model, np.flatnonzero(is_held))
 
@@ -214,7 +197,7 @@ def select_model(
     is_fair: np.ndarray,
     has_collapsed: bool,
     settings: FitSettings,
-    processes: Processes,
+    context: RunContext,
 ) -> Selected:
     """Judge `fitted`, and give it back or put a better form of it in its place.
 
@@ -222,14 +205,15 @@ def select_model(
         is_fair: [training rows], flags for those that may score a model. Where they are too few, all of them choose.
         has_collapsed: Whether `fitted` has not learnt its own rows, which loses however well its refits do.
     """
-    splits = data.learnt
+    splits, processes = data.learnt, context.processes
     rows = splits.train
     has_enough = is_fair.sum() >= FEWEST_SCORED
     eval_mask = is_fair if has_enough else np.ones(len(rows), bool)
     plan = fitted.made_from()
-    is_probe = settings.starts_from_the_probe and not fitted.is_fine_tuned and not settings.max_layers
-    is_cheap = is_probe and not plan.frozen.teaching and len(rows) * len(plan.features.rivals) <= _MORE_FOLDS_TO_ROWS
-    folds = _folds(rows, eval_mask, _FOLDS * (2 if is_cheap else 1), settings.seed)
+    is_probe = settings.starts_from_the_probe and not plan.schedule.epochs and not settings.max_layers
+    is_probe &= not fitted.is_fine_tuned
+    is_cheap = is_probe and not plan.frozen.teaching and len(rows) * len(plan.features.candidates) <= _MORE_FOLDS_TO_ROWS
+    folds = _folds(rows, eval_mask, FOLDS * (2 if is_cheap else 1), settings.seed)
     with quiet_libraries():
         frozen = processes.on_main(lambda: _cross_validated(plan, eval_mask, folds, data.unlabelled.texts))
     eval_mask = frozen.eval_mask
@@ -240,17 +224,18 @@ def select_model(
     )
 
     if not is_probe:
-        if len(splits.test) and len(splits.certifying):
+        copies = Copies(fitted, data.other_rows, settings, context)
+        if not data.is_judged_by_copies:
             # Other rows do all the judging, so no refit is needed.
             logits, distances = np.full_like(frozen.logits, np.nan), np.full(len(rows), np.nan)
             held = replace(splits.tuning, label_names=rows.label_names)
             tuned, rival = (processes.logits(model.predictor(), held.texts()) for model in (fitted, frozen_model()))
         else:
-            outputs = _refit_outputs(fitted, data, folds, eval_mask, settings, processes)
+            outputs = _copies_outputs(copies, rows, folds, frozen)
             logits, distances = outputs[:, :-1], outputs[:, -1]
             places = np.flatnonzero(eval_mask & ~np.isnan(logits[:, 0]))
             held, tuned, rival = rows.select(places), logits[places], frozen.logits[places]
-        if fitted.is_fine_tuned and len(held) > 1:
+        if (fitted.is_fine_tuned or fitted.awaits_trial) and len(held) > 1:
             leeway, least = (_ASKED_LEEWAY, _ASKED_LOSS) if settings.asks_for_fine_tuning else (0, 0)
             tuning = selected.results["fine_tuning"] = _ablation(tuned, rival, held, leeway, least)
             tuning["shipped"] = (tuning["shipped"] and not has_collapsed) or settings.needs_fine_tuning
@@ -259,6 +244,7 @@ def select_model(
             is_judged = ~np.isnan(logits[:, 0])
             logits = np.where(is_judged[:, None], logits, frozen.logits)
             is_scored = selected.is_scored & is_judged
+            selected.fitted = copies.as_one_model() if fitted.awaits_trial else fitted
             return replace(
                 selected, logits=logits, is_representative=is_judged, is_scored=is_scored, refit_distances=distances
             )

@@ -28,9 +28,16 @@ def embedder(fitted: Fitted, processes: Processes) -> Embed:
     """Return what gives the model's [texts, hidden]. A frozen encoder has read many of the texts already."""
     features, frozen, *_ = fitted.made_from()
     layers = features.encoder(frozen.source).layers
+
+    def embed_anew(texts: Sequence[Text]) -> np.ndarray:
+        with fitted.keeping_lower_states():
+            return processes.logits(fitted.predictor(), texts, "embeddings")
+
     if fitted.is_fine_tuned or fitted.model.config.num_hidden_layers != layers.shape[1]:
-        return partial(processes.logits, fitted.predictor(), output="embeddings")
+        return embed_anew
     known = dict(zip(features.data.texts, layers[:, -1, 1].numpy(), strict=False))
+    if block := features.block:
+        known.update(zip(features.data.rows.select(block.indexes).texts(), block.embeddings.numpy(), strict=True))
 
     def read(texts: list[Text]) -> dict[Text, np.ndarray]:
         encoder = FrozenEncoder(InitialModel(fitted.model, fitted.tokenizer, 0, []))

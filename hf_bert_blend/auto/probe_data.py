@@ -1,5 +1,6 @@
 """The labelled rows that linear probes are fitted on."""
 
+import math
 from collections import Counter
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..training.objectives import OBJECTIVES
 from ..training.recipe import DEFAULT_RECIPE, Recipe
 from ..training.targets import Targets
 
-# Over this many rows, a base-size encoder's features no longer fit the probe's memory.
+# Of more rows, the layers take too much memory, and only their principal components are held.
 MAX_PROBE_ROWS = 2700
 FIRST_ROWS_A_LABEL = 4  # that the first round of encoder selection reads
 
@@ -32,22 +33,17 @@ class ProbeData:
         self.recipe = recipe or DEFAULT_RECIPE
         self.task = task_of(rows.task)
         self.objective = OBJECTIVES[self.task.problem_type]
-        self.places = self._order(seed)[:most]
+        self._order, self._leading = self._shuffled(seed)
+        self.places = self._order[:most]
         sample = rows.select(self.places)
         self.texts = sample.texts()
         self.labels = sample.targets(rows.label_names)
-        learnt = torch.from_numpy(sample.training_targets(rows.label_names))
-        values = self.objective.as_floats(learnt, len(rows.label_names))
-        exact = values.double()
+        exact = self._values(sample).double()
         self.mean, self.scale = self.objective.standardisation(exact.mean(0), exact.square().mean(0))
-        self.targets = Targets.of(
-            (values - self.mean) / self.scale,
-            None if sample.weights is None else torch.from_numpy(sample.weights / sample.weights.mean()).float(),
-            None if sample.groups is None else torch.from_numpy(sample.groups),
-        )
+        self.targets = self.targets_of(self.places)
 
-    def _order(self, seed: int) -> np.ndarray:
-        """Shuffle the rows, and bring each label's first few forward for the first round of encoder selection."""
+    def _shuffled(self, seed: int) -> tuple[np.ndarray, int]:
+        """Shuffle the rows, and bring each label's first few forward. Return that order, and how many those are."""
         order = np.random.default_rng(seed).permutation(len(self.rows))
         last_turn = FIRST_ROWS_A_LABEL + 1
         seen: Counter[str] = Counter()
@@ -56,7 +52,26 @@ class ProbeData:
             names = self.task.names_in(self.rows.labels[index])
             seen.update(names)
             turns.append(min([last_turn, *(seen[name] for name in names)]))
-        return order[np.argsort(turns, kind="stable")]
+        return order[np.argsort(turns, kind="stable")], len(turns) - turns.count(last_turn)
+
+    def _values(self, rows: LabelledRows) -> Tensor:
+        names = self.rows.label_names
+        return self.objective.as_floats(torch.from_numpy(rows.training_targets(names)), len(names))
+
+    def targets_of(self, indexes: np.ndarray) -> Targets:
+        """Return the targets of any of `rows`, in the sample's units."""
+        rows = self.rows.select(indexes)
+        return Targets.of(
+            (self._values(rows) - self.mean) / self.scale,
+            None if rows.weights is None else torch.from_numpy(rows.weights / rows.weights.mean()).float(),
+            None if rows.groups is None else torch.from_numpy(rows.groups),
+        )
+
+    def blocks(self, most: int) -> list[np.ndarray]:
+        """Part all of `rows` at random into blocks of about `most` or fewer. Each has the first rows of every label."""
+        leading, rest = np.split(self._order, [self._leading])
+        count = math.ceil(len(self.rows) / most)
+        return [np.append(leading, rest[number::count]) for number in range(count)]
 
     def places_of(self, indexes: np.ndarray) -> np.ndarray:
         """Return where in the sample each of these `rows` is, or -1."""

@@ -12,7 +12,9 @@ class RunContext:
 
     processes: Processes = field(default_factory=Processes)
     checkpoints: Path | None = None
-    refits: float = 0  # the work of the copies that will score a fine-tuned model, in runs like its own
+    later_work: float = 0  # the fine-tuning that may follow this run's, in runs like it
+    is_judged_by_copies: bool = False  # so fine-tuning that was not asked for is left to them
+    is_copy: bool = False  # which may be one of several short runs, and so keeps checkpoints by the clock
 
     def within(self, name: str) -> "RunContext":
         """Return the context of a stage that has checkpoints of its own."""

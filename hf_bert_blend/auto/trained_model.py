@@ -14,13 +14,13 @@ from ..inference.predictor import Predictor
 from ..io.rows import LeftOut
 from ..io.storage.folder import REPORT
 from ..io.storage.runs import fingerprint
-from ..modeling.tokenizer_files import save_tokenizer
+from ..modeling.tokenizer_files import save_tokenizer, sharing_tokenizers
 from ..report.card import write_results
 from ..report.page import Sources, render_page, write_report
 from .assessment import Assessment, assess
+from .copies import copies_work
 from .fit import fit_model
 from .fitted import Fitted
-from .model_selection import refit_cost
 from .run_context import RunContext
 from .settings import ClassifierSettings
 from .training_data import TrainingData
@@ -35,6 +35,7 @@ class TrainedModel:
     results: Results
 
     @classmethod
+    @sharing_tokenizers()
     def train(cls, data: TrainingData, settings: ClassifierSettings, context: RunContext) -> "TrainedModel":
         """Fit and assess a model. Under a launcher, every process calls this and gets the same one."""
         began = time.perf_counter()
@@ -42,10 +43,13 @@ class TrainedModel:
         if data.is_zero_shot:
             fitted = fit_from_names(learnt.train, data.unlabelled, settings, context)
         else:
-            context = replace(context, refits=refit_cost(learnt, settings))
+            if data.is_judged_by_copies:
+                context = replace(
+                    context, later_work=copies_work(len(learnt.train), settings), is_judged_by_copies=True
+                )
             fitted = fit_model(learnt.train, data.unlabelled, learnt.tuning, settings, context)
         try:
-            assessment = assess(fitted, data, settings, context.processes)
+            assessment = assess(fitted, data, settings, context)
         except KeyboardInterrupt:
             if context.checkpoints:
                 announce("Stopped while judging the model. Add --resume to the same command to carry on.")
@@ -57,7 +61,7 @@ class TrainedModel:
         counts = {"used": len(data.rows), **left_out, **splits.sizes(), "test": assessment.scored_rows}
         counts |= {"near_duplicates": splits.near_duplicates, "chosen": splits.train.chosen_count()}
         if fitted.head_rows and fitted.head_rows < len(learnt.train):
-            text = f"A frozen model learns from a sample: here {fitted.head_rows:,} of the {len(learnt.train):,} rows."
+            text = f"This warm start learns from a sample: here {fitted.head_rows:,} of the {len(learnt.train):,} rows."
             cautions.append(Caution("sampled_rows", f"{text} Fine-tuning, as with `--epochs 4`, learns from them all."))
             counts["learnt"] = fitted.head_rows
         results |= recorded(cautions)

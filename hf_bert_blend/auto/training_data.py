@@ -29,7 +29,16 @@ from ..io.reading import open_texts, read_dataset, read_like, read_texts
 from ..io.renaming import check_renames_applied, renamed, stray_label_doubts
 from ..io.rows import LabelledRows
 from ..io.sources import projects_among, several
-from ..io.splits import Splits, apart_from, can_score, check_learnable, known_only, new_label_cautions, split_rows
+from ..io.splits import (
+    FEWEST_SCORED,
+    Splits,
+    apart_from,
+    can_score,
+    check_learnable,
+    known_only,
+    new_label_cautions,
+    split_rows,
+)
 from ..io.storage.invocation import Invocation
 from ..io.storage.migration import FORMAT_VERSION
 from ..io.storage.runs import Identity, fingerprint
@@ -64,6 +73,18 @@ class TrainingData:
     @cached_property
     def other_rows(self) -> LabelledRows:
         return self.splits.train.select(np.flatnonzero(is_labelled(self.splits.train, self.splits.other)))
+
+    @property
+    def is_cross_validated(self) -> bool:
+        """Whether out-of-fold predictions choose the model, which takes enough rows that nothing has seen."""
+        rows = self.learnt.train
+        has_new_rows = (~np.isin(rows.keys, self.seen)).sum() >= FEWEST_SCORED
+        return self.splits.cross_fitted and can_score(len(rows), len(rows.label_names)) and bool(has_new_rows)
+
+    @property
+    def is_judged_by_copies(self) -> bool:
+        """Whether fine-tuning is, for want of other rows that could do all the judging."""
+        return self.is_cross_validated and not (self.splits.test and self.splits.certifying)
 
     @cached_property
     def _digests(self) -> Identity:

@@ -12,7 +12,9 @@ from .errors import BertBlendError
 
 if TYPE_CHECKING:
     import torch
+    from transformers import PreTrainedModel
 
+_BF16_FROM_WIDTH = 512
 State = TypeVar("State")
 _named: ContextVar[str | None] = ContextVar("device", default=None)
 # Only CUDA's allocator has an exception of its own. MPS, cuBLAS, cuDNN and the CPU's raise a RuntimeError.
@@ -122,3 +124,9 @@ def free_megabytes() -> float:
         limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
         free = min(free, limit - psutil.Process().memory_info().rss)
     return free / 1e6
+
+
+def reads_in_bf16(model: "PreTrainedModel") -> bool:
+    """Say whether a model's encoder is about twice as fast in bf16 on this CPU. A narrow one gains little."""
+    is_wide = model.config.hidden_size >= _BF16_FROM_WIDTH
+    return is_wide and model.device.type == "cpu" and bool(cpu_capabilities().get("avx512_bf16"))

@@ -30,7 +30,7 @@ def export(settings: ExportSettings) -> Results:
             "Exporting needs onnx, onnxruntime and onnxscript: install this package with its `onnx` extra."
         )
     folder = Path(settings.output_dir).expanduser()
-    original = Predictor.from_pretrained(settings.model, device="cpu")
+    original = Predictor.from_pretrained(settings.model, device="cpu", exact=True)
     if not isinstance(original.backend, TorchBackend):
         raise BertBlendError(f"{settings.model} is already an export. Give the trained folder.")
     if original.folder and folder.resolve() == original.folder.resolve():

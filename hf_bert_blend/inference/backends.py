@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from ..base.devices import current_device, explained_memory_errors, is_out_of_memory, moved_to_cpu
+from ..base.devices import current_device, explained_memory_errors, is_out_of_memory, moved_to_cpu, reads_in_bf16
 from ..base.errors import BertBlendError
 from ..base.quiet import quiet_libraries
 from ..base.records import ExportFacts
@@ -39,16 +39,21 @@ def _is_worth_streams(batches: Batches, cores: int) -> bool:
 
 
 class TorchBackend:
-    """Runs a trained model, on its own device."""
+    """Runs a trained model on its own device. Unless it `is_exact`, a CPU that gains by bf16 uses that."""
 
     spare_tokens = np.inf
 
-    def __init__(self, model: "PreTrainedModel", cpu_bf16: bool = False) -> None:
-        self.cpu_bf16 = cpu_bf16 and model.device.type == "cpu"
+    def __init__(self, model: "PreTrainedModel", is_exact: bool = False) -> None:
+        self.is_exact = is_exact
         self._use(model.eval())
+
+    def exact(self) -> "TorchBackend":
+        """Return a backend of the same model that keeps to fp32 on a CPU."""
+        return TorchBackend(self.model, is_exact=True)
 
     def _use(self, model: "PreTrainedModel") -> None:
         self.model = model
+        self.cpu_bf16 = not self.is_exact and reads_in_bf16(model)
         self.was_on_gpu = model.device.type != "cpu"
         self.batch_tokens = 32_768 if self.was_on_gpu else 1536
 
@@ -70,8 +75,8 @@ class TorchBackend:
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
-        if state.get("was_on_gpu"):
-            self._use(self.model.to(current_device()))
+        self.is_exact = bool(state.get("is_exact"))
+        self._use(self.model.to(current_device()) if state.get("was_on_gpu") else self.model)
 
     @property
     def novelty(self) -> dict[str, np.ndarray]:

@@ -51,6 +51,9 @@ NEVER_LEAVES = 2
 _FEW_TOKENS = 256
 _FAR_LONGER = 2  # times the usual length
 _NOVEL_UNCERTAINTY = 0.7
+# The most that bf16 is taken to move a calibrated logit, and a novelty.
+_LOGIT_ROUNDING = 0.06
+_NOVELTY_ROUNDING = 0.02
 # It is given some texts, and their logits, novelty and embeddings.
 Observer = Callable[[Sequence[Text], np.ndarray, np.ndarray, np.ndarray], None]
 
@@ -113,9 +116,15 @@ class Predictor:
         *,
         device: str | None = None,
         target_precision: float | None = None,
+        exact: bool = False,
         **hub_options: object,
     ) -> "Predictor":
-        """Load a model. `target_precision` routes to another target than training's. An export runs on the CPU."""
+        """Load a model. An export runs on the CPU.
+
+        Args:
+            target_precision: Route to another target than training's.
+            exact: Keep to fp32 on a CPU that has bf16. That changes no label or decision, only the scores' last digits.
+        """
         with on_device(device):
             folder = local_folder(model, **hub_options)
             config = checked_config(folder)
@@ -125,7 +134,8 @@ class Predictor:
                 backend = _backend_of_export(folder, config)
                 encoder = TextEncoder.from_export(folder, config)
             else:
-                backend = TorchBackend.load(folder)
+                loaded = TorchBackend.load(folder)
+                backend = loaded.exact() if exact else loaded
                 encoder = TextEncoder.from_folder(folder, max_input_length(config))
             return cls(backend, encoder, config, folder).aiming_at(target_precision)
 
@@ -242,20 +252,46 @@ class Predictor:
         return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
 
     def _run(self, texts: Sequence[Text], names: Sequence[str], is_whole: bool = False) -> list[np.ndarray]:
-        """Return the `outputs` of one chunk, whose texts are batched by length and then put back in order."""
-        asked = [name for name in names if name not in ("lengths", "novelty")]
+        """Return the `outputs` of one chunk. A text whose answer bf16 could have changed is read again in fp32."""
+        backend = self.backend
+        if not (isinstance(backend, TorchBackend) and backend.cpu_bf16 and "logits" in names and self.task.routes):
+            return self._run_on(backend, texts, names, is_whole)
+        asked = [*names, "logits", "novelty"]
+        outputs = self._run_on(backend, texts, asked, is_whole)
+        if len(close := np.flatnonzero(self._is_close_call(*outputs[-2:]))):
+            again = self._run_on(backend.exact(), [texts[place] for place in close.tolist()], asked, is_whole)
+            for whole, part in zip(outputs, again, strict=True):
+                whole[close] = part
+        return outputs[:-2]
+
+    def _is_close_call(self, logits: np.ndarray, novelty: np.ndarray) -> np.ndarray:
+        """Flag the texts whose labels or decisions differ between a slightly more and a slightly less sure answer."""
+        predicted = self.answers(logits).predicted
+        is_given = predicted[:, None] == np.arange(logits.shape[1]) if self.task.exclusive else predicted
+
+        def decisions(sign: int) -> np.ndarray:
+            moved = logits + sign * np.where(is_given, _LOGIT_ROUNDING, -_LOGIT_ROUNDING)
+            answers, _, is_unusual = self.judge(moved, novelty - sign * _NOVELTY_ROUNDING, np.zeros(len(logits), bool))
+            routed = (decide(self.routing, answers, is_unusual) for decide in (goes_unreviewed, labels_unreviewed))
+            return np.column_stack([answers.predicted, is_unusual, *routed])
+
+        return (decisions(1) != decisions(-1)).any(1)
+
+    def _run_on(
+        self, backend: Backend, texts: Sequence[Text], names: Sequence[str], is_whole: bool
+    ) -> list[np.ndarray]:
+        """Batch the texts by length, run them, and put the outputs back in order."""
+        asked = [name for name in dict.fromkeys(names) if name not in ("lengths", "novelty")]
         # A torch model and a graph compute the logit of `other` themselves.
-        lacks_other = (
-            self.other is not None and "logits" in names and isinstance(self.backend, NumpyBackend | StaticBackend)
-        )
+        lacks_other = self.other is not None and "logits" in names and isinstance(backend, NumpyBackend | StaticBackend)
         if wants_novelty := ("novelty" in names or lacks_other) and self.has_novelty:
             asked += ["novelty"] if self.is_static else ["embeddings", "depth"] if self.exits else ["embeddings"]
             asked = list(dict.fromkeys(asked))
-        batches, order, lengths = self.encoder.batches(texts, self.backend.batch_tokens, self.backend.spare_tokens)
+        batches, order, lengths = self.encoder.batches(texts, backend.batch_tokens, backend.spare_tokens)
         if is_whole and self.exits:
             batches = [partial(_never_leaving, make) for make in batches]
         outputs = {"lengths": lengths, "novelty": np.full(len(texts), np.nan)}
-        for name, parts in zip(asked, zip(*self.backend.run(batches, asked), strict=True), strict=True):
+        for name, parts in zip(asked, zip(*backend.run(batches, asked), strict=True), strict=True):
             outputs[name] = np.concatenate(parts)[order.argsort()]
         if wants_novelty and self.novelty:
             # A text that took an early exit has the embedding of that layer, which has a detector of its own.

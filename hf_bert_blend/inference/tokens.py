@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from tokenizers import Encoding, Tokenizer
@@ -25,6 +26,8 @@ _CHUNK_ROWS = 1000
 _MANY_TEXTS = 50  # with fewer, the tokenizer is faster than `WordPieces`
 _CHARACTERS_A_TOKEN = 10
 _MOST_ADDED = 6  # tokens that stand for no byte of a text: the special ones, and a word's leading space
+# Each tokenizer's copy, after its size then. Copying a multilingual one takes half a second.
+_copies: "WeakKeyDictionary[PreTrainedTokenizerBase, tuple[int, Tokenizer]]" = WeakKeyDictionary()
 
 
 def _tokenizer_in(folder: Path) -> Tokenizer:
@@ -58,7 +61,11 @@ class TextEncoder:
 
     @classmethod
     def from_transformers(cls, tokenizer: "PreTrainedTokenizerBase", max_length: int) -> "TextEncoder":
-        copy = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+        """Take a copy of the tokenizer, since transformers changes its padding and its cut with every call."""
+        size, copy = _copies.get(tokenizer, (None, None))
+        if copy is None or size != len(tokenizer):
+            copy = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+            _copies[tokenizer] = len(tokenizer), copy
         return cls(copy, tokenizer.pad_token_id or 0, "token_type_ids" in tokenizer.model_input_names, max_length)
 
     @classmethod

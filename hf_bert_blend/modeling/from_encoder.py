@@ -1,9 +1,11 @@
 """A pretrained encoder, and all that a new head on it needs to know."""
 
 import copy
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from torch import nn
 from transformers import AutoConfig, AutoModel, PreTrainedConfig, PreTrainedModel
 from transformers.integrations import is_deepspeed_zero3_enabled
@@ -105,10 +107,18 @@ def under_new_head(model_class: type[PreTrainedModel], pretrained: Pretrained, d
     _shorten(text_config, depth)
     if text_config.num_hidden_layers < encoder.config.num_hidden_layers:
         fields = fields | {"pools_by_cls": False}  # only the last layer was trained to
-    model = model_class(BertBlendConfig(text_config=text_config, **fields)).to(encoder.dtype)
-    weights = encoder.state_dict()
+    with torch.device("meta"):  # drawing random weights for the encoder would take longer than loading it does
+        model = model_class(BertBlendConfig(text_config=text_config, **fields))
+    model.to_empty(device=torch.get_default_device()).to(encoder.dtype)
     target = model.base_model.encoder
-    target.load_state_dict({key: weights[key] for key in target.state_dict()})
+    pretrained_parts = set(target.modules())
+    with torch.no_grad():
+        for module in model.modules():
+            if module not in pretrained_parts:
+                model._init_weights(module)
+        weights = dict(chain(encoder.named_parameters(), encoder.named_buffers()))
+        for name, values in chain(target.named_parameters(), target.named_buffers()):
+            values.copy_(weights[name])
     if pooler is not None and model.config.head == "pooler":
         model.base_model.head.dense.load_state_dict(pooler.state_dict())
     return model.eval()

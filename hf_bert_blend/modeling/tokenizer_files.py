@@ -1,16 +1,36 @@
 """Tokenizer files that every supported release of transformers reads."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from ..io.storage.folder import TOKENIZER, TOKENIZER_CONFIG, read_json, write_json
 
+_loaded: ContextVar[dict[str, PreTrainedTokenizerBase] | None] = ContextVar("tokenizers", default=None)
+
+
+@contextmanager
+def sharing_tokenizers() -> Iterator[None]:
+    """Load each tokenizer only once within the block. A multilingual one takes longer than its encoder's weights."""
+    token = _loaded.set({} if (loaded := _loaded.get()) is None else loaded)
+    try:
+        yield
+    finally:
+        _loaded.reset(token)
+
 
 def load_tokenizer(source: str | Path, **hub_options: object) -> PreTrainedTokenizerBase:
+    loaded, key = _loaded.get(), repr((str(source), hub_options))
+    if loaded and key in loaded:
+        return loaded[key]
     tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False, **hub_options)
     if tokenizer.pad_token is None:  # a decoder's has none
         tokenizer.pad_token = tokenizer.eos_token
+    if loaded is not None:
+        loaded[key] = tokenizer
     return tokenizer
 
 

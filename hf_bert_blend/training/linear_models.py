@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..modeling.matmuls import product
 from .objectives import MultiLabel, Objective, SingleLabel
 from .targets import Targets
 
@@ -49,7 +50,7 @@ Fit = Callable[[Tensor, Targets], Linear]
 
 def penalised_solve(features: Tensor, right: Tensor, penalty: float) -> Tensor:
     """Solve the normal equations of ridge regression, for each column of `right`."""
-    gram = features.T @ features + penalty * torch.eye(features.shape[1])
+    gram = product(features.T, features) + penalty * torch.eye(features.shape[1])
     return torch.cholesky_solve(right, torch.linalg.cholesky(gram))
 
 

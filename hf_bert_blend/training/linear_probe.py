@@ -4,10 +4,11 @@
 is a *block*.
 """
 
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..base.folds import cross_fit
+from ..modeling.matmuls import product
 from .linear_models import Fit, Linear, linear_models_for
 from .objectives import Objective
 from .recipe import DEFAULT_RECIPE, Recipe
@@ -65,6 +67,39 @@ class Probe:
         return Linear(weight, self.linear.bias + self.prior_logits - self.centre.flatten() @ weight)
 
 
+def on_features(linear: Linear, centre: Tensor, gain: Tensor) -> Linear:
+    """Turn a linear map of the flattened `layers` into the same map of features with this centre and gain."""
+    return Linear(linear.weight / gain.flatten()[:, None], linear(centre.flatten()))
+
+
+class Basis(NamedTuple):
+    """The principal directions of some rows' features. Call it with `layers` for [rows, components].
+
+    The directions themselves are never formed, since the features are far wider than those rows are many.
+    """
+
+    centre: Tensor  # [layers, 2, hidden]
+    gain: Tensor  # [layers, 2, hidden]
+    block_weights: Tensor  # [layers * 2]
+    noise: float  # the variance of the targets that the features leave
+    anchors: Tensor  # [anchors, features]
+    mixes: Tensor  # [anchors, components]
+    examples: Tensor | None  # [labels, components]
+
+    def __call__(self, layers: Tensor) -> Tensor:
+        features = ((layers.to(self.centre) - self.centre) * self.gain).flatten(1)
+        return product(product(features, self.anchors.T), self.mixes).cpu()
+
+    def to(self, device: torch.device) -> "Basis":
+        device = device if device.type == "cuda" else _CPU
+        return Basis._make(part.to(device) if isinstance(part, Tensor) else part for part in self)
+
+    def projected(self, probe: Probe) -> Linear:
+        """Return a probe's logits as a map of the components. It is exact where the probe was fitted to them."""
+        weight, bias = on_features(probe.on_layers().to(self.centre.device), self.centre, self.gain)
+        return Linear(self.mixes.T @ (self.anchors @ weight), bias).to(_CPU)
+
+
 def chunked(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
     """Apply `function` to half-precision rows, which are widened a part at a time to save memory."""
     return torch.cat([function(part.float()) for part in rows.split(_CHUNK_ROWS)])
@@ -88,7 +123,9 @@ def _fit_block_weights(blocks: Tensor, prior_mean: Tensor, targets: Targets) -> 
     targets = targets[:_WEIGHTING_ROWS]
     blocks = blocks[:_WEIGHTING_ROWS].transpose(0, 1)
     root_weights = targets.weights.sqrt()[:, None]
-    kernels = (blocks @ blocks.transpose(1, 2)).mul_(root_weights * root_weights.T)  # [blocks, rows, rows]
+    kernels = torch.empty(len(blocks), len(targets), len(targets))
+    for kernel, block in zip(kernels, blocks, strict=True):
+        torch.mul(product(block, block.contiguous().T), root_weights * root_weights.T, out=kernel)
     values = (targets.values - targets.mean_of(targets.values)) * root_weights
     log_weights = prior_mean.clone().requires_grad_()
     log_noise = torch.tensor(-1.0, requires_grad=True)
@@ -164,29 +201,48 @@ def fit_probe(
         last_layer_only: Read only the last layer's token mean.
         device: Where to work, if it is a CUDA GPU. Others lack the decompositions. The probe comes back on the CPU.
     """
-    if unusable := [name for name, member in (members or {}).items() if not member.linear]:
-        raise ValueError(f"The head is one linear layer, so it cannot hold the members {unusable}.")
+    with _working_on(device) as device:
+        targets = targets.to(device)
+        basis, components = _fit_basis(layers.to(device), targets, examples, recipe, last_layer_only)
+        return _fit_members(basis, components, targets, objective, members or {}, recipe)
+
+
+def fit_basis(layers: Tensor, targets: Targets, examples: Tensor | None, recipe: Recipe, device: torch.device) -> Basis:
+    """Do the first half of `fit_probe`, on a sample of rows that are too many to hold the `layers` of."""
+    with _working_on(device) as device:
+        basis, _ = _fit_basis(layers.to(device), targets.to(device), examples, recipe, False)
+    return basis._replace(anchors=basis.anchors.clone()).to(_CPU)  # a view would keep all of `layers`
+
+
+def fit_members(
+    basis: Basis,
+    components: Tensor,
+    targets: Targets,
+    objective: Objective,
+    members: Mapping[str, Member],
+    recipe: Recipe,
+) -> Probe:
+    """Do the second half of `fit_probe`, on the [rows, components] that `basis` gives for any rows."""
+    with _working_on(basis.centre.device) as device:
+        return _fit_members(basis, components.to(device, torch.float32), targets.to(device), objective, members, recipe)
+
+
+@contextmanager
+def _working_on(device: torch.device) -> Iterator[torch.device]:
     device = device if device.type == "cuda" else _CPU
     # Within a device's context every operation passes through Python, which a small probe's time is made of.
     placed = nullcontext() if device == torch.get_default_device() else device
     with torch.enable_grad(), torch.autocast(device.type, enabled=False), placed:
-        layers, targets = layers.to(device), targets.to(device)
-        examples = None if examples is None else examples.to(device, layers.dtype)
-        return _fit_probe(layers, targets, objective, members or {}, examples, recipe, last_layer_only)
+        yield device
 
 
-def _fit_probe(
-    layers: Tensor,
-    targets: Targets,
-    objective: Objective,
-    others: Mapping[str, Member],
-    examples: Tensor | None,
-    recipe: Recipe,
-    last_layer_only: bool,
-) -> Probe:
+def _fit_basis(
+    layers: Tensor, targets: Targets, examples: Tensor | None, recipe: Recipe, last_layer_only: bool
+) -> tuple[Basis, Tensor]:
+    """Weigh the blocks and find the principal directions. Return those, and the rows' [rows, components]."""
     centre = layers.mean(0)
-    variance = layers.sub_(centre).var(0, correction=0)
-    gain = 1 / ((variance + _DEVIATION_FLOOR**2).sqrt() * layers.shape[-1] ** 0.5)
+    variance = torch.stack([part.square().sum(0) for part in layers.sub_(centre).split(100)]).sum(0) / len(layers)
+    gain = torch.rsqrt((variance + _DEVIATION_FLOOR**2) * layers.shape[-1])
     blocks = layers.mul_(gain).flatten(1, 2)
     read = slice(-1 if last_layer_only else 0, None)
     block_weights, noise = _fit_block_weights(blocks[:, read], _prior_log_weights(layers.shape[1])[read], targets)
@@ -196,34 +252,51 @@ def _fit_probe(
     features = blocks.mul_(block_weights.sqrt()[:, None]).flatten(1)
     gain = gain * block_weights.sqrt().view(-1, 2, 1)
 
-    # All names differ from texts in the same way, which their own mean takes off.
-    extra = features[:0] if examples is None else ((examples - examples.mean(0)) * gain).flatten(1)
-    # The basis itself is never formed, since the features are far wider than the rows are many.
-    anchors = features[:BASIS_ROWS] if examples is None else torch.cat([features[:BASIS_ROWS], extra])
-    gram, extra_gram = features @ anchors.T, extra @ anchors.T
-    mixes = _principal_mixes(torch.cat([gram[:BASIS_ROWS], extra_gram]))
-    components = gram @ mixes
+    anchors = features[:BASIS_ROWS]
+    if examples is not None:
+        # All names differ from texts in the same way, which their own mean takes off.
+        examples = examples.to(features)
+        examples = ((examples - examples.mean(0)) * gain).flatten(1)
+        anchors = torch.cat([anchors, examples[:BASIS_ROWS]])
+    gram = product(anchors, anchors.T)
+    mixes = _principal_mixes(gram)
+    gram = torch.cat([gram[: min(len(features), BASIS_ROWS)], product(features[BASIS_ROWS:], anchors.T)])
+    examples = None if examples is None else product(product(examples, anchors.T), mixes)
+    return Basis(centre, gain, block_weights, noise, anchors, mixes, examples), product(gram, mixes)
+
+
+def _fit_members(
+    basis: Basis,
+    components: Tensor,
+    targets: Targets,
+    objective: Objective,
+    others: Mapping[str, Member],
+    recipe: Recipe,
+) -> Probe:
+    if unusable := [name for name, member in others.items() if not member.linear]:
+        raise ValueError(f"The head is one linear layer, so it cannot hold the members {unusable}.")
+    centre, gain, block_weights, noise, anchors, mixes, examples = basis
     fits = linear_models_for(objective, noise, recipe.discriminant)
     mean, deviation, minimum = _TOTAL_WEIGHT
     weight_prior = WeightPrior(mean / len(fits), deviation / len(fits) ** 0.5, minimum / len(fits))
     members = {name: linear_member(fit, components, targets, objective, weight_prior) for name, fit in fits.items()}
     if examples is not None:  # they may mislead, so their weight starts at 0
-        fit = _with_examples(next(iter(fits.values())), extra_gram @ mixes)
+        fit = _with_examples(next(iter(fits.values())), examples)
         members["with examples"] = linear_member(fit, components, targets, objective, WeightPrior(0, deviation))
     on_components = list(members)
     members |= others
 
     prior_logits = objective.prior_logits(targets)
     held_rows = members[next(iter(fits))].held_out[:, 0].isfinite().nonzero()[:, 0]
-    held = [member._replace(held_out=member.held_out.to(layers.device)[held_rows]) for member in members.values()]
+    held = [member._replace(held_out=member.held_out.to(centre.device)[held_rows]) for member in members.values()]
     weights, loss = fit_weights(held, targets[held_rows], prior_logits, objective)
     member_weights = dict(zip(members, weights.tolist(), strict=True))
 
     parts = {name: member.linear.scaled(member_weights[name]) for name, member in members.items() if member.linear}
     own = reduce(Linear.plus, (parts.pop(name) for name in on_components))
     linear = Linear(anchors.T @ (mixes @ own.weight), own.bias)
-    for part in (part.to(layers.device) for part in parts.values()):
-        linear = linear.plus(Linear(part.weight / gain.flatten()[:, None], part(centre.flatten())))
+    for part in (part.to(centre.device) for part in parts.values()):
+        linear = linear.plus(on_features(part, centre, gain))
     return Probe(
         centre=centre.cpu(),
         gain=gain.cpu(),

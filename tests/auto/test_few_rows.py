@@ -26,7 +26,7 @@ def noisy_clusters(seed, count=4, noise=3):
 
 
 def probe_of(layers, names, targets, objective):
-    members = {} if names is None else {"names": names_member(layers, names, objective)}
+    members = {} if names is None else {"names": names_member(layers[:, -1, 1], names, objective)}
     return fit_probe(layers.float(), targets, objective, members, examples=names)
 
 

@@ -172,7 +172,7 @@ def test_a_machine_and_people_that_each_know_half_of_the_answer_beat_either():
     people, pool, new = slice(120), slice(120, 1120), slice(1120, None)
     alone = fit_probe(layers[pool].clone(), Targets.of(torch.eye(40)[guesses[pool]]), SingleLabel())
     targets = Targets.of(torch.eye(40)[labels[people]])
-    machine = machine_members(alone, layers[people], targets, SingleLabel())
+    machine = machine_members(alone, alone(layers[people]), targets, SingleLabel())
     own, both = (fit_probe(layers[people].clone(), targets, SingleLabel(), members) for members in ({}, machine))
     scores = [float((probe(layers[new]).argmax(1) == labels[new]).float().mean()) for probe in (alone, own, both)]
     assert scores[2] > max(scores[:2]) + 0.02

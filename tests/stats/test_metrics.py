@@ -8,7 +8,7 @@ from transformers import AutoModelForSequenceClassification
 
 from hf_bert_blend import BertBlendMetric
 from hf_bert_blend.base.tasks import task_of
-from hf_bert_blend.inference.baselines import keyword_predictions
+from hf_bert_blend.inference.baselines import keyword_predictions, term_counts
 from hf_bert_blend.stats.calibration import calibration_error, fit_temperature
 
 from ..tiny import tickets
@@ -53,4 +53,5 @@ def test_label_thresholds_follow_each_label():
 
 def test_the_keyword_model_knows_other_forms_of_a_word():
     texts, labels = ["refunds please", "deliveries please"], np.array([0, 1])
-    assert keyword_predictions(task_of("single_label"), texts, labels, ["delivered", "refunded"]).tolist() == [1, 0]
+    counts = term_counts([*texts, "delivered", "refunded"])
+    assert keyword_predictions(task_of("single_label"), counts[:-2], labels, counts[-2:]).tolist() == [1, 0]

@@ -17,7 +17,7 @@ from .replacing import RUN_FILE, check_model_output
 # All that decides a result: the data's digests and the settings.
 Identity = Mapping[str, object]
 _PLAN = "plan.json"
-_OUR_FOLDERS = re.compile(r"(checkpoint|layers)-\d+|best")
+_OUR_FOLDERS = re.compile(r"(checkpoint|layers|copy)-\d+|best")
 
 
 def _as_json(identity: Identity) -> dict[str, object]:
