@@ -49,7 +49,7 @@ class _LowRankUpdate(nn.Module):
             own = F.linear(rows, self._rounded, self.frozen.bias)
         else:
             own = linear(self.frozen, rows) if rows.is_cpu else self.frozen(rows)
-        return torch.addmm(own, F.linear(rows, self.down), self.up.T).unflatten(0, values.shape[:-1])
+        return own.addmm_(F.linear(rows, self.down), self.up.T.to(own)).unflatten(0, values.shape[:-1])
 
     @torch.no_grad()
     def merged(self) -> nn.Linear:
@@ -65,13 +65,15 @@ def fill_lower_states(initial: InitialModel, states: LowerStates, texts: Sequenc
         return
     stack, predictor = model.model.encoder.encoder, Predictor.from_model(model, initial.tokenizer)
     layers, stack.layer = stack.layer, stack.layer[: states.depth]
+
+    def read(some: Sequence[Text]) -> Sequence[Text]:
+        if not states.is_full:
+            predictor.logits(list(some), "layers")
+        return some
+
     try:
         with states.used_by(model):
-            in_steps(
-                "Reading with the lower layers",
-                lambda some: states.is_full or predictor.logits(list(some), "layers").size,
-                texts,
-            )
+            in_steps("Reading with the lower layers", read, texts)
     finally:
         stack.layer = layers
 

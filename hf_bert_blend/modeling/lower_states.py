@@ -47,7 +47,8 @@ class LowerStates:
         if not all(key in self._rows for key in keys):
             return None
         states, summaries = zip(*(self._rows[key] for key in keys), strict=True)
-        return torch.cat(states).float(), list(torch.stack(summaries, 1).float())
+        with torch.autocast("cpu", enabled=False):  # which refuses fp16
+            return torch.cat(states).float(), list(torch.stack(summaries, 1).float())
 
     def remember(self, inputs: dict[str, Tensor], states: Tensor, summaries: list[Tensor]) -> None:
         """Keep each row's states and summaries, in the shapes that `recall` returns."""
