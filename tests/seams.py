@@ -34,6 +34,8 @@ _SETTINGS = {
     "highest learning rate": "training.recipe._MAX_LEARNING_RATE",
     "rows with more folds": "auto.model_selection._MORE_FOLDS_TO_ROWS",
     "rows that refits judge": "auto.copies._JUDGED_ROWS",
+    "rows of a block": "auto.many_rows._BLOCK_ROWS",
+    "choosing bf16": "inference.backends.reads_in_bf16",
     "leeway of teaching": "auto.model_selection._TEACHING_LEEWAY",
     "likeness of near-duplicates": "base.near_duplicates._NEAR_DUPLICATE_JACCARD",
     "examples for each text of a stock export": "exporting.stock_distillation._EXAMPLES_PER_TEXT",
@@ -54,12 +56,12 @@ def limit_server(monkeypatch, **changes):
             monkeypatch.setattr(module, "LIMITS", module.LIMITS._replace(**changes))
 
 
-def offer(monkeypatch, *encoders, language="en", favourite=None, megabytes=None):
+def offer(monkeypatch, *encoders, language="en", favourite=None, megabytes=None, masked=None):
     """Make these the encoders that the default chooses among. The first is the small one, and each claims 1 MB."""
     from hf_bert_blend.auto.candidates import CANDIDATES, Candidate
 
     sizes = megabytes or {}
-    offered = [Candidate(str(name), sizes.get(name, 1), is_favourite=name == favourite) for name in encoders]
+    offered = [Candidate(str(name), sizes.get(name, 1), False, name == favourite, name == masked) for name in encoders]
     monkeypatch.setitem(CANDIDATES, language, offered)
 
 

@@ -14,7 +14,7 @@ from ..inference.calibrating import calibrate_on_new_rows
 from ..inference.kept_rows import KEPT_TRAINING_ROWS
 from ..inference.label_issues import label_issues
 from ..inference.predictor import Predictor
-from ..inference.scoring import Scores, answered_by, collapse_cautions, rows_to_score, score_answers
+from ..inference.scoring import Answered, Scores, answered_by, collapse_cautions, rows_to_score, score_answers
 from ..io.min_recall import parse_min_recall
 from ..io.rows import LabelledRows
 from ..io.splits import FEWEST_SCORED, fewest_to_score, is_only_row_of_label
@@ -41,7 +41,7 @@ _CHECKED_ROWS = 200
 class Assessment:
     fitted: Fitted  # the model to ship, which may be the frozen form of the one that was trained
     scores: Scores
-    scored_rows: int = 0
+    answered: Answered | None = None  # the rows that were scored
     embeddings: dict[str, np.ndarray] | None = None  # of some training rows, with their `keys`
     # The scored rows' `LabelledLogits`, `novelty` and `keys`, which a folder keeps for exports and summaries.
     out_of_fold: dict[str, np.ndarray | None] | None = None
@@ -177,4 +177,4 @@ def assess(fitted: Fitted, data: TrainingData, settings: ClassifierSettings, con
         scores.cautions.append(Caution("uncalibrated", f"{text} The calibrate command mends that, given new rows."))
 
     embeddings = novelty.embeddings if novelty else None
-    return Assessment(fitted, scores, len(answered.rows) if answered else 0, embeddings, kept)
+    return Assessment(fitted, scores, answered, embeddings, kept)

@@ -23,7 +23,16 @@ from ..base.records import Column
 from ..base.tasks import Answers
 from ..inference.predictor import Predictor
 from ..io.array_labels import as_list, parse_labels, typed
-from ..io.arrays import check_has_texts, check_length, column_of, is_table, read_companion, read_training_rows, texts_in
+from ..io.arrays import (
+    are_texts,
+    check_has_texts,
+    check_length,
+    column_of,
+    is_table,
+    read_companion,
+    read_training_rows,
+    texts_in,
+)
 from ..io.machine_rows import with_columns
 from ..io.min_recall import MinRecall
 from ..io.options import REGRESSION, Chosen, ReadOptions
@@ -42,6 +51,7 @@ from .run_context import RunContext
 from .settings import ClassifierSettings
 from .trained_model import TrainedModel
 from .training_data import TrainingData, prepare_training_data
+from .update import changed_options, prepare_update
 
 
 def _gives_probabilities(classifier: "TextClassifier") -> bool:
@@ -217,6 +227,52 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         Returns:
             The classifier itself.
         """
+        return self._fit(None, X, y, unlabelled, sample_weight, groups, machine_labels, validation, test, checkpoints)
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        unlabelled: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        machine_labels: Any = None,
+        validation: Any = None,
+        test: Any = None,
+        checkpoints: Path | None = None,
+        classes: Any = None,
+    ) -> Self:
+        """Learn new rows, which may have new labels, and keep what the model knows. Before any fit, this is `fit`.
+
+        The arguments are those of `fit`, for the new rows alone. `results_["against"]` compares the result with the
+        model before. Parameters that have been set since that was fitted or loaded apply, and the others are its own.
+
+        Args:
+            classes: Ignored. scikit-learn passes it, since its own estimators cannot gain a label.
+        """
+        arguments = X, y, unlabelled, sample_weight, groups, machine_labels, validation, test, checkpoints
+        if not hasattr(self, "predictor_"):
+            return self._fit(None, *arguments)
+        if not self._trained:
+            return self._fit(self.predictor_, *arguments)
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, quiet_libraries():
+            self._trained.write(Path(folder), "model")
+            return self._fit(Predictor.from_pretrained(folder, device=self.device), *arguments)
+
+    def _fit(
+        self,
+        earlier: Predictor | None,
+        X: Any,
+        y: Any,
+        unlabelled: Any,
+        sample_weight: Any,
+        groups: Any,
+        machine_labels: Any,
+        validation: Any,
+        test: Any,
+        checkpoints: Path | None,
+    ) -> Self:
         settings = self._settings()
         if not isinstance(self.callbacks or [], list | tuple) or not all(
             isinstance(c, Callback) for c in self.callbacks or ()
@@ -225,28 +281,42 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         callbacks = reporting_to(*self.callbacks or ())
         with on_device(settings.device), printing(self.verbose), callbacks:
             context = RunContext(Processes(), None if checkpoints is None else Path(checkpoints))
-            label_values: Mapping[str, object] = {}
-            if not isinstance(X, TrainingData):  # `train` has prepared its own
-                options = ReadOptions(**settings.reading())
-                rows, label_values = read_training_rows(
-                    X, y, options, sample_weight, groups, settings.names is not None
-                )
-                if isinstance(machine_labels, str) and is_table(X):
-                    machine_labels = with_columns(machine_labels, X, options)
-                companions = (read_companion(given, rows, options) for given in (test, validation, machine_labels))
-                test, validation, machine_labels = companions
-                X = prepare_training_data(rows, test, validation, unlabelled, settings, machine_labels)
-                if folder := context.checkpoints:
-                    identity = X.identity(settings, context.processes.count)
-                    context.processes.on_main(lambda: check_same_rows(identity, folder))
-            with quiet_libraries():
-                self._trained: TrainedModel | None = TrainedModel.train(X, settings, context)
-        typed_other = {} if settings.other is None else {settings.other: self.other}
+            options = ReadOptions(**settings.reading())
+            if earlier:
+                options.task = options.task or earlier.task.name
+                options.label_sep = options.label_sep or earlier.columns.get("label_sep")
+            # With label names, or like an earlier model's rows, a source is read later.
+            is_read_later = y is None and not are_texts(X) if earlier else settings.names is not None
+            rows, label_values = read_training_rows(X, y, options, sample_weight, groups, is_read_later)
+            if isinstance(machine_labels, str) and is_table(X):
+                machine_labels = with_columns(machine_labels, X, options)
+            given = {"test": test, "validation": validation, "machine_labels": machine_labels}
+            companions = {name: read_companion(source, rows, options) for name, source in given.items()}
+            if earlier:
+                changed = changed_options(self.get_params(deep=False), self._fitted_params)
+                data, settings = prepare_update(earlier, settings, changed, rows, unlabelled=unlabelled, **companions)
+                known = dict(zip(earlier.labels, getattr(self, "classes_", np.zeros(0)).tolist(), strict=False))
+                label_values = known | dict(label_values)
+            else:
+                data = prepare_training_data(rows, unlabelled=unlabelled, settings=settings, **companions)
+            if folder := context.checkpoints:
+                identity = data.identity(settings, context.processes.count)
+                context.processes.on_main(lambda: check_same_rows(identity, folder))
+            return self.fit_prepared(data, settings, context, label_values)
+
+    def fit_prepared(
+        self, data: TrainingData, settings: ClassifierSettings, context: RunContext, label_values: Mapping[str, object]
+    ) -> Self:
+        """Fit to rows that have been read and split, as by `train`. `label_values` are the user's own, by name."""
+        with quiet_libraries():
+            self._trained: TrainedModel | None = TrainedModel.train(data, settings, context)
+        typed_other = {} if self.other is None else {str(settings.other): self.other}
         self._adopt(self._trained.predictor(), typed_other | dict(label_values))
         return self
 
     def _adopt(self, predictor: Predictor, label_values: Mapping[str, object]) -> None:
         self.predictor_ = predictor
+        self._fitted_params = self.get_params(deep=False)
         self.results_ = predictor.results()
         if hasattr(self, "classes_"):
             del self.classes_

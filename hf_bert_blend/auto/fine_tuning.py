@@ -202,6 +202,7 @@ def fine_tune(
     if trainer.optimizer:
         trainer.optimizer.state.clear()  # twice the model's size, which a reference cycle would keep into the next fit
     model = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False).eval()
+    vars(model).pop("_is_accelerate_prepared", None)  # or training it again would have neither autocast nor DDP
     if reporter.stopped and trainer.state.best_model_checkpoint:
         trainer.accelerator.wait_for_everyone()
         for shard in Path(trainer.state.best_model_checkpoint).glob("*.safetensors"):

@@ -64,6 +64,7 @@ def fit_model(
         if context.is_judged_by_copies and is_left_to_copies(plan.schedule, settings):
             waiting = plan._replace(schedule=plan.schedule.without_fine_tuning())
             fitted = replace(carry_out(waiting, rows, tuning, settings, context), plan=plan)
+            fitted.model.to("meta")  # the copies need its memory, and `left_frozen` makes it again
         else:
             fitted = carry_out(plan, rows, tuning, settings, context)
 
@@ -188,8 +189,6 @@ def carry_out(
 def left_frozen(fitted: Fitted, is_taught: bool, settings: FitSettings, processes: Processes) -> Fitted:
     """Return the model that `fitted` started from, with or without what the unlabelled texts taught its head."""
     plan = fitted.made_from()
-    if fitted.awaits_trial and (is_taught or not plan.frozen.teaching):
-        return replace(fitted, plan=plan._replace(schedule=plan.schedule.without_fine_tuning()))
     plan = plan._replace(
         frozen=plan.frozen if is_taught else plan.frozen.untaught(), schedule=plan.schedule.without_fine_tuning()
     )

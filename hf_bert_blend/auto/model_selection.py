@@ -212,7 +212,9 @@ def select_model(
     plan = fitted.made_from()
     is_probe = settings.starts_from_the_probe and not plan.schedule.epochs and not settings.max_layers
     is_probe &= not fitted.is_fine_tuned
-    is_cheap = is_probe and not plan.frozen.teaching and len(rows) * len(plan.features.candidates) <= _MORE_FOLDS_TO_ROWS
+    is_cheap = (
+        is_probe and not plan.frozen.teaching and len(rows) * len(plan.features.candidates) <= _MORE_FOLDS_TO_ROWS
+    )
     folds = _folds(rows, eval_mask, FOLDS * (2 if is_cheap else 1), settings.seed)
     with quiet_libraries():
         frozen = processes.on_main(lambda: _cross_validated(plan, eval_mask, folds, data.unlabelled.texts))

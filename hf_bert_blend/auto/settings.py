@@ -8,7 +8,7 @@ from typing import Annotated, Any, cast
 
 from ..base.errors import BertBlendError
 from ..base.options import MIN_RECALL, TARGET, Device, Encoder, Epochs, Flag, Head, MaxLength, check_head
-from ..base.records import Column
+from ..base.records import Column, Json
 from ..io.hub.revisions import Pinning, unpinned
 from ..io.min_recall import MinRecall, parse_min_recall
 from ..io.options import ReadSettings
@@ -19,6 +19,11 @@ from ..stats.selective_prediction import DEFAULT_TARGET, check_target
 from ..training.recipe import Recipe
 
 EFFORTS = ("quick", "normal", "best")
+LASTING_OPTIONS = (
+    *("effort", "teacher", "head", "epochs", "learning_rate", "batch_size", "gradient_accumulation", "class_weights"),
+    *("max_length", "max_layers", "seed", "training_arguments", "recipe", "other", "target_precision", "min_recall"),
+    "dataset_name",
+)
 _TRAINER_NAMES = {
     "epochs": "num_train_epochs",
     "batch_size": "per_device_train_batch_size",
@@ -96,6 +101,11 @@ class FitSettings(Pinning):
         return replace(recipe, logit_adjustment=cast(float, adjustment))
 
     @property
+    def names_encoder(self) -> bool:
+        """Whether the encoder is the user's own choice."""
+        return bool(self.encoder)
+
+    @property
     def chooses_encoder(self) -> bool:
         """Whether there is an encoder selection."""
         return not self.encoder and self.effort != "quick"
@@ -122,12 +132,12 @@ class FitSettings(Pinning):
     @property
     def expects_fine_tuning(self) -> bool:
         """Whether it asks for fine-tuning, or implies it by naming an encoder or another effort."""
-        return self.asks_for_fine_tuning or bool(self.encoder) or self.effort != "normal"
+        return self.asks_for_fine_tuning or self.names_encoder or self.effort != "normal"
 
     @property
     def teachers(self) -> list[str]:
         """`auto` stands for the language's candidates. A named encoder, or a quick run, gets none unasked."""
-        named = cast(list[str], self.teacher) or (["auto"] if self.chooses_encoder else [])
+        named = cast(list[str], self.teacher) or ([] if self.names_encoder or self.effort == "quick" else ["auto"])
         return [name for name in named if name != "none"]
 
     @property
@@ -188,3 +198,19 @@ class ClassifierSettings(ReadSettings, FitSettings):
             if not isinstance(self.other, str | int | float) or not clean_label(str(self.other)):
                 raise BertBlendError(f"--other must be a label, such as {NONE_OF_THESE!r}, not {self.other!r}.")
             self.other = clean_label(str(self.other))
+
+    def lasting_options(self) -> Json:
+        """Return the options that an update of the model keeps, unless it is given others."""
+        options = {name: getattr(self, name) for name in LASTING_OPTIONS}
+        return options | {"recipe": self.recipe and self.recipe.changes(), "keeps_choice": not self.names_encoder}
+
+
+@dataclass(kw_only=True)
+class UpdateSettings(ClassifierSettings):
+    """An update's, whose `encoder` is the earlier model's."""
+
+    keeps_choice: bool = False  # the user never named it, so the rules of a run without `encoder` still hold
+
+    @property
+    def names_encoder(self) -> bool:
+        return not self.keeps_choice

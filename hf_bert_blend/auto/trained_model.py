@@ -11,6 +11,7 @@ from ..base.progress import announce
 from ..base.records import Results
 from ..inference.kept_rows import KEPT_TRAINING_ROWS, keep_embeddings, keep_out_of_fold, keep_rows
 from ..inference.predictor import Predictor
+from ..io.hub.revisions import is_hub_id, pinned
 from ..io.rows import LeftOut
 from ..io.storage.folder import REPORT
 from ..io.storage.runs import fingerprint
@@ -21,10 +22,36 @@ from .assessment import Assessment, assess
 from .copies import copies_work
 from .fit import fit_model
 from .fitted import Fitted
+from .incremental import learn_new_rows
 from .run_context import RunContext
 from .settings import ClassifierSettings
 from .training_data import TrainingData
+from .update import against_earlier
 from .zero_shot import fit_from_names
+
+
+def _fit_and_assess(data: TrainingData, settings: ClassifierSettings, context: RunContext) -> Assessment:
+    learnt = data.learnt
+    if data.is_zero_shot:
+        fitted = fit_from_names(learnt.train, data.unlabelled, settings, context)
+    else:
+        if data.is_judged_by_copies:
+            context = replace(context, later_work=copies_work(len(learnt.train), settings), is_judged_by_copies=True)
+        fitted = fit_model(learnt.train, data.unlabelled, learnt.tuning, settings, context)
+    try:
+        return assess(fitted, data, settings, context)
+    except KeyboardInterrupt:
+        if context.checkpoints:
+            announce("Stopped while judging the model. Add --resume to the same command to carry on.")
+        raise
+
+
+def _lasting_source(fitted: Fitted, earlier: Predictor | None) -> str | None:
+    """Name the encoder so that an update can load it again. The folder of the model before is soon gone."""
+    source = fitted.made_from().frozen.source
+    if earlier and earlier.folder and Path(source) == earlier.folder.resolve():
+        return None
+    return pinned(source, fitted.model.config.encoder_revision) if is_hub_id(source) else source
 
 
 @dataclass
@@ -40,25 +67,25 @@ class TrainedModel:
         """Fit and assess a model. Under a launcher, every process calls this and gets the same one."""
         began = time.perf_counter()
         splits, learnt = data.splits, data.learnt
-        if data.is_zero_shot:
-            fitted = fit_from_names(learnt.train, data.unlabelled, settings, context)
+        if data.inputs:
+            assessment = _fit_and_assess(data, settings, context)
+            data.inputs.encoder = data.inputs.encoder or _lasting_source(assessment.fitted, data.earlier)
         else:
-            if data.is_judged_by_copies:
-                context = replace(
-                    context, later_work=copies_work(len(learnt.train), settings), is_judged_by_copies=True
-                )
-            fitted = fit_model(learnt.train, data.unlabelled, learnt.tuning, settings, context)
-        try:
-            assessment = assess(fitted, data, settings, context)
-        except KeyboardInterrupt:
-            if context.checkpoints:
-                announce("Stopped while judging the model. Add --resume to the same command to carry on.")
-            raise
+            assessment = learn_new_rows(data, settings, context.processes)
         fitted = assessment.fitted = replace(assessment.fitted, plan=None)
         left_out = {cause: len(numbers) for cause, numbers in data.rows.left_out_rows().items()}
         results = fitted.results() | assessment.scores.results
+        earlier, answered = data.earlier, assessment.answered
+        if compared := earlier and answered and against_earlier(fitted.predictor(), answered, earlier):
+            results["against"] = compared[0]
+            assessment.scores.examples.update(compared[1])
         cautions = assessment.scores.cautions + splits.cautions + fitted.cautions
-        counts = {"used": len(data.rows), **left_out, **splits.sizes(), "test": assessment.scored_rows}
+        counts = {
+            "used": len(data.rows),
+            **left_out,
+            **splits.sizes(),
+            "test": len(answered.rows) if answered else 0,
+        }
         counts |= {"near_duplicates": splits.near_duplicates, "chosen": splits.train.chosen_count()}
         if fitted.head_rows and fitted.head_rows < len(learnt.train):
             text = f"This warm start learns from a sample: here {fitted.head_rows:,} of the {len(learnt.train):,} rows."
@@ -74,7 +101,7 @@ class TrainedModel:
             "fingerprint": fingerprint(data.identity(settings, context.processes.count)),
             "seconds": round(time.perf_counter() - began, 1),
         }
-        return cls(fitted, assessment, data, results)
+        return cls(fitted, assessment, replace(data, earlier=None), results)
 
     def predictor(self) -> Predictor:
         return Predictor.from_model(self.fitted.model, self.fitted.tokenizer, self.results)
@@ -99,8 +126,12 @@ class TrainedModel:
         write_results(folder, self.results, name)
         write_report(folder / REPORT, self.results, assessment.scores.examples, self._left_out(), self._sources())
         seen = np.unique(np.concatenate([splits.train.keys, splits.tuning.keys, self.data.seen]))
-        sample = splits.train.sample(KEPT_TRAINING_ROWS)
-        keep_rows(folder, seen, train=sample, tuning=splits.tuning, certifying=splits.certifying)
+        if self.data.inputs:
+            sample = splits.train.sample(KEPT_TRAINING_ROWS)
+            keep_rows(folder, seen, train=sample, tuning=splits.tuning, certifying=splits.certifying)
+            self.data.inputs.save(folder)
+        else:  # an update's new rows would pass for all that the model knows
+            keep_rows(folder, seen)
         if self.data.invocation and (self.data.invocation.data or self.data.invocation.pool):
             self.data.invocation.save(folder)
         if assessment.embeddings:

@@ -15,11 +15,13 @@ from ..base.records import Columns
 from ..base.tasks import task_of
 from ..base.texts import Text
 from ..inference.kept_rows import seen_keys
+from ..inference.predictor import Predictor
 from ..io.arrays import are_texts, texts_in
 from ..io.columns import is_whole, reference
 from ..io.grouping import grouped
 from ..io.joining import joined
 from ..io.label_names import read_names
+from ..io.labels import by_number_and_name
 from ..io.machine_rows import read_machine_rows, with_columns, with_sheets_marked
 from ..io.min_recall import check_floor_labels, parse_min_recall
 from ..io.options import ReadOptions, ReadSettings
@@ -45,6 +47,7 @@ from ..io.storage.runs import Identity, fingerprint
 from ..io.unlabelled import Unlabelled, sample_unlabelled
 from ..report.terminal import describe_rows, describe_split
 from ..stats.out_of_distribution import FEWEST_ROWS
+from .inputs import Inputs
 from .preconditions import FEWEST_UNLABELLED, check_settings
 from .probe_data import MAX_PROBE_ROWS
 from .settings import ClassifierSettings, FitSettings
@@ -61,6 +64,8 @@ class TrainingData:
     seen: np.ndarray  # the `text_key` of rows that nothing may be scored on
     is_zero_shot: bool  # there are label names, and too few labelled rows to do without them
     machine: LabelledRows | None = None  # every machine label, also where the text has a person's
+    inputs: Inputs | None = None  # unless they are only some of those that the model has learnt
+    earlier: Predictor | None = None  # the model that is being updated
     invocation: Invocation | None = None  # where the rows came from files
 
     @cached_property
@@ -100,6 +105,7 @@ class TrainingData:
             "target_precision": settings.target_precision,
             **({"min_recall": settings.min_recall} if settings.min_recall else {}),
             **({"other": self.splits.other} if self.splits.other else {}),
+            **({"the earlier model": self.earlier.config.get("weight_sample")} if self.earlier else {}),
             "processes": processes,
             "the release's format": FORMAT_VERSION,
         }
@@ -146,6 +152,31 @@ def _with_names(names: LabelledRows, data: object, settings: ClassifierSettings)
     )
 
 
+def rows_after(earlier: LabelledRows, data: object, reading: ReadSettings) -> LabelledRows:
+    """Read `data` as the `earlier` rows were, and put it after them. Labels that were in order stay so."""
+    parts = several(data)
+    for new in (part for part in parts if isinstance(part, LabelledRows) and part):
+        if new.task != earlier.task or isinstance(new.text(0), str) != (earlier.columns.get("text_pair") is None):
+            raise BertBlendError("The new rows must have the model's task, and be pairs only if its rows were.")
+        if new.columns.get("label_type") != earlier.columns.get("label_type") and set(new.label_names) - set(
+            earlier.label_names
+        ):
+            earlier = replace(earlier, columns=earlier.columns.copy())
+            earlier.columns.pop("label_type", None)
+    renames = earlier.columns.get("renames")
+    parts = [renamed(part, renames) if isinstance(part, LabelledRows) else part for part in parts]
+    rows = renamed(read_dataset([earlier, *parts], **reading.reading()), renames)
+    for key in (by_number_and_name, str):
+        if (
+            earlier
+            and earlier.label_names == sorted(earlier.label_names, key=key)
+            and "label_matrix" not in rows.columns
+        ):
+            names = sorted(rows.label_names, key=key)
+            return replace(rows, label_names=names, soft_labels=rows.soft_targets(names))
+    return rows
+
+
 def _confined_label_cautions(rows: LabelledRows) -> list[Caution]:
     if rows.groups is None or not task_of(rows.task).exclusive:
         return []
@@ -186,6 +217,7 @@ def read_and_split(
     settings: FitSettings,
     cross_fits: bool = False,
     name_other: Callable[[LabelledRows], str | None] = lambda _: None,
+    seen: np.ndarray | None = None,
 ) -> tuple[LabelledRows, Splits]:
     """Read the rows, drop their repeats and split them.
 
@@ -193,6 +225,7 @@ def read_and_split(
         data, test, validation: Anything that `read_dataset` takes. The last two may be None.
         cross_fits: Whether out-of-fold predictions can stand in for rows that would otherwise be held out.
         name_other: Gives the label of texts that fit none, for these rows.
+        seen: The keys of the rows that have trained an encoder, in place of those that its folder lists.
     """
     renames = reading.reading().get("rename")
     read = renamed(read_dataset(data, **reading.reading()), renames)
@@ -214,9 +247,8 @@ def read_and_split(
         return others
 
     given = companion(validation, "validation"), companion(test, "test")
-    splits = split_rows(
-        rows, *given, settings.seed, settings.max_layers == "auto", _seen_by_encoders(settings), cross_fits
-    )
+    seen = _seen_by_encoders(settings) if seen is None else seen
+    splits = split_rows(rows, *given, settings.seed, settings.max_layers == "auto", seen, cross_fits)
     doubts = read.doubts
     if other := name_other(splits.train):
         _put_other_last(splits, other)
@@ -287,8 +319,9 @@ def prepare_training_data(
     unlabelled: object,
     settings: ClassifierSettings,
     machine_labels: object = None,
+    earlier: Inputs | None = None,
 ) -> TrainingData:
-    """Read everything, and refuse what cannot be trained on, before any work is done."""
+    """Read everything, and refuse what cannot be trained on, before any work is done. `earlier` comes before it all."""
     names = None if settings.names is None else renamed(read_names(settings.names), settings.rename)
     projects = projects_among(data)
     if machine_labels is not None:
@@ -296,16 +329,25 @@ def prepare_training_data(
         machine_labels = with_columns(machine_labels, data, options)
         data = with_sheets_marked(data, machine_labels, options)
     data = data if names is None else _with_names(names, data, settings)
+    read = rows_after(earlier.rows, data, settings) if earlier else read_dataset(data, **settings.reading())
+    read = renamed(read, settings.rename)
+    earlier = earlier or Inputs(read, [], None, [], _seen_by_encoders(settings).tolist(), {})
+    if earlier.name_keys:
+        names = read.select(np.flatnonzero(np.isin(read.keys, earlier.name_keys)))
+    name_keys = names.keys.tolist() if names else []
     name_other = partial(other_label, given=settings.other)
-    rows, splits = read_and_split(data, test, validation, settings, settings, True, name_other)
-    seen = np.concatenate([_seen_by_encoders(settings), (names or rows.select([])).keys])
+    seen = np.array(earlier.seen, np.int64)
+    rows, splits = read_and_split(replace(read), test, validation, settings, settings, True, name_other, seen)
+    seen = np.append(seen, np.array(name_keys, np.int64))
     taken = {key for part in (rows, splits.tuning, splits.certifying, splits.test) for key in part.keys}
-    texts = chain(rows.unlabelled, unlabelled_texts(unlabelled, settings, rows.columns))
+    texts = chain(rows.unlabelled, unlabelled_texts(unlabelled, settings, rows.columns), earlier.unlabelled)
     machine = learnt = None
     # Too few rows that were accepted unread are no mistake: they stay unlabelled.
     unread = [project_table(path, machines=True) for path in projects]
     if unread := [table for table in unread if len(table.sample) >= _FEWEST_MACHINE_ROWS and names is None]:
         machine_labels = [*([] if machine_labels is None else several(machine_labels)), *unread]
+    if earlier.machine:
+        machine_labels = [earlier.machine, *([] if machine_labels is None else several(machine_labels))]
     if machine_labels is not None:
         machine, others = _machine_rows(machine_labels, settings, splits, taken)
         learnt = others.sample(MAX_PROBE_ROWS)
@@ -325,7 +367,10 @@ def prepare_training_data(
     elif unlabelled is not None and not settings.teacher and sample.given < FEWEST_UNLABELLED and not machine:
         text = f"The unlabelled rows were not used: it takes {FEWEST_UNLABELLED} to help, and there are {sample.given}."
         splits.cautions.append(Caution("untaught", text))
-    prepared = TrainingData(rows, splits, sample, seen, is_zero_shot, machine)
+    if machine and learnt:  # the others are among the unlabelled texts
+        learnt = machine.select(np.flatnonzero(np.isin(machine.keys, np.append(learnt.keys, rows.keys))))
+    inputs = Inputs(read, name_keys, learnt, sample.texts, earlier.seen, settings.lasting_options(), earlier.encoder)
+    prepared = TrainingData(rows, splits, sample, seen, is_zero_shot, machine, inputs)
     if splits.other and (count := len(prepared.learnt.train) + is_zero_shot * len(sample.texts)) < FEWEST_ROWS:
         if settings.other:
             raise BertBlendError(

@@ -81,13 +81,13 @@ def typed_flags(settings: Any, without: Collection[str] = ()) -> list[str] | Non
         value = getattr(settings, field.name)
         if field.name in without or value is None or (isinstance(value, str | float | int) and value == field.default):
             continue
-        name = field.name.replace("_", "-")
         if isinstance(value, dict) and field.name in ("min_recall", "rename"):
             value = [f"{label}={given}" for label, given in value.items()]
         values = value if isinstance(value, list | tuple) else [value]
         flags = [part for part in get_args(field.type) if isinstance(part, Flag)]
         if not (flags and all(isinstance(one, str | float | int | Path) for one in values)):
             return None
+        name = field.name.replace("_", "-")
         for one in values:
             if isinstance(one, bool):
                 # Such as --day-first/--month-first.
@@ -95,5 +95,6 @@ def typed_flags(settings: Any, without: Collection[str] = ()) -> list[str] | Non
                 words.append(pair[0] if one else pair[-1])
             else:
                 typed = str(one).removesuffix(".0") if isinstance(one, float) else str(one)
-                words += [f"--{name}={typed}"] if typed.startswith("-") else [f"--{name}", typed]
+                flag = [*flags[0].names, f"--{name}"][0]
+                words += [f"{flag}={typed}"] if typed.startswith("-") else [flag, typed]
     return words

@@ -24,6 +24,7 @@ CautionKind = Literal[
     "machine_labels",
     "near_duplicates",
     "new_labels",
+    "new_rows_only",
     "overlap",
     "rare_labels",
     "sampled_rows",

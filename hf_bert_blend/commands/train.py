@@ -11,6 +11,7 @@ from ..base.errors import BertBlendError
 from ..base.options import Flag, Output, Overwrite, takes, typed_flags
 from ..base.progress import announce
 from ..base.records import Results
+from ..io.hub.revisions import pinned
 from ..io.options import ReadSettings
 from ..io.sources import several
 from ..io.storage.folder import CHECKPOINTS, REPORT
@@ -48,9 +49,17 @@ class TrainSettings(ClassifierSettings):
             "A file, or a column of DATA, that an LLM or a rule labelled. They never score.", list[str], metavar="FILE"
         ),
     ] = None
+    from_model: Annotated[
+        str | Path | None, Flag("Update this model with DATA, which may have new labels.", str, ("--from",), "MODEL")
+    ] = None
     resume: Annotated[bool, Flag("Carry on from the last whole checkpoint.", names=("--resume",))] = False
     overwrite: Overwrite = False
     verbose: bool = True
+
+    def __post_init__(self) -> None:
+        if self.from_model:
+            self.from_model, self.revision = pinned(self.from_model, self.revision), None
+        super().__post_init__()
 
 
 def _files(source: object) -> list[str]:
@@ -84,29 +93,38 @@ def train(settings: TrainSettings) -> Results:
 
     `data`, `test`, `validation` and `machine_labels` are anything that `read_dataset` takes, and `unlabelled` may also
     be texts. The other options are `TextClassifier`'s. Unlike that, this keeps checkpoints, for `resume`.
+    With `from_model`, it does what `partial_fit` does.
     """
     from ..auto.classifier import TextClassifier
     from ..auto.processes import Processes
+    from ..auto.run_context import RunContext
     from ..auto.training_data import prepare_training_data
+    from ..auto.update import changed_options, prepare_update
+    from ..inference.predictor import Predictor
 
     folder = Path(settings.output_dir).expanduser()
     processes = Processes()
     processes.on_main(lambda: check_model_output(folder, settings.overwrite, settings.resume))
     classifier = TextClassifier(**{field.name: getattr(settings, field.name) for field in fields(ClassifierSettings)})
     with printing(settings.verbose):
-        data = prepare_training_data(
-            settings.data, settings.test, settings.validation, settings.unlabelled, settings, settings.machine_labels
-        )
+        companions = {name: getattr(settings, name) for name in ("test", "validation", "unlabelled", "machine_labels")}
+        used: ClassifierSettings = settings
+        if settings.from_model:
+            changed = changed_options(vars(settings), vars(ClassifierSettings()))
+            earlier = Predictor.from_pretrained(settings.from_model)
+            data, used = prepare_update(earlier, settings, changed, settings.data, **companions)
+        else:
+            data = prepare_training_data(settings.data, settings=settings, **companions)
         data.invocation = _invocation(settings, data)
-        for name in settings.named_encoders:
+        for name in used.named_encoders:
             if Path(name).is_relative_to(folder.resolve() / CHECKPOINTS):
                 raise BertBlendError(f"{name} would be cleared away by this run. Copy it, or choose another -o.")
 
-        with explained_write_errors(folder), closing(Run(folder, data.identity(settings, processes.count))) as claim:
+        with explained_write_errors(folder), closing(Run(folder, data.identity(used, processes.count))) as claim:
             if finished := processes.on_main(lambda: claim.begin(settings.resume, settings.overwrite)):
                 announce("This run had already finished.")
                 return finished
-            classifier.fit(data, checkpoints=claim.checkpoints)
+            classifier.fit_prepared(data, used, RunContext(processes, claim.checkpoints), {})
             saved = processes.on_main(lambda: _save_result(classifier, claim))
         if classifier.results_["interrupted"]:
             announce(f"Stopped. The best model so far is in {saved}. Add --resume to the same command to carry on.")

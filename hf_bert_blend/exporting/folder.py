@@ -8,7 +8,7 @@ import numpy as np
 from ..base.progress import announce
 from ..base.quiet import quiet_libraries
 from ..base.records import ExportFacts, Results
-from ..inference.kept_rows import KEPT_FOLDER
+from ..inference.kept_rows import INPUTS, KEPT_FOLDER
 from ..inference.predictor import Predictor
 from ..io.storage.folder import CONFIG, NOVELTY, ONNX_WEIGHTS, REPORT, RESULTS, TOKENIZER, write_json
 from ..io.storage.integrity import record_parts, vocabulary_digest
@@ -72,7 +72,7 @@ def write_export(source: ExportSource, folder: Path) -> Results:
             write_stock_card(staging, name, results)
             return results
         if has_rows := kept and kept.exists():
-            shutil.copytree(kept, staging / KEPT_FOLDER)
+            shutil.copytree(kept, staging / KEPT_FOLDER, ignore=shutil.ignore_patterns(Path(INPUTS).name))
         results = _write_for_predictor(source, staging)
         record_parts(staging)
         write_results(staging, results, name)

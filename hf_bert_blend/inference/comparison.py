@@ -1,5 +1,6 @@
 """Which is better on the same rows: one of two models, or one of several heads over their seeds."""
 
+from collections.abc import Mapping
 from itertools import combinations
 
 import numpy as np
@@ -10,7 +11,7 @@ from ..base.records import Json
 from ..base.tasks import Task, f1
 from ..base.texts import shown
 from ..io.rows import LabelledRows
-from ..io.splits import with_new_labels
+from ..io.splits import apart_from, with_new_labels
 from ..stats.intervals import paired_difference, paired_interval
 from .kept_rows import seen_keys
 from .predictor import Predictor
@@ -62,11 +63,16 @@ def _labels_differ(predictor: Predictor, other: Predictor, left_out: int) -> Cau
 
 
 def compare_models(
-    predictor: Predictor, answered: Answered, other: Predictor, theirs: LabelledRows
+    predictor: Predictor,
+    answered: Answered,
+    other: Predictor,
+    theirs: LabelledRows,
+    held_out: Mapping[int, np.ndarray] | None = None,
 ) -> tuple[Json, list[Caution]]:
     """Score two models on the same rows. Those that trained either are left out, if enough others remain.
 
-    `theirs` is the same source as the other model reads it, which may be from other columns.
+    `theirs` is the same source as the other model reads it, which may be from other columns. `held_out` has its
+    out-of-fold logits by their rows' keys, with which the rows that trained it can be compared too.
     """
     task = predictor.task
     rows = answered.rows
@@ -78,7 +84,10 @@ def compare_models(
         _, shared, places = np.intersect1d(rows.numbers, theirs.numbers, return_indices=True)
     if not len(shared):
         raise BertBlendError("No row has a text for both models, which read different columns. Choose with --text.")
-    seen = np.concatenate([seen_keys(predictor.folder), seen_keys(other.folder)])
+    held_out = held_out or {}
+    seen = np.append(
+        seen_keys(predictor.folder), np.setdiff1d(seen_keys(other.folder), np.fromiter(held_out, np.int64))
+    )
     is_new = ~np.isin(rows.keys[shared], seen) & ~np.isin(theirs.keys[places], seen)
     if is_new.sum() < _FEWEST_ROWS and not is_new.all():
         text = "Nearly every row trained one of the two models, so the comparison is unfair. Use rows new to both."
@@ -97,7 +106,12 @@ def compare_models(
             raise BertBlendError(f"{cautions[-1].text} No row is left, so the models cannot be compared.")
     kept = shared[is_new]
     rows = rows.select(kept)
-    other_answers = other.answers(other.logits(theirs.select(places[is_new]).texts()))
+    theirs = theirs.select(places[is_new])
+    unread = apart_from(theirs, np.fromiter(held_out, np.int64))
+    logits = iter(other.logits(unread.texts()))
+    other_answers = other.answers(
+        np.array([held_out[key] if key in held_out else next(logits) for key in theirs.keys.tolist()])
+    )
 
     # Each model numbers its labels in its own way.
     names = with_new_labels(list(dict.fromkeys(predictor.labels + other.labels)), rows)

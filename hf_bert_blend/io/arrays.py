@@ -148,7 +148,7 @@ def _with_weights_and_groups(rows: LabelledRows, count: int, sample_weight: Any,
     """Add whichever is given, with a value for all `count` rows of X. A row that weighs 0 is left out."""
     if groups is not None:
         names = [str(group) for group in check_length("groups", as_list(groups), count)]
-        rows = replace(rows, groups=np.unique(names, return_inverse=True)[1][rows.numbers - 1])
+        rows = replace(rows, groups=np.fromiter(map(text_key, names), np.int64)[rows.numbers - 1])
     if sample_weight is None:
         return rows
     weights = np.array([sample_weight] * count if np.isscalar(sample_weight) else as_list(sample_weight), float)

@@ -53,9 +53,12 @@ def _concatenated(parts: Sequence[LabelledRows]) -> LabelledRows:
 
     has_soft_labels = any(part.soft_labels is not None for part in parts)
     has_groups = any(part.groups is not None for part in parts)
-    weights = (
-        first.weights if first else None
-    )  # only the first part can have any. The others, such as the label names, get its mean
+    # A part without weights, such as the label names, gets the mean of the others'.
+    given = [part.weights for part in parts if part and part.weights is not None]
+    weights = [
+        np.full(len(part), np.concatenate(given or [np.ones(1)]).mean()) if part.weights is None else part.weights
+        for part in parts
+    ]
     return replace(
         first,
         columns=first.columns | {"renames": renames} if renames else first.columns,
@@ -72,7 +75,7 @@ def _concatenated(parts: Sequence[LabelledRows]) -> LabelledRows:
         pool=pool.pool or pool.source,
         doubts=doubts,
         soft_labels=np.concatenate(list(map(probabilities, parts))) if has_soft_labels else None,
-        weights=None if weights is None else np.append(weights, [weights.mean()] * (count - len(first))),
+        weights=np.concatenate(weights) if given else None,
         groups=np.concatenate([part.fold_groups() for part in parts]) if has_groups else None,
         are_names=any(part.are_names for part in parts),
         is_corrected=np.concatenate([part.is_corrected for part in parts]),

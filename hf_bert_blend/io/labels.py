@@ -289,7 +289,7 @@ class Labelling:
                 f"{min(names)[:40]!r}, so it does not look like labels. Name the right column with --label (this one, "
                 "if it is right), or use `--task regression` if they are amounts."
             )
-        ordered = sorted(names, key=lambda name: (as_number(name) is None, as_number(name) or 0.0, name))
+        ordered = sorted(names, key=by_number_and_name)
         for twins in near_twins(ordered):
             table.doubt(
                 f"Labels {', '.join(map(repr, twins))} differ only by case, spaces, zeros or a stop. They stay apart: "
@@ -303,3 +303,8 @@ class Labelling:
 
 def joined_label_doubt(example: str, mark: str) -> str:
     return f'{example!r} is read as one label. If it is several, add --label-sep "{mark}".'
+
+
+def by_number_and_name(name: str) -> tuple[bool, float, str]:
+    """Return the key that puts a file's labels in order: numbers by their value, and then the others."""
+    return as_number(name) is None, as_number(name) or 0.0, name

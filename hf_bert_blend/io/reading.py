@@ -53,13 +53,20 @@ def read_dataset(source: object, **options: Any) -> LabelledRows:
     sources = several(source)
     chosen = ReadOptions(**options)
     inherited = replace(chosen, inherited=True)
-    corrections = [label for other in sources[1:] for label in _corrections_in(other, inherited)]
+    corrections = [
+        label
+        for other in sources[1:]
+        if not isinstance(other, LabelledRows)
+        for label in _corrections_in(other, inherited)
+    ]
     parts: list[LabelledRows] = []
     sheets: list[Table] = []
     without_labels: list[tuple[object, NoLabels]] = []
     for one in sources:
         try:
-            if parts:
+            if isinstance(one, LabelledRows):
+                parts.append(one)
+            elif parts:
                 first = parts[0]
                 table = with_tool_labels(training_table(one, inherited.layout(first.columns)))
                 if is_suspect_sheet(table):

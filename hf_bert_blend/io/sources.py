@@ -14,6 +14,7 @@ from .formats.shards import joined
 from .formats.table import Layout, Record, Table
 from .project_store import is_project
 from .projects import project_table
+from .rows import LabelledRows
 
 _SPLITS = {"train": "train|training", "validation": "validation|valid|val|dev|eval", "test": "test|testing"}
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(:[\w.-]+)?")
@@ -26,7 +27,9 @@ def several(source: object) -> list[object]:
         is_table = hasattr(item, "itertuples") or hasattr(item, "with_format")
         return is_table or isinstance(item, str | os.PathLike | Table)
 
-    return list(source) if isinstance(source, list | tuple) and source and all(map(is_source, source)) else [source]
+    if not (isinstance(source, list | tuple) and source):
+        return [source]
+    return list(source) if isinstance(source[0], LabelledRows) or all(map(is_source, source)) else [source]
 
 
 def projects_among(source: object) -> list[Path]:

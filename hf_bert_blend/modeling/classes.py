@@ -108,10 +108,23 @@ class BertBlendForSequenceClassification(Starting, Saving, remote.BertBlendForSe
             row.fill_(layer.weight.square().mean().sqrt())
             for statistic, value in (("mean", 0), ("deviation", 1)):
                 setattr(layer.targets, statistic, F.pad(getattr(layer.targets, statistic), (0, 1), value=value))
-        layer.weight = torch.nn.Parameter(torch.cat([layer.weight, row]))
-        layer.bias = torch.nn.Parameter(torch.cat([layer.bias, layer.bias.mean(0, keepdim=True)]))
-        config.id2label = {**config.id2label, config.num_labels: name}
-        config.class_weights = config.class_weights and [*config.class_weights, 1.0]
+        bias = torch.cat([layer.bias, layer.bias.mean(0, keepdim=True)])
+        self.set_labels(
+            [*(config.id2label[index] for index in range(config.num_labels)), name],
+            torch.cat([layer.weight, row]),
+            bias,
+        )
+
+    def set_labels(self, names: list[str], weight: Tensor, bias: Tensor) -> None:
+        """Give the output layer more labels and other weights, while the calibration stays."""
+        config, layer = self.config, self.classifier
+        layer.weight, layer.bias = (
+            torch.nn.Parameter(values.to(layer.weight).contiguous()) for values in (weight, bias)
+        )
+        added = len(names) - config.num_labels
+        config.id2label = dict(enumerate(names))
+        config.class_weights = config.class_weights and [*config.class_weights, *[1.0] * added]
+        config.label_thresholds = config.label_thresholds and [*config.label_thresholds, *[0.5] * added]
         config.complete()
         self.num_labels = layer.out_features = config.num_labels
         self._samples = None

@@ -17,10 +17,10 @@ _SHARED_FIELDS = """task labels head encoder layers cues max_length pairs versio
     teachers unlabelled machine_labels depths_tried loss_curve interrupted processes fingerprint seconds metrics
     intervals yardsticks per_label calibration routing routing_evidence routing_table label_routing fine_tuning
     pseudo_labelling value_range outlook suspects twin_labels layer_contributions export encoder_revision
-    encoder_license other other_rows traffic"""
+    encoder_license other other_rows traffic against"""
 _SHARED_CAUTIONS = """chosen_rows collapsed conflicting_rows drawn_rows dropped_labels few_test_rows fine_tuning_lost
-    int8 interrupted keywords_missing keywords_win length_lowered little_memory near_duplicates new_labels overlap
-    rare_labels sampled_rows uncalibrated understated unknown_tokens unscored untaught"""
+    int8 interrupted new_rows_only keywords_missing keywords_win length_lowered little_memory near_duplicates
+    new_labels overlap rare_labels sampled_rows uncalibrated understated unknown_tokens unscored untaught"""
 _NOT_SHARED = "A caution about the training files is in the model's report, which is not shared."
 
 

@@ -345,11 +345,12 @@ def summary_lines(results: Results) -> list[str]:
 
 
 def against_sentence(against: Json) -> str:
-    """Say how the model compares with the other one of `evaluate --against`."""
+    """Say how the model compares with the one that it updates, or with that of `evaluate --against`."""
     relations = {"better": "is better than", "worse": "is worse than"}
     low, high = against["interval"]
+    other = "the model before" if against.get("is_earlier_model") else "the other"
     return (
-        f"This model {relations.get(against['verdict'], 'is not shown to differ from')} the other: "
+        f"This model {relations.get(against['verdict'], 'is not shown to differ from')} {other}: "
         f"{metric_name(against['metric'])} {against['this']:.3f} against {against['other']:.3f} on "
         f"{against['rows']:,} rows (the difference is likely {low:+.3f} to {high:+.3f}). "
         f"Rows fixed: {against['fixed']:,}. Rows broken: {against['broken']:,}."

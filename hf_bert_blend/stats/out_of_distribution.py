@@ -74,6 +74,17 @@ class Centres(NamedTuple):
         vectors = unit(standardised(embeddings) - self.origin)
         return (vectors @ self.other_centres.T).max(1) - (vectors @ self.centres.T).max(1, initial=-1)
 
+    def examples(self) -> np.ndarray:
+        """Return [examples, hidden] that stand for the training rows, as `standardised` would give them."""
+        return self.origin + self.centres * np.sqrt(max(1 - self.origin @ self.origin, 0))
+
+    def extended(self, embeddings: np.ndarray, topics: np.ndarray) -> "Centres":
+        """Add the centres of more rows."""
+        own = unit(standardised(embeddings) - self.origin)
+        size = max(_FEWEST_A_CENTRE, -(-len(own) // _MOST_CENTRES))
+        more = [_microaggregated(own[topics == topic], size) for topic in np.unique(topics)]
+        return self._replace(centres=np.concatenate([self.centres, *more]))
+
     def marked(self, usual: np.ndarray) -> "Centres":
         """Set the scale of novelty from the distances of rows that fit a label and are not among the centres'."""
         low, high = np.quantile(usual, [0.5, 1 - NOVEL_SHARE], method="higher")
@@ -105,6 +116,20 @@ class Mahalanobis(NamedTuple):
         white = along @ self.whitening
         nearest = (white**2).sum(1) + ((self.means**2).sum(1) - 2 * white @ self.means.T).min(1) + outside
         return nearest - _BACKGROUND_WEIGHT * ((along**2 / self.variances[:-1]).sum(1) + outside)
+
+    def examples(self) -> np.ndarray:
+        """Draw [examples, hidden] like the training rows, as `standardised` would give them."""
+        generator = np.random.default_rng(0)
+        means = np.resize(self.means, (max(_MOST_CENTRES, len(self.means)), self.means.shape[1]))
+        along = (means + generator.standard_normal(means.shape)) @ np.linalg.pinv(self.whitening)
+        return unit(self.centre + along @ self.directions.T).astype(np.float32)
+
+    def extended(self, embeddings: np.ndarray, topics: np.ndarray) -> "Mahalanobis":
+        """Add the mean of each topic that has enough of these rows."""
+        white = (standardised(embeddings) - self.centre) @ self.directions @ self.whitening
+        members = [white[topics == topic] for topic in np.unique(topics)]
+        more = [rows.mean(0, keepdims=True) for rows in members if len(rows) >= _FEWEST_A_CENTRE]
+        return self._replace(means=np.concatenate([self.means, *more]).astype(self.means.dtype))
 
     def __call__(self, embeddings: np.ndarray) -> np.ndarray:
         return (self.distances(embeddings) - self.marks[0]) / max(self.marks[1] - self.marks[0], 1e-6) / self.leeway

@@ -26,7 +26,8 @@ def chosen(rows, labels=4, score=0.7, settings=None, **facts):
         (401, 4, 0.85, FROZEN),
         (401, 4, 0.84, UPPER),
         (2700, 4, 0.5, UPPER),
-        (2701, 4, 0.99, ALL),
+        (2701, 4, 0.99, UPPER),
+        (20_001, 4, 0.99, ALL),
     ],
 )
 def test_the_default_goes_by_the_rows_and_the_frozen_score(rows, labels, score, expected):
@@ -54,4 +55,4 @@ def test_the_task_and_the_settings_change_it(facts, expected):
 
 def test_what_was_asked_for_is_followed_however_few_the_rows():
     schedule = schedule_for(Problem(8, 2, 12, 768, 1.0), FitSettings(epochs=7, learning_rate=1e-5))
-    assert schedule == (0, 7, 1e-5, False)
+    assert schedule == (0, 7, 1e-5, False, None)

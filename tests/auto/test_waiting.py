@@ -17,12 +17,12 @@ from .. import seams, tiny
 UPPER = Recipe(cues=0)
 
 
-def test_more_rows_train_the_upper_layers_once_and_so_do_the_copies(only_candidate, trainings):
+def test_few_rows_train_only_the_upper_layers_of_each_copy(only_candidate, trainings):
     rows = tiny.tickets(200, noise=0.2)
     classifier = TextClassifier(recipe=UPPER).fit(rows[:120], unlabelled=[row["text"] for row in rows[120:]])
     # No teacher is among them, and no copy trains on pseudo-labels.
-    assert [tiny.moved_layers(run.model, only_candidate) for run in trainings] == [{"2", "3"}] * (1 + 5)
-    assert [len(run.train_dataset) < 100 for run in trainings] == [False] + [True] * 5
+    assert [tiny.moved_layers(run.model, only_candidate) for run in trainings] == [{"2", "3"}] * 5
+    assert [len(run.train_dataset) < 100 for run in trainings] == [True] * 5
     assert classifier.results_["fine_tuning"]["rows"] == 120
 
 
@@ -42,7 +42,8 @@ def test_keeping_the_lower_states_saves_passes_and_changes_nothing(only_candidat
     kept, fewer = fitted()
     seams.change(monkeypatch, "bytes of lower states", 0)
     read_again, more = fitted()
-    assert more - fewer == 6 * 6 * 2 * 2  # in each batch of six later epochs, two layers with two norms each
+    # Two layers with two norms each: in the six batches of five epochs, against the one batch that fills the states.
+    assert more - fewer == 5 * 6 * 2 * 2 - (2 * 2 + 1)
     torch.testing.assert_close(read_again, kept, atol=2e-3, rtol=0)
 
 

@@ -1,0 +1,73 @@
+"""Fine-tuning that was not asked for is tried on copies, which become the model."""
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from hf_bert_blend import FitSettings, Predictor, Recipe, TextClassifier, fit, train
+
+from .. import seams, tiny
+
+NO_CUES = Recipe(cues=0)
+
+
+@pytest.fixture
+def narrow(tmp_path, monkeypatch):
+    """Too narrow to do well frozen, so that fine-tuning pays."""
+    for setting in ("learning rate", "highest learning rate"):
+        seams.change(monkeypatch, setting, 1e-3)
+    return tiny.save_encoder(tmp_path / "narrow", layers=2, hidden_size=8)
+
+
+def test_several_copies_become_the_mean_of_their_weights(narrow, trainings):
+    classifier = TextClassifier(encoder=narrow, recipe=NO_CUES).fit(tiny.tickets(150))
+    shipped = classifier.predictor_.backend.model.state_dict()
+    assert len(trainings) == classifier.results_["settings"]["copies"] == 5
+    key = "model.encoder.encoder.layer.1.output.dense.weight"
+    torch.testing.assert_close(shipped[key], torch.stack([run.left[key] for run in trainings]).mean(0))
+
+    layers = torch.randn(20, 2, 2, 8)
+
+    def logits(weights):
+        features = ((layers - weights["model.head.centre"]) * weights["model.head.gain"]).flatten(1)
+        return features @ weights["classifier.weight"].T + weights["classifier.bias"]
+
+    mean = torch.stack([logits(run.left) for run in trainings]).mean(0)
+    torch.testing.assert_close(logits(shipped), mean, atol=1e-3, rtol=1e-3)
+
+
+def test_with_many_rows_one_copy_judges_and_its_last_epoch_has_every_row(narrow, trainings, monkeypatch, tmp_path):
+    seams.change(monkeypatch, "rows that refits judge", 40)
+    classifier = TextClassifier(encoder=narrow, recipe=NO_CUES).fit(tiny.tickets(200))
+    assert [(len(run.train_dataset), run.args.num_train_epochs) for run in trainings] == [(160, 3), (200, 1)]
+    results = classifier.results_
+    assert (results["rows"]["test"], results["settings"]["epochs"]) == (40, 4)
+    classifier.save_pretrained(tmp_path / "m")
+    held = tiny.out_of_fold(tmp_path / "m")["logits"] / results["calibration"]["temperature"]
+    new = classifier.predictor_.logits([row["text"] for row in tiny.tickets(300, seed=4)])
+    assert new.std(1).mean() == pytest.approx(held.std(1).mean(), rel=0.15)
+
+
+@pytest.mark.slow
+def test_ctrl_c_in_a_trial_keeps_a_model_and_resumes_to_the_same_one(only_candidate, tmp_path, monkeypatch):
+    options = {"data": tiny.tickets(120, noise=0.2), "recipe": NO_CUES, "verbose": False}
+    unbroken = train(output_dir=tmp_path / "unbroken", **options)
+    tiny.press_ctrl_c_at(7, monkeypatch)
+    with pytest.raises(KeyboardInterrupt):
+        train(output_dir=tmp_path / "m", **options)
+    assert Predictor.from_pretrained(tmp_path / "m")("refund the invoice")[0]["label"] == "billing"
+    assert any((tmp_path / "m" / "checkpoints").glob("copy-0/checkpoint-8"))
+    assert train(output_dir=tmp_path / "m", resume=True, **options)["fine_tuning"] == unbroken["fine_tuning"]
+    torch.testing.assert_close(*(load_file(tmp_path / name / "model.safetensors") for name in ("m", "unbroken")))
+    assert not (tmp_path / "m" / "checkpoints").exists()
+
+
+@pytest.mark.parametrize("kind", ["mpnet", "modernbert", "deberta-v2", "distilbert"])
+def test_the_upper_layers_of_any_encoder_learn_and_are_saved_as_plain_ones(kind, tmp_path):
+    encoder = tiny.save_encoder(tmp_path, kind, layers=2)
+    model = fit(tiny.tickets(40, noise=0.2), FitSettings(encoder=encoder, recipe=NO_CUES)).model
+    before = tiny.zeroed_model(encoder).model.encoder.state_dict()
+    after = model.model.encoder.state_dict()
+    moved = [name for name in before if not before[name].equal(after[name])]
+    assert before.keys() == after.keys() and moved and all(".1." in name for name in moved)
+    assert all(weight.requires_grad for weight in model.parameters())

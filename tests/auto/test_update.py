@@ -1,0 +1,158 @@
+"""A model learns new rows and new labels, with the rows that its folder keeps and without them."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from transformers import pipeline
+
+from hf_bert_blend import BertBlendError, Predictor, TextClassifier, train
+
+from .. import tiny
+from ..released import RELEASES
+
+ROWS = tiny.tickets(450, noise=0.05)
+NEW_LABEL = "delivery"
+OLD = [row for row in ROWS[:300] if row["label"] != NEW_LABEL]
+NEW = ROWS[300:]
+FRESH = tiny.tickets(300, seed=7)
+
+
+def texts_of(rows):
+    return [row["text"] for row in rows]
+
+
+def labels_of(rows):
+    return [row["label"] for row in rows]
+
+
+def recalls(model):
+    is_right = model.predict(texts_of(FRESH)) == labels_of(FRESH)
+    is_new = np.array(labels_of(FRESH)) == NEW_LABEL
+    return is_right[~is_new].mean(), is_right[is_new].mean()
+
+
+@pytest.fixture(scope="module")
+def earlier(trained):
+    return trained("before an update", OLD, epochs=0)
+
+
+def as_from_the_hub(folder, tmp_path):
+    return shutil.copytree(folder, tmp_path / "hub", ignore=shutil.ignore_patterns("report"))
+
+
+def test_with_the_kept_rows_it_equals_training_on_all_of_them(earlier, encoder):
+    updated = TextClassifier.from_pretrained(earlier).partial_fit(texts_of(NEW), labels_of(NEW))
+    whole = TextClassifier(encoder=encoder, epochs=0).fit(texts_of(OLD + NEW), labels_of(OLD + NEW))
+    assert updated.classes_.tolist() == whole.classes_.tolist()
+    np.testing.assert_allclose(*(model.predict_proba(texts_of(FRESH)) for model in (updated, whole)), atol=1e-3)
+    assert updated.results_["metrics"] == whole.results_["metrics"]
+    against = updated.results_["against"]
+    assert (against["verdict"], against["rows"]) == ("better", len(OLD + NEW)) and against["other"] < 0.65
+
+
+def test_weights_groups_machine_labels_and_unlabelled_texts_are_kept_too(encoder):
+    rows, others = tiny.tickets(120, noise=0.2), tiny.tickets(160, seed=3, noise=0.1)
+    texts, labels = texts_of(rows), [sorted(tiny.TOPICS).index(label) for label in labels_of(rows)]
+    weights, groups = 1 + np.arange(120) % 3, np.arange(120) % 50
+    machine = texts_of(others[:80]), [sorted(tiny.TOPICS).index(label) for label in labels_of(others[:80])]
+    more = {"unlabelled": texts_of(others[80:]), "machine_labels": machine}
+    whole, updated = (TextClassifier(encoder=encoder, teacher=encoder, epochs=0) for _ in range(2))
+    whole.fit(texts, labels, sample_weight=weights, groups=groups, **more)
+    updated.partial_fit(texts[:70], labels[:70], sample_weight=weights[:70], groups=groups[:70], **more)
+    updated.partial_fit(texts[70:], labels[70:], sample_weight=weights[70:], groups=groups[70:])
+    np.testing.assert_allclose(*(model.predict_proba(texts_of(FRESH)) for model in (updated, whole)), atol=1e-3)
+    assert updated.classes_.tolist() == [0, 1, 2] and updated.results_["unlabelled"]["used"] == 80
+
+
+def test_a_fine_tuned_model_starts_again_from_its_encoder_so_every_row_still_scores(encoder):
+    model = TextClassifier(encoder=encoder, epochs=1).fit(OLD[:60]).partial_fit(NEW[:60])
+    assert model.results_["settings"]["steps"] > 0 and model.results_["rows"]["test"] == 120
+
+
+def test_the_command_updates_in_place_and_a_later_label_wins(earlier, command, tmp_path):
+    folder = shutil.copytree(earlier, tmp_path / "m")
+    rows = [OLD[0] | {"label": NEW_LABEL}, *(row for row in NEW if row["label"] == NEW_LABEL)]
+    for part in (rows[:25], rows[25:]):
+        done = command(
+            "train", tiny.write_csv(tmp_path / "new.csv", part), "--from", folder, "-o", folder, "--overwrite"
+        )
+        assert done.status == 0 and "the model before" in done.out, done.err
+    results = json.loads((folder / "results.json").read_text())
+    assert results["label_counts"][NEW_LABEL] == len(rows) and results["rows"]["train"] == len(OLD) + len(rows) - 1
+    assert results["settings"]["steps"] == 0 and "changed" not in results["against"]
+
+
+@pytest.mark.parametrize("is_alone", [False, True], ids=["among others", "alone"])
+def test_without_its_rows_it_keeps_the_old_labels_and_learns_the_new_one(earlier, is_alone, tmp_path):
+    rows = [row for row in NEW if row["label"] == NEW_LABEL or not is_alone]
+    model = TextClassifier.from_pretrained(as_from_the_hub(earlier, tmp_path))
+    before = recalls(model)[0]
+    old, new = recalls(model.partial_fit(rows))
+    assert old >= before - 0.03 and new >= 0.85
+    results = model.results_
+    assert "new_rows_only" in results["caution_kinds"] and results["against"]["rows"] == len(rows)
+    model.save_pretrained(tmp_path / "m")
+    texts = texts_of(FRESH[:40])
+    answers = Predictor.from_pretrained(tmp_path / "m")(texts)
+    assert [
+        answer["label"] for answer in pipeline(model=str(tmp_path / "m"), task="text-classification")(texts)
+    ] == labels_of(answers)
+    assert np.mean([answer["novel"] for answer in answers if answer["label"] == NEW_LABEL]) < 0.3
+    # Its folder now has only some of its rows, and must not pass them off as all.
+    again = TextClassifier.from_pretrained(tmp_path / "m").partial_fit(tiny.tickets(120, seed=9)[::3])
+    assert min(recalls(again)) >= 0.8
+
+
+def test_without_its_rows_no_label_scores_its_own_row(earlier, tmp_path):
+    coins = np.random.default_rng(0).choice(["heads", "tails"], len(NEW))
+    model = TextClassifier.from_pretrained(as_from_the_hub(earlier, tmp_path)).partial_fit(texts_of(NEW), coins)
+    assert model.results_["metrics"]["accuracy"] < 0.6
+
+
+def test_without_its_rows_the_answer_for_no_label_stays_last(encoder, tmp_path):
+    TextClassifier(encoder=encoder, epochs=0, other="none").fit(OLD).save_pretrained(tmp_path / "m")
+    model = TextClassifier.from_pretrained(as_from_the_hub(tmp_path / "m", tmp_path))
+    model.partial_fit([*NEW, {"text": "a b c", "label": "none"}])
+    assert model.predictor_.labels[-2:] == [NEW_LABEL, "none"] == [NEW_LABEL, model.predictor_.other]
+    assert recalls(model)[1] >= 0.7
+
+
+@pytest.mark.parametrize("name", ["tagger", "pricer"])
+def test_without_its_rows_another_task_stays_as_good(name, request, tmp_path):
+    rows = tiny.tagged_tickets(520)[400:] if name == "tagger" else tiny.priced_pairs(320)[200:]
+    model = TextClassifier.from_pretrained(as_from_the_hub(request.getfixturevalue(name), tmp_path))
+    against = model.partial_fit(rows[:60], test=rows[60:]).results_["against"]
+    assert against["rows"] >= 30 and against["difference"] > -0.03
+
+
+def test_what_cannot_be_updated_is_refused_and_nothing_is_written(earlier, frozen_int8, tmp_path):
+    hub = as_from_the_hub(earlier, tmp_path)
+    for model, options, message in (
+        (frozen_int8, {}, "export cannot learn"),
+        (hub, {"epochs": 2}, "does not have its training rows.*epochs"),
+        (earlier, {"task": "regression"}, "cannot make it regression"),
+    ):
+        with pytest.raises(BertBlendError, match=message):
+            train(NEW, tmp_path / "m", from_model=model, verbose=False, **options)
+    assert not (tmp_path / "m").exists()
+
+
+def test_the_folders_of_the_last_release_can_be_updated(tmp_path):
+    shutil.unpack_archive(RELEASES["38a7dfb"] / "models.tar.xz", tmp_path, filter="data")
+    updated = 0
+    for config in tmp_path.glob("*/config.json"):
+        saved = json.loads(config.read_text())
+        if (
+            "export" in saved
+            or saved.get("problem_type") != "single_label_classification"
+            or saved.get("head") != "blend"
+        ):
+            continue
+        rows = [{"text": f"{row['text']} parcel parcel", "label": "extra"} for row in tiny.tickets(12)]
+        for folder in (config.parent, as_from_the_hub(config.parent, tmp_path / f"copy-{updated}")):
+            model = TextClassifier.from_pretrained(folder).partial_fit(texts_of(rows), labels_of(rows))
+            assert set(model.classes_) == {*saved["id2label"].values(), "extra"}
+        updated += 1
+    assert updated
