@@ -13,8 +13,8 @@ from .linear_models import Likelihood, Linear, logistic, ridge
 from .objectives import MultiLabel, Objective, SingleLabel
 from .targets import Targets
 
-# Chosen on training rows of banking77, clinc150, trec and thucnews, with one label held out.
-_PENALTY = 0.03
+# Chosen on training rows of banking77, clinc150, trec and ag_news, with one label held out.
+_PENALTY = 0.01
 _RIDGE_PENALTY = 1.0
 
 

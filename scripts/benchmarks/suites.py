@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from . import UsageError
 from .cells import Cell, System
-from .measures import commands, heads, labelling, ours, peers, quality, serving, shares, speed, traffic, trust
+from .measures import commands, heads, labelling, ours, peers, quality, serving, shares, speed, traffic, trust, update
 from .measures.rows import DataSet
 
 BASELINE = "@38a7dfb"  # the last release
@@ -194,6 +194,10 @@ SUITES = {
         ],
         is_timed=True,
     ),
+    "pipeline": Suite(
+        speed.same_size, ours.predictor, {}, [Grid(["banking77", "sst2", "thucnews"], [500], 1)], is_timed=True
+    ),
+    "update": Suite(update.update, ours.fitted, {}, [Grid(["banking77", "thucnews"], [1000], 1, ["epochs=0"])]),
     "cost": Suite(
         commands.scale,
         ours.saved,

@@ -36,6 +36,7 @@ _HEAD_SYSTEMS = {
     "Stock head": "stock-head",
     **{f"`{name}`": f"head={name}" for name in ("blend", "blend_cnn", "pooler")},
 }
+_COST_FIGURES = {"cpu_seconds": ",.0f", "megabytes": ",.0f", "score": ".1f"}
 _TUNED = "Tuned stock"
 _ENCODERS = {"minilm": "MiniLM", "bert": "BERT-base"}
 _SETTINGS = {"defaults": "the `Trainer`'s defaults", "2e-5": "2e-5 at batch 16"}
@@ -283,6 +284,43 @@ def speed(results: Results) -> str:
     return _timed(results, "speed", _columns("", found, columns))
 
 
+def same_size(results: Results) -> str:
+    columns = {
+        "Texts a second": ("rate", "{:,.0f}"),
+        "Times the `pipeline`": ("ratio", "{:.1f}"),
+        "One text at a time": ("one_text_ratio", "{:.1f}"),
+    }
+    return _timed(results, "pipeline", _columns("", entries(results, "pipeline", lambda cell: cell.set), columns))
+
+
+def cost(results: Results) -> str:
+    """The default beside the last release, in each draw that one machine measured for both."""
+    rows, shares, gains = [], [], []
+    for cell in planned("cost", [DEFAULT]):
+        own = results.find(cell)
+        if own and (released := results.find(cell._replace(system=System.parse(BASELINE)), own["machine"])):
+            now, then = own["figures"], released["figures"]
+            shares.append(now["cpu_seconds"] / then["cpu_seconds"])
+            gains.append(now["score"] - then["score"])
+            both = (f"{now[name]:{form}} ({then[name]:{form}})" for name, form in _COST_FIGURES.items())
+            rows.append([f"{cell.set}, {cell.size:,} rows", f"{shares[-1]:.2f}", *both])
+    text = table(["", "Share of the time", "CPU seconds", "Peak MB", "Macro-F1"], rows)
+    return text and paragraphs(
+        text, f"The mean share is {fmean(shares):.2f}, and the mean change in macro-F1 {fmean(gains):+.1f}."
+    )
+
+
+def update(results: Results) -> str:
+    ways = {"afresh": "trained afresh", "kept": "updated with its rows", "hub": "updated without them"}
+    columns = {"Accuracy on the old labels": "old", "On the new one": "new", "CPU seconds": "seconds"}
+    rows = [
+        [f"{name}: {words}", *(_mean(draws, f"{way} {figure}") for figure in columns.values())]
+        for name, draws in entries(results, "update", lambda cell: cell.set).items()
+        for way, words in ways.items()
+    ]
+    return table(["", *columns], rows)
+
+
 def scale(results: Results) -> str:
     found = entries(results, "scale", lambda cell: f"{cell.set}, {cell.size:,} rows: {title(cell.system)}")
     columns = {
@@ -320,6 +358,9 @@ TABLES: dict[str, tuple[str, Callable[[Results], str]]] = {
     "labelling": ("labelling", labelling),
     "shares": ("shares", shares),
     "speed": ("speed", speed),
+    "pipeline": ("pipeline", same_size),
+    "cost": ("cost", cost),
+    "update": ("update", update),
     "scale": ("scale", scale),
     "serving": ("serving", serving),
     "few-rows": ("few-rows", few_rows),

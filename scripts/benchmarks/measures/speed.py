@@ -2,15 +2,18 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from statistics import median
 
 from .ours import Fit, Predict
-from .peers import untrained_pipeline
+from .peers import BASE_ENCODERS, untrained_pipeline
 from .quality import Figures, score
 from .rows import Trial, labels, published_draw, texts
 
 ROUNDS = 5
 TURN_SECONDS = 1.5
+SAME_SIZE_TEXTS = 200
+BATCH_SIZES = (8, 16, 32, 64)
 
 
 def in_turns(system: Callable[[], float], reference: Callable[[], float]) -> Figures:
@@ -32,3 +35,18 @@ def speed(trial: Trial, fit: Fit) -> Figures:
     figures = in_turns(lambda: _rate(predict, [given]), lambda: _rate(reference, [given]))
     figures["one_text_ms"] = 1000 / _rate(predict, [[text] for text in given])
     return figures | {"score": score(trial.data_set.task, labels(draw.scored), list(predict(given)))}
+
+
+def same_size(trial: Trial, fit: Fit) -> Figures:
+    """A frozen base-size model, in turns with the stock `pipeline` of its encoder at that one's best batch size."""
+    from transformers import AutoModelForSequenceClassification, pipeline
+
+    encoder, draw = BASE_ENCODERS[trial.data_set.language], published_draw(trial)
+    predict = fit(trial._replace(parameters=trial.parameters | {"encoder": encoder, "epochs": 0}), draw)
+    given = sorted(texts(draw.scored)[:SAME_SIZE_TEXTS], key=len)
+    model = AutoModelForSequenceClassification.from_pretrained(encoder)
+    classify = pipeline("text-classification", model, tokenizer=encoder, truncation=True)
+    reference = max((partial(classify, batch_size=size) for size in BATCH_SIZES), key=lambda own: _rate(own, [given]))
+    figures = in_turns(lambda: _rate(predict, [given]), lambda: _rate(reference, [given]))
+    singles = [[text] for text in texts(draw.scored)]
+    return figures | {"one_text_ratio": _rate(predict, singles) / _rate(classify, singles)}
