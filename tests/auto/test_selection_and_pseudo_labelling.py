@@ -22,6 +22,7 @@ from ..tiny import (
     FEW,
     RANDOM_EMBEDDINGS,
     TOPICS,
+    WORDS,
     press_ctrl_c_at,
     priced_pairs,
     save_encoder,
@@ -238,3 +239,16 @@ def test_features_read_in_bf16_give_the_same_answers(tmp_path, monkeypatch):
     exact, rounded = logits(False), logits(True)
     assert not np.array_equal(exact, rounded)
     assert (exact.argmax(1) == rounded.argmax(1)).mean() > 0.98
+
+
+def test_an_encoder_that_is_far_behind_reads_no_more_rows(shelf, monkeypatch):
+    seams.offer(monkeypatch, shelf["blind"], shelf["wide"])
+    candidates = fit(tickets(600)).results()["candidates"]
+    assert [(found["outcome"], found["rows"]) for found in candidates] == [("dropped", 300), ("shipped", 600)]
+
+
+@pytest.mark.parametrize(("labels", "outcome"), [(19, "shipped"), (20, "skipped")])
+def test_a_masked_language_model_is_not_loaded_for_many_labels(shelf, monkeypatch, labels, outcome):
+    seams.offer(monkeypatch, shelf["blind"], shelf["wide"], masked=shelf["wide"])
+    rows = [{"text": f"{WORDS[at % labels]} {WORDS[at % labels]} {at // labels}", "label": f"l{at % labels}"} for at in range(80)]
+    assert fit(rows, FitSettings(epochs=0)).results()["candidates"][1]["outcome"] == outcome
