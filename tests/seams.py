@@ -34,6 +34,7 @@ _SETTINGS = {
     "highest learning rate": "training.recipe._MAX_LEARNING_RATE",
     "rows with more folds": "auto.model_selection._MORE_FOLDS_TO_ROWS",
     "rows that refits judge": "auto.copies._JUDGED_ROWS",
+    "rows that a copy lacks": "auto.copies._MOST_HELD_ROWS",
     "rows of a block": "auto.many_rows._BLOCK_ROWS",
     "choosing bf16": "inference.backends.reads_in_bf16",
     "leeway of teaching": "auto.model_selection._TEACHING_LEEWAY",

@@ -256,9 +256,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             return self._fit(None, *arguments)
         if not self._trained:
             return self._fit(self.predictor_, *arguments)
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, quiet_libraries():
-            self._trained.write(Path(folder), "model")
-            return self._fit(Predictor.from_pretrained(folder, device=self.device), *arguments)
+        with on_device(self.device), self._trained.written(checkpoints) as folder:
+            return self._fit(Predictor.from_pretrained(folder), *arguments)
 
     def _fit(
         self,
@@ -287,7 +286,9 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
                 options.label_sep = options.label_sep or earlier.columns.get("label_sep")
             # With label names, or like an earlier model's rows, a source is read later.
             is_read_later = y is None and not are_texts(X) if earlier else settings.names is not None
-            rows, label_values = read_training_rows(X, y, options, sample_weight, groups, is_read_later)
+            rows, label_values = read_training_rows(
+                X, y, options, sample_weight, groups, is_read_later, earlier.labels if earlier else ()
+            )
             if isinstance(machine_labels, str) and is_table(X):
                 machine_labels = with_columns(machine_labels, X, options)
             given = {"test": test, "validation": validation, "machine_labels": machine_labels}

@@ -88,10 +88,11 @@ class Copies:
         judged = np.bincount(folds, eval_mask).cumsum()
         wanted = judged[-1] if self.settings.effort == "best" else min(_JUDGED_ROWS, judged[-1])
         masks = [folds == fold for fold in np.unique(folds)[: np.searchsorted(judged, _JUDGED_SHARE * wanted) + 1]]
-        if self.fitted.awaits_trial and (count := masks[0][eval_mask].sum()) > _MOST_HELD_ROWS:
-            groups = np.unique(self._rows.fold_groups(), return_inverse=True)[1]
-            draws = np.random.default_rng(self.settings.seed).random(groups.max() + 1)
-            masks[0] &= draws[groups] < _MOST_HELD_ROWS / count
+        if self.fitted.awaits_trial and judged[0] > _MOST_HELD_ROWS:
+            _, group, sizes = np.unique(self._rows.fold_groups()[masks[0]], return_inverse=True, return_counts=True)
+            order = np.random.default_rng(self.settings.seed).permutation(len(sizes))
+            # Whole groups are taken until there are rows enough.
+            masks[0][masks[0].copy()] = np.isin(group, order[sizes[order].cumsum() - sizes[order] < _MOST_HELD_ROWS])
         return masks
 
     def _trained(self, is_held: np.ndarray, count: int) -> Fitted:

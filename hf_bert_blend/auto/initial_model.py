@@ -87,7 +87,7 @@ def initial_model(name: str, rows: LabelledRows, settings: FitSettings, *, seeds
     texts = sample_texts(rows)
     language = script_of(texts)
     cautions = []
-    if holds_model(Path(name)):
+    if holds_model(Path(name)) and not settings.is_update:
         earlier = checked_config(Path(name)).get("id2label", {}).values()
         if lost := [label for label in earlier if label not in rows.label_names and len(earlier) > 1]:
             text = (

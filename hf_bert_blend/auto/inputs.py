@@ -1,7 +1,7 @@
 """All that a model was made from. Its folder keeps this under report/, so that an update can make it again."""
 
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -61,9 +61,10 @@ class Inputs:
     seen: list[int]  # the keys of the rows that had trained the encoder or a teacher
     options: Json  # of `ClassifierSettings`
     encoder: str | None = None  # from which training began, once that is known
+    machine_files: list[Json] = field(default_factory=list)  # as the function of that name gives them
 
     def save(self, folder: Path) -> None:
-        saved = {field.name: getattr(self, field.name) for field in fields(self)}
+        saved = {own.name: getattr(self, own.name) for own in fields(self)}
         saved |= {"rows": _rows_as_json(self.rows), "machine": _rows_as_json(self.machine) if self.machine else None}
         with (folder / INPUTS).open("w", encoding="utf-8") as file:
             json.dump(saved, file, ensure_ascii=False, default=str)

@@ -63,6 +63,7 @@ class FitSettings(Pinning):
     seed: Annotated[int, Flag("Decides the split and the training.")] = 0
     training_arguments: Mapping[str, object] | None = None  # overrides fields of `BertBlendTrainingArguments`
     recipe: Recipe | None = None  # switches parts of the default off
+    is_update = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -210,6 +211,8 @@ class UpdateSettings(ClassifierSettings):
     """An update's, whose `encoder` is the earlier model's."""
 
     keeps_choice: bool = False  # the user never named it, so the rules of a run without `encoder` still hold
+
+    is_update = True
 
     @property
     def names_encoder(self) -> bool:

@@ -1,6 +1,10 @@
 """A model that has been trained, calibrated and scored, and the folder that it is saved as."""
 
+import shutil
+import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,6 +12,7 @@ import numpy as np
 
 from ..base.cautions import Caution, recorded
 from ..base.progress import announce
+from ..base.quiet import quiet_libraries
 from ..base.records import Results
 from ..inference.kept_rows import KEPT_TRAINING_ROWS, keep_embeddings, keep_out_of_fold, keep_rows
 from ..inference.predictor import Predictor
@@ -23,6 +28,7 @@ from .copies import copies_work
 from .fit import fit_model
 from .fitted import Fitted
 from .incremental import learn_new_rows
+from .processes import Processes
 from .run_context import RunContext
 from .settings import ClassifierSettings
 from .training_data import TrainingData
@@ -116,6 +122,26 @@ class TrainedModel:
 
     def page(self) -> str:
         return render_page(self.results, self.assessment.scores.examples, self._left_out(), self._sources())
+
+    @contextmanager
+    def written(self, parent: Path | None) -> Iterator[Path]:
+        """Give every process a folder of the model, within the block. In a `parent` its name is always the same."""
+
+        def write() -> Path:
+            folder = Path(parent, ".before-the-update") if parent else Path(tempfile.mkdtemp())
+            folder.mkdir(parents=True, exist_ok=True)
+            with quiet_libraries():
+                self.write(folder, "model")
+            return folder
+
+        processes = Processes()
+        folder = processes.on_main(write)
+        try:
+            yield folder
+            processes.any(False)  # so that none is still reading
+        finally:
+            if processes.is_main:
+                shutil.rmtree(folder, ignore_errors=True)
 
     def write(self, folder: Path, name: str) -> None:
         """Fill an empty folder. `name` is what the card calls the model."""

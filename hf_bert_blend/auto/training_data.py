@@ -22,7 +22,7 @@ from ..io.grouping import grouped
 from ..io.joining import joined
 from ..io.label_names import read_names
 from ..io.labels import by_number_and_name
-from ..io.machine_rows import read_machine_rows, with_columns, with_sheets_marked
+from ..io.machine_rows import machine_files, read_machine_rows, with_columns, with_sheets_marked
 from ..io.min_recall import check_floor_labels, parse_min_recall
 from ..io.options import ReadOptions, ReadSettings
 from ..io.other_label import NONE_OF_THESE, is_labelled, other_label, unknown_as_other, without_label
@@ -158,11 +158,8 @@ def rows_after(earlier: LabelledRows, data: object, reading: ReadSettings) -> La
     for new in (part for part in parts if isinstance(part, LabelledRows) and part):
         if new.task != earlier.task or isinstance(new.text(0), str) != (earlier.columns.get("text_pair") is None):
             raise BertBlendError("The new rows must have the model's task, and be pairs only if its rows were.")
-        if new.columns.get("label_type") != earlier.columns.get("label_type") and set(new.label_names) - set(
-            earlier.label_names
-        ):
-            earlier = replace(earlier, columns=earlier.columns.copy())
-            earlier.columns.pop("label_type", None)
+    if earlier.weights is None and any(getattr(part, "weights", None) is not None for part in parts):
+        earlier = replace(earlier, weights=np.ones(len(earlier)))
     renames = earlier.columns.get("renames")
     parts = [renamed(part, renames) if isinstance(part, LabelledRows) else part for part in parts]
     rows = renamed(read_dataset([earlier, *parts], **reading.reading()), renames)
@@ -241,7 +238,8 @@ def read_and_split(
         if source is None:
             return read.splits.get(split)
         options = ReadOptions(**reading.reading(), inherited=True)
-        others = renamed(read_like(source, options, read.columns, read.task, read.label_names, split), renames)
+        others = read_like(source, options, read.columns, read.task, read.label_names, split)
+        others = renamed(renamed(others, read.columns.get("renames")), renames)
         blanks = f", leaving out {len(others.left_out):,} blank" if others.left_out else ""
         announce(f"Read {len(others):,} {split} rows from {others.source}{blanks}.")
         return others
@@ -324,10 +322,12 @@ def prepare_training_data(
     """Read everything, and refuse what cannot be trained on, before any work is done. `earlier` comes before it all."""
     names = None if settings.names is None else renamed(read_names(settings.names), settings.rename)
     projects = projects_among(data)
+    options = ReadOptions(**settings.reading())
+    originals = [*earlier.machine_files] if earlier else []
     if machine_labels is not None:
-        options = ReadOptions(**settings.reading())
         machine_labels = with_columns(machine_labels, data, options)
-        data = with_sheets_marked(data, machine_labels, options)
+        originals += machine_files(machine_labels, options)
+    data = with_sheets_marked(data, originals, options)
     data = data if names is None else _with_names(names, data, settings)
     read = rows_after(earlier.rows, data, settings) if earlier else read_dataset(data, **settings.reading())
     read = renamed(read, settings.rename)
@@ -347,7 +347,11 @@ def prepare_training_data(
     if unread := [table for table in unread if len(table.sample) >= _FEWEST_MACHINE_ROWS and names is None]:
         machine_labels = [*([] if machine_labels is None else several(machine_labels)), *unread]
     if earlier.machine:
-        machine_labels = [earlier.machine, *([] if machine_labels is None else several(machine_labels))]
+        left = apart_from(earlier.machine, np.fromiter(taken, np.int64))
+        if machine_labels is None and len(left) < _FEWEST_MACHINE_ROWS:  # people have labelled the others since
+            texts = chain(texts, left.texts())
+        else:
+            machine_labels = [earlier.machine, *([] if machine_labels is None else several(machine_labels))]
     if machine_labels is not None:
         machine, others = _machine_rows(machine_labels, settings, splits, taken)
         learnt = others.sample(MAX_PROBE_ROWS)
@@ -369,7 +373,9 @@ def prepare_training_data(
         splits.cautions.append(Caution("untaught", text))
     if machine and learnt:  # the others are among the unlabelled texts
         learnt = machine.select(np.flatnonzero(np.isin(machine.keys, np.append(learnt.keys, rows.keys))))
-    inputs = Inputs(read, name_keys, learnt, sample.texts, earlier.seen, settings.lasting_options(), earlier.encoder)
+    inputs = Inputs(
+        read, name_keys, learnt, sample.texts, earlier.seen, settings.lasting_options(), earlier.encoder, originals
+    )
     prepared = TrainingData(rows, splits, sample, seen, is_zero_shot, machine, inputs)
     if splits.other and (count := len(prepared.learnt.train) + is_zero_shot * len(sample.texts)) < FEWEST_ROWS:
         if settings.other:

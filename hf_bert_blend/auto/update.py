@@ -59,11 +59,15 @@ def _inputs_of_an_earlier_release(model: Predictor, folder: Path) -> Inputs | No
     had_more = results.get("from_names") or results.get("machine_labels") or results.get("unlabelled", {}).get("used")
     if had_more or not rows or len(rows) < results["rows"].get("train", 0):
         return None
-    scored = kept_out_of_fold(folder).get("keys", rows.keys[:0])
-    chosen = np.setdiff1d(rows.keys, scored).tolist() if results["rows"].get("chosen") else []
-    rows = replace(rows, columns=model.columns, provenance=Provenance(frozenset(chosen)), groups=None)
+    out_of_fold, chosen = kept_out_of_fold(folder), results["rows"].get("chosen", 0)
+    unscored = np.setdiff1d(rows.keys, out_of_fold.get("keys", rows.keys[:0])).tolist()
+    rows = replace(rows, columns=model.columns, provenance=Provenance(frozenset(unscored if chosen else [])))
+    # A frozen model scores every fair row, but for those that had trained its encoder.
+    seen = np.setdiff1d(seen_keys(folder), rows.keys).tolist()
+    lacks_scores = len(out_of_fold.get("logits", ())) + chosen < len(rows) and len(rows) >= FEWEST_SCORED
+    seen += unscored if lacks_scores and not results["settings"]["steps"] else []
     encoder = results["encoder"] and pinned(results["encoder"], results.get("encoder_revision"))
-    return Inputs(rows, [], None, [], [], _options_of(model), encoder)
+    return Inputs(rows, [], None, [], seen, _options_of(model), encoder)
 
 
 def _kept_inputs(model: Predictor, folder: Path) -> Inputs | None:
@@ -103,7 +107,11 @@ def prepare_update(
     goal = Goal.of(model.labels, model.routing)  # which `calibrate` may have changed
     aims = {"target_precision": goal.target, "min_recall": goal.min_recall or None} if model.routing else {}
     if not (inputs := _kept_inputs(model, folder)):
-        settings = _settings(given, changed, _options_of(model), str(folder))
+        options = _options_of(model)
+        changed = [
+            name for name in changed if getattr(given, name) != options.get(name, getattr(ClassifierSettings, name))
+        ]
+        settings = _settings(given, changed, options, str(folder))
         return prepare_new_rows(model, settings, changed, data, **companions), settings
 
     # A frozen model holds its encoder unchanged, so that need not be fetched.

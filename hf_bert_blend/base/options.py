@@ -64,6 +64,8 @@ def takes(
         @functools.wraps(job)
         def function(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
             given = settings(*args, **kwargs)
+            if hasattr(given, "named"):  # it must tell a default that was given from one that was left out
+                given.named = frozenset(kwargs)
             with on_device(getattr(given, "device", None)):
                 return job(given)
 

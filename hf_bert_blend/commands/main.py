@@ -50,10 +50,17 @@ def _as_command(run: Callable[..., None]) -> Callable[..., None]:
             _for_typer(own["as_json"].replace(default=False), bool, Flag("Print JSON.", names=("--json",)))
         )
 
-    def command(**given: object) -> None:
+    parameters.append(inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context))
+
+    def command(context: typer.Context, **given: object) -> None:
         output = {"as_json": given.pop("as_json")} if "as_json" in own else {}
         with on_device(given.get("device")):
-            run(settings(**given), **output)
+            made = settings(**given)
+            if hasattr(made, "named"):  # as `takes` sets it
+                made.named = {
+                    name for name in given if getattr(context.get_parameter_source(name), "name", "") != "DEFAULT"
+                }
+            run(made, **output)
 
     vars(command)["__signature__"] = inspect.Signature(parameters)
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -55,6 +55,7 @@ class TrainSettings(ClassifierSettings):
     resume: Annotated[bool, Flag("Carry on from the last whole checkpoint.", names=("--resume",))] = False
     overwrite: Overwrite = False
     verbose: bool = True
+    named = frozenset[str]()  # the options that were given
 
     def __post_init__(self) -> None:
         if self.from_model:
@@ -110,7 +111,7 @@ def train(settings: TrainSettings) -> Results:
         companions = {name: getattr(settings, name) for name in ("test", "validation", "unlabelled", "machine_labels")}
         used: ClassifierSettings = settings
         if settings.from_model:
-            changed = changed_options(vars(settings), vars(ClassifierSettings()))
+            changed = changed_options(vars(settings), vars(ClassifierSettings()) | dict.fromkeys(settings.named))
             earlier = Predictor.from_pretrained(settings.from_model)
             data, used = prepare_update(earlier, settings, changed, settings.data, **companions)
         else:
@@ -145,7 +146,7 @@ def _save_result(classifier: "TextClassifier", claim: Run) -> Path:
 def run(given: TrainSettings, as_json: bool) -> None:
     """Train, calibrate and score a classifier, and write it with its report."""
 
-    results = train(**vars(given))
+    results = train(**{name: getattr(given, name) for name in given.named if name != "revision"})
     if not is_main_process():
         return
     if as_json:

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -19,7 +19,11 @@ from .labels import Labelling, Labels, RawLabel, joined_label_doubt
 from .options import REGRESSION, SINGLE_LABEL, ReadOptions
 from .spelling import SEPARATORS, clean_label, joins_labels
 
-_TYPES = {"bool": lambda name: name == "True", "int": int, "float": float}
+_TYPES: dict[str, Callable[[str], object]] = {
+    "bool": lambda name: bool(("False", "True").index(name)),
+    "int": int,
+    "float": float,
+}
 _LISTS = (tuple, frozenset)  # as `_plain` gives them
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -174,12 +174,19 @@ def _with_label_type(rows: LabelledRows, table: Any) -> LabelledRows:
 
 
 def read_training_rows(
-    x: Any, y: Any, options: ReadOptions, sample_weight: Any = None, groups: Any = None, has_names: bool = False
+    x: Any,
+    y: Any,
+    options: ReadOptions,
+    sample_weight: Any = None,
+    groups: Any = None,
+    has_names: bool = False,
+    known: Sequence[str] = (),
 ) -> tuple[Any, Mapping[str, object]]:
     """Read the arguments of `TextClassifier.fit` as rows.
 
     Args:
         has_names: Whether there are label names, with which `x` needs no labels.
+        known: The labels of a model that is being updated, which name the columns of a matrix with no headings.
 
     Returns:
         The rows, and the user's own value for each label's name. With label names, a source comes back unread.
@@ -196,6 +203,9 @@ def read_training_rows(
     if y is not None:
         groups = column_of(x, options.group, "group") if groups is None else groups
         labels = parse_labels(column_of(x, y, "y"), options)
+        is_matrix = labels.probabilities is not None or "label_matrix" in labels.columns
+        if is_matrix and labels.names == [str(place) for place in range(len(known))] != list(known):
+            labels = parse_labels(column_of(x, y, "y"), options, known)
         rows = _labelled_rows(x, labels, options)
         return _with_weights_and_groups(rows, len(labels.labels), sample_weight, groups), labels.values
 

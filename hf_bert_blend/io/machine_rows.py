@@ -2,6 +2,7 @@
 
 import os
 import re
+import zlib
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,7 @@ from ..base.cautions import Caution, listed
 from ..base.errors import BertBlendError
 from ..base.folds import cross_fit, deal_folds
 from ..base.progress import announce
+from ..base.records import Json
 from ..base.tasks import task_of
 from ..base.texts import Text, shown
 from .formats.table import Table, cell_text
@@ -140,26 +142,34 @@ def with_columns(sources: object, data: object, options: ReadOptions) -> object:
     return given if given[1:] else given[0]
 
 
-def _is_sheet_of(sheet: Table, original: Table) -> bool:
-    """Tell whether `review` made `sheet` from `original`. Rows may since have been sorted or deleted."""
-    if not correction_columns(sheet) or not set(original.columns) < set(sheet.columns):
+def _file_table(source: object, options: ReadOptions) -> Table | None:
+    is_file = isinstance(source, str | os.PathLike) and Path(source).expanduser().is_file()
+    return training_table(source, options.layout({})) if is_file else None
+
+
+def _row_digests(table: Table, columns: list[str]) -> set[int]:
+    places = [table.columns.index(name) for name in columns]
+    return {zlib.crc32(ascii([cell_text(row.cells[at]) for at in places]).encode()) for row in table.records()}
+
+
+def machine_files(sources: object, options: ReadOptions) -> list[Json]:
+    """Sum up each file of machine labels by its `columns` and `rows`, which is enough to know a sheet made from it."""
+    tables = filter(None, (_file_table(source, options) for source in several(sources)))
+    return [{"columns": [*table.columns], "rows": sorted(_row_digests(table, table.columns))} for table in tables]
+
+
+def _is_sheet_of(sheet: Table, original: Json) -> bool:
+    """Tell whether `review` made `sheet` from one of `machine_files`. Rows may since have been sorted or deleted."""
+    if not correction_columns(sheet) or not set(original["columns"]) < set(sheet.columns):
         return False
-    rows = {hash(tuple(map(cell_text, row.cells))) for row in original.records()}
-    places = [sheet.columns.index(name) for name in original.columns]
-    return all(hash(tuple(cell_text(row.cells[at]) for at in places)) in rows for row in sheet.records())
+    return _row_digests(sheet, original["columns"]) <= set(original["rows"])
 
 
-def with_sheets_marked(data: object, sources: object, options: ReadOptions) -> object:
+def with_sheets_marked(data: object, originals: list[Json], options: ReadOptions) -> object:
     """Mark each sheet that `review` made from a file of machine labels, which must not pass for people's."""
 
-    def table_of(source: object) -> Table | None:
-        is_file = isinstance(source, str | os.PathLike) and Path(source).expanduser().is_file()
-        return training_table(source, options.layout({})) if is_file else None
-
-    originals = [table for table in map(table_of, several(sources)) if table]
-
     def marked(source: object) -> object:
-        sheet = table_of(source)
+        sheet = _file_table(source, options)
         is_copy = sheet and any(_is_sheet_of(sheet, original) for original in originals)
         return replace(sheet, has_machine_labels=True) if sheet and is_copy else source
 

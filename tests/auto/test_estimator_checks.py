@@ -42,6 +42,11 @@ class OnNumbers(TextClassifier):
         self._width = np.asarray(X).shape[1]
         return super().fit(spelt(np.asarray(X, float)), y, sample_weight=sample_weight)
 
+    def partial_fit(self, X, y, classes=None):
+        if np.asarray(X).shape[1] != vars(self).setdefault("_width", np.asarray(X).shape[1]):
+            raise ValueError("X has another number of features.")
+        return super().partial_fit(spelt(np.asarray(X, float)), y, classes=classes)
+
     def _answers(self, X):
         check_is_fitted(self)
         if np.asarray(X).shape[1] != self._width:

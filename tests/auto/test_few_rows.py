@@ -131,7 +131,7 @@ def test_a_handful_of_rows_tunes_only_the_upper_layers(only_candidate, unlabelle
     rows = tiny.tickets(36 + unlabelled)
     fitted = fit(rows[:36], FitSettings(recipe=Recipe(cues=0)), unlabelled=[row["text"] for row in rows[36:]])
     assert moved_layers(fitted, only_candidate) == {"2", "3"}
-    assert [(len(run.train_dataset), run.state.global_step) for run in trainings] == [(36, 24)]
+    assert [(len(run.train_dataset), run.state.global_step) for run in trainings] == [(36, 18)]
     assert all(weight.requires_grad for weight in fitted.model.parameters())
     assert bool(fitted.results()["unlabelled"]["used"]) == bool(unlabelled)
 
@@ -145,11 +145,12 @@ def test_with_too_few_rows_to_check_fine_tuning_the_encoder_stays_frozen(only_ca
     assert not moved_layers(fit(tiny.tickets(29)), only_candidate)
 
 
-def test_the_copies_that_score_such_a_model_are_tuned_as_it_was(only_candidate, trainings):
-    rows = tiny.tickets(180)
-    results = TextClassifier().fit(rows[:100], unlabelled=[row["text"] for row in rows[100:]]).results_
+def test_the_copies_that_only_judge_a_model_are_tuned_as_it_was(only_candidate, trainings):
+    rows = tiny.tickets(140)
+    classifier = TextClassifier(effort="best", recipe=Recipe(cues=0))
+    results = classifier.fit(rows[:60], unlabelled=[row["text"] for row in rows[60:]]).results_
     assert [moved_layers(run, only_candidate) for run in trainings] == [{"2", "3"}] * (1 + 5)
-    assert results["fine_tuning"]["rows"] == 100
+    assert results["fine_tuning"]["rows"] == 60
 
 
 def test_diffusion_gives_a_label_with_one_row_its_own_cluster_beside_one_with_many():

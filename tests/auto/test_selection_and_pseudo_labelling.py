@@ -74,7 +74,7 @@ def test_the_best_candidate_is_shipped_frozen_and_the_losers_read_only_a_few_row
     outcome = command("train", write_csv(tmp_path / "a.csv", tickets(600)), "-o", tmp_path / "m", "--json")
     results = json.loads(outcome.out)
     assert [(found["outcome"], found["rows"]) for found in results["candidates"]] == [
-        ("finalist", 600),
+        ("dropped", 300),
         ("dropped", 300),
         ("shipped", 600),
     ]
@@ -241,14 +241,17 @@ def test_features_read_in_bf16_give_the_same_answers(tmp_path, monkeypatch):
     assert (exact.argmax(1) == rounded.argmax(1)).mean() > 0.98
 
 
-def test_an_encoder_that_is_far_behind_reads_no_more_rows(shelf, monkeypatch):
-    seams.offer(monkeypatch, shelf["blind"], shelf["wide"])
+def test_an_encoder_that_is_level_with_the_leader_reads_every_row(shelf, monkeypatch, tmp_path):
+    seams.offer(monkeypatch, shelf["wide"], shutil.copytree(shelf["wide"], tmp_path / "twin"), shelf["blind"])
     candidates = fit(tickets(600)).results()["candidates"]
-    assert [(found["outcome"], found["rows"]) for found in candidates] == [("dropped", 300), ("shipped", 600)]
+    assert [found["rows"] for found in candidates] == [600, 600, 300]
 
 
 @pytest.mark.parametrize(("labels", "outcome"), [(19, "shipped"), (20, "skipped")])
 def test_a_masked_language_model_is_not_loaded_for_many_labels(shelf, monkeypatch, labels, outcome):
     seams.offer(monkeypatch, shelf["blind"], shelf["wide"], masked=shelf["wide"])
-    rows = [{"text": f"{WORDS[at % labels]} {WORDS[at % labels]} {at // labels}", "label": f"l{at % labels}"} for at in range(80)]
+    rows = [
+        {"text": f"{WORDS[at % labels]} {WORDS[at % labels]} {at // labels}", "label": f"l{at % labels}"}
+        for at in range(80)
+    ]
     assert fit(rows, FitSettings(epochs=0)).results()["candidates"][1]["outcome"] == outcome

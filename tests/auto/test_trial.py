@@ -36,16 +36,20 @@ def test_several_copies_become_the_mean_of_their_weights(narrow, trainings):
     torch.testing.assert_close(logits(shipped), mean, atol=1e-3, rtol=1e-3)
 
 
-def test_with_many_rows_one_copy_judges_and_its_last_epoch_has_every_row(narrow, trainings, monkeypatch, tmp_path):
+def test_with_many_rows_one_copy_judges_and_its_last_epoch_has_every_row(narrow, trainings, monkeypatch):
     seams.change(monkeypatch, "rows that refits judge", 40)
     classifier = TextClassifier(encoder=narrow, recipe=NO_CUES).fit(tiny.tickets(200))
     assert [(len(run.train_dataset), run.args.num_train_epochs) for run in trainings] == [(160, 3), (200, 1)]
     results = classifier.results_
     assert (results["rows"]["test"], results["settings"]["epochs"]) == (40, 4)
-    classifier.save_pretrained(tmp_path / "m")
-    held = tiny.out_of_fold(tmp_path / "m")["logits"] / results["calibration"]["temperature"]
-    new = classifier.predictor_.logits([row["text"] for row in tiny.tickets(300, seed=4)])
-    assert new.std(1).mean() == pytest.approx(held.std(1).mean(), rel=0.15)
+    # It is calibrated on the copy's answers, so it must be no surer than the copy was.
+    model, texts = classifier.predictor_.backend.model, [row["text"] for row in tiny.tickets(200)]
+    spreads = [classifier.predictor_.logits(texts).var(1).mean()]
+    for run in trainings:
+        model.load_state_dict(run.left, strict=False)
+        spreads.append(classifier.predictor_.logits(texts).var(1).mean())
+    shipped, copy, unscaled = spreads
+    assert shipped == pytest.approx(copy, rel=1e-3) and unscaled > 1.1 * copy
 
 
 @pytest.mark.slow
@@ -71,3 +75,14 @@ def test_the_upper_layers_of_any_encoder_learn_and_are_saved_as_plain_ones(kind,
     moved = [name for name in before if not before[name].equal(after[name])]
     assert before.keys() == after.keys() and moved and all(".1." in name for name in moved)
     assert all(weight.requires_grad for weight in model.parameters())
+
+
+@pytest.mark.parametrize(("groups", "held"), [(5, 40), (200, 10)])
+def test_a_single_copy_lacks_whole_groups_and_at_least_one(narrow, trainings, monkeypatch, groups, held):
+    seams.change(monkeypatch, "rows that refits judge", 40)
+    seams.change(monkeypatch, "rows that a copy lacks", 10)
+    seams.change(monkeypatch, "likeness of near-duplicates", 1.1)
+    rows = tiny.tickets(200)
+    texts, labels = ([row[key] for row in rows] for key in ("text", "label"))
+    TextClassifier(encoder=narrow, recipe=NO_CUES).fit(texts, labels, groups=[at % groups for at in range(200)])
+    assert len(trainings[0].train_dataset) == 200 - held

@@ -1,5 +1,6 @@
 """A model learns new rows and new labels, with the rows that its folder keeps and without them."""
 
+import csv
 import json
 import shutil
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 from transformers import pipeline
 
-from hf_bert_blend import BertBlendError, Predictor, TextClassifier, train
+from hf_bert_blend import BertBlendError, Predictor, TextClassifier, review, train
 
 from .. import tiny
 from ..released import RELEASES
@@ -156,3 +157,63 @@ def test_the_folders_of_the_last_release_can_be_updated(tmp_path):
             assert set(model.classes_) == {*saved["id2label"].values(), "extra"}
         updated += 1
     assert updated
+
+
+def test_a_sheet_made_from_the_machines_file_gives_only_its_corrections_as_peoples(encoder, tmp_path):
+    machine = tiny.write_csv(tmp_path / "llm.csv", ROWS[100:160])
+    train(ROWS[:45], tmp_path / "m", encoder=encoder, epochs=0, machine_labels=machine, verbose=False)
+    review(tmp_path / "m", machine, tmp_path / "sheet.csv", rows=9, verbose=False)
+    with (tmp_path / "sheet.csv").open(encoding="utf-8-sig", newline="") as file:
+        lines = [
+            line | {"corrected_label": line["label"] * bool(line["review_order"])} for line in csv.DictReader(file)
+        ]
+    results = train(
+        tiny.write_csv(tmp_path / "sheet.csv", lines), tmp_path / "n", from_model=tmp_path / "m", verbose=False
+    )
+    assert results["rows"]["train"] == 45 + 9
+    # Once people have labelled nearly all of the machine's texts, the rest are too few to learn from.
+    results = train(ROWS[100:150], tmp_path / "o", from_model=tmp_path / "m", verbose=False)
+    assert results["rows"]["train"] == 45 + 50 and "machine_labels" not in results
+
+
+def test_an_option_that_is_given_its_default_value_applies(encoder, command, tmp_path):
+    train(OLD[:20], tmp_path / "m", encoder=encoder, epochs=0, target_precision=0.8, verbose=False)
+    file = tiny.write_csv(tmp_path / "new.csv", NEW[:30])
+    for flags, target in (([], 0.8), (["--target-precision", 0.95], 0.95)):
+        done = command("train", file, "--from", tmp_path / "m", "-o", tmp_path / str(target), "--json", *flags)
+        assert json.loads(done.out)["routing"]["target_precision"] == target
+
+
+def test_the_labels_keep_their_meaning_in_any_form(encoder, tmp_path):
+    rows, new = ROWS[:18], ROWS[18:27]
+    model = TextClassifier(encoder=encoder, epochs=0).fit(texts_of(rows), [row["label"] == "login" for row in rows])
+    model.save_pretrained(tmp_path / "m")
+    train([row | {"label": "other"} for row in new], tmp_path / "n", from_model=tmp_path / "m", verbose=False)
+    assert len(set(TextClassifier.from_pretrained(tmp_path / "n").classes_)) == 3
+
+    model = TextClassifier(encoder=encoder, epochs=0, rename={"login": "access"}).fit(texts_of(rows), labels_of(rows))
+    model.partial_fit(texts_of(new), labels_of(new), test=(texts_of(FRESH), labels_of(FRESH)))
+    assert (
+        {result["label"] for result in model.results_["per_label"]}
+        == set(model.classes_)
+        == {"access", "billing", "delivery"}
+    )
+    model.partial_fit(texts_of(NEW[:2]), np.array([[0.1, 0.8, 0.1], [0.1, 0.1, 0.8]]))
+    assert len(model.classes_) == 3
+
+
+def test_weights_of_the_new_rows_alone_count_against_the_old_ones(encoder):
+    old, new = ROWS[:12], ROWS[12:24]
+    updated = TextClassifier(encoder=encoder, epochs=0).fit(texts_of(old), labels_of(old))
+    updated.partial_fit(texts_of(new), labels_of(new), sample_weight=9)
+    whole = TextClassifier(encoder=encoder, epochs=0).fit(
+        texts_of(old + new), labels_of(old + new), sample_weight=[1] * 12 + [9] * 12
+    )
+    np.testing.assert_allclose(*(model.predict_proba(texts_of(FRESH)) for model in (updated, whole)), atol=1e-3)
+
+
+def test_rows_that_trained_the_encoder_never_score_an_update_of_a_folder_without_its_inputs(encoder, tmp_path):
+    train(ROWS[:20], tmp_path / "tuned", encoder=encoder, epochs=1, verbose=False)
+    train(ROWS[:60], tmp_path / "m", encoder=tmp_path / "tuned", epochs=0, verbose=False)
+    (tmp_path / "m/report/rows/inputs.json").unlink()
+    assert train(NEW[:10], tmp_path / "n", from_model=tmp_path / "m", verbose=False)["rows"]["test"] == 40 + 10
