@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from ..base.records import CandidateResult
 from ..base.tasks import task_of
 from ..base.texts import Text
 from ..io.rows import LabelledRows
+from ..io.storage.folder import holds_model
 from ..training.linear_probe import Probe, fit_probe
 from ..training.targets import Targets
 from .candidates import LANGUAGE_NAMES, candidates_for, language_of, small_encoder
@@ -89,7 +91,8 @@ def encode(rows: LabelledRows, texts: list[Text], machine: LabelledRows | None, 
     required = list(dict.fromkeys(name for name in (given, *asked) if name and name != "auto"))
     if given and not texts:
         why = "" if settings.encoder else f", as the text is {LANGUAGE_NAMES[language]} (--encoder chooses another)"
-        announce(f"Encoder: {given}{why}. Head: {settings.head}.")
+        name = "that of the model before" if settings.is_update and holds_model(Path(given)) else given
+        announce(f"Encoder: {name}{why}. Head: {settings.head}.")
     else:
         announce(f"The text is {LANGUAGE_NAMES[language]}. Trying encoders on it, frozen.")
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from transformers import PreTrainedModel
 
-from ..base.cautions import Caution, listed
+from ..base.cautions import Caution
 from ..base.devices import current_device
 from ..base.errors import BertBlendError
 from ..base.folds import cross_fit
@@ -24,11 +24,12 @@ from ..inference.backends import TorchBackend
 from ..inference.calibrating import labelled_logits
 from ..inference.kept_rows import seen_keys
 from ..inference.predictor import Predictor
-from ..inference.scoring import Answered, Scores, answered_by, rows_to_score, score_answers
+from ..inference.scoring import Answered, Graded, Scores, answered_by, rows_to_score, score_answers
 from ..io.grouping import grouped
 from ..io.options import ReadOptions
 from ..io.other_label import NONE_OF_THESE, is_labelled, unknown_as_other, without_label
 from ..io.reading import read_like
+from ..io.renaming import renamed
 from ..io.rows import LabelledRows
 from ..io.splits import FEWEST_SCORED, Splits, folds_of, overlap_cautions
 from ..io.unlabelled import Unlabelled
@@ -49,9 +50,19 @@ from .processes import Processes
 from .settings import ClassifierSettings
 from .training_data import TrainingData, rows_after
 
-_OPTIONS = {"target_precision", "dataset_name", "seed"}  # that can change without the earlier rows
+_OPTIONS = {"target_precision", "dataset_name", "seed", "rename"}  # that can change without the earlier rows
 _LASTING_RESULTS = ("candidates", "teachers", "language", "cut_share")
+_MOST_UNSCORED_LABELS = 0.25  # of the labels, that may have no new row if the new rows are to score the model
 _ANCHOR_ROWS = 3  # that each anchor counts as: the fewest that a centre is made from
+
+
+def _read(model: Predictor, data: object, settings: ClassifierSettings) -> LabelledRows:
+    """Read the new rows as the model's own were. Their `label_names` begin with its labels."""
+    own = [label for label in model.labels if label != model.other]
+    none = rows_from_json({"task": model.task.name, "label_names": own, "columns": model.columns})
+    read = renamed(rows_after(none, data, settings), settings.rename)
+    notes = [note for note in read.notes if not note.startswith(none.source)]
+    return replace(read, source=read.source.removeprefix(f"{none.source}, "), notes=notes)
 
 
 def prepare_new_rows(
@@ -67,28 +78,21 @@ def prepare_new_rows(
     needs_rows = [*(set(changed) - _OPTIONS), *(name for name, given in others.items() if given is not None)]
     if needs_rows:
         raise BertBlendError(f"{lacking}, which an update with --{min(needs_rows).replace('_', '-')} needs. {fix}")
-    own = [label for label in model.labels if label != model.other]
-    read = rows_after(
-        rows_from_json({"task": model.task.name, "label_names": own, "columns": model.columns}), data, settings
-    )
+    if renames := [name for name in settings.rename or () if name in model.labels]:
+        raise BertBlendError(f"{lacking}, so its own label {renames[0]!r} cannot be renamed. {fix}")
+    read = _read(model, data, settings)
     rows = read.without_repeats()
     announce(*describe_rows(read, rows))
-    fitting_none = {
-        name for name in rows.label_names if name.casefold() in (NONE_OF_THESE, (model.other or "").casefold())
+    # Rows that fit no label are not learnt. They score the model, also where it has no such answer.
+    spellings = {NONE_OF_THESE, (model.other or "").casefold()} - {
+        name.casefold() for name in model.labels if name != model.other
     }
-    if fitting_none - set(own) and not model.other:
-        raise BertBlendError(
-            f"{lacking}, so it cannot gain the answer {NONE_OF_THESE!r}. To route by such rows, calibrate on them."
-        )
-    names = [
-        *(name for name in rows.label_names if name in own or name not in fitting_none),
-        *filter(None, [model.other]),
-    ]
-    if not any(label not in fitting_none - set(own) for label in rows.labels):
-        raise BertBlendError(
-            f"{read.source} has no row with both a text and a label to learn. Check --text and --label."
-        )
-    rows = replace(unknown_as_other(rows, names, model.other), label_names=names, soft_labels=rows.soft_targets(names))
+    names = [name for name in rows.label_names if name.casefold() not in spellings or not model.task.exclusive]
+    if not rows or (model.task.exclusive and set(rows.labels).isdisjoint(names)):
+        raise BertBlendError(f"{read.source} has no row with a text and a label to learn. Check --text and --label.")
+    other = model.other or (NONE_OF_THESE if len(names) < len(rows.label_names) else None)
+    names += filter(None, [other])
+    rows = replace(unknown_as_other(rows, names, other), label_names=names, soft_labels=rows.soft_targets(names))
     rows, repeats, cautions = grouped(rows)
     cautions += [Caution("doubtful_labels", doubt) for doubt in dict.fromkeys(read.doubts)]
     none = tests = rows.select([])
@@ -97,7 +101,7 @@ def prepare_new_rows(
         tests = unknown_as_other(read_like(test, options, rows.columns, rows.task, names, "test"), names, model.other)
     seen = seen_keys(model.folder)
     cautions += overlap_cautions(tests, np.append(rows.keys, seen))
-    splits = Splits(rows, none, none, tests, False, cautions, True, repeats, model.other)
+    splits = Splits(rows, none, none, tests, False, cautions, True, repeats, other)
     announce("Updating: the folder has none of the earlier rows, so the new ones add to its head.")
     return TrainingData(rows, splits, Unlabelled([], 0, 0), seen, False, earlier=model)
 
@@ -112,14 +116,15 @@ class _Addition(NamedTuple):
 class _Learner:
     """Logits here are calibrated and standardised, and are for the old labels and then the new ones."""
 
-    def __init__(self, model: PreTrainedModel, earlier: Predictor, rows: LabelledRows, processes: Processes) -> None:
-        """Have the model read all the `rows`, which may include some that fit no label."""
+    def __init__(self, model: PreTrainedModel, earlier: Predictor, splits: Splits, processes: Processes) -> None:
+        """Have the model read all the new rows, which may include some that fit no label."""
         assert earlier.novelty
-        config = model.config
+        config, rows = model.config, splits.train
+        self._labels_after = [earlier.other] if earlier.other else []
         self.rows, self.detector, self.objective = rows, earlier.novelty, OBJECTIVES[earlier.task.problem_type]
         self.task = earlier.task
-        self.names = without_label(rows, earlier.other).label_names
-        self.is_learnt = ~is_labelled(rows, earlier.other)
+        self.names = without_label(rows, splits.other).label_names
+        self.is_learnt = ~is_labelled(rows, splits.other)
         self._old = len(earlier.labels) - bool(earlier.other)
         self._mean: float = config.target_mean
         self._scale: float = config.target_scale
@@ -194,7 +199,7 @@ class _Learner:
         bias += (head.centre[-1, 1].cpu() - self.centre * len(self.centre) ** 0.5) @ on_vector
         bias += linear.bias * config.temperature
         model.set_labels(
-            self.rows.label_names,
+            self.names + self._labels_after,
             torch.cat([weight.T, layer.weight[self._old :].cpu()]),
             torch.cat([bias, layer.bias[self._old :].cpu()]),
         )
@@ -229,7 +234,7 @@ def learn_new_rows(data: TrainingData, settings: ClassifierSettings, processes: 
     assert earlier.folder
     model = TorchBackend.load(earlier.folder).model.to(current_device())
     model.fold_statistics()
-    learner = _Learner(model, earlier, rows, processes)
+    learner = _Learner(model, earlier, data.splits, processes)
     learner.add_to(model)
     before = earlier.results()
     facts = cast(Results, {key: value for key, value in before.items() if key in _LASTING_RESULTS})
@@ -245,30 +250,39 @@ def learn_new_rows(data: TrainingData, settings: ClassifierSettings, processes: 
         if predictor.other and predictor.boundary:
             logits = predictor.boundary.with_other(np.pad(logits, ((0, 0), (0, 1))), novelty)
         answered = answered_by(predictor, rows.select(np.flatnonzero(is_scored)), [logits, novelty])
-        labelled = labelled_logits(logits, answered.rows, rows.label_names)
+        labelled = labelled_logits(logits, answered.rows, predictor.labels)
         evidence = Calibration.assemble(
-            predictor.task, Scaling(), answered.judged, labelled, Goal(rows.label_names), None
+            predictor.task, Scaling(), answered.judged, labelled, Goal(predictor.labels), None
         ).evidence
-    evidence = _pooled(earlier.evidence(), evidence, rows.label_names)
+    evidence = _pooled(earlier.evidence(), evidence, predictor.labels)
     model.config.routing = routing_for(evidence, settings.target_precision) if predictor.task.routes else None
     return _assessed(fitted, data, answered, evidence)
 
 
 def _assessed(fitted: Fitted, data: TrainingData, answered: Answered | None, evidence: Evidence) -> Assessment:
     predictor = fitted.predictor()
+    counts = answered.rows.label_counts() if answered else {}
+    lacking = [
+        name
+        for name in predictor.labels
+        if predictor.task.has_classes and name != predictor.other and not counts.get(name)
+    ]
     if has_test := bool(data.splits.test):
         test, cautions = rows_to_score(data.splits.test)
         answered = answered_by(predictor, test)
-    elif answered:
-        text = "The scores are of the new rows alone, and a row that had trained the earlier model would flatter them."
-        counts = answered.rows.label_counts()
-        if predictor.task.has_classes and (lacking := [name for name in predictor.labels if not counts.get(name)]):
-            text += f" They say nothing of {len(lacking):,} of the labels, such as {listed(lacking, 2)}."
-        cautions = [Caution("new_rows_only", f"{text} To score the whole model, give --test.")]
-    else:
+    elif not answered:
         cautions = [
             Caution("unscored", f"A score takes {FEWEST_SCORED} new rows that were drawn at random, or --test.")
         ]
+    elif len(lacking) > _MOST_UNSCORED_LABELS * len(predictor.labels):
+        is_right = Graded(answered.rows, answered.answers, predictor.labels).correct
+        found = f"Out of fold, it is right on {is_right.sum():,} of the {len(is_right):,} new rows."
+        text = f"They lack {len(lacking):,} of its {len(predictor.labels):,} labels, so only --test can score it."
+        cautions = [Caution("unscored", f"{found} {text}")]
+        answered = None
+    else:
+        text = "The scores are of the new rows alone, and a row that had trained the earlier model would flatter them."
+        cautions = [Caution("new_rows_only", text)]
     scores = Scores({"metrics": {}, "routing": predictor.routing}, {}, [])
     if answered:
         scores = score_answers(predictor, answered, None, evidence, not has_test)

@@ -16,7 +16,7 @@ from ..io.storage.folder import read_json
 from ..io.store import TextStore
 
 _SOURCE = "the earlier model's rows"
-_ARRAYS = ("is_corrected", "soft_labels", "weights", "groups")
+_ARRAYS = ("numbers", "is_corrected", "soft_labels", "weights", "groups")
 
 
 def _tupled(value: Any) -> Any:
@@ -28,13 +28,17 @@ def _rows_as_json(rows: LabelledRows) -> Json:
     arrays = {name: values.tolist() for name in _ARRAYS if (values := getattr(rows, name)) is not None}
     plain = {name: getattr(rows, name) for name in ("task", "label_names", "columns", "labels", "are_names")}
     provenance = {name: sorted(map(int, keys)) for name, keys in asdict(rows.provenance).items()}
+    names, places = np.unique(
+        np.full(len(rows), rows.source, object) if rows.files is None else rows.files, return_inverse=True
+    )
+    plain |= {"file_names": names.tolist(), "files": places.tolist()}
     return plain | {"texts": rows.texts(), "arrays": arrays, "provenance": provenance}
 
 
 def rows_from_json(saved: Json) -> LabelledRows:
     """Make rows of a `task`, `label_names` and `columns`, and of whatever else `Inputs.save` writes of them."""
     texts = list(map(_tupled, saved.get("texts", [])))
-    arrays: dict[str, Any] = {"is_corrected": np.zeros(len(texts), bool)}
+    arrays: dict[str, Any] = {"is_corrected": np.zeros(len(texts), bool), "numbers": np.arange(len(texts)) + 1}
     arrays |= {name: np.array(values) for name, values in saved.get("arrays", {}).items() if values}
     return LabelledRows(
         source=_SOURCE,
@@ -43,7 +47,7 @@ def rows_from_json(saved: Json) -> LabelledRows:
         columns=saved["columns"],
         store=TextStore(texts),
         places=np.arange(len(texts)),
-        numbers=np.arange(len(texts)) + 1,
+        files=np.array(saved["file_names"], object)[saved["files"]] if texts else None,
         keys=np.fromiter(map(text_key, texts), np.int64),
         labels=list(map(_tupled, saved.get("labels", []))),
         are_names=saved.get("are_names", False),

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -97,9 +98,15 @@ class TrainedModel:
             text = f"This warm start learns from a sample: here {fitted.head_rows:,} of the {len(learnt.train):,} rows."
             cautions.append(Caution("sampled_rows", f"{text} Fine-tuning, as with `--epochs 4`, learns from them all."))
             counts["learnt"] = fitted.head_rows
+        label_counts = splits.train.label_counts()
+        if earlier and not data.inputs:  # it has learnt the earlier model's rows too
+            before = earlier.results()
+            counts["train"] += before.get("rows", {}).get("train", 0)
+            totals = Counter(label_counts) + Counter(before.get("label_counts", {}))
+            label_counts = {name: totals[name] for name in results["labels"] if totals[name]}
         results |= recorded(cautions)
         results |= {
-            "label_counts": splits.train.label_counts(),
+            "label_counts": label_counts,
             "rows": counts,
             "test_is_held_out": splits.test_is_held_out,
             "dataset": settings.dataset_name,

@@ -71,7 +71,9 @@ def _files(source: object) -> list[str]:
 
 def _invocation(settings: TrainSettings, data: "TrainingData") -> Invocation:
     """Record how `train` was called, so that the report can spell its commands alike."""
-    flags = typed_flags(settings, without=("data", "output_dir", "resume", "overwrite", "verbose"))
+    flags = typed_flags(settings, without=("data", "output_dir", "from_model", "resume", "overwrite", "verbose"))
+    if flags is not None and settings.from_model:  # the next update starts from this model
+        flags += ["--from", str(settings.output_dir)]
     files = _files(settings.data)
     if flags is None or not all(source is None or _files(source) for source in (settings.unlabelled, settings.names)):
         flags = files = []

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 
 import numpy as np
@@ -93,7 +94,11 @@ def test_without_its_rows_it_keeps_the_old_labels_and_learns_the_new_one(earlier
     old, new = recalls(model.partial_fit(rows))
     assert old >= before - 0.03 and new >= 0.85
     results = model.results_
-    assert "new_rows_only" in results["caution_kinds"] and results["against"]["rows"] == len(rows)
+    assert results["rows"]["train"] == sum(results["label_counts"].values()) == len(OLD) + len(rows)
+    if is_alone:  # its rows say nothing of the other labels, nor of the usual mix
+        assert not results["metrics"] and not {"against", "predicted_counts"} & set(results)
+    else:
+        assert "new_rows_only" in results["caution_kinds"] and results["against"]["rows"] == len(rows)
     model.save_pretrained(tmp_path / "m")
     texts = texts_of(FRESH[:40])
     answers = Predictor.from_pretrained(tmp_path / "m")(texts)
@@ -108,8 +113,26 @@ def test_without_its_rows_it_keeps_the_old_labels_and_learns_the_new_one(earlier
 
 def test_without_its_rows_no_label_scores_its_own_row(earlier, tmp_path):
     coins = np.random.default_rng(0).choice(["heads", "tails"], len(NEW))
-    model = TextClassifier.from_pretrained(as_from_the_hub(earlier, tmp_path)).partial_fit(texts_of(NEW), coins)
-    assert model.results_["metrics"]["accuracy"] < 0.6
+    model = TextClassifier.from_pretrained(as_from_the_hub(earlier, tmp_path))
+    [right] = re.findall(
+        r"right on (\d+) of the 150 new rows", " ".join(model.partial_fit(texts_of(NEW), coins).results_["cautions"])
+    )
+    assert int(right) < 90
+
+
+def test_without_its_rows_those_that_fit_no_label_count_as_mistakes_and_a_slip_can_be_renamed(
+    earlier, command, tmp_path
+):
+    rows = [
+        row | {"label": "none of these" if at < 15 else row["label"].replace("login", "logn")}
+        for at, row in enumerate(NEW)
+    ]
+    file, hub = tiny.write_csv(tmp_path / "new.csv", rows), as_from_the_hub(earlier, tmp_path)
+    done = command("train", file, "--from", hub, "-o", tmp_path / "m", "--rename", "logn=login")
+    assert done.status == 0 and f"Read 150 labelled rows from {file}" in done.err
+    results = json.loads((tmp_path / "m/results.json").read_text())
+    assert results["labels"] == ["billing", "login", NEW_LABEL] and results["other_rows"]["rows"] == 15
+    assert results["metrics"]["accuracy"] <= 0.9
 
 
 def test_without_its_rows_the_answer_for_no_label_stays_last(encoder, tmp_path):
