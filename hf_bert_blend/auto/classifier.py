@@ -15,12 +15,13 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from ..base.cautions import listed
-from ..base.devices import moved_to_cpu, on_device
+from ..base.devices import on_device
 from ..base.errors import BertBlendError
 from ..base.progress import Callback, reporting_to
 from ..base.quiet import quiet_libraries
 from ..base.records import Column
 from ..base.tasks import Answers
+from ..inference.backends import moved_to_cpu
 from ..inference.predictor import Predictor
 from ..io.array_labels import as_list, parse_labels, typed
 from ..io.arrays import (

@@ -138,7 +138,7 @@ class Copies:
         if self._mean:
             _move_towards(self._mean.model, copy.model, 1 / self._count)
         elif self.fitted.awaits_trial:
-            self._mean = copy
+            self._mean, self.fitted.history = copy, copy.history  # the report shows it, even if the trial is lost
         return np.column_stack([logits, distances])
 
     def as_one_model(self) -> Fitted:

@@ -13,10 +13,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import PreTrainedModel
 
-from ..base.devices import explained_memory_errors, reads_in_bf16
+from ..base.devices import explained_memory_errors
 from ..base.folds import cross_fit
 from ..base.progress import tracking
 from ..base.texts import FEWEST_TEXTS, Text
+from ..inference.backends import reads_in_bf16
 from ..inference.tokens import TextEncoder
 from ..modeling.remote.heads import BlendHead
 from ..training.linear_probe import Probe

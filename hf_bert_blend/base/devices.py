@@ -1,21 +1,17 @@
 """Where torch runs. A job chooses once, and all the code that it calls obeys. Choosing the CPU imports no torch."""
 
-import copy
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from .errors import BertBlendError
 
 if TYPE_CHECKING:
     import torch
-    from transformers import PreTrainedModel
 
-_BF16_FROM_WIDTH = 512
-State = TypeVar("State")
 _named: ContextVar[str | None] = ContextVar("device", default=None)
 # Only CUDA's allocator has an exception of its own. MPS, cuBLAS, cuDNN and the CPU's raise a RuntimeError.
 _ALLOCATION_FAILED = re.compile("out of memory|_ALLOC_FAILED|DefaultCPUAllocator|Invalid buffer size")
@@ -55,16 +51,6 @@ def current_device() -> "torch.device":
     import torch
 
     return torch.device(named_device() or _accelerator() or "cpu")
-
-
-def moved_to_cpu(state: State, model: "torch.nn.Module") -> State:
-    """Copy `state` with `model` on the CPU, so that a pickle of it opens on a machine with no GPU."""
-    from torch.nn import Parameter
-
-    copies: dict[int, object] = {id(buffer): buffer.cpu() for buffer in model.buffers() if not buffer.is_cpu}
-    away = (weight for weight in model.parameters() if not weight.is_cpu)
-    copies |= {id(weight): Parameter(weight.detach().cpu(), weight.requires_grad) for weight in away}
-    return copy.deepcopy(state, copies) if copies else state
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -124,9 +110,3 @@ def free_megabytes() -> float:
         limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
         free = min(free, limit - psutil.Process().memory_info().rss)
     return free / 1e6
-
-
-def reads_in_bf16(model: "PreTrainedModel") -> bool:
-    """Say whether a model's encoder is about twice as fast in bf16 on this CPU. A narrow one gains little."""
-    is_wide = model.config.hidden_size >= _BF16_FROM_WIDTH
-    return is_wide and model.device.type == "cpu" and bool(cpu_capabilities().get("avx512_bf16"))

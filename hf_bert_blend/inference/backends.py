@@ -4,14 +4,14 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from copy import copy
+from copy import copy, deepcopy
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
 
-from ..base.devices import current_device, explained_memory_errors, is_out_of_memory, moved_to_cpu, reads_in_bf16
+from ..base.devices import cpu_capabilities, current_device, explained_memory_errors, is_out_of_memory
 from ..base.errors import BertBlendError
 from ..base.quiet import quiet_libraries
 from ..base.records import ExportFacts
@@ -20,9 +20,11 @@ if TYPE_CHECKING:
     from onnxruntime import InferenceSession
     from transformers import PreTrainedModel
 
+State = TypeVar("State")
 Batch = dict[str, np.ndarray]
 Batches = Sequence[Callable[[], Batch]]  # each is built only when its turn comes
 ALONE_BEYOND = 256  # an export gives a text of more tokens a batch to itself
+_BF16_FROM_WIDTH = 512
 
 
 class Backend(Protocol):
@@ -36,6 +38,22 @@ class Backend(Protocol):
 def _is_worth_streams(batches: Batches, cores: int) -> bool:
     """Tell whether there are batches enough to give each core its own, which beats sharing every batch."""
     return 1 < cores <= len(batches) // 2
+
+
+def moved_to_cpu(state: State, model: "PreTrainedModel") -> State:
+    """Copy `state` with `model` on the CPU, so that a pickle of it opens on a machine with no GPU."""
+    from torch.nn import Parameter
+
+    copies: dict[int, object] = {id(buffer): buffer.cpu() for buffer in model.buffers() if not buffer.is_cpu}
+    away = (weight for weight in model.parameters() if not weight.is_cpu)
+    copies |= {id(weight): Parameter(weight.detach().cpu(), weight.requires_grad) for weight in away}
+    return deepcopy(state, copies) if copies else state
+
+
+def reads_in_bf16(model: "PreTrainedModel") -> bool:
+    """Say whether a model's encoder is about twice as fast in bf16 on this CPU. A narrow one gains little."""
+    is_wide = model.config.hidden_size >= _BF16_FROM_WIDTH
+    return is_wide and model.device.type == "cpu" and bool(cpu_capabilities().get("avx512_bf16"))
 
 
 class TorchBackend:

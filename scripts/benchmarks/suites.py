@@ -202,14 +202,16 @@ SUITES = {
         commands.scale,
         ours.saved,
         {},
-        [Grid(["banking77", "thucnews", "clinc150"], [300, 1000, 10_000], 1, CHECKED)],
+        [
+            Grid(["banking77", "thucnews", "clinc150"], [300, 1000, 10_000], 1, CHECKED),
+            Grid(["banking77"], [20_000, 200_000], 1, [FROZEN]),
+        ],
     ),
     "scale": Suite(
         commands.scale,
         ours.saved,
         {},
         [
-            Grid(["banking77"], [20_000, 200_000], 1, [FROZEN]),
             Grid(["banking77:predict"], [100_000, 1_000_000], 1, [f"{QUICK} export=static"]),
         ],
         is_timed=True,

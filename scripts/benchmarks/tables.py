@@ -13,6 +13,7 @@ from .suites import (
     ABLATIONS,
     BASELINE,
     ENGLISH,
+    FROZEN,
     HEAD_SETS,
     HEADS,
     QUICK,
@@ -310,6 +311,12 @@ def cost(results: Results) -> str:
     )
 
 
+def frozen_cost(results: Results) -> str:
+    found = entries(results, "cost", lambda cell: (cell.size, cell.system))
+    rows = {f"{size:,} rows": draws for (size, system), draws in found.items() if system == System.parse(FROZEN)}
+    return _columns("", rows, {"CPU seconds": ("cpu_seconds", "{:,.0f}"), "Peak MB": ("megabytes", "{:,.0f}")})
+
+
 def update(results: Results) -> str:
     ways = {"afresh": "trained afresh", "kept": "updated with its rows", "hub": "updated without them"}
     columns = {"Accuracy on the old labels": "old", "On the new one": "new", "CPU seconds": "seconds"}
@@ -360,6 +367,7 @@ TABLES: dict[str, tuple[str, Callable[[Results], str]]] = {
     "speed": ("speed", speed),
     "pipeline": ("pipeline", same_size),
     "cost": ("cost", cost),
+    "frozen-cost": ("cost", frozen_cost),
     "update": ("update", update),
     "scale": ("scale", scale),
     "serving": ("serving", serving),
