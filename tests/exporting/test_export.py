@@ -87,7 +87,8 @@ def test_it_says_that_it_copies_the_rows_and_predicts_without_them(frozen, tmp_p
 
 @pytest.mark.parametrize("kind", ["bert", *map(slow, ["modernbert", "albert", "gpt2"])])
 def test_int8_stays_close_and_ignores_neighbours(kind, tokenizer, tmp_path, monkeypatch):
-    model = new_model(save_encoder(tmp_path / "e", kind, layers=2, initializer_range=0.2))
+    # The error varies threefold between the random weights of one label and those of another, so there are many.
+    model = new_model(save_encoder(tmp_path / "e", kind, layers=2, initializer_range=0.2), num_labels=60)
     original, texts = Predictor.from_model(model, tokenizer), [row["text"] for row in tickets(30)]
     onnx_graph.write_onnx(model, original.encoder, tmp_path / "fp32.onnx")
     for scales_each_token in (False, True):
