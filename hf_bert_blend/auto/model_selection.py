@@ -42,6 +42,8 @@ _TEACHING_LEEWAY = 1.0
 _ASKED_LEEWAY = 2.0
 _ASKED_LOSS = 0.04  # of the headline metric, that fine-tuning which was asked for may lose in any case
 _NOTABLE_LOSS = 0.01
+# The rows that a trial judges before it may end early. Fewer hide gains of several points, and their copies cost little.
+_FEWEST_TO_GIVE_UP = 100
 
 
 @dataclass
@@ -127,7 +129,9 @@ def _shows_no_gain(tuned: np.ndarray, frozen: np.ndarray, rows: LabelledRows) ->
     def loss(logits: np.ndarray) -> float:
         return task.loss(logits / labelled_logits(logits, rows, rows.label_names).scaling(task).temperature, targets)
 
-    return len(rows) >= FEWEST_SCORED and _score(tuned, rows) <= _score(frozen, rows) and loss(tuned) >= loss(frozen)
+    return (
+        len(rows) >= _FEWEST_TO_GIVE_UP and _score(tuned, rows) <= _score(frozen, rows) and loss(tuned) >= loss(frozen)
+    )
 
 
 def _copies_outputs(copies: Copies, rows: LabelledRows, folds: np.ndarray, frozen: "_Frozen") -> np.ndarray:

@@ -117,7 +117,7 @@ def test_the_better_of_fine_tuned_and_frozen_ships_and_is_the_one_scored(
     results, ablation = classifier.results_, classifier.results_["fine_tuning"]
     classifier.save_pretrained(tmp_path / "m")
     # Fine-tuning that was asked for trains the model and then its copies. Otherwise they are a trial, which may end.
-    assert len(trainings) == (1 + 5 if options else 5 if wins else 1)
+    assert len(trainings) == (1 + 5 if options else 5 if wins else 4)
     copies = trainings[bool(options) :]
     assert ablation["with_it"] == pytest.approx(score_of_refits(copies, rows, tokenizer), abs=0.01)
     assert (ablation["with_it"] > ablation["without_it"]) == wins
