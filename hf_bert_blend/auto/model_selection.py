@@ -42,7 +42,7 @@ _TEACHING_LEEWAY = 1.0
 _ASKED_LEEWAY = 2.0
 _ASKED_LOSS = 0.04  # of the headline metric, that fine-tuning which was asked for may lose in any case
 _NOTABLE_LOSS = 0.01
-# The rows that a trial judges before it may end early. Fewer hide gains of several points, and their copies cost little.
+# The rows that a trial judges before it may end early. Fewer can hide a gain of several points.
 _FEWEST_TO_GIVE_UP = 100
 
 
