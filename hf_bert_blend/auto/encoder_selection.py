@@ -20,7 +20,7 @@ from .probe_data import FIRST_ROWS_A_LABEL, ProbeData
 from .settings import FitSettings
 
 _FIRST_ROUND_ROWS = 300
-# With so many labels, the first round has too few rows of each for a masked-language model to beat a sentence encoder.
+# With so many labels the first round has few rows of each, and on banking77 a masked-language model was far behind.
 _MANY_LABELS = 20
 _HOPELESS_ERRORS = 2  # standard errors, by which a candidate's held-out loss trails the leader's
 _LOSS_PARTS = 30  # of the rows, whose losses give that error

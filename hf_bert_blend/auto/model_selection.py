@@ -34,8 +34,8 @@ from .training_data import TrainingData
 
 _MORE_FOLDS_TO_ROWS = 600  # up to which a frozen model has twice as many. Each candidate encoder counts the rows again
 _UNSCORED_FOLDS = 3
-# Up to this many, each fold chooses its encoder. With more, luck in that choice flatters a score by less than the
-# rows that a fold lacks lower it.
+# Up to this many rows, each fold chooses its own encoder. With more, that doubles the cost of cross-validation, and
+# luck has less part in the choice.
 _RIVALS_TO_ROWS = 500
 # The standard errors by which a step may lose and still ship. Fine-tuning that we chose must win.
 _TEACHING_LEEWAY = 1.0

@@ -20,7 +20,7 @@ _FEW_SHOT_ROWS_A_LABEL = 10
 _MOST_UPPER_ROWS = 20_000
 _MACHINE_LEAD = 5  # machine labels for each person's, beyond which the people's rows could not show a gain
 
-# These were chosen on training rows of trec, banking77, tweeteval_emotion and thucnews.
+# These lie between two settings that were tried on training rows of trec, banking77, tweeteval_emotion and thucnews.
 _UPPER_STEPS = 3  # times the square root of the rows
 _UPPER_RATE = 1.5e-3  # of the updates of low rank
 

@@ -51,7 +51,7 @@ def moved_to_cpu(state: State, model: "PreTrainedModel") -> State:
 
 
 def reads_in_bf16(model: "PreTrainedModel") -> bool:
-    """Say whether a model's encoder is about twice as fast in bf16 on this CPU. A narrow one gains little."""
+    """Say whether to run a model's encoder in bf16: where it is wide, and on a CPU that has the instructions."""
     is_wide = model.config.hidden_size >= _BF16_FROM_WIDTH
     return is_wide and model.device.type == "cpu" and bool(cpu_capabilities().get("avx512_bf16"))
 

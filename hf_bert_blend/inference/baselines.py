@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _TOKEN = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+|[^\w\s]")
 _MAX_WEIGHTS = 10_000_000
 _FOLDS = 5
-_TOLERANCE = 0.1  # LIBLINEAR's own. scikit-learn's takes several times as long to reach the same answers
+_TOLERANCE = 0.1  # LIBLINEAR's own default, which stops sooner than scikit-learn's 1e-4
 
 
 def _pieces(word: str) -> list[str]:

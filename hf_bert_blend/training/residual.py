@@ -13,7 +13,7 @@ from .linear_models import Likelihood, Linear, logistic, ridge
 from .objectives import MultiLabel, Objective, SingleLabel
 from .targets import Targets
 
-# Chosen on training rows of banking77, clinc150, trec and ag_news, with one label held out.
+# The first was chosen on training rows of banking77, clinc150, trec and ag_news, with one label held out.
 _PENALTY = 0.01
 _RIDGE_PENALTY = 1.0
 
