@@ -45,10 +45,11 @@ def tokenizer(encoder):
 
 @pytest.fixture
 def trainings(monkeypatch):
-    """Gets each `Trainer` that has taken a step, in order. Its `left` is the weights at that moment."""
+    """Gets each `Trainer` that has taken a step, in order. Its weights went from `found` to `left`."""
     finished, train = [], Trainer.train
 
     def noting(trainer, *arguments, **options):
+        trainer.found = {name: values.clone() for name, values in trainer.model.state_dict().items()}
         output = train(trainer, *arguments, **options)
         trainer.left = {name: values.clone() for name, values in trainer.model.state_dict().items()}
         finished.extend([trainer] * bool(trainer.state.global_step))

@@ -1,8 +1,8 @@
 """The copies that judge fine-tuning: each is trained without some rows, and answers those.
 
 Where fine-tuning was not asked for they come first, as a trial that ends as soon as it shows no gain. If it pays, they
-become the model: several by the mean of their weights (Wortsman et al. 2022), and a single one by its last epoch, in
-which the rows that it lacked join the others.
+become the model: the frozen model of all the rows, plus the mean of what training changed in each copy (Wortsman et al.
+2022; Ilharco et al. 2023). A single copy then has a last epoch, in which the rows that it lacked join the others.
 """
 
 import math
@@ -18,8 +18,10 @@ from ..base.progress import announce, notes_muted
 from ..base.quiet import quiet_libraries
 from ..base.tasks import task_of
 from ..io.rows import LabelledRows
+from ..training.linear_models import Linear
+from ..training.linear_probe import on_features
 from ..training.objectives import OBJECTIVES
-from .fit import carry_out
+from .fit import carry_out, starting_model, take_frozen_head
 from .fitted import Fitted
 from .frozen_model import fit_frozen
 from .initial_model import InitialModel
@@ -48,24 +50,26 @@ def copies_work(rows: int, settings: FitSettings) -> float:
     return math.ceil(_JUDGED_SHARE * share * FOLDS) * (1 - 1 / FOLDS)
 
 
-def _linear_head(model: PreTrainedModel) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return the weight and the bias that a `blend` head applies to the layers, before their centre and gain."""
+@torch.no_grad()
+def _linear_head(model: PreTrainedModel) -> Linear:
+    """Return a `blend` head as a map of the layers, before its own centre and gain."""
     head = model.model.head
-    weight = model.classifier.weight * head.gain.flatten()
-    return weight, model.classifier.bias - weight @ head.centre.flatten()
+    weight = (model.classifier.weight * head.gain.flatten()).T
+    return Linear(weight, model.classifier.bias - head.centre.flatten() @ weight).to(torch.device("cpu"))
 
 
 @torch.no_grad()
-def _move_towards(model: PreTrainedModel, other: PreTrainedModel, share: float) -> None:
-    """Mix another model's weights into this one's. Each head has its own centre and gain, which are allowed for."""
+def _add_to_head(model: PreTrainedModel, change: Linear) -> None:
+    head = model.model.head
+    weight, bias = on_features(change.to(model.device), head.centre, head.gain)
+    model.classifier.weight += weight.T
+    model.classifier.bias += bias
+
+
+@torch.no_grad()
+def _move_encoder_towards(model: PreTrainedModel, other: PreTrainedModel, share: float) -> None:
     for own, theirs in zip(model.model.encoder.parameters(), other.model.encoder.parameters(), strict=True):
         own.lerp_(theirs, share)
-    weight, bias = (
-        own.lerp(theirs, share) for own, theirs in zip(_linear_head(model), _linear_head(other), strict=True)
-    )
-    head = model.model.head
-    model.classifier.weight.copy_(weight / head.gain.flatten())
-    model.classifier.bias.copy_(bias + weight @ head.centre.flatten())
 
 
 @dataclass
@@ -76,24 +80,26 @@ class Copies:
     other_rows: LabelledRows  # that fit no label
     settings: FitSettings
     context: RunContext
-    _mean: Fitted | None = None  # of the copies so far, in a trial
+    _mean: Fitted | None = None  # in a trial: the first copy, with the mean of the encoders so far
+    _head_changes: Linear | None = None  # in a trial: the sum of what training has added to the copies' heads
     _count: int = 0
 
     @property
     def _rows(self) -> LabelledRows:
         return self.fitted.made_from().features.data.rows
 
-    def held_out(self, folds: np.ndarray, eval_mask: np.ndarray) -> list[np.ndarray]:
-        """Return a mask for each copy, of the rows that it lacks: one fold after another, until enough are judged."""
+    def held_out(self, folds: np.ndarray, eval_mask: np.ndarray) -> np.ndarray:
+        """Return the copy that lacks each row, or -1: one for each fold, until enough rows are judged."""
         judged = np.bincount(folds, eval_mask).cumsum()
         wanted = judged[-1] if self.settings.effort == "best" else min(_JUDGED_ROWS, judged[-1])
-        masks = [folds == fold for fold in np.unique(folds)[: np.searchsorted(judged, _JUDGED_SHARE * wanted) + 1]]
+        folds = np.where(folds <= np.searchsorted(judged, _JUDGED_SHARE * wanted), folds, -1)
         if self.fitted.awaits_trial and judged[0] > _MOST_HELD_ROWS:
-            _, group, sizes = np.unique(self._rows.fold_groups()[masks[0]], return_inverse=True, return_counts=True)
+            _, group, sizes = np.unique(self._rows.fold_groups()[folds == 0], return_inverse=True, return_counts=True)
             order = np.random.default_rng(self.settings.seed).permutation(len(sizes))
             # Whole groups are taken until there are rows enough.
-            masks[0][masks[0].copy()] = np.isin(group, order[sizes[order].cumsum() - sizes[order] < _MOST_HELD_ROWS])
-        return masks
+            taken = order[sizes[order].cumsum() - sizes[order] < _MOST_HELD_ROWS]
+            folds[folds == 0] = np.where(np.isin(group, taken), 0, -1)
+        return folds
 
     def _trained(self, is_held: np.ndarray, count: int) -> Fitted:
         """Train the next of `count` copies, with the same encoder and schedule."""
@@ -112,9 +118,14 @@ class Copies:
         settings = replace(self.settings, max_layers=depth, seed=(self.settings.seed + is_trial * self._count) % 2**32)
         with nullcontext() if is_trial and not self._count else notes_muted(), quiet_libraries():
             frozen = processes.on_main(lambda: fit_frozen(features, ~is_held, texts))
-            return self._checked(
-                carry_out(plan._replace(frozen=frozen, schedule=schedule), rows, rows.select([]), settings, context)
-            )
+            plan = plan._replace(frozen=frozen, schedule=schedule)
+            initial = starting_model(plan, settings)
+            before = _linear_head(initial.model) if is_trial else None
+            copy = self._checked(carry_out(plan, rows, rows.select([]), settings, context, initial))
+        if before:
+            change = _linear_head(copy.model).plus(before.scaled(-1))
+            self._head_changes = self._head_changes.plus(change) if self._head_changes else change
+        return copy
 
     def _checked(self, copy: Fitted) -> Fitted:
         """Give a copy what only the whole fit knows, and stop if it was interrupted."""
@@ -136,22 +147,25 @@ class Copies:
         distances = distances_from(embedder(copy, processes), learnt, self.other_rows, embeddings)
         self._count += 1
         if self._mean:
-            _move_towards(self._mean.model, copy.model, 1 / self._count)
+            _move_encoder_towards(self._mean.model, copy.model, 1 / self._count)
         elif self.fitted.awaits_trial:
             self._mean, self.fitted.history = copy, copy.history  # the report shows it, even if the trial is lost
         return np.column_stack([logits, distances])
 
     def as_one_model(self) -> Fitted:
         """Return the model that the trial's copies become."""
-        assert self._mean
+        assert self._mean and self._head_changes
         plan, copy, rows = self.fitted.made_from(), self._mean, self._rows
-        if self._count > 1:
+        processes, sample = self.context.processes, rows.sample(_SCALING_ROWS).texts()
+        before = processes.logits(copy.predictor(), sample) if self._count == 1 else None
+        # The mean of the heads themselves would be worse than the frozen model's, where a label has only a few rows.
+        take_frozen_head(copy.model, plan, self.settings)
+        _add_to_head(copy.model, self._head_changes.scaled(1 / self._count))
+        if before is None:
             return replace(
                 copy, plan=plan, settings=copy.settings | {"copies": self._count, "seed": self.settings.seed}
             )
         announce("That pays, so all the rows now train it for a last epoch.")
-        processes, sample = self.context.processes, rows.sample(_SCALING_ROWS).texts()
-        before = processes.logits(copy.predictor(), sample)
         rate, head_rate = plan.schedule.rate, plan.schedule.head_rate
         schedule = plan.schedule._replace(
             epochs=1, rate=_LAST_EPOCH_RATE * rate, head_rate=head_rate and _LAST_EPOCH_RATE * head_rate

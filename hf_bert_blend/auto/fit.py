@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from transformers import PreTrainedModel
 
 from ..base.cautions import Caution
 from ..base.devices import free_megabytes
@@ -121,19 +122,24 @@ def _with_schedule(features: Features, frozen: FrozenModel, context: RunContext)
     return Plan(features, frozen, schedule, LowerStates(schedule.frozen_layers), cautions)
 
 
-def starting_model(plan: Plan, settings: FitSettings) -> InitialModel:
-    """Load the plan's encoder, with the frozen model as its head unless the settings ask for another."""
+def take_frozen_head(model: PreTrainedModel, plan: Plan, settings: FitSettings) -> None:
+    """Make the plan's frozen model the head of this one, unless the settings ask for another head."""
     features, frozen, schedule, *_ = plan
-    data = features.data
-    initial = initial_model(frozen.source, data.rows, settings)
-    config = initial.model.config
+    data, config = features.data, model.config
     config.target_mean = data.mean
     config.target_scale = data.scale
     if settings.class_weights:
         config.class_weights = data.objective.balanced_weights(frozen.targets.totals(), len(frozen.targets))
     if settings.starts_from_the_probe:
         scale = warm_start_scale_for(len(data.rows), len(data.rows.label_names)) if schedule.epochs else 1.0
-        set_head(initial.model, frozen.head(), data.objective, scale, data.recipe.logit_adjustment)
+        set_head(model, frozen.head(), data.objective, scale, data.recipe.logit_adjustment)
+
+
+def starting_model(plan: Plan, settings: FitSettings) -> InitialModel:
+    """Load the plan's encoder under the frozen model's head, with any cues."""
+    features, frozen, *_ = plan
+    initial = initial_model(frozen.source, features.data.rows, settings)
+    take_frozen_head(initial.model, plan, settings)
     if features.cues and frozen.cues:
         add_cues(initial.model, features.cues, frozen.cues)
     return initial

@@ -136,16 +136,15 @@ def _shows_no_gain(tuned: np.ndarray, frozen: np.ndarray, rows: LabelledRows) ->
 
 def _copies_outputs(copies: Copies, rows: LabelledRows, folds: np.ndarray, frozen: "_Frozen") -> np.ndarray:
     """Return [rows, outputs + 1] of the copies' logits and distances, with NaN for a row that none held out."""
-    outputs = np.full((len(rows), frozen.logits.shape[1] + 1), np.nan, np.float32)
-    masks = copies.held_out(folds, frozen.eval_mask)
-    for is_held in masks:
-        outputs[is_held] = copies.answers(is_held, len(masks))
+    folds = copies.held_out(folds, frozen.eval_mask)
+    count = len(np.unique(folds[folds >= 0]))
+
+    def is_lost(outputs: np.ndarray) -> bool:
         places = np.flatnonzero(frozen.eval_mask & ~np.isnan(outputs[:, 0]))
-        if copies.fitted.awaits_trial and _shows_no_gain(
-            outputs[places, :-1], frozen.logits[places], rows.select(places)
-        ):
-            break
-    return outputs
+        tuned, rival = outputs[places, :-1], frozen.logits[places]
+        return copies.fitted.awaits_trial and _shows_no_gain(tuned, rival, rows.select(places))
+
+    return cross_fit(partial(copies.answers, count=count), folds, until=is_lost)
 
 
 def _lost_cautions(ablation: Json, rows: LabelledRows, settings: FitSettings) -> list[Caution]:

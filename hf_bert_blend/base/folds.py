@@ -28,12 +28,17 @@ def deal_folds(strata: ArrayLike, count: int, groups: ArrayLike | None = None) -
     return (np.argsort(order) % count)[group]
 
 
-def cross_fit(fit_and_predict: Callable[[np.ndarray], ArrayLike], folds: np.ndarray) -> np.ndarray:
+def cross_fit(
+    fit_and_predict: Callable[[np.ndarray], ArrayLike],
+    folds: np.ndarray,
+    until: Callable[[np.ndarray], bool] | None = None,
+) -> np.ndarray:
     """Give each row the answer of a model that was fitted without its fold.
 
     Args:
         fit_and_predict: Takes a [rows] mask of the held-out rows, fits on all the others, and returns [held, ...].
         folds: [rows]. A row whose fold is negative is never held out. At least one row must be.
+        until: Is shown the answers so far after each fold, and says whether to leave the other folds out.
 
     Returns:
         [rows, ...], with NaN for a row that was never held out.
@@ -45,6 +50,8 @@ def cross_fit(fit_and_predict: Callable[[np.ndarray], ArrayLike], folds: np.ndar
         if answers is None:
             answers = np.full((len(folds), *held.shape[1:]), np.nan, np.result_type(held, np.float32))
         answers[is_held] = held
+        if until and until(answers):
+            break
     if answers is None:
         raise ValueError("No row is in a fold.")
     return answers

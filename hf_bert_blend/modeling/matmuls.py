@@ -48,8 +48,8 @@ class _Matmul(torch.autograd.Function):
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
-    """Multiply two large fp32 matrices, with no gradient."""
-    suits = USE_ONEDNN and left.is_cpu and min(*left.shape, *right.shape) >= FEWEST_TOKENS
+    """Multiply a large fp32 matrix by another, with no gradient. It is quickest where `left` is contiguous."""
+    suits = USE_ONEDNN and left.is_cpu and min(left.shape) >= FEWEST_TOKENS and right.numel() > 0
     return _Matmul.forward(left, right.T, None) if suits else left @ right
 
 

@@ -68,8 +68,8 @@ def discriminant(features: Tensor, targets: Targets, penalty: float) -> Linear:
     """Fit linear discriminant analysis with shrinkage. Its logits leave out the labels' priors."""
     weights = targets.weights[:, None]
     totals = targets.totals()
-    means = (targets.values * weights).T @ features / totals.where(totals > 0, 1)[:, None]  # [labels, width]
-    residuals = (features - targets.values @ means) * weights.sqrt()
+    means = product((targets.values * weights).T, features) / totals.where(totals > 0, 1)[:, None]  # [labels, width]
+    residuals = (features - product(targets.values, means)) * weights.sqrt()
     weight = penalised_solve(residuals, means.T, penalty) * len(features)
     return Linear(weight, -0.5 * (means * weight.T).sum(1))
 
@@ -92,6 +92,7 @@ def logistic(features: Tensor, targets: Targets, penalty: float, likelihood: Lik
     """
     rows, outputs = targets.values.shape
     features = F.pad(features, (0, 1), value=1)  # for the bias
+    transposed = features.T.contiguous()
     penalties = F.pad(torch.full((features.shape[1] - 1, 1), penalty), (0, 0, 0, 1))
     # Principal components are uncorrelated, so scaling each by its curvature leaves few steps to take.
     preconditioner = 1 / (_TYPICAL_CURVATURE * features.square().sum(0)[:, None] / outputs + penalty)
@@ -102,26 +103,27 @@ def logistic(features: Tensor, targets: Targets, penalty: float, likelihood: Lik
     was_stalled = False
     for _ in range(_MOST_STEPS):
         probabilities = likelihood.probabilities(logits)
-        gradient = features.T @ ((probabilities - targets.values) * targets.weights[:, None]) + penalties * weight
+        gradient = (
+            product(transposed, (probabilities - targets.values).mul_(targets.weights[:, None])) + penalties * weight
+        )
         scaled = preconditioner * gradient
         size = float((scaled * gradient).sum())
         direction = max(size - float((scaled * previous).sum()), 0) / previous_size * direction - scaled
         previous = gradient
-        change = features @ direction
+        change = product(features, direction)
         curvature = likelihood.curvature(probabilities, change) @ targets.weights + (penalties * direction**2).sum()
         slope = float((gradient * direction).sum())
         step = -slope / max(float(curvature), 1e-30)
         for _ in range(_MOST_HALVINGS):
-            moved = weight + step * direction
-            lower = float(likelihood.loss(logits + step * change, targets) + (penalties * moved**2).sum() / 2)
+            moved, moved_logits = weight + step * direction, logits.add(change, alpha=step)
+            lower = float(likelihood.loss(moved_logits, targets) + (penalties * moved**2).sum() / 2)
             # Armijo's rule. A step that overshoots, and so gains little, would otherwise pass for convergence.
             if lower <= loss + _SUFFICIENT_SHARE * step * slope:
                 break
             step /= 2
         else:
             break
-        weight = moved
-        logits = logits + step * change
+        weight, logits = moved, moved_logits
         is_stalled = loss - lower <= _TOLERANCE * loss
         if is_stalled and was_stalled:
             break

@@ -35,6 +35,7 @@ _TOKEN_MEAN_LEAD = 3.0
 # its rows.
 _TOTAL_WEIGHT = WeightPrior(mean=0.5, deviation=1.4, minimum=0.25)
 _FOLDS = 4
+_ENOUGH_HELD_ROWS = 400  # to weigh a handful of members
 _CHUNK_ROWS = 1000
 _CPU = torch.device("cpu")
 
@@ -49,7 +50,7 @@ class Probe:
     prior_logits: Tensor  # [outputs]
     block_weights: Tensor  # [layers * 2], which add up to 1
     member_weights: dict[str, float]
-    # The rows that weighed the members: nearly all, unless they are thousands. With one row a label there are none.
+    # The rows that weighed the members: nearly all, or some hundreds of many. With one row a label there are none.
     held_rows: Tensor  # [held], their indexes
     held_logits: Tensor  # [held, outputs], out of fold
     loss: float  # summed over them
@@ -151,10 +152,10 @@ def _principal_mixes(gram: Tensor) -> Tensor:
     return mixes[:, kept] / variances[kept].sqrt() if kept.any() else torch.zeros(len(gram), 1)
 
 
-def inner_folds(targets: Targets, objective: Objective, count: int = _FOLDS) -> np.ndarray:
-    """Deal the folds that weigh the members. With thousands of rows, one fold is enough."""
-    folds = objective.folds(targets, count)
-    return folds if len(targets) < 2 * BASIS_ROWS else np.where(folds == 0, 0, -1)
+def _inner_folds(targets: Targets, objective: Objective) -> np.ndarray:
+    """Deal the folds that weigh the members, and hold out only as many of them as have rows enough."""
+    folds = objective.folds(targets, _FOLDS)
+    return np.where(folds <= np.searchsorted(np.bincount(folds).cumsum(), _ENOUGH_HELD_ROWS), folds, -1)
 
 
 def linear_member(
@@ -170,7 +171,7 @@ def linear_member(
         return evidence.where(torch.isin(strata[held], strata[~held])[:, None], torch.nan).cpu()
 
     linear = fit(features, targets)
-    held_out = torch.from_numpy(cross_fit(fit_and_predict, inner_folds(targets, objective))).to(features.device)
+    held_out = torch.from_numpy(cross_fit(fit_and_predict, _inner_folds(targets, objective))).to(features.device)
     answered = held_out[held_out[:, 0].isfinite()]
     spread = objective.spread(answered if len(answered) else linear(features)) or 1.0
     return Member(held_out / spread, linear.scaled(1 / spread), weight_prior)
@@ -294,7 +295,7 @@ def _fit_members(
 
     parts = {name: member.linear.scaled(member_weights[name]) for name, member in members.items() if member.linear}
     own = reduce(Linear.plus, (parts.pop(name) for name in on_components))
-    linear = Linear(anchors.T @ (mixes @ own.weight), own.bias)
+    linear = Linear(product(product(mixes, own.weight).T, anchors).T.contiguous(), own.bias)
     for part in (part.to(centre.device) for part in parts.values()):
         linear = linear.plus(on_features(part, centre, gain))
     return Probe(

@@ -6,7 +6,21 @@ from typing import Any, NamedTuple
 
 from . import UsageError
 from .cells import Cell, System
-from .measures import commands, heads, labelling, ours, peers, quality, serving, shares, speed, traffic, trust, update
+from .measures import (
+    commands,
+    heads,
+    interfaces,
+    labelling,
+    ours,
+    peers,
+    quality,
+    serving,
+    shares,
+    speed,
+    traffic,
+    trust,
+    update,
+)
 from .measures.rows import DataSet
 
 BASELINE = "@38a7dfb"  # the last release
@@ -215,6 +229,10 @@ SUITES = {
             Grid(["banking77:predict"], [100_000, 1_000_000], 1, [f"{QUICK} export=static"]),
         ],
         is_timed=True,
+    ),
+    "labels": Suite(commands.many_labels, ours.saved, {}, [Grid(["clinc150"], [200, 2000], 1, [FROZEN])]),
+    "interfaces": Suite(
+        interfaces.interfaces, ours.saved, {}, [Grid(["clinc150"], [100, 5000], 1, [FROZEN])], is_timed=True
     ),
     "serving": Suite(serving.serving, ours.saved, {}, [Grid(["banking77"], [1000], 1, QUICK_FORMS)], is_timed=True),
     "cards": Suite(commands.card, ours.saved, {}, [Grid(["banking77", "thucnews"], [1000], 1)]),

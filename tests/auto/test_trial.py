@@ -19,7 +19,7 @@ def narrow(tmp_path, monkeypatch):
     return tiny.save_encoder(tmp_path / "narrow", layers=2, hidden_size=8)
 
 
-def test_several_copies_become_the_mean_of_their_weights(narrow, trainings):
+def test_the_mean_of_what_the_copies_learnt_is_added_to_the_frozen_model_of_all_the_rows(narrow, trainings):
     classifier = TextClassifier(encoder=narrow, recipe=NO_CUES).fit(tiny.tickets(150))
     shipped = classifier.predictor_.backend.model.state_dict()
     assert len(trainings) == classifier.results_["settings"]["copies"] == 5
@@ -32,8 +32,12 @@ def test_several_copies_become_the_mean_of_their_weights(narrow, trainings):
         features = ((layers - weights["model.head.centre"]) * weights["model.head.gain"]).flatten(1)
         return features @ weights["classifier.weight"].T + weights["classifier.bias"]
 
-    mean = torch.stack([logits(run.left) for run in trainings]).mean(0)
-    torch.testing.assert_close(logits(shipped), mean, atol=1e-3, rtol=1e-3)
+    learnt = torch.stack([logits(run.left) - logits(run.found) for run in trainings]).mean(0)
+    frozen = TextClassifier(encoder=narrow, recipe=NO_CUES, epochs=0).fit(tiny.tickets(150))
+    # Fine-tuning starts from 0.3 of the frozen model's logits. Taking off the mean leaves out the labels' priors.
+    rest = logits(shipped) - learnt - 0.3 * logits(frozen.predictor_.backend.model.state_dict())
+    torch.testing.assert_close(rest, rest.mean(0).expand_as(rest), atol=1e-3, rtol=1e-3)
+    assert rest.abs().max() < 1
 
 
 def test_with_many_rows_one_copy_judges_and_its_last_epoch_has_every_row(narrow, trainings, monkeypatch):

@@ -2,15 +2,19 @@
 
 import json
 import os
+import random
 import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Callable
-from itertools import cycle, islice
+from itertools import combinations, cycle, islice
 from pathlib import Path
 from typing import Any
 
 from .quality import Figures, score
-from .rows import Draw, Row, Trial, labels, published_draw, texts, write
+from .rows import Draw, Row, Trial, labels, published_draw, read, texts, write
+
+MANY_LABELS_ROWS = 6000
 
 # A child inherits its parent's peak of memory, so the command is started from a small process.
 _LAUNCHER = """
@@ -26,6 +30,10 @@ print(json.dumps(cost | {"seconds": time.perf_counter() - start}))
 def _cost(*arguments: Any) -> Figures:
     command = [sys.executable, "-c", _LAUNCHER, sys.executable, "-m", "hf_bert_blend", *map(str, arguments)]
     return json.loads(subprocess.check_output(command, env=os.environ | {"BERT_BLEND_CACHE": "off"}))
+
+
+def command_seconds(*arguments: Any) -> float:
+    return _cost(*arguments)["seconds"]
 
 
 def _flags(trial: Trial) -> list[str]:
@@ -51,6 +59,19 @@ def scale(trial: Trial, save: Callable[[Trial, Draw], Path]) -> Figures:
     cost = _cost("train", write(trial.scratch / "rows.csv", rows), "-o", model, *_flags(trial))
     predicted = TextClassifier.from_pretrained(model).predict(texts(draw.scored))
     return cost | {"score": score(trial.data_set.task, labels(draw.scored), predicted)}
+
+
+def many_labels(trial: Trial, _: Any) -> Figures:
+    """`train` on rows that each join two of the set's. The size is the number of labels, each a pair of the set's."""
+    generator, by_label = random.Random(trial.seed), defaultdict(list)
+    for text, label in read(trial, "train"):
+        by_label[label].append(text)
+    pairs = generator.sample(list(combinations(sorted(by_label), 2)), trial.size)
+    rows = [
+        Row(", and ".join(generator.choice(by_label[label]) for label in pair), "_and_".join(pair))
+        for pair in islice(cycle(pairs), MANY_LABELS_ROWS)
+    ]
+    return _cost("train", write(trial.scratch / "rows.csv", rows), "-o", trial.scratch / "model", *_flags(trial))
 
 
 def card(trial: Trial, _: Any) -> Figures:

@@ -149,6 +149,12 @@ def untrained_pipeline(trial: Trial) -> Predict:
     return _by_pipeline(AutoModelForSequenceClassification.from_pretrained(encoder), encoder)
 
 
+def pipeline_of(folder: str) -> Predict:
+    from transformers import AutoModelForSequenceClassification
+
+    return _by_pipeline(AutoModelForSequenceClassification.from_pretrained(folder, trust_remote_code=True), folder)
+
+
 def stock_int8(trial: Trial, draw: Draw) -> Predict:
     """The tuned stock model in ONNX Runtime, with texts sorted by length, at its fastest threads and batch size."""
     from timeit import timeit

@@ -22,7 +22,7 @@ from .speed import TURN_SECONDS, in_turns
 CLIENTS = 32
 
 
-def _serve_ours(model: Path, port: int) -> None:
+def serve_ours(model: Path, port: int) -> None:
     from hf_bert_blend import serve
 
     serve(model, port=port)
@@ -42,7 +42,7 @@ def _serve_plainly(trial: Trial, port: int) -> None:
 
 
 @contextmanager
-def _running(serve: Callable[[Any, int], None], argument: Any) -> Iterator[tuple[int, psutil.Process]]:
+def running(serve: Callable[[Any, int], None], argument: Any) -> Iterator[tuple[int, psutil.Process]]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     process = multiprocessing.get_context("spawn").Process(target=serve, args=(argument, port))
@@ -87,7 +87,7 @@ def serving(trial: Trial, save: Callable[[Trial, Draw], Path]) -> Figures:
         start = time.perf_counter()
         return len(asyncio.run(_load(port, bodies, CLIENTS))) / (time.perf_counter() - start)
 
-    with _running(_serve_ours, save(trial, draw)) as (port, process), _running(_serve_plainly, trial) as (plain, _):
+    with running(serve_ours, save(trial, draw)) as (port, process), running(_serve_plainly, trial) as (plain, _):
         figures = in_turns(lambda: rate(port), lambda: rate(plain))
         waits = [wait for _ in range(3) for wait in asyncio.run(_load(port, bodies, 1))]
         middle, tail = 1000 * np.percentile(waits, [50, 99])
