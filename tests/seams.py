@@ -37,6 +37,7 @@ _SETTINGS = {
     "rows that a copy lacks": "auto.copies._MOST_HELD_ROWS",
     "rows of a block": "auto.many_rows._BLOCK_ROWS",
     "choosing bf16": "inference.backends.reads_in_bf16",
+    "work that numpy does": "inference.numpy_backend._MOST_WORK",
     "leeway of teaching": "auto.model_selection._TEACHING_LEEWAY",
     "likeness of near-duplicates": "base.near_duplicates._NEAR_DUPLICATE_JACCARD",
     "examples for each text of a stock export": "exporting.stock_distillation._EXAMPLES_PER_TEXT",
@@ -49,6 +50,11 @@ _SETTINGS = {
 def change(monkeypatch, setting, value):
     module, _, name = _SETTINGS[setting].rpartition(".")
     monkeypatch.setattr(import_module(f"hf_bert_blend.{module}"), name, value)
+
+
+def before_torch(monkeypatch):
+    """Have the commands start as they do in a new process, which has not imported torch."""
+    monkeypatch.setattr("hf_bert_blend.inference.predictor.is_torch_imported", lambda: False)
 
 
 def limit_server(monkeypatch, **changes):

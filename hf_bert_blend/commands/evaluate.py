@@ -82,10 +82,10 @@ def evaluate(settings: EvaluateSettings) -> Results:
     folder = None if settings.output_dir is None else Path(settings.output_dir).expanduser()
     if folder:
         _check_output(folder)
-    predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model)
+    predictor = model if isinstance(model, Predictor) else Predictor.for_one_job(model)
     predictor = predictor.aiming_at(settings.target_precision)
     other = settings.against
-    other = other if other is None or isinstance(other, Predictor) else Predictor.from_pretrained(other)
+    other = other if other is None or isinstance(other, Predictor) else Predictor.for_one_job(other)
     read = rows_for(predictor, settings.data, settings, "test", as_given=True)
     if settings.verbose:
         note(f"Read {len(read):,} rows from {read.source}, leaving out {len(read.left_out):,} blank.", *read.notes)

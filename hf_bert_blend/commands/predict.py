@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from tqdm import tqdm
 
 from ..base import shell
+from ..base.devices import current_device
 from ..base.errors import BertBlendError
 from ..base.options import MODEL, TARGET, Device, Flag, typed_flags
 from ..base.records import Prediction
@@ -64,7 +65,8 @@ class PredictSettings(Pinning, ReadSettings):
 def _advise_an_export(predictor: Predictor) -> None:
     """Name the exports that would be faster. Only fp32 on a CPU has anything to gain."""
     backend = predictor.backend
-    if (folder := predictor.folder) and isinstance(backend, TorchBackend) and backend.model.device.type == "cpu":
+    device = backend.model.device if isinstance(backend, TorchBackend) else None
+    if (folder := predictor.folder) and "export" not in predictor.config and (device or current_device()).type == "cpu":
         command = shell.command(["bert-blend", "export", folder, "-o", f"{folder.absolute().name}-int8", "--int8"])
         note(f"An export that is checked and keeps the routing target would take about half as long: `{command}`.")
         if kept_labelled(predictor):
@@ -191,10 +193,7 @@ def run(given: PredictSettings, as_json: bool) -> None:
         if not (source and given.output):
             raise BertBlendError("Several processes share a file's rows: give `--input FILE` and `--output FILE`.")
         processes = Processes()  # before the model, since it chooses this process's GPU
-    if typed and not given.explain:
-        predictor = Predictor.for_texts(given.model, typed, given.target_precision)
-    else:
-        predictor = Predictor.from_pretrained(given.model, target_precision=given.target_precision)
+    predictor = Predictor.for_one_job(given.model, given.target_precision)
     if predictor.task.routes and not predictor.routing:
         note("This model is not calibrated, so every text goes to review. See `bert-blend calibrate`.")
     reading = given.reading()

@@ -177,7 +177,7 @@ def run(given: ReviewSettings, as_json: bool) -> None:
 
     model = str(given.model)
     invocation = Invocation.load(model)
-    given.model = predictor = Predictor.from_pretrained(model)
+    given.model = predictor = Predictor.for_one_job(model)
     with on_device(given.device):
         counts, sheet, traffic = _review(given)
     if as_json:

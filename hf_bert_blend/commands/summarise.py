@@ -110,7 +110,7 @@ def summarise(settings: SummariseSettings) -> Json:
         for path in (folder / PAGE, folder / WORKBOOK, *sheets):
             check_output_file(path, source)
     model = settings.model
-    predictor = model if isinstance(model, Predictor) else Predictor.from_pretrained(model)
+    predictor = model if isinstance(model, Predictor) else Predictor.for_one_job(model)
     with printing(settings.verbose):
         file, findings = _read(predictor, settings, sheets)
     wording = Wording(findings)

@@ -24,7 +24,7 @@ State = TypeVar("State")
 Batch = dict[str, np.ndarray]
 Batches = Sequence[Callable[[], Batch]]  # each is built only when its turn comes
 ALONE_BEYOND = 256  # an export gives a text of more tokens a batch to itself
-_BF16_FROM_WIDTH = 512
+_BF16_FROM_WIDTH = 384  # the narrowest at which its gain was measured
 
 
 class Backend(Protocol):

@@ -1,6 +1,7 @@
-"""A pass in numpy, which answers a few short texts in less time than torch and transformers take to import."""
+"""A pass in numpy, which answers a small file in less time than torch and transformers take to import."""
 
 import math
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,7 +14,12 @@ from ..io.storage.folder import WEIGHTS
 from .backends import Batch, Batches
 from .bert_weights import FURTHEST, Affine, CueWeights, Layer, bert_weights, has_plain_layers
 
-_erf = np.vectorize(math.erf, otypes=[np.float32])
+# Tokens times layers times the squared width: 3,000 tokens of a base-size encoder, in about half of that import's time.
+_MOST_WORK = 3000 * 12 * 768**2
+
+
+def is_torch_imported() -> bool:
+    return sys.modules.get("torch") is not None
 
 
 def _normalised(values: np.ndarray, epsilon: float) -> np.ndarray:
@@ -22,19 +28,21 @@ def _normalised(values: np.ndarray, epsilon: float) -> np.ndarray:
 
 def _cue_logits(states: np.ndarray, cues: CueWeights) -> np.ndarray:
     tokens = (states - cues.centre) * cues.gain
-    cosines = tokens @ cues.directions / np.linalg.norm(tokens, axis=1, keepdims=True).clip(min=1e-12)
-    return (cosines.max(0) - cues.usual) @ cues.classifier
+    cosines = tokens @ cues.directions / np.linalg.norm(tokens, axis=-1, keepdims=True).clip(min=1e-12)
+    return (cosines.max(1) - cues.usual) @ cues.classifier
 
 
 class NumpyBackend:
-    """Runs a plain model on one text at a time, so it has no padding, and it cannot cut a long one."""
+    """Runs a plain model on texts of one length at a time, so it has no padding. It cannot cut a long text."""
 
-    batch_tokens = 1
+    batch_tokens = 512
     spare_tokens = 0.0
 
     def __init__(self, config: SavedConfig, tensors: dict[str, np.ndarray]) -> None:
         self.weights = bert_weights(config, tensors)
         self.prefix = config.get("prefix_ids") or []
+        self._tokens_left = _MOST_WORK // (len(self.weights.layers) * self.weights.words.shape[1] ** 2)
+        self._longest = config["max_seq_length"]
         self.novelty = {name.partition(".")[2]: tensors[name] for name in tensors if name.startswith("novelty.")}
 
     @classmethod
@@ -51,56 +59,68 @@ class NumpyBackend:
         except (OSError, SafetensorError, KeyError, TypeError, ValueError):
             return None
 
+    def takes(self, lengths: np.ndarray) -> bool:
+        """Count texts of so many tokens against its budget, and say whether it can and should run them."""
+        self._tokens_left -= lengths.sum()
+        return bool(self._tokens_left >= 0 and lengths.max() <= self._longest)
+
     def _norm(self, values: np.ndarray, norm: Affine) -> np.ndarray:
         return _normalised(values, self.weights.epsilon) * norm.weight + norm.bias
 
     def _embedded(self, batch: Batch) -> np.ndarray:
         weights = self.weights
-        ids = np.insert(batch["input_ids"][0], 1, self.prefix)
-        places = np.arange(len(ids))
+        after_first = [1] * len(self.prefix)
+        ids = np.insert(batch["input_ids"], after_first, self.prefix, axis=1)
+        places = np.arange(ids.shape[1])
         if weights.padding_id is not None:
-            places = (ids != weights.padding_id).cumsum() * (ids != weights.padding_id) + weights.padding_id
+            places = (ids != weights.padding_id).cumsum(1) * (ids != weights.padding_id) + weights.padding_id
         states = weights.words[ids] + weights.positions[places]
         if weights.types is not None:
-            types = batch.get("token_type_ids", 0 * batch["input_ids"])[0]
-            states += weights.types[np.insert(types, 1, [0] * len(self.prefix))]
+            types = batch.get("token_type_ids", 0 * batch["input_ids"])
+            states += weights.types[np.insert(types, after_first, 0, axis=1)]
         return self._norm(states, weights.norm)
 
     def _through(self, layer: Layer, states: np.ndarray) -> np.ndarray:
+        """Take [rows, tokens, hidden] through a layer."""
+        from scipy.special import ndtr
+
         weights = self.weights
-        places = np.arange(len(states))
-        query, key, value = (  # [heads, tokens, width]
-            part(states).reshape(len(states), weights.heads, -1).swapaxes(0, 1) for part in layer[:3]
+        rows, length, hidden = states.shape
+        states = states.reshape(-1, hidden)  # or numpy would multiply row by row
+        query, key, value = (  # [rows, heads, tokens, width]
+            part(states).reshape(rows, length, weights.heads, -1).swapaxes(1, 2) for part in layer[:3]
         )
-        scores = query @ key.swapaxes(1, 2) / math.sqrt(query.shape[-1])
+        scores = query @ key.swapaxes(2, 3) / math.sqrt(query.shape[-1])
         if weights.distances is not None:
+            places = np.arange(length)
             scores += weights.distances[:, (places - places[:, None]).clip(-FURTHEST, FURTHEST) + FURTHEST]
         shares = np.exp(scores - scores.max(-1, keepdims=True))
-        context = (shares @ value / shares.sum(-1, keepdims=True)).swapaxes(0, 1).reshape(states.shape)
+        context = (shares @ value / shares.sum(-1, keepdims=True)).swapaxes(1, 2).reshape(states.shape)
         states = self._norm(states + layer.attended(context), layer.first_norm)
         inner = layer.inner(states)
-        inner *= (1 + _erf(inner / math.sqrt(2))) / 2
-        return self._norm(states + layer.output(inner), layer.second_norm)
+        inner *= ndtr(inner)  # which is GELU
+        return self._norm(states + layer.output(inner), layer.second_norm).reshape(rows, length, hidden)
 
     def _run_one(self, batch: Batch, outputs: Sequence[str]) -> list[np.ndarray]:
         weights = self.weights
         states = self._embedded(batch)
-        summaries = []
-        shares = np.zeros((len(weights.layers), len(weights.classifier.bias)), np.float32)
-        for depth, layer in enumerate(weights.layers, 1):
+        rows, depth = len(states), len(weights.layers)
+        summaries = np.empty((rows, depth, 2, states.shape[-1]), np.float32)
+        shares = np.zeros((rows, depth, len(weights.classifier.bias)), np.float32)
+        for index, layer in enumerate(weights.layers):
             states = self._through(layer, states)
-            if weights.cues and depth == weights.cues.layer:
-                shares[depth - 1] = _cue_logits(states, weights.cues)
-            summaries.append([states[0], states.mean(0)])
-        features = (_normalised(np.array(summaries), 1e-5) - weights.centre) * weights.gain
-        shares += (features.reshape(len(features), 1, -1) @ weights.classifier.weight)[:, 0]
-        embedding = summaries[-1][weights.pooled]
+            if weights.cues and index + 1 == weights.cues.layer:
+                shares[:, index] = _cue_logits(states, weights.cues)
+            summaries[:, index] = np.stack([states[:, 0], states.mean(1)], 1)
+        features = (_normalised(summaries, 1e-5) - weights.centre) * weights.gain
+        shares += (features.reshape(rows, depth, -1).swapaxes(0, 1) @ weights.classifier.weight).swapaxes(0, 1)
+        embeddings = summaries[:, -1, weights.pooled]
         results = {
-            "logits": (shares.sum(0) + weights.classifier.bias) * weights.scale + weights.shift,
-            "embeddings": embedding / np.linalg.norm(embedding),
+            "logits": (shares.sum(1) + weights.classifier.bias) * weights.scale + weights.shift,
+            "embeddings": embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True),
             "layer_shares": shares,
         }
-        return [results[name][None] for name in outputs]
+        return [results[name] for name in outputs]
 
     def run(self, batches: Batches, outputs: Sequence[str]) -> list[list[np.ndarray]]:
         return [self._run_one(batch(), outputs) for batch in batches]

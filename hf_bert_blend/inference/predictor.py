@@ -36,9 +36,10 @@ from ..stats.open_set import Boundary
 from ..stats.out_of_distribution import Detector, detector_of
 from ..stats.selective_prediction import Judged, goes_unreviewed, routing_for
 from .backends import Backend, Batch, OnnxBackend, TorchBackend
+from .close_calls import close_calls
 from .explain import labels_given, layer_contributions, word_weights
 from .inputs import checked_chunks, in_chunks
-from .numpy_backend import NumpyBackend
+from .numpy_backend import NumpyBackend, is_torch_imported
 from .static_backend import StaticBackend
 from .tokens import TextEncoder
 from .traffic import Traffic
@@ -48,12 +49,8 @@ if TYPE_CHECKING:
 
 # In `attention_mask`, in place of 1, it takes a row past an export's early exits.
 NEVER_LEAVES = 2
-_FEW_TOKENS = 256
 _FAR_LONGER = 2  # times the usual length
 _NOVEL_UNCERTAINTY = 0.7
-# The most that bf16 is taken to move a calibrated logit, and a novelty.
-_LOGIT_ROUNDING = 0.06
-_NOVELTY_ROUNDING = 0.02
 # It is given some texts, and their logits, novelty and embeddings.
 Observer = Callable[[Sequence[Text], np.ndarray, np.ndarray, np.ndarray], None]
 
@@ -140,18 +137,14 @@ class Predictor:
             return cls(backend, encoder, config, folder).aiming_at(target_precision)
 
     @classmethod
-    def for_texts(cls, model: str | Path, texts: Sequence[str], target_precision: float | None) -> "Predictor":
-        """Load a model for these texts, alone or in pairs. A few short ones are answered without importing torch."""
+    def for_one_job(cls, model: str | Path, target_precision: float | None = None) -> "Predictor":
+        """Load a model for a command. It starts in numpy where it can, and takes to torch only if the job is large."""
         folder = local_folder(model)
         config = checked_config(folder)
-        suits_numpy = "export" not in config and named_device() in (None, "cpu")
-        if suits_numpy and (encoder := TextEncoder.from_saved(folder, config)):
-            lengths = sorted(map(len, encoder.encode([text.encode(errors="replace").decode() for text in texts])))
-            is_pairs = (config.get("columns") or {}).get("text_pair") is not None
-            longest = sum(lengths[-2:]) + 2 if is_pairs else lengths[-1]
-            is_short = sum(lengths) <= _FEW_TOKENS and longest <= encoder.max_length
-            if is_short and (backend := NumpyBackend.load(folder, config)):
-                return cls(backend, encoder, config, folder).aiming_at(target_precision)
+        suits_numpy = "export" not in config and named_device() in (None, "cpu") and not is_torch_imported()
+        encoder = TextEncoder.from_saved(folder, config) if suits_numpy else None
+        if encoder and (backend := NumpyBackend.load(folder, config)):
+            return cls(backend, encoder, config, folder).aiming_at(target_precision)
         return cls.from_pretrained(folder, target_precision=target_precision)
 
     @classmethod
@@ -253,29 +246,24 @@ class Predictor:
 
     def _run(self, texts: Sequence[Text], names: Sequence[str], is_whole: bool = False) -> list[np.ndarray]:
         """Return the `outputs` of one chunk. A text whose answer bf16 could have changed is read again in fp32."""
+        if isinstance(self.backend, NumpyBackend) and not self.backend.takes(self.encoder.lengths(texts)):
+            self._take_to_torch()
         backend = self.backend
         if not (isinstance(backend, TorchBackend) and backend.cpu_bf16 and "logits" in names and self.task.routes):
             return self._run_on(backend, texts, names, is_whole)
         asked = [*names, "logits", "novelty"]
         outputs = self._run_on(backend, texts, asked, is_whole)
-        if len(close := np.flatnonzero(self._is_close_call(*outputs[-2:]))):
+        if len(close := np.flatnonzero(close_calls(self, *outputs[-2:]))):
             again = self._run_on(backend.exact(), [texts[place] for place in close.tolist()], asked, is_whole)
             for whole, part in zip(outputs, again, strict=True):
                 whole[close] = part
         return outputs[:-2]
 
-    def _is_close_call(self, logits: np.ndarray, novelty: np.ndarray) -> np.ndarray:
-        """Flag the texts whose labels or decisions differ between a slightly more and a slightly less sure answer."""
-        predicted = self.answers(logits).predicted
-        is_given = predicted[:, None] == np.arange(logits.shape[1]) if self.task.exclusive else predicted
-
-        def decisions(sign: int) -> np.ndarray:
-            moved = logits + sign * np.where(is_given, _LOGIT_ROUNDING, -_LOGIT_ROUNDING)
-            answers, _, is_unusual = self.judge(moved, novelty - sign * _NOVELTY_ROUNDING, np.zeros(len(logits), bool))
-            routed = (decide(self.routing, answers, is_unusual) for decide in (goes_unreviewed, labels_unreviewed))
-            return np.column_stack([answers.predicted, is_unusual, *routed])
-
-        return (decisions(1) != decisions(-1)).any(1)
+    def _take_to_torch(self) -> None:
+        if not (folder := self.folder):
+            raise BertBlendError(f"{self._folder} was replaced or removed while it was being read. Try again.")
+        self.backend = TorchBackend.load(folder)
+        self.encoder = TextEncoder.from_folder(folder, self.encoder.max_length)
 
     def _run_on(
         self, backend: Backend, texts: Sequence[Text], names: Sequence[str], is_whole: bool

@@ -45,7 +45,9 @@ def data_set_of(cell: Cell) -> DataSet:
 def rows_needed(cell: Cell) -> int:
     """Of the training file: those that train, and those that are held out to score."""
     held_out = {"check": 500 if ":small" in cell.set else 250, "trust": trust.FRESH_ROWS, "shares": shares.WEEK_ROWS}
-    return 0 if cell.suite in ("cost", "scale", "heads", "traffic") else cell.size + held_out.get(cell.suite, 0)
+    return (
+        0 if cell.suite in ("cost", "labels", "scale", "heads", "traffic") else cell.size + held_out.get(cell.suite, 0)
+    )
 
 
 class Grid(NamedTuple):
@@ -210,6 +212,9 @@ SUITES = {
     ),
     "pipeline": Suite(
         speed.same_size, ours.predictor, {}, [Grid(["banking77", "sst2", "thucnews"], [500], 1)], is_timed=True
+    ),
+    "fastest": Suite(
+        speed.fastest, ours.predictor, {}, [Grid(["banking77", "sst2", "thucnews"], [1000], 1)], is_timed=True
     ),
     "update": Suite(update.update, ours.fitted, {}, [Grid(["banking77", "thucnews"], [1000], 1, ["epochs=0"])]),
     "cost": Suite(

@@ -38,6 +38,22 @@ _HEAD_SYSTEMS = {
     **{f"`{name}`": f"head={name}" for name in ("blend", "blend_cnn", "pooler")},
 }
 _COST_FIGURES = {"cpu_seconds": ",.0f", "megabytes": ",.0f", "score": ".1f"}
+_COST_COLUMNS = {"CPU seconds": ("cpu_seconds", "{:,.0f}"), "Peak MB": ("megabytes", "{:,.0f}")}
+_INTERFACES = {
+    "stock": "The stock `pipeline`, on the stock head",
+    "pipeline": "The stock `pipeline`, on our model",
+    "predict_proba": "`predict_proba`",
+    "serve": "The server",
+    "fit": "`fit`, on as many rows",
+    "predict": "The `predict` command",
+    "summarise": "The `summarise` command",
+    "review": "The `review` command",
+    "int8": "`predict` on the int8 export",
+    "fastest": "`predict` on the fastest export",
+    "static": "`predict` on the static export",
+    "first question": "Labelling: the first question",
+    "answer": "Labelling: each later one",
+}
 _TUNED = "Tuned stock"
 _ENCODERS = {"minilm": "MiniLM", "bert": "BERT-base"}
 _SETTINGS = {"defaults": "the `Trainer`'s defaults", "2e-5": "2e-5 at batch 16"}
@@ -294,6 +310,26 @@ def same_size(results: Results) -> str:
     return _timed(results, "pipeline", _columns("", entries(results, "pipeline", lambda cell: cell.set), columns))
 
 
+def fastest(results: Results) -> str:
+    columns = {
+        "Texts a second": ("rate", "{:,.0f}"),
+        "Times stock int8": ("ratio", "{:.1f}"),
+        "Macro-F1": ("score", "{:.1f}"),
+        "The original's": ("original", "{:.1f}"),
+    }
+    return _timed(results, "fastest", _columns("", entries(results, "fastest", lambda cell: cell.set), columns))
+
+
+def interfaces(results: Results) -> str:
+    found = entries(results, "interfaces", lambda cell: f"{cell.size:,} texts")
+    rows = [[words, *(_mean(draws, name, "{:.2f}") for draws in found.values())] for name, words in _INTERFACES.items()]
+    return _timed(results, "interfaces", table(["Seconds", *found], rows) if found else "")
+
+
+def many_labels(results: Results) -> str:
+    return _columns("", entries(results, "labels", lambda cell: f"{cell.size:,} labels"), _COST_COLUMNS)
+
+
 def cost(results: Results) -> str:
     """The default beside the last release, in each draw that one machine measured for both."""
     rows, shares, gains = [], [], []
@@ -314,7 +350,7 @@ def cost(results: Results) -> str:
 def frozen_cost(results: Results) -> str:
     found = entries(results, "cost", lambda cell: (cell.size, cell.system))
     rows = {f"{size:,} rows": draws for (size, system), draws in found.items() if system == System.parse(FROZEN)}
-    return _columns("", rows, {"CPU seconds": ("cpu_seconds", "{:,.0f}"), "Peak MB": ("megabytes", "{:,.0f}")})
+    return _columns("", rows, _COST_COLUMNS)
 
 
 def update(results: Results) -> str:
@@ -366,6 +402,9 @@ TABLES: dict[str, tuple[str, Callable[[Results], str]]] = {
     "shares": ("shares", shares),
     "speed": ("speed", speed),
     "pipeline": ("pipeline", same_size),
+    "fastest": ("fastest", fastest),
+    "interfaces": ("interfaces", interfaces),
+    "labels": ("labels", many_labels),
     "cost": ("cost", cost),
     "frozen-cost": ("cost", frozen_cost),
     "update": ("update", update),

@@ -67,7 +67,8 @@ def test_weights_too_large_for_one_file_go_beside_it_and_move_with_it(in_two_fil
 def test_a_predictor_outlives_its_folder(saved, tmp_path, monkeypatch):
     kind, source = saved
     folder = shutil.copytree(source, tmp_path / "model")
-    load = (lambda place: Predictor.for_texts(place, TEXTS, None)) if kind == "numpy" else Predictor.from_pretrained
+    seams.before_torch(monkeypatch)
+    load = Predictor.for_one_job if kind == "numpy" else Predictor.from_pretrained
     expected, predictor = all_it_gives(load(source)), load(folder)
     assert isinstance(predictor.backend, NumpyBackend) == (kind == "numpy")
     assert bool(predictor.exits) == (kind == "exits in two files")

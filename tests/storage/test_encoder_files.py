@@ -12,6 +12,7 @@ from transformers import AutoModel
 
 from hf_bert_blend import BertBlendError, Predictor, TextClassifier, export, train
 
+from .. import seams
 from ..tiny import FEW, ROOT, new_model, python, save_encoder, slow, tickets
 from .stand_in_hub import StandInHub
 from .test_no_network import environment
@@ -49,7 +50,7 @@ def test_the_prefix_is_from_the_encoders_files(encoder, tokenizer, tmp_path, fil
 
 
 @pytest.mark.parametrize("form", [None, slow({}), slow({"int8": True})])
-def test_an_encoder_that_pools_by_cls_is_embedded_by_it(encoder, tokenizer, tmp_path, form):
+def test_an_encoder_that_pools_by_cls_is_embedded_by_it(encoder, tokenizer, tmp_path, form, monkeypatch):
     source = with_files(encoder, tmp_path / "copy", CLS_POOLING)
     train(tickets(90), tmp_path / "m", encoder=source, epochs=0, verbose=False)
     texts = [row["text"] for row in tickets(9, seed=3)]
@@ -57,7 +58,8 @@ def test_an_encoder_that_pools_by_cls_is_embedded_by_it(encoder, tokenizer, tmp_
     expected = torch.nn.functional.normalize(states[:, 0]).detach().numpy()
     original = Predictor.from_pretrained(tmp_path / "m")
     if form is None:
-        other = Predictor.for_texts(tmp_path / "m", texts, None)  # in numpy
+        seams.before_torch(monkeypatch)
+        other = Predictor.for_one_job(tmp_path / "m")  # in numpy
         assert np.mean([answer["novel"] for answer in original([row["text"] for row in tickets(60, seed=5)])]) < 0.3
     else:
         export(tmp_path / "m", tmp_path / "e", verbose=False, **form)

@@ -156,16 +156,20 @@ def pipeline_of(folder: str) -> Predict:
 
 
 def stock_int8(trial: Trial, draw: Draw) -> Predict:
-    """The tuned stock model in ONNX Runtime, with texts sorted by length, at its fastest threads and batch size."""
+    trainer = _tuned_small(trial, draw)[0]
+    model = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False).cpu().eval()
+    return in_int8(trial, draw, model, trainer.processing_class)
+
+
+def in_int8(trial: Trial, draw: Draw, model: Any, tokenizer: Any) -> Predict:
+    """A stock model in ONNX Runtime, with texts sorted by length, at its fastest threads and batch size."""
     from timeit import timeit
 
     import onnxruntime
     import torch
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
-    trainer = _tuned_small(trial, draw)[0]
-    model = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False).cpu().eval()
-    tokenizer, inputs = trainer.processing_class, ["input_ids", "attention_mask"]
+    inputs = ["input_ids", "attention_mask"]
     example = tokenizer(["a b c", "a"], padding=True, return_tensors="pt")
     exact, rounded = trial.scratch / "fp32.onnx", trial.scratch / "int8.onnx"
     axes = {name: {0: "rows", 1: "tokens"} for name in inputs}

@@ -6,7 +6,7 @@ from functools import partial
 from statistics import median
 
 from .ours import Fit, Predict
-from .peers import BASE_ENCODERS, untrained_pipeline
+from .peers import BASE_ENCODERS, in_int8, untrained_pipeline
 from .quality import Figures, score
 from .rows import Trial, labels, published_draw, texts
 
@@ -50,3 +50,19 @@ def same_size(trial: Trial, fit: Fit) -> Figures:
     figures = in_turns(lambda: _rate(predict, [given]), lambda: _rate(reference, [given]))
     singles = [[text] for text in texts(draw.scored)]
     return figures | {"one_text_ratio": _rate(predict, singles) / _rate(classify, singles)}
+
+
+def fastest(trial: Trial, fit: Fit) -> Figures:
+    """The fastest form of a frozen base-size model, in turns with stock int8 of its encoder, and what it loses."""
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    encoder, draw = BASE_ENCODERS[trial.data_set.language], published_draw(trial)
+    parameters, given = trial.parameters | {"encoder": encoder, "epochs": 0}, texts(draw.scored)
+    original, predict = (
+        fit(trial._replace(parameters=parameters | form), draw) for form in ({}, {"export": "fastest"})
+    )
+    before, after = (score(trial.data_set.task, labels(draw.scored), list(own(given))) for own in (original, predict))
+    model = AutoModelForSequenceClassification.from_pretrained(encoder).eval()
+    reference = in_int8(trial, draw, model, AutoTokenizer.from_pretrained(encoder))
+    figures = in_turns(lambda: _rate(predict, [given]), lambda: _rate(reference, [given]))
+    return figures | {"original": before, "score": after}
