@@ -21,10 +21,12 @@ def as_words(name: str) -> str:
 
 
 def names_as_texts(rows: LabelledRows) -> list[str]:
-    """Spell all the labels' names. There are none where a name is only a code, or the texts are pairs."""
-    names = list(map(as_words, rows.label_names))
-    differ = len({re.sub(r"\d", "", name) for name in names}) > 1
-    return names if all(names) and differ and isinstance(rows.text(0), str) else []
+    """Spell all the labels' names. There are none where half of them are only codes, or the texts are pairs."""
+    words = list(map(as_words, rows.label_names))
+    differ = len({re.sub(r"\d", "", name) for name in words}) > 1
+    if differ and 2 * sum(map(bool, words)) > len(words) and isinstance(rows.text(0), str):
+        return [own or name for own, name in zip(words, rows.label_names, strict=True)]
+    return []
 
 
 def names_member(embeddings: Tensor, names: Tensor, objective: Objective) -> Member:

@@ -88,12 +88,14 @@ def test_a_few_unlabelled_rows_do_not_make_the_probe_forget_the_names():
     [
         (["card_lost", "RefundLate"], {"card lost", "Refund Late"}),
         (["好", "坏"], {"好", "坏"}),
+        (["card_lost", "refund", "w2"], {"card lost", "refund", "w2"}),
+        (["refund", "w2"], set()),
         (["0", "1"], set()),
         (["LABEL_0", "LABEL_1"], set()),
     ],
 )
 def test_names_are_read_as_words_and_codes_are_not(names, expected):
-    rows = read_dataset([row | {"label": names[at % 2]} for at, row in enumerate(tiny.tickets(8))])
+    rows = read_dataset([row | {"label": names[at % len(names)]} for at, row in enumerate(tiny.tickets(8))])
     assert set(names_as_texts(rows)) == expected
 
 
