@@ -150,7 +150,13 @@ class Copies:
             _move_encoder_towards(self._mean.model, copy.model, 1 / self._count)
         elif self.fitted.awaits_trial:
             self._mean, self.fitted.history = copy, copy.history  # the report shows it, even if the trial is lost
+        if copy is not self._mean:
+            copy.drop_weights()
         return np.column_stack([logits, distances])
+
+    def discard(self) -> None:
+        if self._mean:
+            self._mean.drop_weights()
 
     def as_one_model(self) -> Fitted:
         """Return the model that the trial's copies become."""

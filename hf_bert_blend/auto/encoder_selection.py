@@ -159,4 +159,5 @@ def select_encoders(
             frozen = FrozenEncoder.load(encoder.source, data.rows, settings)
             rest = frozen.layers(data.texts[len(encoder.layers) :], f"Reading with {encoder.result['name']}")
             encoder.layers = torch.cat([encoder.layers, rest])
+            del frozen, rest  # before the next is loaded
     return finalists if has_two_rounds else encoders, first_round.results

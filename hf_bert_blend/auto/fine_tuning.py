@@ -30,6 +30,7 @@ from ..training.trainer import BertBlendTrainer
 from ..training.warm_start import SAMPLE_WEIGHT
 from .fitted import Fitted
 from .initial_model import InitialModel
+from .memory import release_freed_memory
 from .run_context import RunContext
 
 _CHECKPOINTS = 6
@@ -201,6 +202,7 @@ def fine_tune(
         trainer.train(resume_from_checkpoint=bool(checkpoints))
     if trainer.optimizer:
         trainer.optimizer.state.clear()  # twice the model's size, which a reference cycle would keep into the next fit
+    release_freed_memory()
     model = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False).eval()
     vars(model).pop("_is_accelerate_prepared", None)  # or training it again would have neither autocast nor DDP
     if reporter.stopped and trainer.state.best_model_checkpoint:

@@ -65,7 +65,7 @@ def fit_model(
         if context.is_judged_by_copies and is_left_to_copies(plan.schedule, settings):
             waiting = plan._replace(schedule=plan.schedule.without_fine_tuning())
             fitted = replace(carry_out(waiting, rows, tuning, settings, context), plan=plan)
-            fitted.model.to("meta")  # the copies need its memory, and `left_frozen` makes it again
+            fitted.drop_weights()  # the copies need the memory, and `left_frozen` makes it again
         else:
             fitted = carry_out(plan, rows, tuning, settings, context)
 

@@ -54,6 +54,10 @@ class Fitted:
         """Let the model read its training rows from its upper layers on, where the lower ones were frozen."""
         return (self.made_from().lower_states if self.is_fine_tuned else LowerStates(0)).used_by(self.model)
 
+    def drop_weights(self) -> None:
+        """Free their memory now. The trainer's reference cycles would keep it until the next full collection."""
+        self.model.to("meta")
+
     def made_from(self) -> Plan:
         assert self.plan, "The plan has been dropped."
         return self.plan

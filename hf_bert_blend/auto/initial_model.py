@@ -21,6 +21,7 @@ from ..io.storage.migration import checked_config
 from ..modeling import BertBlendConfig, BertBlendForSequenceClassification
 from ..modeling.tokenizer_files import load_for_training
 from .candidates import script_of, small_encoder
+from .memory import release_freed_memory
 from .settings import FitSettings
 
 _SAMPLE = 2000
@@ -97,6 +98,7 @@ def initial_model(name: str, rows: LabelledRows, settings: FitSettings, *, seeds
             cautions.append(Caution("dropped_labels", text))
     if seeds:  # a background thread must leave its caller's generators alone
         set_seed(settings.seed)
+    release_freed_memory()
     with explained_loading(name):
         model = BertBlendForSequenceClassification.from_encoder_pretrained(
             name,

@@ -253,6 +253,7 @@ def select_model(
             return replace(
                 selected, logits=logits, is_representative=is_judged, is_scored=is_scored, refit_distances=distances
             )
+        copies.discard()
         selected.fitted = frozen_model()
 
     if ablation := frozen.pseudo_labelling:
