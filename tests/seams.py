@@ -57,6 +57,11 @@ def before_torch(monkeypatch):
     monkeypatch.setattr("hf_bert_blend.inference.predictor.is_torch_imported", lambda: False)
 
 
+def keep_copies(monkeypatch):
+    """Leave their weights to the copies that have judged a model, so that a test can look at them."""
+    monkeypatch.setattr("hf_bert_blend.auto.fitted.Fitted.drop_weights", lambda self: None)
+
+
 def limit_server(monkeypatch, **changes):
     for name, module in list(sys.modules.items()):
         if name.startswith("hf_bert_blend.server.") and hasattr(module, "LIMITS"):

@@ -20,7 +20,7 @@ from ..base.texts import FEWEST_TEXTS, Text
 from ..inference.backends import reads_in_bf16
 from ..inference.tokens import TextEncoder
 from ..modeling.remote.heads import BlendHead
-from ..training.linear_probe import Probe
+from ..training.linear_probe import Probe, stratified_folds
 from ..training.objectives import Objective
 from ..training.stacking import Member, WeightPrior, best_scale, fit_weights
 from ..training.targets import Targets
@@ -152,7 +152,9 @@ def fit_cues(
         held = torch.from_numpy(is_held)
         return _single_effects(candidates.of_rows(~held), targets[~held], count)(candidates.likeness[held])
 
-    evidence = torch.from_numpy(cross_fit(fit_and_predict, objective.folds(targets, _FOLDS)))[probe.held_rows]
+    evidence = torch.from_numpy(cross_fit(fit_and_predict, stratified_folds(targets, objective, _FOLDS)))[
+        probe.held_rows
+    ]
     if not (spread := objective.spread(evidence)) > 0:
         return None
     prior = probe.prior_logits

@@ -26,7 +26,7 @@ from ..io.hub.revisions import pinned
 from ..io.rows import LabelledRows
 from ..io.unlabelled import sample_unlabelled
 from ..training.linear_models import ridge
-from ..training.linear_probe import chunked, fit_probe
+from ..training.linear_probe import chunked, fit_probe, stratified_folds
 from ..training.targets import Targets
 from .exit_thresholds import margins
 from .source import EvaluationSet, ExportSource
@@ -104,7 +104,7 @@ class Distillation:
         self._texts = [*data.texts, *unlabelled.texts, *others.texts()]
         self._real = len(self._texts)
 
-        row_folds = data.objective.folds(data.targets, _FOLDS).tolist()
+        row_folds = stratified_folds(data.targets, data.objective, _FOLDS).tolist()
         folds = row_folds + [_ALWAYS] * (self._real - len(row_folds))
         room = min(_ENOUGH_TEXTS, int(_ENOUGH_TOKENS / length)) - folds.count(_ALWAYS)
         count = max(min(room, _AUGMENTED_A_ROW * len(row_folds)), 0) // _FOLDS

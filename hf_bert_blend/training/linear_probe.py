@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..base.folds import cross_fit
+from ..base.folds import cross_fit, deal_folds
 from ..modeling.matmuls import product
 from .linear_models import Fit, Linear, linear_models_for
 from .objectives import Objective
@@ -152,9 +152,14 @@ def _principal_mixes(gram: Tensor) -> Tensor:
     return mixes[:, kept] / variances[kept].sqrt() if kept.any() else torch.zeros(len(gram), 1)
 
 
+def stratified_folds(targets: Targets, objective: Objective, count: int) -> np.ndarray:
+    """Deal the rows into folds. They must be in random order."""
+    return deal_folds(objective.strata(targets.values).cpu(), count, targets.groups.cpu())
+
+
 def _inner_folds(targets: Targets, objective: Objective) -> np.ndarray:
     """Deal the folds that weigh the members, and hold out only as many of them as have rows enough."""
-    folds = objective.folds(targets, _FOLDS)
+    folds = stratified_folds(targets, objective, _FOLDS)
     return np.where(folds <= np.searchsorted(np.bincount(folds).cumsum(), _ENOUGH_HELD_ROWS), folds, -1)
 
 

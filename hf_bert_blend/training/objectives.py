@@ -2,14 +2,12 @@
 
 from abc import ABC, abstractmethod
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 from transformers import PreTrainedConfig
 
 from ..base.errors import BertBlendError
-from ..base.folds import deal_folds
 from ..modeling.remote.losses import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from .targets import Targets
 
@@ -56,10 +54,6 @@ class Objective(ABC):
     def strata(self, values: Tensor) -> Tensor:
         """Return each row's class, where every fold and every sample should draw from each class."""
         return torch.zeros(len(values), dtype=torch.long)
-
-    def folds(self, targets: Targets, count: int) -> np.ndarray:
-        """Deal the rows into folds. They must be in random order."""
-        return deal_folds(self.strata(targets.values).cpu(), count, targets.groups.cpu())
 
     def standardisation(self, means: Tensor, mean_squares: Tensor) -> tuple[float, float]:
         """Return the mean and the scale in which targets are learnt."""

@@ -110,6 +110,7 @@ def test_the_better_of_fine_tuned_and_frozen_ships_and_is_the_one_scored(
     tmp_path, tokenizer, trainings, monkeypatch, rate, options, wins, is_fine_tuned
 ):
     """The encoder is too narrow to do well frozen, so the learning rate decides which model is the better."""
+    seams.keep_copies(monkeypatch)
     encoder, rows = tiny.save_encoder(tmp_path, layers=2, hidden_size=8), tiny.tickets(150)
     for setting in ("learning rate", "highest learning rate") if rate else ():
         seams.change(monkeypatch, setting, rate)

@@ -147,7 +147,8 @@ def test_with_too_few_rows_to_check_fine_tuning_the_encoder_stays_frozen(only_ca
     assert not moved_layers(fit(tiny.tickets(29)), only_candidate)
 
 
-def test_the_copies_that_only_judge_a_model_are_tuned_as_it_was(only_candidate, trainings):
+def test_the_copies_that_only_judge_a_model_are_tuned_as_it_was(only_candidate, trainings, monkeypatch):
+    seams.keep_copies(monkeypatch)
     rows = tiny.tickets(140)
     classifier = TextClassifier(effort="best", recipe=Recipe(cues=0))
     results = classifier.fit(rows[:60], unlabelled=[row["text"] for row in rows[60:]]).results_

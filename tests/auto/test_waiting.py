@@ -17,7 +17,8 @@ from .. import seams, tiny
 UPPER = Recipe(cues=0)
 
 
-def test_few_rows_train_only_the_upper_layers_of_each_copy(only_candidate, trainings):
+def test_few_rows_train_only_the_upper_layers_of_each_copy(only_candidate, trainings, monkeypatch):
+    seams.keep_copies(monkeypatch)
     rows = tiny.tickets(200, noise=0.2)
     classifier = TextClassifier(recipe=UPPER).fit(rows[:120], unlabelled=[row["text"] for row in rows[120:]])
     # No teacher is among them, and no copy trains on pseudo-labels.
