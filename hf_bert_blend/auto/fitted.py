@@ -11,6 +11,7 @@ from ..base.records import Json, Results
 from ..inference.predictor import Predictor
 from ..modeling import BertBlendForSequenceClassification
 from ..modeling.lower_states import LowerStates
+from ..modeling.matmuls import forget_packed
 from ..report.results import History, loss_curve, model_facts
 from .encoding import Features
 from .frozen_model import FrozenModel
@@ -56,7 +57,9 @@ class Fitted:
 
     def drop_weights(self) -> None:
         """Free their memory now. The trainer's reference cycles would keep it until the next full collection."""
-        self.model.to("meta")
+        forget_packed(self.model)
+        for weight in self.model.parameters():
+            weight.data = weight.new_empty(0)  # in place, as the optimiser holds them too
 
     def made_from(self) -> Plan:
         assert self.plan, "The plan has been dropped."

@@ -23,7 +23,7 @@ def as_words(name: str) -> str:
 def names_as_texts(rows: LabelledRows) -> list[str]:
     """Spell all the labels' names. There are none where half of them are only codes, or the texts are pairs."""
     words = list(map(as_words, rows.label_names))
-    differ = len({re.sub(r"\d", "", name) for name in words}) > 1
+    differ = len({re.sub(r"\d", "", name) for name in filter(None, words)}) > 1
     if differ and 2 * sum(map(bool, words)) > len(words) and isinstance(rows.text(0), str):
         return [own or name for own, name in zip(words, rows.label_names, strict=True)]
     return []

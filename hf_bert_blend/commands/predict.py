@@ -193,7 +193,8 @@ def run(given: PredictSettings, as_json: bool) -> None:
         if not (source and given.output):
             raise BertBlendError("Several processes share a file's rows: give `--input FILE` and `--output FILE`.")
         processes = Processes()  # before the model, since it chooses this process's GPU
-    predictor = Predictor.for_one_job(given.model, given.target_precision)
+    load = Predictor.for_one_job if typed or source else Predictor.from_pretrained  # standard input may take any time
+    predictor = load(given.model, target_precision=given.target_precision)
     if predictor.task.routes and not predictor.routing:
         note("This model is not calibrated, so every text goes to review. See `bert-blend calibrate`.")
     reading = given.reading()

@@ -33,7 +33,7 @@ def _cue_logits(states: np.ndarray, cues: CueWeights) -> np.ndarray:
 
 
 class NumpyBackend:
-    """Runs a plain model on texts of one length at a time, so it has no padding. It cannot cut a long text."""
+    """Runs a plain model on texts of one length at a time, so it has no padding."""
 
     batch_tokens = 512
     spare_tokens = 0.0
@@ -41,8 +41,8 @@ class NumpyBackend:
     def __init__(self, config: SavedConfig, tensors: dict[str, np.ndarray]) -> None:
         self.weights = bert_weights(config, tensors)
         self.prefix = config.get("prefix_ids") or []
-        self._tokens_left = _MOST_WORK // (len(self.weights.layers) * self.weights.words.shape[1] ** 2)
-        self._longest = config["max_seq_length"]
+        self._tokens_left = _MOST_WORK / (len(self.weights.layers) * self.weights.words.shape[1] ** 2)
+        self._limit, self._separator = config["max_seq_length"], config.get("separator_id")
         self.novelty = {name.partition(".")[2]: tensors[name] for name in tensors if name.startswith("novelty.")}
 
     @classmethod
@@ -60,12 +60,32 @@ class NumpyBackend:
             return None
 
     def takes(self, lengths: np.ndarray) -> bool:
-        """Count texts of so many tokens against its budget, and say whether it can and should run them."""
-        self._tokens_left -= lengths.sum()
-        return bool(self._tokens_left >= 0 and lengths.max() <= self._longest)
+        """Count texts of so many tokens against its budget, and say whether it should run them.
+
+        If not, it lets go of its weights, so that they are not in memory twice, and never runs again.
+        """
+        self._tokens_left -= lengths.clip(max=self._limit).sum()
+        if self._tokens_left < 0:
+            vars(self).pop("weights", None)
+        return bool(self._tokens_left >= 0)
 
     def _norm(self, values: np.ndarray, norm: Affine) -> np.ndarray:
         return _normalised(values, self.weights.epsilon) * norm.weight + norm.bias
+
+    def _kept(self, ids: np.ndarray) -> np.ndarray:
+        """Return the places that `keep_start_and_end` keeps of a row that is too long."""
+        separators = np.flatnonzero(ids == self._separator)
+        first, second = np.split(np.arange(len(ids)), [separators[0] + 1 if len(separators) else len(ids)])
+        first_room = min(len(first), max(self._limit - len(second), self._limit // 2))
+        parts = (first, first_room), (second, self._limit - first_room)
+        return np.concatenate([np.delete(part, room // 2 + np.arange(len(part) - room)) for part, room in parts])
+
+    def _cut(self, batch: Batch) -> Batch:
+        if batch["input_ids"].shape[1] <= self._limit:
+            return batch
+        rows = zip(batch["input_ids"], batch["attention_mask"], strict=True)
+        places = np.array([self._kept(ids[mask > 0]) for ids, mask in rows])
+        return {name: np.take_along_axis(values, places, 1) for name, values in batch.items()}
 
     def _embedded(self, batch: Batch) -> np.ndarray:
         weights = self.weights
@@ -103,7 +123,7 @@ class NumpyBackend:
 
     def _run_one(self, batch: Batch, outputs: Sequence[str]) -> list[np.ndarray]:
         weights = self.weights
-        states = self._embedded(batch)
+        states = self._embedded(self._cut(batch))
         rows, depth = len(states), len(weights.layers)
         summaries = np.empty((rows, depth, 2, states.shape[-1]), np.float32)
         shares = np.zeros((rows, depth, len(weights.classifier.bias)), np.float32)

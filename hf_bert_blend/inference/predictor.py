@@ -78,7 +78,7 @@ def _never_leaving(make: Callable[[], Batch]) -> Batch:
 class Predictor:
     """Predictions from a trained folder, an export or a Hub id. Threads can share one, and it can be pickled.
 
-    It stays as it was loaded, whatever then happens to its folder.
+    It stays as it was loaded, whatever then happens to its folder, unless it is `for_one_job`.
     """
 
     def __init__(self, backend: Backend, encoder: TextEncoder, config: SavedConfig, folder: Path | None = None) -> None:
@@ -138,7 +138,10 @@ class Predictor:
 
     @classmethod
     def for_one_job(cls, model: str | Path, target_precision: float | None = None) -> "Predictor":
-        """Load a model for a command. It starts in numpy where it can, and takes to torch only if the job is large."""
+        """Load a model for a command. It starts in numpy where it can, and takes to torch only if the job is large.
+
+        That reads the folder again, so the texts must not be long in coming.
+        """
         folder = local_folder(model)
         config = checked_config(folder)
         suits_numpy = "export" not in config and named_device() in (None, "cpu") and not is_torch_imported()

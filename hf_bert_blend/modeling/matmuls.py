@@ -80,6 +80,11 @@ def _packed_matmul(layer: nn.Linear, values: Tensor, fused: str) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(values.bfloat16(), weight, bias, fused, [], "none")
 
 
+def forget_packed(model: nn.Module) -> None:
+    for part in model.modules():
+        _packed.pop(part, None)  # type: ignore[call-overload]
+
+
 def linear(layer: nn.Linear, values: Tensor) -> Tensor:
     """Compute `layer(values)`, for values of [tokens, width]."""
     if _suits_packed(layer):

@@ -35,7 +35,6 @@ _TOKEN_MEAN_LEAD = 3.0
 # its rows.
 _TOTAL_WEIGHT = WeightPrior(mean=0.5, deviation=1.4, minimum=0.25)
 _FOLDS = 4
-_ENOUGH_HELD_ROWS = 400  # to weigh a handful of members
 _CHUNK_ROWS = 1000
 _CPU = torch.device("cpu")
 
@@ -50,7 +49,7 @@ class Probe:
     prior_logits: Tensor  # [outputs]
     block_weights: Tensor  # [layers * 2], which add up to 1
     member_weights: dict[str, float]
-    # The rows that weighed the members: nearly all, or some hundreds of many. With one row a label there are none.
+    # The rows that weighed the members: nearly all, unless they are thousands. With one row a label there are none.
     held_rows: Tensor  # [held], their indexes
     held_logits: Tensor  # [held, outputs], out of fold
     loss: float  # summed over them
@@ -158,9 +157,9 @@ def stratified_folds(targets: Targets, objective: Objective, count: int) -> np.n
 
 
 def _inner_folds(targets: Targets, objective: Objective) -> np.ndarray:
-    """Deal the folds that weigh the members, and hold out only as many of them as have rows enough."""
+    """Deal the folds that weigh the members. With thousands of rows, one fold is enough."""
     folds = stratified_folds(targets, objective, _FOLDS)
-    return np.where(folds <= np.searchsorted(np.bincount(folds).cumsum(), _ENOUGH_HELD_ROWS), folds, -1)
+    return folds if len(targets) < 2 * BASIS_ROWS else np.where(folds == 0, 0, -1)
 
 
 def linear_member(

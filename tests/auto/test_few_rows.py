@@ -90,6 +90,7 @@ def test_a_few_unlabelled_rows_do_not_make_the_probe_forget_the_names():
         (["好", "坏"], {"好", "坏"}),
         (["card_lost", "refund", "w2"], {"card lost", "refund", "w2"}),
         (["refund", "w2"], set()),
+        (["class_1", "class_2", "class_3", "0"], set()),
         (["0", "1"], set()),
         (["LABEL_0", "LABEL_1"], set()),
     ],

@@ -90,3 +90,11 @@ def test_a_single_copy_lacks_whole_groups_and_at_least_one(narrow, trainings, mo
     texts, labels = ([row[key] for row in rows] for key in ("text", "label"))
     TextClassifier(encoder=narrow, recipe=NO_CUES).fit(texts, labels, groups=[at % groups for at in range(200)])
     assert len(trainings[0].train_dataset) == 200 - held
+
+
+def test_a_copy_that_has_judged_holds_no_weights(narrow, trainings):
+    TextClassifier(encoder=narrow, recipe=NO_CUES).fit(tiny.tickets(150))
+    held = [
+        sum(weight.numel() for group in run.optimizer.param_groups for weight in group["params"]) for run in trainings
+    ]
+    assert held[0] > 0 and held[1:] == [0] * 4  # the first becomes the model

@@ -1,5 +1,6 @@
 import json
 import shutil
+from itertools import product
 
 import numpy as np
 import pytest
@@ -51,7 +52,7 @@ def test_a_small_file_needs_no_torch(router, tmp_path, command):
     assert output.exists() and said.split()[-1] == "False"
 
 
-def test_torch_takes_over_from_a_long_text_or_once_the_job_is_large(router, monkeypatch):
+def test_torch_takes_over_once_the_job_is_large(router, monkeypatch):
     seams.before_torch(monkeypatch)
     usual, texts = Predictor.from_pretrained(router), [row["text"] for row in tickets(20)]
     tokens = usual.encoder.lengths(texts).sum()
@@ -59,16 +60,28 @@ def test_torch_takes_over_from_a_long_text_or_once_the_job_is_large(router, monk
     seams.change(
         monkeypatch, "work that numpy does", 1.5 * tokens * size["num_hidden_layers"] * size["hidden_size"] ** 2
     )
-    for later in (texts, ["help " * 80]):
-        quick = Predictor.for_one_job(router)
-        for given, kind in ((texts[:15], NumpyBackend), (later, TorchBackend)):
-            np.testing.assert_allclose(quick.logits(given), usual.logits(given), atol=1e-4)
-            assert isinstance(quick.backend, kind)
+    quick = Predictor.for_one_job(router)
+    for given, kind in ((texts[:15], NumpyBackend), (texts, TorchBackend)):
+        np.testing.assert_allclose(quick.logits(given), usual.logits(given), atol=1e-4)
+        assert isinstance(quick.backend, kind)
+
+
+@pytest.mark.parametrize("model", ["router", "pricer"])
+def test_numpy_cuts_long_texts_and_pairs_as_the_model_does(model, request, monkeypatch):
+    seams.before_torch(monkeypatch)
+    folder, words = request.getfixturevalue(model), " ".join(row["text"] for row in tickets(40)).split()
+    parts = [" ".join(words[count:][:count]) for count in (3, 31, 61, 62, 63, 64, 90, 130)]
+    texts = list(product(parts, parts)) if model == "pricer" else [*parts, f"{parts[1]} [SEP] {parts[-1]}"]
+    quick, usual = Predictor.for_one_job(folder), Predictor.from_pretrained(folder)
+    assert 0 < usual.truncation(texts)[0].mean() < 1
+    np.testing.assert_allclose(quick.embed(texts), usual.embed(texts), atol=1e-5)
+    assert isinstance(quick.backend, NumpyBackend)
 
 
 def test_torch_does_not_take_over_with_another_models_weights(router, tagger, tmp_path, monkeypatch):
     seams.before_torch(monkeypatch)
+    seams.change(monkeypatch, "work that numpy does", 0)
     quick = Predictor.for_one_job(shutil.copytree(router, tmp_path / "m"))
     shutil.copytree(tagger, tmp_path / "m", dirs_exist_ok=True)
     with pytest.raises(BertBlendError, match="was replaced or removed"):
-        quick(["help " * 80])
+        quick(["help"])
