@@ -26,17 +26,25 @@ from ..server.gate import error_response
 from ..server.guarded_app import PAGE_FOLDER, PAGE_HEADERS, guarded_app
 from ..server.sites import Sites
 from .labeller import Labeller
+from .listings import Kind, other_cells, unread_counts
 from .project import Outdated
+from .records import LabelledText
 from .training_job import TrainingJob
 
 _NO_TOKEN = "Open the whole address that `bert-blend label` printed. It is new each time that the command starts."
 _SHOWN_MATCHES = 50
 _SHOWN_ANSWERS = 500
+_SHOWN_CELL = 2000  # characters
+_LATEST_ANSWERS = 6
 # The page calls these of the `Labeller`'s methods as they are.
 _DIRECT = """skip undo redo accept rename delete split allow_several disagreements name_group skip_group split_group
-    merge_groups regroup status"""
+    merge_groups regroup status score_curve"""
 _ARGUMENTS = TypeAdapter(dict[str, Any])
 _REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'self'"
+
+
+def _listed(rows: list[LabelledText], most: int | None) -> dict[str, Any]:
+    return {"total": len(rows), "rows": [row | {"text": shown(row["text"])} for row in rows[:most]]}
 
 
 class Actions:
@@ -45,6 +53,7 @@ class Actions:
     def __init__(self, labeller: Labeller, job: TrainingJob) -> None:
         self._labeller = labeller
         self._job = job
+        self._cells: dict[int, dict[int, list[tuple[str, str]]]] = {}  # by file and row
 
     def state(self) -> None:
         """Every answer carries the project's state, so this has nothing to add."""
@@ -70,10 +79,33 @@ class Actions:
                 raise Outdated(f"There is no label {min(gone)!r}. It may have been renamed or deleted.")
             self._labeller.answer(row, labels)
 
-    def search(self, query: str = "", by_meaning: bool = False, label: str | None = None) -> object:
-        most = _SHOWN_MATCHES if label is None else _SHOWN_ANSWERS
-        matches = self._labeller.search(query, by_meaning=by_meaning, label=label, count=most if by_meaning else None)
-        return {"total": len(matches), "rows": [row | {"text": shown(row["text"])} for row in matches[:most]]}
+    def search(self, query: str, by_meaning: bool = False) -> object:
+        matches = self._labeller.search(query, by_meaning=by_meaning, count=_SHOWN_MATCHES if by_meaning else None)
+        return _listed(matches, _SHOWN_MATCHES)
+
+    def with_label(self, label: str, kind: Kind) -> object:
+        return _listed(self._labeller.with_label(label, kind), _SHOWN_ANSWERS)
+
+    def in_group(self, group: int) -> object:
+        return _listed(self._labeller.in_group(group), None)
+
+    def predicted(self) -> object:
+        return self._labeller.predicted_counts()
+
+    def cells(self, row: int) -> object:
+        """Give the other cells of the first row that has this one's text. Each file is read once."""
+        with self._labeller.store.reading() as store:
+            if row not in store.key_of:
+                raise Outdated("The project has no such row.")
+            first = store.texts[store.index_of[store.key_of[row]]]
+            file, number = (
+                next(file for file in store.files if file.id == first.file),
+                first.id - store.rows_before(first.file),
+            )
+            content = None if file.id in self._cells else store.content_of(file)
+        if content is not None:
+            self._cells[file.id] = other_cells(file, content)
+        return [(name, shown(value, _SHOWN_CELL)) for name, value in self._cells[file.id].get(number, [])]
 
     def accept_matches(self, query: str, without: list[int], label: str) -> object:
         rows = {match["row"] for match in self._labeller.search(query, count=None)}
@@ -97,12 +129,14 @@ class Actions:
 def _state(labeller: Labeller) -> dict[str, Any]:
     with labeller.store.reading() as store:
         texts = Counter(name for answer in store.answers.values() for name in answer.labels)
+        unread = unread_counts(store)
         undone = store.undone_change()
         return labeller.progress() | {
             "project": labeller.path.name,
             "files": labeller.files,
-            "labels": [(name, answers, texts[name]) for name, answers in labeller.labels.items()],
+            "labels": [(name, answers, texts[name], unread[name]) for name, answers in labeller.labels.items()],
             "answers": labeller.answers,
+            "recent": _listed(labeller.latest_answers(_LATEST_ANSWERS), None)["rows"],
             "takes_several": store.takes_several,
             "last_change": store.last_change(),
             "undone": undone and undone.description,
@@ -141,8 +175,7 @@ def create_labelling_app(labeller: Labeller, key: str | None = None, sites: Site
         job.stop()
 
     own = (Path(__file__).parent / "page").glob("*.*")
-    shared = [PAGE_FOLDER / name for name in ("page.css", "common.js")]
-    app = guarded_app([*shared, *own], key, sites or Sites(), lifespan=lifespan)
+    app = guarded_app([PAGE_FOLDER / "common.js", *own], key, sites or Sites(), lifespan=lifespan)
 
     @app.post("/api/{name}")
     async def act(name: str, request: Request) -> Response:

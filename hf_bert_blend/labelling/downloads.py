@@ -3,7 +3,7 @@
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from ..io.columns import TextColumns
 from ..io.formats.files import check_format, free_names, keeps_lists, write_table
 from ..io.formats.table import Cell, Record, cell_text
 from ..io.options import ReadOptions
-from ..io.project_store import UNANSWERED, Store
+from ..io.project_store import UNANSWERED, File, Store
 from ..io.projects import persons_mark
 from ..io.provenance import BY_BULK, BY_MODEL, BY_PERSON, FINAL_LABEL, LABELLED_BY, origin_column
 from ..io.reading import open_texts
@@ -44,6 +44,15 @@ def _final_labels(store: Store, file: int, model: LiveModel | None) -> dict[int,
     return final
 
 
+@contextmanager
+def opened_copy(file: File, content: bytes) -> Iterator[TextColumns]:
+    """Read the project's copy of a file as it was read when it was added."""
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, Path(file.name).name)
+        copy.write_bytes(content)
+        yield open_texts(copy, ReadOptions(**file.reading), None)
+
+
 def write_download(store: Store, file: int, model: LiveModel | None, path: Path) -> None:
     """Write the project's copy of a file with `final_label` and `labelled_by`, and record what they held."""
     check_format(path)
@@ -69,10 +78,7 @@ def write_download(store: Store, file: int, model: LiveModel | None, path: Path)
                 written[tuple(labels), origin.startswith(BY_PERSON)].append(text_key(texts.of(record)))
             yield record, [origin and (labels if is_list else separator.join(labels) or NO_LABELS), origin]
 
-    with tempfile.TemporaryDirectory() as folder, output_file(path, announce) as partial:
-        copy = Path(folder, Path(source.name).name)
-        copy.write_bytes(content)
-        texts = open_texts(copy, ReadOptions(**source.reading), None)
+    with opened_copy(source, content) as texts, output_file(path, announce) as partial:
         table = texts.table
         # An exported file that was added again has these columns already.
         at = origin_column(table)

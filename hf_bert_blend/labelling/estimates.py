@@ -15,15 +15,35 @@ _FEWEST_RANDOM_ROWS = 10
 _FOLDS = 5
 _TARGETS = (0.95, 0.9)
 _EARLIER_SHARE = 0.8
+_CURVE_SHARES = (0.15, 0.35, 0.65)  # of the answers
 _FEWEST_FOR_TREND = 100
 _SCALES = torch.logspace(0, 2.5, 40)
 
 
-def _out_of_fold(model: LiveModel, is_judged: np.ndarray) -> Tensor:
-    """Score some of the answers, each by a model that lacks it and has nearly all the others."""
+def _out_of_fold(model: LiveModel, is_judged: np.ndarray, first: int | None = None) -> Tensor:
+    """Score some of the answers, each by a model that lacks it and has nearly all the others, or the `first` ones."""
+    may_learn = np.arange(len(is_judged)) < (first or len(is_judged))
     folds = np.where(is_judged, (is_judged.cumsum() - 1) % _FOLDS, -1)
-    scores = cross_fit(lambda is_held: model.fit(~is_held)(model.space.vectors[model.indexes[is_held]]), folds)
+    vectors = model.space.vectors[model.indexes]
+    scores = cross_fit(lambda is_held: model.fit(may_learn & ~is_held)(vectors[is_held]), folds)
     return torch.from_numpy(scores[is_judged])
+
+
+def _is_right(model: LiveModel, scores: Tensor, is_judged: np.ndarray) -> Tensor:
+    return (model.decided(scores) == model.values[torch.from_numpy(is_judged)].bool()).all(1)
+
+
+def score_curve(model: LiveModel, sample: list[int]) -> list[dict[str, object]]:
+    """Score the models of the earlier answers on all of today's random `sample`, so that the points are comparable."""
+    is_random = np.isin(model.indexes, sample)
+    counts = (
+        [round(share * len(is_random)) for share in _CURVE_SHARES] if is_random.sum() >= _FEWEST_RANDOM_ROWS else []
+    )
+    judged = {count: _is_right(model, _out_of_fold(model, is_random, count), is_random).numpy() for count in counts}
+    return [
+        {"answers": count, "accuracy": float(is_right.mean()), "interval": share_interval(is_right)}
+        for count, is_right in judged.items()
+    ]
 
 
 def live_score(model: LiveModel, sample: list[int]) -> LiveScore:
@@ -38,7 +58,7 @@ def live_score(model: LiveModel, sample: list[int]) -> LiveScore:
         earlier = model.fit(slice(int(_EARLIER_SHARE * len(model.indexes))))(model.space.pool_vectors)
         score["changed"] = float((model.decided(earlier) != model.decided(pool_scores)).any(1).float().mean())
     scores = _out_of_fold(model, is_random)
-    is_right = (model.decided(scores) == model.values[torch.from_numpy(is_random)].bool()).all(1)
+    is_right = _is_right(model, scores, is_random)
     score["accuracy"] = float(is_right.double().mean())
     score["interval"] = share_interval(is_right.numpy())
 

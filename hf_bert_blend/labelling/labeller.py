@@ -21,9 +21,10 @@ from ..io.sources import several
 from ..io.storage.output_file import check_output_file
 from ..report.terminal import printing
 from .downloads import write_download
-from .estimates import NO_SCORE, disputed_pairs, live_score
+from .estimates import NO_SCORE, disputed_pairs, live_score, score_curve
 from .files import add_file, read_file
 from .groups import GroupedProject
+from .listings import Kind, latest_answers, predictions, with_label
 from .live_model import LiveModel
 from .project import label_name
 from .questions import texts_to_ask
@@ -150,6 +151,31 @@ class Labeller(GroupedProject):
             unread=sum(answer.is_machines for answer in answers),
             more_pays=None if score["changed"] is None else score["changed"] >= _PAYING_CHANGE,
         )
+
+    def score_curve(self) -> list[dict[str, object]]:
+        """Give the `accuracy` and its `interval` that the model had after fewer `answers`."""
+        with self.store.reading() as store:
+            sample, model = [store.index_of[key] for key in store.random_sample(store.index_of)], self._model()
+        return score_curve(model, sample) if model else []
+
+    def predicted_counts(self) -> dict[str, int]:
+        """Count the texts that the model would give each label, among those that have none yet."""
+        with self.store.reading() as store:
+            return {label: len(indexes) for label, indexes in predictions(store, self._model()).items()}
+
+    def with_label(self, label: object, kind: Kind) -> list[LabelledText]:
+        """List the texts for which a label was `answered`, accepted `unread` or `predicted`."""
+        with self.store.reading() as store:
+            indexes = with_label(store, self._model(), self._known_label(label), kind)
+            return [self._described(store.texts[index]) for index in indexes]
+
+    def in_group(self, group: int) -> list[LabelledText]:
+        with self.store.reading():
+            return [self._described(self._row(row)) for row in self._group(group)["rows"]]
+
+    def latest_answers(self, count: int) -> list[LabelledText]:
+        with self.store.reading() as store:
+            return [self._described(store.texts[store.index_of[key]]) for key in latest_answers(store, count)]
 
     def predict(self, texts: Sequence[str]) -> list[Any]:
         """Give each text its label today, or its list. A person's answer beats the model's, and a blank gets None."""

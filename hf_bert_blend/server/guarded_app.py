@@ -13,6 +13,7 @@ from .metrics import Metrics
 from .sites import Sites
 
 PAGE_FOLDER = Path(__file__).parent / "page"
+_STYLE_SHEET = Path(__file__).parents[1] / "report" / "templates" / "style.css"
 # These let a page load nothing from elsewhere.
 PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'self'",
@@ -32,7 +33,8 @@ def guarded_app(
 ) -> FastAPI:
     app = FastAPI(lifespan=lifespan, openapi_url=None)  # the generated documentation would load from the network
     app.add_middleware(Gate, key, sites, metrics, upload_paths)
-    page = {"/" + file.name.removeprefix("index.html"): (file.read_bytes(), file.suffix) for file in page_files}
+    files = [_STYLE_SHEET, *page_files]
+    page = {"/" + file.name.removeprefix("index.html"): (file.read_bytes(), file.suffix) for file in files}
 
     async def page_file(request: Request) -> Response:
         content, suffix = page[request.scope["path"]]

@@ -90,6 +90,11 @@ class Wording:
             if moves:
                 yield f"{start}: {_listed([f'{label} ({self.signed(change)}{unit})' for label, change in moves])}."
 
+    def leading(self) -> list[str]:
+        """List the largest labels whose shares are known well enough to be shown alone."""
+        labels = self.labels[:_NAMED]
+        return [label for label in labels if not (self.is_share and _is_wide(self.whole[label]))]
+
     def _largest(self) -> str:
         rows = self.findings["rows"]
         figures = [f"{self.figure(estimate['value'])} ({self.likely(estimate)})" for estimate in self.whole.values()]

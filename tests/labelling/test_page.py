@@ -68,9 +68,10 @@ class Keyboard:
         self.settle()
 
     def give(self, label):
-        offered = self.page.locator("#choices button span").all_text_contents()
-        if label in offered:
-            self.press(str(offered.index(label) + 1))
+        buttons = self.page.locator("#choices button")
+        keys = dict(zip(*(buttons.locator(part).all_text_contents() for part in ("span", "kbd")), strict=True))
+        if label in keys:
+            self.press(*keys[label])
         else:
             self.page.keyboard.type(label)
             self.press("Enter")

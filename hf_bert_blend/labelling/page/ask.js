@@ -1,15 +1,18 @@
-// One text, with the likeliest labels on the number keys.
-import { $, element } from "./common.js";
-import { call, change, isBusy, plain, state, step } from "./project.js";
+// One text, with its suggestion on Enter and the labels on the number keys.
+import { $, counted, element } from "./common.js";
+import { NONE_OF_THESE, chip, chips, keys } from "./badges.js";
+import { call, change, goTo, isBusy, plain, state, step } from "./project.js";
 
-const KEYS = 9;
-const NONE_OF_THESE = "none of these"; // training knows this label for texts that fit none
+const SHOWN = 9;
 const DOUBLE_PRESS = 400; // milliseconds
 let lastEnter = -Infinity;
 let question;
 let offered = [];
 let ticked = new Set();
 let made = new Set();
+let pressed = ""; // the digits so far of a key that has several
+let keyOf = new Map(); // as they were when the text was shown, whatever another tab has done since
+let showsAll = false;
 let wanted; // a row that she has asked for
 
 const loose = (name) => name.toLowerCase().replaceAll("_", " ").trim();
@@ -35,13 +38,16 @@ const isClose = (name, typed) =>
 function choices() {
   const typed = $("other").value.trim();
   const all = [...new Set([...ticked, ...question.choices])];
-  const numbered = question.choices.filter((name) => state.takes_several || name !== NONE_OF_THESE); // that has its own key
-  if (!typed) return [...new Set([...numbered.slice(0, KEYS), ...ticked])];
+  const labels = [...keyOf.keys()];
+  if (pressed) return [...keyOf].filter(([, key]) => key.startsWith(pressed)).map(([name]) => name);
+  // Where all are shown, each keeps its place too.
+  const shown = showsAll || labels.length <= SHOWN ? labels : question.choices.filter((name) => labels.includes(name)).slice(0, SHOWN);
+  if (!typed) return [...new Set([...shown, ...ticked])];
   const same = all.filter((name) => loose(name) === loose(typed)).sort((a, b) => (b === typed) - (a === typed));
   const holding = all.filter((name) => loose(typed).split(" ").every((word) => loose(name).includes(word)));
   const close = all.filter((name) => isClose(loose(name), loose(typed)));
   const found = [...new Set([...same, ...holding, ...close])];
-  return same.length ? found.slice(0, KEYS) : [...found.slice(0, KEYS - 1), typed];
+  return same.length ? found.slice(0, SHOWN) : [...found.slice(0, SHOWN - 1), typed];
 }
 
 const isTyped = () => Boolean($("other").value.trim());
@@ -54,8 +60,8 @@ function draw() {
   offered = choices();
   $("choices").replaceChildren(...offered.map((name, at) => {
     const isNew = !question.choices.includes(name) && !made.has(name);
-    const key = isTyped() ? (at === 0 ? "Enter" : isNew ? "Shift+Enter" : "") : at < KEYS ? at + 1 : "";
-    const button = plain(element("span", { dir: "auto" }, isNew ? `New label: ${name}` : name), () => choose(name));
+    const key = isTyped() ? (at === 0 ? "Enter" : isNew ? "Shift+Enter" : "") : keyOf.get(name);
+    const button = plain(isNew ? element("span", { dir: "auto" }, `New label: ${name}`) : chip(name), () => choose(name));
     if (key) button.prepend(element("kbd", {}, key));
     button.classList.toggle("suggested", suggested().includes(name));
     if (state.takes_several) button.ariaPressed = ticked.has(name);
@@ -63,17 +69,26 @@ function draw() {
   }));
   $("accept").hidden = !suggested().length;
   $("accept").disabled = !canAccept();
-  $("accept").replaceChildren(element("kbd", {}, "Enter"), ` Accept the suggestion: ${suggested().join(" and ")}`);
+  $("accept").replaceChildren("Suggested: ", element("strong", {}, ...chips(suggested())), element("kbd", {}, "Enter"));
+  $("no-suggestion").hidden = suggested().length > 0;
+  $("no-suggestion").textContent = question.suggestion ? "The model suggests that no label applies."
+    : state.failure ? "" : keyOf.size ? "A suggestion comes once the model has read this text." : "Suggestions will appear here.";
+  const hidden = keyOf.size - offered.filter((name) => keyOf.has(name)).length;
+  $("hidden-labels").hidden = keyOf.size <= SHOWN || isTyped();
+  $("hidden-count").textContent = pressed ? `You have pressed ${pressed}. Press the next digit, or Escape.`
+    : hidden ? `These are the likeliest labels, and ${counted(hidden, "other")} ${hidden === 1 ? "is" : "are"} hidden.` : "";
+  $("all-labels").hidden = Boolean(pressed);
+  $("all-labels").textContent = showsAll ? "Show only the likeliest" : `Show all ${keyOf.size}`;
   $("save").hidden = $("none").hidden = !state.takes_several;
   $("no-fit").hidden = state.takes_several;
   $("save").disabled = !chosen().length;
   $("none").disabled = chosen().length > 0;
   $("save").textContent = chosen().length ? `Save ${chosen().join(" and ")}` : "Save";
-  $("keys").textContent = `Number keys ${state.takes_several ? "tick labels, and Enter saves" : "answer, and 0 means that no label fits"}. `
-    + "Type to find a label or make one, after / if it starts with a digit. → skips, and Ctrl+Z undoes.";
+  $("keys").textContent = `Press a label's number to ${state.takes_several ? "tick it, and Enter to save" : "give it"}. `
+    + "Type letters to find a label or make one. For a name that starts with a digit, press / first. Ctrl+Z undoes.";
 }
 
-// The first suggestion comes once the model has read the text. The labels keep their keys, as she may be pressing one.
+// The first suggestion comes once the model has read the text. The buttons stay where they are, as she may be about to click one.
 export async function tick() {
   if (!question || question.suggestion !== null || !state.labels.length || state.failure) return;
   const asked = question;
@@ -85,7 +100,18 @@ export async function tick() {
 
 export function askFor(row) {
   wanted = row;
-  location.hash = "ask";
+  goTo("ask");
+}
+
+// It never holds up an answer, since a large file takes a while to read.
+async function showCells() {
+  const asked = question;
+  $("cells").replaceChildren();
+  if (!asked || !$("row").open) return;
+  const cells = await call("cells", { row: asked.row }).catch((error) => [["", error.message]]);
+  if (asked !== question) return;
+  $("cells").replaceChildren(...(cells.length ? cells : [["", "This row has no other cells."]])
+    .flatMap(([name, value]) => [element("dt", { dir: "auto" }, name), element("dd", { dir: "auto" }, value)]));
 }
 
 export async function show() {
@@ -94,13 +120,19 @@ export async function show() {
   [question] = await call("next", { random: $("only-random").checked, row });
   $("question").hidden = !question;
   $("all-done").hidden = Boolean(question);
+  $("start").hidden = !question || Boolean(state.answers);
+  $("first-step").textContent = state.labels.length ? "Read the text below, and click its label."
+    : "Read the text below, type a label for it in the box, such as “late delivery”, and press Enter.";
   if (!question) return;
+  pressed = "";
+  keyOf = keys();
   ticked = new Set(state.takes_several ? question.persons_labels : []);
   made = new Set();
   $("why").textContent = `${question.where}. `
     + (question.is_persons ? `Your answer was ${question.labels.join(" and ") || "no label"}.` : `${question.reason}.`);
   $("text").textContent = question.text;
   $("text").scrollTop = 0;
+  showCells();
   draw();
   if (!$("other").value) $("text").focus({ preventScroll: true }); // she may have typed ahead
 }
@@ -120,6 +152,7 @@ function skip() {
 
 function choose(name) {
   if (isBusy()) return;
+  pressed = "";
   if (!question.choices.includes(name)) made.add(name);
   if (!state.takes_several) return save([name]);
   if (!ticked.delete(name)) ticked.add(name);
@@ -130,31 +163,41 @@ function choose(name) {
 
 const chooseNone = () => save([question.choices.find((name) => name.toLowerCase() === NONE_OF_THESE) ?? NONE_OF_THESE]);
 
+function press(digit) {
+  const own = [...keyOf].filter(([, key]) => key.startsWith(pressed + digit));
+  pressed = own.length ? pressed + digit : "";
+  if (own[0]?.[1] === pressed) choose(own[0][0]);
+  else draw();
+}
+
 export function key(event) {
   if (!question) return;
   const isInBox = event.target === $("other");
   const typed = $("other").value.trim();
-  const isOnControl = event.target.matches("a, button, [type=checkbox]");
-  const number = /^[1-9]$/.test(event.key) ? Number(event.key) : 0;
+  const isOnControl = event.target.matches("a, button, summary, [type=checkbox]");
+  const isDigit = /^[0-9]$/.test(event.key);
   const isSecondEnter = event.timeStamp - lastEnter < DOUBLE_PRESS; // it would accept a text that she has not read
   lastEnter = event.key === "Enter" ? event.timeStamp : -Infinity;
   let action;
-  if (event.key === "Enter" && !isOnControl && typed) action = () => choose(event.shiftKey && offered.includes(typed) ? typed : offered[0]);
+  if (pressed && !isDigit) action = () => ((pressed = ""), draw());
+  else if (event.key === "Enter" && !isOnControl && typed) action = () => choose(event.shiftKey && offered.includes(typed) ? typed : offered[0]);
   else if (event.key === "Enter" && !isOnControl && ticked.size) action = () => save([...ticked]);
   else if (event.key === "Enter" && !isOnControl) action = () => canAccept() && !isSecondEnter && save(suggested());
   else if (event.key === "Escape") action = () => ($("other").value = "", draw(), $("text").focus());
   else if (event.key === "ArrowRight" && !typed) action = skip;
   else if (isInBox) return;
-  else if (number && offered[number - 1] !== undefined) action = () => choose(offered[number - 1]);
-  else if (event.key === "0" && !state.takes_several) action = chooseNone;
+  else if (event.key === "0" && !pressed) action = () => state.takes_several || chooseNone();
+  else if (isDigit) action = () => typed || isBusy() || press(event.key);
   else if (event.key === "/") action = () => $("other").focus();
-  else if (event.key.trim().length === 1 && !number) return $("other").focus();
+  else if (event.key.trim().length === 1) return $("other").focus();
   if (!action) return;
   event.preventDefault();
   if (!event.repeat) action();
 }
 
-$("other").oninput = draw;
+$("other").oninput = () => ((pressed = ""), draw());
+$("all-labels").onclick = () => ((showsAll = !showsAll), draw(), $("text").focus({ preventScroll: true }));
+$("row").ontoggle = () => (showCells(), $("text").focus({ preventScroll: true }));
 $("save").onclick = () => save(chosen());
 $("none").onclick = () => save([]);
 $("no-fit").onclick = chooseNone;

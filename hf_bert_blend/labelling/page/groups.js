@@ -1,5 +1,6 @@
 import { $, count, counted, element } from "./common.js";
-import { call, change, form, labelBox, plain, replaceCards, state, step } from "./project.js";
+import { call, change, form, labelBox, link, plain, replaceCards, state, step } from "./project.js";
+import { showList } from "./search.js";
 
 const typed = new Map(); // names that she has begun, which outlast a redrawing
 let onward = 0;
@@ -23,13 +24,14 @@ function card({ id, size, keywords, examples, label, named, is_skipped }) {
     typed.delete(id);
     change(name, { group: id, ...more });
   };
-  const outcome = label ? ` Named. Split or Skip takes the name from ${counted(named, "text")}.` : is_skipped ? " Skipped." : "";
+  const outcome = label ? ` This group is named. Split or Skip takes the name from ${counted(named, "text")}.` : is_skipped ? " Skipped." : "";
   return element("div", { className: `card ${label ? "named" : is_skipped ? "skipped" : ""}` },
     element("label", { className: "tick" },
       element("input", { type: "checkbox", value: id }),
       element("span", {}, element("strong", {}, keywords.join(", ")), " ",
         element("span", { className: "soft" }, `${counted(size, "text")}.${outcome}`))),
     element("ul", {}, ...examples.map((text) => element("li", { dir: "auto" }, text))),
+    link("Show all of this group", () => showList({ group: id })),
     form(() => done("name_group", { label: box.value }), box, element("button", {}, "Name"),
       plain("Split", () => change("split_group", { group: id })), plain("Skip", () => done("skip_group"))));
 }

@@ -1,18 +1,19 @@
 // Changing her mind: about a label, or about an answer.
 import { $, counted, element } from "./common.js";
 import { call, change, form, labelBox, plain, replaceCards, state } from "./project.js";
-import { showAnswers } from "./search.js";
+import { chip, chips } from "./badges.js";
+import { showList } from "./search.js";
 
 function card([label, answers, texts]) {
   const name = labelBox("New name, or a label to merge into");
   const parts = [labelBox("First part"), labelBox("Second part")];
   return element("details", { className: "card" },
-    element("summary", {}, element("bdi", {}, label), " ", element("span", {}, `(${counted(answers, "answer")})`)),
+    element("summary", {}, chip(label), " ", element("span", { className: "soft" }, `(${counted(answers, "answer")})`)),
     form(() => change("rename", { old: label, new: name.value }), name, element("button", {}, "Rename or merge")),
     form(() => change("split", { label, parts: parts.map((box) => box.value) }), ...parts, element("button", {}, "Split")),
-    element("p", { className: "soft" }, `After a split, you are asked ${counted(answers, "text")} again. Until then there is no score.`),
+    element("p", { className: "soft" }, `A split replaces this label with two. You are then asked its ${counted(answers, "text")} again, and the score waits for that.`),
     element("div", { className: "line" },
-      plain("Show my answers", () => showAnswers(label)),
+      plain("Show my answers", () => showList({ label, kind: "answered" })),
       plain(`Delete this label, and take it from ${counted(texts, "text")}`, () => change("delete", { label }))));
 }
 
@@ -20,7 +21,7 @@ const named = ({ labels }) => labels.join(" and ") || "no label";
 
 function pair([first, second]) {
   const give = (to, { labels }) => () => change("answer", { row: to.row, labels, new: [], again: true });
-  const shown = (one) => element("li", {}, element("bdi", {}, one.text.slice(0, 400)), " ", element("strong", {}, named(one)));
+  const shown = (one) => element("li", {}, element("bdi", {}, one.text.slice(0, 400)), " ", element("strong", {}, ...chips(one.labels)));
   return element("div", { className: "card" }, element("ul", {}, shown(first), shown(second)),
     element("div", { className: "line" },
       plain(`Both are ${named(second)}`, give(first, second)),

@@ -1,25 +1,39 @@
 import { $ } from "./common.js";
-import { STOPPED, call, change, isBusy, refresh, showScore, state, step } from "./project.js";
+import { STOPPED, call, change, isBusy, refresh, state, step } from "./project.js";
 import * as ask from "./ask.js";
 import * as finish from "./finish.js";
 import * as groups from "./groups.js";
 import * as labels from "./labels.js";
+import * as panel from "./panel.js";
 import * as score from "./score.js";
 import * as search from "./search.js";
 
 const VIEWS = { groups, ask, search, labels, score, finish };
 const TICK = 1000;
+const GROWTH = 0.1; // in the answers, after which the curve is measured again
 let name;
 let scored;
+let plotted; // the answers when the score's curve was last measured
 
 async function open() {
   while (isBusy()) await new Promise((resolve) => setTimeout(resolve, 20));
   name = Object.hasOwn(VIEWS, location.hash.slice(1)) ? location.hash.slice(1) : "ask";
-  for (const section of document.querySelectorAll("section")) section.hidden = section.dataset.view !== name;
+  for (const section of document.querySelectorAll("[data-view]")) section.hidden = section.dataset.view !== name;
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
-  document.querySelector("section:not([hidden])").focus({ preventScroll: true });
+  document.querySelector("[data-view]:not([hidden])").focus({ preventScroll: true });
   refresh.view = VIEWS[name].show;
   await step(refresh.view);
+}
+
+async function measure() {
+  panel.latest.predicted = await call("predicted");
+  await score.show();
+  if (!panel.latest.status.interval) plotted = undefined;
+  else if (!(Math.abs(state.answers - plotted) < GROWTH * plotted)) {
+    plotted = state.answers;
+    panel.latest.curve = await call("score_curve");
+  }
+  panel.show();
 }
 
 // The score takes several refits, so it waits for a pause in the answers.
@@ -33,10 +47,8 @@ async function tick() {
       if ($("problem").textContent === STOPPED) $("problem").textContent = "";
       await VIEWS[name].tick?.();
       if (before === moment() && scored !== before) {
-        const status = await call("status", { wait: false });
+        await measure();
         scored = before;
-        showScore(status);
-        score.draw(status);
       }
     } catch (error) {
       if (error.message === STOPPED) {
@@ -68,5 +80,6 @@ document.addEventListener("keydown", (event) => {
   }
 });
 window.addEventListener("hashchange", open);
+refresh.panel = panel.show;
 await open();
 tick();

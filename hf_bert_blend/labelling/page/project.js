@@ -1,30 +1,23 @@
 // Calls to the server, and the part of the page that every view shares.
-import { $, FAILURE, count, counted, element } from "./common.js";
+import { $, FAILURE, element } from "./common.js";
 
-export const state = { labels: [], files: [], texts: 0, read: 0, pool: 0 };
+export const state = { labels: [], files: [], recent: [], texts: 0, read: 0, pool: 0 };
 export const STOPPED = "The labelling program has stopped, and so has any training. What you did before this is saved. "
   + "Start it again, and open the address that it prints.";
-let score = "";
 let sent = 0;
 let drawn = 0;
 
 export const whole = (share) => `${Math.round(100 * share)}%`;
 export const plain = (text, onclick, properties) =>
   element("button", { type: "button", className: "plain", onclick, ...properties }, text);
-
-export function showScore(status) {
-  const [low, high] = status.interval ?? [];
-  score = status.accuracy === null ? "" : ` Right about ${whole(status.accuracy)} of the time (${whole(low)} to ${whole(high)}).`;
-  draw();
-}
+export const link = (text, onclick, properties) => plain(text, onclick, { className: "link", ...properties });
+export const refresh = { view: async () => {}, panel: () => {} };
 
 function draw() {
   document.title = `${state.project}: labelling`;
   $("project").textContent = state.project;
-  const reading = state.read < state.texts && !state.failure ? ` The model has read ${count(state.read)} so far.` : "";
   $("failure").textContent = state.failure ? `The texts cannot be read, so there are no groups, suggestions or score: ${state.failure} `
     + `You can still answer, and download your answers. To use another encoder, stop the program and run: ${state.command} --encoder NAME` : "";
-  $("summary").textContent = `${counted(state.answers, "answer")}, of ${counted(state.texts, "text")}.${score}${reading}`;
   $("last").textContent = $("last").title = state.undone ? `Undid: ${state.undone}` : state.last_change?.[1] ?? "";
   $("undo").hidden = !state.last_change;
   $("undo").title = `Take back: ${state.last_change?.[1]}`;
@@ -34,6 +27,7 @@ function draw() {
   if (JSON.stringify(names) !== JSON.stringify([...$("label-names").options].map((option) => option.value))) {
     $("label-names").replaceChildren(...names.map((value) => element("option", { value })));
   }
+  refresh.panel();
 }
 
 export async function fetched(path, options) {
@@ -57,7 +51,6 @@ export async function call(name, given = {}) {
   return answer.result;
 }
 
-export const refresh = { view: async () => {} };
 let busy = false;
 export const isBusy = () => busy;
 
@@ -76,6 +69,12 @@ export async function step(work) {
     busy = false;
     document.body.dataset.busy = "false";
   }
+}
+
+export function goTo(view) {
+  if (location.hash === `#${view}`) window.dispatchEvent(new HashChangeEvent("hashchange"));
+  else location.hash = view;
+  window.scrollTo(0, 0);
 }
 
 export const change = (name, given) => step(async () => {

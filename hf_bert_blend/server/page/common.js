@@ -19,6 +19,8 @@ export function element(name, properties, ...children) {
   return made;
 }
 
+export const tile = (figure, name, more = "") => element("div", {}, element("b", {}, figure), name, element("small", {}, more));
+
 export async function ask(path, options) {
   const response = await fetch(new URL(path, location.origin + location.pathname), options).catch((error) => {
     throw error.name === "AbortError" ? error : new Error("The server cannot be reached. Try again.");
