@@ -107,6 +107,7 @@ def calibrate(settings: CalibrateSettings) -> Results:
         predictor = Predictor.from_pretrained(staging)
         if not predictor.task.routes:
             raise BertBlendError("A regression has no confidence to calibrate. The evaluate command scores it.")
+        earlier = predictor.results()  # now, as a new threshold would make outdated ones look current
         goal = _goal(predictor, settings)
         read = rows_for(predictor, settings.data, settings, "validation")
         _check_labels(read, predictor)
@@ -116,7 +117,7 @@ def calibrate(settings: CalibrateSettings) -> Results:
         new = apart_from(read, seen)
         tuning, certifying = _split(new, goal)
         rows, cautions = rows_to_score(new)
-        if not keeps_training_rows(folder):
+        if not (knows_rows := bool(earlier) and keeps_training_rows(folder)):
             cautions.append(Caution("overlap", _ROWS_UNKNOWN))
         if settings.verbose:
             spare = len(new) - len(tuning) - len(certifying)
@@ -142,8 +143,8 @@ def calibrate(settings: CalibrateSettings) -> Results:
         config = predictor.config = predictor.config | calibration.fields(predictor.config | {"temperature": 1.0})
         predictor.routing = calibration.routing
         answered = answered_by(predictor, rows, [logits / divisor, novelty])
-        scores = score_answers(predictor, answered, kept_training(predictor), calibration.evidence)
-        earlier = predictor.results()
+        trained = kept_training(predictor) if knows_rows else None
+        scores = score_answers(predictor, answered, trained, calibration.evidence)
         earlier["traffic"] = {"rows": len(rows), "unlike_share": 0.0}  # the threshold now rests on these rows
         standing = zip(earlier.get("caution_kinds", []), earlier.get("cautions", []), strict=False)
         cautions += new_label_cautions(predictor.labels, rows)
@@ -163,7 +164,7 @@ def calibrate(settings: CalibrateSettings) -> Results:
         else:
             write_remote_code(staging)  # an earlier release's would refuse this format
         write_results(staging, results, folder.absolute().name)
-        scores.examples["suspects"] = kept_suspects(folder / REPORT)
+        scores.examples["suspects"] = kept_suspects(folder / REPORT) if knows_rows else []
         sources = Sources(rows.source, "", Invocation.load(settings.model))
         write_report(staging / REPORT, results, scores.examples, None, sources)
         keep_rows(staging, seen, tuning=tuning, certifying=certifying)

@@ -107,6 +107,17 @@ def test_calibrate_says_when_it_drops_a_threshold(frozen, tmp_path, command):
     assert f"{earlier:.4f}, no longer applies" in " ".join(said.split())
 
 
+def test_calibrate_revives_nothing_of_a_model_that_was_saved_over(frozen, tmp_path):
+    folder = shutil.copytree(frozen, tmp_path / "m")
+    config = json.loads((folder / "config.json").read_text())
+    # This is what transformers leaves, without this package, of a model that it has trained further.
+    cleared = {"routing": None, "novel_share": None, "boundary": None, "temperature": 1.0}
+    (folder / "config.json").write_text(json.dumps(config | cleared))
+    results = calibrate(folder, tiny.tickets(300, seed=9), verbose=False)
+    assert "train" not in results["rows"] and "keywords" not in results["yardsticks"]
+    assert any("does not list the rows" in caution for caution in results["cautions"])
+
+
 def test_calibrate_refuses_the_training_rows_and_changes_nothing(frozen):
     before = {path: path.read_bytes() for path in frozen.rglob("*") if path.is_file()}
     with pytest.raises(BertBlendError, match="not trained on"):
