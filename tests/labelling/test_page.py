@@ -124,8 +124,8 @@ def test_the_whole_journey_by_keyboard_on_a_phone(phone, tmp_path, encoder):
             she.fill("#label-list details[open] input", "账户", "Enter")
             assert set(labeller.labels) == {"billing", "delivery", "账户"}
             she.use("#label-list summary:has-text('billing')")
-            she.fill("#label-list details[open] [placeholder='First part']", "refund", "Tab")
-            she.fill("#label-list details[open] [placeholder='Second part']", "price", "Enter")
+            she.fill("#label-list details[open] [placeholder='First new label']", "refund", "Tab")
+            she.fill("#label-list details[open] [placeholder='Second new label']", "price", "Enter")
             assert set(labeller.labels) == {"refund", "price", "delivery", "账户"}
             she.use("#undo")
             she.use("#label-list summary:has-text('billing')")

@@ -49,14 +49,28 @@ def test_with_many_labels_it_says_how_many_are_hidden_and_each_has_two_digits(br
         assert "5 others are hidden" in page.text_content("#hidden-labels")
         hidden = next(number for number in range(14) if f"label {number}" not in keys_and_colours(page))
         text = page.text_content("#text")
+        # The page's timers are held, so that a slow machine cannot forget a digit too soon.
+        page.evaluate("() => { window.timers = []; window.setTimeout = (run) => timers.push(run); }")
         she.press("2")
         assert list(keys_and_colours(page)) == [f"label {number}" for number in range(9, 14)]
         she.press("Enter")  # it only takes the digit back
+        she.press("7", "Enter")  # no label has that number
+        she.press("2")
+        page.evaluate("() => timers.splice(0).forEach((run) => run())")  # a lone digit is soon forgotten
         assert labeller.answers == 14
         she.press(*str(11 + hidden))
         assert labels_of(labeller, text) == [f"label {hidden}"]
         she.click("#all-labels")
         assert [key for key, _ in keys_and_colours(page).values()] == [str(key) for key in range(11, 25)]
+
+
+def test_the_tenth_label_says_that_the_numbers_have_changed(browse, labeller):  # noqa: F811
+    for number, question in enumerate(labeller.next(8)):
+        labeller.answer(question["row"], f"label {number}")
+    with browse(labeller) as she:
+        for label, is_said in (("ninth", False), ("tenth", True), ("eleventh", False)):
+            she.fill("#other", label, "Enter")
+            assert she.page.evaluate("document.getElementById('renumbered').hidden") != is_said
 
 
 def test_each_count_lists_its_texts(browse, labeller):  # noqa: F811

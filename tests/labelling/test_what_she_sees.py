@@ -148,7 +148,7 @@ def test_a_withdrawn_name_is_gone_and_what_a_step_removes_is_counted_first(brows
         losing = labeller.labels["billing"] + labeller.status()["unread"]
         she.go("labels")
         she.click("#label-list summary:has-text('billing')")
-        she.click(f"#label-list details[open] :text('take it from {losing} texts')")
+        she.click(f"#label-list details[open] :text('remove it from {losing} texts')")
         assert f"from {losing} text" in page.text_content("#last") and labeller.status()["unread"] == 0
 
 
@@ -158,8 +158,8 @@ def test_splitting_one_of_several_labels_leaves_her_others(browse, labeller, tmp
         labeller.answer(question["row"], ["urgent", "billing"])
     with browse(labeller, "labels") as she:
         she.use("#label-list summary:has-text('billing')")
-        she.fill("#label-list details[open] [placeholder='First part']", "refund", "Tab")
-        she.fill("#label-list details[open] [placeholder='Second part']", "price", "Enter")
+        she.fill("#label-list details[open] [placeholder='First new label']", "refund", "Tab")
+        she.fill("#label-list details[open] [placeholder='Second new label']", "price", "Enter")
         assert labeller.labels["urgent"] == 8
         she.go("ask")
         assert she.page.locator("#choices [aria-pressed=true] span").all_text_contents() == ["urgent"]

@@ -49,7 +49,9 @@ def test_an_inbox_becomes_a_checked_model_which_then_learns_a_new_topic(command,
         if words[1] == "review":
             fill_the_sheet(words, truth)
     routed = [
-        row["predicted_label"] == truth[row["text"]] for row in lines_of(tmp_path / "routed1.csv") if row["decision"] == "auto"
+        row["predicted_label"] == truth[row["text"]]
+        for row in lines_of(tmp_path / "routed1.csv")
+        if row["decision"] == "auto"
     ]
     assert len(routed) > 200 and sum(routed) >= 0.9 * len(routed)
     assert Path("week2/index.html").exists()

@@ -5,6 +5,8 @@ import { call, change, goTo, isBusy, plain, state, step } from "./project.js";
 
 const SHOWN = 9;
 const DOUBLE_PRESS = 400; // milliseconds
+const KEY_PATIENCE = 1500; // after which a forgotten digit must not become the start of the next number
+let forgetting;
 let lastEnter = -Infinity;
 let question;
 let offered = [];
@@ -74,8 +76,8 @@ function draw() {
   $("no-suggestion").textContent = question.suggestion ? "The model suggests that no label applies."
     : state.failure ? "" : keyOf.size ? "A suggestion comes once the model has read this text." : "Suggestions will appear here.";
   const hidden = keyOf.size - offered.filter((name) => keyOf.has(name)).length;
-  $("hidden-labels").hidden = keyOf.size <= SHOWN || isTyped();
-  $("hidden-count").textContent = pressed ? `You have pressed ${pressed}. Press the next digit, or Escape.`
+  $("hidden-labels").hidden = !pressed && (keyOf.size <= SHOWN || isTyped());
+  $("hidden-count").textContent = pressed ? (offered.length ? `You have pressed ${pressed}. Press the next digit.` : `No label has the number ${pressed}.`)
     : hidden ? `These are the likeliest labels, and ${counted(hidden, "other")} ${hidden === 1 ? "is" : "are"} hidden.` : "";
   $("all-labels").hidden = Boolean(pressed);
   $("all-labels").textContent = showsAll ? "Show only the likeliest" : `Show all ${keyOf.size}`;
@@ -125,7 +127,9 @@ export async function show() {
     : "Read the text below, type a label for it in the box, such as “late delivery”, and press Enter.";
   if (!question) return;
   pressed = "";
+  const earlier = keyOf;
   keyOf = keys();
+  $("renumbered").hidden = ![...keyOf].some(([name, key]) => earlier.has(name) && earlier.get(name) !== key);
   ticked = new Set(state.takes_several ? question.persons_labels : []);
   made = new Set();
   $("why").textContent = `${question.where}. `
@@ -164,10 +168,12 @@ function choose(name) {
 const chooseNone = () => save([question.choices.find((name) => name.toLowerCase() === NONE_OF_THESE) ?? NONE_OF_THESE]);
 
 function press(digit) {
-  const own = [...keyOf].filter(([, key]) => key.startsWith(pressed + digit));
-  pressed = own.length ? pressed + digit : "";
-  if (own[0]?.[1] === pressed) choose(own[0][0]);
-  else draw();
+  pressed += digit;
+  const label = [...keyOf].find(([, key]) => key === pressed)?.[0];
+  if (label !== undefined) return choose(label);
+  draw();
+  clearTimeout(forgetting);
+  forgetting = setTimeout(() => pressed && ((pressed = ""), draw()), KEY_PATIENCE);
 }
 
 export function key(event) {

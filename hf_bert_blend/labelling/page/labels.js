@@ -6,15 +6,15 @@ import { showList } from "./search.js";
 
 function card([label, answers, texts]) {
   const name = labelBox("New name, or a label to merge into");
-  const parts = [labelBox("First part"), labelBox("Second part")];
+  const parts = [labelBox("First new label"), labelBox("Second new label")];
   return element("details", { className: "card" },
     element("summary", {}, chip(label), " ", element("span", { className: "soft" }, `(${counted(answers, "answer")})`)),
     form(() => change("rename", { old: label, new: name.value }), name, element("button", {}, "Rename or merge")),
     form(() => change("split", { label, parts: parts.map((box) => box.value) }), ...parts, element("button", {}, "Split")),
-    element("p", { className: "soft" }, `A split replaces this label with two. You are then asked its ${counted(answers, "text")} again, and the score waits for that.`),
+    element("p", { className: "soft" }, `A split replaces this label with two. You are then asked its ${counted(answers, "text")} again, and there is no score until you have answered those.`),
     element("div", { className: "line" },
       plain("Show my answers", () => showList({ label, kind: "answered" })),
-      plain(`Delete this label, and take it from ${counted(texts, "text")}`, () => change("delete", { label }))));
+      plain(`Delete this label, and remove it from ${counted(texts, "text")}`, () => change("delete", { label }))));
 }
 
 const named = ({ labels }) => labels.join(" and ") || "no label";
@@ -35,7 +35,7 @@ export async function show() {
   $("several").checked = state.takes_several;
   replaceCards($("label-list"), state.labels.toSorted(([a], [b]) => a.localeCompare(b)).map(card));
   $("pairs-note").textContent = pairs.length
-    ? "Each pair is alike, and you gave them different labels. Many will be right as they are."
+    ? "The model finds the texts of each pair similar, but you gave them different labels. Many will be right as they are."
     : "None was found.";
   replaceCards($("pairs"), pairs.map(pair));
 }

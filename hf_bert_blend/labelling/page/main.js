@@ -13,6 +13,7 @@ const TICK = 1000;
 const GROWTH = 0.1; // in the answers, after which the curve is measured again
 let name;
 let scored;
+let counted;
 let plotted; // the answers when the score's curve was last measured
 
 async function open() {
@@ -26,7 +27,6 @@ async function open() {
 }
 
 async function measure() {
-  panel.latest.predicted = await call("predicted");
   await score.show();
   if (!panel.latest.status.interval) plotted = undefined;
   else if (!(Math.abs(state.answers - plotted) < GROWTH * plotted)) {
@@ -46,6 +46,11 @@ async function tick() {
       await call("state");
       if ($("problem").textContent === STOPPED) $("problem").textContent = "";
       await VIEWS[name].tick?.();
+      if (counted !== moment()) {
+        counted = moment();
+        panel.latest.predicted = await call("predicted");
+        panel.show();
+      }
       if (before === moment() && scored !== before) {
         await measure();
         scored = before;

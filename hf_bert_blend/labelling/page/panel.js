@@ -5,7 +5,7 @@ import { chip, chips, keys } from "./badges.js";
 import { link, state, whole } from "./project.js";
 import { showList } from "./search.js";
 
-export const latest = { status: null, predicted: {}, curve: [] }; // what is measured in the pauses between answers
+export const latest = { status: null, predicted: null, curve: [] }; // what is measured in the pauses between answers
 const drawn = new Map();
 
 // Only a change is drawn, or the keyboard would lose its place every second.
@@ -17,6 +17,7 @@ function draw(id, data, children) {
 function scoreTile() {
   const { accuracy = null, interval, random = 0 } = latest.status ?? {};
   if (accuracy !== null) return tile(whole(accuracy), "right", `likely ${whole(interval[0])} to ${whole(interval[1])}`);
+  if (!latest.status) return tile("…", "right");
   return tile("–", "no score yet", random < 10 && state.answers < 50 ? "It comes after about 50 answers." : "See Score for why.");
 }
 
@@ -48,13 +49,14 @@ function curve(points) {
 }
 
 function countRow([label, answered, , unread], key) {
-  const cells = Object.entries({ answered, unread, predicted: latest.predicted[label] ?? 0 }).map(([kind, number]) =>
-    element("td", {}, number ? link(count(number), () => showList({ label, kind }), { ariaLabel: `${number} ${kind}: ${label}` }) : element("span", {}, "0")));
+  const cells = Object.entries({ answered, unread, predicted: latest.predicted && (latest.predicted[label] ?? 0) }).map(([kind, number]) =>
+    element("td", {}, number ? link(count(number), () => showList({ label, kind }), { ariaLabel: `${number} ${kind}: ${label}` }) : element("span", {}, number === 0 ? "0" : "…")));
   return element("tr", {}, element("th", { scope: "row", title: label }, key ? element("kbd", {}, key) : "", chip(label)), ...cells);
 }
 
 const recentRow = ({ row, text, labels }) => element("li", {},
-  element("div", {}, element("div", { className: "soft", dir: "auto", title: text }, text), ...chips(labels)),
+  element("div", { className: "soft", dir: "auto", title: text }, text),
+  element("div", { title: labels.join(" and ") }, ...chips(labels)),
   link("Change", () => askFor(row)));
 
 export function show() {

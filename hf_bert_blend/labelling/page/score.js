@@ -6,8 +6,8 @@ function draw(status) {
   const { accuracy, interval, random, skipped_random, routed, target_precision, changed, more_pays } = status;
   $("score-tiles").replaceChildren(
     tile(accuracy === null ? "–" : whole(accuracy), "right", interval ? `likely ${whole(interval[0])} to ${whole(interval[1])}` : ""),
-    tile(routed === null ? "–" : whole(routed), "it could label alone", routed === null ? "" : `right on ${whole(target_precision)} of those`),
-    tile(changed === null ? "–" : whole(changed), "of the labels still move", "with your latest answers"));
+    tile(routed === null ? "–" : whole(routed), "it could label alone", routed === null ? "" : `and be right on at least ${whole(target_precision)} of those`),
+    tile(changed === null ? "–" : whole(changed), "of the texts got another label", "through your latest answers"));
   const right = state.takes_several ? "It gets all of a text's labels right" : "It is right";
   $("accuracy").textContent = accuracy === null ? "It is too early to say."
     : `${right} about ${whole(accuracy)} of the time, and very likely between ${whole(interval[0])} and ${whole(interval[1])}.`;
@@ -19,7 +19,7 @@ function draw(status) {
     + "To narrow the range, tick “Ask only random rows” under Answer. The model that you train under Finish gets its own score, if there are 30 random rows.";
   $("routed").textContent = routed === null
     ? "It is too early to say. That takes about 60 random rows, and more where the model is often wrong."
-    : `It is sure enough of about ${whole(routed)} of the texts, and should be right on ${whole(target_precision)} of those.`;
+    : `It is sure enough of about ${whole(routed)} of the texts, and should be right on at least ${whole(target_precision)} of those.`;
   $("pays").textContent = changed === null ? "Probably. That can be measured after 100 answers."
     : `${more_pays ? "Yes" : "Little"}. The last fifth of your answers changed the label of ${whole(changed)} of the texts.`
       + (more_pays ? "" : " Another fifth would probably gain under a point.");
