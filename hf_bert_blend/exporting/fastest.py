@@ -1,7 +1,7 @@
 """`export --int8`, and `export --fastest`, which adds early exits as far as the allowed loss permits.
 
-The exits reuse the layers that a text has passed. A cascade through a separate small encoder cannot, and at a loss of
-one point it needed more arithmetic on thucnews, as much on sst2, and less only on banking77.
+The exits reuse the layers that a text has passed. A cascade through a separate small encoder cannot. Simulated at a
+loss of one point, it needed more arithmetic on thucnews, as much on sst2, and less only on banking77.
 """
 
 from collections.abc import Sequence

@@ -14,7 +14,8 @@ from ..io.storage.folder import WEIGHTS
 from .backends import Batch, Batches
 from .bert_weights import FURTHEST, Affine, CueWeights, Layer, bert_weights, has_plain_layers
 
-# Tokens times layers times the squared width: 3,000 tokens of a base-size encoder, in about half of that import's time.
+# In tokens times layers times the squared width: 3,000 tokens of a base-size encoder. It is an estimate, from the
+# arithmetic, of what numpy can do before torch would have been imported.
 _MOST_WORK = 3000 * 12 * 768**2
 
 

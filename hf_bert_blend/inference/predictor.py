@@ -138,9 +138,9 @@ class Predictor:
 
     @classmethod
     def for_one_job(cls, model: str | Path, target_precision: float | None = None) -> "Predictor":
-        """Load a model for a command. It starts in numpy where it can, and takes to torch only if the job is large.
+        """Load a model for a command. It starts in numpy where it can, and switches to torch if the job is large.
 
-        That reads the folder again, so the texts must not be long in coming.
+        The switch loads the folder again, and fails if that has been replaced since. So it suits no long-lived caller.
         """
         folder = local_folder(model)
         config = checked_config(folder)

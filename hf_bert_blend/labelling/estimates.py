@@ -21,7 +21,7 @@ _SCALES = torch.logspace(0, 2.5, 40)
 
 
 def _out_of_fold(model: LiveModel, is_judged: np.ndarray, first: int | None = None) -> Tensor:
-    """Score some of the answers, each by a model that lacks it and has nearly all the others, or the `first` ones."""
+    """Score some of the answers, each by a model that lacks it. With `first`, only so many of the earliest train."""
     may_learn = np.arange(len(is_judged)) < (first or len(is_judged))
     folds = np.where(is_judged, (is_judged.cumsum() - 1) % _FOLDS, -1)
     vectors = model.space.vectors[model.indexes]
