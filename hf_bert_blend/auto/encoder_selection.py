@@ -11,6 +11,7 @@ from ..base.errors import BertBlendError
 from ..base.progress import announce
 from ..base.records import CandidateResult
 from ..io.hub.downloads import HubUnreachable, encoder_source, needs_download
+from ..io.storage.folder import CONFIG, holds_model, read_json
 from ..training.linear_probe import Probe
 from .candidates import Candidate
 from .ensemble import EncoderFeatures, fit_ensemble
@@ -129,7 +130,10 @@ class FirstRound:
 
 def _result_of(name: str, megabytes: int) -> CandidateResult:
     """Start a candidate's record. It may be uploaded, so it names no local path."""
-    shareable = "a local folder" if Path(name).is_absolute() else name
+    shareable = name
+    if (folder := Path(name)).is_absolute():
+        base = holds_model(folder) and read_json(folder / CONFIG).get("encoder_name")
+        shareable = f"a model on {base}" if base else "a local folder"
     return CandidateResult(name=shareable, outcome="dropped", megabytes=megabytes)
 
 

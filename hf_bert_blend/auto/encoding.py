@@ -88,6 +88,7 @@ def encode(rows: LabelledRows, texts: list[Text], machine: LabelledRows | None, 
     language = language_of(sample_texts(rows), may_download=not settings.encoder or "auto" in asked)
     given = None if settings.chooses_encoder else str(settings.encoder or small_encoder(language))
     pool = candidates_for(language, settings.effort) if not given or "auto" in asked else []
+    pool = [candidate for candidate in pool if settings.tries(candidate.name)]
     required = list(dict.fromkeys(name for name in (given, *asked) if name and name != "auto"))
     if given and not texts:
         why = "" if settings.encoder else f", as the text is {LANGUAGE_NAMES[language]} (--encoder chooses another)"

@@ -141,6 +141,10 @@ class FitSettings(Pinning):
         named = cast(list[str], self.teacher) or ([] if self.names_encoder or self.effort == "quick" else ["auto"])
         return [name for name in named if name != "none"]
 
+    def tries(self, candidate: str) -> bool:
+        """Say whether a candidate encoder takes part in this run."""
+        return True
+
     @property
     def named_encoders(self) -> list[str]:
         return [str(name) for name in (self.encoder, *self.teachers) if name not in (None, "auto")]
@@ -211,9 +215,14 @@ class UpdateSettings(ClassifierSettings):
     """An update's, whose `encoder` is the earlier model's."""
 
     keeps_choice: bool = False  # the user never named it, so the rules of a run without `encoder` still hold
+    runners_up: Sequence[str] = ()  # the finalists that its encoder beat
 
     is_update = True
 
     @property
     def names_encoder(self) -> bool:
         return not self.keeps_choice
+
+    def tries(self, candidate: str) -> bool:
+        """Unless teachers are asked for, the earlier run's choice stands, and only its finalists teach."""
+        return bool(self.teacher) or candidate in self.runners_up

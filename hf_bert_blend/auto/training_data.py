@@ -1,34 +1,30 @@
-"""From the user's sources to the rows of a fit: read, freed of repeats, and split."""
+"""All that a fit learns from, gathered from the user's sources: rows, names, machine labels and unlabelled texts."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
 
 import numpy as np
 
-from ..base.cautions import Caution, listed
+from ..base.cautions import Caution
 from ..base.errors import BertBlendError, NoLabels
 from ..base.progress import announce
 from ..base.records import Columns
-from ..base.tasks import task_of
 from ..base.texts import Text
-from ..inference.kept_rows import seen_keys
 from ..inference.predictor import Predictor
 from ..io.arrays import are_texts, texts_in
 from ..io.columns import is_whole, reference
-from ..io.grouping import grouped
 from ..io.joining import joined
 from ..io.label_names import read_names
 from ..io.labels import by_number_and_name
 from ..io.machine_rows import machine_files, read_machine_rows, with_columns, with_sheets_marked
 from ..io.min_recall import check_floor_labels, parse_min_recall
 from ..io.options import ReadOptions, ReadSettings
-from ..io.other_label import NONE_OF_THESE, is_labelled, other_label, unknown_as_other, without_label
+from ..io.other_label import is_labelled, other_label, unknown_as_other, without_label
 from ..io.projects import project_table
-from ..io.reading import open_texts, read_dataset, read_like, read_texts
-from ..io.renaming import check_renames_applied, renamed, stray_label_doubts
+from ..io.reading import open_texts, read_dataset, read_texts
+from ..io.renaming import renamed, stray_label_doubts
 from ..io.rows import LabelledRows
 from ..io.sources import projects_among, several
 from ..io.splits import (
@@ -36,23 +32,19 @@ from ..io.splits import (
     Splits,
     apart_from,
     can_score,
-    check_learnable,
-    known_only,
     new_label_cautions,
-    split_rows,
 )
 from ..io.storage.invocation import Invocation
 from ..io.storage.migration import FORMAT_VERSION
 from ..io.storage.runs import Identity, fingerprint
 from ..io.unlabelled import Unlabelled, sample_unlabelled
-from ..report.terminal import describe_rows, describe_split
 from ..stats.out_of_distribution import FEWEST_ROWS
 from .inputs import Inputs
 from .preconditions import FEWEST_UNLABELLED, check_settings
 from .probe_data import MAX_PROBE_ROWS
-from .settings import ClassifierSettings, FitSettings
+from .settings import ClassifierSettings
+from .splitting import put_other_last, read_and_split, seen_by_encoders
 
-_RARE_LABEL_ROWS = 5
 _FEWEST_MACHINE_ROWS = 20
 
 
@@ -109,11 +101,6 @@ class TrainingData:
             "processes": processes,
             "the release's format": FORMAT_VERSION,
         }
-
-
-def _seen_by_encoders(settings: FitSettings) -> np.ndarray:
-    """Return the keys of the rows that trained an encoder or a teacher, which a student has as good as seen."""
-    return np.concatenate([seen_keys(name) for name in (None, *settings.named_encoders)])
 
 
 def _with_names(names: LabelledRows, data: object, settings: ClassifierSettings) -> LabelledRows:
@@ -174,102 +161,6 @@ def rows_after(earlier: LabelledRows, data: object, reading: ReadSettings) -> La
     return rows
 
 
-def _confined_label_cautions(rows: LabelledRows) -> list[Caution]:
-    if rows.groups is None or not task_of(rows.task).exclusive:
-        return []
-    spread = Counter(label for label, _ in set(zip(rows.labels, rows.groups.tolist(), strict=True)))
-    confined = sorted(str(label) for label, groups in spread.items() if groups == 1)
-    text = f"{listed(confined)}: all the rows of each are in one group, so out of fold they count as wrong."
-    return [Caution("rare_labels", text)] if confined else []
-
-
-def _conflict_cautions(read: LabelledRows, rows: LabelledRows, reading: ReadSettings) -> list[Caution]:
-    count = len(rows.left_out_rows()["conflicting"])
-    text = f"{count:,} rows were left out because the same text has different labels, and theirs has no majority."
-    if 2 * count > len(read) and len(rows) and reading.task is None and task_of(rows.task).exclusive:
-        raise BertBlendError(
-            f"In {read.source}, {count:,} rows have a text that is also given another label. If a text has a row for "
-            "each of its labels, add `--task multi_label`. To leave those rows out, add `--task single_label`."
-        )
-    kept = rows.label_counts()
-    if lost := [name for name, had in read.label_counts().items() if had and not kept.get(name)]:
-        text += f" That leaves no row of {listed(lost, 30)}, which the model therefore lacks."
-    return [Caution("conflicting_rows", text)] if count else []
-
-
-def _put_other_last(splits: Splits, other: str) -> None:
-    """Make `other` the last label, and the label of every row that is said to fit none, or has none of the model's."""
-    names = [*(name for name in splits.label_names if name != other and name.casefold() != NONE_OF_THESE), other]
-    splits.other = other
-    splits.train = replace(unknown_as_other(splits.train, names, other), label_names=names)
-    parts = (unknown_as_other(rows, names, other) for rows in (splits.tuning, splits.certifying, splits.test))
-    splits.tuning, splits.certifying, splits.test = parts
-
-
-def read_and_split(
-    data: object,
-    test: object,
-    validation: object,
-    reading: ReadSettings,
-    settings: FitSettings,
-    cross_fits: bool = False,
-    name_other: Callable[[LabelledRows], str | None] = lambda _: None,
-    seen: np.ndarray | None = None,
-) -> tuple[LabelledRows, Splits]:
-    """Read the rows, drop their repeats and split them.
-
-    Args:
-        data, test, validation: Anything that `read_dataset` takes. The last two may be None.
-        cross_fits: Whether out-of-fold predictions can stand in for rows that would otherwise be held out.
-        name_other: Gives the label of texts that fit none, for these rows.
-        seen: The keys of the rows that have trained an encoder, in place of those that its folder lists.
-    """
-    renames = reading.reading().get("rename")
-    read = renamed(read_dataset(data, **reading.reading()), renames)
-    check_renames_applied(read, renames)
-    rows = read.without_repeats()
-    announce(*describe_rows(read, rows))
-    conflicts = _conflict_cautions(read, rows, reading)
-    check_learnable(rows)
-    confined = _confined_label_cautions(rows)
-    rows, repeats, repeat_cautions = grouped(rows)
-
-    def companion(source: object, split: str) -> LabelledRows | None:
-        if source is None:
-            return read.splits.get(split)
-        options = ReadOptions(**reading.reading(), inherited=True)
-        others = read_like(source, options, read.columns, read.task, read.label_names, split)
-        others = renamed(renamed(others, read.columns.get("renames")), renames)
-        blanks = f", leaving out {len(others.left_out):,} blank" if others.left_out else ""
-        announce(f"Read {len(others):,} {split} rows from {others.source}{blanks}.")
-        return others
-
-    given = companion(validation, "validation"), companion(test, "test")
-    seen = _seen_by_encoders(settings) if seen is None else seen
-    splits = split_rows(rows, *given, settings.seed, settings.max_layers == "auto", seen, cross_fits)
-    doubts = read.doubts
-    if other := name_other(splits.train):
-        _put_other_last(splits, other)
-        # A later file that brings this label makes no slip.
-        doubts = [doubt for doubt in doubts if not doubt.startswith(listed([other]) + ":")]
-        doubts += [doubt for doubt in splits.test.doubts if repr(other) in doubt]
-    splits.tuning = known_only(splits.tuning, splits.label_names)
-    splits.cautions += new_label_cautions(splits.label_names, splits.test)
-    splits.cautions += [Caution("doubtful_labels", note) for note in dict.fromkeys(doubts)]
-    counts = splits.train.label_counts()
-    if rare := [name for name, count in counts.items() if count < _RARE_LABEL_ROWS and name != other]:
-        text = f"{len(rare)} label(s) have under {_RARE_LABEL_ROWS} training rows: {listed(rare)}."
-        splits.cautions.append(Caution("rare_labels", text))
-    splits.cautions += confined + repeat_cautions + conflicts
-    splits.near_duplicates = repeats
-    is_judged = splits.cross_fitted and can_score(len(splits.train), len(splits.label_names))
-    announce(
-        *describe_split(splits.sizes(), is_judged, repeats, rows.chosen_count()),
-        *(f"Caution: {caution.text}" for caution in splits.cautions),
-    )
-    return rows, splits
-
-
 def unlabelled_texts(given: object, reading: ReadSettings, trained_on: Columns) -> Iterator[Text]:
     """Read texts that are given as they are, as a source or as a list of sources. Blanks are left out."""
     options = ReadOptions(**reading.reading(), inherited=True)
@@ -303,7 +194,7 @@ def _machine_rows(
         )
     splits.train = replace(splits.train, label_names=usable.label_names)
     if other := splits.other or other_label(splits.train, None):
-        _put_other_last(splits, other)
+        put_other_last(splits, other)
         others = without_label(unknown_as_other(others, splits.label_names, other), other)
     kept = [caution for caution in splits.cautions if caution.kind != "new_labels"]
     splits.cautions = kept + new_label_cautions(splits.label_names, splits.test) + cautions
@@ -331,7 +222,7 @@ def prepare_training_data(
     data = data if names is None else _with_names(names, data, settings)
     read = rows_after(earlier.rows, data, settings) if earlier else read_dataset(data, **settings.reading())
     read = renamed(read, settings.rename)
-    earlier = earlier or Inputs(read, [], None, [], _seen_by_encoders(settings).tolist(), {})
+    earlier = earlier or Inputs(read, [], None, [], seen_by_encoders(settings).tolist(), {})
     if earlier.name_keys:
         names = read.select(np.flatnonzero(np.isin(read.keys, earlier.name_keys)))
     name_keys = names.keys.tolist() if names else []

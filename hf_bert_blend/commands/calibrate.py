@@ -13,7 +13,7 @@ from ..base.options import MIN_RECALL, TARGET, Data, Device, Flag, takes
 from ..base.records import Results
 from ..base.texts import Text
 from ..inference.calibrating import calibrate_on_new_rows
-from ..inference.kept_rows import keep_rows, keeps_training_rows, kept_training, seen_keys
+from ..inference.kept_rows import keep_rows, keeps_training_rows, kept_training, seen_keys, set_aside_outdated_rows
 from ..inference.predictor import Predictor
 from ..inference.scoring import answered_by, rows_for, rows_to_score, score_answers, skipped_rows
 from ..io.min_recall import MinRecall, check_floor_labels, parse_min_recall
@@ -117,14 +117,14 @@ def calibrate(settings: CalibrateSettings) -> Results:
         new = apart_from(read, seen)
         tuning, certifying = _split(new, goal)
         rows, cautions = rows_to_score(new)
-        if not (knows_rows := bool(earlier) and keeps_training_rows(folder)):
+        if not (knows_rows := keeps_training_rows(folder)):
             cautions.append(Caution("overlap", _ROWS_UNKNOWN))
         if settings.verbose:
             spare = len(new) - len(tuning) - len(certifying)
             note(f"Read {len(read):,} rows from {read.source}. {len(read) - len(new):,} are left out as seen before.")
             note(*read.doubts)
             note(
-                f"{len(tuning):,} fit the temperature, and {len(certifying):,} are set aside to certify the threshold."
+                f"{len(tuning):,} rows calibrate the scores, and {len(certifying):,} others certify the threshold."
                 + (f" The other {spare:,} are too like one of those, or were picked for review." if spare else "")
             )
 
@@ -143,7 +143,7 @@ def calibrate(settings: CalibrateSettings) -> Results:
         config = predictor.config = predictor.config | calibration.fields(predictor.config | {"temperature": 1.0})
         predictor.routing = calibration.routing
         answered = answered_by(predictor, rows, [logits / divisor, novelty])
-        trained = kept_training(predictor) if knows_rows else None
+        trained = kept_training(predictor)
         scores = score_answers(predictor, answered, trained, calibration.evidence)
         earlier["traffic"] = {"rows": len(rows), "unlike_share": 0.0}  # the threshold now rests on these rows
         standing = zip(earlier.get("caution_kinds", []), earlier.get("cautions", []), strict=False)
@@ -155,6 +155,7 @@ def calibrate(settings: CalibrateSettings) -> Results:
         results["rows"] = earlier.get("rows", {}) | counts
         results |= {"routing_evidence": calibration.evidence, "test_is_held_out": False}
 
+        set_aside_outdated_rows(staging)
         write_json(staging / CONFIG, config)
         if "export" in config:
             from ..exporting.graph_files import divide_logits

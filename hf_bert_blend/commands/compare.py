@@ -94,7 +94,7 @@ def compare(settings: CompareSettings) -> Json:
     """
     from ..auto.processes import Processes
     from ..auto.run_context import RunContext
-    from ..auto.training_data import read_and_split
+    from ..auto.splitting import read_and_split
 
     plan = settings.runs()
     folder = Path(settings.output_dir).expanduser()

@@ -29,7 +29,9 @@ from ..io.storage.invocation import Invocation, unused_path
 from ..io.storage.output_file import check_output_file, output_file
 from ..labelling.review_order import review_order
 from ..report import terminal
+from ..report.advice import update_command
 from ..report.terminal import note, print_json
+from ..stats.dataset_shift import CHECKED_ROWS
 from ..summary.findings import COMMAND, PAGE, WORKBOOK
 
 _UNSURE = 0.3
@@ -148,7 +150,7 @@ def _column_flags(trained_on: Columns) -> list[str]:
     return flags + [f"--missing-label={name}" for name in trained_on.get("missing_labels", [])]
 
 
-def _next_lines(given: ReviewSettings, model: str, training: list[str], is_unlike: bool) -> list[str]:
+def _next_lines(given: ReviewSettings, model: str, training: list[str], is_for_threshold: bool) -> list[str]:
     """Say what to do with the sheet. A random sample is first for the summary or the threshold that wants it."""
     folder = Path(given.output).parent
     is_for_summary = (folder / WORKBOOK).exists() and (folder / PAGE).exists()
@@ -161,7 +163,7 @@ def _next_lines(given: ReviewSettings, model: str, training: list[str], is_unlik
     if given.random and is_for_summary:
         return [f"Next: {summary}", f"After that, they can teach the model: {shell.command(training)}"]
     before = [f"To correct the file's shares with them, run this before training: {summary}"] if given.random else []
-    if given.random and is_unlike:
+    if given.random and is_for_threshold:
         reading = typed_flags(ReadSettings(**given.reading() | {"sheet": None, "header": None})) or []
         return [
             "These rows can then set the threshold for texts like them.",
@@ -188,7 +190,8 @@ def run(given: ReviewSettings, as_json: bool) -> None:
         is_said = bool({"--text", "--label"} & set(invocation.flags))
         words = invocation.training_again([str(given.output)], [] if is_said else columns)
     else:
-        words = ["bert-blend", "train", "EARLIER_FILE", str(given.output), "-o", "NEW_FOLDER", *columns]
+        words = update_command(model, [str(given.output)])
+    wants_threshold = bool(traffic.unlike_share) or counts["random"] >= CHECKED_ROWS
     named = sheet.names
     predicted, *_ = named.values()
     start = "On the sheet to label, fill" if is_workbook(sheet.path) else f"Sort by {named[ORDER]}, and fill"
@@ -198,6 +201,5 @@ def run(given: ReviewSettings, as_json: bool) -> None:
         f"{start} {named[CORRECTED]} from the top. Where {predicted} is right, copy it there.",
         *([f"Where no label fits, put {predictor.other or NONE_OF_THESE!r}."] if predictor.task.exclusive else []),
         f"Skip none of the random rows, however easy, and keep {named[REASON]}: the next model's score rests on them.",
-        *([] if invocation.data else ["For EARLIER_FILE, put the files that this model was trained on."]),
-        *_next_lines(given, model, words, bool(traffic.unlike_share and predictor.task.routes)),
+        *_next_lines(given, model, words, predictor.task.routes and wants_threshold),
     )

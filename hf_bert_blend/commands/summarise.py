@@ -21,6 +21,7 @@ from ..io.reviewed import correction_columns
 from ..io.storage.invocation import Invocation, unused_path
 from ..io.storage.output_file import check_output_file, is_users, output_file
 from ..io.storage.replacing import check_writable
+from ..report.advice import update_command
 from ..report.terminal import note, print_json, printing, show
 from ..stats.dataset_shift import CHECKED_ROWS
 from ..stats.new_topics import smallest_share
@@ -138,8 +139,7 @@ def _next_steps(given: SummariseSettings, findings: Json) -> list[str]:
     if topics := findings["new_topics"]:
         sheets = [*map(str, sheets_in(folder)[0]), *(str(folder / topic["sheet"]) for topic in topics)]
         invocation = Invocation.load(str(given.model))
-        words = ["bert-blend", "train", "EARLIER_FILE", *sheets, "-o", "NEW_FOLDER"]
-        words = invocation.training_again(sheets, []) if invocation.data else words
+        words = invocation.training_again(sheets, []) if invocation.data else update_command(str(given.model), sheets)
         lines += [
             "To teach the model a new topic, fill corrected_label in its sheet. Then:",
             f"  {shell.command(words)}",

@@ -101,4 +101,6 @@ class Drift:
                 example = f", such as: {shown(self.examples[label], 80)}" if now > then else ""
                 moved.append((now < then, -abs(now - then), f"  {label}: {now:.0%} now, usually {then:.0%}{example}"))
         lines = [line for *_, line in sorted(moved)[:_LISTED]]
-        return ["Drift: the mix of labels has moved.", *lines] if lines else []
+        return (
+            ["Drift: the mix of labels differs from that of the rows that scored the model.", *lines] if lines else []
+        )

@@ -291,19 +291,20 @@ def score_answers(
 def _score_cautions(task: Task, results: Results, rows: int, labels: list[str]) -> list[Caution]:
     cautions = []
     ours = results["metrics"][task.headline]
+    # A label with no scored row counts as 0 in macro-F1 once it is given, so one such mistake could decide the contest.
+    on_scored_labels = np.mean([row["f1"] for row in results["per_label"]] or [ours])
     if "keywords" not in results["yardsticks"]:
         text = "There is no keyword model to compare with, as the folder does not keep this model's training rows."
         cautions.append(Caution("keywords_missing", text))
-    elif (theirs := results["yardsticks"]["keywords"]["metrics"][task.headline]) > ours + 0.001:
+    elif (theirs := results["yardsticks"]["keywords"]["metrics"][task.headline]) > on_scored_labels + 0.001:
         text = f"The keyword model wins here: {theirs:.3f} against {ours:.3f} ({task.headline.replace('_', ' ')})."
-        cause = "More rows or a larger encoder may change that."
-        if len(labels) < len(results.get("predicted_counts", ())) and not results["other_rows"]["rows"]:
-            cause = "It never answers that no label fits, which on these rows is always a mistake."
-        cautions.append(Caution("keywords_win", f"{text} {cause}"))
+        cautions.append(Caution("keywords_win", f"{text} More rows or a larger encoder may change that."))
     if rows < _FEW_TEST_ROWS:
         cautions.append(Caution("few_test_rows", f"The scores rest on only {rows} rows: go by the intervals."))
     scored = {row["label"] for row in results["per_label"]}
     if task.routes and (unscored := [name for name in labels if name not in scored]):
         text = f"{len(unscored)} label(s) have no test row and cannot be scored: {listed(unscored)}."
+        if any(results["predicted_counts"][name] for name in unscored):
+            text += " Any of them that the model gave to a row counts as 0 in macro-F1."
         cautions.append(Caution("unscored", text))
     return cautions

@@ -26,7 +26,7 @@ from ..server.gate import error_response
 from ..server.guarded_app import PAGE_FOLDER, PAGE_HEADERS, guarded_app
 from ..server.sites import Sites
 from .labeller import Labeller
-from .listings import Kind, other_cells, unread_counts
+from .listings import Kind, other_cells
 from .project import Outdated
 from .records import LabelledText
 from .training_job import TrainingJob
@@ -62,10 +62,9 @@ class Actions:
         labeller = self._labeller
         with labeller.store.reading() as store:
             for question in labeller.next(random=random, wait=False) if row is None else [labeller.question(row)]:
-                first = store.texts[store.index_of[store.key_of[question["row"]]]]
-                answer = store.answers.get(first.key, UNANSWERED)
-                name = next(file.name for file in store.files if file.id == first.file)
-                where = f"Row {first.id - store.rows_before(first.file):,} of {name}"
+                file, number = labeller.place_of(question["row"])
+                answer = store.answers.get(store.key_of[question["row"]], UNANSWERED)
+                where = f"Row {number:,} of {file.name}"
                 labels = {"labels": answer.labels, "persons_labels": answer.persons_labels}
                 return [{**question, **labels, "is_persons": answer.is_persons, "where": where}]
         return []
@@ -95,13 +94,7 @@ class Actions:
     def cells(self, row: int) -> object:
         """Give the other cells of the first row that has this one's text. Each file is read once."""
         with self._labeller.store.reading() as store:
-            if row not in store.key_of:
-                raise Outdated("The project has no such row.")
-            first = store.texts[store.index_of[store.key_of[row]]]
-            file, number = (
-                next(file for file in store.files if file.id == first.file),
-                first.id - store.rows_before(first.file),
-            )
+            file, number = self._labeller.place_of(row)
             content = None if file.id in self._cells else store.content_of(file)
         if content is not None:
             self._cells[file.id] = other_cells(file, content)
@@ -129,12 +122,13 @@ class Actions:
 def _state(labeller: Labeller) -> dict[str, Any]:
     with labeller.store.reading() as store:
         texts = Counter(name for answer in store.answers.values() for name in answer.labels)
-        unread = unread_counts(store)
         undone = store.undone_change()
         return labeller.progress() | {
             "project": labeller.path.name,
             "files": labeller.files,
-            "labels": [(name, answers, texts[name], unread[name]) for name, answers in labeller.labels.items()],
+            "labels": [
+                (name, answers, texts[name], texts[name] - answers) for name, answers in labeller.labels.items()
+            ],
             "answers": labeller.answers,
             "recent": _listed(labeller.latest_answers(_LATEST_ANSWERS), None)["rows"],
             "takes_several": store.takes_several,

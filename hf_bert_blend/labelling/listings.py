@@ -1,7 +1,6 @@
 """What the page lists of a project: its latest answers, the texts behind each count, and a row's other cells."""
 
 import heapq
-from collections import Counter
 from typing import Literal
 
 import numpy as np
@@ -23,10 +22,6 @@ def latest_answers(store: Store, count: int) -> list[int]:
 
 def _unread_labels(answer: Answer) -> tuple[str, ...]:
     return answer.labels[len(answer.persons_labels) :]
-
-
-def unread_counts(store: Store) -> Counter[str]:
-    return Counter(name for answer in store.answers.values() for name in _unread_labels(answer))
 
 
 def predictions(store: Store, model: LiveModel | None) -> dict[str, np.ndarray]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 from ..base.errors import BertBlendError
 from ..base.texts import shown
-from ..io.project_store import CONFIRMED, READ, SKIPPED, UNANSWERED, UNREAD, Answer, Row, Store
+from ..io.project_store import CONFIRMED, READ, SKIPPED, UNANSWERED, UNREAD, Answer, File, Row, Store
 from ..io.spelling import clean_label
 
 _LONGEST_LABEL = 200
@@ -42,6 +42,12 @@ class Project:
                 f"The project has no text on row {row!r:.60}. Give the `row` of a question or a match."
             )
         return store.texts[store.index_of[store.key_of[row]]]
+
+    def place_of(self, row: int) -> tuple[File, int]:
+        """Return the file of the first row that has this one's text, and that row's number in it."""
+        with self.store.reading() as store:
+            first = self._row(row)
+            return next(file for file in store.files if file.id == first.file), first.id - store.rows_before(first.file)
 
     def _known_label(self, given: object) -> str:
         if (name := label_name(given, self.store.labels)) not in self.store.labels:

@@ -47,6 +47,11 @@ def checking_command(model: str | Path, pool: list[str]) -> str:
     return shell.command(words)
 
 
+def update_command(model: str, files: list[str]) -> list[str]:
+    """Give the words that teach more rows to a model whose own files are not known, as one from Python or the Hub."""
+    return ["bert-blend", "train", *files, "--from", model, "-o", str(unused_path(Path(f"{Path(model).name}-updated")))]
+
+
 def _check_traffic(invocation: Invocation | None) -> Step:
     words = f"label {CHECKED_ROWS} of the unlabelled rows, drawn at random, and give them to calibrate."
     if not (invocation and invocation.pool) or is_project(Path(invocation.pool[0]).expanduser()):
@@ -131,7 +136,7 @@ def next_step(results: Results, invocation: Invocation | None) -> Step | None:
     many = max(_MANY_SUSPECTS, outlook["gain_if_doubled"] if outlook else 0) * results["rows"]["train"]
     if (suspects := results.get("suspects", 0)) >= max(many, _FEWEST_SUSPECTS):
         sheet = str(Path(invocation.folder if invocation else "", REPORT, SUSPECTS))
-        words = f"{suspects:,} labels look wrong. In {sheet}, put the right one for each in corrected_label"
+        words = f"{suspects:,} rows may have a wrong label. In {sheet}, put the right one in corrected_label"
         return _again(f"{words}, and train again with that file too", invocation, [sheet], [])
     if random_rows:
         return _label_more(invocation, random_rows, True)

@@ -3,16 +3,18 @@
 from ..base.records import CandidateResult, Json
 from .results import metric_name
 
+_OUTCOMES = {"shipped": "chosen", "finalist": "runner-up", "dropped": "dropped"}
+
 
 def describe_choice(candidates: list[CandidateResult], metric: str, fine_tunes: bool, was_chosen: bool) -> list[str]:
     """Tabulate the encoders that were tried, and say which is shipped."""
     tried = [candidate for candidate in candidates if candidate["outcome"] != "skipped"]
     width = max(len(candidate["name"]) for candidate in tried)
-    lines = [f"  {'Frozen, only to rank them':{width}}  {metric_name(metric):>8}   Loss  Rows     MB  Texts/s"]
+    lines = [f"  {'Before any fine-tuning':{width}}  {metric_name(metric):>8}   Loss  Rows     MB  Texts/s"]
     for candidate in tried:
         scores = f"{candidate['score']:8.3f} {candidate['loss']:6.3f}" if "score" in candidate else f"{'–':>8} {'–':>6}"
         costs = f"{candidate['rows']:5,} {candidate['megabytes']:6,} {candidate['texts_per_second']:8,.0f}"
-        lines.append(f"  {candidate['name']:{width}}  {scores} {costs}  {candidate['outcome']}")
+        lines.append(f"  {candidate['name']:{width}}  {scores} {costs}  {_OUTCOMES[candidate['outcome']]}")
     shipped = next(candidate for candidate in tried if candidate["outcome"] == "shipped")
     lines.append(
         f"Encoder: {shipped['name']}, {'fine-tuned' if fine_tunes else 'frozen (`--epochs 4` fine-tunes it)'}."

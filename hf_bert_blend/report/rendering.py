@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from markupsafe import Markup, escape
+
 from ..base.tasks import task_of
 from ..base.texts import shown
 from ..stats.selective_prediction import is_estimated
@@ -15,6 +17,11 @@ def _markdown_text(value: object) -> str:
     """Escape text as entities which, unlike backslashes, stay inert in every Markdown context, table cells included."""
     special = r"[\x00-\x1f\\`*\[\]<>|&~$!#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\."
     return re.sub(special, lambda match: " " if match[0] < " " else f"&#{ord(match[0])};", str(value))
+
+
+def _with_code(text: str) -> Markup:
+    """Escape a message, and set the flags and commands that it has in backticks as code."""
+    return Markup(re.sub(r"`((?:--|bert-blend )[^`]*)`", r"<code>\1</code>", str(escape(text))))
 
 
 def render(template: str, results: Mapping[str, Any], **context: object) -> str:
@@ -36,6 +43,7 @@ def render(template: str, results: Mapping[str, Any], **context: object) -> str:
         "is_estimated": is_estimated,
         "metric": metric_name,
         "text": _markdown_text,
+        "code": _with_code,
         "shown": shown,
         "count": "{:,}".format,
         "setting": lambda value: f"{value:.3g}" if isinstance(value, float) else value,

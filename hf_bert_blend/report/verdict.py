@@ -199,8 +199,10 @@ def _slip_sentences(results: Results, routing: Routing) -> list[str]:
     if (routing.get("routed") or by_label) and (rare := _rare_labels(results)):
         start = "How much of a rare label slips through, missed and unreviewed"
         start = "Of the rare labels, that would miss" if by_label else start
-        rest = f" The report has the other {len(rare) - _NAMED_LABELS:,}." if rare[_NAMED_LABELS:] else ""
-        sentences.append(f"{start}: {'; '.join(map(_slipping, rare[:_NAMED_LABELS]))}.{rest}")
+        # Where nothing slipped, the label with the most rows shows how little that proves.
+        named = [row for row in rare if row["slipped"]][:_NAMED_LABELS] or [max(rare, key=lambda row: row["rows"])]
+        rest = f" The report has the other {len(rare) - len(named):,}." if len(rare) > len(named) else ""
+        sentences.append(f"{start}: {'; '.join(map(_slipping, named))}.{rest}")
     return sentences
 
 
@@ -218,16 +220,16 @@ def _machine_sentences(results: Results) -> list[str]:
         )
     else:
         quality = (
-            "Too few of the scored rows have a machine label to say how right those are: run the machine on them too. "
-            f"A model that learns from machine labels alone has a {metric_name(task.headline)} of "
-            f"{machine['taught_alone']:.2f} on your rows."
+            "Too few of the scored rows have a machine label to say how right those are. If you can, "
+            "run the machine on them too. A model that learns from machine labels alone has a "
+            f"{metric_name(task.headline)} of {machine['taught_alone']:.2f} on your rows."
         )
     if mistake := machine.get("commonest_mistake"):
         quality += " The machine's commonest mistake is {given!r} for {label!r}, on {rows:,} rows.".format(**mistake)
+    kind = "machine labels (given by a program, or accepted unread)"
     if machine["weight"] is None:
-        return [quality, "Your rows did not bear the machine labels out, so the model did not learn them."]
-    use = f"It learnt from {machine['used']:,} machine labels, as far as your rows bore them out. Only yours score it."
-    return [quality, use]
+        return [f"Your rows did not bear out the {kind}, so the model did not learn them.", quality]
+    return [f"It learnt from {machine['used']:,} {kind}, as far as yours bore them out. Only yours score it.", quality]
 
 
 def _scored_rows(results: Results) -> str:

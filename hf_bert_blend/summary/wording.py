@@ -92,7 +92,7 @@ class Wording:
 
     def leading(self) -> list[str]:
         """List the largest labels whose shares are known well enough to be shown alone."""
-        labels = self.labels[:_NAMED]
+        labels = [label for label in self.labels if label != self.findings["other"]][:_NAMED]
         return [label for label in labels if not (self.is_share and _is_wide(self.whole[label]))]
 
     def _largest(self) -> str:

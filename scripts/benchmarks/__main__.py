@@ -116,8 +116,8 @@ def _measure(name: str, options: argparse.Namespace, results: Results) -> int:
     elif systems or options.draws or options.results != PUBLISHED:  # which the published table may not show
         for cell in cells:
             print(cell, (results.find(cell) or {}).get("figures", "has no figures"))
-    elif name in TABLES:
-        print(TABLES[name][1](results), end="\n\n")
+    elif shown := TABLES.get("accuracy" if name == "heads" else name):
+        print(shown[1](results), end="\n\n")
     return failures
 
 

@@ -26,9 +26,10 @@ def this_machine() -> str:
     import torch
 
     listing = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
+    cpu_info = listing.read_text() if listing.exists() else ""
+    named = re.search(r"model name\s*: (.*)", cpu_info)
     parts = [named[1] if named else platform.machine(), f"{os.cpu_count()} cores"]
-    parts += ["bf16"] * bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    parts += ["bf16"] * ("avx512_bf16" in cpu_info)
     parts += [torch.cuda.get_device_name()] if torch.cuda.is_available() else []
     return ", ".join(parts + [f"{name} {version(name)}" for name in ("torch", "transformers")])
 

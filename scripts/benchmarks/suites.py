@@ -1,4 +1,8 @@
-"""The suites: the cells that each has, and the functions that measure them."""
+"""The suites: the cells that each has, and the functions that measure them.
+
+The cells here are the published ones. They are few enough for two cores to measure them all again in an afternoon,
+since most go stale with any change to the package. `--draws`, `--sets`, `--sizes` and `--systems` measure others.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import product
@@ -82,22 +86,23 @@ def _with(condition: str, sets: Sequence[str]) -> list[str]:
 
 ENGLISH = ["trec", "banking77", "tweeteval_emotion", "sst2"]
 CHINESE = ["thucnews", "waimai"]
-SETFIT_SETS = ["sst5", "cr", "amazon_cf", "ag_news"]
+SETFIT_SETS = ["sst5", "cr", "amazon_cf"]
 INTENTS = ["banking77", "clinc150"]
 HINT3 = ["sofmattress", "powerplay11"]
 TRUST_SETS = [*ENGLISH, "clinc150", "ag_news", "cr", "amazon_cf", *CHINESE]
 TRUST_CONDITIONS = ["unlabelled", "reviewed", "templated", "rare", "floor", "coins"]
 FORMS = ["", "export=int8", "export=fastest", "export=static"]
 QUICK_FORMS = [f"{QUICK} {form}" for form in FORMS]
-HEADS = [f"{QUICK} head={head}" for head in ("pooler", "blend_cnn", "text_cnn")]
+HEADS = [f"head={head}" for head in ("pooler", "blend_cnn", "blend")]
 FEW_LABELS = ["trec", "sst2", "tweeteval_emotion", "amazon_cf", "waimai", "amazon_cf_de"]
 HEAD_SETS = [*ENGLISH, "thucnews"]
-STANDARDISED = ["head=blend", "head=blend_cnn"]
+OTHER_TASKS = ["goemotions", "stsb"]
+IMBALANCED = ["trec", "tweeteval_emotion", "sst5", "amazon_cf"]
 CHECKED = (BASELINE, "default")
 FITTED_PEERS = {"stock": peers.stock, "stock-base": peers.stock_base, "tfidf": peers.tfidf}
 
 _SINGLE_LABEL = _with("small", [*FEW_LABELS, "thucnews"])
-_EVERY_TASK = _SINGLE_LABEL + _with("small", ["goemotions", "stsb"])
+_EVERY_TASK = _SINGLE_LABEL + _with("small", OTHER_TASKS)
 _UNLABELLED = Grid(_with("small:unlabelled", [*ENGLISH, "clinc150"]), [250], 2)
 _UNLABELLED_INTENTS = Grid(_with("small:unlabelled", INTENTS), [250], 4)
 _MAY_FINE_TUNE = [
@@ -120,26 +125,16 @@ SUITES = {
         quality.accuracy,
         ours.estimator,
         FITTED_PEERS,
-        [
-            Grid(ENGLISH, [1000], 3, ["default", QUICK, *HEADS, *FITTED_PEERS]),
-            Grid(_with("unlabelled", ENGLISH), [1000], 3),
-            Grid([*CHINESE, "amazon_cf_de"], [500], 3, ["default", "stock", "tfidf"]),
-            Grid(["goemotions", "stsb"], [1000], 3, ["default", "stock"]),
-            Grid(["bbc_news"], [150], 3, ["default", "stock", "tfidf"]),
-        ],
+        [Grid(HEAD_SETS, [1000], 1, ["default", "tfidf"]), Grid(OTHER_TASKS, [1000], 1)],
     ),
     "heads": Suite(
         heads.heads,
         heads.our_head,
         {"stock-head": heads.stock_head},
         [
-            *(
-                Grid(_with(f"{encoder}:{setting}", HEAD_SETS), [1000], 1, ["stock-head", *STANDARDISED, "head=pooler"])
-                for encoder in heads.ENCODERS
-                for setting in heads.SETTINGS
-            ),
-            Grid(_with("minilm:tuned", [*HEAD_SETS, "goemotions", "stsb"]), [1000], 1, ["stock-head", *STANDARDISED]),
-            Grid(["trec:minilm:defaults"], [5452], 1, ["stock-head", *STANDARDISED]),
+            Grid(_with("minilm:defaults", HEAD_SETS), [1000], 1, ["stock-head", *HEADS]),
+            Grid(_with("bert:defaults", HEAD_SETS), [1000], 1, ["stock-head", "head=blend"]),
+            Grid(_with("minilm:tuned", HEAD_SETS + OTHER_TASKS), [1000], 1, ["stock-head"]),
             Grid(_with("bert:tuned", HEAD_SETS), [1000], 1, ["stock-head"]),
         ],
         runs_saved_code=True,
@@ -148,7 +143,7 @@ SUITES = {
         heads.step_cost,
         heads.checkpoint,
         {},
-        [Grid(["banking77:minilm", "banking77:bert"], [1000], 1, STANDARDISED)],
+        [Grid(["banking77:minilm", "banking77:bert"], [1000], 1, ["head=blend"])],
         is_timed=True,
         runs_saved_code=True,
     ),
@@ -157,10 +152,9 @@ SUITES = {
         ours.estimator,
         {"setfit": peers.setfit, "tfidf": peers.tfidf},
         [
-            Grid(SETFIT_SETS, [8], 5, ["default", "epochs=0", "setfit"]),
-            Grid(SETFIT_SETS, [64], 2, ["default", "setfit"]),
-            Grid(INTENTS + _with("unlabelled", INTENTS), [5, 10], 1),
-            Grid(["eprstmt"], [16], 3),
+            Grid(SETFIT_SETS, [8], 1, ["default", "setfit"]),
+            Grid(INTENTS, [5], 1),
+            Grid(["eprstmt"], [16], 1),
         ],
     ),
     "trust": Suite(
@@ -168,8 +162,12 @@ SUITES = {
         trust.trained,
         {},
         [
-            *(Grid(_with(f"small:{name}", TRUST_SETS), [150, 400], 3) for name in ["random", *TRUST_CONDITIONS]),
-            Grid(_with("random", TRUST_SETS), [150], 2),
+            Grid(_with("random", TRUST_SETS), [150], 1),
+            *(
+                Grid(_with(f"small:{name}", TRUST_SETS[half::2]), [size], 1)
+                for name in ["random", *TRUST_CONDITIONS]
+                for half, size in enumerate([150, 400])
+            ),
         ],
     ),
     "traffic": Suite(
@@ -178,52 +176,43 @@ SUITES = {
         {},
         [
             Grid(_with("checked", HINT3) + _with("other", HINT3), [500], 1),
-            Grid(_with("mpnet:other:real", HINT3), [500], 3),
+            Grid(_with("mpnet:other:real", HINT3), [500], 1),
             Grid(_with("small:known-50:checked", INTENTS), [2500], 1),
-            Grid([f"banking77:mpnet:other:known-{known}" for known in (25, 50, 75)], [10_000], 5),
-            Grid(_with("small:weeks", INTENTS), [1000], 2),
+            Grid(["banking77:small:weeks"], [1000], 1),
         ],
     ),
     "labelling": Suite(
         labelling.labelling,
         labelling.labeller,
         {"small-text": labelling.small_text},
-        [
-            Grid([*ENGLISH, "clinc150", "thucnews"], [3000], 3, ["default", "small-text"]),
-            Grid(_with("random", [*ENGLISH, "clinc150", "thucnews"]), [3000], 3),
-        ],
+        [Grid(["trec", "banking77"], [3000], 1, ["default", "small-text"])],
     ),
     "shares": Suite(
         shares.shares,
         ours.saved,
         {},
-        [Grid(_with("small", ["trec", "sst2", "ag_news", "thucnews"]) + _with("small:new-topic", INTENTS), [1000], 4)],
+        [Grid(_with("small", ["trec", "sst2", "ag_news", "thucnews"]) + _with("small:new-topic", INTENTS), [1000], 1)],
     ),
     "speed": Suite(
         speed.speed,
         ours.predictor,
         {"stock-int8": peers.stock_int8, "model2vec": peers.model2vec, "tfidf": peers.tfidf},
-        [
-            Grid(
-                ["banking77", "sst2", "thucnews"], [1000], 1, [*FORMS, *QUICK_FORMS, "stock-int8", "model2vec", "tfidf"]
-            )
-        ],
+        [Grid(["banking77"], [1000], 1, [*QUICK_FORMS, "stock-int8", "model2vec", "tfidf"])],
         is_timed=True,
     ),
     "pipeline": Suite(
         speed.same_size, ours.predictor, {}, [Grid(["banking77", "sst2", "thucnews"], [500], 1)], is_timed=True
     ),
-    "fastest": Suite(
-        speed.fastest, ours.predictor, {}, [Grid(["banking77", "sst2", "thucnews"], [1000], 1)], is_timed=True
-    ),
+    "fastest": Suite(speed.fastest, ours.predictor, {}, [Grid(["banking77", "sst2"], [1000], 1)], is_timed=True),
     "update": Suite(update.update, ours.fitted, {}, [Grid(["banking77", "thucnews"], [1000], 1, ["epochs=0"])]),
     "cost": Suite(
         commands.scale,
         ours.saved,
         {},
         [
-            Grid(["banking77", "thucnews", "clinc150"], [300, 1000, 10_000], 1, CHECKED),
-            Grid(["banking77"], [20_000, 200_000], 1, [FROZEN]),
+            Grid(["banking77"], [10_000], 1, CHECKED),
+            Grid(["banking77", "thucnews", "clinc150"], [300, 1000], 1, CHECKED),
+            Grid(["banking77"], [20_000], 1, [FROZEN]),
         ],
     ),
     "scale": Suite(
@@ -235,7 +224,7 @@ SUITES = {
         ],
         is_timed=True,
     ),
-    "labels": Suite(commands.many_labels, ours.saved, {}, [Grid(["clinc150"], [200, 2000], 1, [FROZEN])]),
+    "labels": Suite(commands.many_labels, ours.saved, {}, [Grid(["clinc150"], [200, 1000], 1, [FROZEN])]),
     "interfaces": Suite(
         interfaces.interfaces, ours.saved, {}, [Grid(["clinc150"], [100, 5000], 1, [FROZEN])], is_timed=True
     ),
@@ -257,7 +246,12 @@ ABLATIONS = [
     Ablation("Encoder selection", QUICK, "16 rows", [_HANDFUL]),
     Ablation("Layer weights", "recipe.layer_weights=False", "250 rows", [Grid(_EVERY_TASK, [250], 3)]),
     Ablation("LDA", "recipe.discriminant=False", "250 rows", [Grid(_SINGLE_LABEL, [250], 3)]),
-    Ablation("Logit adjustment", "recipe.logit_adjustment=0", "250 rows", [Grid(_SINGLE_LABEL, [250], 3)]),
+    Ablation(
+        "Logit adjustment",
+        "recipe.logit_adjustment=0",
+        "250 rows, imbalanced",
+        [Grid(_with("small", IMBALANCED), [250], 5)],
+    ),
     Ablation("Label names", "recipe.label_names=False", "32 rows", [Grid(_EVERY_TASK, [32], 3)]),
     Ablation("Cues", "recipe.cues=0", "32 rows", [Grid(_SINGLE_LABEL, [32], 3)]),
     Ablation(

@@ -2,27 +2,14 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from statistics import fmean
-from typing import Any, cast
+from typing import Any
 
 from .cells import Cell, System
 from .comparisons import comparison, difference, pairs
 from .markdown import paragraphs, table
 from .measures.quality import Figures
 from .results import Results
-from .suites import (
-    ABLATIONS,
-    BASELINE,
-    ENGLISH,
-    FROZEN,
-    HEAD_SETS,
-    HEADS,
-    QUICK,
-    SETFIT_SETS,
-    STANDARDISED,
-    cells_of,
-    data_set_of,
-    planned,
-)
+from .suites import ABLATIONS, BASELINE, FROZEN, HEAD_SETS, OTHER_TASKS, SETFIT_SETS, cells_of, data_set_of, planned
 
 Entries = dict[Any, list[Figures]]
 DEFAULT = System()
@@ -33,9 +20,18 @@ PEER_NAMES = {
     "tfidf": "TF-IDF",
     "setfit": "SetFit",
 }
-_HEAD_SYSTEMS = {
-    "Stock head": "stock-head",
-    **{f"`{name}`": f"head={name}" for name in ("blend", "blend_cnn", "pooler")},
+# Each row's suite, the conditions of its sets, and its system.
+_ACCURACY_ROWS = {
+    "MiniLM, stock head": ("heads", ":minilm:defaults", "stock-head"),
+    "MiniLM, `pooler`": ("heads", ":minilm:defaults", "head=pooler"),
+    "MiniLM, `blend_cnn`": ("heads", ":minilm:defaults", "head=blend_cnn"),
+    "MiniLM, **`blend`**": ("heads", ":minilm:defaults", "head=blend"),
+    "MiniLM, stock head, tuned": ("heads", ":minilm:tuned", "stock-head"),
+    "BERT, stock head": ("heads", ":bert:defaults", "stock-head"),
+    "BERT, **`blend`**": ("heads", ":bert:defaults", "head=blend"),
+    "BERT, stock head, tuned": ("heads", ":bert:tuned", "stock-head"),
+    "TF-IDF": ("accuracy", "", "tfidf"),
+    "**`TextClassifier()`**": ("accuracy", "", "default"),
 }
 _COST_FIGURES = {"cpu_seconds": ",.0f", "megabytes": ",.0f", "score": ".1f"}
 _COST_COLUMNS = {"CPU seconds": ("cpu_seconds", "{:,.0f}"), "Peak MB": ("megabytes", "{:,.0f}")}
@@ -54,9 +50,7 @@ _INTERFACES = {
     "first question": "Labelling: the first question",
     "answer": "Labelling: each later one",
 }
-_TUNED = "Tuned stock"
 _ENCODERS = {"minilm": "MiniLM", "bert": "BERT-base"}
-_SETTINGS = {"defaults": "the `Trainer`'s defaults", "2e-5": "2e-5 at batch 16"}
 
 
 def title(system: System) -> str:
@@ -146,78 +140,25 @@ def ablations(results: Results) -> str:
     return table(head, rows)
 
 
-def _is_main(cell: Cell) -> bool:
-    return data_set_of(cell).name in ENGLISH
+def _accuracy_rows(results: Results, sets: Sequence[str]) -> dict[str, list[float]]:
+    """Each system's score on every one of the sets, where it has them all."""
+    rows = {}
+    for name, (suite, conditions, system) in _ACCURACY_ROWS.items():
+        cells = [Cell(suite, data_set + conditions, System.parse(system), 1000, 0) for data_set in sets]
+        scores = [record["figures"]["score"] for record in map(results.find, cells) if record]
+        if len(scores) == len(cells) and set(cells) <= set(planned(suite)):
+            rows[name] = scores
+    return rows
 
 
 def accuracy(results: Results) -> str:
-    cells = planned("accuracy")
-    parts = [[cell for cell in cells if _is_main(cell) == is_main] for is_main in (True, False)]
-    return paragraphs(*(_with_leads(results, "accuracy", part) for part in parts))
+    found = _accuracy_rows(results, HEAD_SETS).items()
+    return table(["", *HEAD_SETS, "Mean"], [[name, *map("{:.1f}".format, [*own, fmean(own)])] for name, own in found])
 
 
-def headline(results: Results) -> str:
-    cells = [cell for cell in planned("accuracy") if cell.set in ENGLISH]
-    systems = [System.parse(name) for name in ("default", QUICK, "stock", "stock-base", "tfidf")]
-    scores = _scores(results, "accuracy", cells, systems)
-    return scores and paragraphs("This is macro-F1, as the mean of three draws, with the worst in brackets.", scores)
-
-
-def head(name: str) -> Callable[[Results], str]:
-    """The table of a head's card: that head beside tuned stock fine-tuning, on the same encoder."""
-    system = System.parse(next((system for system in HEADS if system.endswith(f"={name}")), QUICK))
-    cells, stock = [cell for cell in planned("accuracy") if cell.set in ENGLISH], System("stock")
-    return lambda results: paragraphs(
-        _scores(results, "accuracy", cells, [system, stock]), _lead(results, cells, system, stock)
-    )
-
-
-def _head_score(results: Results, data_set: str, system: str, size: int = 1000) -> float | None:
-    record = results.find(Cell("heads", data_set, System.parse(system), size, 0))
-    return record and record["figures"]["score"]
-
-
-def _head_rows(results: Results, encoder: str, setting: str) -> dict[str, list[float]]:
-    """Each system's score on every set, where it has them all."""
-    cells = {name: (setting, system) for name, system in _HEAD_SYSTEMS.items()} | {_TUNED: ("tuned", "stock-head")}
-    rows = {
-        name: [_head_score(results, f"{data_set}:{encoder}:{own}", system) for data_set in HEAD_SETS]
-        for name, (own, system) in cells.items()
-    }
-    return {name: cast(list[float], scores) for name, scores in rows.items() if None not in scores}
-
-
-def _head_groups(results: Results) -> dict[str, dict[str, list[float]]]:
-    groups = {f"{_ENCODERS[e]}, {_SETTINGS[s]}": _head_rows(results, e, s) for e in _ENCODERS for s in _SETTINGS}
-    return {name: rows for name, rows in groups.items() if {"Stock head", "`blend`"} <= set(rows)}
-
-
-def heads_headline(results: Results) -> str:
-    columns = [*_HEAD_SYSTEMS, _TUNED]
-    groups = _head_groups(results).items()
-    rows = [[name, *(f"{fmean(own[c]):.1f}" if c in own else None for c in columns)] for name, own in groups]
-    return table(["Encoder and arguments", *columns], rows)
-
-
-def heads(results: Results) -> str:
-    parts = []
-    for name, rows in _head_groups(results).items():
-        shown = [[system, *(f"{score:.1f}" for score in (*own, fmean(own)))] for system, own in rows.items()]
-        parts.append(table([name, *HEAD_SETS, "Mean"], shown))
-    return paragraphs(*parts)
-
-
-def no_harm(results: Results) -> str:
-    rows = []
-    for cell in planned("heads"):
-        if cell.system == System.parse("head=blend") and (cell.set.endswith(":tuned") or cell.size > 1000):
-            records = [results.find(cell._replace(system=System.parse(s))) for s in ("stock-head", *STANDARDISED)]
-            figures = [record["figures"] if record else {} for record in records]
-            # Ours are compared only at the very setting that the stock head chose.
-            scores = [f"{f['score']:.1f}" if f and f["setting"] == figures[0].get("setting") else None for f in figures]
-            if scores[1]:
-                rows.append([f"{data_set_of(cell).name}, {cell.size:,} rows", figures[0]["setting"], *scores])
-    return table(["", "Rate and epochs", "Stock head", "`blend`", "`blend_cnn`"], rows)
+def other_tasks(results: Results) -> str:
+    found = _accuracy_rows(results, OTHER_TASKS).items()
+    return table(["", *OTHER_TASKS], [[name, *map("{:.1f}".format, own)] for name, own in found])
 
 
 def step(results: Results) -> str:
@@ -392,9 +333,7 @@ TABLES: dict[str, tuple[str, Callable[[Results], str]]] = {
     "check": ("check", check),
     "ablations": ("ablations", ablations),
     "accuracy": ("accuracy", accuracy),
-    "heads": ("heads", heads),
-    "heads-headline": ("heads", heads_headline),
-    "no-harm": ("heads", no_harm),
+    "other-tasks": ("accuracy", other_tasks),
     "step": ("step", step),
     "trust": ("trust", trust),
     "traffic": ("traffic", traffic),
@@ -411,6 +350,4 @@ TABLES: dict[str, tuple[str, Callable[[Results], str]]] = {
     "scale": ("scale", scale),
     "serving": ("serving", serving),
     "few-rows": ("few-rows", few_rows),
-    "headline": ("accuracy", headline),
-    **{name: ("accuracy", head(name)) for name in ("blend", "pooler", "blend_cnn", "text_cnn")},
 }

@@ -1,5 +1,7 @@
 """scikit-learn's own checks. They feed arrays of numbers, so a subclass spells each row as a text."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from sklearn.utils import estimator_checks
@@ -68,5 +70,9 @@ CHECKS = {
 
 
 @pytest.mark.parametrize("name", CHECKS)
-def test_scikit_learns_check(encoder, name):
+def test_scikit_learns_check(encoder, name, monkeypatch):
+    if name.startswith("check_methods_sample_order_invariance"):
+        # Its own tolerance is under one rounding of fp32, which some builds of BLAS make by a row's place in its batch.
+        close = partial(estimator_checks.assert_allclose_dense_sparse, rtol=1e-6)
+        monkeypatch.setattr(estimator_checks, "assert_allclose_dense_sparse", close)
     CHECKS[name](OnNumbers(encoder=encoder, epochs=0))

@@ -11,8 +11,9 @@ from transformers import pipeline
 
 from hf_bert_blend import BertBlendError, Predictor, TextClassifier, review, train
 
-from .. import tiny
+from .. import seams, tiny
 from ..released import RELEASES
+from ..scripts.tutorials import fill_the_sheet
 
 ROWS = tiny.tickets(450, noise=0.05)
 NEW_LABEL = "delivery"
@@ -240,3 +241,28 @@ def test_rows_that_trained_the_encoder_never_score_an_update_of_a_folder_without
     train(ROWS[:60], tmp_path / "m", encoder=tmp_path / "tuned", epochs=0, verbose=False)
     (tmp_path / "m/report/rows/inputs.json").unlink()
     assert train(NEW[:10], tmp_path / "n", from_model=tmp_path / "m", verbose=False)["rows"]["test"] == 40 + 10
+
+
+def test_only_the_earlier_finalists_teach_an_update(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # results name a candidate only by a relative path, which is as a Hub id looks
+    for layers, name in enumerate("abc", 2):
+        tiny.save_encoder(tmp_path / name, layers=layers)
+    seams.offer(monkeypatch, *"abc")
+    model = TextClassifier(epochs=0).fit(OLD[:80], unlabelled=texts_of(FRESH[:100]))
+    assert len(model.results_["candidates"]) == 3
+    model.partial_fit(NEW[:40])
+    assert sorted(tried["outcome"] for tried in model.results_["candidates"]) == ["finalist", "shipped"]
+
+
+def test_review_offers_an_update_for_a_model_whose_files_it_does_not_know(
+    encoder, command, follow, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    TextClassifier(encoder=encoder, epochs=0).fit(OLD).save_pretrained("model")
+    pool = tiny.write_csv(tmp_path / "pool.csv", [{"text": text} for text in texts_of(FRESH)])
+    drawn = command("review", "model", "--input", pool, "--output", "drawn.csv", "--random", "--rows", 150).out
+    assert "Next: bert-blend calibrate model drawn.csv" in drawn
+    said = command("review", "model", "--input", pool, "--output", "sheet.csv", "--rows", 60).out
+    fill_the_sheet(["--output", "sheet.csv"], {row["text"]: row["label"] for row in FRESH})
+    follow(said)
+    assert NEW_LABEL in Predictor.from_pretrained("model-updated").labels

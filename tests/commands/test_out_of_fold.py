@@ -113,9 +113,13 @@ def test_calibrate_revives_nothing_of_a_model_that_was_saved_over(frozen, tmp_pa
     # This is what transformers leaves, without this package, of a model that it has trained further.
     cleared = {"routing": None, "novel_share": None, "boundary": None, "temperature": 1.0}
     (folder / "config.json").write_text(json.dumps(config | cleared))
-    results = calibrate(folder, tiny.tickets(300, seed=9), verbose=False)
-    assert "train" not in results["rows"] and "keywords" not in results["yardsticks"]
-    assert any("does not list the rows" in caution for caution in results["cautions"])
+    assert "keywords" not in evaluate(folder, tiny.tickets(60, seed=9))["yardsticks"]
+    for _ in range(2):  # the first one's results must not make the old rows current
+        results = calibrate(folder, tiny.tickets(300, seed=9), verbose=False)
+        assert "train" not in results["rows"] and "keywords" not in results["yardsticks"]
+        assert any("does not list the rows" in caution for caution in results["cautions"])
+    old_rows = frozen / "report" / "rows" / "train.jsonl"
+    assert (folder / "report" / "rows.kept" / "train.jsonl").read_bytes() == old_rows.read_bytes()
 
 
 def test_calibrate_refuses_the_training_rows_and_changes_nothing(frozen):

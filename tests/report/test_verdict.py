@@ -8,7 +8,8 @@ import shutil
 
 import pytest
 
-from hf_bert_blend import BertBlendError, calibrate, evaluate, read_dataset, train
+from hf_bert_blend import BertBlendError, Predictor, calibrate, evaluate, read_dataset, train
+from hf_bert_blend.report.page import Sources, render_page
 from hf_bert_blend.report.verdict import good_for, verdict
 
 from .. import tiny
@@ -200,3 +201,20 @@ def test_it_is_said_where_the_commonest_label_does_better(router):
 def test_a_sentence_and_a_table_round_a_figure_alike(router, accuracy):
     in_sentence = re.search(r"([\d.]+)% of", verdict(scored(router, accuracy=accuracy))[0])[1]
     assert float(in_sentence) == pytest.approx(100 * float(f"{accuracy:.3f}"))
+
+
+def test_a_label_with_no_scored_row_does_not_hand_the_win_to_the_keywords(frozen):
+    rows = [row for row in tiny.tickets(400, seed=11) if row["label"] != "login"]
+    stray = {"text": tiny.sentence(random.Random(0), "login"), "label": "billing"}
+    model = Predictor.from_pretrained(frozen)
+    assert model(stray["text"])[0]["label"] == "login"
+    results = evaluate(model, [*rows, stray])
+    assert results["metrics"]["macro_f1"] < 0.7 < results["metrics"]["accuracy"]
+    assert "keywords_win" not in results["caution_kinds"]
+    assert any("counts as 0 in macro-F1" in caution for caution in results["cautions"])
+
+
+def test_a_flag_in_a_caution_is_set_as_code_and_other_text_stays_text(router):
+    results = Predictor.from_pretrained(router).results() | {"cautions": ["Give `--epochs 0` for '<b>`x`'."]}
+    page = render_page(results, {}, None, Sources("", "", None))
+    assert "Give <code>--epochs 0</code> for &#39;&lt;b&gt;`x`&#39;." in page

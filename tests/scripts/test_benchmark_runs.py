@@ -8,6 +8,8 @@ import sys
 
 import pytest
 
+from benchmarks.suites import HEAD_SETS
+
 from .. import tiny
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name != "posix", reason="cells are forked")]
@@ -33,7 +35,7 @@ FILES = {
     "hf_bert_blend/__init__.pyi": "from .classifier import TextClassifier\nfrom .server import serve\n",
     "hf_bert_blend/classifier.py": CLASSIFIER,
     "hf_bert_blend/server.py": "serve = 1\n",
-    "README.md": "Before.\n\n<!-- benchmark: headline -->\nstale words\n<!-- end -->\n\nAfter.\n",
+    "README.md": "Before.\n\n<!-- benchmark: accuracy -->\nstale words\n<!-- end -->\n\nAfter.\n",
 }
 
 
@@ -56,7 +58,7 @@ class Repository:
 
     def run(self, *words, sets="trec"):
         environment = os.environ | {"PYTHONPATH": str(self.root / "scripts")}
-        command = [sys.executable, "-m", "benchmarks", *map(str, words), "--data", "data", "--sets", sets]
+        command = [sys.executable, "-m", "benchmarks", *map(str, words), "--data", "data", "--sets", *sets.split()]
         return subprocess.run(command, cwd=self.root, env=environment, capture_output=True, text=True)
 
     def edit(self, name, old, new):
@@ -114,9 +116,13 @@ def test_a_system_that_cannot_be_fitted_stops_the_run_early(repository):
 
 def test_a_table_holds_only_cells_whose_code_is_unchanged(repository):
     readme = repository.root / "README.md"
-    assert repository.run("accuracy", "tables", "--systems", "default", "tfidf").returncode == 0
+    for name in HEAD_SETS[1:]:
+        shutil.copytree(repository.root / "data" / "trec", repository.root / "data" / name)
+    assert (
+        repository.run("accuracy", "tables", "--systems", "default", "tfidf", sets=" ".join(HEAD_SETS)).returncode == 0
+    )
     text = readme.read_text()
-    assert "| The default |" in text and "| TF-IDF | 100.0" in text and "stale words" not in text
+    assert "`TextClassifier()`" in text and "| TF-IDF | 100.0" in text and "stale words" not in text
     assert text.startswith("Before.") and text.endswith("After.\n")
 
     repository.edit(
@@ -130,10 +136,12 @@ def test_a_table_holds_only_cells_whose_code_is_unchanged(repository):
     assert repository.stale() == {"default"}
     assert repository.run("tables", "--check").returncode == 1 and readme.read_text() == text
     repository.run("tables")
-    assert "has not measured this" in readme.read_text() and "The default" not in readme.read_text()
+    assert "| TF-IDF |" in readme.read_text() and "TextClassifier" not in readme.read_text()
 
     repository.edit("scripts/benchmarks/measures/rows.py", "TEST_ROWS = 1000", "TEST_ROWS = 50")
     assert repository.stale() == {"default", "tfidf"}
+    repository.run("tables")
+    assert "has not measured this" in readme.read_text()
 
 
 @pytest.mark.parametrize(

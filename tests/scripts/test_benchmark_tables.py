@@ -114,9 +114,7 @@ def test_a_lead_is_claimed_only_where_its_interval_shows_one_and_from_every_draw
     cells = [cell for cell in planned("few-rows") if cell.set in SETFIT_SETS and cell.size == 8]
 
     def figures(cell):
-        return {
-            "score": 60 if cell.system.peer else 60.5 + spread * (SETFIT_SETS.index(cell.set) - 1.5) + cell.seed - 2
-        }
+        return {"score": 60 if cell.system.peer else 60.5 + spread * (SETFIT_SETS.index(cell.set) - 1)}
 
     make = TABLES["few-rows"][1]
     partial = make(record(cells[1:], figures))

@@ -46,7 +46,8 @@ def check(trial: Trial, fit: Fit) -> Figures:
 
 
 def accuracy(trial: Trial, fit: Fit) -> Figures:
-    draw = published_draw(trial)
+    """The rows are those of the `heads` suite, whose tuned stock models are slow to train and can then be the peers."""
+    draw = published_draw(trial._replace(suite="heads"))
     predicted, cost = _predicted(trial, fit, draw)
     return {"score": score(trial.data_set.task, labels(draw.scored), predicted)} | cost
 
