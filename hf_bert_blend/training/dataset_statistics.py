@@ -58,10 +58,11 @@ class DatasetStatistics:
                 raise BertBlendError("Each training row needs `input_ids`, and `label` or `labels`. Tokenise first.")
             ids = batch["input_ids"]
             labels = batch["labels"]
-            lengths[here] = batch.get("attention_mask", torch.ones_like(ids)).sum(1).clamp(max=config.max_input_length)
+            mask = batch.get("attention_mask", torch.ones_like(ids))
+            lengths[here] = mask.sum(1).clamp(max=config.max_input_length).tolist()
             objective = OBJECTIVES[problem_type_of(config, labels)]
             targets = objective.as_floats(labels, config.num_labels).double()
-            classes[here] = objective.strata(targets)
+            classes[here] = objective.strata(targets).tolist()
             weighted = targets * batch.get(SAMPLE_WEIGHT, torch.ones(len(targets)))[:, None]
             sums = sums + weighted.sum(0)
             squares = squares + (weighted * targets).sum(0)

@@ -49,6 +49,10 @@ def _has_other_labels(source: Any, options: dict[str, Any]) -> bool:
     return has_classifier and are_other_labels(saved.get("id2label") or {}, wanted)
 
 
+# torch 2.10 fails on a module as the next function's argument. There the graph breaks at the lock instead.
+_COMPILES_AS_ONE_GRAPH = torch.__version__ >= "2.13"
+
+
 @torch.compiler.assume_constant_result  # so it runs once, outside the graph
 def _prepare_hidden_states(encoder: PreTrainedModel) -> bool:
     """Add transformers 5's collecting hooks now. At their first use it would take a lock, which cannot compile."""
@@ -128,7 +132,7 @@ class BertBlendModel(BertBlendPreTrainedModel):
         return keep_start_and_end(inputs, limit or self.config.max_seq_length, self.config.separator_id)
 
     def encode(self, inputs: dict[str, Tensor], **outputs: bool) -> BaseModelOutput:
-        if torch.compiler.is_dynamo_compiling():
+        if _COMPILES_AS_ONE_GRAPH and torch.compiler.is_dynamo_compiling():
             _prepare_hidden_states(self.encoder)
         accepted = {name: value for name, value in inputs.items() if name in self.encoder_inputs}
         return self.encoder(**accepted, **outputs, return_dict=True)
