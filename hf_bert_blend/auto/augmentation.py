@@ -1,4 +1,7 @@
-"""Text augmentation: new texts made from the user's own, for a teacher to label."""
+"""Text augmentation: new texts made from the user's own, for a teacher to label.
+
+They are spliced and noised, after Wei and Zou 2019.
+"""
 
 import random
 import re

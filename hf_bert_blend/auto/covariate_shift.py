@@ -3,6 +3,8 @@
 `review` picks nothing near a row that the model knows, so that row, once held out, has fewer neighbours than a new text
 will. The model is then less sure of it, and as often wrong as it is at that confidence elsewhere. So it is enough to
 match the rows' confidence to that of the *pool*, the file that was reviewed.
+
+That corrects a covariate shift (Shimodaira 2000), and reads no label.
 """
 
 import numpy as np

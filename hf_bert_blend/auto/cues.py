@@ -2,6 +2,10 @@
 
 A probe reads means over tokens, and needs many rows to find one word in them. Here each token that recurs is a
 candidate, and its feature is the cosine of a text's nearest token. A few are chosen, and added to the probe's logits.
+
+That is instance selection (Chen et al. 2006), by shrunk rounds of single-effect regression (Wang et al. 2020). A
+candidate is not counted in its own row. A model with cues stays frozen, since fine-tuning does worse where cues pay, so
+cues that are much weaker than the probe are not kept.
 """
 
 from typing import NamedTuple

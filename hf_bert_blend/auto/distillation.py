@@ -1,4 +1,8 @@
-"""Knowledge distillation of a trained model into its own lowest layers."""
+"""Knowledge distillation of a trained model into its own lowest layers.
+
+The student (Hinton et al. 2015) has twice the epochs at twice the rate. Some tokens of each text are swapped at random,
+so that it also learns its teacher's answers on new texts.
+"""
 
 from dataclasses import replace
 from functools import partial

@@ -1,4 +1,4 @@
-"""Which model ships, and its out-of-fold logits. docs/trust.md gives the reasons.
+"""Which model ships, and its out-of-fold logits.
 
 Each fold is fitted by the functions that made the model: `fit_frozen` and, for fine-tuning, `carry_out`. Fine-tuning
 and pseudo-labelling are each held against the model without them, on the same rows.

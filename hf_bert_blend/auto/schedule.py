@@ -1,6 +1,6 @@
 """Whether and how to fine-tune.
 
-Only a lack of memory overrules `schedule_for`. docs/encoders.md has it as a table.
+Only a lack of memory overrules `schedule_for`. docs/encoders.md has its usual cases as a table.
 """
 
 import math

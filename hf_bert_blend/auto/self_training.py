@@ -1,6 +1,9 @@
 """Self-training with the encoder frozen: a linear probe learns its teacher's logits for the unlabelled texts.
 
 Throughout, the labelled rows come first and the unlabelled ones follow.
+
+The teacher is the stack of the finalists' ensembles. The shipped head learns the difference between its logits and the
+teacher's, by ridge regression. With one label a text, an LDA of the diffused labels is mixed in.
 """
 
 from dataclasses import replace

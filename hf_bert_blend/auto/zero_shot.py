@@ -1,4 +1,7 @@
-"""Zero-shot classification: label names sort the unlabelled texts, and a linear probe learns that sorting."""
+"""Zero-shot classification: label names sort the unlabelled texts, and a linear probe learns that sorting.
+
+The sorting is soft k-means that starts from the names' embeddings (after Chang et al. 2008).
+"""
 
 from dataclasses import replace
 

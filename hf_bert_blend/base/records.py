@@ -1,6 +1,6 @@
 """The keys of the JSON that one part of the package writes and another acts on. At run time each is a plain dict.
 
-A part of the results that is only shown is `Json`. Its producer builds it, and docs/python.md lists its keys.
+A part of the results that is only shown is `Json`. Its producer builds it, and `Results` lists its keys.
 """
 
 from typing import Any, Literal, NotRequired, TypedDict
@@ -224,7 +224,35 @@ class CandidateResult(TypedDict):
 
 
 class Results(TypedDict, total=False):
-    """What training and scoring return. `results.json` holds the fields that report/card.py lists as shareable."""
+    """What training and scoring return. `results.json` holds the fields that report/card.py lists as shareable.
+
+    Attributes:
+        caution_kinds: A stable identifier for each of `cautions`.
+        yardsticks: The `metrics` and `intervals` of the baselines `commonest` and `keywords`.
+        calibration: `temperature`, the expected calibration `error`, and `bins`, each with its `rows`, `confidence` and
+            `accuracy`.
+        other, other_rows: The label for texts that fit none, or null. For single-label, the scored `rows` that fit no
+            label, their `share` with its `interval`, and how many were `routed` and how many `found`.
+        traffic: The unlabelled `rows` that were held against the training rows or, from `evaluate`, the scored ones;
+            and their `unlike_share`, which is 0 unless they are shown to differ.
+        label_routing: For multi-label: the counts of `cells` (one label of one row), of those `routed`, and of those
+            `wrong`; and of `yeses` and `routed_yeses`.
+        fine_tuning, pseudo_labelling: The headline metric `with_it` and `without_it` on the same held-out `rows`, and
+            whether the step was `shipped`.
+        settings: What training used: `epochs`, `steps`, `batch_size`, `learning_rate`, `head_learning_rate`,
+            `precision`, `class_weights`, `seed`, and any `frozen_layers`. For a model that is the mean of several
+            `copies`, the others are those of one copy.
+        teachers: Each one's `name` and `weight`.
+        machine_labels: How many were `given` and `used`; their `weight` from 0 to 1, or null where they were set aside;
+            and `taught_alone`, the headline metric of a probe that learnt only from them. On the scored `rows` that
+            have one too: their `metrics`, the `model_metrics`, and any `commonest_mistake` (`label`, `given`, `rows`).
+        outlook: The `learning_curve`, as pairs of rows and the headline metric with the encoder frozen;
+            `gain_if_doubled`; and `labels_to_target`, where the routing target is out of reach.
+        twin_labels: Each pair of `labels` that look like one, and the share `confused`, where a coin gets 0.5.
+        against: From `evaluate --against` or an update: the `metric` of `this` model and of the `other` on the same
+            `rows`; their `difference`, its `interval` and the `verdict`; and the counts `fixed` and `broken`. `changed`
+            has those rows (`row`, `text`, `label`, `before`, `after`, `outcome`), and is never saved in `results.json`.
+    """
 
     task: str
     labels: list[str]

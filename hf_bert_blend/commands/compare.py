@@ -91,6 +91,10 @@ def compare(settings: CompareSettings) -> Json:
     """Train each head with each seed on the same split, and say which differences are shown.
 
     Finished runs are kept in `output_dir`, so the same call carries on, and more heads or seeds can be added later.
+
+    Returns:
+        The `metric`, `test_rows`, `cautions`, the `heads` (each with `mean`, `spread` and `scores`) and their
+        `differences` (each with `first`, `second`, `difference`, `interval` and `verdict`).
     """
     from ..auto.processes import Processes
     from ..auto.run_context import RunContext

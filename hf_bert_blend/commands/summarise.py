@@ -100,7 +100,30 @@ def _read(predictor: Predictor, settings: SummariseSettings, sheets: list[Path])
 def summarise(settings: SummariseSettings) -> Json:
     """Write a page and a workbook on the input's shares and new topics into `output_dir`, and return the findings.
 
-    `input`, `checked` and `since` are anything that `read_dataset` takes. docs/summary.md describes the result.
+    `input`, `checked` and `since` are anything that `read_dataset` takes.
+
+    Returns:
+        rows, blank, checked: Counts of the rows with a text, without one, and in the random sample.
+        basis: `checked`, `corrected` or `counted`: by a checked sample, by the known mistakes, or by counting.
+        shares: For each label: `share`, `interval` and `counted`. Where there is no range, the interval is `[0, 1]`.
+        mean: For a regression: `value`, `interval` (or null) and `counted`.
+        rows_to_halve_margin: How many more to check.
+        new_topics: Each with `rows` (their numbers in your file), `size`, `share`, `interval`, `keywords`, `examples`,
+            `mistaken_for`, `mistaken_share` and `sheet`. Its `splits` has, for each `--by`, the `column` and the
+            `groups`, each with the topic's `share`, `interval` and `size` there, and whether that is `higher` than
+            elsewhere.
+        since: `source` (null for the model's rows), `rows` and, in `changes`, each label's `earlier`, `change`,
+            `interval`, `direction` (`up`, `down` or null), `through_new_topic` (a rise that was not called one) and
+            `answers_moved` (the direction of a change that it cannot tell).
+        by: `column`, `period`, `trends` and `groups`, each with the first keys above and its `differences` from the
+            rest.
+        splits: The same for each `--by`, of which `by` is the first.
+        other: The label in `shares` for texts that fit none, or null.
+        source, task, labels: The input's name, the model's task, and its labels with any that only the checked rows
+            have.
+        held_out_rows: How many rows measured the model's mistakes.
+        smallest_topic: About the least share at which a new topic could be found, or null where there was no search.
+        cautions: Sentences for a person to read.
     """
     from ..summary.workbook import write_summary_workbook
 

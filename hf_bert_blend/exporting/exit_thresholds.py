@@ -1,4 +1,9 @@
-"""The margin that an early exit must ask for, so that the model loses no more than is allowed."""
+"""The margin that an early exit must ask for, so that the model loses no more than is allowed.
+
+Exits by margin are after Xin et al. 2020. The margin is lowered while the loss plus one standard error stays within the
+limit. With single labels the loss that the model's own probabilities predict must do so too, which guards against a
+lucky sample.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -1,4 +1,9 @@
-"""A linear model of a text's tokens and token pairs, held as one table. docs/speed.md gives the method."""
+"""A linear model of a text's tokens and token pairs, held as one table.
+
+It is fastText's model (Joulin et al. 2017), distilled by matching logits (Ba and Caruana 2014). Its features are TF-IDF
+weights of tokens and pairs, and the weighted mean of the encoder's token embeddings, which carries what is learnt over
+to words that no text had.
+"""
 
 from pathlib import Path
 from typing import NamedTuple

@@ -1,4 +1,7 @@
-"""Reasons: how much an answer falls when a word is deleted. It needs only logits, so it serves exports too."""
+"""Reasons: how much an answer falls when a word is deleted. It needs only logits, so it serves exports too.
+
+This is leave-one-out erasure (Li et al. 2016).
+"""
 
 from collections.abc import Callable, Sequence
 

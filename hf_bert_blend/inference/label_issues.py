@@ -1,4 +1,8 @@
-"""Label issues: labels that may be wrong, and pairs of labels that may be one, from out-of-fold answers."""
+"""Label issues: labels that may be wrong, and pairs of labels that may be one, from out-of-fold answers.
+
+The idea is that of confident learning (Northcutt et al. 2021). A rare label's rows must be disputed more strongly,
+since a model doubts them all.
+"""
 
 import numpy as np
 

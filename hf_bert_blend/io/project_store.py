@@ -1,4 +1,15 @@
-"""A labelling project: one SQLite file. docs/labelling.md describes its tables, which every later release must open."""
+"""A labelling project: one SQLite file.
+
+These are its tables, which every later release must open:
+
+    files: Each file's `name`, `digest`, `reading` options and `content`.
+    rows: Each row that has a text, with its `file` and its `key`, a hash that ignores case and spacing.
+    answers: Each answered `key`, with its `labels`, the `change` that gave it, and its `kind`.
+    facts: Settings, as JSON. They are the `labels`, the `names` that were listed, the labels `taken` from files, what
+        each `renamed` label is now called, `takes_several`, `groups` and `encoder`.
+    changes: Each step that can be undone, with its `description` and the `earlier` values.
+    downloads: For each exported file, the labels that its `content` gave each `key`.
+"""
 
 import json
 import sqlite3

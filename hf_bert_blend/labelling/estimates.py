@@ -1,4 +1,8 @@
-"""What the live model is worth, from rows that it is refitted without."""
+"""What the live model is worth, from rows that it is refitted without.
+
+It is cross-validated over the random rows alone. The picks are blind to the first of those: otherwise no pick would
+fall near one, and a model that is refitted without it would miss it.
+"""
 
 import numpy as np
 import torch

@@ -1,4 +1,8 @@
-"""The model that is refitted after every answer: ridge regression, then a discriminant of the pool's pseudo-labels."""
+"""The model that is refitted after every answer: ridge regression, then a discriminant of the pool's pseudo-labels.
+
+Each label's name is one more row. The ridge regression starts from a model of the machine-made labels, at a weight that
+leave-one-out sets. With several labels a text it stands alone, under one fitted threshold.
+"""
 
 from functools import cached_property
 from itertools import compress

@@ -1,4 +1,7 @@
-"""Calibration: temperature scaling, multi-label thresholds and the routing threshold, assembled in one place."""
+"""Calibration: temperature scaling, multi-label thresholds and the routing threshold, assembled in one place.
+
+Temperature scaling is from Guo et al. 2017.
+"""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple

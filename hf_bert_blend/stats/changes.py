@@ -1,4 +1,7 @@
-"""Whether shares differ between sets of rows, beyond chance. The model's mistakes are the same on both sides."""
+"""Whether shares differ between sets of rows, beyond chance. The model's mistakes are the same on both sides.
+
+A difference is a linear contrast of the adjusted rows, and all of them share one risk, by Bonferroni's correction.
+"""
 
 from statistics import NormalDist
 

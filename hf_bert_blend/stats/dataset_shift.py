@@ -1,4 +1,8 @@
-"""Whether some texts are like the rows that a threshold was measured on. It reads their novelty, and no label."""
+"""Whether some texts are like the rows that a threshold was measured on. It reads their novelty, and no label.
+
+It is a two-sample test (after Rabanser et al. 2019). Texts that plainly fit no label usually come with others that fit
+none and cannot be detected, which is why even a model with `other` then routes less.
+"""
 
 from statistics import NormalDist
 

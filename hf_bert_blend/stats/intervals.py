@@ -1,4 +1,8 @@
-"""How far a score, or a difference between two, could be from the truth."""
+"""How far a score, or a difference between two, could be from the truth.
+
+A share has Wilson's interval (Wilson 1927), and other metrics the bootstrap over rows or groups (Efron 1979). Seeds and
+rows are joined by Banerjee's t interval (Banerjee 1961).
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

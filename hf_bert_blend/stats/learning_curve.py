@@ -1,4 +1,7 @@
-"""What more labels would bring, from a learning curve."""
+"""What more labels would bring, from a learning curve.
+
+The curve is continued as a power law (Hestness et al. 2017).
+"""
 
 import numpy as np
 

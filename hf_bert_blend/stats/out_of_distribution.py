@@ -1,6 +1,9 @@
 """Out-of-distribution detection, which the manual calls novelty: how far a text is from the nearest label's rows.
 
 The saved statistics hold no single row.
+
+The distance is the cosine to the nearest of many centres (after Sun et al. 2022). Each centre is the mean of a separate
+group of three rows or more, which is microaggregation (Domingo-Ferrer and Mateo-Sanz 2002).
 """
 
 from collections.abc import Mapping

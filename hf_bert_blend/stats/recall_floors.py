@@ -1,4 +1,8 @@
-"""Floors on recall: no text is routed away from a label unless that label's rows would seldom be."""
+"""Floors on recall: no text is routed away from a label unless that label's rows would seldom be.
+
+The cut-off is a 95% tolerance bound (Wilks 1941) on the held-out scores of the label's rows. Where those are too few
+for that, their log-odds are taken to be normal.
+"""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,6 +1,10 @@
 """Selective prediction, which the manual calls routing: the confidence from which an answer needs no review.
 
 `confidence` and `correct` are always [rows], and `target` is the share of routed answers that must be right.
+
+A threshold (Geifman and El-Yaniv 2017) is certified by exact binomial tests from the strictest down, in a fixed
+sequence with a fallback (Angelopoulos et al. 2021; Wiens 2003), so trying many costs no certainty. An estimate is the
+lowest threshold at which the answers meet the target, and a smooth curve through them exceeds it by a margin.
 """
 
 import math

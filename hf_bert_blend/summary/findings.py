@@ -1,4 +1,4 @@
-"""All that a summary says, as the JSON that docs/summary.md describes. The page and the workbook are drawn from it."""
+"""All that a summary says, as the JSON that `summarise` describes. The page and the workbook are drawn from it."""
 
 import numpy as np
 

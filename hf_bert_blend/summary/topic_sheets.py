@@ -31,7 +31,7 @@ def sheets_in(folder: Path) -> tuple[list[Path], list[Path]]:
 def describe_topics(
     predictor: Predictor, file: PredictedFile, sheets: list[Path], groupings: list[Groups]
 ) -> Iterator[Json]:
-    """Describe each new topic as docs/summary.md says. `sheets` are where their rows will be written."""
+    """Describe each new topic with the keys that `summarise` lists. `sheets` are where their rows will be written."""
     task = predictor.task
     for (topic, members), sheet in zip(file.topics, sheets, strict=False):
         answers = (task.label_of(answer, predictor.labels) for answer in file.predicted[members])

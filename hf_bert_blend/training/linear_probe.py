@@ -2,6 +2,9 @@
 
 `layers` is always [rows, layers, 2, hidden]: each layer's normalised CLS vector and token mean. Each of those vectors
 is a *block*.
+
+The probe is that of Alain and Bengio 2016. A block's weight comes from the marginal likelihood of a linear model
+(Rasmussen and Williams 2006, chapter 5), which needs no held-out rows. A prior favours the upper layers' token means.
 """
 
 from collections.abc import Callable, Iterator, Mapping

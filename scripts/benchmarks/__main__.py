@@ -7,8 +7,20 @@
   scripts/benchmark stale [SUITE...]                        list those cells
   scripts/benchmark tables                                  rewrite the tables, the plot and the cards
 
+A cell is one measurement: a suite, a set, a system, a size and a seed. Systems are paired on the same rows, a draw.
 A system is `default`, a peer, or words such as "@38a7dfb effort=quick epochs=0": a commit and parameters of
-TextClassifier. Each cell is recorded as it ends, so the same command carries on after an interruption.
+TextClassifier. `recipe.cues=0` sets a field of Recipe, and `export=static` measures that export. A set's name may have
+conditions after colons, as in `trec:small:unlabelled`, which suites.py and measures/ describe.
+
+Each cell is recorded as it ends, so the same command carries on after an interruption. It is stale once the code that
+it can reach has changed, comments apart. A run works on a copy of the package, so you can go on editing that, though
+not the harness. Timed suites need a quiet machine. On another kind of processor, or where more candidate encoders can
+be fetched, give a new --results file, so that the baseline is measured there too.
+
+Three peers must be installed by hand: `setfit`; `"model2vec[train]" skeletoken`; `small-text sentence-transformers`.
+
+To measure DATA/mine/train.csv, give `check --sets mine:small --sizes 64 200`. It needs 500 rows more than the size, and
+its cells go into runs/results.jsonl. DATA_SETS in suites.py names the sets that are not single-label English.
 """
 
 import argparse

@@ -1,4 +1,9 @@
-"""The user's data sets, checked before any cell is run on them."""
+"""The user's data sets, checked before any cell is run on them.
+
+Each is a folder with a UTF-8 `train.csv` and `test.csv`, shuffled once, whose columns are `text` and `label`. A
+multi-label set has `labels`, joined by `|`, and pairs add `text_pair`. A paper's fixed split is `train_5.csv`, for 5
+rows a label, or `train_16_0.csv` for the first of several.
+"""
 
 import codecs
 import csv

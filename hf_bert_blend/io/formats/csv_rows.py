@@ -1,4 +1,8 @@
-"""A CSV or TSV file's rows. The standard comes first, and only a file that it does not fit is repaired."""
+"""A CSV or TSV file's rows. The standard comes first, and only a file that it does not fit is repaired.
+
+There is one exception. A valid file is still repaired if every row, the header too, would keep single quotes around a
+cell, or a space and then quotes.
+"""
 
 import csv
 import re
