@@ -2,6 +2,8 @@
 
 Each fold is fitted by the functions that made the model: `fit_frozen` and, for fine-tuning, `carry_out`. Fine-tuning
 and pseudo-labelling are each held against the model without them, on the same rows.
+
+For the frozen model that is nested cross-validation (Stone 1974).
 """
 
 from dataclasses import dataclass, field, replace

@@ -215,7 +215,7 @@ class UpdateSettings(ClassifierSettings):
     """An update's, whose `encoder` is the earlier model's."""
 
     keeps_choice: bool = False  # the user never named it, so the rules of a run without `encoder` still hold
-    runners_up: Sequence[str] = ()  # the finalists that its encoder beat
+    runners_up: Sequence[str] | None = None  # the finalists that its encoder beat, where that choice still stands
 
     is_update = True
 
@@ -225,4 +225,7 @@ class UpdateSettings(ClassifierSettings):
 
     def tries(self, candidate: str) -> bool:
         """Unless teachers are asked for, the earlier run's choice stands, and only its finalists teach."""
-        return bool(self.teacher) or candidate in self.runners_up
+        return bool(self.teacher) or self.runners_up is None or candidate in self.runners_up
+
+    def lasting_options(self) -> Json:
+        return super().lasting_options() | {"runners_up": self.runners_up}

@@ -118,7 +118,8 @@ def prepare_update(
     is_frozen = not model.results()["settings"]["steps"] and not inputs.options.get("max_layers")
     encoder = str(folder) if is_frozen or not inputs.encoder else inputs.encoder
     runners_up = [tried["name"] for tried in model.results().get("candidates", []) if tried["outcome"] == "finalist"]
-    settings = _settings(given, changed, inputs.options | aims | {"runners_up": runners_up}, encoder)
+    options = {"runners_up": runners_up} | inputs.options | aims
+    settings = _settings(given, changed, options | ({"runners_up": None} if "effort" in changed else {}), encoder)
     loaded = [name for name in settings.named_encoders if not (is_frozen and Path(name) == folder.resolve())]
     seen = np.unique(np.concatenate([np.array(inputs.seen, np.int64), *map(seen_keys, loaded)]))
     inputs = replace(inputs, seen=seen.tolist(), encoder=None if "encoder" in changed else inputs.encoder)

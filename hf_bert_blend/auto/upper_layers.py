@@ -1,4 +1,4 @@
-"""Fine-tuning in which only the upper layers learn, through updates of low rank (LoRA: Hu et al. 2022).
+"""Fine-tuning in which only the upper layers learn (Lee et al. 2023), by updates of low rank (LoRA: Hu et al. 2022).
 
 Such a step computes no gradient for a whole weight and keeps no moments of one, which on a CPU are half of its time.
 peft's layers would round each frozen weight to bf16 again in every step.

@@ -24,7 +24,10 @@ class Stage:
 
 
 class Callback:
-    """Override any of these, and give it to `TextClassifier(callbacks=[...])`. An exception in one stops the fit."""
+    """Override any of these, and give it to `TextClassifier(callbacks=[...])`. An exception in one stops the fit.
+
+    A stage has a `title`, and counts what is `done` of its `total`, in its `unit`.
+    """
 
     def on_note(self, text: str) -> None:
         """Receive a line for a person: what was read, what was chosen, or a caution."""

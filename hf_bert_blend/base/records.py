@@ -250,8 +250,8 @@ class Results(TypedDict, total=False):
             `gain_if_doubled`; and `labels_to_target`, where the routing target is out of reach.
         twin_labels: Each pair of `labels` that look like one, and the share `confused`, where a coin gets 0.5.
         against: From `evaluate --against` or an update: the `metric` of `this` model and of the `other` on the same
-            `rows`; their `difference`, its `interval` and the `verdict`; and the counts `fixed` and `broken`. `changed`
-            has those rows (`row`, `text`, `label`, `before`, `after`, `outcome`), and is never saved in `results.json`.
+            `rows`; their `difference`, its `interval` and the `verdict`; and the counts `fixed` and `broken`. From
+            `evaluate`, `changed` has those rows (`row`, `text`, `label`, `before`, `after`, `outcome`).
     """
 
     task: str

@@ -99,7 +99,10 @@ def _split(new: LabelledRows, goal: Goal) -> tuple[LabelledRows, LabelledRows]:
 
 @takes(CalibrateSettings)
 def calibrate(settings: CalibrateSettings) -> Results:
-    """Fit the temperature and set the routing threshold on new labelled rows, in place. The weights stay."""
+    """Fit the temperature and set the routing threshold on new labelled rows, in place. The weights stay.
+
+    Returns the folder's new `Results`.
+    """
     folder = Path(settings.model).expanduser()
     if not folder.is_dir():
         raise BertBlendError(f"{folder} is not a folder. For a model on the Hub: download it, calibrate it, and push.")

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..auto.settings import FitSettings
 from ..base.errors import BertBlendError
-from ..base.options import Data, Device, Encoder, Epochs, Flag, MaxLength, Output, Test, takes
+from ..base.options import Data, Device, Epochs, Flag, MaxLength, Output, Test, takes
 from ..base.progress import announce
 from ..base.records import Json
 from ..base.tasks import task_of
@@ -43,7 +43,7 @@ class CompareSettings(Pinning, ReadSettings):
     output_dir: Output
     _: KW_ONLY
     test: Test = None
-    encoder: Encoder = None
+    encoder: Annotated[str | Path | None, Flag("A Hub id or a folder. Without it, the small one.", str)] = None
     heads: Annotated[Sequence[str] | str, Flag("The heads, joined by commas.", str)] = ("blend", "pooler")
     seeds: Annotated[int, Flag("Runs of each head.")] = 3
     epochs: Epochs = None

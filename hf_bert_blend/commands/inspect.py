@@ -19,7 +19,11 @@ class InspectSettings(ReadSettings):
 
 
 def inspect(data: object, **read_options: Any) -> tuple[Json, list[str]]:
-    """What `train` would read, as data and in words."""
+    """Return what `train` would read, as data and in words.
+
+    The data is what `--json` prints: `rows`, `task`, `labels`, `examples`, `used`, `left_out`, `columns`, `splits` and
+    `notes`.
+    """
     read = read_dataset(data, **read_options)
     rows = read.without_repeats()
     summary: Json = {

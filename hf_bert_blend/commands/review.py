@@ -29,10 +29,10 @@ from ..io.storage.invocation import Invocation, unused_path
 from ..io.storage.output_file import check_output_file, output_file
 from ..labelling.review_order import review_order
 from ..report import terminal
-from ..report.advice import update_command
 from ..report.terminal import note, print_json
 from ..stats.dataset_shift import CHECKED_ROWS
 from ..summary.findings import COMMAND, PAGE, WORKBOOK
+from .teaching import EARLIER_FILE, teaching_command
 
 _UNSURE = 0.3
 
@@ -88,8 +88,8 @@ def _reason(predictor: Predictor, prediction: Prediction, uncertainty: float) ->
 def review(settings: ReviewSettings) -> dict[str, int]:
     """Write the input back with predictions, the order to label it in, and a `corrected_label` to fill.
 
-    Returns how many rows have a text, how many of them were chosen, how many of those at random, and how many are
-    novel or already labelled.
+    Returns the counts of `rows` with a text, and of those that are `chosen`, drawn at `random`, `novel` and
+    `already_labelled`.
     """
     return _review(settings)[0]
 
@@ -178,19 +178,13 @@ def run(given: ReviewSettings, as_json: bool) -> None:
     """Put new rows in the order in which labelling them would teach the most."""
 
     model = str(given.model)
-    invocation = Invocation.load(model)
     given.model = predictor = Predictor.for_one_job(model)
     with on_device(given.device):
         counts, sheet, traffic = _review(given)
     if as_json:
         print_json({"output": str(given.output), **counts})
         return
-    columns = _column_flags(predictor.config.get("columns") or {})
-    if invocation.data:
-        is_said = bool({"--text", "--label"} & set(invocation.flags))
-        words = invocation.training_again([str(given.output)], [] if is_said else columns)
-    else:
-        words = update_command(model, [str(given.output)])
+    words = teaching_command(model, [str(given.output)], _column_flags(predictor.config.get("columns") or {}))
     wants_threshold = bool(traffic.unlike_share) or counts["random"] >= CHECKED_ROWS
     named = sheet.names
     predicted, *_ = named.values()
@@ -201,5 +195,6 @@ def run(given: ReviewSettings, as_json: bool) -> None:
         f"{start} {named[CORRECTED]} from the top. Where {predicted} is right, copy it there.",
         *([f"Where no label fits, put {predictor.other or NONE_OF_THESE!r}."] if predictor.task.exclusive else []),
         f"Skip none of the random rows, however easy, and keep {named[REASON]}: the next model's score rests on them.",
+        *[f"For {EARLIER_FILE}, put the files that this model was trained on."] * (EARLIER_FILE in words),
         *_next_lines(given, model, words, predictor.task.routes and wants_threshold),
     )

@@ -21,7 +21,6 @@ from ..io.reviewed import correction_columns
 from ..io.storage.invocation import Invocation, unused_path
 from ..io.storage.output_file import check_output_file, is_users, output_file
 from ..io.storage.replacing import check_writable
-from ..report.advice import update_command
 from ..report.terminal import note, print_json, printing, show
 from ..stats.dataset_shift import CHECKED_ROWS
 from ..stats.new_topics import smallest_share
@@ -33,6 +32,7 @@ from ..summary.predicted_file import FileRows, PredictedFile
 from ..summary.shares import Shares
 from ..summary.topic_sheets import describe_topics, sheets_in, write_topic_sheet
 from ..summary.wording import Wording
+from .teaching import teaching_command
 
 
 @dataclass
@@ -109,7 +109,7 @@ def summarise(settings: SummariseSettings) -> Json:
         mean: For a regression: `value`, `interval` (or null) and `counted`.
         rows_to_halve_margin: How many more to check.
         new_topics: Each with `rows` (their numbers in your file), `size`, `share`, `interval`, `keywords`, `examples`,
-            `mistaken_for`, `mistaken_share` and `sheet`. Its `splits` has, for each `--by`, the `column` and the
+            `mistaken_for`, `mistaken_share` and `sheet`. Its `splits` has, for each `by`, the `column` and the
             `groups`, each with the topic's `share`, `interval` and `size` there, and whether that is `higher` than
             elsewhere.
         since: `source` (null for the model's rows), `rows` and, in `changes`, each label's `earlier`, `change`,
@@ -117,7 +117,7 @@ def summarise(settings: SummariseSettings) -> Json:
             `answers_moved` (the direction of a change that it cannot tell).
         by: `column`, `period`, `trends` and `groups`, each with the first keys above and its `differences` from the
             rest.
-        splits: The same for each `--by`, of which `by` is the first.
+        splits: The same for each `by`, of which `by` is the first.
         other: The label in `shares` for texts that fit none, or null.
         source, task, labels: The input's name, the model's task, and its labels with any that only the checked rows
             have.
@@ -161,8 +161,7 @@ def _next_steps(given: SummariseSettings, findings: Json) -> list[str]:
     lines = []
     if topics := findings["new_topics"]:
         sheets = [*map(str, sheets_in(folder)[0]), *(str(folder / topic["sheet"]) for topic in topics)]
-        invocation = Invocation.load(str(given.model))
-        words = invocation.training_again(sheets, []) if invocation.data else update_command(str(given.model), sheets)
+        words = teaching_command(str(given.model), sheets)
         lines += [
             "To teach the model a new topic, fill corrected_label in its sheet. Then:",
             f"  {shell.command(words)}",

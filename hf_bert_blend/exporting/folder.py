@@ -8,7 +8,7 @@ import numpy as np
 from ..base.progress import announce
 from ..base.quiet import quiet_libraries
 from ..base.records import ExportFacts, Results
-from ..inference.kept_rows import INPUTS, KEPT_FOLDER
+from ..inference.kept_rows import INPUTS, KEPT_FOLDER, current_file, keep_rows, seen_keys
 from ..inference.predictor import Predictor
 from ..io.storage.folder import CONFIG, NOVELTY, ONNX_WEIGHTS, REPORT, RESULTS, TOKENIZER, write_json
 from ..io.storage.integrity import record_parts, vocabulary_digest
@@ -62,7 +62,7 @@ def _write_for_predictor(source: ExportSource, folder: Path) -> Results:
 def write_export(source: ExportSource, folder: Path) -> Results:
     """Write the form that the settings ask for, and return its results."""
     name = folder.absolute().name
-    kept = source.original.folder and source.original.folder / KEPT_FOLDER
+    kept = current_file(source.original.folder, KEPT_FOLDER)
     with explained_write_errors(folder), replacing(folder, note) as staging:
         check_model_output(folder, source.settings.overwrite)  # again, now that no other run can write here
         if source.settings.stock:
@@ -71,12 +71,14 @@ def write_export(source: ExportSource, folder: Path) -> Results:
             write_json(staging / RESULTS, results)
             write_stock_card(staging, name, results)
             return results
-        if has_rows := kept and kept.exists():
+        if kept:
             shutil.copytree(kept, staging / KEPT_FOLDER, ignore=shutil.ignore_patterns(Path(INPUTS).name))
+        elif len(seen := seen_keys(source.original.folder)):  # the model has been trained further since it saw those
+            keep_rows(staging, seen)
         results = _write_for_predictor(source, staging)
         record_parts(staging)
         write_results(staging, results, name)
-    if has_rows:
+    if kept:
         announce(
             f"{folder / REPORT} has a copy of your labelled rows, for evaluate, calibrate, review and summarise. "
             "Predicting does not need it, and push leaves it out. Delete it before you share the export in another way."

@@ -39,19 +39,19 @@ def keep_out_of_fold(folder: Path, arrays: Mapping[str, np.ndarray | None]) -> N
     np.savez(folder / _OUT_OF_FOLD, **present)
 
 
-def _current(folder: Path | None, name: str) -> Path | None:
+def current_file(folder: Path | None, name: str) -> Path | None:
     """Return a kept file, unless another tool has since trained the model further, on rows that we do not know."""
     return folder / name if folder and (folder / name).exists() and read_results(folder) else None
 
 
 def set_aside_outdated_rows(folder: Path) -> None:
     """Call this before new results are written, which would make such rows look current."""
-    if (kept := folder / KEPT_FOLDER).exists() and not _current(folder, KEPT_FOLDER):
+    if (kept := folder / KEPT_FOLDER).exists() and not current_file(folder, KEPT_FOLDER):
         kept.rename(free_name(kept))
 
 
 def _arrays(folder: Path | None, name: str) -> dict[str, np.ndarray]:
-    return read_arrays(path) if (path := _current(folder, name)) else {}
+    return read_arrays(path) if (path := current_file(folder, name)) else {}
 
 
 def _by_key(arrays: Mapping[str, np.ndarray], name: str) -> dict[int, np.ndarray]:
@@ -86,7 +86,7 @@ def forget_answers(folder: Path) -> None:
 
 
 def kept_rows(folder: Path | None, name: str, task: str) -> LabelledRows | None:
-    path = _current(folder, f"{KEPT_FOLDER}/{name}.jsonl")
+    path = current_file(folder, f"{KEPT_FOLDER}/{name}.jsonl")
     if not (path and path.stat().st_size):
         return None
     rows = read_dataset(path, task=task, encoding="utf-8")
@@ -96,7 +96,7 @@ def kept_rows(folder: Path | None, name: str, task: str) -> LabelledRows | None:
 
 def keeps_training_rows(folder: Path) -> bool:
     """Say whether the folder knows which rows trained its model. One from the Hub does not."""
-    return bool(_current(folder, f"{KEPT_FOLDER}/train.jsonl"))
+    return bool(current_file(folder, f"{KEPT_FOLDER}/train.jsonl"))
 
 
 def kept_training(predictor: Predictor) -> LabelledRows | None:

@@ -17,6 +17,7 @@ from ..io.other_label import NONE_OF_THESE, unknown_as_other
 from ..io.reading import read_like
 from ..io.rows import LabelledRows
 from ..io.splits import FEWEST_SCORED, with_new_labels
+from ..report.verdict import contest_metric, labels_never_true
 from ..stats.calibration import calibration_error, reliability
 from ..stats.intervals import metric_intervals, out_of_fold_inflation, share_interval
 from ..stats.label_decisions import labels_unreviewed
@@ -290,21 +291,21 @@ def score_answers(
 
 def _score_cautions(task: Task, results: Results, rows: int, labels: list[str]) -> list[Caution]:
     cautions = []
-    ours = results["metrics"][task.headline]
-    # A label with no scored row counts as 0 in macro-F1 once it is given, so one such mistake could decide the contest.
-    on_scored_labels = np.mean([row["f1"] for row in results["per_label"]] or [ours])
+    metric = contest_metric(task, results)
+    ours = results["metrics"][metric]
     if "keywords" not in results["yardsticks"]:
         text = "There is no keyword model to compare with, as the folder does not keep this model's training rows."
         cautions.append(Caution("keywords_missing", text))
-    elif (theirs := results["yardsticks"]["keywords"]["metrics"][task.headline]) > on_scored_labels + 0.001:
-        text = f"The keyword model wins here: {theirs:.3f} against {ours:.3f} ({task.headline.replace('_', ' ')})."
+    elif (theirs := results["yardsticks"]["keywords"]["metrics"][metric]) > ours + 0.001:
+        text = f"The keyword model wins here: {theirs:.3f} against {ours:.3f} ({metric.replace('_', ' ')})."
         cautions.append(Caution("keywords_win", f"{text} More rows or a larger encoder may change that."))
     if rows < _FEW_TEST_ROWS:
         cautions.append(Caution("few_test_rows", f"The scores rest on only {rows} rows: go by the intervals."))
     scored = {row["label"] for row in results["per_label"]}
     if task.routes and (unscored := [name for name in labels if name not in scored]):
         text = f"{len(unscored)} label(s) have no test row and cannot be scored: {listed(unscored)}."
-        if any(results["predicted_counts"][name] for name in unscored):
-            text += " Any of them that the model gave to a row counts as 0 in macro-F1."
+        cautions.append(Caution("unscored", text))
+    if strays := labels_never_true(results):
+        text = f"No scored row has {listed(strays)}, which the model gave. Each such label counts as 0 in macro-F1."
         cautions.append(Caution("unscored", text))
     return cautions

@@ -43,6 +43,8 @@ class Labeller(GroupedProject):
         for question in labeller.next(10):
             labeller.answer(question["row"], input(question["text"]))
     ```
+
+    `row` is a row's number in its file, and a later file's numbers go on from there.
     """
 
     @classmethod

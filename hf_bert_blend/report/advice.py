@@ -47,11 +47,6 @@ def checking_command(model: str | Path, pool: list[str]) -> str:
     return shell.command(words)
 
 
-def update_command(model: str, files: list[str]) -> list[str]:
-    """Give the words that teach more rows to a model whose own files are not known, as one from Python or the Hub."""
-    return ["bert-blend", "train", *files, "--from", model, "-o", str(unused_path(Path(f"{Path(model).name}-updated")))]
-
-
 def _check_traffic(invocation: Invocation | None) -> Step:
     words = f"label {CHECKED_ROWS} of the unlabelled rows, drawn at random, and give them to calibrate."
     if not (invocation and invocation.pool) or is_project(Path(invocation.pool[0]).expanduser()):

@@ -5,7 +5,7 @@ import numpy as np
 from ..base.cautions import listed
 from ..base.errors import for_caller
 from ..base.records import Json, LabelResult, Results, Routing
-from ..base.tasks import task_of
+from ..base.tasks import Task, task_of
 from ..stats.intervals import share_interval
 from ..stats.selective_prediction import RISK, is_estimated
 from .results import metric_name
@@ -54,6 +54,17 @@ def _guess(results: Results) -> float:
     task = task_of(results["task"])
     commonest = results["yardsticks"]["commonest"]["metrics"][task.headline]
     return max(commonest, task.exclusive / max(len(results["per_label"]), 1))
+
+
+def labels_never_true(results: Results) -> list[str]:
+    """List the labels that the model gave, and that no scored row has. Each counts as 0 in macro-F1."""
+    scored = {row["label"] for row in results["per_label"]}
+    return [name for name, count in results.get("predicted_counts", {}).items() if count and name not in scored]
+
+
+def contest_metric(task: Task, results: Results) -> str:
+    """Name the metric that the keyword model is compared by. One stray answer must not decide that."""
+    return task.headline if not labels_never_true(results) else "weighted_f1" if task.exclusive else "micro_f1"
 
 
 def beats_a_guess(results: Results) -> bool:
@@ -315,9 +326,10 @@ def good_for(results: Results) -> str:
     figures = f"Its {name} is {score:.2f} (likely {low:.2f} to {high:.2f}), and a guess gets {_guess(results):.2f}"
     if not beats_a_guess(results):
         return f"Not ready for use: it is not shown to beat a guess. {figures}."
-    keywords = results["yardsticks"].get("keywords")
-    theirs = keywords["metrics"][task.headline] if keywords else 0
-    if keywords and keywords["intervals"][task.headline][0] > high and theirs - score > _FAR_BEHIND:
+    keywords, metric = results["yardsticks"].get("keywords"), contest_metric(task, results)
+    theirs = keywords["metrics"][metric] if keywords else 0
+    is_far_behind = theirs - results["metrics"][metric] > _FAR_BEHIND
+    if keywords and is_far_behind and keywords["intervals"][metric][0] > results["intervals"][metric][1]:
         cause = f"a plain keyword model scores {theirs:.2f}, so this encoder does not suit these texts"
         return f"Not fit for use: {cause}. {figures}."
     if task.exclusive and results["intervals"]["accuracy"][1] < _SELDOM_RIGHT:

@@ -248,9 +248,10 @@ def test_only_the_earlier_finalists_teach_an_update(tmp_path, monkeypatch):
     for layers, name in enumerate("abc", 2):
         tiny.save_encoder(tmp_path / name, layers=layers)
     seams.offer(monkeypatch, *"abc")
-    model = TextClassifier(epochs=0).fit(OLD[:80], unlabelled=texts_of(FRESH[:100]))
-    assert len(model.results_["candidates"]) == 3
-    model.partial_fit(NEW[:40])
+    model = TextClassifier(epochs=0).fit(OLD[:80])
+    assert sorted(tried["outcome"] for tried in model.results_["candidates"]) == ["dropped", "finalist", "shipped"]
+    assert len(model.partial_fit(OLD[80:100]).results_["candidates"]) == 1
+    model.partial_fit(NEW[:40], unlabelled=texts_of(FRESH[:100]))
     assert sorted(tried["outcome"] for tried in model.results_["candidates"]) == ["finalist", "shipped"]
 
 
@@ -265,4 +266,4 @@ def test_review_offers_an_update_for_a_model_whose_files_it_does_not_know(
     said = command("review", "model", "--input", pool, "--output", "sheet.csv", "--rows", 60).out
     fill_the_sheet(["--output", "sheet.csv"], {row["text"]: row["label"] for row in FRESH})
     follow(said)
-    assert NEW_LABEL in Predictor.from_pretrained("model-updated").labels
+    assert NEW_LABEL in Predictor.from_pretrained("model-2").labels

@@ -114,6 +114,8 @@ def test_calibrate_revives_nothing_of_a_model_that_was_saved_over(frozen, tmp_pa
     cleared = {"routing": None, "novel_share": None, "boundary": None, "temperature": 1.0}
     (folder / "config.json").write_text(json.dumps(config | cleared))
     assert "keywords" not in evaluate(folder, tiny.tickets(60, seed=9))["yardsticks"]
+    export(folder, tmp_path / "exported", verbose=False)
+    assert [path.name for path in (tmp_path / "exported" / "report" / "rows").iterdir()] == ["seen.npy"]
     for _ in range(2):  # the first one's results must not make the old rows current
         results = calibrate(folder, tiny.tickets(300, seed=9), verbose=False)
         assert "train" not in results["rows"] and "keywords" not in results["yardsticks"]

@@ -210,7 +210,7 @@ def test_a_label_with_no_scored_row_does_not_hand_the_win_to_the_keywords(frozen
     assert model(stray["text"])[0]["label"] == "login"
     results = evaluate(model, [*rows, stray])
     assert results["metrics"]["macro_f1"] < 0.7 < results["metrics"]["accuracy"]
-    assert "keywords_win" not in results["caution_kinds"]
+    assert "keywords_win" not in results["caution_kinds"] and not good_for(results).startswith("Not fit")
     assert any("counts as 0 in macro-F1" in caution for caution in results["cautions"])
 
 

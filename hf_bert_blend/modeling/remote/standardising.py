@@ -1,4 +1,7 @@
-"""What lets a new head learn at any rate that suits its encoder, with no help from the training script."""
+"""What lets a new head learn at any rate that suits its encoder, with no help from the training script.
+
+Under DDP, the running statistics are those of the first process.
+"""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""What is done to an input before the encoder. It is written in tensor operations, so an export carries it too."""
+"""Windows and head-and-tail truncation (Sun et al. 2019), in tensor operations, so that an export carries them too."""
 
 import torch
 from torch import Tensor
