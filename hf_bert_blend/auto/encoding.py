@@ -94,6 +94,8 @@ def encode(rows: LabelledRows, texts: list[Text], machine: LabelledRows | None, 
         why = "" if settings.encoder else f", as the text is {LANGUAGE_NAMES[language]} (--encoder chooses another)"
         name = "that of the model before" if settings.is_update and holds_model(Path(given)) else given
         announce(f"Encoder: {name}{why}. Head: {settings.head}.")
+    elif settings.is_update and holds_model(Path(given or "")):
+        announce("The encoder is that of the model before. Others may help it to label the unlabelled rows.")
     else:
         announce(f"The text is {LANGUAGE_NAMES[language]}. Trying encoders on it, frozen.")
 

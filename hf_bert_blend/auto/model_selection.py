@@ -14,7 +14,7 @@ import numpy as np
 
 from ..base.cautions import Caution
 from ..base.folds import cross_fit, deal_folds
-from ..base.progress import tracking
+from ..base.progress import announce, tracking
 from ..base.quiet import quiet_libraries
 from ..base.records import Json, Results
 from ..base.tasks import task_of
@@ -230,7 +230,10 @@ def select_model(
         fitted, frozen.logits, everyone, eval_mask & has_enough, frozen.thinned_rows, frozen.learning_curve
     )
 
-    if not is_probe:
+    if fitted.awaits_trial and _score(frozen.logits[eval_mask], rows.select(np.flatnonzero(eval_mask))) == 1:
+        announce("The encoder stays frozen, since it makes no mistake on the rows that would judge fine-tuning.")
+        selected.fitted = frozen_model()
+    elif not is_probe:
         copies = Copies(fitted, data.other_rows, settings, context)
         if not data.is_judged_by_copies:
             # Other rows do all the judging, so no refit is needed.

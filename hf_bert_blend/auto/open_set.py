@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..inference.calibrating import scaling_on
-from ..stats.open_set import fit_boundary
+from ..io.other_label import is_labelled
+from ..stats.open_set import fit_boundary, share_of_others
 from ..stats.out_of_distribution import FEWEST_ROWS, MOST_ROWS, NOVEL_SHARE
 from .fitted import Fitted
 from .model_selection import Selected
@@ -51,12 +52,15 @@ def add_open_set(
         rows = fitted.made_from().features.data.rows.sample(MOST_ROWS)
         logits, scores, other_logits = np.zeros((len(rows), len(predictor.labels))), novelty.of(rows), 0 * other_logits
     temperature = scaling_on(predictor, rows, logits).temperature
+    given = data.splits.train
     boundary = fit_boundary(
         np.concatenate([logits, other_logits]) / temperature,
         np.append(scores, novelty.of(others)),
         np.append(rows.targets(predictor.labels), np.full(len(others), len(predictor.labels))),
         has_label=splits.other is not None,
-        other_share=len(data.other_rows) / len(data.splits.train),
+        other_share=share_of_others(
+            is_labelled(given, splits.other), np.isin(given.keys, list(given.provenance.drawn))
+        ),
     )
     model.config.boundary = boundary.rescaled(1 / temperature)._asdict()
     if splits.other:

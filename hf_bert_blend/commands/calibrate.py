@@ -42,7 +42,7 @@ from ..stats.selective_prediction import Goal, check_target, rows_needed
 
 # These cautions were about scores and thresholds that are now replaced.
 _OUTDATED = """chosen_rows collapsed few_test_rows int8 keywords_missing keywords_win near_duplicates new_labels overlap
-    uncalibrated understated unscored drawn_rows"""
+    uncalibrated understated unscored drawn_rows fine_tuning_lost"""
 _FEWEST_KNOWN = 0.1  # of the rows. On real traffic, most may fit no label
 _ROWS_UNKNOWN = (
     "This folder does not list the rows that trained the model, so none could be left out. The scores and the "
@@ -123,12 +123,14 @@ def calibrate(settings: CalibrateSettings) -> Results:
         if not (knows_rows := keeps_training_rows(folder)):
             cautions.append(Caution("overlap", _ROWS_UNKNOWN))
         if settings.verbose:
+            picked = ", or were picked for review" * bool(new.chosen_count())
             spare = len(new) - len(tuning) - len(certifying)
-            note(f"Read {len(read):,} rows from {read.source}. {len(read) - len(new):,} are left out as seen before.")
+            left_out = f" {len(read) - len(new):,} are left out as seen before." * (len(new) < len(read))
+            note(f"Read {len(read):,} rows from {read.source}.{left_out}")
             note(*read.doubts)
             note(
                 f"{len(tuning):,} rows calibrate the scores, and {len(certifying):,} others certify the threshold."
-                + (f" The other {spare:,} are too like one of those, or were picked for review." if spare else "")
+                + f" The other {spare:,} nearly repeat one of those{picked}." * bool(spare)
             )
 
         logits, novelty = predictor.logits_and_novelty(rows.texts())

@@ -190,8 +190,8 @@ def run(given: ReviewSettings, as_json: bool) -> None:
     predicted, *_ = named.values()
     start = "On the sheet to label, fill" if is_workbook(sheet.path) else f"Sort by {named[ORDER]}, and fill"
     terminal.show(
-        f"Wrote {given.output}: {counts['chosen']:,} of {counts['rows']:,} rows are in order, {counts['random']:,} of "
-        f"them drawn at random. {counts['novel']:,} rows are novel.",
+        f"Wrote {given.output}: {counts['chosen']:,} of its {counts['rows']:,} rows are to be labelled, "
+        f"{counts['random']:,} of them drawn at random. {counts['novel']:,} rows are novel.",
         f"{start} {named[CORRECTED]} from the top. Where {predicted} is right, copy it there.",
         *([f"Where no label fits, put {predictor.other or NONE_OF_THESE!r}."] if predictor.task.exclusive else []),
         f"Skip none of the random rows, however easy, and keep {named[REASON]}: the next model's score rests on them.",

@@ -303,7 +303,7 @@ def _score_cautions(task: Task, results: Results, rows: int, labels: list[str]) 
         cautions.append(Caution("few_test_rows", f"The scores rest on only {rows} rows: go by the intervals."))
     scored = {row["label"] for row in results["per_label"]}
     if task.routes and (unscored := [name for name in labels if name not in scored]):
-        text = f"{len(unscored)} label(s) have no test row and cannot be scored: {listed(unscored)}."
+        text = f"{len(unscored)} label(s) have no held-out row and cannot be scored: {listed(unscored)}."
         cautions.append(Caution("unscored", text))
     if strays := labels_never_true(results):
         text = f"No scored row has {listed(strays)}, which the model gave. Each such label counts as 0 in macro-F1."

@@ -146,7 +146,7 @@ def find_labels(texts: TextColumns, options: ReadOptions, known: Sequence[str]) 
         free = [index for index in range(len(table.columns)) if index not in taken | ours]
         # New rows that were sent to review seldom have a label, and a channel or a date must not pass for one.
         if is_reviewed and (options.inherited or not best_named(table, free, LABEL_NAMES[:2])):
-            table.notes.append("Label: the corrections alone (--label names a column for them to overrule).")
+            table.notes.append("Label: the corrections alone. If another column has labels too, give it to --label.")
             return []
         if ours and not free:
             raise NoLabelColumn(

@@ -16,9 +16,8 @@ def describe_choice(candidates: list[CandidateResult], metric: str, fine_tunes: 
         costs = f"{candidate['rows']:5,} {candidate['megabytes']:6,} {candidate['texts_per_second']:8,.0f}"
         lines.append(f"  {candidate['name']:{width}}  {scores} {costs}  {_OUTCOMES[candidate['outcome']]}")
     shipped = next(candidate for candidate in tried if candidate["outcome"] == "shipped")
-    lines.append(
-        f"Encoder: {shipped['name']}, {'fine-tuned' if fine_tunes else 'frozen (`--epochs 4` fine-tunes it)'}."
-    )
+    fate = "which is fine-tuned next" if fine_tunes else "frozen (`--epochs 4` fine-tunes it)"
+    lines.append(f"Encoder: {shipped['name']}, {fate}.")
     fastest = max(tried, key=lambda candidate: candidate["texts_per_second"])
     if was_chosen and fastest["texts_per_second"] > 1.5 * shipped["texts_per_second"]:
         lines.append(
@@ -37,10 +36,10 @@ def describe_cues(words: list[str]) -> list[str]:
 
 
 def describe_unlabelled(counts: dict[str, int]) -> list[str]:
-    return [
-        f"Unlabelled rows: using {counts['used']:,} of {counts['given']:,}. {counts['excluded']:,} match a labelled "
-        "row. Any others are repeats or over the limit."
-    ]
+    text = f"Unlabelled rows: using {counts['used']:,} of {counts['given']:,}."
+    if counts["used"] < counts["given"]:
+        text += f" {counts['excluded']:,} match a labelled row, and any others are repeats or over the limit."
+    return [text]
 
 
 def describe_teachers(teachers: list[Json]) -> list[str]:

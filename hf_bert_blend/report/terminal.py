@@ -124,7 +124,7 @@ def describe_split(sizes: dict[str, int], cross_fitted: bool, near_duplicates: i
     if near_duplicates:
         lines.append(f"  Near-duplicates: {near_duplicates:,}. Each is held out with the row that it nearly repeats.")
     if chosen:
-        lines.append(f"  Picked for review: {chosen:,} rows, which train the model and do not score it.")
+        lines.append(f"  Picked as hard: {chosen:,} rows. They train the model, and do not score it.")
     return lines
 
 

@@ -7,7 +7,7 @@ from ..base.errors import for_caller
 from ..base.records import Json, LabelResult, Results, Routing
 from ..base.tasks import Task, task_of
 from ..stats.intervals import share_interval
-from ..stats.selective_prediction import RISK, is_estimated
+from ..stats.selective_prediction import DEFAULT_TARGET, RISK, is_estimated
 from .results import metric_name
 
 _FEW_ROUTED = 0.1
@@ -134,6 +134,8 @@ def routing_sentence(results: Results) -> str:
     if "routed" not in routing:
         return f"Answers with a confidence of {threshold:.3f} or more are routed, for {target} precision.{caveat}"
     rows = results["rows"]["test"]
+    if routing["target_precision"] != DEFAULT_TARGET:
+        caveat += f" The aim is that {target} of the routed texts are right."
     return (
         f"Of 1,000 texts, {per_thousand(routing['routed'], rows)} are routed without a person, about "
         f"{per_thousand(routing['wrong'], rows)} of them wrongly; the rest go to review.{caveat}"
@@ -149,6 +151,8 @@ def _open_set_sentences(results: Results) -> list[str]:
         text = f"{percent(counts['share'])} of the rows fit none of its labels (likely {low} to {high})."
         text += f" Of those {counts['rows']:,}, it" + f" answers {other!r} for {counts['found']:,} and" * bool(other)
         text += f" routes {counts['routed']:,}, which count as mistakes." if counts["routed"] else " routes none."
+        if other and (mistaken := results.get("predicted_counts", {}).get(other, 0) - counts["found"]) > 0:
+            text += f" It also gives that answer to {mistaken:,} row(s) that do fit a label."
         sentences.append(text + " Trained with --other, it could say that no label fits." * (not other))
     elif other:
         given = percent(results.get("predicted_counts", {}).get(other, 0) / results["rows"]["test"])
@@ -212,7 +216,7 @@ def _slip_sentences(results: Results, routing: Routing) -> list[str]:
         start = "Of the rare labels, that would miss" if by_label else start
         # Where nothing slipped, the label with the most rows shows how little that proves.
         named = [row for row in rare if row["slipped"]][:_NAMED_LABELS] or [max(rare, key=lambda row: row["rows"])]
-        rest = f" The report has the other {len(rare) - len(named):,}." if len(rare) > len(named) else ""
+        rest = f" The report has {len(rare) - len(named):,} more rare label(s)." if len(rare) > len(named) else ""
         sentences.append(f"{start}: {'; '.join(map(_slipping, named))}.{rest}")
     return sentences
 

@@ -53,6 +53,18 @@ class Boundary(NamedTuple):
         return np.exp(-np.logaddexp(0, self.log_odds(logits, novelty) - self.leeway, dtype=float))
 
 
+def share_of_others(is_other: np.ndarray, is_drawn: np.ndarray) -> float:
+    """Estimate the share of the traffic that fits no label, from flags for the labelled rows.
+
+    Rows that were drawn at random from the traffic show it. Without those, a few rows that fit no label are examples
+    that someone added, and say little of how common they are.
+    """
+    if is_drawn.any():
+        return float((is_other[is_drawn].sum() + 1) / (is_drawn.sum() + 2))
+    belief = is_other.sum() / (is_other.sum() + _HALF_BELIEVED_ROWS)
+    return float(belief * is_other.mean() + (1 - belief) / 2)
+
+
 def _fitted_to_others(features: np.ndarray, is_other: np.ndarray, share: float, prior: np.ndarray) -> np.ndarray:
     """Fit a logistic regression about the `prior` weights, as if `share` of the rows fitted no label."""
     from scipy.optimize import minimize
@@ -76,7 +88,7 @@ def fit_boundary(
     Args:
         logits: [rows, labels], without the label for texts that fit none. Zeros leave novelty as the only signal.
         targets: [rows] of label indexes. One past the last is a row that fits no label.
-        other_share: The share of such rows in the data, if it is not that among these.
+        other_share: The share of such rows in the traffic, if more than these rows can tell it.
     """
     is_other = targets >= logits.shape[1]
     signals = np.column_stack([_lead(logits), novelty]).astype(float)
@@ -87,10 +99,8 @@ def fit_boundary(
     direction *= _SLOPE / max((standard[~is_other] @ direction).std(), 1e-3)
     rejected, doubted = np.quantile(standard[~is_other] @ direction, [1 - _REJECTED_SHARE, 1 - _DOUBTED_SHARE])
     weights = np.append(-rejected, direction)
-    if count := is_other.sum():
-        # A few such rows are examples that someone added, and say little of how common they are.
-        belief = count / (count + _HALF_BELIEVED_ROWS)
-        share = belief * (other_share or is_other.mean()) + (1 - belief) / 2
+    if is_other.any():
+        share = other_share or share_of_others(is_other, np.zeros_like(is_other))
         # On a row that the model gets wrong, either answer is a mistake.
         counts = is_other | (logits.argmax(1) == targets) | ~logits.any(1)
         features = np.column_stack([np.ones(len(standard)), standard])

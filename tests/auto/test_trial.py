@@ -98,3 +98,13 @@ def test_a_copy_that_has_judged_holds_no_weights(narrow, trainings):
         sum(weight.numel() for group in run.optimizer.param_groups for weight in group["params"]) for run in trainings
     ]
     assert held[0] > 0 and held[1:] == [0] * 4  # the first becomes the model
+
+
+def test_nothing_is_tried_where_the_frozen_model_makes_no_mistake(encoder, trainings):
+    rows = [
+        {"text": f"{label} {label} {number}", "label": label}
+        for label in tiny.TOPICS
+        for number in "abcdefghijklmnopqrst"
+    ]
+    results = TextClassifier(encoder=encoder, recipe=NO_CUES).fit(rows).results_
+    assert results["metrics"]["accuracy"] == 1 and not trainings and "fine_tuning" not in results

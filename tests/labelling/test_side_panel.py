@@ -85,11 +85,11 @@ def test_each_count_lists_its_texts(browse, labeller):  # noqa: F811
                 found["row"]
             )
     with browse(labeller) as she:
+        expect(she.page.locator("#curve polyline")).to_be_attached()  # it moves the counts down as it appears
         for kind, rows in wanted.items():
             she.click(f"#counts [aria-label='{len(rows)} {kind}: billing']")
             expect(she.page.locator("#found-note")).to_contain_text(f" {len(rows)} texts")
             assert {int(box.input_value()) for box in she.page.locator("#matches input").all()} == rows
-        expect(she.page.locator("#curve polyline")).to_be_attached()
         assert f"is {int(100 * labeller.status()['accuracy'] + 0.5)}% after 60" in she.page.text_content("#curve title")
 
 
