@@ -26,7 +26,7 @@ def run(encoder, tmp_path):
 def test_the_command_says_what_it_does_and_nothing_else(encoder, tmp_path):
     data = write_csv(tmp_path / "a.csv", tickets(120))
     arguments = [sys.executable, "-m", "hf_bert_blend", "train", data, "-o", tmp_path / "m", "--encoder", encoder]
-    done = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    done = subprocess.run([*arguments, "--epochs", "4"], capture_output=True, text=True, check=True)
     assert all(words in done.stderr for words in ("Read 120 labelled rows", "120 to train", "Encoder:", " left"))
     assert all(words in done.stdout for words in ("Accuracy", "To do next", "bert-blend predict"))
     assert not any(noise in (done.stdout + done.stderr).lower() for noise in ("warning", "load report", "{'"))

@@ -166,7 +166,7 @@ def test_a_tab_that_is_out_of_date_revives_no_label_and_undoes_nothing(phone, la
     answer(labeller, 12)
     with running(create_labelling_app(labeller)) as server:
         first, second = Keyboard(phone, server.url), Keyboard(phone, server.url)
-        second.page.route("**/api/stat*", lambda route: route.abort())  # as when a tab is hidden, and does not ask
+        second.page.route("**/api/stat*", lambda route: None)  # as when a tab is hidden, and does not ask
         first.give("billing")
         labeller.rename("login", "access")
         second.press("Control+z")
