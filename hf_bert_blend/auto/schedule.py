@@ -1,6 +1,7 @@
 """Whether and how to fine-tune.
 
-Only a lack of memory overrules `schedule_for`. docs/encoders.md has its usual cases as a table.
+`schedule_for` is overruled where memory is short, and where the frozen model makes no mistake, so that a trial could
+not win. docs/encoders.md has its usual cases as a table.
 """
 
 import math

@@ -117,7 +117,7 @@ def summarise(settings: SummariseSettings) -> Json:
             `answers_moved` (the direction of a change that it cannot tell).
         by: `column`, `period`, `trends` and `groups`, each with the first keys above and its `differences` from the
             rest.
-        splits: The same for each `by`, of which `by` is the first.
+        splits: The same for every column that was given as `by`. The key `by` repeats the first.
         other: The label in `shares` for texts that fit none, or null.
         source, task, labels: The input's name, the model's task, and its labels with any that only the checked rows
             have.

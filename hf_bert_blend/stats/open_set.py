@@ -88,7 +88,7 @@ def fit_boundary(
     Args:
         logits: [rows, labels], without the label for texts that fit none. Zeros leave novelty as the only signal.
         targets: [rows] of label indexes. One past the last is a row that fits no label.
-        other_share: The share of such rows in the traffic, if more than these rows can tell it.
+        other_share: The share of such rows in the traffic. Without it, it is estimated from these rows alone.
     """
     is_other = targets >= logits.shape[1]
     signals = np.column_stack([_lead(logits), novelty]).astype(float)

@@ -23,7 +23,7 @@ def keep_start_and_end(inputs: dict[str, Tensor], limit: int, separator_id: int 
     keep = real & ((position < room // 2) | (position >= length - (room - room // 2)))
 
     column = torch.ones_like(position).cumsum(1)
-    # After a slice, the exporter of an older torch would not know the width. Its compiler lacks `sym_min` of two ints.
+    # After a slice, the exporter of an older torch would not know the width. torch 2.10 cannot compile `sym_min`.
     kept_columns = torch.arange(min(real.shape[1], limit), device=real.device)
     order = torch.where(keep, column, column + real.shape[1]).argsort(1).index_select(1, kept_columns)
     cut = {"attention_mask": keep.long().gather(1, order)}

@@ -19,7 +19,7 @@ ENCODERS = {
     "bert": ("google-bert/bert-base-uncased", "google-bert/bert-base-chinese"),
 }
 SETTINGS: dict[str, Setting] = {"defaults": {}, "2e-5": {"learning_rate": 2e-5, "per_device_train_batch_size": 16}}
-# The point of its grid that the stock head chose on MiniLM. The table shows no comparison where it chose another.
+# The point of its grid that the stock head chose on MiniLM. Our heads get it in a `tuned` cell.
 STOCK_CHOICES = {
     "trec": (2e-4, 5),
     "banking77": (2e-4, 20),
