@@ -48,7 +48,12 @@ def data_set_of(cell: Cell) -> DataSet:
 
 def rows_needed(cell: Cell) -> int:
     """Of the training file: those that train, and those that are held out to score."""
-    held_out = {"check": 500 if ":small" in cell.set else 250, "trust": trust.FRESH_ROWS, "shares": shares.WEEK_ROWS}
+    held_out = {
+        "check": 500 if ":small" in cell.set else 250,
+        "unlabelled": 500,
+        "trust": trust.FRESH_ROWS,
+        "shares": shares.WEEK_ROWS,
+    }
     return (
         0 if cell.suite in ("cost", "labels", "scale", "heads", "traffic") else cell.size + held_out.get(cell.suite, 0)
     )
@@ -105,6 +110,8 @@ _SINGLE_LABEL = _with("small", [*FEW_LABELS, "thucnews"])
 _EVERY_TASK = _SINGLE_LABEL + _with("small", OTHER_TASKS)
 _UNLABELLED = Grid(_with("small:unlabelled", [*ENGLISH, "clinc150"]), [250], 2)
 _UNLABELLED_INTENTS = Grid(_with("small:unlabelled", INTENTS), [250], 4)
+_INBOX = Grid(_with("unlabelled", ["trec", "sst2", "tweeteval_emotion"]), [64], 2, ["epochs=0"])
+_INBOX_OF_INTENTS = Grid(_with("unlabelled", INTENTS), [300], 4, ["epochs=0"])
 _MAY_FINE_TUNE = [
     Grid(["trec", "banking77"], [1000], 1),
     Grid([*FEW_LABELS, "stsb", "goemotions", "thucnews"], [64], 1),
@@ -121,6 +128,7 @@ _CHECK = [
 ]
 SUITES = {
     "check": Suite(quality.check, ours.estimator, FITTED_PEERS, [grid._replace(systems=CHECKED) for grid in _CHECK]),
+    "unlabelled": Suite(quality.unlabelled, ours.estimator, FITTED_PEERS, [_INBOX_OF_INTENTS, _INBOX]),
     "accuracy": Suite(
         quality.accuracy,
         ours.estimator,
@@ -234,12 +242,18 @@ SUITES = {
 
 
 class Ablation(NamedTuple):
-    """A mechanism, the system that lacks it, and the cells of `check`'s kind in which it can act."""
+    """A mechanism, the system that lacks it, and the cells in which it can act. Their own system has it."""
 
     mechanism: str
     system: str
     where: str
     grids: Sequence[Grid]
+    suite: str = "check"
+
+    def systems(self) -> tuple[System, System]:
+        """Return the system with the mechanism, and the one without it."""
+        [whole] = self.grids[0].systems
+        return System.parse(whole), System.parse(f"{whole.removeprefix('default')} {self.system}")
 
 
 ABLATIONS = [
@@ -250,7 +264,7 @@ ABLATIONS = [
         "Logit adjustment",
         "recipe.logit_adjustment=0",
         "250 rows, imbalanced",
-        [Grid(_with("small", IMBALANCED), [250], 5)],
+        [Grid(_with("small", IMBALANCED), [250], 15)],
     ),
     Ablation("Label names", "recipe.label_names=False", "32 rows", [Grid(_EVERY_TASK, [32], 3)]),
     Ablation("Cues", "recipe.cues=0", "32 rows", [Grid(_SINGLE_LABEL, [32], 3)]),
@@ -260,9 +274,24 @@ ABLATIONS = [
         "32 rows",
         [Grid(_with("small:machine", ["trec", "sst2", "tweeteval_emotion"]), [32], 2)],
     ),
-    Ablation("Self-training", "teacher=none", "250 rows", [_UNLABELLED]),
-    Ablation("Self-training", "teacher=none", "250 rows of intents", [_UNLABELLED_INTENTS]),
-    Ablation("The label graph", "recipe.label_graph=False", "250 rows of intents", [_UNLABELLED_INTENTS]),
+    Ablation(
+        "Self-training",
+        "teacher=none",
+        "64 or 300 rows, and 3,000 unlabelled",
+        [_INBOX_OF_INTENTS, _INBOX],
+        "unlabelled",
+    ),
+    Ablation("Self-training", "teacher=none", "250 rows, and 500 unlabelled", [_UNLABELLED]),
+    Ablation(
+        "The label graph",
+        "recipe.label_graph=False",
+        "300 rows of intents, and 3,000 unlabelled",
+        [_INBOX_OF_INTENTS],
+        "unlabelled",
+    ),
+    Ablation(
+        "The label graph", "recipe.label_graph=False", "250 rows of intents, and 500 unlabelled", [_UNLABELLED_INTENTS]
+    ),
     Ablation("Fine-tuning", "epochs=0", "64 and 1,000 rows", _MAY_FINE_TUNE),
 ]
 NAMES = [*SUITES, "ablations"]
@@ -280,8 +309,8 @@ def cells_of(suite: str, grids: Sequence[Grid], systems: Sequence[System] = (), 
 
 
 def planned(name: str, systems: Sequence[System] = (), draws: int | None = None) -> list[Cell]:
-    """List a suite's cells. Those of `ablations` are `check`'s, with and without each mechanism."""
+    """List a suite's cells. Those of `ablations` are other suites', with and without each mechanism."""
     if name != "ablations":
         return cells_of(name, SUITES[name].grids, systems, draws)
-    grids = [grid._replace(systems=["default", ablation.system]) for ablation in ABLATIONS for grid in ablation.grids]
-    return cells_of("check", grids, systems, draws)
+    cells = (cell for one in ABLATIONS for cell in cells_of(one.suite, one.grids, systems or one.systems(), draws))
+    return list(dict.fromkeys(cells))

@@ -130,9 +130,11 @@ def check(results: Results) -> str:
 
 def ablations(results: Results) -> str:
     rows = []
-    for mechanism, system, where, grids in ABLATIONS:
-        cells = cells_of("check", grids, [System.parse(system)])
-        gains = [-pair.gap for pair in pairs(results, cells, DEFAULT)]
+    for ablation in ABLATIONS:
+        mechanism, system, where, grids, suite = ablation
+        whole, lacking = ablation.systems()
+        cells = cells_of(suite, grids, [lacking])
+        gains = [-pair.gap for pair in pairs(results, cells, whole)]
         if len(gains) == len(cells):
             gain = difference(gains)
             rows.append([mechanism, f"`{system}`", where, len(gains), gain, gain.verdict, f"{min(gains):+.1f}"])

@@ -45,6 +45,13 @@ def check(trial: Trial, fit: Fit) -> Figures:
     return {"score": score(trial.data_set.task, labels(draw.scored), predicted)} | cost
 
 
+def unlabelled(trial: Trial, fit: Fit) -> Figures:
+    """Like `check`, but with thousands of unlabelled rows where that has 500."""
+    draw = development_draw(trial, 500)
+    predicted, cost = _predicted(trial, fit, draw)
+    return {"score": score(trial.data_set.task, labels(draw.scored), predicted)} | cost
+
+
 def accuracy(trial: Trial, fit: Fit) -> Figures:
     """The rows are those of the `heads` suite, whose tuned stock models are slow to train and can then be the peers."""
     draw = published_draw(trial._replace(suite="heads"))
