@@ -10,13 +10,14 @@ from torch import Tensor
 
 from ..auto.frozen_features import FrozenEncoder
 from ..auto.initial_model import InitialModel
+from ..auto.inputs import Inputs
 from ..base.cautions import Caution, recorded
 from ..base.errors import BertBlendError
 from ..base.progress import in_steps
 from ..base.records import ExportFacts, Results, SavedConfig
 from ..base.texts import Text
 from ..inference.calibrating import labelled_logits, scaling_on
-from ..inference.kept_rows import forget_answers, keep_embeddings, keep_out_of_fold, kept_labelled
+from ..inference.kept_rows import INPUTS, current_file, forget_answers, keep_embeddings, keep_out_of_fold, kept_labelled
 from ..inference.predictor import Predictor
 from ..inference.scoring import Answered, score_answers
 from ..io.other_label import is_labelled
@@ -26,7 +27,7 @@ from ..io.storage.folder import CONFIG, ONNX_WEIGHTS, STATIC_TABLE, write_json
 from ..modeling.tokenizer_files import load_tokenizer
 from ..stats import out_of_distribution
 from ..stats.new_topics import MOST_ROWS as MOST_SEARCHED
-from ..stats.open_set import Boundary, fit_boundary
+from ..stats.open_set import Boundary, fit_boundary, share_of_others
 from ..stats.selective_prediction import rows_needed, target_of
 from ..training.linear_probe import chunked
 from .checks import ScoreChange
@@ -95,7 +96,17 @@ def _boundary(original: Predictor, rows: LabelledRows, logits: np.ndarray, novel
     own = logits[:, :-1] if original.other else logits
     targets = labelled_logits(logits, rows, original.labels).targets
     kept = (targets < own.shape[1]) | bool(original.other)
-    boundary = fit_boundary(own[kept] / temperature, novelty[kept], targets[kept], original.other is not None)
+    # Only the original's inputs still say which rows were drawn at random.
+    given = Inputs.load(original.folder).rows if original.folder and current_file(original.folder, INPUTS) else rows
+    boundary = fit_boundary(
+        own[kept] / temperature,
+        novelty[kept],
+        targets[kept],
+        has_label=original.other is not None,
+        other_share=share_of_others(
+            is_labelled(given, original.other), np.isin(given.keys, list(given.provenance.drawn))
+        ),
+    )
     return boundary.rescaled(1 / temperature)
 
 

@@ -16,7 +16,7 @@ from .predictor import Predictor
 
 KEPT_TRAINING_ROWS = 20_000
 KEPT_FOLDER = f"{REPORT}/rows"
-INPUTS = f"{KEPT_FOLDER}/inputs.json"  # which only an update reads
+INPUTS = f"{KEPT_FOLDER}/inputs.json"  # all that the model was made from. An export has no copy
 _GROUPS = ".groups.npy"
 _OUT_OF_FOLD = f"{KEPT_FOLDER}/out_of_fold.npz"
 _EMBEDDINGS = f"{KEPT_FOLDER}/embeddings.npz"

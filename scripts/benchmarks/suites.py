@@ -281,7 +281,7 @@ ABLATIONS = [
         [_INBOX_OF_INTENTS, _INBOX],
         "unlabelled",
     ),
-    Ablation("Self-training", "teacher=none", "250 rows, and 500 unlabelled", [_UNLABELLED]),
+    Ablation("Self-training", "teacher=none", "250 rows, and 500 unlabelled", [_UNLABELLED, _UNLABELLED_INTENTS]),
     Ablation(
         "The label graph",
         "recipe.label_graph=False",

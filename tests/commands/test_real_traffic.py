@@ -21,6 +21,7 @@ from hf_bert_blend import (
     summarise,
     train,
 )
+from hf_bert_blend.io.provenance import RANDOM
 from hf_bert_blend.stats.selective_prediction import routing_for
 
 from .. import seams, tiny
@@ -307,3 +308,14 @@ def test_rows_too_few_to_certify_apart_from_the_tuning_ones_give_an_estimate():
     evidence = {"confidence": list(np.linspace(0.6, 0.9, 74)), "correct": [1] * 74, "tuning_rows": 22}
     routing = routing_for(evidence, 0.95)
     assert routing["threshold"] < 0.6 and routing["estimated"] and not routing["certified"]
+
+
+def test_a_static_export_knows_from_random_rows_how_few_texts_fit_no_label(encoder, tmp_path):
+    # They are worded like the others, so only their share can say how often to give that answer.
+    rows = tiny.tickets(300)
+    rows = [row | {"label": NONE} for row in rows[:8]] + rows[8:]
+    marked = [{"text": row["text"], "corrected_label": row["label"], "review_reason": RANDOM} for row in rows]
+    train(tiny.write_csv(tmp_path / "sheet.csv", marked), tmp_path / "model", encoder=encoder, epochs=0, verbose=False)
+    export(tmp_path / "model", tmp_path / "static", static=True, verbose=False)
+    for folder in ("model", "static"):
+        assert share(Predictor.from_pretrained(tmp_path / folder)(USUAL)) <= 0.03, folder
