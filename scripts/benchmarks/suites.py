@@ -292,7 +292,7 @@ ABLATIONS = [
     Ablation(
         "The label graph", "recipe.label_graph=False", "250 rows of intents, and 500 unlabelled", [_UNLABELLED_INTENTS]
     ),
-    Ablation("Fine-tuning", "epochs=0", "64 and 1,000 rows", _MAY_FINE_TUNE),
+    Ablation("Fine-tuning", "epochs=0", "64 and 1,000 rows", [*_MAY_FINE_TUNE, Grid(FEW_LABELS, [64], 3)]),
 ]
 NAMES = [*SUITES, "ablations"]
 
