@@ -185,7 +185,7 @@ def trust(results: Results) -> str:
                 _mean(claims, name, "{:.0f}%") for name in ("holds", "missed", "routed", "hindsight", "recall_kept")
             ]
             rows.append([condition, f"{len(claims)} of {len(draws)}", overclaim, *shares])
-    head = ["Condition", "Draws with a claim", "Claimed less true", "The interval holds", "The target is missed"]
+    head = ["Condition", "Draws with a score", "Claimed minus true", "The interval holds", "The target is missed"]
     return table([*head, "Routed", "Hindsight", "The rare label is kept"], rows)
 
 
@@ -208,8 +208,8 @@ def traffic(results: Results) -> str:
         "Hindsight routes": ("hindsight", "{:.1f}%"),
     }
     weeks = {
-        "The nearest label is called rising": ("called rising", "{:.0f}%"),
-        "The topics' range holds": ("topic holds", "{:.0f}%"),
+        "A new topic is mistaken for a rise": ("called rising", "{:.0f}%"),
+        "The new topic's range holds": ("topic holds", "{:.0f}%"),
         "A true rise is found": ("growth found", "{:.0f}%"),
     }
     return paragraphs(
@@ -222,14 +222,14 @@ def traffic(results: Results) -> str:
 def shares(results: Results) -> str:
     found = entries(results, "shares", lambda cell: data_set_of(cell).name)
     errors = {
-        "Counting": ("counted", "{:.2f}"),
+        "Counting the answers": ("counted", "{:.2f}"),
         "Ours, none checked": ("corrected", "{:.2f}"),
         "Its range holds": ("corrected holds", "{:.0f}%"),
         "150 checked rows alone": ("sampled", "{:.2f}"),
         "Ours, 150 checked": ("checked", "{:.2f}"),
         "That range holds": ("checked holds", "{:.0f}%"),
     }
-    topics = {"The new topic is found": ("found", "{:.0f}%"), "A quiet week has one": ("false alarm", "{:.0f}%")}
+    topics = {"The new topic is found": ("found", "{:.0f}%"), "False alarms in other weeks": ("false alarm", "{:.0f}%")}
     return paragraphs(_columns("Error, in points", found, errors), _columns("", found, topics))
 
 
@@ -248,7 +248,7 @@ def same_size(results: Results) -> str:
     columns = {
         "Texts a second": ("rate", "{:,.0f}"),
         "Times the `pipeline`": ("ratio", "{:.1f}"),
-        "One text at a time": ("one_text_ratio", "{:.1f}"),
+        "Likewise, one text at a time": ("one_text_ratio", "{:.1f}"),
     }
     return _timed(results, "pipeline", _columns("", entries(results, "pipeline", lambda cell: cell.set), columns))
 
@@ -284,7 +284,7 @@ def cost(results: Results) -> str:
             gains.append(now["score"] - then["score"])
             both = (f"{now[name]:{form}} ({then[name]:{form}})" for name, form in _COST_FIGURES.items())
             rows.append([f"{cell.set}, {cell.size:,} rows", f"{shares[-1]:.2f}", *both])
-    text = table(["", "Share of the time", "CPU seconds", "Peak MB", "Macro-F1"], rows)
+    text = table(["", "Time, over the last release's", "CPU seconds", "Peak MB", "Macro-F1"], rows)
     return text and paragraphs(
         text, f"The mean share is {fmean(shares):.2f}, and the mean change in macro-F1 {fmean(gains):+.1f}."
     )
