@@ -110,8 +110,8 @@ _SINGLE_LABEL = _with("small", [*FEW_LABELS, "thucnews"])
 _EVERY_TASK = _SINGLE_LABEL + _with("small", OTHER_TASKS)
 _UNLABELLED = Grid(_with("small:unlabelled", [*ENGLISH, "clinc150"]), [250], 2)
 _UNLABELLED_INTENTS = Grid(_with("small:unlabelled", INTENTS), [250], 4)
-_INBOX = Grid(_with("unlabelled", ["trec", "sst2", "tweeteval_emotion"]), [64], 2, ["epochs=0"])
-_INBOX_OF_INTENTS = Grid(_with("unlabelled", INTENTS), [300], 4, ["epochs=0"])
+_MANY_UNLABELLED = Grid(_with("unlabelled", ["trec", "sst2", "tweeteval_emotion"]), [64], 2, ["epochs=0"])
+_MANY_UNLABELLED_INTENTS = Grid(_with("unlabelled", INTENTS), [300], 4, ["epochs=0"])
 _MAY_FINE_TUNE = [
     Grid(["trec", "banking77"], [1000], 1),
     Grid([*FEW_LABELS, "stsb", "goemotions", "thucnews"], [64], 1),
@@ -128,7 +128,7 @@ _CHECK = [
 ]
 SUITES = {
     "check": Suite(quality.check, ours.estimator, FITTED_PEERS, [grid._replace(systems=CHECKED) for grid in _CHECK]),
-    "unlabelled": Suite(quality.unlabelled, ours.estimator, FITTED_PEERS, [_INBOX_OF_INTENTS, _INBOX]),
+    "unlabelled": Suite(quality.unlabelled, ours.estimator, FITTED_PEERS, [_MANY_UNLABELLED_INTENTS, _MANY_UNLABELLED]),
     "accuracy": Suite(
         quality.accuracy,
         ours.estimator,
@@ -242,7 +242,7 @@ SUITES = {
 
 
 class Ablation(NamedTuple):
-    """A mechanism, the system that lacks it, and the cells in which it can act. Their own system has it."""
+    """A mechanism, the parameter that switches it off, and the cells in which it can act."""
 
     mechanism: str
     system: str
@@ -251,9 +251,9 @@ class Ablation(NamedTuple):
     suite: str = "check"
 
     def systems(self) -> tuple[System, System]:
-        """Return the system with the mechanism, and the one without it."""
+        """Return the grids' own system, which has the mechanism, and that system without it."""
         [whole] = self.grids[0].systems
-        return System.parse(whole), System.parse(f"{whole.removeprefix('default')} {self.system}")
+        return System.parse(whole), System.parse(f"{whole} {self.system}")
 
 
 ABLATIONS = [
@@ -278,7 +278,7 @@ ABLATIONS = [
         "Self-training",
         "teacher=none",
         "64 or 300 rows, and 3,000 unlabelled",
-        [_INBOX_OF_INTENTS, _INBOX],
+        [_MANY_UNLABELLED_INTENTS, _MANY_UNLABELLED],
         "unlabelled",
     ),
     Ablation("Self-training", "teacher=none", "250 rows, and 500 unlabelled", [_UNLABELLED, _UNLABELLED_INTENTS]),
@@ -286,7 +286,7 @@ ABLATIONS = [
         "The label graph",
         "recipe.label_graph=False",
         "300 rows of intents, and 3,000 unlabelled",
-        [_INBOX_OF_INTENTS],
+        [_MANY_UNLABELLED_INTENTS],
         "unlabelled",
     ),
     Ablation(

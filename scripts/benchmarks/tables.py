@@ -286,7 +286,7 @@ def cost(results: Results) -> str:
             rows.append([f"{cell.set}, {cell.size:,} rows", f"{shares[-1]:.2f}", *both])
     text = table(["", "Time, over the last release's", "CPU seconds", "Peak MB", "Macro-F1"], rows)
     return text and paragraphs(
-        text, f"The mean share is {fmean(shares):.2f}, and the mean change in macro-F1 {fmean(gains):+.1f}."
+        text, f"The mean ratio is {fmean(shares):.2f}, and the mean change in macro-F1 {fmean(gains):+.1f}."
     )
 
 
